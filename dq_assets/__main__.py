@@ -1,0 +1,3 @@
+from dq_assets.cli import main
+
+main(prog_name="dq")

@@ -1,0 +1,36 @@
+"""The command `dq`: a thin skin over `Project`."""
+
+import click
+
+from dq_assets.cli import querying, serving, syncing, watching
+from dq_assets.cli.shell import Commands, Shell
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--project", metavar="DIR", help="The folder of dq.yaml. [default: $DQ_PROJECT or .]")
+@click.option("--now", metavar="TIME", help="Rehearse a past moment, such as 2026-04-28T00:15.")
+@click.option("--debug", is_flag=True, help="Show tracebacks.")
+@click.version_option(package_name="dq-assets")
+@click.pass_context
+def main(context: click.Context, project: str | None, now: str | None, debug: bool) -> None:
+    """Keep warehouse tables equal to their source.
+
+    NAME takes globs, and defaults to everything.
+
+    \b
+    Exit codes: 0 fine, 1 a finding in the data,
+    2 bad usage or configuration, 3 some work could not be done.
+    """
+    context.obj = Shell(project, now, debug)
+
+
+for command in (
+    serving.demo,
+    serving.dev,
+    syncing.check,
+    syncing.sync,
+    syncing.resync,
+    watching.status,
+    querying.sql,
+):
+    main.add_command(command)

@@ -1,0 +1,44 @@
+"""Results as tables and as JSON."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import click
+
+from dq_assets.cli.shell import complain, printable, say
+from dq_assets.model.outcomes import Failure
+
+
+def show_json(**report: object) -> None:
+    click.echo(json.dumps(report, indent=2, default=str))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns that are never cut to fit, so that pipes see whole values."""
+    cells = [[_cell(value) for value in row] for row in [header, *rows]]
+    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+    for line in cells:
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else printable(str(value)).replace("\n", "\\n")
+
+
+def count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def failure_json(failure: Failure | None) -> dict[str, str] | None:
+    return {"kind": failure.kind, "message": failure.message} if failure else None
+
+
+def complain_by_cause(failures: Iterable[tuple[str, Failure, str]]) -> None:
+    """Of each (name, failure, message), shows one per cause: a dead source fills no screen."""
+    alike: dict[Failure, list[tuple[str, str]]] = {}
+    for name, failure, message in failures:
+        alike.setdefault(failure, []).append((name, message))
+    for (_, message), *others in alike.values():
+        names = ", ".join(name for name, _ in others[:5])
+        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
+        complain(f"{message}\nThe same stops {names}{more}." if others else message)

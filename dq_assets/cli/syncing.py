@@ -1,0 +1,147 @@
+"""`dq check`, `dq sync` and `dq resync`."""
+
+import traceback
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from dq_assets.cli.render import complain_by_cause, count, failure_json, show_json
+from dq_assets.cli.shell import (
+    Exit,
+    Shell,
+    json_option,
+    leave,
+    names_argument,
+    pass_shell,
+    say,
+)
+from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Probe, Synced
+
+
+@click.command()
+@names_argument
+@json_option
+@pass_shell
+def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
+    """Check the file, the connections and every query. Changes nothing.
+
+    \b
+    Example: dq check 'items*'
+    """
+    probes = shell.project.check(*names)
+    if as_json:
+        show_json(elements=[_probe_json(probe) for probe in probes])
+    else:
+        for probe in probes:
+            if probe.failure is None:
+                say(f"ok  {probe.element} ({', '.join(column.name for column in probe.columns)})")
+    complain_by_cause([(p.element, p.failure, str(p)) for p in probes if p.failure])
+    kinds = {probe.failure.kind for probe in probes if probe.failure}
+    leave(Exit.USAGE if "permanent" in kinds else Exit.NOT_DONE if kinds else Exit.FINE)
+
+
+@click.command()
+@names_argument
+@click.option("--through", metavar="PERIOD", help="Stop after this closed day or hour.")
+@click.option("--verify", is_flag=True, help="Verify against the source even if nothing is owed.")
+@json_option
+@pass_shell
+def sync(
+    shell: Shell, names: tuple[str, ...], through: str | None, verify: bool, as_json: bool
+) -> None:
+    """Do the owed periods, oldest first.
+
+    \b
+    Example: dq sync items__sku --through 2026-04-27
+    """
+    _run(shell, names, as_json, through=through, verify=verify)
+
+
+@click.command()
+@names_argument
+@click.option("--force", is_flag=True, help="Accept a loss that the shrink guard refuses.")
+@json_option
+@pass_shell
+def resync(shell: Shell, names: tuple[str, ...], force: bool, as_json: bool) -> None:
+    """Build tables anew from their queries, now.
+
+    \b
+    Example: dq resync items__sku --force
+    """
+    _run(shell, names, as_json, resync=True, force=force)
+
+
+def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    from dq_assets.cli.progress import Bars
+
+    project, outcomes = shell.project, []
+    rows = {status.name: status.rows for status in project.status(*names)}
+    width = max(map(len, rows), default=0)
+    with Bars("Syncing", rows) as bars:
+        for outcome in project.iter_sync(*names, on_rows=bars.read, **options):
+            outcomes.append(outcome)
+            with bars.reporting(outcome.element, finished=_is_last(outcome)):
+                if not (as_json or isinstance(outcome, Failed)):
+                    say(f"{outcome.element:{width}}  {outcome.period.label}  {describe(outcome)}")
+    failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
+    if as_json:
+        show_json(outcomes=[_as_json(outcome) for outcome in outcomes])
+    if shell.debug and failures:
+        traceback.print_exception(failures[0].error)
+    complain_by_cause([(failed.element, failed.failure, str(failed)) for failed in failures])
+    judged = [o.validity for o in outcomes if _is_last(o) and o.validity]
+    is_short = not all(validity.passed for validity in judged)
+    leave(Exit.NOT_DONE if failures else Exit.FINDING if is_short else Exit.FINE)
+
+
+def _is_last(outcome: Outcome) -> bool:
+    return not isinstance(outcome, Synced) or outcome.verified
+
+
+def describe(outcome: Synced | AlreadyDone) -> str:
+    validity = outcome.validity
+    if isinstance(outcome, AlreadyDone):
+        parts = ["already done", count(validity.valid, "row")]
+    else:
+        changes = outcome.changes
+        how = f"re-synced ({outcome.resync})" if outcome.resync else "applied"
+        parts = [
+            f"{how}{', verified' if outcome.verified else ''}",
+            f"+{changes.inserted:,} ~{changes.updated:,} -{changes.deleted:,}",
+            count(outcome.rows, "row"),
+        ]
+        if changes.unstamped:
+            parts.append(f"repaired {count(changes.unstamped, 'key')} that changed_at did not show")
+    if validity.invalid:
+        parts.append(count(validity.invalid, "dead letter"))
+    lines = ["  ".join(parts)]
+    if _is_last(outcome) and not validity.passed:
+        lines += [str(validity), *(f"{s.raw[:200]}  {s.errors[0]}" for s in validity.samples[:3])]
+    return "\n  ".join(lines)
+
+
+def _probe_json(probe: Probe) -> dict[str, object]:
+    columns = [column.name for column in probe.columns]
+    return {"name": probe.element, "columns": columns, "failure": failure_json(probe.failure)}
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    if isinstance(outcome, Failed):
+        failure = failure_json(outcome.failure)
+        return {"name": outcome.element, "outcome": "failed", "failure": failure}
+    report: dict[str, object] = {
+        "name": outcome.element,
+        "outcome": "already_done",
+        "period": outcome.period.label,
+        "rows": outcome.validity.valid,
+        "dead_letters": outcome.validity.invalid,
+    }
+    if isinstance(outcome, Synced):
+        report |= asdict(outcome.changes) | {
+            "outcome": "applied",
+            "covered": [period.label for period in outcome.covered],
+            "verified": outcome.verified,
+            "resync": outcome.resync,
+        }
+    return report

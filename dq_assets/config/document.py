@@ -1,0 +1,124 @@
+"""Reads a YAML or JSON file into plain values, and remembers the line of each."""
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from dq_assets.errors import ConfigError
+
+Location = tuple[str | int, ...]
+
+MAX_BYTES = 10_000_000
+MAX_DEPTH = 64
+MAX_VALUES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    data: Any
+    lines: dict[Location, int]
+
+    def where(self, location: Location) -> str:
+        """`dq.yaml:14`: the line of `location`, or of the nearest thing around it."""
+        while location and location not in self.lines:
+            location = location[:-1]
+        return f"{self.path.name}:{self.lines.get(location, 1)}"
+
+    def mistake(self, location: Location, cause: str, remedy: str) -> ConfigError:
+        return ConfigError(f"{self.where(location)}  {cause}", remedy)
+
+
+class _ExactConstructor(SafeConstructor):
+    """Keeps decimals exact and dates as text, as JSON Schema needs them."""
+
+    def construct_decimal(self, node: ScalarNode) -> Decimal:
+        return Decimal(node.value.lower().replace(".inf", "inf").replace(".nan", "nan"))
+
+
+_ExactConstructor.add_constructor("tag:yaml.org,2002:float", _ExactConstructor.construct_decimal)
+_ExactConstructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_document(path: Path) -> Document:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path.name} is larger than 10 MB.", "Is it the right file?")
+        content = path.read_bytes()
+        return _from_json(path, content) if path.suffix == ".json" else _from_yaml(path, content)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except RecursionError:
+        raise _too_big(path) from None
+
+
+def _from_json(path: Path, content: bytes) -> Document:
+    try:
+        return Document(path, json.loads(content, parse_float=Decimal), {})
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            f"{path.name}:{error.lineno}  this is not JSON: {error.msg}.", "Mend that line."
+        ) from None
+    except UnicodeDecodeError:
+        raise _not_text(path) from None
+
+
+def _from_yaml(path: Path, content: bytes) -> Document:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _ExactConstructor
+    try:
+        root = yaml.compose(content)
+        if root is None:
+            return Document(path, {}, {})
+        lines: dict[Location, int] = {}
+        _note_lines(path, root, (), lines)
+        return Document(path, yaml.constructor.construct_document(root), lines)
+    except MarkedYAMLError as error:
+        # The parser's own text quotes the line, which may hold a password.
+        began = error.context_mark and error.context_mark.line + 1
+        line = error.problem_mark.line + 1
+        since = f" (in what begins on line {began})" if began and began != line else ""
+        raise ConfigError(
+            f"{path.name}:{line}  this is not valid YAML: {error.problem}{since}.",
+            "Indent with spaces, and quote a value that holds `: `, starts with a symbol, "
+            "or has `${...}` inside `{}` or `[]`.",
+        ) from None
+    except YAMLError:
+        raise _not_text(path) from None
+
+
+def _note_lines(path: Path, node: Node, location: Location, lines: dict[Location, int]) -> None:
+    if len(location) > MAX_DEPTH or len(lines) > MAX_VALUES:
+        raise _too_big(path)
+    children: list[tuple[str | int, Node, Node]] = []
+    if isinstance(node, MappingNode):
+        children = [(str(key.value), key, value) for key, value in node.value]
+    elif isinstance(node, SequenceNode):
+        children = [(index, item, item) for index, item in enumerate(node.value)]
+    for name, start, child in children:
+        inner, line = (*location, name), start.start_mark.line + 1
+        if inner in lines:
+            raise ConfigError(
+                f"{path.name}:{line}  {name!r} is repeated; it is also on line {lines[inner]}.",
+                "Rename or remove one of the two.",
+            )
+        lines[inner] = line
+        _note_lines(path, child, inner, lines)
+
+
+def _too_big(path: Path) -> ConfigError:
+    return ConfigError(
+        f"{path.name} nests deeper than {MAX_DEPTH} levels or holds over {MAX_VALUES:,} values.",
+        "Look for an alias that includes itself.",
+    )
+
+
+def _not_text(path: Path) -> ConfigError:
+    return ConfigError(f"{path.name} is not UTF-8 text.", "Save it as UTF-8.")

@@ -1,0 +1,238 @@
+"""Builds the model from `dq.yaml`: defaults applied, names and references checked."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from dotenv import dotenv_values
+
+from dq_assets import queries
+from dq_assets.config.document import Location, read_document
+from dq_assets.config.mistakes import choose_from, parse_project
+from dq_assets.config.schemas import load_schema
+from dq_assets.config.spec import (
+    AnchorSpec,
+    AttributeSpec,
+    Defaults,
+    ElementSpec,
+    LinkSpec,
+    SourceSpec,
+)
+from dq_assets.config.urls import parse_url
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import Cardinality, Element, JsonSchema, Kind, LagLimits, Source
+from dq_assets.model.periods import Cadence
+
+FILE_NAME = "dq.yaml"
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
+_DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    warehouse: Path
+    lock_timeout: timedelta
+    zone: ZoneInfo
+    environment: str
+    sources: Mapping[str, Source]
+    elements: Mapping[str, Element]  # anchors come first
+
+    @property
+    def state_folder(self) -> Path:
+        return self.path.parent / ".dq"
+
+
+def find_file(project: str | Path | None) -> Path:
+    """The `dq.yaml` at or in `project`; else in `DQ_PROJECT`; else in the working folder."""
+    given = Path(project or os.environ.get("DQ_PROJECT") or ".").expanduser().resolve()
+    path = given if given.is_file() or given.suffix in (".yaml", ".yml") else given / FILE_NAME
+    if not path.is_file():
+        raise ConfigError(
+            f"there is no {path.name} in {path.parent}.",
+            "Name the project's folder with --project or DQ_PROJECT, or try `dq demo`.",
+        )
+    return path
+
+
+def load_config(project: str | Path | None = None) -> Config:
+    return _Loader(find_file(project)).config()
+
+
+class _Loader:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.document = read_document(path)
+        self.spec = parse_project(self.document)
+        self.variables = {**dotenv_values(path.parent / ".env", encoding="utf-8-sig"), **os.environ}
+        self.zone = self._zone(("timezone",), self.spec.timezone)
+        self.sources = {name: self._source(name, spec) for name, spec in self.spec.sources.items()}
+        self.taken: dict[str, Location] = {}
+
+    def config(self) -> Config:
+        spec = self.spec
+        sections: list[tuple[Kind, Mapping[str, ElementSpec]]] = [
+            ("anchor", spec.anchors),
+            ("attribute", spec.attributes),
+            ("link", spec.links),
+        ]
+        with self._at(("environment",)):
+            environment = self._expand(spec.environment)
+        return Config(
+            path=self.path,
+            warehouse=self._warehouse(),
+            lock_timeout=spec.lock_timeout,
+            zone=self.zone,
+            environment=environment,
+            sources=self.sources,
+            elements={
+                name: self._element(kind, name, element)
+                for kind, section in sections
+                for name, element in section.items()
+            },
+        )
+
+    @contextmanager
+    def _at(self, location: Location) -> Iterator[None]:
+        """Gives a mistake found inside the block its line and its subject."""
+        try:
+            yield
+        except ConfigError as error:
+            subject = location[min(1, len(location) - 1)]
+            raise self.document.mistake(
+                location, f"{subject}: {error.cause}", error.remedy
+            ) from None
+
+    def _expand(self, text: str) -> str:
+        def value(match: re.Match[str]) -> str:
+            if not (found := self.variables.get(match[1])):
+                raise ConfigError(
+                    f"the environment variable {match[1]} is not set.",
+                    f"Export it, or put it in a .env file beside {self.path.name}.",
+                )
+            return found
+
+        return re.sub(r"\$\{(\w+)\}", value, text)
+
+    def _zone(self, location: Location, name: str) -> ZoneInfo:
+        with self._at(location):
+            try:
+                return ZoneInfo(name)
+            except (ZoneInfoNotFoundError, ValueError, OSError):
+                remedy = choose_from(name, sorted(available_timezones()))
+                if not remedy.startswith("Did"):
+                    remedy = "Use a name such as UTC or Europe/Berlin."
+                raise ConfigError(f"{name!r} is not a time zone.", remedy) from None
+
+    def _warehouse(self) -> Path:
+        with self._at(("warehouse",)):
+            text = self._expand(self.spec.warehouse).removeprefix("duckdb:///")
+            if "://" in text:
+                raise ConfigError("this is not a DuckDB file.", "Write the path of one.")
+            path = (self.path.parent / Path(text).expanduser()).resolve()
+            if any(source.address.path == path for source in self.sources.values()):
+                raise ConfigError("this file is also a source.", "Give the warehouse its own.")
+            return path
+
+    def _source(self, name: str, spec: SourceSpec) -> Source:
+        with self._at(("sources", name, "url")):
+            _check_name(name, reserved=name == "warehouse")
+            address = parse_url(self._expand(spec.url), self.path.parent)
+        zone = self._zone(("sources", name, "timezone"), spec.timezone)
+        return Source(name, address, zone, spec.timeout, spec.max_concurrent)
+
+    def _element(self, kind: Kind, name: str, spec: ElementSpec) -> Element:
+        here = (f"{kind}s", name)
+        self._claim(here, name)
+        own = {key: getattr(spec, key) for key in spec.model_fields_set & {*Defaults.model_fields}}
+        settings = self.spec.defaults.model_copy(update=own)
+        with self._at((*here, "source") if spec.source or not settings.source else ("defaults",)):
+            source = self._source_named(settings.source)
+        with self._at((*here, "query")):
+            query = queries.single_select(spec.query, source.address.engine)
+        with self._at((*here, "lag")):
+            lag = self._lag(spec)
+        cardinality: Cardinality = spec.cardinality if isinstance(spec, LinkSpec) else "N:1"
+        return Element(
+            name=name,
+            kind=kind,
+            anchors=self._anchors(here, spec),
+            cardinality=cardinality,
+            source=source,
+            query=query,
+            changed_at=spec.changed_at,
+            schema=self._schema(here, spec),
+            cadence=Cadence(settings.every, self.zone),
+            lag=lag,
+            min_valid=settings.min_valid,
+            on_invalid=settings.on_invalid,
+            max_delete=settings.max_delete,
+            owner=settings.owner,
+            description=spec.description,
+            declared_at=self.document.where(here),
+        )
+
+    def _claim(self, here: Location, name: str) -> None:
+        folded = name.lower()  # the warehouse does not tell names apart by case
+        with self._at(here):
+            _check_name(name, reserved=folded == "dead_letters" or folded.endswith("__wide"))
+            if (first := self.taken.setdefault(folded, here)) != here:
+                raise ConfigError(
+                    f"this name is also used at {self.document.where(first)}.", "Rename one."
+                )
+
+    def _source_named(self, name: str | None) -> Source:
+        if name is None and len(self.sources) == 1:
+            return next(iter(self.sources.values()))
+        if name is None:
+            raise ConfigError(
+                "it has no source.",
+                "Declare one under `sources`; with several, set `source` here or in `defaults`.",
+            )
+        if name not in self.sources:
+            raise ConfigError(f"there is no source {name!r}.", choose_from(name, self.sources))
+        return self.sources[name]
+
+    def _anchors(self, here: Location, spec: ElementSpec) -> tuple[str, ...]:
+        if isinstance(spec, LinkSpec):
+            key, names = "between", spec.between
+        elif isinstance(spec, AttributeSpec):
+            key, names = "anchor", [spec.anchor]
+        else:
+            return ()
+        with self._at((*here, key)):
+            for name in names:
+                if name not in (known := self.spec.anchors):
+                    raise ConfigError(f"there is no anchor {name!r}.", choose_from(name, known))
+        return tuple(names)
+
+    def _lag(self, spec: ElementSpec) -> LagLimits:
+        limits = _DEFAULT_LAG
+        for given in filter(None, (self.spec.defaults.lag, spec.lag)):
+            if given.warn and given.error and given.warn > given.error:
+                raise ConfigError("lag's warn is longer than its error.", "Swap them.")
+            error = given.error or max(limits.error, given.warn or limits.error)
+            limits = LagLimits(given.warn or min(limits.warn, error), error)
+        return limits
+
+    def _schema(self, here: Location, spec: ElementSpec) -> JsonSchema | None:
+        if not isinstance(spec, AnchorSpec) or spec.json_schema is None:
+            return None
+        with self._at((*here, "schema")):
+            return load_schema(spec.json_schema, self.path)
+
+
+def _check_name(name: str, reserved: bool) -> None:
+    if reserved:
+        raise ConfigError("dq-assets keeps this name for itself.", "Choose another.")
+    if not _NAME.fullmatch(name):
+        raise ConfigError(
+            "this is not a usable name.",
+            "Use up to 54 letters, digits and underscores, and start with a letter.",
+        )

@@ -1,0 +1,103 @@
+"""Loads a JSON Schema with the files that it refers to, and finds the mistakes in it."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import jsonschema_rs
+
+from dq_assets.config.document import read_document
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import JsonSchema
+
+_HOLD_SCHEMAS = (
+    "additionalItems additionalProperties allOf anyOf contains contentSchema else if items not "
+    "oneOf prefixItems propertyNames then unevaluatedItems unevaluatedProperties"
+).split()
+_HOLD_NAMED_SCHEMAS = "$defs definitions dependentSchemas patternProperties properties".split()
+_HOLD_VALUES = (
+    "$anchor $comment $dynamicAnchor $dynamicRef $id $recursiveAnchor $recursiveRef $ref $schema "
+    "$vocabulary const contentEncoding contentMediaType default dependencies dependentRequired "
+    "deprecated description enum example examples exclusiveMaximum exclusiveMinimum format id "
+    "maxContains maximum maxItems maxLength maxProperties minContains minimum minItems minLength "
+    "minProperties multipleOf pattern readOnly required title type uniqueItems writeOnly"
+).split()
+_KEYWORDS = [*_HOLD_SCHEMAS, *_HOLD_NAMED_SCHEMAS, *_HOLD_VALUES]
+
+
+def load_schema(value: object, beside: Path) -> JsonSchema:
+    """The schema that `value` spells out or names, where `beside` is the file that holds it."""
+    path = (beside.parent / value).resolve() if isinstance(value, str) else beside
+    document = read_document(path).data if isinstance(value, str) else value
+    if not isinstance(document, dict | bool):
+        raise ConfigError(
+            "the schema is neither a JSON Schema nor the path of one.",
+            "Write it like {type: string}, or name a file.",
+        )
+    referred: dict[str, Any] = {}
+    unreadable: list[ConfigError] = []
+
+    def retrieve(uri: str) -> Any:
+        try:
+            return referred.setdefault(uri, _read_referred(uri))
+        except ConfigError as error:
+            unreadable.append(error)
+            raise
+
+    try:
+        jsonschema_rs.validator_for(
+            document,
+            base_uri=path.as_uri(),
+            retriever=retrieve,
+            validate_formats=True,
+            ignore_unknown_formats=False,
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        problem = str(error).splitlines()[0].rstrip(".")
+        raise next(
+            iter(unreadable),
+            ConfigError(f"the schema is not valid: {problem}.", "Mend it to fit JSON Schema."),
+        ) from None
+    for schema in (document, *referred.values()):
+        _refuse_misspelt_keywords(schema)
+    return JsonSchema(document, path.as_uri(), referred)
+
+
+def _read_referred(uri: str) -> Any:
+    from urllib.request import url2pathname  # slow to import, and seldom needed
+
+    parts = urlsplit(uri)
+    if parts.scheme != "file":
+        raise ConfigError(
+            f"the schema refers to {uri}, and nothing is fetched from the network.",
+            "Save that schema in the project, and refer to it by its relative path.",
+        )
+    return read_document(Path(url2pathname(parts.path))).data
+
+
+def _refuse_misspelt_keywords(document: object) -> None:
+    """The standard ignores unknown keywords, so `minimun: 0` would check nothing."""
+    for schema in _subschemas(document):
+        for word in schema.keys() - _KEYWORDS:
+            close = get_close_matches(str(word), _KEYWORDS, n=1, cutoff=0.8)
+            if not close and word in ("min", "max", "regex"):
+                close = [{"min": "minimum", "max": "maximum", "regex": "pattern"}[word]]
+            if close and not word.startswith("x-"):
+                raise ConfigError(
+                    f"the schema has an unknown keyword {word!r}.", f"Did you mean {close[0]!r}?"
+                )
+
+
+def _subschemas(schema: object) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _subschemas(item)
+    elif isinstance(schema, dict):
+        yield schema
+        for keyword in _HOLD_SCHEMAS:
+            yield from _subschemas(schema.get(keyword))
+        for keyword in _HOLD_NAMED_SCHEMAS:
+            if isinstance(named := schema.get(keyword), dict):
+                yield from _subschemas(list(named.values()))

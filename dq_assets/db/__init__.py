@@ -1,0 +1,1 @@
+"""One module per database: its driver, its types and its errors."""

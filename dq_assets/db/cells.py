@@ -1,0 +1,173 @@
+"""Turns what a driver gives into the warehouse's types, exactly or not at all.
+
+A value that its type cannot hold is a misfit. It is kept as JSON text for its dead letter.
+"""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MAX_DIGITS = 38
+OPEN_DECIMAL = "DECIMAL(38,18)"  # for a decimal column that states no precision
+
+_ARROW_TYPES = {
+    "BOOLEAN": pa.bool_(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "UBIGINT": pa.uint64(),
+    "REAL": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "TEXT": pa.string(),
+    "UUID": pa.string(),
+    "BLOB": pa.binary(),
+    "DATE": pa.date32(),
+    "TIME": pa.time64("us"),
+    "TIMESTAMP": pa.timestamp("us"),
+    "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
+}
+_NO_TEXT = pa.scalar(None, pa.string())
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A batch of one column. Where `misfits` has a value, `values` has NULL."""
+
+    values: pa.Array
+    misfits: pa.Array | None = None
+
+    def filter(self, wanted: Any) -> "Cells":
+        misfits = None if self.misfits is None else self.misfits.filter(wanted)
+        return Cells(self.values.filter(wanted), misfits)
+
+
+@dataclass
+class Flaw:
+    """What is wrong with one row. It travels beside the row as text."""
+
+    errors: list[str] = field(default_factory=list)
+    misfits: dict[str, str] = field(default_factory=dict)  # by column
+
+    def text(self) -> str:
+        return json.dumps([self.errors, self.misfits])
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Flaw":
+        return cls(*json.loads(text)) if text else cls()
+
+
+def arrow_type(type_name: str) -> pa.DataType:
+    if decimal := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", type_name):
+        return pa.decimal128(int(decimal[1]), int(decimal[2]))
+    return _ARROW_TYPES[type_name]
+
+
+def decimal_type(precision: int, scale: int) -> str:
+    """The type for a source's DECIMAL(precision, scale), which may be wider than any of ours."""
+    if 0 <= scale <= precision <= MAX_DIGITS:
+        return f"DECIMAL({precision},{scale})"
+    return f"DECIMAL({MAX_DIGITS},{min(max(scale, 0), 18)})"
+
+
+def json_text(value: object) -> str:
+    """A value as JSON, with every digit of a decimal."""
+    match value:
+        case Decimal() if value.is_finite():
+            return f"{value:f}"
+        case Decimal() | float() if not math.isfinite(value):
+            return json.dumps(str(value))
+        case date() | time():
+            return json.dumps(value.isoformat())
+        case bytes():
+            return json.dumps(base64.b64encode(value).decode())
+        case dict():
+            pairs = (f"{json_text(str(key))}: {json_text(item)}" for key, item in value.items())
+            return "{" + ", ".join(pairs) + "}"
+        case list() | tuple():
+            return "[" + ", ".join(map(json_text, value)) + "]"
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text.encode(errors="backslashreplace").decode()  # half a surrogate pair is no UTF-8
+
+
+def hold(array: pa.Array, type_name: str) -> Cells:
+    """Cells from an array that has the right type already, or spells its values as text."""
+    target = arrow_type(type_name)
+    if not pa.types.is_string(array.type) or target == pa.string():
+        return Cells(array.cast(target))
+    parse = _decimals if pa.types.is_decimal(target) else _others
+    values = parse(array, target)
+    if values.null_count == array.null_count:
+        return Cells(values)
+    lost = pc.if_else(values.is_null(), array, _NO_TEXT).to_pylist()
+    return Cells(values, pa.array([None if v is None else json_text(v) for v in lost], pa.string()))
+
+
+def hold_objects(objects: Sequence[Any], type_name: str) -> Cells:
+    """Cells from Python values, in a column that may mix kinds."""
+    target = arrow_type(type_name)
+    kind = {"BIGINT": int, "DOUBLE": float, "TEXT": str, "BLOB": bytes}[type_name]
+    if set(map(type, objects)) <= {kind, type(None)}:
+        try:
+            return Cells(pa.array(objects, target))
+        except UnicodeEncodeError:
+            pass
+    values = [_exactly(value, kind) for value in objects]
+    misfits = [
+        json_text(given) if value is None and given is not None else None
+        for given, value in zip(objects, values, strict=True)
+    ]
+    return Cells(pa.array(values, target), pa.array(misfits, pa.string()) if any(misfits) else None)
+
+
+def _exactly(value: Any, kind: type) -> object:
+    if isinstance(value, str):
+        return value if kind is str and not re.search("[\ud800-\udfff]", value) else None
+    if isinstance(value, kind):
+        return value
+    if kind in (int, float) and isinstance(value, int | float) and abs(value) < 2**63:
+        return kind(value) if kind(value) == value else None
+    return None
+
+
+def _decimals(text: pa.Array, target: pa.Decimal128Type) -> pa.Array:
+    # Arrow wraps around in silence past 38 digits, so it is only given what cannot.
+    if (pc.max(pc.binary_length(text)).as_py() or 0) + target.scale <= MAX_DIGITS:
+        try:
+            return text.cast(target)
+        except pa.ArrowInvalid:
+            pass
+    whole = target.precision - target.scale
+    fits = pc.match_substring_regex(text, rf"^-?0*\d{{0,{whole}}}(\.\d{{0,{target.scale}}}0*)?$")
+    trimmed = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    return pc.if_else(fits, trimmed, _NO_TEXT).cast(target)
+
+
+def _others(text: pa.Array, target: pa.DataType) -> pa.Array:
+    if pa.types.is_time(target):
+        stamps = pc.binary_join_element_wise("1970-01-01", text, " ")
+        return _others(stamps, pa.timestamp("us")).cast(target)
+    if pa.types.is_temporal(target):
+        text = pc.if_else(pc.starts_with(text, "0000"), _NO_TEXT, text)  # there is no year 0
+    try:
+        return text.cast(target)
+    except pa.ArrowInvalid:
+        refused = [value for value in text.unique() if not _parses(value, target)]
+        is_refused = pc.is_in(text, pa.array(refused, pa.string()))
+        return pc.if_else(is_refused, _NO_TEXT, text).cast(target)
+
+
+def _parses(text: pa.Scalar, target: pa.DataType) -> bool:
+    try:
+        text.cast(target)
+    except pa.ArrowInvalid:
+        return False
+    return True

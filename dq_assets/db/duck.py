@@ -1,0 +1,109 @@
+"""DuckDB as a source."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dq_assets.db.cells import Cells, hold
+from dq_assets.db.duckfile import arrow_stream, connect, first_line, is_locked
+from dq_assets.db.reader import NULL_SLOT, DigestingReader, not_atomic, require_file
+from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
+from dq_assets.model.elements import Column
+
+_READ_AS_IS = {
+    **{name: name for name in ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "UBIGINT", "DOUBLE")},
+    **dict.fromkeys(("TINYINT", "UTINYINT"), "SMALLINT"),
+    **dict.fromkeys(("USMALLINT", "UINTEGER"), "BIGINT"),
+    "FLOAT": "REAL",
+    "VARCHAR": "TEXT",
+    "BLOB": "BLOB",
+}
+# Arrow has no infinite dates and no 128-bit integers, so these travel as text.
+_READ_AS_TEXT = {
+    **{name: name for name in ("UUID", "DATE", "TIME")},
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "TIMESTAMP"),
+    **dict.fromkeys(("HUGEINT", "UHUGEINT", "BIGNUM"), "DECIMAL(38,0)"),
+    "TIMESTAMP WITH TIME ZONE": "TIMESTAMPTZ",
+}
+_NESTED = re.compile(r"(STRUCT|TUPLE|MAP|UNION)\(.*|JSON|VARIANT|.*\]", re.DOTALL)
+
+
+class DuckReader(DigestingReader):
+    recipe = f"duckdb {duckdb.__version__} 1"  # its hash may change with any release
+    driver_errors = (duckdb.Error, OSError)
+    _connection: duckdb.DuckDBPyConnection | None = None
+
+    def begin(self, closed_at: datetime | None) -> None:
+        self._connection = self._connect(require_file(self.source))
+        self._connection.execute("SET TimeZone = 'UTC'; BEGIN TRANSACTION READ ONLY")
+
+    def _connect(self, path: Path) -> duckdb.DuckDBPyConnection:
+        return connect(path, read_only=True)
+
+    def interrupt(self) -> None:
+        if self._connection is not None:
+            self._connection.interrupt()
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def explain(self, error: Exception) -> DqError:
+        name, message = self.source.name, first_line(error)
+        if is_locked(error) or isinstance(error, duckdb.OutOfMemoryException):
+            return SourceUnavailableError(
+                f"cannot read the source {name}: {message}", "The next run catches up."
+            )
+        if self._connection is None:
+            return SourceRefusedError(f"cannot open the source {name}: {message}", "Check its URL.")
+        return QueryError(f"the source says: {message}")
+
+    def describe(self, query: str) -> list[Column]:
+        found = self._execute(f"SELECT * FROM (\n{query}\n) LIMIT 0").description
+        return [_column(name, str(type_)) for name, type_, *_ in found]
+
+    def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
+        assert self._connection is not None
+        for batch in arrow_stream(self._connection, sql):
+            yield [hold(array, type_) for array, type_ in zip(batch.columns, types, strict=True)]
+
+    def select(self, column: Column, ref: str) -> str:
+        as_is = column.source_type in _READ_AS_IS or column.source_type.startswith("DECIMAL")
+        return ref if as_is else f"CAST({ref} AS TEXT)"
+
+    def slot(self, column: Column, ref: str) -> str:
+        if column.type in ("REAL", "DOUBLE"):
+            ref = f"({ref} + 0)"  # 0 and -0 are one key
+        number = f"CAST({ref} AS BIGINT)" if column.is_integer else _hash(_bytes(ref))
+        return f"CASE WHEN {ref} IS NULL THEN {NULL_SLOT} ELSE {number} END"
+
+    def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
+        # hash(a, b) only XORs its parts, so it is hashed once more.
+        return _hash(f"hash({slot}, {_bytes(other[1])})" if other else slot)
+
+    def among(self, number: str, values: Sequence[Any]) -> str:
+        return f"{number} IN (SELECT unnest('[{','.join(map(str, values))}]'::BIGINT[]))"
+
+    def _execute(self, sql: str) -> duckdb.DuckDBPyConnection:
+        assert self._connection is not None
+        return self._connection.execute(sql)
+
+
+def _bytes(ref: str) -> str:
+    return f"encode(CAST({ref} AS TEXT))"  # as bytes, which no collation folds
+
+
+def _hash(value: str) -> str:
+    return f"CAST(hash({value}) >> 1 AS BIGINT)"
+
+
+def _column(name: str, source_type: str) -> Column:
+    if _NESTED.fullmatch(source_type):
+        raise not_atomic(name, source_type)
+    if source_type.startswith("DECIMAL"):
+        return Column(name, source_type.replace(" ", ""), source_type)
+    return Column(name, (_READ_AS_IS | _READ_AS_TEXT).get(source_type, "TEXT"), source_type)

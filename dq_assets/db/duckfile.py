@@ -1,0 +1,241 @@
+"""A DuckDB file as the warehouse: sharing it between processes, and the SQL that is its own.
+
+The file takes one writer or many readers. So it is opened only while it is worked on, closed after
+a moment's idleness, and handed over at once when another process queues for it.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+from filelock import FileLock, Timeout
+
+from dq_assets.errors import DqError, PermanentError, StorageError, UsageError, WarehouseBusyError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_SETTINGS = (
+    "SET autoinstall_known_extensions = false; SET memory_limit = '400MB'; "
+    "SET enable_progress_bar = false"
+)
+_LINGER = 0.5  # seconds; reopening costs more than the work on a small element
+_POLL = 0.02
+
+
+def connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
+    try:
+        connection = duckdb.connect(path, read_only=read_only)
+    except duckdb.ConnectionException:
+        if not read_only:
+            raise
+        connection = duckdb.connect(path)  # this process has it open for writing already
+    return connection.execute(_SETTINGS)
+
+
+def arrow_stream(connection: duckdb.DuckDBPyConnection, sql: str) -> "pa.RecordBatchReader":
+    return connection.sql(sql).to_arrow_reader(131_072)
+
+
+def is_locked(error: Exception) -> bool:
+    signs = ("lock on file", "used by another process", "different configuration")
+    return any(sign in str(error) for sign in signs)
+
+
+def first_line(error: Exception) -> str:
+    text = re.sub(r"^[A-Za-z ]+ Error: ", "", str(error)).partition("\n\nLINE")[0]
+    return " ".join(text.split("\n")[:2]).strip().rstrip(".!") + "."
+
+
+class DuckSession:
+    """One connection. The warehouse's SQL is standard but for what is asked of this class."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
+
+    def run(self, sql: str, *values: object) -> None:
+        self.connection.execute(sql, values or None)
+
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql, values or None).fetchall()
+
+    def batches(self, sql: str) -> "Iterator[pa.RecordBatch]":
+        yield from arrow_stream(self.connection, sql)
+
+    def stage(self, name: str, rows: object) -> None:
+        """Makes Arrow data readable as the table `name`, for as long as the session lasts."""
+        self.connection.register(name, rows)
+
+    def has_table(self, name: str) -> bool:
+        return bool(
+            self.rows(
+                "SELECT 1 FROM information_schema.tables WHERE table_catalog = current_database() "
+                "AND table_schema = 'main' AND lower(table_name) = lower($1)",
+                name,
+            )
+        )
+
+    def columns_of(self, table: str) -> list[tuple[str, str]] | None:
+        """The names and types of a table's columns. None, for no table, spoils a transaction."""
+        try:
+            found = self.connection.execute(f"SELECT * FROM {table} LIMIT 0").description
+        except duckdb.CatalogException:
+            return None
+        return [(name, str(type_)) for name, type_, *_ in found]
+
+    def row_hash(self, columns: Sequence[str]) -> str:
+        return f"hash(hash({', '.join(columns)}))"
+
+    @contextmanager
+    def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
+        """Runs a user's query. A read-only connection alone would still run COPY ... TO."""
+        try:
+            statements = self.connection.extract_statements(sql)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise UsageError("only one SELECT can be run here.", "Write a SELECT.")
+            self.run("SET TimeZone = 'UTC'; BEGIN TRANSACTION READ ONLY")
+            yield arrow_stream(self.connection, sql)
+        except BrokenPipeError:
+            raise
+        except (duckdb.Error, OSError) as error:  # Arrow passes a late error on as an OSError
+            raise UsageError(first_line(error), "Mend the query.") from error
+
+
+class DuckFile:
+    """The one handle that this process has on a warehouse file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection: duckdb.DuckDBPyConnection | None = None
+        self._writable = False
+        self._users = 0
+        self._closer: threading.Timer | None = None
+        self._lock = threading.RLock()
+        self._queue_path = path.with_name(f".{path.name}.queue")
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    @contextmanager
+    def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
+        """A session, while this process's other threads wait: they share one memory limit."""
+        with self._lock, self.shared(write, wait) as connection:
+            try:
+                yield DuckSession(connection)
+            except duckdb.Error as error:
+                self._writable = self._writable and not isinstance(error, duckdb.FatalException)
+                raise self._explain(error) from error
+
+    @contextmanager
+    def shared(self, write: bool, wait: float) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A connection that keeps the file open for as long as the block lasts."""
+        with self._lock:
+            if write and not self._writable:
+                self.close()
+            if self._connection is None:
+                self._connection, self._writable = self._open(write, wait), write
+            try:
+                connection = self._connection.cursor()
+            except duckdb.Error as error:
+                self.close()
+                raise self._explain(error) from error
+            self._users += 1
+        try:
+            yield connection
+        finally:
+            with self._lock:
+                connection.close()
+                self._users -= 1
+                self._linger()
+
+    def close(self) -> None:
+        """Lets go of the file, unless it is in use."""
+        with self._lock:
+            if self._connection is not None and not self._users:
+                connection, self._connection = self._connection, None
+                with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
+                    connection.close()
+
+    def _linger(self) -> None:
+        if self._closer is not None:
+            self._closer.cancel()
+        if self._somebody_queues():
+            self.close()
+        else:
+            self._closer = threading.Timer(_LINGER, self.close)
+            self._closer.daemon = True
+            self._closer.start()
+
+    def _somebody_queues(self) -> bool:
+        if not self._queue_path.exists():
+            return False
+        try:
+            with FileLock(self._queue_path, blocking=False):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return False
+
+    def _open(self, write: bool, wait: float) -> duckdb.DuckDBPyConnection:
+        deadline = time.monotonic() + wait
+        try:
+            if write and not self.exists():
+                self._create(wait)
+            if not self._somebody_queues():
+                with suppress(WarehouseBusyError):
+                    return self._connect(write, deadline=0)
+            with suppress(Timeout), FileLock(self._queue_path, timeout=wait, poll_interval=_POLL):
+                return self._connect(write, deadline)
+            return self._connect(write, deadline)
+        except OSError as error:
+            raise StorageError(f"cannot open {self.path}: {error.strerror}.") from error
+
+    def _connect(self, write: bool, deadline: float) -> duckdb.DuckDBPyConnection:
+        while True:
+            try:
+                return connect(self.path, read_only=not write)
+            except duckdb.Error as error:
+                if not is_locked(error) or time.monotonic() >= deadline:
+                    raise self._explain(error) from error
+            time.sleep(_POLL)
+
+    def _create(self, wait: float) -> None:
+        """Makes the file under another name, since half a header could never be opened again."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_name(f"{self.path.name}.new")
+        with suppress(Timeout), FileLock(self._queue_path, timeout=wait, poll_interval=_POLL):
+            if not self.exists():
+                draft.unlink(missing_ok=True)
+                try:
+                    duckdb.connect(draft).close()
+                except duckdb.Error as error:
+                    raise self._explain(error) from error
+                draft.replace(self.path)
+
+    def _explain(self, error: duckdb.Error) -> DqError:
+        message = first_line(error)
+        if is_locked(error):
+            named = re.search(r"held in (.*?\(PID \d+\))", str(error))
+            holder = named[1] if named else "another connection"
+            return WarehouseBusyError(
+                f"{self.path.name} is held open by {holder}.",
+                "Close it there. Set `publish` to give analysts a copy that blocks nothing.",
+            )
+        if "not a valid DuckDB" in message or "is a SQLite" in message:
+            return PermanentError(f"{self.path} is not a DuckDB file.", "Check `warehouse`.")
+        passing = (duckdb.IOException, duckdb.TransactionException, duckdb.OutOfMemoryException)
+        if isinstance(error, (*passing, duckdb.FatalException)):
+            return StorageError(f"the warehouse says: {message}")
+        return PermanentError(f"the warehouse says: {message}", "Run again with --debug for more.")
+
+
+@cache
+def duck_file(path: Path) -> DuckFile:
+    return DuckFile(path)

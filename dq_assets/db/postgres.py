@@ -1,0 +1,219 @@
+"""PostgreSQL as a source, read through ADBC."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import adbc_driver_manager
+import adbc_driver_postgresql
+import pyarrow as pa
+from adbc_driver_postgresql import dbapi
+
+from dq_assets.db.cells import OPEN_DECIMAL, Cells, decimal_type, hold
+from dq_assets.db.reader import NULL_SLOT, DigestingReader, not_atomic, refused, unreachable
+from dq_assets.errors import (
+    DqError,
+    QueryError,
+    SourceTimeoutError,
+    SourceUnavailableError,
+    TransientError,
+)
+from dq_assets.model.elements import Address, Column
+
+_READ_AS_IS = {
+    "bool": "BOOLEAN",
+    "int2": "SMALLINT",
+    "int4": "INTEGER",
+    "int8": "BIGINT",
+    "float4": "REAL",
+    "float8": "DOUBLE",
+    "text": "TEXT",
+    "varchar": "TEXT",
+    "bytea": "BLOB",
+}
+# ADBC mangles money and infinite dates, and is slow on numeric, so these travel as text.
+_READ_AS_TEXT = {
+    "bpchar": "TEXT",
+    "numeric": OPEN_DECIMAL,
+    "money": "DECIMAL(19,2)",
+    "uuid": "UUID",
+    "date": "DATE",
+    "time": "TIME",
+    "timestamp": "TIMESTAMP",
+    "timestamptz": "TIMESTAMPTZ",
+}
+_SESSION = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+}
+_PASSING_STATES = ("08", "25P03", "40", "53", "55P03", "57", "58", "72")
+_REFUSALS = re.compile(
+    r"authentication failed|no password supplied|does not exist|pg_hba|permission denied"
+    r"|not permitted|invalid .*(option|value|parameter)|does not support SSL|certificate"
+)
+
+_STANDBY = """
+SELECT pg_is_wal_replay_paused(),
+       coalesce(pg_last_xact_replay_timestamp() >= '{at}', false)
+       OR (pg_last_wal_replay_lsn() >= pg_last_wal_receive_lsn() AND EXISTS (
+           SELECT FROM pg_stat_wal_receiver
+           WHERE coalesce(status = 'streaming' AND last_msg_receipt_time >= '{at}', true)))
+WHERE pg_is_in_recovery()
+"""
+# TRUNCATE and table rewrites ignore snapshots: one that began earlier sees the table empty.
+# The snapshot's own pg_class then names another file than the one that we hold a lock on.
+_REWRITTEN = """
+SELECT l.relation::regclass::text
+FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'
+  AND (c.oid IS NULL OR c.relfilenode NOT IN (0, pg_relation_filenode(l.relation)))
+"""
+
+
+def libpq_settings(address: Address) -> str:
+    settings = {
+        "host": address.host,
+        "port": address.port,
+        "dbname": address.database,
+        "user": address.user,
+        "password": address.password,
+        "application_name": "dq-assets",
+        "connect_timeout": 10,
+        "keepalives_idle": 60,
+        **address.options,
+        "client_encoding": "UTF8",
+    }
+    quoted = {k: re.sub(r"(['\\])", r"\\\1", str(v)) for k, v in settings.items() if v}
+    return " ".join(f"{name}='{value}'" for name, value in quoted.items())
+
+
+def server_message(error: Exception) -> str:
+    """What the server said, without the statement that the driver adds."""
+    details = dict(getattr(error, "details", None) or [])
+    if primary := details.get(b"PG_DIAG_MESSAGE_PRIMARY"):
+        hint = details.get(b"PG_DIAG_MESSAGE_HINT", b"")
+        return f"{primary.decode()}. {hint.decode()}".strip()
+    text = str(error).partition("Query was:")[0].strip().partition("\n")[0]
+    return re.sub(r"^\w+: (\[libpq\] )?(Failed to connect: )?", "", text).rstrip(". ") + "."
+
+
+class PostgresReader(DigestingReader):
+    recipe = "postgres 1"
+    driver_errors = (adbc_driver_manager.Error, pa.ArrowException, OSError)
+    _connection: dbapi.Connection | None = None
+
+    def begin(self, closed_at: datetime | None) -> None:
+        self._connection = dbapi.connect(libpq_settings(self.source.address), autocommit=True)
+        if closed_at is not None:
+            self._refuse_stale_standby(closed_at)
+        timeout = int(self.source.timeout.total_seconds() * 1000)
+        settings = {**_SESSION, "statement_timeout": min(timeout, 2**31 - 1)}
+        with self._cursor() as cursor:
+            # ADBC's own transactions fall back to READ COMMITTED and read-write.
+            cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self._rows(
+            "SELECT " + ", ".join(f"set_config('{k}', '{v}', true)" for k, v in settings.items())
+        )
+
+    def _refuse_stale_standby(self, closed_at: datetime) -> None:
+        for paused, caught_up in self._rows(_STANDBY.format(at=closed_at.isoformat())):
+            if paused or not caught_up:
+                state = "its replay is paused" if paused else "it is behind its primary"
+                raise SourceUnavailableError(
+                    f"the source {self.source.name} is a standby, and {state}.",
+                    "The next run catches up once the standby has.",
+                )
+
+    def confirm(self) -> None:
+        for (table,) in self._rows(_REWRITTEN):
+            raise TransientError(
+                f"{table} was reloaded while it was being read.", "The next run catches up."
+            )
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def explain(self, error: Exception) -> DqError:
+        message = server_message(error)
+        state = getattr(error, "sqlstate", None)
+        if self._connection is None and _REFUSALS.search(message):
+            return refused(self.source, message)
+        if state == "57014":
+            return SourceTimeoutError(self.source.timeout.total_seconds())
+        if self._connection is None:
+            return unreachable(self.source, message)
+        if state is None or state.startswith(_PASSING_STATES):
+            return TransientError(f"the source says: {message}", "The next run catches up.")
+        return QueryError(f"the source says: {message}")
+
+    def describe(self, query: str) -> list[Column]:
+        with self._cursor() as cursor:
+            cursor.execute(f"SELECT * FROM (\n{query}\n) AS q LIMIT 0")
+            return [_column(field) for field in cursor.fetch_arrow_table().schema]
+
+    def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
+        with self._cursor() as cursor:
+            size = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
+            cursor.adbc_statement.set_options(**{size: str(8 * 2**20)})
+            cursor.execute(sql)
+            for batch in cursor.fetch_record_batch():
+                yield [
+                    hold(array, type_) for array, type_ in zip(batch.columns, types, strict=True)
+                ]
+
+    def select(self, column: Column, ref: str) -> str:
+        if column.source_type in _READ_AS_IS:
+            return ref
+        if column.source_type == "money":
+            return f"{ref}::numeric::text"
+        if column.source_type in _READ_AS_TEXT:
+            return f"{ref}::text"
+        # As psql shows it. A cast would add a netmask to every inet.
+        return f"CASE WHEN {ref} IS NOT NULL THEN concat({ref}) END"
+
+    def slot(self, column: Column, ref: str) -> str:
+        if column.is_integer:
+            return f"coalesce({ref}::bigint, {NULL_SLOT})"
+        if column.source_type == "numeric":
+            ref = f"trim_scale({ref})"  # 1.0 and 1.00 are one key
+        elif column.type in ("REAL", "DOUBLE"):
+            ref = f"({ref} + 0)"  # and so are 0 and -0
+        return f"coalesce({self._hash(column, ref, '0')}, {NULL_SLOT})"
+
+    def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
+        return (
+            self._hash(*other, slot) if other else f"""hashtextextended('' COLLATE "C", {slot})"""
+        )
+
+    def _hash(self, column: Column, ref: str, seed: str) -> str:
+        # The types' own hashes equate 5 with -5, and under some collations abc with ABC.
+        return f'hashtextextended(({self.select(column, ref)})::text COLLATE "C", {seed})'
+
+    def among(self, number: str, values: Sequence[Any]) -> str:
+        return f"{number} IN (SELECT unnest('{{{','.join(map(str, values))}}}'::bigint[]))"
+
+    def _cursor(self) -> dbapi.Cursor:
+        assert self._connection is not None
+        return self._connection.cursor()
+
+    def _rows(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._cursor() as cursor:
+            cursor.execute(sql)
+            return list(cursor.fetchall())
+
+
+def _column(field: pa.Field) -> Column:
+    metadata = {k.decode(): v.decode() for k, v in (field.metadata or {}).items()}
+    source_type = metadata.get("POSTGRESQL:type", str(field.type))
+    if pa.types.is_nested(field.type) or source_type in ("json", "jsonb", "hstore", "record"):
+        raise not_atomic(field.name, source_type)
+    modifier = int(metadata.get("POSTGRESQL:typmod", -1)) - 4
+    if source_type == "numeric" and modifier >= 0:
+        scale = ((modifier & 0x7FF) ^ 0x400) - 0x400  # eleven bits, signed
+        return Column(field.name, decimal_type(modifier >> 16, scale), source_type)
+    return Column(field.name, (_READ_AS_IS | _READ_AS_TEXT).get(source_type, "TEXT"), source_type)

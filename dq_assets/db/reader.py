@@ -1,0 +1,135 @@
+"""What every kind of source database provides: one read-only snapshot, and SQL in its dialect.
+
+A row's *digest* is a 64-bit hash of its id and value. Its *slot* is a 64-bit number made from its
+key alone, so that rows can be picked and grouped in the same way on both sides.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar
+
+from dq_assets.db.cells import Cells
+from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
+from dq_assets.model.elements import Column, Source
+
+BATCH_ROWS = 65_536
+NULL_SLOT = -7_540_113_804_746_346_429  # of rows without a key; any unlikely number will do
+
+
+class Reader(ABC):
+    """A connection to a source. All but `interrupt` is called from one thread."""
+
+    recipe: str  # names how slots and digests are made; a change of it causes a re-sync
+    driver_errors: ClassVar[tuple[type[Exception], ...]]
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @abstractmethod
+    def begin(self, closed_at: datetime | None) -> None:
+        """Connects, and takes a snapshot that holds all that was committed by `closed_at`."""
+
+    def confirm(self) -> None:  # noqa: B027
+        """Raises if what was read turns out not to be one snapshot."""
+
+    def interrupt(self) -> None:  # noqa: B027
+        """Stops the running statement, where no server enforces the timeout."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> DqError:
+        """Our error for one of `driver_errors`."""
+
+    @abstractmethod
+    def describe(self, query: str) -> list[Column]:
+        """The columns of a query, found without reading its rows."""
+
+    def settle(self, query: str, columns: list[Column]) -> list[Column]:
+        """The columns with the types that only their values can tell."""
+        return columns
+
+    @abstractmethod
+    def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
+        """The result of `sql`, a batch at a time, held as `types`."""
+
+    def own_text(self, query: str) -> str:
+        """A user's query as it is sent."""
+        return query
+
+    def select(self, column: Column, ref: str) -> str:
+        """SQL that reads a column in the form that `batches` holds exactly."""
+        return ref
+
+    def stamped(self, stamp: Column, start: datetime, end: datetime | None) -> str:
+        """SQL that is true where the column `stamp` lies in the half-open interval."""
+        bounds = [(">=", start)] if end is None else [(">=", start), ("<", end)]
+        return " AND ".join(f"stamp {sign} {self._bound(stamp, at)}" for sign, at in bounds)
+
+    def _bound(self, stamp: Column, instant: datetime) -> str:
+        if stamp.type in ("TIMESTAMPTZ", "TIMESTAMP", "DATE"):
+            zone = UTC if stamp.type == "TIMESTAMPTZ" else self.source.zone  # sessions are in UTC
+            return f"TIMESTAMP '{instant.astimezone(zone):%Y-%m-%d %H:%M:%S}'"
+        if stamp.type.endswith(("INT", "INTEGER", "DOUBLE", ")")):
+            return str(int(instant.timestamp()))
+        raise QueryError(
+            f"changed_at names a column of type {stamp.source_type}.",
+            "Name a timestamp, a date or a number of epoch seconds, or remove changed_at.",
+        )
+
+
+class DigestingReader(Reader):
+    """A database that makes slots and digests itself, so that verifying moves no rows."""
+
+    @abstractmethod
+    def slot(self, column: Column, ref: str) -> str:
+        """SQL for the slot of a key. Keys that the warehouse takes for equal share one."""
+
+    @abstractmethod
+    def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
+        """SQL for the digest of a row, from its slot and its other column."""
+
+    def as_text(self, number: str) -> str:
+        """SQL for a sum that may not fit 64 bits."""
+        return f"CAST({number} AS TEXT)"
+
+    def bucket(self, slot: str, shift: int) -> str:
+        """SQL for a slot divided by a power of two, rounded down."""
+        return f"({slot} >> {shift})"
+
+    def among(self, number: str, values: Sequence[Any]) -> str:
+        """SQL that is true where `number` is one of very many integers."""
+        return f"{number} IN ({','.join(map(str, values))})"
+
+
+def not_atomic(name: str, source_type: str) -> QueryError:
+    return QueryError(
+        f"the column {name!r} has type {source_type}, which is not one atomic value.",
+        "Select one field or item of it, or cast it to text.",
+    )
+
+
+def require_file(source: Source) -> Path:
+    path = source.address.path
+    if not path.is_file():
+        raise SourceRefusedError(
+            f"the source {source.name} is {path}, and there is no such file.",
+            "Check its URL. A relative path starts at the folder of dq.yaml.",
+        )
+    return path
+
+
+def refused(source: Source, message: str) -> SourceRefusedError:
+    return SourceRefusedError(
+        f"the source {source.name} turns us down: {message}", "Check its URL and the user's rights."
+    )
+
+
+def unreachable(source: Source, message: str) -> SourceUnavailableError:
+    return SourceUnavailableError(
+        f"cannot reach the source {source.name}: {message}",
+        "Check its URL, and that the server runs.",
+    )

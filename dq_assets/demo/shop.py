@@ -1,0 +1,68 @@
+"""The sample shop's production database."""
+
+import random
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+ITEMS = 2000
+
+_CATEGORIES = ("Bakery", "Books", "Garden", "Kitchen", "Music", "Outdoors", "Stationery", "Toys")
+_TABLES = """
+CREATE TABLE categories (category_id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE items (
+    item_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    sku TEXT,
+    price NUMERIC(10,2),
+    category_id INTEGER REFERENCES categories,
+    updated_at TIMESTAMP
+);
+CREATE INDEX items_updated_at ON items (updated_at);
+"""
+
+
+class Shop:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._random = random.Random(27)
+
+    def run(self, sql: str, *rows: tuple[object, ...]) -> None:
+        with closing(sqlite3.connect(self._path)) as db, db:
+            db.executemany(sql, rows) if rows else db.executescript(sql)
+
+    def open(self, at: datetime) -> None:
+        self.run(_TABLES)
+        self.run("INSERT INTO categories (name) VALUES (?)", *((name,) for name in _CATEGORIES))
+        self._add_items(ITEMS, at)
+
+    def trade(self, at: datetime) -> None:
+        """A day with all five kinds of change."""
+        self._add_items(30, at)
+        self._change("sku = sku || 'B', price = round(price * 1.1, 2)", "sku <> ''", 20, at)
+        self._change("sku = 'NEW-' || item_id", "sku = ''", 10, at)
+        self._change("sku = ''", "sku <> ''", 5, at)
+        self.run(f"DELETE FROM items WHERE item_id IN ({self._some('TRUE', 8)})")
+
+    def _add_items(self, number: int, at: datetime) -> None:
+        pick = self._random
+        rows = [
+            (
+                f"SKU-{pick.randrange(10**6):06}" if pick.random() > 0.1 else "",
+                pick.randrange(99, 20_000) / 100,
+                pick.randint(1, len(_CATEGORIES)),
+                f"{at:%F %T}",
+            )
+            for _ in range(number)
+        ]
+        self.run("INSERT INTO items VALUES (NULL, ?, ?, ?, ?)", *rows)
+
+    def _change(self, change: str, among: str, number: int, at: datetime) -> None:
+        picked = self._some(among, number)
+        self.run(
+            f"UPDATE items SET {change}, updated_at = '{at:%F %T}' WHERE item_id IN ({picked})"
+        )
+
+    def _some(self, among: str, number: int) -> str:
+        order = f"item_id * {self._random.randrange(1000, 9000)} % 10007"
+        return f"SELECT item_id FROM items WHERE {among} ORDER BY {order} LIMIT {number}"

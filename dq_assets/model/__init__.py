@@ -1,0 +1,1 @@
+"""The words of the product as plain values: no I/O, and no clock."""

@@ -1,0 +1,123 @@
+"""What a project declares: its sources and its elements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from dq_assets.model.periods import Cadence
+
+Engine = Literal["postgres", "mysql", "sqlite", "duckdb"]
+Kind = Literal["anchor", "attribute", "link"]
+Cardinality = Literal["1:1", "N:1", "1:N", "M:N"]
+OnInvalid = Literal["dead_letter", "halt"]
+
+_UNIQUE: dict[Cardinality, tuple[int, ...]] = {"1:1": (0, 1), "N:1": (0,), "1:N": (1,), "M:N": ()}
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a database is. For a file, `database` is its absolute path."""
+
+    engine: Engine
+    database: str
+    host: str = ""
+    port: int | None = None
+    user: str = ""
+    password: str = field(default="", repr=False)
+    options: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.database)
+
+    def redact(self, text: str) -> str:
+        """`text` without the secrets of this address, for whatever a driver says."""
+        secrets = [self.password, *(v for k, v in self.options.items() if "password" in k)]
+        for secret in filter(None, secrets):
+            text = text.replace(secret, "***")
+        return text
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    address: Address
+    zone: ZoneInfo  # in which timestamps without a zone are read
+    timeout: timedelta
+    max_concurrent: int
+
+
+@dataclass(frozen=True)
+class JsonSchema:
+    """A schema with every file that it refers to, so that using it reads nothing more."""
+
+    document: Any
+    uri: str = "urn:dq:schema"
+    referred: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LagLimits:
+    warn: timedelta
+    error: timedelta
+
+
+@dataclass(frozen=True)
+class Element:
+    """One narrow table of current state, defined by one query."""
+
+    name: str
+    kind: Kind
+    anchors: tuple[str, ...]  # whose ids the leading columns hold; empty for an anchor
+    cardinality: Cardinality  # "N:1" for anchors and attributes: one row per id
+    source: Source
+    query: str
+    changed_at: str | None
+    schema: JsonSchema | None
+    cadence: Cadence
+    lag: LagLimits
+    min_valid: float
+    on_invalid: OnInvalid
+    max_delete: float
+    owner: str | None
+    description: str | None
+    declared_at: str  # "dq.yaml:14"
+
+    @property
+    def width(self) -> int:
+        return 1 if self.kind == "anchor" else 2
+
+    @property
+    def anchor(self) -> str:
+        return self.anchors[0] if self.anchors else self.name
+
+    @property
+    def unique(self) -> tuple[int, ...]:
+        """The positions of the columns in which no value may occur twice."""
+        return _UNIQUE[self.cardinality]
+
+    @property
+    def key(self) -> int:
+        """The position of the column by which rows are picked and replaced."""
+        return self.unique[0] if self.unique else 0
+
+    @property
+    def optional(self) -> tuple[int, ...]:
+        """The positions of the columns in which NULL means "not set", and so no row."""
+        return {"anchor": (), "attribute": (1,), "link": (0, 1)}[self.kind]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of a query's result."""
+
+    name: str
+    type: str  # what the warehouse holds it as: BIGINT, DECIMAL(10,2), TEXT and so on
+    source_type: str
+
+    @property
+    def is_integer(self) -> bool:
+        return self.type in ("SMALLINT", "INTEGER", "BIGINT")

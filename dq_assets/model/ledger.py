@@ -1,0 +1,61 @@
+"""What the ledger says of an element: how far it is done, and what it then held."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import TypeAdapter
+
+from dq_assets.model.elements import Column
+
+
+@dataclass(frozen=True)
+class Total:
+    """A number of rows and the sum of their digests. Equal totals mean equal rows."""
+
+    rows: int = 0
+    digest: int = 0
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.rows + other.rows, self.digest + other.digest)
+
+    def __sub__(self, other: "Total") -> "Total":
+        return Total(self.rows - other.rows, self.digest - other.digest)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """All that a project says about which rows an element holds."""
+
+    query: str
+    rules: str  # a hash of the kind, cardinality, source and schema
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One element's line in the ledger. It commits together with the rows."""
+
+    element: str
+    token: str  # new with every commit, so a writer can tell that another came between
+    definition: Definition
+    columns: tuple[Column, ...]
+    recipe: str  # how the digests were made
+    loaded_from: datetime  # the start of the period that the first load marked done
+    done_until: datetime
+    last_period: str
+    verified_at: datetime
+    verified_until: datetime
+    verified_rows: int
+    read: Total  # of the source's rows as last read, valid or not
+    held: Total  # of the table itself, which shows whether anybody else wrote to it
+    invalid: int
+
+    def to_json(self) -> str:
+        """The stored form. A change to it needs a migration."""
+        return _ENTRY.dump_json(self).decode()
+
+    @staticmethod
+    def from_json(text: str) -> "Entry":
+        return _ENTRY.validate_json(text)
+
+
+_ENTRY = TypeAdapter(Entry)

@@ -1,0 +1,156 @@
+"""What came of a piece of work. The command line and Dagster both render these."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Literal
+
+from dq_assets.model.elements import Column
+from dq_assets.model.periods import Period
+
+FIRST_LOAD = "first load"
+
+State = Literal["new", "ok", "warn", "late", "failing", "changed"]
+
+
+@dataclass(frozen=True)
+class Changes:
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    unstamped: int = 0  # keys that verification repaired, and `changed_at` should have shown
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A dead letter, as shown beside a failed check."""
+
+    raw: str
+    errors: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Validity:
+    valid: int
+    invalid: int
+    min_valid: float
+    samples: tuple[Sample, ...] = ()
+
+    @property
+    def share(self) -> float:
+        return self.valid / (self.valid + self.invalid) if self.invalid else 1.0
+
+    @property
+    def passed(self) -> bool:
+        return self.share >= self.min_valid
+
+    def __str__(self) -> str:
+        total = self.valid + self.invalid
+        if not self.invalid:
+            return f"All {total:,} are valid."
+        share = math.floor(self.share * 10_000) / 100  # never rounded up to 100%
+        verdict = "" if self.passed else f", under min_valid of {self.min_valid * 100:g}%"
+        return f"{self.invalid:,} of {total:,} invalid: {share:g}% are valid{verdict}."
+
+
+@dataclass(frozen=True)
+class Synced:
+    """One commit. `period` was applied, and the same snapshot made `covered` done as well."""
+
+    element: str
+    period: Period
+    covered: tuple[Period, ...]
+    changes: Changes
+    columns: tuple[Column, ...]
+    validity: Validity
+    verified: bool  # whether the whole table was proven; only then is `min_valid` judged
+    resync: str | None  # why the table was built anew, if it was
+    seconds: float
+
+    @property
+    def rows(self) -> int:
+        return self.validity.valid
+
+
+@dataclass(frozen=True)
+class AlreadyDone:
+    """Nothing was owed, so the source was not read."""
+
+    element: str
+    period: Period
+    validity: Validity
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Literal["transient", "permanent"]
+    cause: str
+    remedy: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The element stopped here. Its table is as the last commit left it."""
+
+    element: str
+    failure: Failure
+    declared_at: str
+    last_period: str | None
+    validity: Validity | None  # of the rows that made it halt
+    error: Exception = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        table = (
+            f"The table is unchanged, and done through {self.last_period}."
+            if self.last_period
+            else "Nothing was written."
+        )
+        return (
+            f"{self.declared_at}  {self.element}: {self.failure.cause}\n"
+            f"{table} {self.failure.remedy}"
+        ).strip()
+
+
+Outcome = Synced | AlreadyDone | Failed
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Whether the source accepts an element's query, found without reading rows."""
+
+    element: str
+    declared_at: str
+    columns: tuple[Column, ...]
+    failure: Failure | None
+
+    def __str__(self) -> str:
+        problem = f"{self.failure.cause}\n{self.failure.remedy}" if self.failure else "ok"
+        return f"{self.declared_at}  {self.element}: {problem}"
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    state: State
+    last_period: str | None
+    lag: timedelta
+    failure: Failure | None
+    validity: Validity | None
+    verified_at: datetime | None
+
+    @property
+    def rows(self) -> int | None:
+        return self.validity.valid if self.validity else None
+
+    @property
+    def invalid(self) -> int:
+        return self.validity.invalid if self.validity else 0
+
+    @property
+    def is_fine(self) -> bool:
+        is_valid = self.validity is None or self.validity.passed
+        return is_valid and self.state not in ("late", "failing")

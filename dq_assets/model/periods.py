@@ -1,0 +1,78 @@
+"""Periods, and the lag that follows from which of them are done."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from dq_assets.errors import UsageError
+
+Every = Literal["day", "hour"]
+
+_LABELS: dict[Every, str] = {"day": "%Y-%m-%d", "hour": "%Y-%m-%d-%H:00"}
+_TICK = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True, order=True)
+class Period:
+    """A half-open stretch of time. Its ends are in UTC, so subtracting gives real seconds."""
+
+    start: datetime
+    end: datetime
+    label: str
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """Tiles time into days of the project's zone, or hours of UTC."""
+
+    every: Every
+    zone: ZoneInfo
+
+    def period_at(self, instant: datetime) -> Period:
+        if self.every == "hour":
+            start = instant.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+            return Period(start, start + timedelta(hours=1), start.strftime(_LABELS["hour"]))
+        return self._day(instant.astimezone(self.zone).date())
+
+    def period_named(self, label: str) -> Period:
+        try:
+            start = datetime.strptime(label, _LABELS[self.every]).replace(tzinfo=UTC)
+            return self.period_at(start) if self.every == "hour" else self._day(start.date())
+        except (ValueError, OverflowError):
+            raise UsageError(
+                f"{label!r} is not a period.",
+                "Write a day as 2026-04-27, and an hour in UTC as 2026-04-27-17:00.",
+            ) from None
+
+    def last_closed(self, now: datetime) -> Period:
+        return self.period_at(self.period_at(now).start - _TICK)
+
+    def between(self, start: datetime, until: datetime) -> Iterator[Period]:
+        """The periods from the one that holds `start` to the last that has closed by `until`."""
+        period = self.period_at(start)
+        while period.end <= until:
+            yield period
+            period = self.period_at(period.end)
+
+    def _day(self, day: date) -> Period:
+        start, end = (
+            datetime.combine(midnight, time(), self.zone).astimezone(UTC)
+            for midnight in (day, day + timedelta(days=1))
+        )
+        return Period(start, end, day.isoformat())
+
+
+def lag(done_until: datetime, cadence: Cadence, now: datetime) -> timedelta:
+    """How long ago the oldest period that is not done closed; zero while it is still open."""
+    return max(now - cadence.period_at(done_until).end, timedelta(0))
+
+
+def spell(duration: timedelta) -> str:
+    """A duration as people read it: `50h 0m`, `15m 0s`, `0s`."""
+    minutes, seconds = divmod(int(duration.total_seconds()), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes}m"
+    return f"{minutes}m {seconds}s" if minutes else f"{seconds}s"

@@ -1,0 +1,1 @@
+"""Watching: each element's lag and state."""

@@ -1,0 +1,45 @@
+"""An element's lag and state, from the ledger and never from its data."""
+
+from datetime import datetime, timedelta
+
+from dq_assets.config.definition import is_redefined
+from dq_assets.model.elements import Element
+from dq_assets.model.ledger import Entry
+from dq_assets.model.outcomes import Failure, State, Status, Validity
+from dq_assets.model.periods import lag
+
+
+def status_of(
+    element: Element,
+    entry: Entry | None,
+    failure: Failure | None,
+    first_attempt: datetime | None,
+    now: datetime,
+) -> Status:
+    if entry is None:
+        behind = max(now - (first_attempt or now), timedelta(0))
+    else:
+        behind = lag(entry.done_until, element.cadence, now)
+    return Status(
+        name=element.name,
+        state=_state(element, entry, failure, behind),
+        last_period=entry.last_period if entry else None,
+        lag=behind,
+        failure=failure,
+        validity=Validity(entry.held.rows, entry.invalid, element.min_valid) if entry else None,
+        verified_at=entry.verified_at if entry else None,
+    )
+
+
+def _state(
+    element: Element, entry: Entry | None, failure: Failure | None, behind: timedelta
+) -> State:
+    if failure:
+        return "failing"
+    if entry and is_redefined(element, entry.definition):
+        return "changed"
+    if behind >= element.lag.error:
+        return "late"
+    if behind >= element.lag.warn:
+        return "warn"
+    return "ok" if entry else "new"

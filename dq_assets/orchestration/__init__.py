@@ -1,0 +1,6 @@
+"""A project as Dagster definitions. Only this package imports Dagster."""
+
+from dq_assets.orchestration.assembly import build_definitions, standalone_definitions
+from dq_assets.orchestration.resource import WarehouseResource
+
+__all__ = ["WarehouseResource", "build_definitions", "standalone_definitions"]

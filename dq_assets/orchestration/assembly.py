@@ -1,0 +1,34 @@
+"""Puts a project's assets, checks and resources together."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from dq_assets.model.elements import Element
+from dq_assets.model.periods import Cadence
+from dq_assets.orchestration.elements import element_assets
+from dq_assets.orchestration.resource import WarehouseResource
+from dq_assets.orchestration.specs import source_specs
+from dq_assets.project import Project
+
+
+def build_definitions(path: str | Path | None = None) -> dg.Definitions:
+    """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
+    project = Project(path)
+    by_cadence: dict[Cadence, list[Element]] = {}
+    for element in project.elements():
+        by_cadence.setdefault(element.cadence, []).append(element)
+    sources = {spec.key: spec for element in project.elements() for spec in source_specs(element)}
+    warehouse = WarehouseResource(
+        database=str(project.config.warehouse), lock_timeout=project.warehouse.lock_timeout
+    )
+    return dg.Definitions(
+        assets=[*sources.values(), *(element_assets(project, e) for e in by_cadence.values())],
+        resources={"dq_warehouse": warehouse},
+    )
+
+
+def standalone_definitions(path: str | Path | None = None) -> dg.Definitions:
+    """The project as a code location of its own. A process per op would only add seconds."""
+    own = dg.Definitions(executor=dg.in_process_executor)
+    return dg.Definitions.merge(build_definitions(path), own)

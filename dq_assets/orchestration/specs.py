@@ -1,0 +1,91 @@
+"""What Dagster is told about each element before anything runs."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+
+import dagster as dg
+
+from dq_assets import queries
+from dq_assets.model.elements import Element
+from dq_assets.model.ledger import Entry
+from dq_assets.orchestration import metadata
+
+_MINUTE = timedelta(minutes=1)
+_LENGTHS = {"day": timedelta(days=1), "hour": timedelta(hours=1)}
+
+
+def element_spec(
+    element: Element, elements: Mapping[str, Element], entry: Entry | None
+) -> dg.AssetSpec:
+    # Across cadences a dependency would make a backfill of hours wait for the day to close.
+    anchors = [name for name in element.anchors if elements[name].cadence == element.cadence]
+    facts: metadata.Metadata = {
+        "dagster/table_name": element.name,
+        "source": element.source.name,
+        "declared_at": element.declared_at,
+        "query": dg.MetadataValue.md(metadata.code_block(element.query, "sql")),
+    }
+    if element.changed_at:
+        facts["changed_at"] = element.changed_at
+    if element.schema:
+        spelled = json.dumps(element.schema.document, indent=2, default=float)
+        facts["json_schema"] = dg.MetadataValue.md(metadata.code_block(spelled, "json"))
+    if entry:
+        facts["dagster/column_schema"] = metadata.column_schema(element, entry.columns)
+    return dg.AssetSpec(
+        element.name,
+        deps=[*dict.fromkeys(anchors), *(spec.key for spec in source_specs(element))],
+        description=element.description or _summary(element),
+        group_name=element.anchor,
+        kinds={"duckdb", element.kind},
+        owners=owners(element.owner),
+        metadata=facts,
+        freshness_policy=freshness_policy(element),
+        skippable=True,
+    )
+
+
+def source_specs(element: Element) -> list[dg.AssetSpec]:
+    """The source's tables that the query reads, for lineage."""
+    source, engine = element.source.name, element.source.address.engine
+    tables = {_plain("_".join(parts)) for parts in queries.tables_read(element.query, engine)}
+    return [
+        dg.AssetSpec([source, table], group_name=f"{source}_source", kinds={engine})
+        for table in sorted(tables)
+    ]
+
+
+def owners(owner: str | None) -> list[str]:
+    """Dagster takes an email address, or a team."""
+    if owner is None:
+        return []
+    return [
+        owner if re.fullmatch(r"[\w.+-]+@[\w-]+(\.[\w-]+)+", owner) else f"team:{_plain(owner)}"
+    ]
+
+
+def freshness_policy(element: Element) -> dg.FreshnessPolicy:
+    """Stale when no materialization has come within `lag.error` of a period's close."""
+    cadence, length = element.cadence, _LENGTHS[element.cadence.every]
+    minutes = -(-element.lag.error // _MINUTE)
+    # Dagster refuses a window longer than the shortest period, which can be a day of 23 hours.
+    if minutes < 60 and cadence.every == "hour":
+        return dg.FreshnessPolicy.cron(f"{minutes} * * * *", minutes * _MINUTE)
+    if minutes < 23 * 60 and cadence.every == "day":
+        deadline = f"{minutes % 60} {minutes // 60} * * *"
+        return dg.FreshnessPolicy.cron(deadline, minutes * _MINUTE, cadence.zone.key)
+    warn = length + element.lag.warn if element.lag.warn < element.lag.error else None
+    return dg.FreshnessPolicy.time_window(length + element.lag.error, warn)
+
+
+def _summary(element: Element) -> str:
+    anchors = [f"`{name}`" for name in element.anchors]
+    if element.kind == "link":
+        return f"A link ({element.cardinality}) between {' and '.join(anchors)}."
+    return f"An attribute of {anchors[0]}." if anchors else f"The ids of `{element.name}`."
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)

@@ -1,0 +1,105 @@
+"""Works on many elements at once, within each source's `max_concurrent`."""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from filelock import FileLock, Timeout
+
+from dq_assets.errors import SourceTimeoutError, StorageError
+from dq_assets.model.elements import Element, Source
+
+T = TypeVar("T")
+
+_FINISHED = object()
+
+
+class Stopped(BaseException):
+    """Unwinds a worker whose results nobody waits for any more."""
+
+
+class Crew(Generic[T]):
+    """Threads that take elements in order, and hand over results as they come."""
+
+    def __init__(self) -> None:
+        self._results: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._stopping = threading.Event()
+
+    def checkpoint(self) -> None:
+        """Long work calls this now and then, and ends here if the caller has gone."""
+        if self._stopping.is_set():
+            raise Stopped
+
+    def run(
+        self, elements: Sequence[Element], work: Callable[[Element], Iterable[T]]
+    ) -> Iterator[T]:
+        waiting: dict[str, deque[Element]] = {}
+        for element in elements:
+            waiting.setdefault(element.source.name, deque()).append(element)
+        threads = [
+            threading.Thread(target=self._work, args=(line, work), daemon=True)
+            for line in waiting.values()
+            for _ in range(min(line[0].source.max_concurrent, len(line)))
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in threads:
+                while (result := self._results.get()) is not _FINISHED:
+                    if isinstance(result, BaseException):
+                        raise result
+                    yield result  # type: ignore[misc]
+        finally:
+            self._stopping.set()
+            for thread in threads:
+                thread.join(timeout=2)
+
+    def _work(self, line: deque[Element], work: Callable[[Element], Iterable[T]]) -> None:
+        try:
+            while (element := _next(line)) is not None:
+                self.checkpoint()
+                for result in work(element):
+                    self._results.put(result)
+                    self.checkpoint()
+        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
+            self._results.put(error)
+        self._results.put(_FINISHED)
+
+
+def _next(line: deque[Element]) -> Element | None:
+    with suppress(IndexError):
+        return line.popleft()
+    return None
+
+
+@contextmanager
+def seat_at(source: Source, folder: Path, checkpoint: Callable[[], None]) -> Iterator[None]:
+    """One of the source's `max_concurrent` seats, among all processes. A killed one frees its."""
+    seats = [
+        FileLock(folder / "seats" / f"{source.name}.{n}") for n in range(source.max_concurrent)
+    ]
+    deadline = time.monotonic() + source.timeout.total_seconds()
+    while (seat := next(filter(_taken, seats), None)) is None:
+        if time.monotonic() > deadline:
+            raise SourceTimeoutError(source.timeout.total_seconds())
+        checkpoint()
+        time.sleep(0.02)
+    try:
+        yield
+    finally:
+        seat.release()
+
+
+def _taken(seat: FileLock) -> bool:
+    try:
+        seat.acquire(blocking=False)
+    except Timeout:
+        return False
+    except OSError as error:
+        raise StorageError(f"cannot write {seat.lock_file}: {error.strerror}.") from error
+    return True

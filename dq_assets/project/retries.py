@@ -1,0 +1,70 @@
+"""Which failures are tried again within a run, and which spare the other elements the wait."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import stamina
+
+from dq_assets.errors import (
+    DqError,
+    SourceRefusedError,
+    SourceTimeoutError,
+    SourceUnavailableError,
+    SupersededError,
+    TransientError,
+    WarehouseBusyError,
+)
+from dq_assets.model.elements import Source
+from dq_assets.model.outcomes import Failure
+
+T = TypeVar("T")
+
+ATTEMPTS = 4
+FIRST_WAIT = 0.25  # seconds; it doubles each time
+
+_RACES = 100
+
+stamina.instrumentation.set_on_retry_hooks([])  # its log line would only repeat the failure
+
+
+def failure_of(error: Exception) -> Failure:
+    error = DqError.of(error)
+    passes = isinstance(error, TransientError)
+    return Failure("transient" if passes else "permanent", error.cause, error.remedy)
+
+
+class Retrier:
+    """Lasts for one run."""
+
+    def __init__(self, attempts: int = ATTEMPTS) -> None:
+        self._caller = stamina.RetryingCaller(
+            attempts=attempts, timeout=None, wait_initial=FIRST_WAIT, wait_jitter=FIRST_WAIT
+        )
+        self._down: dict[str | None, DqError] = {}  # by source; None is the warehouse
+
+    def call(self, source: Source, work: Callable[[], T]) -> T:
+        if error := self._down.get(None) or self._down.get(source.name):
+            raise error
+        try:
+            return self._caller(_is_worth_retrying, _until_unrivalled, work)
+        except WarehouseBusyError as error:
+            self._down[None] = error
+            raise
+        except (SourceUnavailableError, SourceRefusedError) as error:
+            self._down[source.name] = error
+            raise
+
+
+def _is_worth_retrying(error: BaseException) -> bool:
+    has_waited = isinstance(error, SourceTimeoutError | WarehouseBusyError)
+    return isinstance(error, TransientError) and not has_waited
+
+
+def _until_unrivalled(work: Callable[[], T]) -> T:
+    """Losing a race means that the other process got something done, so there is no backoff."""
+    for _ in range(_RACES):
+        try:
+            return work()
+        except SupersededError:
+            continue
+    raise SupersededError

@@ -1,0 +1,156 @@
+"""What can be learnt from the text of a query.
+
+The source always runs the user's own text, since a parser's round trip can change its meaning.
+SQL generated here only picks keys, and verification catches whatever it picks wrongly.
+"""
+
+import logging
+from functools import lru_cache
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import Engine
+
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+_OPENINGS = (TokenType.SELECT, TokenType.WITH, TokenType.L_PAREN, TokenType.FROM, TokenType.VALUES)
+_ONE_SELECT = "Write one SELECT in the source's own dialect."
+
+
+def single_select(text: str, engine: Engine) -> str:
+    """`text` without its closing semicolon, if it is one SELECT."""
+    tokens = _tokens(text, engine)
+    while tokens and tokens[-1].token_type is TokenType.SEMICOLON:
+        text = text[: tokens.pop().start]
+    if not tokens or tokens[0].token_type not in _OPENINGS:
+        raise ConfigError("the query is not a SELECT.", _ONE_SELECT)
+    depth = 0
+    for token in tokens:
+        depth += {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(token.token_type, 0)
+        if token.token_type is TokenType.SEMICOLON:
+            raise ConfigError("the query holds more than one statement.", _ONE_SELECT)
+        if depth < 0:
+            break
+    if depth:
+        raise ConfigError("the query's parentheses do not match.", _ONE_SELECT)
+    return text.strip()
+
+
+def same_query(one: str, other: str, engine: Engine) -> bool:
+    """Whether two queries differ in nothing but layout, comments and the case of keywords."""
+    return one == other or _words(one, engine) == _words(other, engine)
+
+
+def with_strict_names(text: str) -> str:
+    """A SQLite query with "name" as `name`, which SQLite never mistakes for a string."""
+    for token in reversed(_tokens(text, "sqlite")):
+        if token.token_type is TokenType.IDENTIFIER and text[token.start] == '"':
+            name = token.text.replace("`", "``")
+            text = f"{text[: token.start]}`{name}`{text[token.end + 1 :]}"
+    return text
+
+
+def tables_read(text: str, engine: Engine) -> list[tuple[str, ...]]:
+    """The tables that a query names, for lineage; none if only the source can parse it."""
+    tree = _parse(text, engine)
+    if tree is None:
+        return []
+    own = {(cte.alias,) for cte in tree.find_all(exp.CTE)}
+    named = {tuple(p.name for p in t.parts) for t in tree.find_all(exp.Table) if t.name}
+    return sorted(named - own)
+
+
+def stamps_query(text: str, engine: Engine, changed_at: str, key: int, key_name: str) -> str:
+    """A query for (`k`, `stamp`): each key with its time of change.
+
+    The filters go, because a row that no longer passes them is a change too.
+    """
+    tree = _parse(text, engine)
+    if not isinstance(tree, exp.Query):
+        raise _no_stamps("its text is beyond our SQL parser")
+    branches = [_stamps_of(select, changed_at, key, key_name) for select in _branches(tree)]
+    ctes = tree.args.get("with_")
+    body = " UNION ALL ".join(branch.sql(engine, comments=False) for branch in branches)
+    return f"{ctes.sql(engine, comments=False)} {body}" if ctes else body
+
+
+def _branches(query: exp.Expr) -> list[exp.Select]:
+    if isinstance(query, exp.Union):
+        return _branches(query.left) + _branches(query.right)
+    if isinstance(query, exp.SetOperation | exp.Subquery):
+        return _branches(query.this)
+    if isinstance(query, exp.Select) and query.args.get("from_"):
+        return [query]
+    raise _no_stamps("it has no FROM table")
+
+
+def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> exp.Select:
+    table = select.args["from_"].this
+    leading = select.expressions[: key + 1]
+    if len(leading) <= key or any(column.is_star for column in leading):
+        picked: exp.Expr = exp.column(key_name, quoted=True)
+    else:
+        picked = leading[key].unalias().copy()
+    if picked.find(exp.AggFunc, exp.Window):
+        raise _no_stamps("its id is an aggregate")
+
+    named, _, column = changed_at.rpartition(".")
+    alias = table.args["alias"].this if table.alias else table.this
+    owner = named or (alias.copy() if isinstance(alias, exp.Identifier) else None)
+    stamp = exp.column(exp.to_identifier(column, quoted=True), table=owner)
+    stamps = exp.select(exp.alias_(picked, "k"), exp.alias_(stamp, "stamp")).from_(table.copy())
+
+    joins = [join.copy() for join in select.args.get("joins") or []]
+    conditional = [join for join in joins if join.args.get("on") or join.args.get("using")]
+    for join in conditional:
+        if join.kind in ("", "INNER") and not join.side:
+            join.set("side", "LEFT")
+            join.set("kind", None)
+    stamps.set("joins", joins)
+    # The filter stays where it may hold a join's condition, or shield a cast from bad values.
+    if len(conditional) < len(joins) or not isinstance(picked, exp.Column):
+        stamps.set("where", select.args.get("where") and select.args["where"].copy())
+    return stamps
+
+
+def _no_stamps(why: str) -> ConfigError:
+    return ConfigError(
+        f"changed_at cannot be used with this query: {why}.",
+        "Remove changed_at. The element is then verified whole, and stays just as right.",
+    )
+
+
+def _tokens(text: str, engine: Engine) -> list[Token]:
+    try:
+        return sqlglot.tokenize(text, engine)
+    except SqlglotError:
+        raise ConfigError(
+            "the query has a quote or comment that never ends.", _ONE_SELECT
+        ) from None
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str, engine: Engine) -> exp.Expr | None:
+    try:
+        return sqlglot.parse_one(text, engine)
+    except (SqlglotError, RecursionError):
+        return None
+
+
+def _words(text: str, engine: Engine) -> list[tuple[TokenType, str]]:
+    # Only MySQL tells tables apart by the case of an unquoted name.
+    tokens = _tokens(text, engine)
+    words = []
+    for token, after in zip(tokens, [*tokens[1:], None], strict=True):
+        written = text[token.start : token.end + 1]
+        is_call = after is not None and after.token_type is TokenType.L_PAREN
+        keeps_case = engine == "mysql" and token.token_type is TokenType.VAR and not is_call
+        is_word = written.replace(" ", "").replace("\n", "").isidentifier()
+        words.append(
+            (token.token_type, token.text.upper() if is_word and not keeps_case else written)
+        )
+    return words

@@ -1,0 +1,6 @@
+"""Reading a query from its source: in one read-only snapshot, streamed, and with a time limit."""
+
+from dq_assets.sources.digests import Numbers, total_of
+from dq_assets.sources.snapshot import Rows, Snapshot, open_snapshot
+
+__all__ = ["Numbers", "Rows", "Snapshot", "open_snapshot", "total_of"]

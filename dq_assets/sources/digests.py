@@ -1,0 +1,48 @@
+"""Slots and digests for a source that cannot make them itself, and totals of digests."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dq_assets.db.cells import Cells
+from dq_assets.model.ledger import Total
+
+Numbers = NDArray[np.int64]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def slots_of(key: Cells) -> Numbers:
+    return _hashes(key).view(np.int64)
+
+
+def digests_of(slots: Numbers, others: Sequence[Cells]) -> Numbers:
+    mixed = slots.view(np.uint64) * _ODD
+    for other in others:
+        mixed += _hashes(other)
+    return pd.util.hash_array(mixed).view(np.int64)
+
+
+def total_of(digests: Numbers) -> Total:
+    # In halves, which cannot overflow.
+    high, low = int((digests >> 32).sum()), int((digests & 0xFFFFFFFF).sum())
+    return Total(len(digests), (high << 32) + low)
+
+
+def _hashes(cells: Cells) -> NDArray[np.uint64]:
+    values = cells.values
+    if pa.types.is_floating(values.type):
+        values = pc.add(values, 0.0)  # 0 and -0 are one key
+    is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    filled = values.fill_null(0 if is_number else "").to_numpy(zero_copy_only=False)
+    hashes = pd.util.hash_array(filled, categorize=False)
+    if values.null_count:
+        absent = values.is_null().to_numpy(zero_copy_only=False)
+        misfits = cells.misfits or pa.nulls(len(values), pa.string())
+        marks = misfits.filter(absent).fill_null("null").to_numpy(zero_copy_only=False)
+        hashes[absent] = ~pd.util.hash_array(marks, categorize=False)
+    return hashes

@@ -1,0 +1,202 @@
+"""One element's query, as of one moment in its source."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from importlib import import_module
+
+import numpy as np
+import pyarrow as pa
+
+from dq_assets import queries
+from dq_assets.db.cells import Cells
+from dq_assets.db.reader import DigestingReader, Reader
+from dq_assets.errors import ConfigError, QueryError
+from dq_assets.model.elements import Column, Element
+from dq_assets.model.ledger import Total
+from dq_assets.sources.digests import Numbers, digests_of, slots_of
+from dq_assets.sources.watchdog import Watchdog
+
+# By name, so that only the drivers in use are imported.
+_READERS = {
+    "postgres": ("dq_assets.db.postgres", "PostgresReader"),
+    "mysql": ("dq_assets.db.mysql", "MysqlReader"),
+    "sqlite": ("dq_assets.db.sqlite", "SqliteReader"),
+    "duckdb": ("dq_assets.db.duck", "DuckReader"),
+}
+_SHAPES = {
+    "anchor": "one column: the id",
+    "attribute": "two columns: the id, then the value",
+    "link": "two columns: the ids of its anchors, in the order of `between`",
+}
+_SUM = "DECIMAL(38,0)"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch of a query's rows. Rows whose value is not set are left out."""
+
+    slots: Numbers
+    digests: Numbers
+    cells: Sequence[Cells]
+
+
+@contextmanager
+def open_snapshot(element: Element, closed_at: datetime | None) -> Iterator["Snapshot"]:
+    """A snapshot that holds all that was committed by `closed_at`.
+
+    Nothing read from it may be used unless the block ends without an error.
+    """
+    module, name = _READERS[element.source.address.engine]
+    reader: Reader = getattr(import_module(module), name)(element.source)
+    watchdog = Watchdog(reader)
+    try:
+        watchdog.call(lambda: reader.begin(closed_at))
+        yield Snapshot(element, reader, watchdog)
+        watchdog.call(reader.confirm)
+    finally:
+        watchdog.close()
+
+
+class Snapshot:
+    def __init__(self, element: Element, reader: Reader, watchdog: Watchdog) -> None:
+        self.recipe = reader.recipe
+        self._element = element
+        self._reader = reader
+        self._server = reader if isinstance(reader, DigestingReader) else None
+        self._watchdog = watchdog
+        self._query = reader.own_text(element.query)
+        self.declared_columns = self._describe()
+        self._stamps = self._describe_stamps()
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        declared = list(self.declared_columns)
+        return tuple(self._watchdog.call(lambda: self._reader.settle(self._query, declared)))
+
+    def rows(self) -> Iterator[Rows]:
+        return self._rows("TRUE")
+
+    def stamped_rows(self, start: datetime, end: datetime | None) -> Iterator[Rows]:
+        """All rows of the keys that were stamped in the interval."""
+        return self._rows(f"c{self._element.key} IN (SELECT k {self._stamped(start, end)})")
+
+    def stamped_slots(self, start: datetime, end: datetime | None) -> Numbers:
+        """The slots of those keys, whether or not the query still has rows for them."""
+        key, stamped = self.columns[self._element.key], self._stamped(start, end)
+        if self._server:
+            read = self._read(f"SELECT {self._server.slot(key, 'k')} {stamped}", ["BIGINT"])
+            parts = [slots.values.to_numpy() for (slots,) in read]
+        else:
+            parts = [slots_of(keys) for (keys,) in self._read(f"SELECT k {stamped}", [key.type])]
+        return np.unique(np.concatenate([np.empty(0, np.int64), *parts]))
+
+    def total(self) -> Total | None:
+        """The total of all rows, or None if the source cannot tell without sending them."""
+        if not self._server:
+            return None
+        sql = self._select(self._sums(self._server), "TRUE")
+        [(rows, digest)] = list(self._read(sql, ["BIGINT", _SUM]))
+        return Total(rows.values[0].as_py(), int(digest.values[0].as_py() or 0))
+
+    def bucket_totals(self, shift: int, most: int) -> pa.Table | None:
+        """The totals by `slot >> shift`, as `bucket`, `n` and `digest`; None past `most` rows."""
+        assert self._server
+        bucket = self._server.bucket(self._slot(self._server), shift)
+        sql = self._select(f"{bucket}, {self._sums(self._server)}", "TRUE")
+        sql += f" GROUP BY 1 LIMIT {most + 1}"
+        schema = pa.schema({"bucket": pa.int64(), "n": pa.int64(), "digest": pa.decimal128(38, 0)})
+        batches = [
+            pa.record_batch([cells.values for cells in batch], schema=schema)
+            for batch in self._read(sql, ["BIGINT", "BIGINT", _SUM])
+        ]
+        totals = pa.Table.from_batches(batches, schema)
+        return totals if len(totals) <= most else None
+
+    def bucket_rows(self, shift: int, buckets: Numbers) -> Iterator[Rows]:
+        assert self._server
+        bucket = self._server.bucket(self._slot(self._server), shift)
+        return self._rows(self._server.among(bucket, buckets.tolist()))
+
+    def _describe(self) -> tuple[Column, ...]:
+        columns = self._watchdog.call(lambda: self._reader.describe(self._query))
+        names = [column.name for column in columns]
+        if len(columns) != self._element.width:
+            raise QueryError(
+                f"the query returns {len(columns)} column{'s' * (len(columns) != 1)} "
+                f"({', '.join(names)}).",
+                f"The query of this {self._element.kind} needs {_SHAPES[self._element.kind]}.",
+            )
+        if len({name.lower() for name in names}) < len(names):
+            raise QueryError(f"both columns are named {names[0]!r}.", "Rename one with AS.")
+        return tuple(columns)
+
+    def _describe_stamps(self) -> tuple[str, Column] | None:
+        element = self._element
+        if element.changed_at is None:
+            return None
+        key_name = self.declared_columns[element.key].name
+        try:
+            sql = self._reader.own_text(
+                queries.stamps_query(
+                    element.query,
+                    element.source.address.engine,
+                    element.changed_at,
+                    element.key,
+                    key_name,
+                )
+            )
+            _, stamp = self._watchdog.call(lambda: self._reader.describe(sql))
+        except ConfigError as error:
+            raise QueryError(error.cause, error.remedy) from None
+        except QueryError as error:
+            raise QueryError(
+                f"changed_at does not work: {error.cause}",
+                "Name a column of the query's FROM table, or remove changed_at.",
+            ) from None
+        self._reader.stamped(
+            stamp, datetime.fromtimestamp(0).astimezone(), None
+        )  # refuses its type
+        return sql, stamp
+
+    def _stamped(self, start: datetime, end: datetime | None) -> str:
+        assert self._stamps
+        sql, stamp = self._stamps
+        return f"FROM ({sql}) AS dq_stamps WHERE {self._reader.stamped(stamp, start, end)}"
+
+    def _rows(self, condition: str) -> Iterator[Rows]:
+        key, types = self._element.key, [column.type for column in self.columns]
+        values = ", ".join(self._reader.select(c, f"c{i}") for i, c in enumerate(self.columns))
+        if not self._server:
+            for cells in self._read(self._select(values, condition), types):
+                slots = slots_of(cells[key])
+                yield Rows(slots, digests_of(slots, cells[:key] + cells[key + 1 :]), cells)
+            return
+        marks = f"{self._slot(self._server)}, {self._digest(self._server)}"
+        sql = self._select(f"{marks}, {values}", condition)
+        for slot, digest, *cells in self._read(sql, ["BIGINT", "BIGINT", *types]):
+            yield Rows(slot.values.to_numpy(), digest.values.to_numpy(), cells)
+
+    def _select(self, expressions: str, condition: str) -> str:
+        names = ", ".join(f"c{position}" for position in range(self._element.width))
+        is_set = [f"c{position} IS NOT NULL" for position in self._element.optional]
+        return (
+            f"WITH dq_query({names}) AS (\n{self._query}\n) "
+            f"SELECT {expressions} FROM dq_query WHERE {' AND '.join([*is_set, condition])}"
+        )
+
+    def _slot(self, server: DigestingReader) -> str:
+        return server.slot(self.columns[self._element.key], f"c{self._element.key}")
+
+    def _digest(self, server: DigestingReader) -> str:
+        other = 1 - self._element.key
+        rest = (self.columns[other], f"c{other}") if self._element.width == 2 else None
+        return server.digest(self._slot(server), rest)
+
+    def _sums(self, server: DigestingReader) -> str:
+        return f"count(*), {server.as_text(f'sum({self._digest(server)})')}"
+
+    def _read(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
+        return self._watchdog.stream(self._reader.batches(sql, types))

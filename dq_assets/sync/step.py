@@ -1,0 +1,175 @@
+"""One step of one element: one snapshot, and one transaction."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dq_assets.config.definition import definition_of
+from dq_assets.db.spool import Spool
+from dq_assets.errors import HaltError, ShrinkError
+from dq_assets.model.elements import Column, Element
+from dq_assets.model.ledger import Entry, Total
+from dq_assets.model.outcomes import Changes, Synced
+from dq_assets.sources import Numbers, Snapshot, open_snapshot
+from dq_assets.sync.fetch import Fetcher
+from dq_assets.sync.plan import Plan, Request, plan_resync, shrinks
+from dq_assets.warehouse import Warehouse, dead_letters
+from dq_assets.warehouse.draft import Draft
+from dq_assets.warehouse.tables import ElementTables, Patch
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a step works with."""
+
+    warehouse: Warehouse
+    scratch: Path
+    on_rows: Callable[[str, int], None]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What a snapshot gave. It is closed before any of this is written."""
+
+    plan: Plan
+    columns: tuple[Column, ...]
+    recipe: str
+    patch: Patch | None
+    stamped: Numbers | None = None
+
+
+class Step:
+    def __init__(
+        self, element: Element, entry: Entry | None, request: Request, workshop: Workshop
+    ) -> None:
+        self._element = element
+        self._entry = entry  # read before the snapshot begins, as the commit requires
+        self._request = request
+        self._workshop = workshop
+        self._started = time.perf_counter()
+
+    def run(self, plan: Plan) -> Synced:
+        with ExitStack() as spools:
+            with open_snapshot(self._element, plan.period.end) as snapshot:
+                reading = self._read(plan, snapshot, spools)
+            with self._tables(reading.columns, write=True) as tables:
+                return self._write(reading, tables)
+
+    def _read(self, plan: Plan, snapshot: Snapshot, spools: ExitStack) -> _Reading:
+        element, entry, columns = self._element, self._entry, snapshot.columns
+        if (
+            entry
+            and not plan.resync
+            and (columns, snapshot.recipe) != (entry.columns, entry.recipe)
+        ):
+            why = "its columns changed" if columns != entry.columns else "its digests are outdated"
+            plan = plan_resync(element, entry, self._request, why)
+        fetcher = Fetcher(
+            element,
+            snapshot,
+            new_spool=lambda schema: spools.enter_context(Spool(schema, self._workshop.scratch)),
+            tables=lambda: self._tables(columns, write=False),
+            on_rows=lambda rows: self._workshop.on_rows(element.name, rows),
+        )
+        if entry is None or plan.resync:
+            return _Reading(plan, columns, snapshot.recipe, fetcher.everything())
+        if plan.verify:
+            return _Reading(plan, columns, snapshot.recipe, *fetcher.proven(entry))
+        patch = fetcher.stamped(plan.period)
+        is_empty = patch.slots is not None and not len(patch.slots)
+        return _Reading(plan, columns, snapshot.recipe, None if is_empty else patch)
+
+    @contextmanager
+    def _tables(self, columns: tuple[Column, ...], write: bool) -> Iterator[ElementTables]:
+        with self._workshop.warehouse.since(self._element.name, self._entry, write) as session:
+            yield ElementTables(session, self._element, columns)
+
+    def _write(self, reading: _Reading, tables: ElementTables) -> Synced:
+        element, plan = self._element, reading.plan
+        if self._entry is None:
+            tables.refuse_stranger()
+        entry, changes = self._advanced(reading), Changes()
+        if reading.patch is not None:
+            entry, changes = self._apply(reading, tables, entry)
+        elif plan.verify and element.on_invalid == "halt" and entry.invalid:
+            examples = (s.errors[0] for s in dead_letters.samples(tables.session, element.name))
+            raise HaltError(entry.held.rows, entry.invalid, next(examples, None))
+        elif plan.verify:  # the source may be back to what it was before a halt
+            dead_letters.resolve_mended_rows(tables.session, element.name)
+        if plan.verify:
+            entry = replace(
+                entry,
+                verified_at=self._request.now,
+                verified_until=entry.done_until,
+                verified_rows=entry.held.rows,
+            )
+        validity = dead_letters.validity_of(tables.session, element, entry.held.rows, entry.invalid)
+        self._workshop.warehouse.commit(tables.session, entry)
+        return Synced(
+            element=element.name,
+            period=plan.period,
+            covered=plan.covered,
+            changes=changes,
+            columns=reading.columns,
+            validity=validity,
+            verified=plan.verify,
+            resync=plan.resync,
+            seconds=time.perf_counter() - self._started,
+        )
+
+    def _apply(
+        self, reading: _Reading, tables: ElementTables, entry: Entry
+    ) -> tuple[Entry, Changes]:
+        assert reading.patch is not None
+        element, plan, now = self._element, reading.plan, self._request.now
+        day = plan.period.start.astimezone(element.cadence.zone).date()
+        draft = Draft(tables, reading.patch, None if plan.resync else self._entry)
+        if not plan.verify:
+            draft.leave_doubtful()
+        changes, rows, invalid = draft.count(self._entry)
+        if plan.verify and element.on_invalid == "halt" and invalid:
+            draft.write_letters(day, now, rows_written=False)
+            example = draft.example_error()
+            tables.session.run("COMMIT")
+            raise HaltError(rows, invalid, example)
+        if shrinks(entry.verified_rows, rows, element.max_delete) and not self._request.force:
+            if not plan.verify:
+                return entry, Changes()
+            raise ShrinkError(element.name, entry.verified_rows, rows, draft.example_error())
+        if reading.stamped is not None:
+            changes = replace(changes, unstamped=draft.gained_outside(reading.stamped))
+        read, held = draft.write_rows()
+        draft.write_letters(day, now, rows_written=True)
+        return replace(entry, read=read, held=held, invalid=invalid), changes
+
+    def _advanced(self, reading: _Reading) -> Entry:
+        """The next entry, as it stands if no row changes."""
+        period = reading.plan.period
+        entry = self._entry or Entry(
+            element=self._element.name,
+            token="",
+            definition=definition_of(self._element),
+            columns=reading.columns,
+            recipe=reading.recipe,
+            loaded_from=period.start,
+            done_until=period.end,
+            last_period=period.label,
+            verified_at=self._request.now,
+            verified_until=period.end,
+            verified_rows=0,
+            read=Total(),
+            held=Total(),
+            invalid=0,
+        )
+        if period.end > entry.done_until:
+            entry = replace(entry, done_until=period.end, last_period=period.label)
+        return replace(
+            entry,
+            token=uuid.uuid4().hex,
+            definition=definition_of(self._element),
+            columns=reading.columns,
+            recipe=reading.recipe,
+        )

@@ -1,0 +1,1 @@
+"""Verdicts. JSON Schema is the one schema language, and Pandera applies it to elements."""

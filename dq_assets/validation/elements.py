@@ -1,0 +1,110 @@
+"""An element's Pandera schema, and the verdict that it gives on each row."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+import pandera.pandas as pandera
+import pyarrow as pa
+from pandera.config import ValidationDepth, config_context
+from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
+
+from dq_assets.db.cells import Cells, Flaw, arrow_type
+from dq_assets.model.elements import Column, Element
+from dq_assets.validation.json_schema import Judge, as_json
+
+_PANDERA = threading.Lock()  # it sets up its backends on first use, and not safely across threads
+
+
+def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataFrameSchema:
+    """What every row of the element's table satisfies, for Arrow-backed frames."""
+    checks = [_json_schema_check(Judge(element.schema))] if element.schema else []
+    return pandera.DataFrameSchema(
+        {
+            column.name: pandera.Column(
+                pd.ArrowDtype(arrow_type(column.type)),
+                checks=checks if column is columns[-1] else [],
+                nullable=False,
+                unique=position in element.unique,
+            )
+            for position, column in enumerate(columns)
+        },
+        unique=None if element.unique else [column.name for column in columns],
+        name=element.name,
+        strict=True,
+        ordered=True,
+    )
+
+
+def _json_schema_check(judge: Judge) -> pandera.Check:
+    def accepted(series: pd.Series) -> pd.Series:
+        values = pa.chunked_array(series.array.__arrow_array__()).combine_chunks()
+        return pd.Series(judge.accepts(values).to_numpy(zero_copy_only=False), index=series.index)
+
+    return pandera.Check(accepted, name="json_schema", ignore_na=False)
+
+
+class RowValidator:
+    """Judges rows a batch at a time. Uniqueness spans batches, so the warehouse judges that."""
+
+    def __init__(self, element: Element, columns: Sequence[Column]) -> None:
+        self._columns = {column.name: column for column in columns}
+        self._judge = element.schema and Judge(element.schema)
+        self._schema = pandera_schema(element, columns).update_columns(
+            {column.name: {"unique": False} for column in columns}
+        )
+        self._schema.unique = None
+
+    def flaws(self, batch: Sequence[Cells]) -> pa.Array:
+        """For each row its `Flaw` as text, or NULL if it is valid."""
+        cells = dict(zip(self._columns, batch, strict=True))
+        found: defaultdict[int, Flaw] = defaultdict(Flaw)
+        for error in self._validate(cells):
+            name = error.schema.name
+            if error.reason_code is SchemaErrorReason.SERIES_CONTAINS_NULLS:
+                explain = self._absent
+            elif error.reason_code is SchemaErrorReason.DATAFRAME_CHECK:
+                explain = self._broken
+            else:
+                raise error
+            rows = pa.array(error.failure_cases["index"], pa.int64())
+            for row, errors, misfit in explain(self._columns[name], cells[name], rows):
+                found[row].errors += errors
+                if misfit is not None:
+                    found[row].misfits[name] = misfit
+        size = len(batch[0].values)
+        if not found:
+            return pa.nulls(size, pa.string())
+        texts = [found[row].text() if row in found else None for row in range(size)]
+        return pa.array(texts, pa.string())
+
+    def _validate(self, cells: dict[str, Cells]) -> list[SchemaError]:
+        arrays = {name: pd.arrays.ArrowExtensionArray(c.values) for name, c in cells.items()}
+        frame = pd.DataFrame(arrays, copy=False)
+        # Pandera's environment variables must not switch validation off.
+        with _PANDERA, config_context(True, ValidationDepth.SCHEMA_AND_DATA):
+            try:
+                self._schema.validate(frame, lazy=True, inplace=True)
+            except SchemaErrors as errors:
+                return errors.schema_errors
+        return []
+
+    def _absent(
+        self, column: Column, cells: Cells, rows: pa.Array
+    ) -> Iterator[tuple[int, list[str], str | None]]:
+        misfits = cells.misfits.take(rows).to_pylist() if cells.misfits else [None] * len(rows)
+        for row, misfit in zip(rows.to_pylist(), misfits, strict=True):
+            problem = (
+                "the id is NULL (required)"
+                if misfit is None
+                else f"{misfit[:100]} cannot be held exactly as {column.type} (type)"
+            )
+            yield row, [f"{column.name}: {problem}"], misfit
+
+    def _broken(
+        self, column: Column, cells: Cells, rows: pa.Array
+    ) -> Iterator[tuple[int, list[str], str | None]]:
+        assert self._judge
+        for row, value in zip(rows.to_pylist(), as_json(cells.values.take(rows)), strict=True):
+            yield row, self._judge.errors(value, column.name), None

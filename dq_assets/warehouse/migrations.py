@@ -1,0 +1,51 @@
+"""The warehouse's stored format. A released migration never changes; a new one is appended."""
+
+from dq_assets.db.duckfile import DuckSession
+from dq_assets.errors import FormatError
+
+MIGRATIONS = (
+    """
+    CREATE SCHEMA _dq;
+    CREATE TABLE _dq.format (version INTEGER NOT NULL);
+    INSERT INTO _dq.format VALUES (0);
+    CREATE TABLE _dq.elements (
+        element TEXT NOT NULL,
+        last_period TEXT NOT NULL,
+        verified_at TIMESTAMPTZ NOT NULL,
+        entry TEXT NOT NULL
+    );
+    CREATE TABLE dead_letters (
+        id TEXT NOT NULL,
+        name TEXT NOT NULL,
+        day DATE NOT NULL,
+        received_at TIMESTAMPTZ NOT NULL,
+        origin TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        raw TEXT NOT NULL,
+        errors TEXT[] NOT NULL,
+        status TEXT NOT NULL
+    );
+    CREATE TABLE _dq.dead_rows (element TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL);
+    CREATE VIEW _dq.ledger AS
+    SELECT element, last_period, verified_at,
+           (SELECT count(*) FROM dead_letters WHERE name = element AND status = 'open')
+           AS open_dead_letters
+    FROM _dq.elements;
+    """,
+)
+
+
+def stored_version(session: DuckSession) -> int:
+    if session.columns_of("_dq.format") is None:
+        return 0
+    [(version,)] = session.rows("SELECT version FROM _dq.format")
+    if version > len(MIGRATIONS):
+        raise FormatError("the warehouse", version, len(MIGRATIONS))
+    return int(version)
+
+
+def migrate(session: DuckSession, version: int) -> None:
+    session.run("BEGIN")
+    for statements in MIGRATIONS[version:]:
+        session.run(statements)
+    session.run(f"UPDATE _dq.format SET version = {len(MIGRATIONS)}; COMMIT")

@@ -1,0 +1,147 @@
+"""An element's two tables: its own, and the digests of its source's rows as last read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dq_assets.db.cells import arrow_type
+from dq_assets.db.spool import Spool
+from dq_assets.errors import PermanentError
+from dq_assets.model.elements import Column, Element
+from dq_assets.model.ledger import Total
+from dq_assets.warehouse.store import Session, quote
+
+Slots = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Every source row of some slots, judged. A slot without a row has none in the source."""
+
+    rows: Spool
+    slots: Slots | None  # None stands for all
+
+
+def patch_schema(columns: Sequence[Column]) -> pa.Schema:
+    values = {f"c{position}": arrow_type(c.type) for position, c in enumerate(columns)}
+    return pa.schema({"slot": pa.int64(), "digest": pa.int64(), **values, "flaw": pa.string()})
+
+
+class ElementTables:
+    """In the SQL here, an element's columns go by position: `c0` and `c1`."""
+
+    def __init__(self, session: Session, element: Element, columns: Sequence[Column]) -> None:
+        self.session = session
+        self.element = element
+        self.columns = columns
+        self.table = quote(element.name)
+        self.digests = f"_dq.{quote(f'digests__{element.name}')}"
+        self.refs = [f"c{position}" for position in range(len(columns))]
+        self.values = ", ".join(self.refs)
+        self.key = self.refs[element.key]
+        self.held = f"(SELECT * FROM {self.table} AS t({self.values}))"
+
+    def is_intact(self, held: Total) -> bool:
+        """Whether the table is as our last commit left it."""
+        found = self.session.columns_of(self.table) or []
+        return (
+            [name for name, _ in found] == [column.name for column in self.columns]
+            and self.session.columns_of(self.digests) is not None
+            and self.seal(self.held) == held
+        )
+
+    def seal(self, relation: str) -> Total:
+        return self.total(self.session.row_hash(self.refs), f"{relation} AS sealed")
+
+    def refuse_stranger(self) -> None:
+        """A first load must not replace a table that somebody else made."""
+        if self.session.has_table(self.element.name):
+            raise PermanentError(
+                f"the warehouse has a table {self.table} that is not in the ledger.",
+                "Rename the element, or drop or rename that table.",
+            )
+
+    def create(self) -> None:
+        columns = ", ".join(f"{quote(column.name)} {column.type}" for column in self.columns)
+        key_type = self.columns[self.element.key].type
+        self.session.run(
+            f"""
+            DROP TABLE IF EXISTS {self.table};
+            DROP TABLE IF EXISTS {self.digests};
+            CREATE TABLE {self.table} ({columns});
+            CREATE TABLE {self.digests} (slot BIGINT, digest BIGINT, key {key_type});
+            """
+        )
+
+    def stage(self, patch: Patch) -> str:
+        """Makes the patch's rows the view `dq_incoming`, and gives the condition on its slots."""
+        self.session.stage("dq_spool", patch.rows)
+        typed = (f"CAST(c{i} AS {c.type}) AS c{i}" for i, c in enumerate(self.columns))
+        self.session.run(
+            "CREATE OR REPLACE TEMP VIEW dq_incoming AS "
+            f"SELECT slot, digest, {', '.join(typed)}, flaw FROM dq_spool"
+        )
+        return self._among(patch.slots)
+
+    def total_read(self, slots: Slots) -> Total:
+        return self.total("digest", f"{self.digests} WHERE {self._among(slots)}")
+
+    def bucket_shift(self, rows_each: int) -> int:
+        """By how many bits to shift a slot for buckets of about `rows_each` rows."""
+        [(rows, low, high)] = self.session.rows(
+            f"SELECT count(*), min(slot), max(slot) FROM {self.digests} WHERE key IS NOT NULL"
+        )
+        return min(((high - low + 1) * rows_each // rows).bit_length() - 1, 62) if rows else 0
+
+    def differing_buckets(self, patch: Patch, shift: int, source: pa.Table) -> Slots:
+        """The buckets whose totals would not be the source's, even after the patch."""
+        in_patch = self.stage(patch)
+        self.session.stage("dq_theirs", source)
+        return self._numbers(
+            f"""
+            SELECT bucket FROM (
+                SELECT slot >> {shift} AS bucket, count(*) AS n, sum(digest) AS digest FROM (
+                    SELECT slot, digest FROM {self.digests} WHERE NOT ({in_patch})
+                    UNION ALL SELECT slot, digest FROM dq_incoming
+                ) AS ours GROUP BY 1
+                UNION ALL SELECT bucket, -n, -digest FROM dq_theirs
+            ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0
+            """
+        )
+
+    def slots_in(self, shift: int, buckets: Slots) -> Slots:
+        self.session.stage("dq_buckets", pa.table({"bucket": buckets}))
+        return self._numbers(
+            f"SELECT slot FROM {self.digests} "
+            f"WHERE slot >> {shift} IN (SELECT bucket FROM dq_buckets)"
+        )
+
+    def reaches_outside(self, patch: Patch) -> bool:
+        """Whether a 1:1 link's patch names a second id that a row outside the patch has."""
+        in_patch = self.stage(patch)
+        return bool(
+            self.session.rows(
+                f"""
+                SELECT 1 FROM {self.held} AS held WHERE c1 IN (SELECT c1 FROM dq_incoming)
+                AND c0 NOT IN (SELECT key FROM {self.digests} WHERE {in_patch} AND key IS NOT NULL)
+                LIMIT 1
+                """
+            )
+        )
+
+    def _among(self, slots: Slots | None) -> str:
+        if slots is None:
+            return "TRUE"
+        self.session.stage("dq_scope", pa.table({"slot": slots}))
+        return "slot IN (SELECT slot FROM dq_scope)"
+
+    def total(self, digest: str, relation: str) -> Total:
+        [(rows, total)] = self.session.rows(f"SELECT count(*), sum({digest}) FROM {relation}")
+        return Total(rows, int(total or 0))
+
+    def _numbers(self, sql: str) -> Slots:
+        parts = [batch.column(0).to_numpy() for batch in self.session.batches(sql)]
+        return np.concatenate([np.empty(0, np.int64), *parts])
