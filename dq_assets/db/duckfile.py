@@ -94,12 +94,13 @@ class DuckSession:
 
     @contextmanager
     def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
-        """Runs a user's query. A read-only connection alone would still run COPY ... TO."""
+        """Runs a user's query. A read-only connection alone runs COPY ... TO, even inside a WITH."""
         try:
             statements = self.connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise UsageError("only one SELECT can be run here.", "Write a SELECT.")
-            self.run("SET TimeZone = 'UTC'; BEGIN TRANSACTION READ ONLY")
+            self.run("SET TimeZone = 'UTC'; SET enable_external_access = false")
+            self.run("BEGIN TRANSACTION READ ONLY")
             yield arrow_stream(self.connection, sql)
         except BrokenPipeError:
             raise

@@ -57,6 +57,7 @@ class MysqlReader(DigestingReader):
     recipe = "mysql 1"
     driver_errors = (pymysql.Error, OSError)
     _connection: Any = None
+    _cursor: Any = None
 
     def begin(self, closed_at: datetime | None) -> None:
         address, seconds = self.source.address, self.source.timeout.total_seconds()
@@ -67,7 +68,8 @@ class MysqlReader(DigestingReader):
             password=address.password.encode(),
             database=address.database or None,
             charset="utf8mb4",
-            conv={},  # every value arrives as text, and Arrow parses it
+            conv={},  # values arrive as text, and Arrow parses them
+            autocommit=None,
             connect_timeout=10,
             read_timeout=seconds + 10,
             program_name="dq-assets",
@@ -130,9 +132,11 @@ class MysqlReader(DigestingReader):
                     )
 
     def close(self) -> None:
-        if self._connection is not None and self._connection.open:
+        if self._cursor is not None:  # left alone, PyMySQL would read the rest of its result
+            self._cursor.connection = None
+        if self._connection is not None:
             if unread := self._connection._result:
-                unread.unbuffered_active = False  # or PyMySQL reads the rest of it first
+                unread.unbuffered_active = False
             self._connection.close()
 
     def explain(self, error: Exception) -> DqError:
@@ -154,7 +158,7 @@ class MysqlReader(DigestingReader):
             return [_column(field) for field in cursor._result.fields]
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
-        cursor = self._connection.cursor(SSCursor)
+        cursor = self._cursor = self._connection.cursor(SSCursor)
         cursor.execute(sql)
         while rows := cursor.fetchmany(BATCH_ROWS):
             yield [

@@ -98,7 +98,9 @@ def server_message(error: Exception) -> str:
         hint = details.get(b"PG_DIAG_MESSAGE_HINT", b"")
         return f"{primary.decode()}. {hint.decode()}".strip()
     text = str(error).partition("Query was:")[0].strip().partition("\n")[0]
-    return re.sub(r"^\w+: (\[libpq\] )?(Failed to connect: )?", "", text).rstrip(". ") + "."
+    return (
+        re.sub(r"^\w+: (\[libpq\] )?(Failed to connect: |.*ERROR: +)?", "", text).rstrip(". ") + "."
+    )
 
 
 class PostgresReader(DigestingReader):
@@ -161,7 +163,8 @@ class PostgresReader(DigestingReader):
             size = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
             cursor.adbc_statement.set_options(**{size: str(8 * 2**20)})
             cursor.execute(sql)
-            for batch in cursor.fetch_record_batch():
+            # The public reader drops the SQLSTATE, which tells transient from permanent.
+            for batch in iter(cursor._results.reader.read_next_batch, None):
                 yield [
                     hold(array, type_) for array, type_ in zip(batch.columns, types, strict=True)
                 ]

@@ -7,6 +7,7 @@ import dagster as dg
 from dq_assets.model.elements import Element
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration.elements import element_assets
+from dq_assets.orchestration.keys import Keys
 from dq_assets.orchestration.resource import WarehouseResource
 from dq_assets.orchestration.specs import source_specs
 from dq_assets.project import Project
@@ -14,16 +15,19 @@ from dq_assets.project import Project
 
 def build_definitions(path: str | Path | None = None) -> dg.Definitions:
     """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
-    project = Project(path)
+    project, keys = Project(path), Keys()
     by_cadence: dict[Cadence, list[Element]] = {}
     for element in project.elements():
         by_cadence.setdefault(element.cadence, []).append(element)
-    sources = {spec.key: spec for element in project.elements() for spec in source_specs(element)}
+    sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
     warehouse = WarehouseResource(
         database=str(project.config.warehouse), lock_timeout=project.warehouse.lock_timeout
     )
     return dg.Definitions(
-        assets=[*sources.values(), *(element_assets(project, e) for e in by_cadence.values())],
+        assets=[
+            *sources.values(),
+            *(element_assets(project, keys, e) for e in by_cadence.values()),
+        ],
         resources={"dq_warehouse": warehouse},
     )
 

@@ -14,6 +14,7 @@ from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced, Validity
 from dq_assets.orchestration import metadata
+from dq_assets.orchestration.keys import Keys
 from dq_assets.orchestration.partitions import first_instant, partitions_of
 from dq_assets.orchestration.specs import element_spec
 from dq_assets.project import Project
@@ -28,16 +29,22 @@ class SyncConfig(dg.Config):
     force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
 
 
-def element_assets(project: Project, elements: Sequence[Element]) -> dg.AssetsDefinition:
+def element_assets(
+    project: Project, keys: Keys, elements: Sequence[Element]
+) -> dg.AssetsDefinition:
     """The assets of elements that share a cadence."""
     path, cadence, ledger = project.config.path, elements[0].cadence, project.ledger()
     start = first_instant(project, cadence)
 
     @dg.multi_asset(
         name=OP_NAMES[cadence.every],
-        specs=[element_spec(e, project.config.elements, ledger.get(e.name)) for e in elements],
+        specs=[
+            element_spec(keys, e, project.config.elements, ledger.get(e.name)) for e in elements
+        ],
         check_specs=[
-            dg.AssetCheckSpec("schema", asset=e.name, description="Enough rows pass Pandera.")
+            dg.AssetCheckSpec(
+                "schema", asset=keys.of(e.name), description="Enough rows pass Pandera."
+            )
             for e in elements
         ],
         partitions_def=partitions_of(cadence, start),
@@ -46,7 +53,7 @@ def element_assets(project: Project, elements: Sequence[Element]) -> dg.AssetsDe
     )
     def sync(context: dg.AssetExecutionContext, config: SyncConfig):  # type: ignore[no-untyped-def]
         try:
-            yield from _Run(context, Project(path), start).events(config)
+            yield from _Run(context, Project(path), keys, start).events(config)
         except DqError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
 
@@ -54,11 +61,14 @@ def element_assets(project: Project, elements: Sequence[Element]) -> dg.AssetsDe
 
 
 class _Run:
-    def __init__(self, context: dg.AssetExecutionContext, project: Project, start: datetime):
+    def __init__(
+        self, context: dg.AssetExecutionContext, project: Project, keys: Keys, start: datetime
+    ) -> None:
+        self._keys = keys
         self._context = context
         self._project = project
         self._start = start
-        self._names = sorted(key.path[-1] for key in context.selected_asset_keys)
+        self._names = sorted(map(keys.name, context.selected_asset_keys))
         self._asked = list(context.partition_keys) if self._names else []
         self._unreported = {name: list(self._asked) for name in self._names}
         self._validity: dict[str, Validity | None] = {}
@@ -108,13 +118,13 @@ class _Run:
             if isinstance(outcome, AlreadyDone):
                 facts["dagster/row_count"] = outcome.validity.valid
             if [label] == self._asked:  # only an output lets the run's later steps go ahead
-                yield dg.MaterializeResult(asset_key=name, metadata=facts)
+                yield dg.MaterializeResult(asset_key=self._keys.of(name), metadata=facts)
             else:
-                yield dg.AssetMaterialization(name, partition=label, metadata=facts)
+                yield dg.AssetMaterialization(self._keys.of(name), partition=label, metadata=facts)
 
     def _checks(self) -> Iterator[Event]:
         for key in sorted(self._context.selected_asset_check_keys):
-            name = key.asset_key.path[-1]
+            name = self._keys.name(key.asset_key)
             validity = (
                 self._validity.get(name) if name in self._names else self._project.validity(name)
             )

@@ -11,13 +11,14 @@ from dq_assets import queries
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.orchestration import metadata
+from dq_assets.orchestration.keys import Keys
 
 _MINUTE = timedelta(minutes=1)
 _LENGTHS = {"day": timedelta(days=1), "hour": timedelta(hours=1)}
 
 
 def element_spec(
-    element: Element, elements: Mapping[str, Element], entry: Entry | None
+    keys: Keys, element: Element, elements: Mapping[str, Element], entry: Entry | None
 ) -> dg.AssetSpec:
     # Across cadences a dependency would make a backfill of hours wait for the day to close.
     anchors = [name for name in element.anchors if elements[name].cadence == element.cadence]
@@ -35,8 +36,8 @@ def element_spec(
     if entry:
         facts["dagster/column_schema"] = metadata.column_schema(element, entry.columns)
     return dg.AssetSpec(
-        element.name,
-        deps=[*dict.fromkeys(anchors), *(spec.key for spec in source_specs(element))],
+        keys.of(element.name),
+        deps=[*map(keys.of, set(anchors)), *(spec.key for spec in source_specs(keys, element))],
         description=element.description or _summary(element),
         group_name=element.anchor,
         kinds={"duckdb", element.kind},
@@ -47,12 +48,12 @@ def element_spec(
     )
 
 
-def source_specs(element: Element) -> list[dg.AssetSpec]:
+def source_specs(keys: Keys, element: Element) -> list[dg.AssetSpec]:
     """The source's tables that the query reads, for lineage."""
     source, engine = element.source.name, element.source.address.engine
     tables = {_plain("_".join(parts)) for parts in queries.tables_read(element.query, engine)}
     return [
-        dg.AssetSpec([source, table], group_name=f"{source}_source", kinds={engine})
+        dg.AssetSpec(keys.of(source, table), group_name=f"{source}_source", kinds={engine})
         for table in sorted(tables)
     ]
 

@@ -94,7 +94,8 @@ class ElementTables:
         [(rows, low, high)] = self.session.rows(
             f"SELECT count(*), min(slot), max(slot) FROM {self.digests} WHERE key IS NOT NULL"
         )
-        return min(((high - low + 1) * rows_each // rows).bit_length() - 1, 62) if rows else 0
+        span = (high - low + 1) * rows_each // rows if rows else 0
+        return min(max(span.bit_length() - 1, 1), 62)
 
     def differing_buckets(self, patch: Patch, shift: int, source: pa.Table) -> Slots:
         """The buckets whose totals would not be the source's, even after the patch."""

@@ -1,0 +1,67 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from dq_assets.project import retries
+from dq_assets_tests.support import databases
+from dq_assets_tests.support.lab import Lab
+from dq_assets_tests.support.servers import MariaDB, Postgres
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("DQ_PROJECT", None)
+os.environ.pop("DAGSTER_HOME", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    """A test with a `lab` runs on SQLite, or on the engines that its `on` mark names."""
+    if "engine" in metafunc.fixturenames and (mark := metafunc.definition.get_closest_marker("on")):
+        metafunc.parametrize("engine", databases.ENGINES if mark.args == ("all",) else mark.args)
+
+
+@pytest.fixture
+def engine():
+    return "sqlite"
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.01)
+
+
+def _serve(kind):
+    server = kind()
+    try:
+        yield server.start()
+    finally:
+        server.remove()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from _serve(Postgres)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from _serve(MariaDB)
+
+
+@pytest.fixture
+def db(engine, request, tmp_path):
+    match engine:
+        case "postgres":
+            return databases.PostgresDatabase(request.getfixturevalue("postgres"))
+        case "mysql":
+            return databases.MysqlDatabase(request.getfixturevalue("mariadb"))
+        case "sqlite":
+            return databases.SqliteDatabase(tmp_path)
+    return databases.DuckDatabase(tmp_path)
+
+
+@pytest.fixture
+def lab(tmp_path, db):
+    return Lab(tmp_path, db)

@@ -1,0 +1,38 @@
+"""Dagster runs in the test's own process. They live in real time, so days count back from today."""
+
+from datetime import UTC, datetime
+
+import dagster as dg
+
+from dq_assets import build_definitions
+from dq_assets.orchestration.keys import Keys
+from dq_assets_tests.support.lab import DAY_0, label
+
+YESTERDAY = (datetime.now(UTC) - DAY_0).days - 1
+
+
+def materialize(lab, names, first, last=None, config=None, extra=None, **options):
+    defs = dg.Definitions.merge(build_definitions(lab.folder), extra or dg.Definitions())
+    job = defs.resolve_implicit_global_asset_job_def()
+    days = {"dagster/partition": label(first)}
+    if last is not None:
+        days = {
+            "dagster/asset_partition_range_start": label(first),
+            "dagster/asset_partition_range_end": label(last),
+        }
+    return job.execute_in_process(
+        asset_selection=[Keys().of(name) for name in names],
+        tags=days,
+        run_config=config and {"ops": {"sync_daily": {"config": config}}},
+        raise_on_error=False,
+        **options,
+    )
+
+
+def materializations(result, name):
+    events = [event.materialization for event in result.get_asset_materialization_events()]
+    return [event for event in events if event.asset_key == dg.AssetKey(name)]
+
+
+def outcomes(result, name):
+    return [(m.partition, m.metadata["outcome"].value) for m in materializations(result, name)]

@@ -1,0 +1,127 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from dq_assets_tests.support.lab import Lab
+
+
+def test_status_reports_lag_and_state_as_json(lab):
+    lab.items()
+    assert json.loads(lab.dq("status", "sku", "--json").stdout)["elements"][0]["state"] == "new"
+    lab.sync("sku", 1)
+    result = lab.dq("--now", "2026-05-01T02:00", "status", "sk*", "--json")
+    assert result.exit_code == 1
+    assert json.loads(result.stdout)["elements"] == [
+        {
+            "name": "sku",
+            "last_period": "2026-04-27",
+            "lag_seconds": 180000,
+            "state": "late",
+            "failure": None,
+            "rows": 3,
+            "invalid": 0,
+            "verified_at": "2026-04-28T00:15:00+00:00",
+        }
+    ]
+
+
+def test_sync_exits_1_under_min_valid_and_0_at_it(lab):
+    lab.items(4, schema={"pattern": "[123]"})
+    result = lab.dq("sync")
+    assert (result.exit_code, "75% are valid, under min_valid" in result.stdout) == (1, True)
+    lab.save(defaults={"min_valid": 0.75})
+    assert lab.dq("sync").exit_code == 0
+
+
+def test_a_broken_query_is_explained_with_its_line_and_the_tables_state(lab):
+    lab.items()
+    lab.sync("*", 0)
+    lab.db.run("ALTER TABLE items RENAME TO goods")
+    result = lab.dq("sync", day=1)
+    assert result.exit_code == 3
+    assert result.stderr.partition("  ")[2] == (
+        "sku: the source says: no such table: items.\n"
+        "The table is unchanged, and done through 2026-04-26. "
+        "Mend the query or the source; the next run catches up.\n"
+    )
+    assert lab.dq("check").exit_code == 2
+
+
+def test_check_and_status_write_nothing(lab):
+    lab.items()
+    before = sorted(lab.folder.rglob("*"))
+    assert (lab.dq("check").exit_code, lab.dq("status").exit_code) == (0, 0)
+    assert sorted(lab.folder.rglob("*")) == before
+
+
+def test_a_missing_source_file_is_not_created(lab):
+    lab.items()
+    lab.db.path.unlink()
+    assert "no such file" in lab.dq("sync").stderr
+    assert not lab.db.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--now", "2999-01-01", "sync"], "in the future"),
+        (["--now", "yesterday", "sync"], "not a time"),
+        (["sync", "--through", "2999-01-01"], "has not closed"),
+        (["sync", "--through", "27.04.2026"], "not a period"),
+        (["sync", "skus"], "Did you mean 'sku'?"),
+        (["sql", "SELECT 1"], "holds nothing yet"),
+        (["--project", "nowhere", "status"], "there is no dq.yaml"),
+        (["demo", "--no-ui"], "not the demo's"),
+    ],
+)
+def test_bad_usage_exits_2_and_changes_nothing(lab, arguments, complaint):
+    lab.items()
+    result = lab.dq(*arguments)
+    assert (result.exit_code, complaint in result.stderr, result.stdout) == (2, True, "")
+    assert not (lab.folder / "warehouse.duckdb").exists()
+
+
+def test_sql_prints_a_table_json_or_csv(lab):
+    lab.items(1)
+    lab.sync("sku", 0)
+    query = "SELECT *, 12345678901234567.89 AS exact, chr(27) AS escape FROM sku"
+    assert lab.dq("sql", query).stdout.split()[4:] == ["1", "S1", "12345678901234567.89", "\\x1b"]
+    assert '"exact": 12345678901234567.89' in lab.dq("sql", "--json", query).stdout
+    assert lab.dq("sql", "--csv", "FROM sku").stdout == "id,sku\n1,S1\n"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DELETE FROM sku",
+        "SELECT 1; DROP TABLE sku",
+        "COPY sku TO '{folder}/out.csv'",
+        "EXPLAIN ANALYZE COPY sku TO '{folder}/out.csv'",
+        "WITH c AS (COPY sku TO '{folder}/out.csv') SELECT 1",
+        "SELECT nothing FROM sku",
+    ],
+)
+def test_sql_runs_nothing_but_a_select(lab, statement):
+    lab.items()
+    lab.sync("sku", 0)
+    assert lab.dq("sql", statement.format(folder=lab.folder)).exit_code == 2
+    assert (len(lab.table("sku")), (lab.folder / "out.csv").exists()) == (3, False)
+
+
+def test_the_demo_can_be_played_twice(tmp_path, db):
+    lab = Lab(tmp_path, db)
+    lab.folder = tmp_path / "demo"
+    assert [lab.dq("demo", "--no-ui").exit_code for _ in range(2)] == [0, 0]
+    assert len(lab.table("items")) >= 2000
+
+
+def test_status_imports_nothing_heavy(lab):
+    lab.items()
+    lab.sync("sku", 0)
+    command = [sys.executable, "-X", "importtime", "-m", "dq_assets", "status"]
+    timings = subprocess.run(command, cwd=lab.folder, capture_output=True, text=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in timings.splitlines()}
+    assert "duckdb" in imported
+    assert not imported & {"dagster", "pandas", "pyarrow", "pandera"}

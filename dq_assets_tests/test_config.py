@@ -1,0 +1,128 @@
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from dq_assets.config import load_config
+from dq_assets.config.urls import parse_url
+from dq_assets.errors import ConfigError
+
+HEAD = """\
+sources:
+  shop: sqlite:///shop.db
+anchors:
+  items:
+    query: SELECT id FROM items
+"""
+ATTRIBUTE = HEAD + "attributes:\n  sku:\n    anchor: items\n    query: SELECT id, sku FROM items\n"
+
+
+def load(folder, text, encoding="utf-8"):
+    (folder / "dq.yaml").write_bytes(text.encode(encoding))
+    return load_config(folder)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause", "remedy"),
+    [
+        (HEAD + "    chnaged_at: x", 6, "unknown key 'chnaged_at'", "Did you mean 'changed_at'?"),
+        (HEAD.replace("query", "qeury"), 5, "unknown key 'qeury'", "Did you mean 'query'?"),
+        (HEAD + "    lag: {eror: 1h}", 6, "unknown key 'eror'", "Did you mean 'error'?"),
+        (HEAD + "  items:\n    query: SELECT 1", 6, "also on line 4", "Rename or remove"),
+        (HEAD + "  Items:\n    query: SELECT 1", 6, "also used at dq.yaml:4", "Rename"),
+        (HEAD + "  dead_letters: {query: SELECT 1}", 6, "keeps this name", "Choose another"),
+        (HEAD + "  a b: {query: SELECT 1}", 6, "not a usable name", "letters, digits"),
+        (HEAD + "  more:", 6, "has no 'query'", "Add that key"),
+        (HEAD + "  more: SELECT 1", 6, "should hold keys", "key: value"),
+        (HEAD + "    every: week", 6, "'day' or 'hour'", "Change"),
+        (HEAD + "    lag: {warn: 45}", 6, "a number with a unit", "Change"),
+        (HEAD + "    lag: {warn: 2h, error: 1h}", 6, "warn is longer", "Swap"),
+        (HEAD + "    min_valid: 95", 6, "less than or equal to 1", "Change"),
+        (HEAD + "    source: shoop", 6, "no source 'shoop'", "Did you mean 'shop'?"),
+        (HEAD + "timezone: Europe/Berln", 6, "not a time zone", "Europe/Berlin"),
+        (HEAD + "warehouse: shop.db", 6, "also a source", "its own"),
+        (HEAD + "\tx: 1", 6, "not valid YAML", "Indent with spaces"),
+        (HEAD.replace("SELECT id", "DELETE"), 5, "not a SELECT", "one SELECT"),
+        (HEAD.replace("FROM items", "; DROP TABLE x"), 5, "more than one statement", "one SELECT"),
+        (HEAD.replace("id FROM", "id) FROM (x"), 5, "parentheses", "one SELECT"),
+        (HEAD.replace("id FROM", "'id FROM"), 5, "never ends", "one SELECT"),
+        (HEAD.replace("sqlite:///shop.db", "${NO_SUCH}"), 2, "NO_SUCH is not set", ".env"),
+        (HEAD.replace("sqlite:///", "oracle://u:hunter2@"), 2, "known kind", "postgresql://"),
+        (HEAD.replace("sqlite:///shop.db", "mysql://u:hunter2@h:x/d"), 2, "port", "mysql://"),
+        (HEAD.replace("sqlite:///shop.db", "'mysql://u:hunter2@h"), 6, "on line 2", "quote"),
+        (ATTRIBUTE.replace("anchor: items", "anchor: item"), 8, "no anchor 'item'", "'items'"),
+        (ATTRIBUTE + "    schema: {type: text}", 10, "not valid", "JSON Schema"),
+        (ATTRIBUTE + "    schema: {minimun: 0}", 10, "unknown keyword", "Did you mean 'minimum'?"),
+        (ATTRIBUTE + "    schema: {format: datetime}", 10, "datetime", "JSON Schema"),
+        (ATTRIBUTE + "    schema: nowhere.json", 10, "cannot read", "Check the path"),
+        (ATTRIBUTE + "    schema: {$ref: 'http://127.0.0.1:1/s'}", 10, "network", "Save that"),
+    ],
+)
+def test_a_mistake_is_reported_with_line_cause_and_remedy(tmp_path, text, line, cause, remedy):
+    with pytest.raises(ConfigError) as caught:
+        load(tmp_path, text + "\n" * (not text.endswith("\n")))
+    assert caught.value.cause.startswith(f"dq.yaml:{line}  ")
+    assert cause in caught.value.cause
+    assert remedy in caught.value.remedy
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("text", ["a: &a [*a]", "a: " + "[" * 5000, "\0"])
+def test_a_file_past_the_limits_is_refused(tmp_path, text):
+    with pytest.raises(ConfigError, match=r"nests deeper|not UTF-8"):
+        load(tmp_path, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    clean = load(tmp_path, ATTRIBUTE)
+    assert load(tmp_path, ATTRIBUTE.replace("\n", "\r\n"), encoding) == clean
+
+
+def test_an_element_overrides_the_defaults_key_by_key(tmp_path):
+    defaults = "defaults: {every: hour, min_valid: 0.9, lag: {warn: 5m, error: 1h30m}}\n"
+    config = load(tmp_path, defaults + ATTRIBUTE + "    lag: {error: 2d}\n    every: day\n")
+    items, sku = config.elements.values()
+    assert (items.cadence.every, items.lag.error) == ("hour", timedelta(minutes=90))
+    assert (sku.cadence.every, sku.min_valid) == ("day", 0.9)
+    assert (sku.lag.warn, sku.lag.error) == (timedelta(minutes=5), timedelta(days=2))
+
+
+def test_yaml_bends_no_value(tmp_path):
+    schema = "    schema: {enum: [no, 2026-04-27, 12345678901234567.89]}\n"
+    link = "links:\n  l: {between: [items, items], cardinality: 1:1, query: 'SELECT 1, 2'}\n"
+    elements = load(tmp_path, ATTRIBUTE + schema + link).elements
+    assert elements["sku"].schema.document["enum"] == [
+        "no",
+        "2026-04-27",
+        Decimal("12345678901234567.89"),
+    ]
+    assert elements["l"].cardinality == "1:1"
+
+
+def test_variables_come_from_the_environment_then_from_dot_env(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("HOST=file\nNAME=file\n")
+    monkeypatch.setenv("HOST", "environment")
+    config = load(tmp_path, HEAD.replace("sqlite:///shop.db", "mysql://${HOST}/${NAME}"))
+    address = config.sources["shop"].address
+    assert (address.host, address.database) == ("environment", "file")
+
+
+@pytest.mark.parametrize("password", ["p@ss", "a/b", "a#b?c", "12?x", "a:b", "@/@"])
+def test_a_password_pasted_without_escaping_is_read_whole(tmp_path, password):
+    address = parse_url(
+        f"postgresql+psycopg://me:{password}@db:5433/shop?sslmode=require", tmp_path
+    )
+    assert (address.password, address.host, address.port) == (password, "db", 5433)
+    assert (address.database, address.options) == ("shop", {"sslmode": "require"})
+    assert password not in repr(address)
+
+
+def test_an_edit_to_a_referred_schema_changes_the_definition(lab):
+    lab.items(schema="sku.json")
+    (lab.folder / "sku.json").write_text('{"$ref": "shared/code.json"}')
+    (lab.folder / "shared").mkdir()
+    (lab.folder / "shared/code.json").write_text('{"pattern": "[12]"}')
+    assert lab.sync("sku", 0)[0].rows == 2
+    (lab.folder / "shared/code.json").write_text('{"pattern": "1"}')
+    assert lab.sync("sku", 0)[0].rows == 1

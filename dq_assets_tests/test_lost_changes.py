@@ -1,0 +1,265 @@
+"""Changes that timestamp-driven tools lose."""
+
+import threading
+import time
+
+import pytest
+
+from dq_assets_tests.support.databases import PostgresDatabase
+from dq_assets_tests.support.lab import label, stamp
+from dq_assets_tests.support.servers import Postgres, eventually
+
+everywhere = pytest.mark.on("all")
+
+
+@everywhere
+def test_changes_with_the_very_same_timestamp_arrive_once(lab):
+    lab.items(1)
+    lab.sync("sku", 0)
+    lab.db.run(
+        f"INSERT INTO items VALUES (2, 'S2', {stamp(0)})", "UPDATE items SET sku = sku || 'B'"
+    )
+    lab.sync("sku", 1)
+    lab.sync("sku", 2)
+    assert lab.table("sku") == [(1, "S1B"), (2, "S2B")]
+
+
+@everywhere
+def test_a_commit_after_its_days_run_arrives_with_the_next(lab):
+    lab.items(1)
+    lab.sync("sku", 0)
+    lab.sync("sku", 1)
+    lab.db.run(f"INSERT INTO items VALUES (2, 'LATE', {stamp(1, '23:59:00')})")
+    lab.sync("sku", 2)
+    assert lab.table("sku") == [(1, "S1"), (2, "LATE")]
+
+
+@everywhere
+def test_a_row_updated_before_every_run_is_never_starved(lab):
+    lab.items(1)
+    lab.sync("sku", 0)
+    for day in (1, 2):
+        lab.db.run(f"UPDATE items SET sku = 'V{day}', at_ = {stamp(day + 1, '00:05:00')}")
+        assert lab.sync("sku", day)[0].changes.unstamped == 0
+        assert lab.table("sku") == [(1, f"V{day}")]
+
+
+@everywhere
+def test_changes_without_a_stamp_arrive_and_are_reported(lab):
+    lab.items(2)
+    lab.sync("sku", 0)
+    lab.db.run(
+        "INSERT INTO items VALUES (3, 'NO-STAMP', NULL)",
+        "UPDATE items SET sku = 'QUIET' WHERE id = 1",
+    )
+    assert "repaired 2 keys that changed_at did not show" in lab.dq("sync", "sku", day=1).stdout
+    assert lab.table("sku") == [(1, "QUIET"), (2, "S2"), (3, "NO-STAMP")]
+
+
+@everywhere
+def test_two_rows_that_swap_values_are_both_corrected(lab):
+    lab.items(2)
+    lab.sync("sku", 0)
+    lab.db.run("UPDATE items SET sku = CASE id WHEN 1 THEN 'S2' ELSE 'S1' END")
+    lab.sync("sku", 1)
+    assert lab.table("sku") == [(1, "S2"), (2, "S1")]
+
+
+@everywhere
+def test_a_change_of_sign_or_of_case_is_seen(lab):
+    lab.db.run("CREATE TABLE t (id INT, n DECIMAL(5,2), s VARCHAR(9))")
+    lab.db.run("INSERT INTO t VALUES (1, 5, 'abc')")
+    lab.attribute("SELECT id, n FROM t", "number")
+    lab.attribute("SELECT id, s FROM t", "word")
+    lab.sync("*", 0)
+    lab.db.run("UPDATE t SET n = -5, s = 'ABC'")
+    lab.sync("*", 1)
+    assert lab.table("number") + lab.table("word") == [(1, -5), (1, "ABC")]
+
+
+@everywhere
+def test_a_change_in_a_joined_lookup_table_arrives(lab):
+    lab.items(1)
+    lab.db.run("CREATE TABLE names (sku VARCHAR(9), name VARCHAR(9))")
+    lab.db.run("INSERT INTO names VALUES ('S1', 'old')")
+    lab.attribute("SELECT id, name FROM items JOIN names USING (sku)", changed_at="at_")
+    lab.sync("value", 0)
+    lab.db.run("UPDATE names SET name = 'new'")
+    lab.sync("value", 1)
+    assert lab.table("value") == [(1, "new")]
+
+
+def inserted_by_period(lab, now):
+    return [step.changes.inserted for step in lab.sync("sku", now)]
+
+
+@everywhere
+def test_the_last_microsecond_and_midnight_are_in_different_days(lab):
+    lab.items(0)
+    lab.sync("sku", 0)
+    lab.db.run(
+        f"INSERT INTO items VALUES (1, 'A', {stamp(1, '23:59:59.999999')})",
+        f"INSERT INTO items VALUES (2, 'B', {stamp(2, '00:00:00')}), (3, 'C', {stamp(2)})",
+    )
+    assert inserted_by_period(lab, 3) == [1, 2, 0]
+
+
+@pytest.fixture
+def host_in_sydney(monkeypatch):
+    monkeypatch.setenv("TZ", "Australia/Sydney")
+    monkeypatch.setenv("PGTZ", "Asia/Kolkata")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
+
+
+@everywhere
+@pytest.mark.usefixtures("host_in_sydney")
+def test_a_zoneless_timestamp_is_read_in_the_sources_zone_alone(lab):
+    """The servers run eight hours behind UTC."""
+    lab.items(0)
+    lab.save(sources={"shop": {"url": lab.db.url, "timezone": "Europe/Berlin"}})
+    lab.sync("sku", 0)
+    lab.db.run(
+        f"INSERT INTO items VALUES (1, 'A', {stamp(2, '01:59:59')})",
+        f"INSERT INTO items VALUES (2, 'B', {stamp(2, '02:00:00')})",
+    )
+    assert inserted_by_period(lab, 3) == [1, 1, 0]
+    lab.attribute("SELECT id, at_ FROM items WHERE id = 1")
+    lab.sync("value", 3)
+    assert str(lab.table("value")[0][1]) == "2026-04-28 01:59:59"
+
+
+@pytest.mark.on("postgres", "mysql", "duckdb")
+@pytest.mark.usefixtures("host_in_sydney")
+def test_a_timestamp_with_a_zone_keeps_its_instant(lab):
+    kind, zone = ("TIMESTAMP NULL", "") if lab.db.engine == "mysql" else ("TIMESTAMPTZ", "+00")
+    lab.db.run(f"CREATE TABLE t (id INT, at_ {kind})")
+    lab.attribute("SELECT id, at_ FROM t", "sku", changed_at="at_")
+    lab.sync("sku", 0)
+    lab.db.run(f"INSERT INTO t VALUES (1, '2026-04-27 23:59:59{zone}')")
+    assert inserted_by_period(lab, 2) == [1, 0]
+    assert lab.table("sku")[0][1].isoformat() == "2026-04-27T23:59:59+00:00"
+
+
+@everywhere
+def test_both_half_past_ones_of_an_autumn_night_are_applied(lab):
+    lab.items(0, every="hour")
+    lab.save(sources={"shop": {"url": lab.db.url, "timezone": "America/New_York"}})
+    lab.sync("sku", "2026-11-01T04:10Z")
+    times = {1: "00:30", 2: "01:30", 3: "01:30", 4: "02:30"}
+    lab.db.run(
+        *(f"INSERT INTO items VALUES ({n}, 'A', '2026-11-01 {t}:00')" for n, t in times.items())
+    )
+    first, *repeated_hour, fourth, verification = inserted_by_period(lab, "2026-11-01T09:10Z")
+    assert (first, sum(repeated_hour), fourth, verification) == (1, 2, 1, 0)
+
+
+def test_sqlite_timestamps_are_found_however_they_are_spelled(lab):
+    lab.items(0)
+    lab.sync("sku", 0)
+    spellings = [
+        "'2026-04-27 10:00:00'",
+        "'2026-04-27T10:00:00'",
+        "'2026-04-27T23:59:59.9999999Z'",
+        "'2026-04-28T01:00:00+02:00'",
+        "'2026-04-26 23:00:00-0500'",
+        "'2026-04-27'",
+        "1777284000",
+        "1777284000.5",
+    ]
+    lab.db.run(*(f"INSERT INTO items VALUES ({n}, 'A', {at})" for n, at in enumerate(spellings)))
+    lab.db.run("INSERT INTO items VALUES (99, 'A', '2026-04-27 25 o''clock')")
+    assert inserted_by_period(lab, 3) == [8, 0, 1]
+
+
+@pytest.fixture
+def pairs(lab):
+    lab.db.run(f"CREATE TABLE pairs (a INT, b INT, at_ {lab.timestamp})")
+
+
+@everywhere
+@pytest.mark.usefixtures("pairs")
+def test_a_new_pair_leaves_the_ids_other_pairs(lab):
+    lab.db.run(f"INSERT INTO pairs VALUES (1, 10, {stamp(0)}), (1, 11, {stamp(0)})")
+    lab.link("SELECT a, b FROM pairs", "M:N", changed_at="at_")
+    lab.sync("link", 0)
+    lab.db.run(f"INSERT INTO pairs VALUES (1, 12, {stamp(1)})")
+    lab.sync("link", 2, through=label(1))
+    assert lab.table("link") == [(1, 10), (1, 11), (1, 12)]
+
+
+@everywhere
+@pytest.mark.usefixtures("pairs")
+def test_a_one_to_one_handover_during_an_outage_makes_no_dead_letter(lab):
+    lab.db.run(f"INSERT INTO pairs VALUES (1, 10, {stamp(0)}), (2, NULL, {stamp(0)})")
+    lab.link("SELECT a, b FROM pairs", "1:1", changed_at="at_")
+    lab.sync("link", 0)
+    lab.db.run(
+        f"UPDATE pairs SET b = 10, at_ = {stamp(1)} WHERE a = 2",
+        f"UPDATE pairs SET b = 11, at_ = {stamp(3)} WHERE a = 1",
+    )
+    lab.sync("link", 3, through=label(2))
+    assert lab.table("link") == [(1, 10)]
+    assert lab.sync("link", 3)[0].changes.unstamped == 0
+    assert lab.table("link") == [(1, 11), (2, 10)]
+    assert lab.sql("SELECT count(*) FROM dead_letters") == [(0,)]
+
+
+@everywhere
+def test_deleting_one_of_two_conflicting_rows_lands_the_other(lab):
+    lab.items(1)
+    lab.db.run("INSERT INTO items VALUES (1, 'OTHER', NULL)")
+    lab.sync("sku", 0)
+    assert lab.table("sku") == []
+    lab.db.run("DELETE FROM items WHERE sku = 'S1'")
+    lab.sync("sku", 1)
+    assert lab.table("sku") == [(1, "OTHER")]
+    assert lab.letters("resolved") == [(1, "OTHER"), (1, "S1")]
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize("relation", ["items", "a_view"])
+def test_a_reload_by_truncate_is_never_seen_empty(lab, relation):
+    lab.items()
+    lab.db.run("CREATE VIEW a_view AS SELECT * FROM items")
+    lab.attribute(f"SELECT id, sku FROM {relation}")
+    lab.sync("value", 0)
+    with lab.db.connect() as upstream:
+        upstream.execute("BEGIN; TRUNCATE items; INSERT INTO items VALUES (7, 'RELOADED')")
+        reader = threading.Thread(target=lab.sync, args=("value", 1))
+        reader.start()
+        eventually(lambda: lab.db.rows("SELECT FROM pg_locks WHERE NOT granted"))
+        upstream.execute("COMMIT")
+    reader.join()
+    assert lab.table("value") == [(7, "RELOADED")]
+
+
+@pytest.mark.on("postgres")
+def test_a_paused_standby_is_a_transient_failure(lab, postgres, request):
+    lab.items()
+    server = Postgres(primary=postgres)
+    request.addfinalizer(server.remove)
+    standby = PostgresDatabase(server.start(), lab.db.name)
+    lab.save(sources={"shop": standby.url})
+    eventually(lambda: standby.rows("SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'"))
+    eventually(lambda: lab.dq("sync", "sku", day=0).exit_code == 0)
+    standby.run("SELECT pg_wal_replay_pause()")
+    lab.db.run("DELETE FROM items WHERE id = 3")
+    failure = lab.fail("sku", 1)
+    assert (failure.kind, "paused" in failure.cause) == ("transient", True)
+    assert lab.status("sku", 1).lag.total_seconds() == 900
+    standby.run("SELECT pg_wal_replay_resume()")
+    eventually(lambda: len(standby.rows("SELECT id FROM items")) == 2)
+    lab.sync("sku", 1)
+    assert len(lab.table("sku")) == 2
+
+
+@pytest.mark.on("mysql")
+def test_a_stopped_mysql_replica_is_a_transient_failure(lab, request):
+    lab.items()
+    lab.db.run("CHANGE MASTER TO MASTER_HOST = '127.0.0.1'")  # and it is never started
+    request.addfinalizer(lambda: lab.db.run("RESET SLAVE ALL"))
+    failure = lab.fail("sku", 0)
+    assert (failure.kind, "replication is stopped" in failure.cause) == ("transient", True)
