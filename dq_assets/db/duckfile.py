@@ -94,7 +94,7 @@ class DuckSession:
 
     @contextmanager
     def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
-        """Runs a user's query. A read-only connection alone runs COPY ... TO, even inside a WITH."""
+        """Runs a user's query. Read-only alone still runs COPY ... TO, even in a WITH."""
         try:
             statements = self.connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
