@@ -4,6 +4,8 @@
 class DqError(Exception):
     """The base of all errors here. The text is fit to show: short, and free of secrets."""
 
+    seen_by_probe = False  # whether it shows without reading any rows
+
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
         self.cause = cause

@@ -101,7 +101,8 @@ def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> 
     named, _, column = changed_at.rpartition(".")
     alias = table.args["alias"].this if table.alias else table.this
     owner = named or (alias.copy() if isinstance(alias, exp.Identifier) else None)
-    stamp = exp.column(exp.to_identifier(column, quoted=True), table=owner)
+    is_folded = column.isupper() and column.isidentifier()  # UPDATED_AT, but not updatedAt
+    stamp = exp.column(exp.to_identifier(column.strip('"`'), quoted=not is_folded), table=owner)
     stamps = exp.select(exp.alias_(picked, "k"), exp.alias_(stamp, "stamp")).from_(table.copy())
 
     joins = [join.copy() for join in select.args.get("joins") or []]
@@ -112,7 +113,8 @@ def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> 
             join.set("kind", None)
     stamps.set("joins", joins)
     # The filter stays where it may hold a join's condition, or shield a cast from bad values.
-    if len(conditional) < len(joins) or not isinstance(picked, exp.Column):
+    computes = any(join.find(exp.Cast, exp.Anonymous) for join in joins)
+    if len(conditional) < len(joins) or computes or not isinstance(picked, exp.Column):
         stamps.set("where", select.args.get("where") and select.args["where"].copy())
     return stamps
 

@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from dq_assets.project import retries
 from dq_assets_tests.support import databases
+from dq_assets_tests.support.inboxes import Webhook
 from dq_assets_tests.support.lab import Lab
 from dq_assets_tests.support.servers import MariaDB, Postgres
 
@@ -65,3 +66,11 @@ def db(engine, request, tmp_path):
 @pytest.fixture
 def lab(tmp_path, db):
     return Lab(tmp_path, db)
+
+
+@pytest.fixture
+def webhook(lab):
+    with Webhook() as server:
+        lab.save(alerts={"default": [server.url()]})
+        yield server
+        server.shutdown()

@@ -44,10 +44,41 @@ def test_decimals_stay_exact(lab):
 
 @pytest.mark.on("postgres")
 def test_an_unconstrained_numeric_is_exact_or_a_dead_letter(lab):
-    literals = ["0.00042", "12345678901234567.89", "1e30", "'NaN'", 2**128 + 1, "1 / 3.0"]
+    literals = ["0.00042", "12345678901234567.89", "1e30", "'NaN'", 2**128 + 1, "1 / 3e5"]
     kept, dead = land(lab, "numeric", *literals, "2." + "0" * 60)
     assert kept == [Decimal("0.00042"), Decimal("12345678901234567.89"), 2]
-    assert dead == [str(10**30), "NaN", str(2**128 + 1), "0.33333333333333333333"]
+    assert dead == [str(10**30), "NaN", str(2**128 + 1), "0.000003333333333333333333"]
+
+
+@pytest.mark.on("postgres")
+def test_an_ordinary_average_lands(lab):
+    assert land(lab, "numeric", "1 / 7.0") == ([Decimal("0.14285714285714285714")], [])
+
+
+@pytest.mark.on("postgres", "duckdb")
+def test_a_query_runs_in_its_sources_zone(lab):
+    lab.db.run("CREATE TABLE t AS SELECT 1 AS id, TIMESTAMPTZ '2026-03-01 20:00-08' AS v")
+    lab.save(sources={"shop": {"url": lab.db.url, "timezone": "America/Los_Angeles"}})
+    lab.attribute("SELECT id, v::date AS day FROM t", "local_day")
+    lab.attribute("SELECT id, v FROM t")
+    lab.sync("*", 0)
+    assert lab.table("local_day") == [(1, date(2026, 3, 1))]
+    assert lab.table("value")[0][1].isoformat() == "2026-03-02T04:00:00+00:00"
+
+
+@pytest.mark.on("postgres")
+def test_our_filters_do_not_expose_a_cast_to_rows_that_the_query_leaves_out(lab):
+    lab.db.run(
+        "CREATE TABLE kinds AS SELECT 1 AS kind, 'weight' AS name UNION SELECT 2, 'colour'",
+        "CREATE TABLE facts AS SELECT n::text AS id, 1 AS kind, n::text AS v, now() AS at_ "
+        "FROM generate_series(1, 500) AS n UNION ALL SELECT 'home', 2, 'red', now()",
+    )
+    query = "SELECT id::int, v::int FROM facts JOIN kinds USING (kind) WHERE name = 'weight'"
+    lab.attribute(query, changed_at="at_")
+    lab.sync("value", 0)
+    lab.db.run("UPDATE facts SET at_ = '2026-04-01'", "DELETE FROM facts WHERE id = '7'")
+    lab.sync("value", 2)
+    assert lab.table("value") == ordered(lab.db.rows(query))
 
 
 @pytest.mark.on("mysql")

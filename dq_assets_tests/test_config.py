@@ -39,6 +39,8 @@ def load(folder, text, encoding="utf-8"):
         (HEAD + "    lag: {warn: 2h, error: 1h}", 6, "warn is longer", "Swap"),
         (HEAD + "    min_valid: 95", 6, "less than or equal to 1", "Change"),
         (HEAD + "    source: shoop", 6, "no source 'shoop'", "Did you mean 'shop'?"),
+        (HEAD + "    source: mysql://u:hunter2@h/d", 6, "no source 'mysql://...'", "shop"),
+        (HEAD.replace("sqlite:///shop.db", "{url:mysql://u:hunter2@h}"), 2, "unknown key", "url"),
         (HEAD + "timezone: Europe/Berln", 6, "not a time zone", "Europe/Berlin"),
         (HEAD + "warehouse: shop.db", 6, "also a source", "its own"),
         (HEAD + "\tx: 1", 6, "not valid YAML", "Indent with spaces"),

@@ -208,6 +208,18 @@ def test_a_one_to_one_handover_during_an_outage_makes_no_dead_letter(lab):
 
 
 @everywhere
+@pytest.mark.usefixtures("pairs")
+@pytest.mark.parametrize("rival", [6, 900], ids=["near", "far"])
+def test_a_one_to_one_conflict_with_an_unchanged_row_is_found(lab, rival):
+    lab.db.run(f"INSERT INTO pairs (a, b) VALUES {', '.join(f'({n}, -{n})' for n in range(1000))}")
+    lab.link("SELECT a, b FROM pairs", "1:1")
+    lab.sync("link", 0)
+    lab.db.run(f"UPDATE pairs SET b = -5 WHERE a = {rival}")
+    lab.sync("link", 1)
+    assert (lab.letters(), len(lab.table("link"))) == ([(5, -5), (rival, -5)], 998)
+
+
+@everywhere
 def test_deleting_one_of_two_conflicting_rows_lands_the_other(lab):
     lab.items(1)
     lab.db.run("INSERT INTO items VALUES (1, 'OTHER', NULL)")

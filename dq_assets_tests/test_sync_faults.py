@@ -15,6 +15,7 @@ import pytest
 from dq_assets import Failed
 from dq_assets.project import retries
 from dq_assets.sync.step import Step
+from dq_assets.sync.workshop import Workshop
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 from dq_assets_tests.support.servers import PASSWORD
 
@@ -79,16 +80,16 @@ def test_an_older_snapshot_is_never_committed_over_a_newer_one(lab, monkeypatch)
     lab.items(1)
     lab.sync("sku", 0)
     lab.db.run("UPDATE items SET sku = 'OLDER'")
-    tables = Step._tables
+    tables = Workshop.tables
 
-    def overtaken(step, columns, write):
+    def overtaken(workshop, element, entry, columns, write):
         if write:
-            monkeypatch.setattr(Step, "_tables", tables)
+            monkeypatch.setattr(Workshop, "tables", tables)
             lab.db.run("UPDATE items SET sku = 'NEWER'")
             lab.sync("sku", 2)
-        return tables(step, columns, write)
+        return tables(workshop, element, entry, columns, write)
 
-    monkeypatch.setattr(Step, "_tables", overtaken)
+    monkeypatch.setattr(Workshop, "tables", overtaken)
     lab.sync("sku", 1)
     assert (lab.table("sku"), lab.status("sku", 2).last_period) == ([(1, "NEWER")], label(2))
 
@@ -151,6 +152,15 @@ def test_a_table_changed_from_outside_is_rebuilt(lab, meddling):
     lab.sql(meddling, write=True)
     assert lab.sync("sku", 1)[0].resync == "its table was changed from outside"
     assert lab.table("sku") == [(1, "S1"), (2, "S2"), (3, "S3")]
+
+
+@pytest.mark.parametrize("meddling", ["DROP TABLE dead_letters", "DELETE FROM dead_letters"])
+def test_dead_letters_that_somebody_removed_come_back(lab, meddling):
+    lab.items(schema={"pattern": "[12]"})
+    lab.sync("sku", 0)
+    lab.sql(meddling, write=True)
+    lab.sync("sku", 1)
+    assert lab.letters() == [(3, "S3")]
 
 
 def test_a_first_load_leaves_somebody_elses_table_alone(lab):

@@ -31,6 +31,8 @@ for command in (
     syncing.sync,
     syncing.resync,
     watching.status,
+    watching.diff,
+    watching.metrics,
     querying.sql,
 ):
     main.add_command(command)

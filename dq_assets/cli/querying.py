@@ -43,12 +43,23 @@ def sql(shell: Shell, query: str, as_json: bool, as_csv: bool) -> None:
 
 def _rows(reader: "pa.RecordBatchReader") -> Iterator[tuple[object, ...]]:
     for batch in reader:
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        yield from zip(*map(_values, batch.columns), strict=True)
+
+
+def _values(column: "pa.Array") -> list[object]:
+    try:
+        values = list(column.to_pylist())
+    except (OverflowError, ValueError):  # a date past what Python can hold
+        return list(column.cast("string").to_pylist())
+    if str(column.type) == "month_day_nano_interval":
+        return [v and f"P{v.months}M{v.days}DT{v.nanoseconds / 1e9:.15g}S" for v in values]
+    return values
 
 
 def _write_json(names: list[str], rows: Iterator[tuple[object, ...]]) -> None:
     from dq_assets.db.cells import json_text
 
+    names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
     sys.stdout.write("[")
     for number, row in enumerate(rows):
         sys.stdout.write(f"{',' * bool(number)}\n  {json_text(dict(zip(names, row, strict=True)))}")

@@ -1,21 +1,15 @@
 """`dq dev` and `dq demo`."""
 
-import os
-import subprocess
-import sys
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from dq_assets.cli.shell import Shell, complain, pass_shell, say
+from dq_assets.cli.shell import Exit, Shell, complain, leave, pass_shell, say
 from dq_assets.errors import UsageError
 
 if TYPE_CHECKING:
     from dq_assets.project import Project
-
-_HOST = "127.0.0.1"
 
 port_option = click.option(
     "--port", default=3000, show_default=True, type=click.IntRange(1, 65535), help="The UI's port."
@@ -58,30 +52,8 @@ def demo(shell: Shell, no_ui: bool, port: int) -> None:
 
 
 def _serve(project: "Project", port: int, open_browser: bool = False) -> NoReturn:
-    _require_free(port)
-    home = Path(os.environ.get("DAGSTER_HOME") or project.config.state_folder / "dagster")
-    project.journal.create()
-    home.mkdir(parents=True, exist_ok=True)
-    if not (settings := home / "dagster.yaml").exists():
-        settings.write_text((files("dq_assets.cli") / "dagster.yaml").read_text())
-    environment = {
-        **os.environ,
-        "DAGSTER_HOME": str(home.resolve()),
-        "DAGSTER_DISABLE_TELEMETRY": "1",
-        "DQ_PROJECT": str(project.config.path),
-    }
-    complain(f"Starting the UI at http://{_HOST}:{port}. Ctrl-C stops it.")
-    if open_browser:
-        subprocess.Popen([sys.executable, "-m", "dq_assets.cli.browser", _HOST, str(port)])
-    os.chdir(project.config.path.parent)
-    command = ["dev", "-m", "dq_assets.definitions", "--host", _HOST, "--port", str(port)]
-    os.execve(sys.executable, [sys.executable, "-m", "dagster", *command], environment)
+    from dq_assets.cli import server
 
-
-def _require_free(port: int) -> None:
-    import socket
-
-    try:
-        socket.create_server((_HOST, port)).close()
-    except OSError:
-        raise UsageError(f"port {port} is in use.", "Choose another with --port.") from None
+    server.require_free(port)
+    complain(f"Starting the UI at http://{server.HOST}:{port}. Ctrl-C stops it.")
+    leave(Exit.NOT_DONE if server.serve(project, port, open_browser) else Exit.FINE)

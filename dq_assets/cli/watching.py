@@ -1,38 +1,67 @@
-"""`dq status`."""
+"""`dq status`, `dq diff` and `dq metrics`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
 
 import click
 
-from dq_assets.cli.render import complain_by_cause, failure_json, show_json, show_table
-from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
-from dq_assets.model.outcomes import Status
+from dq_assets.cli.render import complain_by_cause, count, failure_json, show_json, show_table
+from dq_assets.cli.shell import (
+    Exit,
+    Shell,
+    complain,
+    json_option,
+    leave,
+    names_argument,
+    pass_shell,
+    say,
+)
+from dq_assets.model.findings import CrossCheck
+from dq_assets.model.outcomes import Failed, Failure, Status
 from dq_assets.model.periods import spell
 
 
 @click.command()
 @names_argument
+@click.option("--notify", is_flag=True, help="Also probe, and send the alerts that are due.")
 @json_option
 @pass_shell
-def status(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
+def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) -> None:
     """Show each element's lag and state. Works while the warehouse is locked.
 
     \b
-    Example: dq status --json
+    Example: dq status --notify
     """
-    found = shell.project.status(*names)
+    from dq_assets.project import watching
+
+    project = shell.project
+    project.elements(*names)
+    sent = project.notify() if notify else watching.Notified()
+    facts = project.facts(*names)
+    found, problems = [one.status for one in facts], watching.problems(project, facts)
     if as_json:
-        show_json(elements=[_as_json(one) for one in found])
+        show_json(elements=[_status_json(one) for one in found])
     else:
         show_table(
             ("element", "state", "last period", "lag", "rows", "invalid"),
             [(s.name, s.state, s.last_period, spell(s.lag), s.rows, s.invalid) for s in found],
         )
-        complain_by_cause(
-            (s.name, s.failure, f"{s.name}: {s.failure.message}") for s in found if s.failure
-        )
-    leave(Exit.FINE if all(one.is_fine for one in found) else Exit.FINDING)
+        failures = [(s.name, s.failure, s.failure.message) for s in found if s.failure]
+        failures += [
+            (p.name, Failure("permanent", p.topic, p.cause), f"{p.headline}. {p.detail} {p.remedy}")
+            for p in problems
+            if p.topic not in ("lag", "failure")
+        ]
+        complain_by_cause((name, cause, f"{name}: {text}") for name, cause, text in failures)
+    if sent.undelivered:
+        complain(f"{count(sent.undelivered, 'alert')} could not be sent, and will be sent later.")
+    if sent.heartbeat_missed:
+        complain("The heartbeat could not be reached. Check its URL.")
+    is_bad = any(p.level == "error" for p in problems) or any(one.failure for one in found)
+    leave(Exit.FINDING if is_bad else Exit.NOT_DONE if sent.undelivered else Exit.FINE)
 
 
-def _as_json(one: Status) -> dict[str, object]:
+def _status_json(one: Status) -> dict[str, object]:
     return {
         "name": one.name,
         "last_period": one.last_period,
@@ -43,3 +72,64 @@ def _as_json(one: Status) -> dict[str, object]:
         "invalid": one.invalid,
         "verified_at": one.verified_at and one.verified_at.isoformat(),
     }
+
+
+@click.command()
+@names_argument
+@json_option
+@pass_shell
+def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
+    """Cross-check each table against its query, value by value. Changes no rows.
+
+    \b
+    Example: dq diff items__sku
+    """
+    from dq_assets.cli.progress import Bars
+
+    project, results = shell.project, {}
+    rows = {one.name: one.rows for one in project.status(*names)}
+    with Bars("Cross-checking", rows) as bars:
+        for result in project.iter_diff(*names, on_rows=bars.read):
+            with bars.reporting(result.element):
+                results[result.element] = result
+    found = [one for name in rows if isinstance(one := results[name], CrossCheck)]
+    failures = [one for one in results.values() if isinstance(one, Failed)]
+    stored = project.journal.cross_checks.all()
+    history = {one.element: [c.faults for c in stored[one.element]] for one in found}
+    if as_json:
+        show_json(elements=[_diff_json(one, history[one.element]) for one in found])
+    elif found:
+        _show_diff(found, history)
+    complain_by_cause((failed.element, failed.failure, str(failed)) for failed in failures)
+    differs = any(one.faults for one in found)
+    leave(Exit.NOT_DONE if failures else Exit.FINDING if differs else Exit.FINE)
+
+
+def _show_diff(found: Sequence[CrossCheck], history: dict[str, list[int]]) -> None:
+    trends = {name: " ".join(map(str, faults[-8:])) for name, faults in history.items()}
+    show_table(
+        ("element", "missing", "extra", "different", "pending", "faults so far, oldest first"),
+        [(c.element, c.missing, c.extra, c.different, c.pending, trends[c.element]) for c in found],
+    )
+    if samples := [(c.element, *asdict(s).values()) for c in found for s in c.samples]:
+        say("")
+        show_table(("element", "fault", "key", "source", "warehouse"), samples)
+    if faulty := [one.element for one in found if one.faults]:
+        complain(f"To repair: dq resync {' '.join(faulty)}")
+
+
+def _diff_json(one: CrossCheck, history: list[int]) -> dict[str, object]:
+    fields = asdict(one)
+    del fields["at"]
+    return {"name": fields.pop("element"), **fields, "history": history}
+
+
+@click.command()
+@pass_shell
+def metrics(shell: Shell) -> None:
+    """Write lag, validity, dead letters and audit results as Prometheus text.
+
+    \b
+    Example: dq metrics > /var/lib/node_exporter/dq.prom
+    """
+    click.echo(shell.project.metrics(), nl=False)

@@ -11,7 +11,8 @@ from dq_assets.model.ledger import Definition
 def definition_of(element: Element) -> Definition:
     schemas = [element.schema.document, *element.schema.referred.values()] if element.schema else []
     spelled = sorted(json.dumps(schema, sort_keys=True, default=repr) for schema in schemas)
-    rules = json.dumps([element.kind, element.cardinality, element.source.name, spelled])
+    source = [element.source.name, element.source.zone.key]
+    rules = json.dumps([element.kind, element.cardinality, source, spelled])
     return Definition(element.query, hashlib.sha256(rules.encode()).hexdigest()[:16])
 
 

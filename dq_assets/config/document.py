@@ -1,6 +1,7 @@
 """Reads a YAML or JSON file into plain values, and remembers the line of each."""
 
 import json
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -33,7 +34,12 @@ class Document:
         return f"{self.path.name}:{self.lines.get(location, 1)}"
 
     def mistake(self, location: Location, cause: str, remedy: str) -> ConfigError:
-        return ConfigError(f"{self.where(location)}  {cause}", remedy)
+        return ConfigError(f"{self.where(location)}  {without_urls(cause)}", remedy)
+
+
+def without_urls(text: str) -> str:
+    """A URL in the wrong place ends up in a message as a name or a key."""
+    return re.sub(r"\b(?!file:|https?://[^\s@]*(?:\s|$))(\w+://)\S*[^\s'.]", r"\1...", text)
 
 
 class _ExactConstructor(SafeConstructor):
@@ -106,7 +112,8 @@ def _note_lines(path: Path, node: Node, location: Location, lines: dict[Location
         inner, line = (*location, name), start.start_mark.line + 1
         if inner in lines:
             raise ConfigError(
-                f"{path.name}:{line}  {name!r} is repeated; it is also on line {lines[inner]}.",
+                f"{path.name}:{line}  {without_urls(repr(name))} is repeated; "
+                f"it is also on line {lines[inner]}.",
                 "Rename or remove one of the two.",
             )
         lines[inner] = line

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -12,9 +12,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from dotenv import dotenv_values
 
 from dq_assets import queries
-from dq_assets.config.document import Location, read_document
+from dq_assets.config.document import Document, Location, read_document
 from dq_assets.config.mistakes import choose_from, parse_project
-from dq_assets.config.schemas import load_schema
+from dq_assets.config.schemas import load_schema, path_of
 from dq_assets.config.spec import (
     AnchorSpec,
     AttributeSpec,
@@ -36,9 +36,15 @@ _DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
 
 @dataclass(frozen=True)
 class Config:
+    document: Document = field(compare=False, repr=False)
     path: Path
     warehouse: Path
+    publish: Path | None
+    probe_every: timedelta
+    alerts: Mapping[str, tuple[str, ...]] = field(repr=False)  # URLs by owner
+    heartbeat: str | None = field(repr=False)
     lock_timeout: timedelta
+    memory_limit: str
     zone: ZoneInfo
     environment: str
     sources: Mapping[str, Source]
@@ -47,6 +53,15 @@ class Config:
     @property
     def state_folder(self) -> Path:
         return self.path.parent / ".dq"
+
+    def where(self, *location: str) -> str:
+        return self.document.where(location)
+
+    def files(self) -> list[Path]:
+        """Every file that this was read from."""
+        schemas = [element.schema for element in self.elements.values() if element.schema]
+        uris = {uri for schema in schemas for uri in (schema.uri, *schema.referred)}
+        return sorted({self.path, self.path.parent / ".env", *map(path_of, uris)})
 
 
 def find_file(project: str | Path | None) -> Path:
@@ -84,10 +99,17 @@ class _Loader:
         ]
         with self._at(("environment",)):
             environment = self._expand(spec.environment)
+        warehouse = self._file("warehouse", spec.warehouse)
         return Config(
+            document=self.document,
             path=self.path,
-            warehouse=self._warehouse(),
+            warehouse=warehouse,
+            publish=self._file("publish", spec.publish, warehouse) if spec.publish else None,
+            probe_every=spec.probe_every,
+            alerts={route: self._alert_urls(route) for route in spec.alerts},
+            heartbeat=self._heartbeat(),
             lock_timeout=spec.lock_timeout,
+            memory_limit=spec.memory_limit,
             zone=self.zone,
             environment=environment,
             sources=self.sources,
@@ -130,22 +152,37 @@ class _Loader:
                     remedy = "Use a name such as UTC or Europe/Berlin."
                 raise ConfigError(f"{name!r} is not a time zone.", remedy) from None
 
-    def _warehouse(self) -> Path:
-        with self._at(("warehouse",)):
-            text = self._expand(self.spec.warehouse).removeprefix("duckdb:///")
+    def _file(self, key: str, given: str, *taken: Path) -> Path:
+        with self._at((key,)):
+            text = self._expand(given).removeprefix("duckdb:///")
             if "://" in text:
                 raise ConfigError("this is not a DuckDB file.", "Write the path of one.")
             path = (self.path.parent / Path(text).expanduser()).resolve()
-            if any(source.address.path == path for source in self.sources.values()):
-                raise ConfigError("this file is also a source.", "Give the warehouse its own.")
+            if path in (*taken, self.path, *(s.address.path for s in self.sources.values())):
+                raise ConfigError(
+                    "this file is also a source or the warehouse.", "Give it its own."
+                )
             return path
+
+    def _alert_urls(self, route: str) -> tuple[str, ...]:
+        with self._at(("alerts", route)):
+            return tuple(map(self._expand, self.spec.alerts[route]))
+
+    def _heartbeat(self) -> str | None:
+        with self._at(("heartbeat",)):
+            url = self.spec.heartbeat and self._expand(self.spec.heartbeat)
+            if url and not url.startswith(("http://", "https://")):
+                raise ConfigError("this is not a web address.", "Start it with https://.")
+            return url
 
     def _source(self, name: str, spec: SourceSpec) -> Source:
         with self._at(("sources", name, "url")):
             _check_name(name, reserved=name == "warehouse")
             address = parse_url(self._expand(spec.url), self.path.parent)
         zone = self._zone(("sources", name, "timezone"), spec.timezone)
-        return Source(name, address, zone, spec.timeout, spec.max_concurrent)
+        return Source(
+            name, address, zone, spec.timeout, spec.max_concurrent, self.spec.memory_limit
+        )
 
     def _element(self, kind: Kind, name: str, spec: ElementSpec) -> Element:
         here = (f"{kind}s", name)
@@ -170,7 +207,9 @@ class _Loader:
             schema=self._schema(here, spec),
             cadence=Cadence(settings.every, self.zone),
             lag=lag,
+            cross_check=settings.cross_check,
             min_valid=settings.min_valid,
+            min_coverage=getattr(spec, "min_coverage", 0),
             on_invalid=settings.on_invalid,
             max_delete=settings.max_delete,
             owner=settings.owner,

@@ -65,16 +65,19 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
     return JsonSchema(document, path.as_uri(), referred)
 
 
-def _read_referred(uri: str) -> Any:
+def path_of(uri: str) -> Path:
     from urllib.request import url2pathname  # slow to import, and seldom needed
 
-    parts = urlsplit(uri)
-    if parts.scheme != "file":
+    return Path(url2pathname(urlsplit(uri).path))
+
+
+def _read_referred(uri: str) -> Any:
+    if not uri.startswith("file:"):
         raise ConfigError(
             f"the schema refers to {uri}, and nothing is fetched from the network.",
             "Save that schema in the project, and refer to it by its relative path.",
         )
-    return read_document(Path(url2pathname(parts.path))).data
+    return read_document(path_of(uri)).data
 
 
 def _refuse_misspelt_keywords(document: object) -> None:

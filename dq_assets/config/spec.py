@@ -22,6 +22,20 @@ def _duration(value: object) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def _interval(value: object) -> timedelta | None:
+    return None if value in ("never", "off", False) else _duration(value)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _size(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", value):
+        raise ValueError("should be a size, such as 800MB or 4GB")
+    return value
+
+
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
@@ -61,6 +75,7 @@ class Defaults(Spec):
     source: str | None = None
     every: Every = "day"
     lag: LagSpec | None = None
+    cross_check: Annotated[timedelta | None, BeforeValidator(_interval)] = timedelta(days=14)
     min_valid: Share = 1.0
     on_invalid: OnInvalid = "dead_letter"
     max_delete: Share = 0.5
@@ -79,15 +94,22 @@ class AnchorSpec(ElementSpec):
 
 class AttributeSpec(AnchorSpec):
     anchor: str
+    min_coverage: Share = 0
 
 
 class LinkSpec(ElementSpec):
     between: Annotated[list[str], Field(min_length=2, max_length=2)]
     cardinality: Cardinality = "M:N"
+    min_coverage: Share = 0
 
 
 class ProjectSpec(Spec):
     warehouse: Text = "warehouse.duckdb"
+    publish: Text | None = None
+    probe_every: Duration = timedelta(hours=1)
+    alerts: dict[str, Annotated[list[Text], BeforeValidator(_listed)]] = {}
+    heartbeat: Text | None = None
+    memory_limit: Annotated[str, BeforeValidator(_size)] = "400MB"
     lock_timeout: Duration = timedelta(seconds=30)
     timezone: str = "UTC"
     environment: Text = "production"

@@ -21,7 +21,7 @@ _FORMS = (
 )
 _SERVER = (
     r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.%-]*)(?::(?P<port>\d{1,5}))?"
-    r"(?:/(?P<database>[^?@]*))?(?:\?(?P<options>\w+=.*))?"
+    r"(?:/(?P<database>[^?@]*))?(?:\?(?P<options>[\w-]+=.*))?"
 )
 # People paste passwords without escaping them, so the second form takes any character.
 _SERVER_URLS = (

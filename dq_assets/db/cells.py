@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MAX_DIGITS = 38
-OPEN_DECIMAL = "DECIMAL(38,18)"  # for a decimal column that states no precision
+OPEN_DECIMAL = "DECIMAL(38,20)"  # where no precision is stated; PostgreSQL divides to 20 places
 
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -44,6 +44,10 @@ class Cells:
 
     values: pa.Array
     misfits: pa.Array | None = None
+
+    def is_set(self) -> pa.Array:
+        is_set = self.values.is_valid()
+        return is_set if self.misfits is None else pc.or_(is_set, self.misfits.is_valid())
 
     def filter(self, wanted: Any) -> "Cells":
         misfits = None if self.misfits is None else self.misfits.filter(wanted)

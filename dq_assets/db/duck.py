@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from dq_assets.db.cells import Cells, hold
-from dq_assets.db.duckfile import arrow_stream, connect, first_line, is_locked
-from dq_assets.db.reader import NULL_SLOT, DigestingReader, not_atomic, require_file
+from dq_assets.db.duckfile import arrow_stream, connect, first_line, is_locked, out_of_memory
+from dq_assets.db.reader import NULL_SLOT, DigestingReader, in_utc, not_atomic, require_file
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column
 
@@ -38,11 +37,11 @@ class DuckReader(DigestingReader):
     _connection: duckdb.DuckDBPyConnection | None = None
 
     def begin(self, closed_at: datetime | None) -> None:
-        self._connection = self._connect(require_file(self.source))
-        self._connection.execute("SET TimeZone = 'UTC'; BEGIN TRANSACTION READ ONLY")
-
-    def _connect(self, path: Path) -> duckdb.DuckDBPyConnection:
-        return connect(path, read_only=True)
+        path = require_file(self.source)
+        self._connection = connect(path, True, self.source.memory_limit)
+        self._execute(f"SET TimeZone = '{self.source.zone.key}'")
+        self._connection.execute("SET file_search_path = $1", [str(path.parent)])
+        self._execute("BEGIN TRANSACTION READ ONLY")
 
     def interrupt(self) -> None:
         if self._connection is not None:
@@ -54,7 +53,9 @@ class DuckReader(DigestingReader):
 
     def explain(self, error: Exception) -> DqError:
         name, message = self.source.name, first_line(error)
-        if is_locked(error) or isinstance(error, duckdb.OutOfMemoryException):
+        if isinstance(error, duckdb.OutOfMemoryException):
+            return out_of_memory(error)
+        if is_locked(error):
             return SourceUnavailableError(
                 f"cannot read the source {name}: {message}", "The next run catches up."
             )
@@ -68,10 +69,14 @@ class DuckReader(DigestingReader):
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         assert self._connection is not None
-        for batch in arrow_stream(self._connection, sql):
+        for batch in arrow_stream(
+            self._connection, sql, 32_768 if {"TEXT", "BLOB"} & {*types} else 262_144
+        ):
             yield [hold(array, type_) for array, type_ in zip(batch.columns, types, strict=True)]
 
     def select(self, column: Column, ref: str) -> str:
+        if column.type == "TIMESTAMPTZ":
+            return in_utc(ref)
         as_is = column.source_type in _READ_AS_IS or column.source_type.startswith("DECIMAL")
         return ref if as_is else f"CAST({ref} AS TEXT)"
 

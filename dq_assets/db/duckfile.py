@@ -21,26 +21,32 @@ from dq_assets.errors import DqError, PermanentError, StorageError, UsageError, 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_SETTINGS = (
-    "SET autoinstall_known_extensions = false; SET memory_limit = '400MB'; "
-    "SET enable_progress_bar = false"
-)
+_SETTINGS = "SET autoinstall_known_extensions = false; SET enable_progress_bar = false"
 _LINGER = 0.5  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
+_OWN_TYPES = {"TEXT": "VARCHAR", "REAL": "FLOAT", "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE"}
 
 
-def connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
+def connect(path: Path, read_only: bool, memory_limit: str) -> duckdb.DuckDBPyConnection:
     try:
         connection = duckdb.connect(path, read_only=read_only)
     except duckdb.ConnectionException:
         if not read_only:
             raise
         connection = duckdb.connect(path)  # this process has it open for writing already
-    return connection.execute(_SETTINGS)
+    return connection.execute(f"{_SETTINGS}; SET memory_limit = '{memory_limit}'")
 
 
-def arrow_stream(connection: duckdb.DuckDBPyConnection, sql: str) -> "pa.RecordBatchReader":
-    return connection.sql(sql).to_arrow_reader(131_072)
+def arrow_stream(
+    connection: duckdb.DuckDBPyConnection, sql: str, rows: int
+) -> "pa.RecordBatchReader":
+    return connection.sql(sql).to_arrow_reader(rows)
+
+
+def out_of_memory(error: Exception) -> PermanentError:
+    return PermanentError(
+        f"DuckDB ran out of memory: {first_line(error)}", "Raise `memory_limit` in dq.yaml."
+    )
 
 
 def is_locked(error: Exception) -> bool:
@@ -59,14 +65,18 @@ class DuckSession:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
 
+    @staticmethod
+    def quote(name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
     def run(self, sql: str, *values: object) -> None:
         self.connection.execute(sql, values or None)
 
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql, values or None).fetchall()
 
-    def batches(self, sql: str) -> "Iterator[pa.RecordBatch]":
-        yield from arrow_stream(self.connection, sql)
+    def batches(self, sql: str, rows: int = 65_536) -> "Iterator[pa.RecordBatch]":
+        yield from arrow_stream(self.connection, sql, rows)
 
     def stage(self, name: str, rows: object) -> None:
         """Makes Arrow data readable as the table `name`, for as long as the session lasts."""
@@ -89,8 +99,12 @@ class DuckSession:
             return None
         return [(name, str(type_)) for name, type_, *_ in found]
 
+    def own_type(self, type_name: str) -> str:
+        """One of our types, as `columns_of` spells it."""
+        return _OWN_TYPES.get(type_name, type_name)
+
     def row_hash(self, columns: Sequence[str]) -> str:
-        return f"hash(hash({', '.join(columns)}))"
+        return f"CAST(hash(hash({', '.join(columns)})) >> 1 AS BIGINT)"
 
     @contextmanager
     def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
@@ -101,7 +115,7 @@ class DuckSession:
                 raise UsageError("only one SELECT can be run here.", "Write a SELECT.")
             self.run("SET TimeZone = 'UTC'; SET enable_external_access = false")
             self.run("BEGIN TRANSACTION READ ONLY")
-            yield arrow_stream(self.connection, sql)
+            yield arrow_stream(self.connection, sql, 8192)
         except BrokenPipeError:
             raise
         except (duckdb.Error, OSError) as error:  # Arrow passes a late error on as an OSError
@@ -113,6 +127,7 @@ class DuckFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.memory_limit = "400MB"
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
         self._users = 0
@@ -201,7 +216,7 @@ class DuckFile:
     def _connect(self, write: bool, deadline: float) -> duckdb.DuckDBPyConnection:
         while True:
             try:
-                return connect(self.path, read_only=not write)
+                return connect(self.path, not write, self.memory_limit)
             except duckdb.Error as error:
                 if not is_locked(error) or time.monotonic() >= deadline:
                     raise self._explain(error) from error
@@ -231,6 +246,8 @@ class DuckFile:
             )
         if "not a valid DuckDB" in message or "is a SQLite" in message:
             return PermanentError(f"{self.path} is not a DuckDB file.", "Check `warehouse`.")
+        if isinstance(error, duckdb.OutOfMemoryException) and "offload" not in message:
+            return out_of_memory(error)
         passing = (duckdb.IOException, duckdb.TransactionException, duckdb.OutOfMemoryException)
         if isinstance(error, (*passing, duckdb.FatalException)):
             return StorageError(f"the warehouse says: {message}")

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -12,11 +13,11 @@ from pymysql.cursors import DictCursor, SSCursor
 
 from dq_assets.db.cells import Cells, decimal_type, hold
 from dq_assets.db.reader import (
-    BATCH_ROWS,
     NULL_SLOT,
     DigestingReader,
     not_atomic,
     refused,
+    row_batches,
     unreachable,
 )
 from dq_assets.errors import (
@@ -45,6 +46,7 @@ _TYPES = {
     "null": "TEXT",
 }
 _BINARY_CHARSET = 63
+_SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 _OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_mode", "charset")
 
 _REFUSED = {1044, 1045, 1049, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
@@ -88,25 +90,26 @@ class MysqlReader(DigestingReader):
                 f"SET SESSION time_zone = '+00:00', net_write_timeout = 600, {limit}, "
                 "sql_select_limit = 18446744073709551615, group_concat_max_len = 1073741824"
             )
+            with suppress(
+                pymysql.OperationalError
+            ):  # without zone tables, the session stays in UTC
+                cursor.execute(f"SET SESSION time_zone = '{self.source.zone.key}'")
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             cursor.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
     def _transport(self) -> dict[str, Any]:
         options = {k.replace("-", "_").lower(): v for k, v in self.source.address.options.items()}
         mode = options.get("ssl_mode", "verify_identity" if "ssl_ca" in options else "").lower()
-        if options.keys() - _OPTIONS or mode not in (
-            "",
-            "required",
-            "verify_ca",
-            "verify_identity",
-        ):
+        if options.keys() - _OPTIONS or mode not in ("", *_SSL_MODES):
             raise SourceRefusedError(
                 f"the URL of the source {self.source.name} has an unknown option or ssl_mode.",
                 f"Its options are {', '.join(_OPTIONS[:-1])}; "
-                "ssl_mode is required, verify_ca or verify_identity.",
+                f"ssl_mode is one of {', '.join(_SSL_MODES)}.",
             )
         transport: dict[str, Any] = {"unix_socket": options.get("unix_socket")}
-        if mode or "ssl_cert" in options:
+        if mode == "disabled":
+            transport["ssl_disabled"] = True
+        elif mode not in ("", "preferred") or "ssl_cert" in options:
             context = transport["ssl"] = ssl.create_default_context(cafile=options.get("ssl_ca"))
             context.check_hostname = mode not in ("required", "verify_ca")
             context.verify_mode = ssl.CERT_NONE if mode == "required" else ssl.CERT_REQUIRED
@@ -160,11 +163,10 @@ class MysqlReader(DigestingReader):
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         cursor = self._cursor = self._connection.cursor(SSCursor)
         cursor.execute(sql)
-        while rows := cursor.fetchmany(BATCH_ROWS):
-            yield [
-                hold(pa.array(values, pa.binary() if type_ == "BLOB" else pa.string()), type_)
-                for values, type_ in zip(zip(*rows, strict=True), types, strict=True)
-            ]
+        yield from row_batches(cursor, _hold_text, types)
+
+    def instant(self, instant: datetime) -> str:
+        return f"FROM_UNIXTIME({int(instant.timestamp())})"
 
     def select(self, column: Column, ref: str) -> str:
         if column.type in ("REAL", "DOUBLE"):
@@ -172,7 +174,9 @@ class MysqlReader(DigestingReader):
         if column.source_type == "bit":
             return f"CAST({ref} AS UNSIGNED)"
         if column.type == "TIMESTAMPTZ":
-            return f"CONCAT({ref}, 'Z')"
+            epoch = f"NULLIF(UNIX_TIMESTAMP({ref}), 0)"  # none for a zero date
+            utc = f"TIMESTAMP '1970-01-01 00:00:00.000000' + INTERVAL {epoch} SECOND"
+            return f"COALESCE(CONCAT({utc}, 'Z'), CONCAT({ref}))"
         return f"({ref} + 0)" if column.type.startswith("DECIMAL") else ref  # drops ZEROFILL
 
     def slot(self, column: Column, ref: str) -> str:
@@ -191,6 +195,10 @@ class MysqlReader(DigestingReader):
     def bucket(self, slot: str, shift: int) -> str:
         # Its shifts are unsigned, so the number is moved above zero and back.
         return f"(CAST((({slot}) ^ {2**63}) >> {shift} AS SIGNED) - {2**63 >> shift})"
+
+
+def _hold_text(values: Sequence[Any], type_: str) -> Cells:
+    return hold(pa.array(values, pa.binary() if type_ == "BLOB" else pa.string()), type_)
 
 
 def _hash(text: str) -> str:

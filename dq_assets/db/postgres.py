@@ -11,7 +11,15 @@ import pyarrow as pa
 from adbc_driver_postgresql import dbapi
 
 from dq_assets.db.cells import OPEN_DECIMAL, Cells, decimal_type, hold
-from dq_assets.db.reader import NULL_SLOT, DigestingReader, not_atomic, refused, unreachable
+from dq_assets.db.reader import (
+    BATCH_BYTES,
+    NULL_SLOT,
+    DigestingReader,
+    in_utc,
+    not_atomic,
+    refused,
+    unreachable,
+)
 from dq_assets.errors import (
     DqError,
     QueryError,
@@ -44,7 +52,6 @@ _READ_AS_TEXT = {
     "timestamptz": "TIMESTAMPTZ",
 }
 _SESSION = {
-    "TimeZone": "UTC",
     "DateStyle": "ISO",
     "IntervalStyle": "postgres",
     "extra_float_digits": "3",
@@ -113,7 +120,11 @@ class PostgresReader(DigestingReader):
         if closed_at is not None:
             self._refuse_stale_standby(closed_at)
         timeout = int(self.source.timeout.total_seconds() * 1000)
-        settings = {**_SESSION, "statement_timeout": min(timeout, 2**31 - 1)}
+        settings = {
+            **_SESSION,
+            "TimeZone": self.source.zone.key,
+            "statement_timeout": min(timeout, 2**31 - 1),
+        }
         with self._cursor() as cursor:
             # ADBC's own transactions fall back to READ COMMITTED and read-write.
             cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -161,7 +172,7 @@ class PostgresReader(DigestingReader):
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         with self._cursor() as cursor:
             size = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
-            cursor.adbc_statement.set_options(**{size: str(8 * 2**20)})
+            cursor.adbc_statement.set_options(**{size: str(BATCH_BYTES)})
             cursor.execute(sql)
             # The public reader drops the SQLSTATE, which tells transient from permanent.
             for batch in iter(cursor._results.reader.read_next_batch, None):
@@ -172,6 +183,8 @@ class PostgresReader(DigestingReader):
     def select(self, column: Column, ref: str) -> str:
         if column.source_type in _READ_AS_IS:
             return ref
+        if column.type == "TIMESTAMPTZ":
+            return in_utc(ref)
         if column.source_type == "money":
             return f"{ref}::numeric::text"
         if column.source_type in _READ_AS_TEXT:

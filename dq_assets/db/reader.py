@@ -5,7 +5,7 @@ key alone, so that rows can be picked and grouped in the same way on both sides.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,6 +15,7 @@ from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnav
 from dq_assets.model.elements import Column, Source
 
 BATCH_ROWS = 65_536
+BATCH_BYTES = 8 * 2**20
 NULL_SLOT = -7_540_113_804_746_346_429  # of rows without a key; any unlikely number will do
 
 
@@ -69,10 +70,14 @@ class Reader(ABC):
         bounds = [(">=", start)] if end is None else [(">=", start), ("<", end)]
         return " AND ".join(f"stamp {sign} {self._bound(stamp, at)}" for sign, at in bounds)
 
+    def instant(self, instant: datetime) -> str:
+        return f"TIMESTAMPTZ '{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S}+00'"
+
     def _bound(self, stamp: Column, instant: datetime) -> str:
-        if stamp.type in ("TIMESTAMPTZ", "TIMESTAMP", "DATE"):
-            zone = UTC if stamp.type == "TIMESTAMPTZ" else self.source.zone  # sessions are in UTC
-            return f"TIMESTAMP '{instant.astimezone(zone):%Y-%m-%d %H:%M:%S}'"
+        if stamp.type == "TIMESTAMPTZ":
+            return self.instant(instant)
+        if stamp.type in ("TIMESTAMP", "DATE"):
+            return f"TIMESTAMP '{instant.astimezone(self.source.zone):%Y-%m-%d %H:%M:%S}'"
         if stamp.type.endswith(("INT", "INTEGER", "DOUBLE", ")")):
             return str(int(instant.timestamp()))
         raise QueryError(
@@ -103,6 +108,25 @@ class DigestingReader(Reader):
     def among(self, number: str, values: Sequence[Any]) -> str:
         """SQL that is true where `number` is one of very many integers."""
         return f"{number} IN ({','.join(map(str, values))})"
+
+
+def in_utc(ref: str) -> str:
+    """SQL that spells an instant in UTC, whatever the session's zone."""
+    spelled = f"CAST({ref} AT TIME ZONE 'UTC' AS TEXT)"
+    return f"({spelled} || CASE WHEN isfinite({ref}) THEN 'Z' ELSE '' END)"
+
+
+def row_batches(
+    cursor: Any, hold: Callable[[Sequence[Any], str], Cells], types: Sequence[str]
+) -> Iterator[list[Cells]]:
+    """Batches from a driver that gives rows, of about the same size however wide those are."""
+    size = 256
+    while rows := cursor.fetchmany(size):
+        columns = zip(*rows, strict=True)
+        batch = [hold(values, type_) for values, type_ in zip(columns, types, strict=True)]
+        taken = sum(c.values.nbytes + (c.misfits.nbytes if c.misfits else 0) for c in batch)
+        size = max(min(BATCH_BYTES * len(rows) // (taken + 1), BATCH_ROWS, 64 * size), 1)
+        yield batch
 
 
 def not_atomic(name: str, source_type: str) -> QueryError:

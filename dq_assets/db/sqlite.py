@@ -8,7 +8,7 @@ from functools import partial
 
 from dq_assets import queries
 from dq_assets.db.cells import Cells, hold_objects
-from dq_assets.db.reader import BATCH_ROWS, Reader, require_file
+from dq_assets.db.reader import Reader, require_file, row_batches
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column
 
@@ -86,12 +86,7 @@ class SqliteReader(Reader):
         return settled
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
-        cursor = self._execute(sql)
-        while rows := cursor.fetchmany(BATCH_ROWS):
-            columns = zip(*rows, strict=True)
-            yield [
-                hold_objects(values, type_) for values, type_ in zip(columns, types, strict=True)
-            ]
+        yield from row_batches(self._execute(sql), hold_objects, types)
 
     def stamped(self, stamp: Column, start: datetime, end: datetime | None) -> str:
         # The first test can use an index, and leaves few rows for the exact one in Python.

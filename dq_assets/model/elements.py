@@ -45,9 +45,10 @@ class Address:
 class Source:
     name: str
     address: Address
-    zone: ZoneInfo  # in which timestamps without a zone are read
+    zone: ZoneInfo  # of its sessions, and of its timestamps that name none
     timeout: timedelta
     max_concurrent: int
+    memory_limit: str  # for DuckDB, which runs in our process
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class Element:
     schema: JsonSchema | None
     cadence: Cadence
     lag: LagLimits
+    cross_check: timedelta | None
     min_valid: float
+    min_coverage: float
     on_invalid: OnInvalid
     max_delete: float
     owner: str | None

@@ -40,11 +40,13 @@ class Entry:
     columns: tuple[Column, ...]
     recipe: str  # how the digests were made
     loaded_from: datetime  # the start of the period that the first load marked done
+    loaded_at: datetime
     done_until: datetime
     last_period: str
     verified_at: datetime
     verified_until: datetime
     verified_rows: int
+    verified_invalid: int
     read: Total  # of the source's rows as last read, valid or not
     held: Total  # of the table itself, which shows whether anybody else wrote to it
     invalid: int

@@ -1,6 +1,7 @@
 """What came of a piece of work. The command line and Dagster both render these."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
@@ -54,6 +55,20 @@ class Validity:
 
 
 @dataclass(frozen=True)
+class Commit:
+    """A line of an element's history."""
+
+    token: str
+    period: str
+    verified: bool
+    resync: str | None
+    rows: int
+    invalid: int
+    seconds: float
+    changes: Changes
+
+
+@dataclass(frozen=True)
 class Synced:
     """One commit. `period` was applied, and the same snapshot made `covered` done as well."""
 
@@ -66,10 +81,16 @@ class Synced:
     verified: bool  # whether the whole table was proven; only then is `min_valid` judged
     resync: str | None  # why the table was built anew, if it was
     seconds: float
+    token: str
 
     @property
     def rows(self) -> int:
         return self.validity.valid
+
+    @property
+    def commit(self) -> Commit:
+        counts = (self.rows, self.validity.invalid, self.seconds, self.changes)
+        return Commit(self.token, self.period.label, self.verified, self.resync, *counts)
 
 
 @dataclass(frozen=True)
@@ -90,6 +111,11 @@ class Failure:
     @property
     def message(self) -> str:
         return f"{self.cause} {self.remedy}".strip()
+
+    @property
+    def gist(self) -> str:
+        """The cause without what varies between two reports of it: numbers and examples."""
+        return re.sub(r"\d[\d,]*", "#", self.cause.partition("; for example")[0])
 
 
 @dataclass(frozen=True)
@@ -149,8 +175,3 @@ class Status:
     @property
     def invalid(self) -> int:
         return self.validity.invalid if self.validity else 0
-
-    @property
-    def is_fine(self) -> bool:
-        is_valid = self.validity is None or self.validity.passed
-        return is_valid and self.state not in ("late", "failing")

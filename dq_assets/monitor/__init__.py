@@ -1,1 +1,1 @@
-"""Watching: each element's lag and state."""
+"""Watching: lag and state, what is wrong, what is due, and telling the owners."""

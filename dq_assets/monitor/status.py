@@ -40,6 +40,7 @@ def _state(
         return "changed"
     if behind >= element.lag.error:
         return "late"
-    if behind >= element.lag.warn:
+    is_unproven = entry and not behind and entry.verified_until < entry.done_until  # with --now
+    if behind >= element.lag.warn or is_unproven:
         return "warn"
     return "ok" if entry else "new"

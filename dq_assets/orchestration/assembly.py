@@ -1,14 +1,14 @@
-"""Puts a project's assets, checks and resources together."""
+"""Puts a project's assets, checks, sensors and resources together."""
 
 from pathlib import Path
 
 import dagster as dg
 
-from dq_assets.model.elements import Element
-from dq_assets.model.periods import Cadence
 from dq_assets.orchestration.elements import element_assets
 from dq_assets.orchestration.keys import Keys
+from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.resource import WarehouseResource
+from dq_assets.orchestration.sensors import sensors
 from dq_assets.orchestration.specs import source_specs
 from dq_assets.project import Project
 
@@ -16,18 +16,15 @@ from dq_assets.project import Project
 def build_definitions(path: str | Path | None = None) -> dg.Definitions:
     """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
     project, keys = Project(path), Keys()
-    by_cadence: dict[Cadence, list[Element]] = {}
-    for element in project.elements():
-        by_cadence.setdefault(element.cadence, []).append(element)
+    mount = Mount(project, keys)
     sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
+    elements = [element_assets(mount, cadence) for cadence in mount.by_cadence]
     warehouse = WarehouseResource(
         database=str(project.config.warehouse), lock_timeout=project.warehouse.lock_timeout
     )
     return dg.Definitions(
-        assets=[
-            *sources.values(),
-            *(element_assets(project, keys, e) for e in by_cadence.values()),
-        ],
+        assets=[*sources.values(), *elements],
+        sensors=sensors(mount),
         resources={"dq_warehouse": warehouse},
     )
 

@@ -4,6 +4,7 @@ All elements of one cadence are one op, and a backfill is one run of it. Dagster
 run days in any order, and spend far longer starting processes than syncing.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
@@ -11,11 +12,13 @@ import dagster as dg
 from pydantic import Field
 
 from dq_assets.errors import DqError
-from dq_assets.model.elements import Element
+from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced, Validity
-from dq_assets.orchestration import metadata
+from dq_assets.model.periods import Cadence
+from dq_assets.orchestration import checks, metadata
 from dq_assets.orchestration.keys import Keys
-from dq_assets.orchestration.partitions import first_instant, partitions_of
+from dq_assets.orchestration.liveness import beating
+from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.specs import element_spec
 from dq_assets.project import Project
 
@@ -29,31 +32,22 @@ class SyncConfig(dg.Config):
     force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
 
 
-def element_assets(
-    project: Project, keys: Keys, elements: Sequence[Element]
-) -> dg.AssetsDefinition:
-    """The assets of elements that share a cadence."""
-    path, cadence, ledger = project.config.path, elements[0].cadence, project.ledger()
-    start = first_instant(project, cadence)
+def element_assets(mount: Mount, cadence: Cadence) -> dg.AssetsDefinition:
+    keys, elements, known = mount.keys, mount.by_cadence[cadence], mount.project.config.elements
 
     @dg.multi_asset(
-        name=OP_NAMES[cadence.every],
-        specs=[
-            element_spec(keys, e, project.config.elements, ledger.get(e.name)) for e in elements
-        ],
-        check_specs=[
-            dg.AssetCheckSpec(
-                "schema", asset=keys.of(e.name), description="Enough rows pass Pandera."
-            )
-            for e in elements
-        ],
-        partitions_def=partitions_of(cadence, start),
+        name=mount.name(OP_NAMES[cadence.every]),
+        specs=[element_spec(keys, e, known, mount.ledger.get(e.name)) for e in elements],
+        check_specs=[spec for element in elements for spec in checks.check_specs(keys, element)],
+        partitions_def=mount.partitions(cadence),
         backfill_policy=dg.BackfillPolicy.single_run(),
         can_subset=True,
     )
     def sync(context: dg.AssetExecutionContext, config: SyncConfig):  # type: ignore[no-untyped-def]
         try:
-            yield from _Run(context, Project(path), keys, start).events(config)
+            project = mount.current()
+            with beating(project, context.run.run_id):
+                yield from _Run(context, project, keys, mount.starts[cadence]).events(config)
         except DqError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
 
@@ -64,26 +58,27 @@ class _Run:
     def __init__(
         self, context: dg.AssetExecutionContext, project: Project, keys: Keys, start: datetime
     ) -> None:
-        self._keys = keys
         self._context = context
         self._project = project
+        self._keys = keys
         self._start = start
+        self._failures: list[Failed] = []
         self._names = sorted(map(keys.name, context.selected_asset_keys))
         self._asked = list(context.partition_keys) if self._names else []
         self._unreported = {name: list(self._asked) for name in self._names}
         self._validity: dict[str, Validity | None] = {}
 
     def events(self, config: SyncConfig) -> Iterator[Event]:
-        failures = []
         for outcome in self._outcomes(config):
             self._validity[outcome.element] = outcome.validity
             yield from self._materializations(outcome)
             if isinstance(outcome, Failed):
                 self._context.log.error(str(outcome))
-                failures.append(outcome)
-        yield from self._checks()
-        if failures:
-            raise _failure(failures)
+                self._failures.append(outcome)
+        for name, verdict in self._verdicts():
+            yield verdict.result(self._keys.of(name))
+        if self._failures:
+            raise _failure(self._failures)
 
     def _outcomes(self, config: SyncConfig) -> Iterator[Outcome]:
         if not self._names:  # only checks were asked for
@@ -106,7 +101,9 @@ class _Run:
             if outcome.resync == FIRST_LOAD:
                 covered = tuple(element.cadence.between(self._start, outcome.period.start))
             settled = {period.label: {"outcome": "covered_by_snapshot"} for period in covered}
-            settled[outcome.period.label] = metadata.of_commit(element, outcome)
+            settled[outcome.period.label] = metadata.of_commit(
+                element, outcome.commit, outcome.columns
+            )
         done = outcome.last_period if isinstance(outcome, Failed) else outcome.period.label
         unreported = self._unreported[name]
         if isinstance(outcome, Failed) and unreported:
@@ -122,20 +119,26 @@ class _Run:
             else:
                 yield dg.AssetMaterialization(self._keys.of(name), partition=label, metadata=facts)
 
-    def _checks(self) -> Iterator[Event]:
+    def _verdicts(self) -> Iterator[tuple[str, checks.Verdict]]:
+        project, asked = self._project, defaultdict[str, list[str]](list)
         for key in sorted(self._context.selected_asset_check_keys):
-            name = self._keys.name(key.asset_key)
-            validity = (
-                self._validity.get(name) if name in self._names else self._project.validity(name)
-            )
+            asked[key.name].append(self._keys.name(key.asset_key))
+        for name in asked["schema"]:
+            validity = self._validity.get(name) if name in self._names else project.validity(name)
             if validity is not None:
-                yield dg.AssetCheckResult(
-                    asset_key=key.asset_key,
-                    check_name=key.name,
-                    passed=validity.passed,
-                    description=str(validity),
-                    metadata=metadata.of_validity(validity),
-                )
+                yield name, checks.of_validity(validity)
+        for facts in project.facts(*asked["lag"]) if asked["lag"] else ():
+            yield facts.element.name, checks.of_lag(facts.element, facts.status)
+        for found in project.references(*asked["references"]) if asked["references"] else ():
+            if isinstance(found, References):
+                yield found.element, checks.of_references(found)
+        # It reads everything, so it keeps its own cadence unless it is asked for by itself.
+        if alone := [name for name in asked["cross_check"] if name not in self._names]:
+            results = project.diff(*alone)
+            self._failures += [result for result in results if isinstance(result, Failed)]
+            history = project.journal.cross_checks.all()
+            for name in (result.element for result in results if isinstance(result, CrossCheck)):
+                yield name, checks.of_cross_check(history[name])
 
 
 def _failure(failures: Sequence[Failed]) -> dg.Failure:

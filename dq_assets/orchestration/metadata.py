@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from dq_assets.model.elements import Column, Element
-from dq_assets.model.outcomes import Synced, Validity
+from dq_assets.model.outcomes import Commit
 
 Metadata = dict[str, Any]
 
@@ -35,32 +35,23 @@ def column_schema(element: Element, columns: Sequence[Column]) -> dg.TableSchema
     )
 
 
-def of_commit(element: Element, synced: Synced) -> Metadata:
-    changes = synced.changes
+def of_commit(element: Element, commit: Commit, columns: Sequence[Column]) -> Metadata:
+    changes = commit.changes
     return {
         "outcome": "applied",
-        "verified": synced.verified,
-        **({"resync": synced.resync} if synced.resync else {}),
-        "dagster/row_count": synced.rows,
+        "verified": commit.verified,
+        **({"resync": commit.resync} if commit.resync else {}),
+        "dagster/row_count": commit.rows,
         "inserted": changes.inserted,
         "updated": changes.updated,
         "deleted": changes.deleted,
         "repaired_without_stamp": changes.unstamped,
-        "dead_letters": synced.validity.invalid,
-        "seconds": round(synced.seconds, 3),
-        "dagster/column_schema": column_schema(element, synced.columns),
+        "dead_letters": commit.invalid,
+        "seconds": round(commit.seconds, 3),
+        "commit": commit.token[:8],
+        "dagster/column_schema": column_schema(element, columns),
     }
 
 
-def of_validity(validity: Validity) -> Metadata:
-    metadata: Metadata = {
-        "valid_share": validity.share,
-        "min_valid": validity.min_valid,
-        "valid": validity.valid,
-        "invalid": validity.invalid,
-    }
-    if validity.samples:
-        metadata["failing_samples"] = table(
-            [{"row": s.raw[:500], "errors": "; ".join(s.errors)[:1000]} for s in validity.samples]
-        )
-    return metadata
+def of_record(record: dg.EventLogRecord) -> Metadata:
+    return dict(record.asset_materialization.metadata) if record.asset_materialization else {}

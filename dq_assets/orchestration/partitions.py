@@ -1,29 +1,31 @@
 """Periods as Dagster partitions. A partition's key is its period's label."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
 import dagster as dg
 
 from dq_assets.errors import DqError
+from dq_assets.model.ledger import Entry
 from dq_assets.model.periods import Cadence
 from dq_assets.project import Project
 
 _FIRST_SEEN = "(first seen by Dagster)"
 
 
-def first_instant(project: Project, cadence: Cadence) -> datetime:
+def first_instant(project: Project, cadence: Cadence, ledger: Mapping[str, Entry]) -> datetime:
     """Where the partitions begin: at the first load, so that no earlier day shows as missing.
 
     Until there is one, every process must still agree, so the first sight of the project is kept.
     """
     with suppress(DqError):
         project.journal.note_firsts([_FIRST_SEEN], project.now())
-    first_seen = project.journal.firsts().get(_FIRST_SEEN, project.now())
+    first_seen = project.journal.firsts.all().get(_FIRST_SEEN, project.now())
     elements = project.config.elements
     loads = [
         entry.loaded_from
-        for name, entry in project.ledger().items()
+        for name, entry in ledger.items()
         if name in elements and elements[name].cadence == cadence
     ]
     return min([cadence.last_closed(first_seen).start, *loads])

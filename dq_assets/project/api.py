@@ -1,60 +1,41 @@
 """The Python API. The command line and Dagster are thin shells around it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from fnmatch import fnmatchcase
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import TYPE_CHECKING
 
-from dq_assets.config import load_config
-from dq_assets.config.mistakes import choose_from
-from dq_assets.errors import UsageError, WarehouseBusyError
-from dq_assets.journal import Journal
-from dq_assets.model.elements import Element
-from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Outcome, Probe, Status, Validity
+from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
+from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.outcomes import Failed, Outcome, Probe, Status, Validity
 from dq_assets.model.periods import Cadence, Every
-from dq_assets.monitor.status import status_of
-from dq_assets.warehouse import Warehouse, dead_letters
+from dq_assets.model.trouble import Problem
+from dq_assets.project import due, watching
+from dq_assets.project.site import Site
+from dq_assets.warehouse import dead_letters
 
 if TYPE_CHECKING:
     import pandas as pd
     import pandera.pandas as pandera
     import pyarrow as pa
 
+OnRows = Callable[[str, int], None]
+
 # What needs pandas or Arrow is imported where it is used, so that `dq status` starts quickly.
 
 
-class Project:
+class Project(Site):
     """A `dq.yaml` with its warehouse.
 
     `path` is the file or its folder, and defaults to `DQ_PROJECT` or the working folder. `now`
     rehearses a past moment. Methods that take `names` accept globs, and default to everything.
     """
 
-    def __init__(
-        self, path: str | Path | None = None, *, now: datetime | str | None = None
-    ) -> None:
-        self.config = load_config(path)
-        self.journal = Journal(self.config.state_folder)
-        self.warehouse = Warehouse(self.config.warehouse, self.config.lock_timeout, self.journal)
-        self._rehearsed = None if now is None else self._past_moment(now)
-
-    def now(self) -> datetime:
-        return self._rehearsed or datetime.now(UTC)
-
-    def elements(self, *names: str) -> list[Element]:
-        known = self.config.elements
-        for pattern in names:
-            if not any(fnmatchcase(name, pattern) for name in known):
-                raise UsageError(f"no element matches {pattern!r}.", choose_from(pattern, known))
-        return [e for n, e in known.items() if not names or any(fnmatchcase(n, p) for p in names)]
-
     def check(self, *names: str) -> list[Probe]:
         """Asks each source whether it accepts its queries. Reads no rows, and changes nothing."""
         from dq_assets.project.probing import probe_all
 
+        self._check_alert_urls()
         return probe_all(self.elements(*names))
 
     def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
@@ -72,7 +53,7 @@ class Project:
         verify: bool = False,
         resync: bool = False,
         force: bool = False,
-        on_rows: Callable[[str, int], None] | None = None,
+        on_rows: OnRows | None = None,
     ) -> Iterator[Outcome]:
         """`sync` and `resync` as a stream: each outcome as soon as it is committed."""
         from dq_assets.project.syncing import SyncRun
@@ -86,39 +67,64 @@ class Project:
             resync="asked for" if resync else None,
             force=force,
         )
-        run = SyncRun(self.warehouse, self.journal, request, on_rows)
-        return run.outcomes(self.elements(*names))
+        return SyncRun(self, request, on_rows).outcomes(self.elements(*names))
+
+    def diff(self, *names: str) -> list[CrossCheck | Failed]:
+        """Cross-checks the tables against their queries, and changes no rows."""
+        return list(self.iter_diff(*names))
+
+    def iter_diff(
+        self, *names: str, on_rows: OnRows | None = None
+    ) -> Iterator[CrossCheck | Failed]:
+        from dq_assets.project.auditing import AuditRun
+
+        return AuditRun(self, on_rows).cross_checks(self.elements(*names))
+
+    def references(self, *names: str) -> list[References | Failed]:
+        """Orphans and coverage, of the elements that are as current as their anchors."""
+        from dq_assets.project.auditing import AuditRun
+
+        return list(AuditRun(self, None).references(self.elements(*names)))
+
+    def audit(self) -> Iterator[CrossCheck | References | Outcome]:
+        """Does the audits that are due. A table with faults is reported, and then re-synced."""
+        from dq_assets.project.publishing import publish
+
+        names = [element.name for element in due.cross_checks_due(self, self.facts())]
+        found = self.diff(*names) if names else []
+        yield from found
+        if faulty := [one.element for one in found if isinstance(one, CrossCheck) and one.faults]:
+            watching.notify(self, self.problems())
+            yield from self.iter_sync(*faulty, resync=True)
+        yield from self._references_due()
+        publish(self)
 
     def status(self, *names: str) -> list[Status]:
         """Lag and state. It works while the warehouse is locked."""
-        ledger, setbacks, firsts = self.ledger(), self.journal.setbacks(), self.journal.firsts()
-        failures = {name: setback.failure for name, setback in setbacks.items()}
-        now = self.now()
-        return [
-            status_of(e, ledger.get(e.name), failures.get(e.name), firsts.get(e.name), now)
-            for e in self.elements(*names)
-        ]
+        return [facts.status for facts in self.facts(*names)]
 
-    def ledger(self) -> dict[str, Entry]:
-        """The ledger, or its mirror if the warehouse is locked."""
-        try:
-            return self.warehouse.ledger(wait=0)
-        except WarehouseBusyError:
-            return self.journal.ledger()
-        finally:
-            self.warehouse.release()
+    def problems(self) -> list[Problem]:
+        """All that is wrong and worth an alert."""
+        return watching.survey(self)[1]
 
-    def validity(self, name: str) -> Validity | None:
-        """An element's valid and invalid rows as of its last commit; None before the first."""
-        [element] = self.elements(name)
-        try:
-            entry = self.warehouse.entry(name)
-            with self.warehouse.reading() as session:
-                if entry is None or session is None:
-                    return None
-                return dead_letters.validity_of(session, element, entry.held.rows, entry.invalid)
-        finally:
-            self.warehouse.release()
+    def notify(self) -> watching.Notified:
+        """What the daemon's watch does, once: probes, checks references and sends due alerts."""
+        from dq_assets.project.probing import probe_due
+
+        probe_due(self)
+        with suppress(DqError):  # a warehouse that cannot be read is among the problems
+            self._references_due(wait=False)
+        return watching.notify(self, self.problems())
+
+    def metrics(self) -> str:
+        """Lag, validity, dead letters and audit results as Prometheus text."""
+        from dq_assets.monitor.metrics import render
+
+        facts = self.facts()
+        letters = {one.element.name: one.status.invalid for one in facts}
+        with suppress(WarehouseBusyError), self.warehouse.visiting(wait=0) as session:
+            letters = dead_letters.open_counts(session) if session else {}
+        return render(facts, letters, len(self.journal.outbox.all()))
 
     def sql(self, query: str) -> "pd.DataFrame":
         """The result of one SELECT on the warehouse, as an Arrow-backed frame."""
@@ -130,11 +136,19 @@ class Project:
     @contextmanager
     def select(self, query: str) -> "Iterator[pa.RecordBatchReader]":
         """The same, streamed."""
-        try:
-            with self.warehouse.select(query) as reader:
+        with self.warehouse.visiting() as session:
+            if session is None:
+                raise UsageError("the warehouse holds nothing yet.", "Run `dq sync` first.")
+            with session.select(query) as reader:
                 yield reader
-        finally:
-            self.warehouse.release()
+
+    def validity(self, name: str) -> Validity | None:
+        """An element's valid and invalid rows as of its last commit; None before the first."""
+        [element] = self.elements(name)
+        with self.warehouse.visiting() as session:
+            if session is None or (entry := self.warehouse.entry(name)) is None:
+                return None
+            return dead_letters.validity_of(session, element, entry.held.rows, entry.invalid)
 
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
         """The Pandera schema of an element, from its rules and its source's column types."""
@@ -145,20 +159,25 @@ class Project:
         with open_snapshot(element, None) as snapshot:
             return pandera_schema(element, snapshot.columns)
 
-    def _past_moment(self, given: datetime | str) -> datetime:
-        try:
-            moment = datetime.fromisoformat(given) if isinstance(given, str) else given
-            moment = moment.replace(tzinfo=moment.tzinfo or self.config.zone).astimezone(UTC)
-        except (ValueError, OverflowError):
-            raise UsageError(
-                f"{given!r} is not a time.", "Write it like 2026-04-28T00:15 or 2026-04-28T00:15Z."
-            ) from None
-        if not datetime(1970, 1, 1, tzinfo=UTC) < moment <= datetime.now(UTC):
-            raise UsageError(
-                f"{given} is {'in the future' if moment.year > 1970 else 'before 1970'}.",
-                "Only a past moment can be rehearsed: a period must close before it is done.",
-            )
-        return moment
+    def _references_due(self, wait: bool = True) -> list[References | Failed]:
+        facts = self.facts()
+        names = [element.name for element in due.references_due(facts, facts)]
+        if names and not wait:
+            self.warehouse.ledger(wait=0)  # raises at once if it is locked
+        return self.references(*names) if names else []
+
+    def _check_alert_urls(self) -> None:
+        for route, urls in self.config.alerts.items():
+            from dq_assets.monitor.delivery import is_usable
+
+            for number, url in enumerate(urls, 1):
+                if not is_usable(url):
+                    raise ConfigError(
+                        f"{self.config.where('alerts', route)}  {route}: "
+                        f"Apprise cannot read its URL number {number}.",
+                        "Write it like slack://token@channel, mailtos://user:password@host "
+                        "or json://host/path.",
+                    )
 
     def _end_of(self, label: str, now: datetime) -> datetime:
         every: Every = "hour" if ":" in label else "day"

@@ -6,12 +6,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 
-from filelock import FileLock, Timeout
-
-from dq_assets.errors import SourceTimeoutError, StorageError
+from dq_assets.errors import SourceUnavailableError
+from dq_assets.journal import Journal
 from dq_assets.model.elements import Element, Source
 
 T = TypeVar("T")
@@ -23,7 +21,7 @@ class Stopped(BaseException):
     """Unwinds a worker whose results nobody waits for any more."""
 
 
-class Crew(Generic[T]):
+class Crew:
     """Threads that take elements in order, and hand over results as they come."""
 
     def __init__(self) -> None:
@@ -78,28 +76,18 @@ def _next(line: deque[Element]) -> Element | None:
 
 
 @contextmanager
-def seat_at(source: Source, folder: Path, checkpoint: Callable[[], None]) -> Iterator[None]:
-    """One of the source's `max_concurrent` seats, among all processes. A killed one frees its."""
-    seats = [
-        FileLock(folder / "seats" / f"{source.name}.{n}") for n in range(source.max_concurrent)
-    ]
+def seat_at(source: Source, journal: Journal, checkpoint: Callable[[], None]) -> Iterator[None]:
+    """One of the source's `max_concurrent` seats, among all processes."""
     deadline = time.monotonic() + source.timeout.total_seconds()
-    while (seat := next(filter(_taken, seats), None)) is None:
-        if time.monotonic() > deadline:
-            raise SourceTimeoutError(source.timeout.total_seconds())
+    while time.monotonic() < deadline:
+        for number in range(source.max_concurrent):
+            with journal.notes.claim(f"seat.{source.name}.{number}") as ours:
+                if ours:
+                    yield
+                    return
         checkpoint()
         time.sleep(0.02)
-    try:
-        yield
-    finally:
-        seat.release()
-
-
-def _taken(seat: FileLock) -> bool:
-    try:
-        seat.acquire(blocking=False)
-    except Timeout:
-        return False
-    except OSError as error:
-        raise StorageError(f"cannot write {seat.lock_file}: {error.strerror}.") from error
-    return True
+    raise SourceUnavailableError(
+        f"other runs kept the source {source.name} busy for all of its timeout.",
+        "The next run catches up. If it stays so, raise the source's `max_concurrent`.",
+    )

@@ -1,13 +1,19 @@
 """Tries each query against its source without reading rows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
 
-from dq_assets.errors import DqError
+from dq_assets.errors import DqError, SourceTimeoutError, SourceUnavailableError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.outcomes import Probe
+from dq_assets.model.trouble import Setback
 from dq_assets.project.crew import Crew
 from dq_assets.project.retries import Retrier, failure_of
-from dq_assets.sources import open_snapshot
+from dq_assets.project.site import Site
+
+_PATIENCE = timedelta(seconds=15)
+_WHILE_FAILING = timedelta(seconds=10)
 
 
 def probe_all(elements: Sequence[Element]) -> list[Probe]:
@@ -21,10 +27,44 @@ def probe_all(elements: Sequence[Element]) -> list[Probe]:
         else:
             yield Probe(element.name, element.declared_at, columns, None)
 
-    probes = {found.element: found for found in Crew[Probe]().run(elements, probe)}
+    probes = {found.element: found for found in Crew().run(elements, probe)}
     return [probes[element.name] for element in elements]
 
 
+def probe_due(site: Site, most: int | None = None) -> list[Probe]:
+    """The early warning: notes queries that have broken, and those that work again."""
+    journal, now = site.journal, site.now()
+    setbacks, lasts = journal.setbacks.all(), journal.lasts.all()
+    broken = {name for name, setback in setbacks.items() if setback.seen_by_probe}
+
+    def is_due(element: Element) -> bool:
+        every = _WHILE_FAILING if element.name in broken else site.config.probe_every
+        last = lasts.get(f"probe {element.name}")
+        return last is None or abs(now - last) >= every
+
+    due = sorted(
+        filter(is_due, site.elements()), key=lambda e: str(lasts.get(f"probe {e.name}", 0))
+    )
+    probes = probe_all(due[:most])
+    journal.lasts.put({f"probe {probe.element}": now for probe in probes})
+    mended = [probe.element for probe in probes if not probe.failure and probe.element in broken]
+    breaking = {
+        probe.element: Setback(probe.failure, now, seen_by_probe=True)
+        for probe in probes
+        if probe.failure and probe.failure.kind == "permanent"
+        if probe.element not in broken or setbacks[probe.element].failure != probe.failure
+    }
+    journal.setbacks.put(breaking, gone=mended)
+    journal.launches.put({}, gone=mended)
+    return probes
+
+
 def _columns(element: Element) -> tuple[Column, ...]:
-    with open_snapshot(element, None) as snapshot:
-        return snapshot.declared_columns
+    from dq_assets.sources import open_snapshot  # most ticks probe nothing
+
+    source = replace(element.source, timeout=min(element.source.timeout, _PATIENCE))
+    try:
+        with open_snapshot(replace(element, source=source), None) as snapshot:
+            return snapshot.declared_columns
+    except SourceTimeoutError as error:  # the other queries are then spared the same wait
+        raise SourceUnavailableError(error.cause, "Look for a lock or a hung server.") from None

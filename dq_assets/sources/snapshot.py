@@ -13,7 +13,7 @@ import pyarrow as pa
 from dq_assets import queries
 from dq_assets.db.cells import Cells
 from dq_assets.db.reader import DigestingReader, Reader
-from dq_assets.errors import ConfigError, QueryError
+from dq_assets.errors import ConfigError, PermanentError, QueryError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Total
 from dq_assets.sources.digests import Numbers, digests_of, slots_of
@@ -53,8 +53,13 @@ def open_snapshot(element: Element, closed_at: datetime | None) -> Iterator["Sna
     reader: Reader = getattr(import_module(module), name)(element.source)
     watchdog = Watchdog(reader)
     try:
-        watchdog.call(lambda: reader.begin(closed_at))
-        yield Snapshot(element, reader, watchdog)
+        try:
+            watchdog.call(lambda: reader.begin(closed_at))
+            snapshot = Snapshot(element, reader, watchdog)
+        except PermanentError as error:
+            error.seen_by_probe = True
+            raise
+        yield snapshot
         watchdog.call(reader.confirm)
     finally:
         watchdog.close()
@@ -99,7 +104,7 @@ class Snapshot:
             return None
         sql = self._select(self._sums(self._server), "TRUE")
         [(rows, digest)] = list(self._read(sql, ["BIGINT", _SUM]))
-        return Total(rows.values[0].as_py(), int(digest.values[0].as_py() or 0))
+        return Total(rows.values[0].as_py(), int(digest.values[0].as_py()))
 
     def bucket_totals(self, shift: int, most: int) -> pa.Table | None:
         """The totals by `slot >> shift`, as `bucket`, `n` and `digest`; None past `most` rows."""
@@ -171,20 +176,29 @@ class Snapshot:
         values = ", ".join(self._reader.select(c, f"c{i}") for i, c in enumerate(self.columns))
         if not self._server:
             for cells in self._read(self._select(values, condition), types):
+                cells = self._set_only(cells, 0)
                 slots = slots_of(cells[key])
                 yield Rows(slots, digests_of(slots, cells[:key] + cells[key + 1 :]), cells)
             return
         marks = f"{self._slot(self._server)}, {self._digest(self._server)}"
         sql = self._select(f"{marks}, {values}", condition)
-        for slot, digest, *cells in self._read(sql, ["BIGINT", "BIGINT", *types]):
+        for batch in self._read(sql, ["BIGINT", "BIGINT", *types]):
+            slot, digest, *cells = self._set_only(batch, 2)
             yield Rows(slot.values.to_numpy(), digest.values.to_numpy(), cells)
+
+    def _set_only(self, batch: list[Cells], first: int) -> list[Cells]:
+        """Filtered here: in a WHERE, a server may test it before the filter that shields a cast."""
+        for position in self._element.optional:
+            if (cells := batch[first + position]).values.null_count:
+                is_set = cells.is_set()
+                batch = [column.filter(is_set) for column in batch]
+        return batch
 
     def _select(self, expressions: str, condition: str) -> str:
         names = ", ".join(f"c{position}" for position in range(self._element.width))
-        is_set = [f"c{position} IS NOT NULL" for position in self._element.optional]
         return (
             f"WITH dq_query({names}) AS (\n{self._query}\n) "
-            f"SELECT {expressions} FROM dq_query WHERE {' AND '.join([*is_set, condition])}"
+            f"SELECT {expressions} FROM dq_query WHERE {condition}"
         )
 
     def _slot(self, server: DigestingReader) -> str:
@@ -196,7 +210,11 @@ class Snapshot:
         return server.digest(self._slot(server), rest)
 
     def _sums(self, server: DigestingReader) -> str:
-        return f"count(*), {server.as_text(f'sum({self._digest(server)})')}"
+        is_set = " AND ".join(f"c{at} IS NOT NULL" for at in self._element.optional) or "TRUE"
+        total = server.as_text(
+            f"coalesce(sum(CASE WHEN {is_set} THEN {self._digest(server)} END), 0)"
+        )
+        return f"count(CASE WHEN {is_set} THEN 1 END), {total}"
 
     def _read(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         return self._watchdog.stream(self._reader.batches(sql, types))

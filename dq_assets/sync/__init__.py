@@ -2,29 +2,38 @@
 
 from dataclasses import replace
 
+from dq_assets.errors import QueryError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import AlreadyDone, Synced
-from dq_assets.sync.plan import Request, plan_step
-from dq_assets.sync.step import Step, Workshop
+from dq_assets.sync.plan import Request, plan_resync, plan_step
+from dq_assets.sync.step import Step
+from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse.dead_letters import validity_of
-from dq_assets.warehouse.tables import ElementTables
 
 __all__ = ["Request", "Workshop", "take_step"]
 
 
 def take_step(element: Element, request: Request, workshop: Workshop) -> Synced | AlreadyDone:
     """Does the oldest thing that the request leaves to do."""
-    warehouse = workshop.warehouse
-    entry = warehouse.entry(element.name)
+    entry = workshop.warehouse.entry(element.name)
     plan = plan_step(element, entry, request)
     if entry is not None and not (plan and plan.resync):
-        with warehouse.since(element.name, entry, write=False) as session:
-            if not ElementTables(session, element, entry.columns).is_intact(entry.held):
+        with workshop.tables(element, entry, entry.columns, write=False) as tables:
+            if not tables.is_intact(entry):
                 request = replace(request, resync="its table was changed from outside")
                 plan = plan_step(element, entry, request)
             if plan is None:
-                validity = validity_of(session, element, entry.held.rows, entry.invalid)
+                validity = validity_of(tables.session, element, entry.held.rows, entry.invalid)
                 newest = element.cadence.last_closed(entry.done_until)
                 return AlreadyDone(element.name, newest, validity)
     assert plan is not None
-    return Step(element, entry, request, workshop).run(plan)
+    step = Step(element, entry, request, workshop)
+    try:
+        return step.run(plan)
+    except QueryError as error:
+        if entry is None or plan.resync or error.seen_by_probe:
+            raise
+    # Our own filters can trip over values that the user's query steps around. Only the query
+    # as it is written can fail the element.
+    whole = plan_resync(element, entry, request, "")
+    return step.run(replace(whole, resync=None, read_all=True))

@@ -1,8 +1,9 @@
 """Gets from a snapshot the patch that a step needs, reading as few rows as will prove it."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,9 @@ from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.periods import Period
 from dq_assets.sources import Numbers, Rows, Snapshot, total_of
+from dq_assets.sync.workshop import Workshop
 from dq_assets.validation.elements import RowValidator
-from dq_assets.warehouse.tables import ElementTables, Patch, patch_schema
+from dq_assets.warehouse.tables import Patch, patch_schema
 
 BUCKET_ROWS = 32
 MOST_BUCKETS = 500_000  # in a table
@@ -27,16 +29,16 @@ class Fetcher:
     def __init__(
         self,
         element: Element,
+        entry: Entry | None,
         snapshot: Snapshot,
-        new_spool: Callable[[pa.Schema], Spool],
-        tables: Callable[[], AbstractContextManager[ElementTables]],
-        on_rows: Callable[[int], None],
+        workshop: Workshop,
+        spools: ExitStack,
     ) -> None:
         self._element = element
         self._snapshot = snapshot
-        self._new_spool = new_spool
-        self._tables = tables
-        self._on_rows = on_rows
+        self._workshop = workshop
+        self._spools = spools
+        self._tables = partial(workshop.tables, element, entry, snapshot.columns, write=False)
         self._validator = RowValidator(element, snapshot.columns)
         self._start_over()
 
@@ -116,7 +118,8 @@ class Fetcher:
         return Patch(self._rows, np.unique(np.concatenate([patch.slots, ours, fetched])))
 
     def _start_over(self) -> None:
-        self._rows = self._new_spool(patch_schema(self._snapshot.columns))
+        spool = Spool(patch_schema(self._snapshot.columns), self._workshop.scratch)
+        self._rows = self._spools.enter_context(spool)
         self._total = Total()
 
     def _take(self, batches: Iterable[Rows], keep_slots: bool = False) -> Numbers:
@@ -126,7 +129,7 @@ class Fetcher:
             arrays = [batch.slots, batch.digests, *values, self._validator.flaws(batch.cells)]
             self._rows.add(pa.record_batch(arrays, schema=self._rows.schema))
             self._total += total_of(batch.digests)
-            self._on_rows(len(batch.slots))
+            self._workshop.on_rows(self._element.name, len(batch.slots))
             if keep_slots:
                 slots.append(batch.slots.copy())
         return np.concatenate(slots)

@@ -26,6 +26,7 @@ class Plan:
     period: Period
     covered: tuple[Period, ...] = ()  # earlier owed periods that the same snapshot settles
     verify: bool = True
+    read_all: bool = False
     resync: str | None = None
 
 
@@ -40,8 +41,9 @@ def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan |
         return plan_resync(element, entry, request, request.resync)
     owed = element.cadence.between(entry.done_until, request.through)
     if (oldest := next(owed, None)) is None:
+        is_wanted = request.verify or entry.verified_until < entry.done_until
         is_newest = request.through >= last_closed.end
-        return Plan(_newest_done(element, entry)) if request.verify and is_newest else None
+        return Plan(_newest_done(element, entry)) if is_wanted and is_newest else None
     if element.changed_at and oldest.end < last_closed.end:
         return Plan(oldest, verify=False)
     *covered, newest = oldest, *owed

@@ -2,13 +2,10 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from dq_assets.config.definition import definition_of
-from dq_assets.db.spool import Spool
 from dq_assets.errors import HaltError, ShrinkError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry, Total
@@ -16,18 +13,10 @@ from dq_assets.model.outcomes import Changes, Synced
 from dq_assets.sources import Numbers, Snapshot, open_snapshot
 from dq_assets.sync.fetch import Fetcher
 from dq_assets.sync.plan import Plan, Request, plan_resync, shrinks
-from dq_assets.warehouse import Warehouse, dead_letters
+from dq_assets.sync.workshop import Workshop
+from dq_assets.warehouse import dead_letters, history
 from dq_assets.warehouse.draft import Draft
 from dq_assets.warehouse.tables import ElementTables, Patch
-
-
-@dataclass(frozen=True)
-class Workshop:
-    """What a step works with."""
-
-    warehouse: Warehouse
-    scratch: Path
-    on_rows: Callable[[str, int], None]
 
 
 @dataclass(frozen=True)
@@ -55,7 +44,7 @@ class Step:
         with ExitStack() as spools:
             with open_snapshot(self._element, plan.period.end) as snapshot:
                 reading = self._read(plan, snapshot, spools)
-            with self._tables(reading.columns, write=True) as tables:
+            with self._workshop.tables(self._element, self._entry, reading.columns, True) as tables:
                 return self._write(reading, tables)
 
     def _read(self, plan: Plan, snapshot: Snapshot, spools: ExitStack) -> _Reading:
@@ -67,25 +56,14 @@ class Step:
         ):
             why = "its columns changed" if columns != entry.columns else "its digests are outdated"
             plan = plan_resync(element, entry, self._request, why)
-        fetcher = Fetcher(
-            element,
-            snapshot,
-            new_spool=lambda schema: spools.enter_context(Spool(schema, self._workshop.scratch)),
-            tables=lambda: self._tables(columns, write=False),
-            on_rows=lambda rows: self._workshop.on_rows(element.name, rows),
-        )
-        if entry is None or plan.resync:
+        fetcher = Fetcher(element, entry, snapshot, self._workshop, spools)
+        if entry is None or plan.resync or plan.read_all:
             return _Reading(plan, columns, snapshot.recipe, fetcher.everything())
         if plan.verify:
             return _Reading(plan, columns, snapshot.recipe, *fetcher.proven(entry))
         patch = fetcher.stamped(plan.period)
         is_empty = patch.slots is not None and not len(patch.slots)
         return _Reading(plan, columns, snapshot.recipe, None if is_empty else patch)
-
-    @contextmanager
-    def _tables(self, columns: tuple[Column, ...], write: bool) -> Iterator[ElementTables]:
-        with self._workshop.warehouse.since(self._element.name, self._entry, write) as session:
-            yield ElementTables(session, self._element, columns)
 
     def _write(self, reading: _Reading, tables: ElementTables) -> Synced:
         element, plan = self._element, reading.plan
@@ -105,10 +83,10 @@ class Step:
                 verified_at=self._request.now,
                 verified_until=entry.done_until,
                 verified_rows=entry.held.rows,
+                verified_invalid=entry.invalid,
             )
         validity = dead_letters.validity_of(tables.session, element, entry.held.rows, entry.invalid)
-        self._workshop.warehouse.commit(tables.session, entry)
-        return Synced(
+        synced = Synced(
             element=element.name,
             period=plan.period,
             covered=plan.covered,
@@ -118,7 +96,11 @@ class Step:
             verified=plan.verify,
             resync=plan.resync,
             seconds=time.perf_counter() - self._started,
+            token=entry.token,
         )
+        history.record(tables.session, element.name, synced.commit, self._request.now)
+        self._workshop.warehouse.commit(tables.session, entry)
+        return synced
 
     def _apply(
         self, reading: _Reading, tables: ElementTables, entry: Entry
@@ -155,11 +137,13 @@ class Step:
             columns=reading.columns,
             recipe=reading.recipe,
             loaded_from=period.start,
+            loaded_at=self._request.now,
             done_until=period.end,
             last_period=period.label,
             verified_at=self._request.now,
             verified_until=period.end,
             verified_rows=0,
+            verified_invalid=0,
             read=Total(),
             held=Total(),
             invalid=0,

@@ -51,6 +51,12 @@ def resolve_mended_rows(session: Session, element: str) -> None:
     resolve_all_but(session, element, "SELECT id FROM _dq.dead_rows WHERE element = $1")
 
 
+def open_counts(session: Session) -> dict[str, int]:
+    return dict(
+        session.rows("SELECT name, count(*) FROM dead_letters WHERE status = 'open' GROUP BY 1")
+    )
+
+
 def samples(session: Session, name: str) -> tuple[Sample, ...]:
     found = session.rows(
         "SELECT raw, errors FROM dead_letters WHERE name = $1 AND status = 'open' "

@@ -33,15 +33,19 @@ class Draft:
         self._element = tables.element
         self._patch = patch
         self._base = base
-        in_patch = tables.stage(patch)
+        self._in_patch = tables.stage(patch)
         if base is None:
             self._session.run("CREATE TEMP VIEW dq_staged AS SELECT * FROM dq_incoming")
         else:
-            self._find_changed(in_patch)
+            self.find_changed()
+            self._session.run(
+                f"CREATE TEMP TABLE dq_staged AS SELECT * FROM dq_incoming WHERE {_IS_CHANGED}"
+            )
         self._find_suspects()
 
-    def _find_changed(self, in_patch: str) -> None:
-        tables = self._tables
+    def find_changed(self) -> int:
+        """Makes `dq_changed`, and tells in how many slots the source's rows changed."""
+        tables, in_patch = self._tables, self._in_patch
         self._session.run(
             f"""
             CREATE TEMP TABLE dq_changed AS SELECT slot, max(n) > 0 AS gained FROM (
@@ -52,20 +56,19 @@ class Draft:
             ) AS moved GROUP BY slot
             """
         )
-        if self._element.cardinality == "1:1" and self._patch.slots is None:
+        [(changed,)] = self._session.rows("SELECT count(*) FROM dq_changed")
+        if self._element.cardinality == "1:1":
             # Here a row can turn valid or invalid because of another key's row.
             self._session.run(
                 f"""
                 INSERT INTO dq_changed SELECT slot, FALSE FROM (
-                    SELECT slot FROM _dq.dead_rows WHERE element = $1
+                    SELECT slot FROM _dq.dead_rows WHERE element = $1 AND {in_patch}
                     UNION {self._sharing_second_id("dq_incoming")}
                 ) AS entangled WHERE NOT ({_IS_CHANGED})
                 """,
                 self._element.name,
             )
-        self._session.run(
-            f"CREATE TEMP TABLE dq_staged AS SELECT * FROM dq_incoming WHERE {_IS_CHANGED}"
-        )
+        return int(changed)
 
     def _find_suspects(self) -> None:
         element, values = self._element, self._tables.values
@@ -218,5 +221,5 @@ class Draft:
         return f"SELECT id FROM _dq.dead_rows WHERE element = '{self._element.name}' AND {kept}"
 
     def _letters(self, limit: str = "") -> Iterator[pa.RecordBatch]:
-        for batch in self._session.batches(f"SELECT * FROM dq_suspects WHERE dead {limit}"):
+        for batch in self._session.batches(f"SELECT * FROM dq_suspects WHERE dead {limit}", 4096):
             yield row_letters(self._element, self._tables.columns, batch)

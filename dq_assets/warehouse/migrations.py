@@ -3,17 +3,7 @@
 from dq_assets.db.duckfile import DuckSession
 from dq_assets.errors import FormatError
 
-MIGRATIONS = (
-    """
-    CREATE SCHEMA _dq;
-    CREATE TABLE _dq.format (version INTEGER NOT NULL);
-    INSERT INTO _dq.format VALUES (0);
-    CREATE TABLE _dq.elements (
-        element TEXT NOT NULL,
-        last_period TEXT NOT NULL,
-        verified_at TIMESTAMPTZ NOT NULL,
-        entry TEXT NOT NULL
-    );
+DEAD_LETTERS = """
     CREATE TABLE dead_letters (
         id TEXT NOT NULL,
         name TEXT NOT NULL,
@@ -24,7 +14,36 @@ MIGRATIONS = (
         raw TEXT NOT NULL,
         errors TEXT[] NOT NULL,
         status TEXT NOT NULL
+    )
+"""
+
+MIGRATIONS = (
+    f"""
+    CREATE SCHEMA _dq;
+    CREATE TABLE _dq.format (version INTEGER NOT NULL);
+    INSERT INTO _dq.format VALUES (0);
+    CREATE TABLE _dq.elements (
+        element TEXT NOT NULL,
+        last_period TEXT NOT NULL,
+        verified_at TIMESTAMPTZ NOT NULL,
+        entry TEXT NOT NULL
     );
+    CREATE TABLE _dq.history (
+        element TEXT NOT NULL,
+        committed_at TIMESTAMPTZ NOT NULL,
+        token TEXT NOT NULL,
+        period TEXT NOT NULL,
+        verified BOOLEAN NOT NULL,
+        resync TEXT,
+        valid BIGINT NOT NULL,
+        invalid BIGINT NOT NULL,
+        seconds DOUBLE PRECISION NOT NULL,
+        inserted BIGINT NOT NULL,
+        updated BIGINT NOT NULL,
+        deleted BIGINT NOT NULL,
+        unstamped BIGINT NOT NULL
+    );
+    {DEAD_LETTERS};
     CREATE TABLE _dq.dead_rows (element TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL);
     CREATE VIEW _dq.ledger AS
     SELECT element, last_period, verified_at,
@@ -44,7 +63,14 @@ def stored_version(session: DuckSession) -> int:
     return int(version)
 
 
+def is_current(session: DuckSession, version: int) -> bool:
+    return version == len(MIGRATIONS) and session.columns_of("dead_letters") is not None
+
+
 def migrate(session: DuckSession, version: int) -> None:
+    if version == len(MIGRATIONS):  # somebody dropped the one table of ours that is in plain view
+        session.run(DEAD_LETTERS)
+        return
     session.run("BEGIN")
     for statements in MIGRATIONS[version:]:
         session.run(statements)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dq_assets.db.cells import Flaw, json_text
+from dq_assets.db.cells import Flaw, arrow_type, json_text
 from dq_assets.model.elements import Column, Element
 from dq_assets.warehouse.dead_letters import letter_id
 
@@ -22,6 +22,11 @@ def row_letters(
     element: Element, columns: Sequence[Column], suspects: pa.RecordBatch
 ) -> pa.RecordBatch:
     names = [json_text(column.name) for column in columns]
+    for position, column in enumerate(columns):
+        if column.type == "TIMESTAMPTZ":  # a letter must not depend on the host's zone
+            ref = f"c{position}"
+            in_utc = suspects[ref].cast(arrow_type(column.type))
+            suspects = suspects.set_column(suspects.schema.get_field_index(ref), ref, in_utc)
     letters = [_letter(element, columns, names, row) for row in suspects.to_pylist()]
     return pa.RecordBatch.from_pylist(letters, ROW_LETTERS)
 

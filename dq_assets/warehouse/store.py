@@ -1,18 +1,15 @@
 """The warehouse as a whole: its sessions, its transactions and its ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from dq_assets.db.duckfile import DuckSession, duck_file
-from dq_assets.errors import SupersededError, UsageError
+from dq_assets.errors import SupersededError
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse.migrations import MIGRATIONS, migrate, stored_version
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from dq_assets.warehouse.migrations import is_current, migrate, stored_version
 
 Session = DuckSession
 
@@ -20,20 +17,23 @@ Session = DuckSession
 class Mirror(Protocol):
     """Keeps a copy of the ledger for the times when the warehouse is locked."""
 
-    def mirror_ledger(self, entries: list[Entry]) -> None: ...
+    def mirror_ledger(self, entries: Mapping[str, Entry]) -> None: ...
 
     def mirror_entry(self, entry: Entry) -> None: ...
 
 
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+quote = DuckSession.quote
 
 
 class Warehouse:
-    def __init__(self, path: Path, lock_timeout: timedelta, mirror: Mirror) -> None:
+    def __init__(self, path: Path, lock_timeout: timedelta, memory: str, mirror: Mirror) -> None:
         self.file = duck_file(path)
+        self.file.memory_limit = memory
         self.lock_timeout = lock_timeout.total_seconds()
         self._mirror = mirror
+
+    def exists(self) -> bool:
+        return self.file.exists()
 
     def release(self) -> None:
         """Lets other programs have the file at once."""
@@ -43,7 +43,7 @@ class Warehouse:
     def writing(self) -> Iterator[Session]:
         """A session on the current format. Whatever it has not committed is rolled back."""
         with self.file.session(write=True, wait=self.lock_timeout) as session:
-            if (version := stored_version(session)) < len(MIGRATIONS):
+            if not is_current(session, version := stored_version(session)):
                 migrate(session, version)
             yield session
 
@@ -56,18 +56,34 @@ class Warehouse:
         wait = self.lock_timeout if wait is None else wait
         with self.file.session(write=False, wait=wait) as session:
             version = stored_version(session)
-            if version in (0, len(MIGRATIONS)):
+            if not version or is_current(session, version):
                 yield session if version else None
                 return
         with self.writing() as session:
             yield session
 
+    @contextmanager
+    def visiting(self, wait: float | None = None) -> Iterator[Session | None]:
+        """`reading`, for a caller with nothing more to do here."""
+        try:
+            with self.reading(wait) as session:
+                yield session
+        finally:
+            self.release()
+
     def ledger(self, wait: float | None = None) -> dict[str, Entry]:
         with self.reading(wait) as session:
-            found = session.rows("SELECT entry FROM _dq.elements") if session else []
-            entries = [Entry.from_json(text) for (text,) in found]
+            found = session.rows("SELECT element, entry FROM _dq.elements") if session else []
+            entries = {element: Entry.from_json(text) for element, text in found}
             self._mirror.mirror_ledger(entries)
-        return {entry.element: entry for entry in entries}
+        return entries
+
+    def state(self, session: Session) -> object:
+        """A value that changes with every commit."""
+        return (
+            session.rows("SELECT entry FROM _dq.elements ORDER BY element"),
+            session.rows("SELECT status, count(*) FROM dead_letters GROUP BY 1 ORDER BY 1"),
+        )
 
     def entry(self, element: str) -> Entry | None:
         with self.reading() as session:
@@ -94,14 +110,6 @@ class Warehouse:
         )
         session.run("COMMIT")
         self._mirror.mirror_entry(entry)
-
-    @contextmanager
-    def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
-        with self.reading() as session:
-            if session is None:
-                raise UsageError("the warehouse holds nothing yet.", "Run `dq sync` first.")
-            with session.select(sql) as reader:
-                yield reader
 
 
 def _entry(session: Session, element: str) -> Entry | None:

@@ -11,7 +11,7 @@ from dq_assets.db.cells import arrow_type
 from dq_assets.db.spool import Spool
 from dq_assets.errors import PermanentError
 from dq_assets.model.elements import Column, Element
-from dq_assets.model.ledger import Total
+from dq_assets.model.ledger import Entry, Total
 from dq_assets.warehouse.store import Session, quote
 
 Slots = NDArray[np.int64]
@@ -44,14 +44,20 @@ class ElementTables:
         self.key = self.refs[element.key]
         self.held = f"(SELECT * FROM {self.table} AS t({self.values}))"
 
-    def is_intact(self, held: Total) -> bool:
-        """Whether the table is as our last commit left it."""
-        found = self.session.columns_of(self.table) or []
-        return (
-            [name for name, _ in found] == [column.name for column in self.columns]
-            and self.session.columns_of(self.digests) is not None
-            and self.seal(self.held) == held
+    def is_intact(self, entry: Entry) -> bool:
+        """Whether the table is as our last commit left it. If not, the session may be spoiled."""
+        if not self.has_shape(entry) or self.seal(self.held) != entry.held:
+            return False
+        return not entry.invalid or not self.session.rows(
+            "SELECT 1 FROM _dq.dead_rows WHERE element = $1 "
+            "AND id NOT IN (SELECT id FROM dead_letters WHERE name = $1) LIMIT 1",
+            self.element.name,
         )
+
+    def has_shape(self, entry: Entry) -> bool:
+        found = self.session.columns_of(self.table) or []
+        wanted = [(column.name, self.session.own_type(column.type)) for column in entry.columns]
+        return found == wanted and self.session.columns_of(self.digests) is not None
 
     def seal(self, relation: str) -> Total:
         return self.total(self.session.row_hash(self.refs), f"{relation} AS sealed")

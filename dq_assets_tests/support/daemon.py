@@ -1,10 +1,13 @@
 """`dq dev` as a user starts it: the real web server and the real daemon."""
 
 import json
+import os
 import signal
 import subprocess
+import sys
 import urllib.request
 from contextlib import contextmanager, suppress
+from importlib.resources import files
 
 import dagster as dg
 import psutil
@@ -35,20 +38,8 @@ class Dev:
             return bool(self.graphql("{ assetNodes { id } }")["assetNodes"])
         return False
 
-    def backfill(self, names, days):
-        """Launches a backfill as the UI does, and gives its runs once they have ended."""
-        launched = self.graphql(
-            "mutation($p: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $p)"
-            " { ... on LaunchBackfillSuccess { backfillId } ... on PythonError { message } } }",
-            p={"assetSelection": [{"path": [name]} for name in names], "partitionNames": days},
-        )["launchPartitionBackfill"]
-
-        def ended():
-            tags = {"dagster/backfill": launched["backfillId"]}
-            runs = self.instance.get_runs(dg.RunsFilter(tags=tags))
-            return all(run.is_finished for run in runs) and runs
-
-        return eventually(ended, 120, "the backfill's end")
+    def ended_runs(self):
+        return [run for run in self.instance.get_runs() if run.is_finished]
 
     def materialized(self, name):
         """The partition and outcome of each materialization, oldest first."""
@@ -69,7 +60,26 @@ class Dev:
 
 
 @contextmanager
-def dq_dev(lab):
+def dq_dev(lab, stopped=()):
+    for name in stopped:  # as a user would in the UI, but before the daemon's first tick
+        (home := lab.folder / ".dq" / "dagster").mkdir(parents=True, exist_ok=True)
+        (home / "dagster.yaml").write_text((files("dq_assets.cli") / "dagster.yaml").read_text())
+        subprocess.run(
+            [
+                sys.executable,
+                "-m",
+                "dagster",
+                "sensor",
+                "stop",
+                name,
+                "-m",
+                "dq_assets.definitions",
+            ],
+            env={**os.environ, "DAGSTER_HOME": str(home), "DQ_PROJECT": str(lab.folder)},
+            cwd=home,
+            capture_output=True,
+            check=True,
+        )
     dev = Dev(lab)
     try:
         eventually(dev.is_ready, 120, "the UI's start")

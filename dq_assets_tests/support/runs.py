@@ -36,3 +36,34 @@ def materializations(result, name):
 
 def outcomes(result, name):
     return [(m.partition, m.metadata["outcome"].value) for m in materializations(result, name)]
+
+
+class Sensors:
+    """Ticks a project's sensors as the daemon does: cursors are kept, and events are stored."""
+
+    def __init__(self, defs, instance):
+        self.defs, self.instance, self.cursors = defs, instance, {}
+
+    def tick(self, name):
+        context = dg.build_sensor_context(
+            instance=self.instance, definitions=self.defs, cursor=self.cursors.get(name)
+        )
+        result = self.defs.resolve_sensor_def(name).evaluate_tick(context)
+        self.cursors[name] = result.cursor
+        for event in result.asset_events:
+            self.instance.report_runless_asset_event(event)
+        return result
+
+    def events(self, name):
+        return [e for e in self.tick("dq_watch").asset_events if e.asset_key == dg.AssetKey(name)]
+
+    def run(self, request):
+        job = self.defs.resolve_job_def(request.job_name)
+        if request.asset_selection:
+            job = job.get_subset(
+                asset_selection=set(request.asset_selection),
+                asset_check_selection=request.asset_check_keys and set(request.asset_check_keys),
+            )
+        return job.execute_in_process(
+            request.run_config, self.instance, raise_on_error=False, tags=request.tags
+        )

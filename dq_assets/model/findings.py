@@ -1,0 +1,60 @@
+"""What audits found. These are stored in the journal, so a change here needs a migration."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Difference:
+    fault: str  # missing, extra or different
+    key: str
+    source: str | None
+    warehouse: str | None
+
+
+@dataclass(frozen=True)
+class CrossCheck:
+    element: str
+    at: datetime
+    missing: int
+    extra: int
+    different: int
+    pending: int  # keys that changed in the source since the last cycle, which is no fault
+    samples: tuple[Difference, ...] = ()
+
+    @property
+    def faults(self) -> int:
+        return self.missing + self.extra + self.different
+
+    def __str__(self) -> str:
+        return (
+            f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different; "
+            f"{self.pending:,} pending."
+        )
+
+
+@dataclass(frozen=True)
+class References:
+    element: str
+    at: datetime
+    basis: str  # the commits and settings that it is true of
+    orphans: int  # ids that their anchor lacks
+    examples: tuple[str, ...]
+    confirmed: bool  # False while the orphans may be due to tables read at different moments
+    coverage: float  # the share of the anchor's ids that have a row
+    min_coverage: float
+
+    @property
+    def passed(self) -> bool:
+        return self.coverage >= self.min_coverage and not (self.orphans and self.confirmed)
+
+    def __str__(self) -> str:
+        orphans = "No orphans"
+        if self.orphans:
+            orphans = f"Ids missing from their anchor: {self.orphans:,}"
+            if self.examples:
+                orphans += f" ({', '.join(example[:60] for example in self.examples[:3])})"
+            orphans += "" if self.confirmed else ", pending until the next cycle"
+        short = f", under min_coverage of {self.min_coverage * 100:g}%"
+        coverage = f"{int(self.coverage * 10_000) / 100:g}%"
+        return f"{orphans}. Coverage is {coverage}{short * (self.coverage < self.min_coverage)}."

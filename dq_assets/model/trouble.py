@@ -1,0 +1,64 @@
+"""Failures, attempts and alerts. These are stored in the journal, so a change needs a migration."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from dq_assets.model.outcomes import Failure
+
+Level = Literal["warning", "error"]
+
+PUBLISH = "(publish)"  # the name under which publishing fails; no element can have it
+
+
+@dataclass(frozen=True)
+class Setback:
+    """An element's latest failure."""
+
+    failure: Failure
+    at: datetime
+    seen_by_probe: bool  # then a probe that passes also ends it
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The latest time that some work was started unattended."""
+
+    at: datetime
+    basis: str  # the state that it started from; while that lasts, it has got nowhere
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong with one element, feed or the project."""
+
+    topic: str  # lag, failure, validity and so on
+    cause: str  # problems with the same topic and cause make one alert
+    name: str
+    owner: str | None
+    level: Level
+    headline: str  # follows the names, as in "items__sku: behind schedule"
+    detail: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Incident:
+    """A cause that an owner has been told about."""
+
+    route: str
+    topic: str
+    names: tuple[str, ...]
+    level: Level
+    headline: str
+    since: datetime
+
+
+@dataclass(frozen=True)
+class Alert:
+    route: str  # an owner, or "default"
+    tone: Level | Literal["recovered"]
+    title: str
+    body: str
+    delivered_to: tuple[str, ...] = ()  # hashes of URLs, which are secret

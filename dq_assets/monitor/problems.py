@@ -1,0 +1,108 @@
+"""What is wrong with an element, and what its owner should do about it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+from dq_assets.model.elements import Element
+from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.ledger import Entry
+from dq_assets.model.outcomes import Status, Validity
+from dq_assets.model.periods import spell
+from dq_assets.model.trouble import Problem, Setback
+
+RECHECK = timedelta(hours=1)  # after a cross-check that found faults
+_GRACE = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """All that is known of one element without asking its source."""
+
+    element: Element
+    entry: Entry | None
+    status: Status
+    setback: Setback | None
+    cross_checks: list[CrossCheck]
+    references: References | None
+
+    @property
+    def cross_check_due(self) -> datetime | None:
+        every = self.element.cross_check
+        if self.entry is None or every is None:
+            return None
+        if not self.cross_checks:
+            return self.entry.loaded_at + every
+        last = self.cross_checks[-1]
+        earlier_too = len(self.cross_checks) > 1 and self.cross_checks[-2].faults
+        return last.at + (min(every, RECHECK) if last.faults and not earlier_too else every)
+
+    @property
+    def is_current(self) -> bool:
+        return self.status.state == "ok" and not self.status.lag
+
+
+def problems_of(facts: Facts, now: datetime) -> Iterator[Problem]:
+    element, entry, name = facts.element, facts.entry, facts.element.name
+    problem = partial(Problem, name=name, owner=element.owner, cause=name, level="error")
+    yield from _unavailable(facts)
+    validity = entry and Validity(entry.verified_rows, entry.verified_invalid, element.min_valid)
+    if validity and not validity.passed:
+        yield problem(
+            topic="validity",
+            headline="too many invalid rows",
+            detail=str(validity),
+            remedy="Read them in the table dead_letters, and mend the source or the query.",
+        )
+    if facts.references and not facts.references.passed:
+        yield problem(
+            topic="references",
+            headline="out of step with its anchor",
+            detail=str(facts.references),
+            remedy="Mend the source, or make the queries agree on which ids exist.",
+        )
+    if facts.cross_checks and (last := facts.cross_checks[-1]).faults:
+        yield problem(
+            topic="cross-check",
+            headline="the table differed from its query",
+            detail=str(last),
+            remedy="A scheduled cross-check re-syncs the table; otherwise run `dq resync`. "
+            "Find out who else writes to it.",
+        )
+    due, every = facts.cross_check_due, element.cross_check
+    if due and every and now > due + min(every, _GRACE):
+        yield problem(
+            topic="overdue",
+            cause="",
+            level="warning",
+            headline="the cross-check is overdue",
+            detail=f"It was due on {due:%Y-%m-%d}.",
+            remedy="Run `dq diff`, and check that the sensor dq_catch_up is on.",
+        )
+
+
+def _unavailable(facts: Facts) -> Iterator[Problem]:
+    element, status, failure = facts.element, facts.status, facts.status.failure
+    problem = partial(Problem, name=element.name, owner=element.owner)
+    done = f"Done through {status.last_period}" if status.last_period else "Never loaded"
+    if failure and failure.kind == "permanent":
+        yield problem(
+            topic="failure",
+            cause=f"{element.source.name} {failure.gist}",
+            level="error",
+            headline=failure.cause,
+            detail=f"{done}; the table is unchanged ({element.declared_at}).",
+            remedy=failure.remedy,
+        )
+    elif status.lag >= element.lag.warn:
+        yield problem(
+            topic="lag",
+            cause=element.source.name,
+            level="error" if status.lag >= element.lag.error else "warning",
+            headline="behind schedule",
+            detail=f"{done}; the lag is {spell(status.lag)}.",
+            remedy=f"The last attempt failed: {failure.message}"
+            if failure
+            else "Nothing has failed. Check that `dq dev` is running, or run `dq sync`.",
+        )

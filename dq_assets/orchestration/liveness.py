@@ -1,0 +1,61 @@
+"""Tells runs that are working from those that were killed. Dagster shows both as started."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+
+from dq_assets.errors import DqError
+from dq_assets.project import Project
+from dq_assets.project.site import fingerprint
+
+OURS = "dq/project"  # the tag of the runs that our sensors start
+
+_BEAT = timedelta(seconds=5)
+_SILENCE = timedelta(seconds=40)
+_START_UP = timedelta(minutes=3)
+_STATUS = dg.DagsterRunStatus
+_WAITING = (_STATUS.QUEUED, _STATUS.NOT_STARTED)
+
+
+def project_tag(project: Project) -> str:
+    return f"{project.config.path.parent.name}-{fingerprint(project.config.path)[:6]}"
+
+
+@contextmanager
+def beating(project: Project, run_id: str) -> Iterator[None]:
+    """Leaves a sign of life every few seconds, for as long as the block lasts."""
+    beats, ended = project.journal.beats, threading.Event()
+
+    def beat() -> None:
+        while not ended.is_set():
+            with suppress(DqError):
+                beats.put({run_id: datetime.now(UTC)})
+            ended.wait(_BEAT.total_seconds())
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        heart.join()
+        with suppress(DqError):
+            beats.remove(run_id)
+
+
+def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
+    """The runs that wait or work. Those of ours that have gone silent are marked as failed."""
+    unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTING, _STATUS.STARTED])
+    beats, now, live = project.journal.beats.all(), datetime.now(UTC), []
+    for record in instance.get_run_records(unfinished):
+        run, beat = record.dagster_run, beats.get(record.dagster_run.run_id)
+        updated = record.update_timestamp.replace(tzinfo=UTC)
+        if run.status in _WAITING or (now - beat < _SILENCE if beat else now - updated < _START_UP):
+            live.append(run)
+        elif beat or run.tags.get(OURS) == project_tag(project):
+            instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
+    project.journal.beats.put({}, gone=[id_ for id_, at in beats.items() if now - at >= _SILENCE])
+    return live

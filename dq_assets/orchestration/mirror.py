@@ -1,0 +1,104 @@
+"""Tells Dagster what it has not heard: lag, audits, and work that was done elsewhere."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import timedelta
+
+import dagster as dg
+
+from dq_assets.errors import DqError
+from dq_assets.model.ledger import Entry
+from dq_assets.model.outcomes import Status
+from dq_assets.monitor.problems import Facts
+from dq_assets.orchestration import checks, metadata
+from dq_assets.orchestration.mount import Mount
+from dq_assets.project import Project
+from dq_assets.warehouse import dead_letters, history
+
+Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
+
+EVENTS_PER_TICK = 1000
+
+
+class Mirror:
+    """`marks` holds what was last said of each thing, so that an idle project adds no events."""
+
+    def __init__(
+        self, mount: Mount, project: Project, instance: dg.DagsterInstance, marks: dict[str, str]
+    ) -> None:
+        self.marks = marks
+        self._mount = mount
+        self._project = project
+        self._instance = instance
+
+    def news(self, everything: list[Facts], busy: Collection[str]) -> list[Event]:
+        events: list[Event] = []
+        for facts in everything:
+            if self._mount.knows(facts.element) and len(events) < EVENTS_PER_TICK:
+                # A running run reports its own commits, and a locked warehouse can wait.
+                if facts.entry and facts.element.name not in busy:
+                    with suppress(DqError):
+                        events += self._commits(facts, facts.entry)
+                events += self._checks(facts)
+        self._project.warehouse.release()
+        return events
+
+    def _is_new(self, what: str, mark: str) -> bool:
+        is_new, self.marks[what] = self.marks.get(what) != mark, mark
+        return is_new
+
+    def _commits(self, facts: Facts, entry: Entry) -> list[Event]:
+        element, name, token = facts.element, facts.element.name, entry.token[:8]
+        if self.marks.get(name) == token:
+            return []
+        key, cadence = self._mount.keys.of(name), element.cadence
+        done = [p.label for p in cadence.between(self._mount.starts[cadence], entry.done_until)]
+        shown = self._instance.get_materialized_partitions(key)
+        lately = self._instance.fetch_materializations(key, limit=100).records
+        heard = {str(getattr(metadata.of_record(r).get("commit"), "value", "")) for r in lately}
+        labels = [label for label in done[:-1] if label not in shown]
+        labels += done[-1:] if token not in heard or not shown.issuperset(done[-1:]) else []
+        events: list[Event] = []
+        if labels:
+            with self._project.warehouse.reading(wait=0) as session:
+                assert session
+                commits = {commit.period: commit for commit in history.commits(session, name)}
+                validity = dead_letters.validity_of(
+                    session, element, entry.held.rows, entry.invalid
+                )
+            for label in labels[:EVENTS_PER_TICK]:
+                told = {"outcome": "covered_by_snapshot"}
+                if label in commits:
+                    told = metadata.of_commit(element, commits[label], entry.columns)
+                events.append(dg.AssetMaterialization(key, partition=label, metadata=told))
+            events.append(checks.of_validity(validity).evaluation(key))
+        if len(labels) <= EVENTS_PER_TICK:
+            self.marks[name] = token
+        return events
+
+    def _checks(self, facts: Facts) -> Iterator[Event]:
+        name, key = facts.element.name, self._mount.keys.of(facts.element.name)
+        lag = checks.of_lag(facts.element, facts.status)
+        is_started = facts.entry is not None or facts.status.lag
+        if is_started and self._is_new(f"{name} lag", _lag_mark(facts.status, lag)):
+            yield lag.evaluation(key)
+        audits = [checks.of_cross_check(facts.cross_checks)] if facts.cross_checks else []
+        audits += [checks.of_references(facts.references)] if facts.references else []
+        for verdict in audits:
+            at = verdict.facts["checked_at"]
+            if self._is_new(f"{name} {verdict.check}", at) and self._last(key, verdict.check) != at:
+                yield verdict.evaluation(key)
+
+    def _last(self, key: dg.AssetKey, check: str) -> object:
+        record = self._instance.get_latest_asset_check_evaluation_record(
+            dg.AssetCheckKey(key, check)
+        )
+        told = getattr(record and record.evaluation, "metadata", {})
+        return getattr(told.get("checked_at"), "value", None)
+
+
+def _lag_mark(status: Status, verdict: checks.Verdict) -> str:
+    """Changes often enough to draw the sawtooth: every five minutes of lag, and later hourly."""
+    step = timedelta(minutes=5) if status.lag < timedelta(hours=2) else timedelta(hours=1)
+    points = -(-status.lag // step)
+    return f"{status.last_period} {points} {verdict.passed:d} {verdict.severity.value[0]}"

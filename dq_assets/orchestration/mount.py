@@ -1,0 +1,45 @@
+"""A project as it was when Dagster loaded it."""
+
+from datetime import datetime
+
+import dagster as dg
+
+from dq_assets.model.elements import Element
+from dq_assets.model.periods import Cadence
+from dq_assets.orchestration.keys import Keys
+from dq_assets.orchestration.partitions import first_instant, partitions_of
+from dq_assets.project import Project
+from dq_assets.project.lasting import Lasting
+
+
+class Mount:
+    def __init__(self, project: Project, keys: Keys) -> None:
+        self.project = project
+        self.keys = keys
+        self.lasting = Lasting(project)
+        self.ledger = project.ledger()
+        self.by_cadence: dict[Cadence, list[Element]] = {}
+        for element in project.elements():
+            self.by_cadence.setdefault(element.cadence, []).append(element)
+        self.starts: dict[Cadence, datetime] = {
+            cadence: first_instant(project, cadence, self.ledger) for cadence in self.by_cadence
+        }
+
+    def current(self) -> Project:
+        """The project as its files are now."""
+        project, mistake = self.lasting.current()
+        if mistake:
+            raise mistake
+        return project
+
+    def partitions(self, cadence: Cadence) -> dg.TimeWindowPartitionsDefinition:
+        return partitions_of(cadence, self.starts[cadence])
+
+    def knows(self, element: Element) -> bool:
+        """Whether Dagster has this element's asset. After an edit it may need reloading."""
+        loaded = self.project.config.elements.get(element.name)
+        return loaded is not None and loaded.cadence == element.cadence
+
+    def name(self, stem: str) -> str:
+        """The name of an op, job or sensor, which two mounted projects must not share."""
+        return "_".join([*self.keys.prefix, stem])

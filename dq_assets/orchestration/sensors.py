@@ -1,0 +1,158 @@
+"""The sensors that run a project unattended. What is due or wrong is the project's to say."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import dagster as dg
+
+from dq_assets.errors import DqError
+from dq_assets.model.elements import Element
+from dq_assets.model.outcomes import Failed
+from dq_assets.orchestration.liveness import OURS, beating, live_runs, project_tag
+from dq_assets.orchestration.mirror import Mirror
+from dq_assets.orchestration.mount import Mount
+from dq_assets.project import Project, watching
+from dq_assets.project.due import AUDIT, claim_due
+from dq_assets.project.probing import probe_due
+
+ON = dg.DefaultSensorStatus.RUNNING
+
+_PROBES_PER_TICK = 100
+_JOB_NAMES = {"day": "dq_sync_daily", "hour": "dq_sync_hourly"}
+
+
+def sensors(mount: Mount) -> list[dg.SensorDefinition]:
+    return [_catch_up(mount), _watch(mount), _probe(mount)]
+
+
+def busy_names(context: dg.SensorEvaluationContext, mount: Mount, project: Project) -> set[str]:
+    """The elements, and the audit, that some live run has in hand."""
+    names = {mount.keys.of(name): name for name in project.config.elements}
+    busy = set()
+    for run in live_runs(context.instance, project):
+        busy |= {names[key] for key in run.asset_selection or () if key in names}
+        if run.job_name == mount.name("dq_audit"):
+            busy.add(AUDIT)
+    return busy
+
+
+def _catch_up(mount: Mount) -> dg.SensorDefinition:
+    jobs = {
+        cadence: dg.define_asset_job(
+            mount.name(_JOB_NAMES[cadence.every]),
+            dg.AssetSelection.assets(*(mount.keys.of(element.name) for element in elements)),
+            executor_def=dg.in_process_executor,
+            description="Does the periods that elements owe, oldest first.",
+        )
+        for cadence, elements in mount.by_cadence.items()
+    }
+    audit = _audit_job(mount)
+
+    @dg.sensor(
+        name=mount.name("dq_catch_up"),
+        jobs=[*jobs.values(), audit],
+        minimum_interval_seconds=15,
+        default_status=ON,
+        description="Starts owed periods, retries and due audits.",
+    )
+    def catch_up(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
+        try:
+            project = mount.current()
+            due = claim_due(project, busy_names(context, mount, project))
+        except DqError as error:  # dq_watch tells the owner
+            return dg.SkipReason(str(error))
+        if unknown := [element.name for element in due.syncs if not mount.knows(element)]:
+            context.log.warning(f"Reload the definitions to start {', '.join(unknown)}.")
+        requests = [
+            _sync_request(mount, project, jobs[group[0].cadence].name, group)
+            for group in _groups(list(filter(mount.knows, due.syncs)))
+        ]
+        if due.audit:
+            requests.append(dg.RunRequest(job_name=audit.name, tags={OURS: project_tag(project)}))
+        return dg.SensorResult(requests) if requests else dg.SkipReason("Nothing is due.")
+
+    return catch_up
+
+
+def _groups(elements: Sequence[Element]) -> Iterator[list[Element]]:
+    """A run for each source, so that one that hangs holds up no other."""
+
+    def together(element: Element) -> tuple[str, str]:
+        return element.cadence.every, element.source.name
+
+    for _, group in groupby(sorted(elements, key=together), together):
+        yield list(group)
+
+
+def _sync_request(mount: Mount, project: Project, job: str, group: list[Element]) -> dg.RunRequest:
+    keys = [mount.keys.of(element.name) for element in group]
+    return dg.RunRequest(
+        job_name=job,
+        asset_selection=keys,
+        asset_check_keys=[dg.AssetCheckKey(key, "schema") for key in keys],
+        partition_key=group[0].cadence.last_closed(project.now()).label,  # owed ones come first
+        tags={OURS: project_tag(project)},
+    )
+
+
+def _audit_job(mount: Mount) -> dg.JobDefinition:
+    @dg.op(name=mount.name("audit"))
+    def audit(context: dg.OpExecutionContext) -> None:
+        project, failures = mount.current(), []
+        with beating(project, context.run_id):
+            for result in project.audit():
+                if isinstance(result, Failed):
+                    failures.append(result)
+                context.log.info(f"{result.element}: {result}")
+        if failures:
+            raise dg.Failure("\n\n".join(map(str, failures[:5])))
+
+    @dg.job(
+        name=mount.name("dq_audit"),
+        executor_def=dg.in_process_executor,
+        description="Does the cross-checks and checks of references that are due.",
+    )
+    def job() -> None:
+        audit()
+
+    return job
+
+
+def _watch(mount: Mount) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=mount.name("dq_watch"),
+        minimum_interval_seconds=15,
+        default_status=ON,
+        description="Watches lag, sends alerts, pings the heartbeat and mirrors the ledger.",
+    )
+    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        project, mistake = mount.lasting.current()
+        facts, problems = watching.survey(project)
+        if mistake:
+            problems.append(watching.project_problem(project.config.path.name, mistake))
+            context.log.error(str(mistake))
+        sent = watching.notify(project, problems)
+        if sent.undelivered or sent.heartbeat_missed:
+            context.log.warning("An alert or the heartbeat could not be sent; it is tried again.")
+        mirror = Mirror(mount, project, context.instance, json.loads(context.cursor or "{}"))
+        events = mirror.news(facts, busy_names(context, mount, project))
+        return dg.SensorResult(asset_events=list(events), cursor=json.dumps(mirror.marks))
+
+    return watch
+
+
+def _probe(mount: Mount) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=mount.name("dq_probe"),
+        minimum_interval_seconds=15,
+        default_status=ON,
+        description="Tries each query without reading rows, for early warning of a broken one.",
+    )
+    def probe() -> dg.SkipReason:
+        probes = probe_due(mount.lasting.current()[0], most=_PROBES_PER_TICK)
+        return dg.SkipReason(
+            f"Probed {len(probes)}; {sum(bool(p.failure) for p in probes)} failed."
+        )
+
+    return probe

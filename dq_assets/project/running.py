@@ -1,0 +1,51 @@
+"""What every run over many elements shares: threads, seats at the sources, and retries."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from dq_assets.model.elements import Element
+from dq_assets.model.outcomes import Failed, Validity
+from dq_assets.project.crew import Crew, seat_at
+from dq_assets.project.retries import Retrier, failure_of
+from dq_assets.project.site import Site
+from dq_assets.sync.workshop import Workshop
+
+T = TypeVar("T")
+
+OnRows = Callable[[str, int], None]
+
+
+class Run:
+    def __init__(self, site: Site, on_rows: OnRows | None) -> None:
+        self.site = site
+        self.workshop = Workshop(site.warehouse, site.journal.folder, self._count)
+        self._on_rows = on_rows
+        self._crew = Crew()
+        self._retrier = Retrier()
+
+    def each(
+        self, elements: Sequence[Element], work: Callable[[Element], Iterable[T]]
+    ) -> Iterator[T]:
+        try:
+            yield from self._crew.run(elements, work)
+        finally:
+            self.site.warehouse.release()
+
+    def attempt(self, element: Element, work: Callable[[], T]) -> T:
+        def seated() -> T:
+            with seat_at(element.source, self.site.journal, self._crew.checkpoint):
+                return work()
+
+        return self._retrier.call(element.source, seated)
+
+    def failed(
+        self, element: Element, error: Exception, validity: Validity | None = None
+    ) -> Failed:
+        entry = self.site.journal.ledger.all().get(element.name)
+        done = entry.last_period if entry else None
+        return Failed(element.name, failure_of(error), element.declared_at, done, validity, error)
+
+    def _count(self, name: str, rows: int) -> None:
+        self._crew.checkpoint()
+        if self._on_rows:
+            self._on_rows(name, rows)

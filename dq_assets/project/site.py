@@ -1,0 +1,90 @@
+"""A project's parts, wired together: its configuration, warehouse, journal and clock."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from dq_assets.config import load_config
+from dq_assets.config.mistakes import choose_from
+from dq_assets.errors import UsageError, WarehouseBusyError
+from dq_assets.journal import Journal
+from dq_assets.model.elements import Element
+from dq_assets.model.ledger import Entry
+from dq_assets.monitor.problems import Facts
+from dq_assets.monitor.status import status_of
+from dq_assets.warehouse import Warehouse
+
+
+class Site:
+    def __init__(
+        self, path: str | Path | None = None, *, now: datetime | str | None = None
+    ) -> None:
+        self.config = config = load_config(path)
+        self.journal = Journal(self.config.state_folder)
+        self.warehouse = Warehouse(
+            config.warehouse, config.lock_timeout, config.memory_limit, self.journal
+        )
+        self._rehearsed = None if now is None else self._past_moment(now)
+
+    def now(self) -> datetime:
+        return self._rehearsed or datetime.now(UTC)
+
+    def elements(self, *names: str) -> list[Element]:
+        known = self.config.elements
+        return [known[name] for name in matching(names, known, "element")]
+
+    def ledger(self) -> dict[str, Entry]:
+        """The ledger, or its mirror if the warehouse is locked."""
+        try:
+            return self.warehouse.ledger(wait=0)
+        except WarehouseBusyError:
+            return self.journal.ledger.all()
+        finally:
+            self.warehouse.release()
+
+    def facts(self, *names: str, ledger: Mapping[str, Entry] | None = None) -> list[Facts]:
+        journal, now = self.journal, self.now()
+        ledger = self.ledger() if ledger is None else ledger
+        setbacks, firsts = journal.setbacks.all(), journal.firsts.all()
+        cross_checks, references = journal.cross_checks.all(), journal.references.all()
+        found = []
+        for element in self.elements(*names):
+            name = element.name
+            entry, setback = ledger.get(name), setbacks.get(name)
+            failure = setback.failure if setback else None
+            status = status_of(element, entry, failure, firsts.get(name), now)
+            audits = (cross_checks.get(name, []), references.get(name)) if entry else ([], None)
+            found.append(Facts(element, entry, status, setback, *audits))
+        return found
+
+    def _past_moment(self, given: datetime | str) -> datetime:
+        try:
+            moment = datetime.fromisoformat(given) if isinstance(given, str) else given
+            moment = moment.replace(tzinfo=moment.tzinfo or self.config.zone).astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise UsageError(
+                f"{given!r} is not a time.", "Write it like 2026-04-28T00:15 or 2026-04-28T00:15Z."
+            ) from None
+        if not datetime(1970, 1, 1, tzinfo=UTC) < moment <= datetime.now(UTC):
+            raise UsageError(
+                f"{given} is {'in the future' if moment.year > 1970 else 'before 1970'}.",
+                "Only a past moment can be rehearsed: a period must close before it is done.",
+            )
+        return moment
+
+
+def matching(patterns: Iterable[str], known: Iterable[str], what: str) -> list[str]:
+    """The known names that the globs match, in their own order. No glob stands for all."""
+    names, chosen = dict.fromkeys(known), set[str]()
+    for pattern in patterns:
+        found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+        if not found:
+            raise UsageError(f"no {what} matches {pattern!r}.", choose_from(pattern, names))
+        chosen.update(found)
+    return [name for name in names if name in chosen or not chosen]
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

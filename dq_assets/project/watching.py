@@ -1,0 +1,64 @@
+"""Finds what is wrong with a project, and tells its owners."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from dq_assets.errors import DqError
+from dq_assets.model.trouble import PUBLISH, Alert, Problem
+from dq_assets.monitor.incidents import reconcile
+from dq_assets.monitor.problems import Facts, problems_of
+from dq_assets.project.site import Site
+
+_HEARTBEAT = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Notified:
+    raised: list[Alert] = field(default_factory=list)
+    undelivered: int = 0
+    heartbeat_missed: bool = False
+
+
+def problems(site: Site, facts: Sequence[Facts]) -> list[Problem]:
+    now = site.now()
+    found = [problem for one in facts for problem in problems_of(one, now)]
+    if site.config.publish and (setback := site.journal.setbacks.all().get(PUBLISH)):
+        failure = setback.failure
+        found.append(project_problem("publish", DqError(failure.cause, failure.remedy)))
+    return found
+
+
+def project_problem(name: str, error: DqError) -> Problem:
+    return Problem(name, "", name, None, "error", "not working", error.cause, error.remedy)
+
+
+def notify(site: Site, found: Sequence[Problem]) -> Notified:
+    """Sends the alerts that are due, and pings the heartbeat. `found` is all that is wrong."""
+    config, journal, now = site.config, site.journal, site.now()
+    if not (config.alerts or config.heartbeat):
+        return Notified()
+    from dq_assets.monitor import delivery  # Apprise is slow to import
+
+    with journal.notes.claim("alerts") as ours:
+        if not ours:  # another process is doing the same at this moment
+            return Notified()
+        incidents, alerts = reconcile(found, journal.incidents.all(), config.alerts, now)
+        delivery.post(journal.outbox, alerts)
+        journal.incidents.replace(incidents)
+        undelivered = delivery.deliver(journal.outbox, config.alerts, config.environment)
+    last, missed = journal.lasts.all().get("heartbeat"), False
+    if config.heartbeat and (last is None or abs(now - last) >= _HEARTBEAT):
+        missed = not delivery.ping(config.heartbeat)
+        journal.lasts.put({} if missed else {"heartbeat": now})
+    return Notified(alerts, undelivered, missed)
+
+
+def survey(site: Site) -> tuple[list[Facts], list[Problem]]:
+    """All facts and problems. A warehouse that cannot be read is one, and lag is still watched."""
+    try:
+        facts, unreadable = site.facts(), []
+    except DqError as error:
+        facts = site.facts(ledger=site.journal.ledger.all())
+        unreadable = [project_problem("warehouse", error)]
+    return facts, problems(site, facts) + unreadable

@@ -1,0 +1,64 @@
+"""The two audits of an element. Both only read."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from datetime import datetime
+
+from dq_assets.config.definition import is_redefined
+from dq_assets.errors import PermanentError
+from dq_assets.model.elements import Element
+from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.ledger import Entry, Total
+from dq_assets.sources import open_snapshot, total_of
+from dq_assets.sync.fetch import Fetcher
+from dq_assets.sync.workshop import Workshop
+from dq_assets.warehouse.comparison import compare
+from dq_assets.warehouse.orphans import find_orphans
+
+
+def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossCheck:
+    entry = workshop.warehouse.entry(element.name)
+    if entry is None or is_redefined(element, entry.definition):
+        raise _not_comparable("it is not loaded yet" if entry is None else "its definition changed")
+    with ExitStack() as spools:
+        with open_snapshot(element, entry.done_until) as snapshot:
+            if (snapshot.columns, snapshot.recipe) != (entry.columns, entry.recipe):
+                raise _not_comparable("its columns changed in the source")
+            patch = Fetcher(element, entry, snapshot, workshop, spools).everything()
+        with workshop.tables(element, entry, entry.columns, write=False) as tables:
+            return compare(tables, patch, entry, now)
+
+
+def _not_comparable(why: str) -> PermanentError:
+    return PermanentError(f"it cannot be cross-checked, since {why}.", "Run `dq sync --verify`.")
+
+
+def check_references(
+    element: Element,
+    related: Mapping[str, tuple[Element, Entry]],
+    workshop: Workshop,
+    previous: References | None,
+    basis: str,
+    now: datetime,
+) -> References:
+    """`related` holds the element itself and its anchors."""
+    ledger = {name: entry for name, (_, entry) in related.items()}
+    with workshop.warehouse.since(element.name, ledger[element.name], write=False) as session:
+        orphans, examples, coverage = find_orphans(session, element, ledger)
+    # Each table has its own snapshot, so an id made or removed between two looks like an orphan.
+    # It is one if it outlasts a cycle, or if the sources have not moved since they were read.
+    confirmed = bool(orphans) and (
+        (previous is not None and not set(previous.examples).isdisjoint(examples))
+        or all(_is_as_read(*pair) for pair in related.values())
+    )
+    return References(
+        element.name, now, basis, orphans, examples, confirmed, coverage, element.min_coverage
+    )
+
+
+def _is_as_read(element: Element, entry: Entry) -> bool:
+    with open_snapshot(element, None) as snapshot:
+        total = snapshot.total()
+        if total is None:
+            total = sum((total_of(batch.digests) for batch in snapshot.rows()), Total())
+    return total == entry.read

@@ -1,0 +1,26 @@
+"""What the work on any element is done with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from dq_assets.model.elements import Column, Element
+from dq_assets.model.ledger import Entry
+from dq_assets.warehouse import Warehouse
+from dq_assets.warehouse.tables import ElementTables
+
+
+@dataclass(frozen=True)
+class Workshop:
+    warehouse: Warehouse
+    scratch: Path
+    on_rows: Callable[[str, int], None]
+
+    @contextmanager
+    def tables(
+        self, element: Element, entry: Entry | None, columns: Sequence[Column], write: bool
+    ) -> Iterator[ElementTables]:
+        """The element's tables in a transaction, provided that they are still as of `entry`."""
+        with self.warehouse.since(element.name, entry, write) as session:
+            yield ElementTables(session, element, columns)

@@ -1,0 +1,69 @@
+"""Compares an element's table with a whole new reading of its query, value by value."""
+
+from datetime import datetime
+
+from dq_assets.model.findings import CrossCheck, Difference
+from dq_assets.model.ledger import Entry
+from dq_assets.warehouse.draft import Draft
+from dq_assets.warehouse.tables import ElementTables, Patch
+
+SAMPLES = 10
+
+_BUCKETS = 2**17
+
+
+def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) -> CrossCheck:
+    session, name = tables.session, tables.element.name
+    draft = Draft(tables, patch, base=None)
+    if not (session.has_table(name) and tables.has_shape(entry)):
+        [(rows,)] = session.rows("SELECT count(*) FROM dq_good")
+        return CrossCheck(name, now, missing=max(rows, 1), extra=0, different=0, pending=0)
+    pending = draft.find_changed()
+    _find_faults(tables)
+    counts = dict(session.rows("SELECT fault, sum(n) FROM dq_faults GROUP BY fault"))
+    missing, extra, different = (int(counts.get(f, 0)) for f in ("missing", "extra", "different"))
+    # A fault under a pending key has no source row to show it, but it breaks the table's seal.
+    held = tables.seal(tables.held)
+    if held != entry.held:
+        hidden = held.rows - entry.held.rows - (extra - missing)
+        missing, extra = missing + max(-hidden, 0), extra + max(hidden, 0)
+        different = different or int(not missing + extra)
+    found = session.rows(
+        f"SELECT fault, id, theirs, ours FROM dq_faults ORDER BY id LIMIT {SAMPLES}"
+    )
+    samples = tuple(Difference(*(text and text[:200] for text in row)) for row in found)
+    return CrossCheck(name, now, missing, extra, different, pending, samples)
+
+
+def _find_faults(tables: ElementTables) -> None:
+    session, key, values = tables.session, tables.key, tables.values
+    other = tables.refs[-1 - tables.element.key]
+    identity = key if tables.element.unique else values
+    both = (
+        f"(SELECT {values}, 1 AS side FROM dq_good "
+        f"UNION ALL SELECT {values}, -1 FROM {tables.held} AS held) AS both_sides"
+    )
+    bucket = f"{session.row_hash([key])} % {_BUCKETS}"
+    # Only buckets whose values add up differently are compared row by row.
+    session.run(
+        f"""
+        CREATE TEMP TABLE dq_uneven_keys AS SELECT {bucket} AS bucket FROM {both} GROUP BY 1
+        HAVING sum(side * {session.row_hash(tables.refs)}) <> 0;
+        CREATE TEMP TABLE dq_pending AS
+        SELECT key FROM {tables.digests} WHERE slot IN (SELECT slot FROM dq_changed)
+        UNION SELECT {key} FROM dq_incoming WHERE slot IN (SELECT slot FROM dq_changed);
+        CREATE TEMP TABLE dq_faults AS
+        SELECT CASE WHEN sum(n) > 0 THEN 'missing' WHEN sum(n) < 0 THEN 'extra' ELSE 'different' END
+                   AS fault,
+               greatest(abs(sum(n)), 1) AS n,
+               coalesce(CAST({key} AS TEXT), 'NULL') AS id,
+               min(CAST({other} AS TEXT)) FILTER (WHERE n > 0) AS theirs,
+               min(CAST({other} AS TEXT)) FILTER (WHERE n < 0) AS ours
+        FROM (
+            SELECT {values}, sum(side) AS n FROM {both}
+            WHERE {bucket} IN (SELECT bucket FROM dq_uneven_keys)
+            AND NOT EXISTS (SELECT 1 FROM dq_pending WHERE dq_pending.key = both_sides.{key})
+            GROUP BY {values} HAVING sum(side) <> 0
+        ) AS unmatched GROUP BY {identity}
+        """
+    )

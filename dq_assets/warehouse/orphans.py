@@ -1,0 +1,42 @@
+"""How an attribute's or a link's ids stand to its anchors."""
+
+from collections.abc import Mapping
+
+from dq_assets.model.elements import Element
+from dq_assets.model.ledger import Entry
+from dq_assets.warehouse.store import Session, quote
+
+EXAMPLES = 100
+
+
+def find_orphans(
+    session: Session, element: Element, ledger: Mapping[str, Entry]
+) -> tuple[int, tuple[str, ...], float]:
+    """How many ids their anchors lack, the lowest of those, and the first anchor's coverage."""
+    orphans, examples, coverage = 0, list[str](), 1.0
+    for position, anchor in enumerate(element.anchors):
+        own, theirs = ledger[element.name].columns[position], ledger[anchor].columns[0]
+        ids = [f"e.{quote(own.name)}", f"a.{quote(theirs.name)}"]
+        if own.type != theirs.type and not (own.is_integer and theirs.is_integer):
+            ids = [f"CAST({id_} AS TEXT)" for id_ in ids]
+        session.run(
+            f"""
+            CREATE TEMP TABLE dq_orphans_{position} AS
+            SELECT DISTINCT {ids[0]} AS id FROM {quote(element.name)} AS e
+            WHERE NOT EXISTS (SELECT 1 FROM {quote(anchor)} AS a WHERE {" = ".join(ids)})
+            """
+        )
+        lowest = session.rows(
+            f"SELECT count(*) OVER (), CAST(id AS TEXT) FROM dq_orphans_{position} "
+            f"ORDER BY id LIMIT {EXAMPLES}"
+        )
+        here = lowest[0][0] if lowest else 0
+        orphans += here
+        examples += [f"{own.name}={id_}" for _, id_ in lowest]
+        if position == 0 and ledger[anchor].held.rows:
+            used = ledger[element.name].held.rows
+            if 0 not in element.unique:
+                distinct = f"SELECT count(DISTINCT {quote(own.name)}) FROM {quote(element.name)}"
+                [(used,)] = session.rows(distinct)
+            coverage = (used - here) / ledger[anchor].held.rows
+    return orphans, tuple(examples), coverage

@@ -1,0 +1,53 @@
+"""The Dagster UI in a real browser."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from dq_assets_tests.support.browser import browser_page
+from dq_assets_tests.support.daemon import dq_dev
+from dq_assets_tests.support.lab import label, stamp
+from dq_assets_tests.support.runs import YESTERDAY as Y
+from dq_assets_tests.support.servers import eventually
+
+
+def launch(page, url, partitions):
+    page.goto(url)
+    page.get_by_role("button", name=re.compile("^Materialize")).first.click()
+    page.get_by_role("button", name=partitions, exact=True).click()
+    page.get_by_role("button", name=re.compile("^Launch")).last.click()
+    expect(page.get_by_text(re.compile("Launched|Created backfill")).first).to_be_visible(
+        timeout=60_000
+    )
+
+
+@pytest.mark.on("postgres")
+def test_a_user_launches_a_backfill_materializes_a_day_and_reads_a_failed_check(lab):
+    lab.items(schema={"pattern": "^[A-Z]"})
+    lab.db.run(
+        "CREATE INDEX ON items (id)", f"ALTER DATABASE {lab.db.name} SET enable_seqscan = off"
+    )
+    lab.attribute("SELECT id, 1 / (length(sku) - 1) AS fragile FROM items", changed_at="at_")
+    lab.sync("*", Y - 3)
+    lab.db.run(
+        f"UPDATE items SET sku = 'DAY-1', at_ = {stamp(Y - 2)} WHERE id = 1",
+        f"UPDATE items SET sku = '0', at_ = {stamp(Y - 1)} WHERE id = 2",  # a division by zero
+    )
+    days = [(label(Y - n), "applied") for n in (2, 1, 0)]
+    with dq_dev(lab, stopped=["dq_catch_up"]) as dev, browser_page() as page:
+        eventually(lambda: dev.materialized("value"), what="the first load's appearance")
+        launch(page, f"{dev.url}/locations/dq_assets.definitions/asset-groups/things", "All")
+        [run] = eventually(dev.ended_runs, 120, "the backfill's end")
+        assert run.is_failure
+        assert "dagster/backfill" in run.tags
+        assert dev.materialized("sku")[2:] == days
+        assert dev.materialized("value")[2:] == days[:1]
+        assert dev.materialized("things")[-1] == days[-1]
+
+        page.goto(f"{dev.url}/assets/sku?view=checks&checkDetail=schema")
+        expect(page.get_by_text('"0" does not match').first).to_be_visible(timeout=60_000)
+
+        lab.db.run("UPDATE items SET sku = 'MENDED' WHERE id = 2")
+        launch(page, f"{dev.url}/assets/value", "Latest")
+        eventually(lambda: dev.materialized("value")[2:] == days, 120, "the materialization")
