@@ -37,7 +37,7 @@ def test_a_user_launches_a_backfill_materializes_a_day_and_reads_a_failed_check(
     days = [(label(Y - n), "applied") for n in (2, 1, 0)]
     with dq_dev(lab, stopped=["dq_catch_up"]) as dev, browser_page() as page:
         eventually(lambda: dev.materialized("value"), what="the first load's appearance")
-        launch(page, f"{dev.url}/locations/dq_assets.definitions/asset-groups/things", "All")
+        launch(page, f"{dev.url}/asset-groups", "All")
         [run] = eventually(dev.ended_runs, 120, "the backfill's end")
         assert run.is_failure
         assert "dagster/backfill" in run.tags

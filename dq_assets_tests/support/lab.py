@@ -17,6 +17,7 @@ from dq_assets_tests.support.servers import unavailable
 
 DAY_0 = datetime(2026, 4, 26, tzinfo=UTC)
 SKU_QUERY = "SELECT id, sku FROM items WHERE sku IS NOT NULL AND sku <> ''"
+THINGS = "SELECT 1 AS id UNION SELECT 2 UNION SELECT 3"
 
 
 def shared_data(name):
@@ -58,11 +59,11 @@ class Lab:
         self.save()
 
     def attribute(self, query, name="value", **spec):
-        self.config.setdefault("anchors", {}).setdefault("things", {"query": "SELECT 1 AS id"})
+        self.config.setdefault("anchors", {}).setdefault("things", {"query": THINGS})
         self.declare("attributes", name, anchor="things", query=query, **spec)
 
     def link(self, query, cardinality, name="link", **spec):
-        self.config.setdefault("anchors", {}).setdefault("things", {"query": "SELECT 1 AS id"})
+        self.config.setdefault("anchors", {}).setdefault("things", {"query": THINGS})
         between = ["things", "things"]
         self.declare("links", name, between=between, cardinality=cardinality, query=query, **spec)
 
