@@ -121,3 +121,7 @@ class HaltError(PermanentError):
         )
         self.valid = valid
         self.invalid = invalid
+
+
+class UnreadableError(PermanentError):
+    """No record of a file can be trusted: it is damaged, has no header, or is ambiguous."""

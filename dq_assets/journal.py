@@ -15,9 +15,10 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from dq_assets.errors import FormatError, PermanentError, StorageError
+from dq_assets.model.feeds import Standing
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
-from dq_assets.model.trouble import Alert, Incident, Launch, Setback
+from dq_assets.model.trouble import Alert, Incident, Launch, Setback, Sighting
 
 T = TypeVar("T")
 
@@ -137,6 +138,8 @@ class Journal:
         self.folder = folder
         self.notes = notes = Notes(folder)
         self.ledger = Shelf(notes, "ledger", Entry)
+        self.standings = Shelf(notes, "standings", Standing)
+        self.sightings = Shelf(notes, "sightings", Sighting)
         self.firsts = Shelf(notes, "firsts", datetime)  # when each thing was first attempted
         self.lasts = Shelf(notes, "lasts", datetime)  # when each chore was last done
         self.beats = Shelf(notes, "beats", datetime)  # each running run's last sign of life
@@ -155,6 +158,10 @@ class Journal:
     def mirror_entry(self, entry: Entry) -> None:
         with suppress(StorageError):
             self.ledger.put({entry.element: entry})
+
+    def mirror_standings(self, standings: Mapping[str, Standing]) -> None:
+        with suppress(StorageError):
+            self.standings.replace(standings)
 
     def note_firsts(self, things: Iterable[str], now: datetime) -> None:
         """Keeps `now` for each thing that has no time yet."""

@@ -14,9 +14,9 @@ from dq_assets_tests.support.servers import eventually
 
 def launch(page, url, partitions):
     page.goto(url)
-    page.get_by_role("button", name=re.compile("^Materialize")).first.click()
+    page.get_by_role("button", name="Materialize").first.click()
     page.get_by_role("button", name=partitions, exact=True).click()
-    page.get_by_role("button", name=re.compile("^Launch")).last.click()
+    page.get_by_role("button", name="Launch").last.click()
     expect(page.get_by_text(re.compile("Launched|Created backfill")).first).to_be_visible(
         timeout=60_000
     )

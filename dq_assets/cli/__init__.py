@@ -2,7 +2,7 @@
 
 import click
 
-from dq_assets.cli import querying, serving, syncing, watching
+from dq_assets.cli import drafting, ingesting, querying, serving, syncing, watching
 from dq_assets.cli.shell import Commands, Shell
 
 
@@ -33,6 +33,10 @@ for command in (
     watching.status,
     watching.diff,
     watching.metrics,
+    ingesting.ingest,
+    ingesting.dead_letters,
+    ingesting.replay,
+    drafting.schema,
     querying.sql,
 ):
     main.add_command(command)

@@ -25,7 +25,9 @@ class Bars:
             disable=not sys.stderr.isatty(),
         )
         size = len(expected_rows)
-        self._whole = self._bars.add_task(title, total=size, unit=f"of {size} done")
+        self._whole = self._bars.add_task(
+            title, total=size or None, unit=f"of {size} done" if size else "done"
+        )
         self._reading: dict[str, progress.TaskID] = {}
 
     def __enter__(self) -> Self:

@@ -76,7 +76,7 @@ def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
     from dq_assets.cli.progress import Bars
 
     project, outcomes = shell.project, []
-    rows = {status.name: status.rows for status in project.status(*names)}
+    rows = {one.element.name: one.status.rows for one in project.facts(*names)}
     width = max(map(len, rows), default=0)
     with Bars("Syncing", rows) as bars:
         for outcome in project.iter_sync(*names, on_rows=bars.read, **options):

@@ -35,17 +35,19 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
     from dq_assets.project import watching
 
     project = shell.project
-    project.elements(*names)
+    project.named(*names)
     sent = project.notify() if notify else watching.Notified()
-    facts = project.facts(*names)
-    found, problems = [one.status for one in facts], watching.problems(project, facts)
+    facts, intakes = project.facts_named(*names)
+    elements, feeds = [one.status for one in facts], [one.status for one in intakes]
+    found, problems = elements + feeds, watching.problems(project, facts, intakes)
     if as_json:
-        show_json(elements=[_status_json(one) for one in found])
+        report = {"elements": elements, "feeds": feeds} if feeds else {"elements": elements}
+        show_json(**{part: [*map(_status_json, some)] for part, some in report.items()})
     else:
-        show_table(
-            ("element", "state", "last period", "lag", "rows", "invalid"),
-            [(s.name, s.state, s.last_period, spell(s.lag), s.rows, s.invalid) for s in found],
-        )
+        _show_statuses(("element", "state", "last period", "lag", "rows", "invalid"), elements)
+        if elements and feeds:
+            say("")
+        _show_statuses(("feed", "state", "last file", "late by", "valid", "invalid"), feeds)
         failures = [(s.name, s.failure, s.failure.message) for s in found if s.failure]
         failures += [
             (p.name, Failure("permanent", p.topic, p.cause), f"{p.headline}. {p.detail} {p.remedy}")
@@ -59,6 +61,12 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
         complain("The heartbeat could not be reached. Check its URL.")
     is_bad = any(p.level == "error" for p in problems) or any(one.failure for one in found)
     leave(Exit.FINDING if is_bad else Exit.NOT_DONE if sent.undelivered else Exit.FINE)
+
+
+def _show_statuses(header: Sequence[str], found: Sequence[Status]) -> None:
+    rows = [(s.name, s.state, s.last_period, spell(s.lag), s.rows, s.invalid) for s in found]
+    if rows:
+        show_table(header, rows)
 
 
 def _status_json(one: Status) -> dict[str, object]:
@@ -87,7 +95,7 @@ def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
     from dq_assets.cli.progress import Bars
 
     project, results = shell.project, {}
-    rows = {one.name: one.rows for one in project.status(*names)}
+    rows = {one.element.name: one.status.rows for one in project.facts(*names)}
     with Bars("Cross-checking", rows) as bars:
         for result in project.iter_diff(*names, on_rows=bars.read):
             with bars.reporting(result.element):

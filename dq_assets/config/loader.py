@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -13,6 +14,7 @@ from dotenv import dotenv_values
 
 from dq_assets import queries
 from dq_assets.config.document import Document, Location, read_document
+from dq_assets.config.intakes import feed_of, inbox_of, manifest_set_of
 from dq_assets.config.mistakes import choose_from, parse_project
 from dq_assets.config.schemas import load_schema, path_of
 from dq_assets.config.spec import (
@@ -20,12 +22,24 @@ from dq_assets.config.spec import (
     AttributeSpec,
     Defaults,
     ElementSpec,
+    FeedSpec,
+    InboxSpec,
     LinkSpec,
+    ManifestsSpec,
     SourceSpec,
 )
 from dq_assets.config.urls import parse_url
 from dq_assets.errors import ConfigError
-from dq_assets.model.elements import Cardinality, Element, JsonSchema, Kind, LagLimits, Source
+from dq_assets.model.elements import (
+    Address,
+    Cardinality,
+    Element,
+    JsonSchema,
+    Kind,
+    LagLimits,
+    Source,
+)
+from dq_assets.model.feeds import TAGS, Feed, Intake
 from dq_assets.model.periods import Cadence
 
 FILE_NAME = "dq.yaml"
@@ -49,6 +63,7 @@ class Config:
     environment: str
     sources: Mapping[str, Source]
     elements: Mapping[str, Element]  # anchors come first
+    intakes: Mapping[str, Intake]  # the feeds and manifest sets
 
     @property
     def state_folder(self) -> Path:
@@ -60,8 +75,14 @@ class Config:
     def files(self) -> list[Path]:
         """Every file that this was read from."""
         schemas = [element.schema for element in self.elements.values() if element.schema]
+        schemas += [feed.schema for feed in self.intakes.values() if isinstance(feed, Feed)]
         uris = {uri for schema in schemas for uri in (schema.uri, *schema.referred)}
         return sorted({self.path, self.path.parent / ".env", *map(path_of, uris)})
+
+    def own_files(self) -> set[Path]:
+        """The files that belong to the project, wherever they lie."""
+        databases = [self.warehouse, self.publish, *(s.address.path for s in self.sources.values())]
+        return {*self.files(), *filter(None, databases)}
 
 
 def find_file(project: str | Path | None) -> Path:
@@ -89,6 +110,12 @@ class _Loader:
         self.zone = self._zone(("timezone",), self.spec.timezone)
         self.sources = {name: self._source(name, spec) for name, spec in self.spec.sources.items()}
         self.taken: dict[str, Location] = {}
+        self.warehouse = self._file("warehouse", self.spec.warehouse)
+        self.intakes = {
+            name: self._intake((section, name), spec)
+            for section, specs in (("feeds", self.spec.feeds), ("manifests", self.spec.manifests))
+            for name, spec in specs.items()
+        }
 
     def config(self) -> Config:
         spec = self.spec
@@ -99,7 +126,7 @@ class _Loader:
         ]
         with self._at(("environment",)):
             environment = self._expand(spec.environment)
-        warehouse = self._file("warehouse", spec.warehouse)
+        warehouse = self.warehouse
         return Config(
             document=self.document,
             path=self.path,
@@ -113,6 +140,7 @@ class _Loader:
             zone=self.zone,
             environment=environment,
             sources=self.sources,
+            intakes=self.intakes,
             elements={
                 name: self._element(kind, name, element)
                 for kind, section in sections
@@ -184,11 +212,27 @@ class _Loader:
             name, address, zone, spec.timeout, spec.max_concurrent, self.spec.memory_limit
         )
 
+    def _settings(self, spec: ElementSpec | InboxSpec) -> Defaults:
+        own = {key: getattr(spec, key) for key in spec.model_fields_set & {*Defaults.model_fields}}
+        return self.spec.defaults.model_copy(update=own)
+
+    def _intake(self, here: tuple[str, str], spec: InboxSpec) -> Intake:
+        name, home, settings = here[1], self.path.parent, self._settings(spec)
+        self._claim(here, name)
+        schema = self._schema(here, spec)
+        with self._at(here):
+            spec = spec.model_copy(update={"path": spec.path and self._expand(spec.path)})
+            inbox = inbox_of(name, spec, settings, self._lag(spec), home, self.document.where(here))
+            if isinstance(spec, ManifestsSpec):
+                return manifest_set_of(inbox, spec, home)
+            assert isinstance(spec, FeedSpec)
+            assert schema
+            return feed_of(inbox, spec, settings, schema)
+
     def _element(self, kind: Kind, name: str, spec: ElementSpec) -> Element:
         here = (f"{kind}s", name)
         self._claim(here, name)
-        own = {key: getattr(spec, key) for key in spec.model_fields_set & {*Defaults.model_fields}}
-        settings = self.spec.defaults.model_copy(update=own)
+        settings = self._settings(spec)
         with self._at((*here, "source") if spec.source or not settings.source else ("defaults",)):
             source = self._source_named(settings.source)
         with self._at((*here, "query")):
@@ -226,7 +270,16 @@ class _Loader:
                     f"this name is also used at {self.document.where(first)}.", "Rename one."
                 )
 
+    @cached_property
+    def _own_tables(self) -> Source:
+        usual, address = SourceSpec(url="-"), Address("duckdb", str(self.warehouse))
+        tables = {name: (*intake.columns, *TAGS) for name, intake in self.intakes.items()}
+        limits = (usual.timeout, usual.max_concurrent, self.spec.memory_limit)
+        return Source("warehouse", address, self.zone, *limits, tables)
+
     def _source_named(self, name: str | None) -> Source:
+        if name == "warehouse" or (name is None and self.intakes and not self.sources):
+            return self._own_tables
         if name is None and len(self.sources) == 1:
             return next(iter(self.sources.values()))
         if name is None:
@@ -251,7 +304,7 @@ class _Loader:
                     raise ConfigError(f"there is no anchor {name!r}.", choose_from(name, known))
         return tuple(names)
 
-    def _lag(self, spec: ElementSpec) -> LagLimits:
+    def _lag(self, spec: ElementSpec | InboxSpec) -> LagLimits:
         limits = _DEFAULT_LAG
         for given in filter(None, (self.spec.defaults.lag, spec.lag)):
             if given.warn and given.error and given.warn > given.error:
@@ -260,8 +313,8 @@ class _Loader:
             limits = LagLimits(given.warn or min(limits.warn, error), error)
         return limits
 
-    def _schema(self, here: Location, spec: ElementSpec) -> JsonSchema | None:
-        if not isinstance(spec, AnchorSpec) or spec.json_schema is None:
+    def _schema(self, here: Location, spec: ElementSpec | InboxSpec) -> JsonSchema | None:
+        if not isinstance(spec, AnchorSpec | FeedSpec) or spec.json_schema is None:
             return None
         with self._at((*here, "schema")):
             return load_schema(spec.json_schema, self.path)

@@ -1,8 +1,8 @@
 """The keys of `dq.yaml`, their types and their defaults."""
 
 import re
-from datetime import timedelta
-from typing import Annotated, Any
+from datetime import time, timedelta
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -28,6 +28,16 @@ def _interval(value: object) -> timedelta | None:
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
+
+
+def _time_of_day(value: object) -> time:
+    if not (match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", str(value))):
+        raise ValueError('should be a time of day, such as "06:00"')
+    return time(int(match[1]), int(match[2]))
+
+
+def _tab(value: object) -> object:
+    return "\t" if value in ("tab", r"\t") else value
 
 
 def _size(value: object) -> str:
@@ -103,6 +113,40 @@ class LinkSpec(ElementSpec):
     min_coverage: Share = 0
 
 
+class CsvSpec(Spec):
+    delimiter: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)] | None = (
+        None
+    )
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: Text | None = None
+    nulls: Annotated[list[str | int], BeforeValidator(_listed)] = []
+
+
+class InboxSpec(Spec):
+    path: Text | None = None
+    settle: Duration = timedelta(seconds=2)
+    expect_by: Annotated[time, BeforeValidator(_time_of_day)] | None = None
+    lag: LagSpec | None = None
+    min_valid: Share = 1.0
+    on_invalid: OnInvalid = "dead_letter"
+    owner: Text | None = None
+    description: str | None = None
+
+
+class FeedSpec(InboxSpec):
+    json_schema: Any = Field(alias="schema")
+    key: Annotated[list[str], BeforeValidator(_listed)] = []
+    environment_field: Text | None = None
+    csv: CsvSpec = Field(default_factory=CsvSpec)
+
+
+class ManifestsSpec(InboxSpec):
+    schemas: Text
+    authority: Annotated[str, Field(pattern=r"^[a-z][a-z0-9.-]*$")] = "osdu"
+    external: Annotated[list[Text], BeforeValidator(_listed)] = []
+
+
 class ProjectSpec(Spec):
     warehouse: Text = "warehouse.duckdb"
     publish: Text | None = None
@@ -118,3 +162,5 @@ class ProjectSpec(Spec):
     anchors: dict[str, AnchorSpec] = {}
     attributes: dict[str, AttributeSpec] = {}
     links: dict[str, LinkSpec] = {}
+    feeds: dict[str, FeedSpec] = {}
+    manifests: dict[str, ManifestsSpec] = {}

@@ -29,6 +29,7 @@ _ARROW_TYPES = {
     "DOUBLE": pa.float64(),
     "TEXT": pa.string(),
     "UUID": pa.string(),
+    "JSON": pa.string(),
     "BLOB": pa.binary(),
     "DATE": pa.date32(),
     "TIME": pa.time64("us"),
@@ -118,11 +119,11 @@ def hold(array: pa.Array, type_name: str) -> Cells:
 def hold_objects(objects: Sequence[Any], type_name: str) -> Cells:
     """Cells from Python values, in a column that may mix kinds."""
     target = arrow_type(type_name)
-    kind = {"BIGINT": int, "DOUBLE": float, "TEXT": str, "BLOB": bytes}[type_name]
+    kind = {"BIGINT": int, "DOUBLE": float, "TEXT": str, "BLOB": bytes}.get(type_name, bool)
     if set(map(type, objects)) <= {kind, type(None)}:
         try:
             return Cells(pa.array(objects, target))
-        except UnicodeEncodeError:
+        except (UnicodeEncodeError, OverflowError):
             pass
     values = [_exactly(value, kind) for value in objects]
     misfits = [
@@ -135,11 +136,17 @@ def hold_objects(objects: Sequence[Any], type_name: str) -> Cells:
 def _exactly(value: Any, kind: type) -> object:
     if isinstance(value, str):
         return value if kind is str and not re.search("[\ud800-\udfff]", value) else None
-    if isinstance(value, kind):
-        return value
-    if kind in (int, float) and isinstance(value, int | float) and abs(value) < 2**63:
-        return kind(value) if kind(value) == value else None
-    return None
+    if kind in (bool, bytes) or not isinstance(value, int | float | Decimal):
+        return value if type(value) is kind else None
+    if kind is int:
+        return int(value) if -(2**63) <= value < 2**63 and int(value) == value else None
+    if kind is float and -(2**1023) < value < 2**1023:
+        # A decimal fits if it is one of the two ways in which programs spell a double.
+        spellings = (Decimal(repr(near := float(value))), Decimal(f"{near:.17g}"))
+        return (
+            near if near == value or (isinstance(value, Decimal) and value in spellings) else None
+        )
+    return value if type(value) is kind else None
 
 
 def _decimals(text: pa.Array, target: pa.Decimal128Type) -> pa.Array:

@@ -2,13 +2,22 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from typing import Any
 
 import duckdb
 
 from dq_assets.db.cells import Cells, hold
-from dq_assets.db.duckfile import arrow_stream, connect, first_line, is_locked, out_of_memory
+from dq_assets.db.duckfile import (
+    DuckSession,
+    arrow_stream,
+    connect,
+    duck_file,
+    first_line,
+    is_locked,
+    out_of_memory,
+)
 from dq_assets.db.reader import NULL_SLOT, DigestingReader, in_utc, not_atomic, require_file
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column
@@ -96,6 +105,26 @@ class DuckReader(DigestingReader):
     def _execute(self, sql: str) -> duckdb.DuckDBPyConnection:
         assert self._connection is not None
         return self._connection.execute(sql)
+
+
+class OwnDuckReader(DuckReader):
+    """The warehouse as a source. It shares the process's one handle on the file."""
+
+    def begin(self, closed_at: datetime | None) -> None:
+        file, self._lease = duck_file(self.source.address.path), ExitStack()
+        if file.exists():
+            self._connection = self._lease.enter_context(file.shared(True, file.lock_timeout))
+        else:
+            self._connection = self._lease.enter_context(duckdb.connect())
+        session = DuckSession(self._connection)
+        for name, columns in (self.source.own_tables or {}).items():
+            if not session.has_table(name):
+                listed = ", ".join(f"{session.quote(c.name)} {c.type}" for c in columns)
+                session.run(f"CREATE TEMP TABLE {session.quote(name)} ({listed})")
+        session.run(f"SET TimeZone = '{self.source.zone.key}'; BEGIN TRANSACTION READ ONLY")
+
+    def close(self) -> None:
+        self._lease.close()
 
 
 def _bytes(ref: str) -> str:

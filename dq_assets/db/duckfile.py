@@ -103,6 +103,13 @@ class DuckSession:
         """One of our types, as `columns_of` spells it."""
         return _OWN_TYPES.get(type_name, type_name)
 
+    def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
+        """Whether every value of a column survives a cast to `wanted` and back."""
+        back = f"TRY_CAST(TRY_CAST({column} AS {wanted}) AS {stored})"
+        return not self.rows(
+            f"SELECT 1 FROM {table} WHERE {back} IS DISTINCT FROM {column} LIMIT 1"
+        )
+
     def row_hash(self, columns: Sequence[str]) -> str:
         return f"CAST(hash(hash({', '.join(columns)})) >> 1 AS BIGINT)"
 
@@ -128,6 +135,7 @@ class DuckFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.memory_limit = "400MB"
+        self.lock_timeout = 30.0
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
         self._users = 0

@@ -49,6 +49,8 @@ class Source:
     timeout: timedelta
     max_concurrent: int
     memory_limit: str  # for DuckDB, which runs in our process
+    # Set for the source `warehouse`: its feeds' tables, which count as empty until they are made.
+    own_tables: "Mapping[str, tuple[Column, ...]] | None" = None
 
 
 @dataclass(frozen=True)

@@ -62,3 +62,12 @@ class Alert:
     title: str
     body: str
     delivered_to: tuple[str, ...] = ()  # hashes of URLs, which are secret
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A file as it was when it was last taken."""
+
+    stamp: tuple[int, int]  # its size and time
+    digest: str
+    setup: str

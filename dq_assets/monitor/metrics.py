@@ -5,7 +5,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from dq_assets.model.outcomes import State
+from dq_assets.model.outcomes import State, Status
 from dq_assets.monitor.problems import Facts
 
 Reading = tuple[str, dict[str, str], float]
@@ -25,12 +25,19 @@ _HELP = {
 }
 
 
-def render(facts: Sequence[Facts], open_letters: Mapping[str, int], undelivered: int) -> str:
+def render(
+    facts: Sequence[Facts],
+    feeds: Sequence[Status],
+    open_letters: Mapping[str, int],
+    undelivered: int,
+) -> str:
     readings = [("dq_undelivered_alerts", dict[str, str](), float(undelivered))]
-    for one in facts:
-        name = {"name": one.element.name}
-        readings += [(metric, name | labels, value) for metric, labels, value in _of(one)]
-        readings.append(("dq_open_dead_letters", name, open_letters.get(one.element.name, 0)))
+    audits = {one.element.name: _of_audits(one) for one in facts}
+    for status in [*(one.status for one in facts), *feeds]:
+        name = {"name": status.name}
+        own = [*_of_status(status), *audits.get(status.name, ())]
+        readings += [(metric, name | labels, value) for metric, labels, value in own]
+        readings.append(("dq_open_dead_letters", name, open_letters.get(status.name, 0)))
     registry, gauges = CollectorRegistry(), dict[str, Gauge]()
     for metric, labels, value in readings:
         if metric not in gauges:
@@ -39,15 +46,18 @@ def render(facts: Sequence[Facts], open_letters: Mapping[str, int], undelivered:
     return generate_latest(registry).decode()
 
 
-def _of(facts: Facts) -> Iterator[Reading]:
-    status = facts.status
+def _of_status(status: Status) -> Iterator[Reading]:
     yield "dq_lag_seconds", {}, int(status.lag.total_seconds())
     for state in get_args(State):
         yield "dq_state", {"state": state}, state == status.state
+    if status.validity:
+        yield "dq_valid_ratio", {}, status.validity.share
     if status.validity and status.verified_at:
         yield "dq_rows", {}, status.validity.valid
-        yield "dq_valid_ratio", {}, status.validity.share
         yield "dq_verified_timestamp_seconds", {}, status.verified_at.timestamp()
+
+
+def _of_audits(facts: Facts) -> Iterator[Reading]:
     for last in facts.cross_checks[-1:]:
         for result in ("missing", "extra", "different", "pending"):
             yield "dq_cross_check_rows", {"result": result}, getattr(last, result)

@@ -5,6 +5,8 @@ from pathlib import Path
 import dagster as dg
 
 from dq_assets.orchestration.elements import element_assets
+from dq_assets.orchestration.inboxes import inbox_sensor, replay_job
+from dq_assets.orchestration.intakes import intake_asset
 from dq_assets.orchestration.keys import Keys
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.resource import WarehouseResource
@@ -19,12 +21,14 @@ def build_definitions(path: str | Path | None = None) -> dg.Definitions:
     mount = Mount(project, keys)
     sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
     elements = [element_assets(mount, cadence) for cadence in mount.by_cadence]
+    intakes = [intake_asset(mount, intake) for intake in project.config.intakes.values()]
     warehouse = WarehouseResource(
         database=str(project.config.warehouse), lock_timeout=project.warehouse.lock_timeout
     )
     return dg.Definitions(
-        assets=[*sources.values(), *elements],
-        sensors=sensors(mount),
+        assets=[*sources.values(), *elements, *intakes],
+        sensors=[*sensors(mount), *([inbox_sensor(mount)] if intakes else [])],
+        jobs=[replay_job(mount)] if intakes else [],
         resources={"dq_warehouse": warehouse},
     )
 

@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass, replace
 import dagster as dg
 
 from dq_assets.model.elements import Element
+from dq_assets.model.feeds import Inbox
 from dq_assets.model.findings import CrossCheck, References
-from dq_assets.model.outcomes import Status, Validity
+from dq_assets.model.outcomes import Sample, Status, Validity
 from dq_assets.model.periods import spell
+from dq_assets.monitor.intakes import IntakeFacts, intake_problems
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.keys import Keys
 
@@ -106,3 +108,29 @@ def of_references(found: References) -> Verdict:
         facts["samples"] = metadata.table([{"orphan": id_[:200]} for id_ in found.examples[:10]])
     without_ids = str(replace(found, examples=()))  # a description is Markdown
     return Verdict("references", found.passed, without_ids, facts)
+
+
+def intake_check_specs(keys: Keys, inbox: Inbox) -> list[dg.AssetCheckSpec]:
+    wanted = {"schema": "No file has open dead letters past what `min_valid` allows."}
+    if inbox.expect_by:
+        wanted["lag"] = f"A file arrives each day by {inbox.expect_by:%H:%M}."
+    return [
+        dg.AssetCheckSpec(n, asset=keys.of(inbox.name), description=d) for n, d in wanted.items()
+    ]
+
+
+def of_deliveries(facts: IntakeFacts, samples: tuple[Sample, ...]) -> Verdict:
+    """The newest day's rate, which passes only if every file is in order."""
+    day = facts.standing.days[-1]
+    rate = of_validity(Validity(day.valid, day.invalid, facts.inbox.min_valid, samples))
+    short = [problem.detail for problem in intake_problems(facts) if problem.topic == "delivery"]
+    files = (
+        {"files_in_trouble": metadata.table([{"file": d} for d in short[-20:]])} if short else {}
+    )
+    description = f"On {day.day}, {day.valid:,} were valid and {day.invalid:,} were not."
+    return Verdict("schema", not short, description, {**rate.facts, "day": str(day.day), **files})
+
+
+def of_expected(status: Status) -> Verdict:
+    said = f"The file is {spell(status.lag)} late." if status.lag else "No file is late."
+    return Verdict("lag", not status.lag, said, {"lag_seconds": int(status.lag.total_seconds())})

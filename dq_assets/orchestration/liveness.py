@@ -8,7 +8,10 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from dq_assets.errors import DqError
+from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.orchestration.mount import Mount
 from dq_assets.project import Project
+from dq_assets.project.due import AUDIT
 from dq_assets.project.site import fingerprint
 
 OURS = "dq/project"  # the tag of the runs that our sensors start
@@ -46,7 +49,7 @@ def beating(project: Project, run_id: str) -> Iterator[None]:
             beats.remove(run_id)
 
 
-def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
+def _live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
     """The runs that wait or work. Those of ours that have gone silent are marked as failed."""
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTING, _STATUS.STARTED])
     beats, now, live = project.journal.beats.all(), datetime.now(UTC), []
@@ -59,3 +62,14 @@ def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagster
             instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
     project.journal.beats.put({}, gone=[id_ for id_, at in beats.items() if now - at >= _SILENCE])
     return live
+
+
+def busy_names(instance: dg.DagsterInstance, mount: Mount, project: Project) -> set[str]:
+    """What some live run has in hand: elements, feeds, manifest sets and chores."""
+    names = {mount.keys.of(name): name for name in project.named()}
+    chores = {mount.name("dq_audit"): AUDIT, mount.name("dq_unclaimed"): UNCLAIMED}
+    busy = set()
+    for run in _live_runs(instance, project):
+        busy |= {names[key] for key in run.asset_selection or () if key in names}
+        busy |= {chores[run.job_name]} if run.job_name in chores else set()
+    return busy

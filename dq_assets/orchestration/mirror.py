@@ -9,10 +9,13 @@ import dagster as dg
 from dq_assets.errors import DqError
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Status
+from dq_assets.monitor.intakes import IntakeFacts
 from dq_assets.monitor.problems import Facts
 from dq_assets.orchestration import checks, metadata
+from dq_assets.orchestration.intakes import of_day
 from dq_assets.orchestration.mount import Mount
 from dq_assets.project import Project
+from dq_assets.project.site import fingerprint
 from dq_assets.warehouse import dead_letters, history
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
@@ -31,7 +34,9 @@ class Mirror:
         self._project = project
         self._instance = instance
 
-    def news(self, everything: list[Facts], busy: Collection[str]) -> list[Event]:
+    def news(
+        self, everything: list[Facts], feeds: list[IntakeFacts], busy: Collection[str]
+    ) -> list[Event]:
         events: list[Event] = []
         for facts in everything:
             if self._mount.knows(facts.element) and len(events) < EVENTS_PER_TICK:
@@ -40,6 +45,10 @@ class Mirror:
                     with suppress(DqError):
                         events += self._commits(facts, facts.entry)
                 events += self._checks(facts)
+        for feed in feeds:
+            if feed.inbox.name in self._mount.project.config.intakes.keys() - {*busy}:
+                with suppress(DqError):
+                    events += self._deliveries(feed)
         self._project.warehouse.release()
         return events
 
@@ -74,6 +83,30 @@ class Mirror:
             events.append(checks.of_validity(validity).evaluation(key))
         if len(labels) <= EVENTS_PER_TICK:
             self.marks[name] = token
+        return events
+
+    def _deliveries(self, facts: IntakeFacts) -> list[Event]:
+        name, key, events = facts.inbox.name, self._mount.keys.of(facts.inbox.name), list[Event]()
+        if (
+            self.marks.get(name) != (mark := fingerprint(facts.standing.days))
+            and facts.standing.days
+        ):
+            heard = {}
+            for record in reversed(self._instance.fetch_materializations(key, limit=2000).records):
+                heard[record.partition_key] = {
+                    k: v.value for k, v in metadata.of_record(record).items()
+                }
+            for total in facts.standing.days:
+                day, told = str(total.day), of_day(total)
+                if self._mount.arrival_days.has_partition_key(day) and heard.get(day) != told:
+                    events.append(dg.AssetMaterialization(key, partition=day, metadata=told))
+            if events:
+                samples = self._project.samples(name, wait=0)
+                events.append(checks.of_deliveries(facts, samples).evaluation(key))
+            self.marks[name] = mark
+        lag = checks.of_expected(facts.status)
+        if facts.inbox.expect_by and self._is_new(f"{name} lag", _lag_mark(facts.status, lag)):
+            events.append(lag.evaluation(key))
         return events
 
     def _checks(self, facts: Facts) -> Iterator[Event]:

@@ -1,13 +1,14 @@
 """A project as it was when Dagster loaded it."""
 
 from datetime import datetime
+from functools import cached_property
 
 import dagster as dg
 
 from dq_assets.model.elements import Element
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration.keys import Keys
-from dq_assets.orchestration.partitions import first_instant, partitions_of
+from dq_assets.orchestration.partitions import first_instant, first_seen, partitions_of
 from dq_assets.project import Project
 from dq_assets.project.lasting import Lasting
 
@@ -34,6 +35,21 @@ class Mount:
 
     def partitions(self, cadence: Cadence) -> dg.TimeWindowPartitionsDefinition:
         return partitions_of(cadence, self.starts[cadence])
+
+    @cached_property
+    def arrival_days(self) -> dg.TimeWindowPartitionsDefinition:
+        """The partitions of feeds and manifest sets. Today is one of them."""
+        zone = self.project.config.zone
+        firsts = [standing.days[0].day for standing in self.project.standings().values()]
+        first = min([first_seen(self.project).astimezone(zone).date(), *firsts])
+        return dg.DailyPartitionsDefinition(start_date=str(first), timezone=zone.key, end_offset=1)
+
+    def job(self, stem: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
+        @dg.job(name=self.name(stem), executor_def=dg.in_process_executor, description=description)
+        def job() -> None:
+            op()
+
+        return job
 
     def knows(self, element: Element) -> bool:
         """Whether Dagster has this element's asset. After an edit it may need reloading."""

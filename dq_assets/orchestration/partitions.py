@@ -14,21 +14,22 @@ from dq_assets.project import Project
 _FIRST_SEEN = "(first seen by Dagster)"
 
 
-def first_instant(project: Project, cadence: Cadence, ledger: Mapping[str, Entry]) -> datetime:
-    """Where the partitions begin: at the first load, so that no earlier day shows as missing.
-
-    Until there is one, every process must still agree, so the first sight of the project is kept.
-    """
+def first_seen(project: Project) -> datetime:
+    """Before anything is loaded, every process must still agree on where partitions begin."""
     with suppress(DqError):
         project.journal.note_firsts([_FIRST_SEEN], project.now())
-    first_seen = project.journal.firsts.all().get(_FIRST_SEEN, project.now())
+    return project.journal.firsts.all().get(_FIRST_SEEN, project.now())
+
+
+def first_instant(project: Project, cadence: Cadence, ledger: Mapping[str, Entry]) -> datetime:
+    """Where the partitions begin: at the first load, so that no earlier day shows as missing."""
     elements = project.config.elements
     loads = [
         entry.loaded_from
         for name, entry in ledger.items()
         if name in elements and elements[name].cadence == cadence
     ]
-    return min([cadence.last_closed(first_seen).start, *loads])
+    return min([cadence.last_closed(first_seen(project)).start, *loads])
 
 
 def partitions_of(cadence: Cadence, start: datetime) -> dg.TimeWindowPartitionsDefinition:

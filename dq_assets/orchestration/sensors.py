@@ -9,11 +9,11 @@ import dagster as dg
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failed
-from dq_assets.orchestration.liveness import OURS, beating, live_runs, project_tag
+from dq_assets.orchestration.liveness import OURS, beating, busy_names, project_tag
 from dq_assets.orchestration.mirror import Mirror
 from dq_assets.orchestration.mount import Mount
 from dq_assets.project import Project, watching
-from dq_assets.project.due import AUDIT, claim_due
+from dq_assets.project.due import claim_due
 from dq_assets.project.probing import probe_due
 
 ON = dg.DefaultSensorStatus.RUNNING
@@ -24,17 +24,6 @@ _JOB_NAMES = {"day": "dq_sync_daily", "hour": "dq_sync_hourly"}
 
 def sensors(mount: Mount) -> list[dg.SensorDefinition]:
     return [_catch_up(mount), _watch(mount), _probe(mount)]
-
-
-def busy_names(context: dg.SensorEvaluationContext, mount: Mount, project: Project) -> set[str]:
-    """The elements, and the audit, that some live run has in hand."""
-    names = {mount.keys.of(name): name for name in project.config.elements}
-    busy = set()
-    for run in live_runs(context.instance, project):
-        busy |= {names[key] for key in run.asset_selection or () if key in names}
-        if run.job_name == mount.name("dq_audit"):
-            busy.add(AUDIT)
-    return busy
 
 
 def _catch_up(mount: Mount) -> dg.SensorDefinition:
@@ -59,7 +48,7 @@ def _catch_up(mount: Mount) -> dg.SensorDefinition:
     def catch_up(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         try:
             project = mount.current()
-            due = claim_due(project, busy_names(context, mount, project))
+            due = claim_due(project, busy_names(context.instance, mount, project))
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))
         if unknown := [element.name for element in due.syncs if not mount.knows(element)]:
@@ -108,15 +97,7 @@ def _audit_job(mount: Mount) -> dg.JobDefinition:
         if failures:
             raise dg.Failure("\n\n".join(map(str, failures[:5])))
 
-    @dg.job(
-        name=mount.name("dq_audit"),
-        executor_def=dg.in_process_executor,
-        description="Does the cross-checks and checks of references that are due.",
-    )
-    def job() -> None:
-        audit()
-
-    return job
+    return mount.job("dq_audit", audit, "Does the cross-checks and reference checks that are due.")
 
 
 def _watch(mount: Mount) -> dg.SensorDefinition:
@@ -128,7 +109,7 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         project, mistake = mount.lasting.current()
-        facts, problems = watching.survey(project)
+        facts, intakes, problems = watching.survey(project)
         if mistake:
             problems.append(watching.project_problem(project.config.path.name, mistake))
             context.log.error(str(mistake))
@@ -136,7 +117,7 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
         if sent.undelivered or sent.heartbeat_missed:
             context.log.warning("An alert or the heartbeat could not be sent; it is tried again.")
         mirror = Mirror(mount, project, context.instance, json.loads(context.cursor or "{}"))
-        events = mirror.news(facts, busy_names(context, mount, project))
+        events = mirror.news(facts, intakes, busy_names(context.instance, mount, project))
         return dg.SensorResult(asset_events=list(events), cursor=json.dumps(mirror.marks))
 
     return watch

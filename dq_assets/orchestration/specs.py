@@ -12,6 +12,7 @@ from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.keys import Keys
+from dq_assets.project.site import reads
 
 _MINUTE = timedelta(minutes=1)
 _LENGTHS = {"day": timedelta(days=1), "hour": timedelta(hours=1)}
@@ -22,6 +23,12 @@ def element_spec(
 ) -> dg.AssetSpec:
     # Across cadences a dependency would make a backfill of hours wait for the day to close.
     anchors = [name for name in element.anchors if elements[name].cadence == element.cadence]
+    feeds = [name for name in element.source.own_tables or () if reads(element, [name])]
+    deps = [
+        *(dg.AssetDep(keys.of(name)) for name in set(anchors)),
+        *(dg.AssetDep(spec.key) for spec in source_specs(keys, element)),
+        *(dg.AssetDep(keys.of(name), partition_mapping=dg.AllPartitionMapping()) for name in feeds),
+    ]
     facts: metadata.Metadata = {
         "dagster/table_name": element.name,
         "source": element.source.name,
@@ -37,7 +44,7 @@ def element_spec(
         facts["dagster/column_schema"] = metadata.column_schema(element, entry.columns)
     return dg.AssetSpec(
         keys.of(element.name),
-        deps=[*map(keys.of, set(anchors)), *(spec.key for spec in source_specs(keys, element))],
+        deps=deps,
         description=element.description or _summary(element),
         group_name=element.anchor,
         kinds={"duckdb", element.kind},
@@ -55,6 +62,7 @@ def source_specs(keys: Keys, element: Element) -> list[dg.AssetSpec]:
     return [
         dg.AssetSpec(keys.of(source, table), group_name=f"{source}_source", kinds={engine})
         for table in sorted(tables)
+        if element.source.own_tables is None
     ]
 
 

@@ -1,17 +1,22 @@
 """The Python API. The command line and Dagster are thin shells around it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
+from dq_assets.model.feeds import UNCLAIMED, Ingested, Replayed
 from dq_assets.model.findings import CrossCheck, References
-from dq_assets.model.outcomes import Failed, Outcome, Probe, Status, Validity
+from dq_assets.model.outcomes import Failed, Outcome, Probe, Sample, Status, Validity
 from dq_assets.model.periods import Cadence, Every
 from dq_assets.model.trouble import Problem
+from dq_assets.monitor.intakes import IntakeFacts
+from dq_assets.monitor.problems import Facts
 from dq_assets.project import due, watching
-from dq_assets.project.site import Site
+from dq_assets.project.letters import Day, DeadLetters, Fix, Letter
+from dq_assets.project.site import Site, matching, reads
 from dq_assets.warehouse import dead_letters
 
 if TYPE_CHECKING:
@@ -101,11 +106,75 @@ class Project(Site):
 
     def status(self, *names: str) -> list[Status]:
         """Lag and state. It works while the warehouse is locked."""
-        return [facts.status for facts in self.facts(*names)]
+        facts, intakes = self.facts_named(*names)
+        return [*(one.status for one in facts), *(one.status for one in intakes)]
+
+    def facts_named(self, *names: str) -> tuple[list[Facts], list[IntakeFacts]]:
+        chosen = set(self.named(*names))
+        facts = [one for one in self.facts() if one.element.name in chosen]
+        return facts, [one for one in self.intake_facts() if one.inbox.name in chosen]
+
+    def ingest(self, name: str = "*", *files: str | Path | IO[bytes]) -> list[Ingested]:
+        """Takes the new files in the inboxes, or these `files`. An open file is a stream."""
+        return list(self.iter_ingest(name, *files))
+
+    def iter_ingest(
+        self, name: str = "*", *files: str | Path | IO[bytes], on_records: OnRows | None = None
+    ) -> Iterator[Ingested]:
+        from dq_assets.project import arrivals, ingesting
+
+        intakes = self.config.intakes
+        known = [*intakes] if files else [*intakes, UNCLAIMED]
+        names = matching([name], known, "feed or manifest set")
+        if not files:
+            found = arrivals.new_arrivals(self, names)
+            yield from ingesting.ingest_files(self, found, on_records)
+            return
+        if len(names) > 1:
+            raise UsageError(
+                f"{name!r} matches several feeds.", "Name the one that takes the files."
+            )
+        paths = [Path(file).resolve() for file in files if isinstance(file, str | Path)]
+        if missing := [path for path in paths if not path.is_file()]:
+            raise UsageError(f"there is no file {missing[0]}.", "For a pipe, use - and stdin.")
+        given = [arrivals.Arrival(names[0], path) for path in paths]
+        yield from ingesting.ingest_files(self, given, on_records)
+        for stream in (file for file in files if not isinstance(file, str | Path)):
+            yield from ingesting.ingest_stream(self, names[0], stream)
+
+    def dead_letters(self, *names: str, start: Day = None, end: Day = None) -> DeadLetters:
+        """The open dead letters, to list with `groups()`, `export()` or `dismiss()`."""
+        return DeadLetters(self, names, start, end)
+
+    def replay(
+        self, letters: Iterable[Letter], fix: Fix | None = None, dry_run: bool = False
+    ) -> list[Replayed | Outcome]:
+        """Replays exported letters, and then syncs the elements that read their tables.
+
+        `fix` is given a letter's `raw` text, and returns text, a record, or None to skip it.
+        """
+        return list(self.iter_replay(letters, fix, dry_run))
+
+    def iter_replay(
+        self, letters: Iterable[Letter], fix: Fix | None = None, dry_run: bool = False
+    ) -> Iterator[Replayed | Outcome]:
+        from dq_assets.project.publishing import publish
+        from dq_assets.project.replaying import replay
+
+        changed = set()
+        for result in replay(self, letters, fix, dry_run):
+            # After a kill, a letter that is replayed already may not have reached its readers.
+            changed |= {result.name} if result.outcome in ("replayed", "skipped") else set()
+            yield result
+        if not dry_run:
+            loaded = self.ledger()
+            readers = [e.name for e in self.elements() if e.name in loaded and reads(e, changed)]
+            yield from self.iter_sync(*readers, verify=True) if readers else ()
+            publish(self)
 
     def problems(self) -> list[Problem]:
         """All that is wrong and worth an alert."""
-        return watching.survey(self)[1]
+        return watching.survey(self)[-1]
 
     def notify(self) -> watching.Notified:
         """What the daemon's watch does, once: probes, checks references and sends due alerts."""
@@ -122,9 +191,11 @@ class Project(Site):
 
         facts = self.facts()
         letters = {one.element.name: one.status.invalid for one in facts}
+        letters |= {n: sum(d.open for d in s.days) for n, s in self.standings().items()}
         with suppress(WarehouseBusyError), self.warehouse.visiting(wait=0) as session:
             letters = dead_letters.open_counts(session) if session else {}
-        return render(facts, letters, len(self.journal.outbox.all()))
+        feeds = [one.status for one in self.intake_facts()]
+        return render(facts, feeds, letters, len(self.journal.outbox.all()))
 
     def sql(self, query: str) -> "pd.DataFrame":
         """The result of one SELECT on the warehouse, as an Arrow-backed frame."""
@@ -149,6 +220,11 @@ class Project(Site):
             if session is None or (entry := self.warehouse.entry(name)) is None:
                 return None
             return dead_letters.validity_of(session, element, entry.held.rows, entry.invalid)
+
+    def samples(self, name: str, wait: float | None = None) -> tuple[Sample, ...]:
+        """A few of the newest open dead letters."""
+        with self.warehouse.visiting(wait) as session:
+            return dead_letters.samples(session, name) if session else ()
 
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
         """The Pandera schema of an element, from its rules and its source's column types."""

@@ -37,7 +37,7 @@ def claim_due(site: Site, busy: Collection[str]) -> Due:
         for name, basis in owed.items()
         if name not in busy and is_ready(launches.get(name), basis, setbacks.get(name), now)
     }
-    site.journal.launches.put(ready, gone=launches.keys() - owed.keys())
+    site.journal.launches.put(ready, gone=launches.keys() & {*setbacks, AUDIT} - owed.keys())
     return Due([one.element for one in facts if one.element.name in ready], AUDIT in ready)
 
 

@@ -21,7 +21,7 @@ def probe_all(elements: Sequence[Element]) -> list[Probe]:
 
     def probe(element: Element) -> Iterator[Probe]:
         try:
-            columns = retrier.call(element.source, lambda: _columns(element))
+            columns = retrier.call(element.source.name, lambda: _columns(element))
         except DqError as error:
             yield Probe(element.name, element.declared_at, (), failure_of(error))
         else:
@@ -40,7 +40,7 @@ def probe_due(site: Site, most: int | None = None) -> list[Probe]:
     def is_due(element: Element) -> bool:
         every = _WHILE_FAILING if element.name in broken else site.config.probe_every
         last = lasts.get(f"probe {element.name}")
-        return last is None or abs(now - last) >= every
+        return element.source.own_tables is None and (last is None or abs(now - last) >= every)
 
     due = sorted(
         filter(is_due, site.elements()), key=lambda e: str(lasts.get(f"probe {e.name}", 0))

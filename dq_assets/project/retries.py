@@ -14,7 +14,6 @@ from dq_assets.errors import (
     TransientError,
     WarehouseBusyError,
 )
-from dq_assets.model.elements import Source
 from dq_assets.model.outcomes import Failure
 
 T = TypeVar("T")
@@ -42,8 +41,8 @@ class Retrier:
         )
         self._down: dict[str | None, DqError] = {}  # by source; None is the warehouse
 
-    def call(self, source: Source, work: Callable[[], T]) -> T:
-        if error := self._down.get(None) or self._down.get(source.name):
+    def call(self, source: str, work: Callable[[], T]) -> T:
+        if error := self._down.get(None) or self._down.get(source):
             raise error
         try:
             return self._caller(_is_worth_retrying, _until_unrivalled, work)
@@ -51,7 +50,7 @@ class Retrier:
             self._down[None] = error
             raise
         except (SourceUnavailableError, SourceRefusedError) as error:
-            self._down[source.name] = error
+            self._down[source] = error
             raise
 
 

@@ -36,7 +36,7 @@ class Run:
             with seat_at(element.source, self.site.journal, self._crew.checkpoint):
                 return work()
 
-        return self._retrier.call(element.source, seated)
+        return self._retrier.call(element.source.name, seated)
 
     def failed(
         self, element: Element, error: Exception, validity: Validity | None = None

@@ -1,19 +1,22 @@
 """A project's parts, wired together: its configuration, warehouse, journal and clock."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dq_assets.config import load_config
 from dq_assets.config.mistakes import choose_from
-from dq_assets.errors import UsageError, WarehouseBusyError
+from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.journal import Journal
 from dq_assets.model.elements import Element
+from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
+from dq_assets.monitor.intakes import IntakeFacts, intake_status
 from dq_assets.monitor.problems import Facts
 from dq_assets.monitor.status import status_of
+from dq_assets.queries import tables_read
 from dq_assets.warehouse import Warehouse
 
 
@@ -34,6 +37,10 @@ class Site:
     def elements(self, *names: str) -> list[Element]:
         known = self.config.elements
         return [known[name] for name in matching(names, known, "element")]
+
+    def named(self, *names: str) -> list[str]:
+        """The names of the elements, feeds and manifest sets that the globs match."""
+        return matching(names, [*self.config.elements, *self.config.intakes], "element or feed")
 
     def ledger(self) -> dict[str, Entry]:
         """The ledger, or its mirror if the warehouse is locked."""
@@ -57,6 +64,33 @@ class Site:
             status = status_of(element, entry, failure, firsts.get(name), now)
             audits = (cross_checks.get(name, []), references.get(name)) if entry else ([], None)
             found.append(Facts(element, entry, status, setback, *audits))
+        return found
+
+    def standings(self) -> dict[str, Standing]:
+        """How the feeds and manifest sets stand, from the mirror if the warehouse is locked."""
+        try:
+            return self.warehouse.standings(wait=0) if self.config.intakes else {}
+        except DqError:  # reading the ledger reports any other error
+            return self.journal.standings.all()
+        finally:
+            self.warehouse.release()
+
+    def intake_facts(self, *names: str) -> list[IntakeFacts]:
+        if not (intakes := self.config.intakes):
+            return []
+        journal, standings, now, zone = self.journal, self.standings(), self.now(), self.config.zone
+        setbacks, firsts, lasts = journal.setbacks.all(), journal.firsts.all(), journal.lasts.all()
+        found = []
+        for name in matching(names, intakes, "feed or manifest set"):
+            inbox, standing = intakes[name].inbox, standings.get(name, Standing())
+            days = [total.day for total in standing.days[-1:]]
+            if came := lasts.get(f"arrival {name}"):  # a file that was known already counts too
+                days.append(came.astimezone(zone).date())
+            first_day = min(firsts.get(name, now), now).astimezone(zone).date()
+            failure = setbacks[name].failure if name in setbacks else None
+            last_day = max(days, default=None)
+            status = intake_status(inbox, standing, failure, last_day, first_day, zone, now)
+            found.append(IntakeFacts(inbox, standing, status))
         return found
 
     def _past_moment(self, given: datetime | str) -> datetime:
@@ -84,6 +118,15 @@ def matching(patterns: Iterable[str], known: Iterable[str], what: str) -> list[s
             raise UsageError(f"no {what} matches {pattern!r}.", choose_from(pattern, names))
         chosen.update(found)
     return [name for name in names if name in chosen or not chosen]
+
+
+def reads(element: Element, tables: Collection[str]) -> bool:
+    """Whether an element's query may read one of these tables of the warehouse."""
+    named = {
+        parts[-1].lower() for parts in tables_read(element.query, element.source.address.engine)
+    }
+    is_own = element.source.own_tables is not None
+    return is_own and any(table.lower() in named or not named for table in tables)
 
 
 def fingerprint(*parts: object) -> str:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from dq_assets.errors import DqError
+from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.trouble import PUBLISH, Alert, Problem
 from dq_assets.monitor.incidents import reconcile
+from dq_assets.monitor.intakes import IntakeFacts, intake_problems, unclaimed_problems
 from dq_assets.monitor.problems import Facts, problems_of
 from dq_assets.project.site import Site
 
@@ -20,9 +22,12 @@ class Notified:
     heartbeat_missed: bool = False
 
 
-def problems(site: Site, facts: Sequence[Facts]) -> list[Problem]:
+def problems(site: Site, facts: Sequence[Facts], intakes: Sequence[IntakeFacts]) -> list[Problem]:
     now = site.now()
     found = [problem for one in facts for problem in problems_of(one, now)]
+    found += [problem for one in intakes for problem in intake_problems(one)]
+    if intakes and (unclaimed := site.journal.standings.all().get(UNCLAIMED)):
+        found += unclaimed_problems(unclaimed)
     if site.config.publish and (setback := site.journal.setbacks.all().get(PUBLISH)):
         failure = setback.failure
         found.append(project_problem("publish", DqError(failure.cause, failure.remedy)))
@@ -36,6 +41,7 @@ def project_problem(name: str, error: DqError) -> Problem:
 def notify(site: Site, found: Sequence[Problem]) -> Notified:
     """Sends the alerts that are due, and pings the heartbeat. `found` is all that is wrong."""
     config, journal, now = site.config, site.journal, site.now()
+    journal.note_firsts(config.intakes, now)  # from here on, a feed that sends nothing is late
     if not (config.alerts or config.heartbeat):
         return Notified()
     from dq_assets.monitor import delivery  # Apprise is slow to import
@@ -54,11 +60,12 @@ def notify(site: Site, found: Sequence[Problem]) -> Notified:
     return Notified(alerts, undelivered, missed)
 
 
-def survey(site: Site) -> tuple[list[Facts], list[Problem]]:
+def survey(site: Site) -> tuple[list[Facts], list[IntakeFacts], list[Problem]]:
     """All facts and problems. A warehouse that cannot be read is one, and lag is still watched."""
     try:
         facts, unreadable = site.facts(), []
     except DqError as error:
         facts = site.facts(ledger=site.journal.ledger.all())
         unreadable = [project_problem("warehouse", error)]
-    return facts, problems(site, facts) + unreadable
+    intakes = site.intake_facts()
+    return facts, intakes, problems(site, facts, intakes) + unreadable

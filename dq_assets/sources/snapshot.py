@@ -50,6 +50,7 @@ def open_snapshot(element: Element, closed_at: datetime | None) -> Iterator["Sna
     Nothing read from it may be used unless the block ends without an error.
     """
     module, name = _READERS[element.source.address.engine]
+    name = name if element.source.own_tables is None else f"Own{name}"
     reader: Reader = getattr(import_module(module), name)(element.source)
     watchdog = Watchdog(reader)
     try:
@@ -57,7 +58,7 @@ def open_snapshot(element: Element, closed_at: datetime | None) -> Iterator["Sna
             watchdog.call(lambda: reader.begin(closed_at))
             snapshot = Snapshot(element, reader, watchdog)
         except PermanentError as error:
-            error.seen_by_probe = True
+            error.seen_by_probe = element.source.own_tables is None  # we do not probe ourselves
             raise
         yield snapshot
         watchdog.call(reader.confirm)

@@ -24,12 +24,24 @@ class Judge:
             retriever=lambda uri: schema.referred[uri],
             validate_formats=True,
         )
+        self.is_valid = self._validator.is_valid
 
     def errors(self, instance: Any, name: str = "") -> list[str]:
         """Every rule that `instance` breaks, as `field: what is wrong (keyword)`."""
         if isinstance(instance, float) and not math.isfinite(instance):
             return [f"{name}: {instance} is not a JSON number (type)"]
         return [_describe(error, name) for error in self._validator.iter_errors(instance)]
+
+    def marked(self, instance: Any, keyword: str) -> set[str]:
+        """The dotted paths in a valid instance whose schema has `keyword`."""
+        return {
+            ".".join(
+                step.replace("~1", "/").replace("~0", "~")
+                for step in found["instanceLocation"].split("/")[1:]
+            )
+            for found in self._validator.evaluate(instance).annotations()
+            if isinstance(found["annotations"], dict) and found["annotations"].get(keyword)
+        }
 
     def accepts(self, values: pa.Array) -> pa.Array:
         """False where a value is invalid. NULLs pass: they are another rule's business."""
@@ -69,7 +81,10 @@ def _as_text(value: date | time | bytes | None) -> str | None:
 
 
 def _describe(error: jsonschema_rs.ValidationError, name: str) -> str:
-    field = ".".join(map(str, [name, *error.instance_path] if name else error.instance_path))
+    path = [name, *error.instance_path] if name else [*error.instance_path]
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
+        path.append(error.kind.property)
+    field = ".".join(map(str, path))
     keyword = next((p for p in reversed(error.schema_path) if isinstance(p, str)), "schema")
     message = error.message
     if len(message) > _LONGEST_MESSAGE:

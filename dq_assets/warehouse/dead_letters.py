@@ -1,11 +1,18 @@
 """The table `dead_letters`."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
+from typing import TYPE_CHECKING
 
 from dq_assets.model.elements import Element
+from dq_assets.model.feeds import UNCLAIMED, Delivery
 from dq_assets.model.outcomes import Sample, Validity
 from dq_assets.warehouse.store import Session
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 SAMPLES = 10
 
@@ -57,11 +64,14 @@ def open_counts(session: Session) -> dict[str, int]:
     )
 
 
-def samples(session: Session, name: str) -> tuple[Sample, ...]:
+def samples(
+    session: Session, name: str, among: str = "TRUE", *values: object
+) -> tuple[Sample, ...]:
     found = session.rows(
-        "SELECT raw, errors FROM dead_letters WHERE name = $1 AND status = 'open' "
-        f"ORDER BY received_at DESC, origin, id LIMIT {SAMPLES}",
+        "SELECT left(raw, 2000), errors FROM dead_letters WHERE name = $1 AND status = 'open' "
+        f"AND {among} ORDER BY received_at DESC, length(origin), origin, id LIMIT {SAMPLES}",
         name,
+        *values,
     )
     return tuple(Sample(raw, tuple(errors)) for raw, errors in found)
 
@@ -69,3 +79,104 @@ def samples(session: Session, name: str) -> tuple[Sample, ...]:
 def validity_of(session: Session, element: Element, valid: int, invalid: int) -> Validity:
     shown = samples(session, element.name) if invalid else ()
     return Validity(valid, invalid, element.min_valid, shown)
+
+
+def validity_of_delivery(session: Session, delivery: Delivery, min_valid: float) -> Validity:
+    shown = (
+        samples(session, delivery.name, "received_at = $2", delivery.received_at)
+        if delivery.invalid
+        else ()
+    )
+    return Validity(delivery.valid, delivery.invalid, min_valid, shown)
+
+
+def resolve_delivery(session: Session, delivery: Delivery) -> None:
+    session.run(
+        "UPDATE dead_letters SET status = 'resolved' "
+        "WHERE name = $1 AND received_at = $2 AND status = 'open'",
+        delivery.name,
+        delivery.received_at,
+    )
+
+
+def resolve_unclaimed(session: Session, digest: str) -> None:
+    """A feed has now taken the file with this digest."""
+    claimed = "UPDATE _dq.deliveries SET open = 0 WHERE name = $1 AND digest = $2 RETURNING 1"
+    if session.rows(claimed, UNCLAIMED, digest):
+        session.run(
+            "UPDATE dead_letters SET status = 'resolved' WHERE id = $1 AND status = 'open'",
+            letter_id(UNCLAIMED, digest),
+        )
+
+
+def settle(session: Session, results: str) -> None:
+    """Closes the letters that were replayed, and gives the others their new errors."""
+    session.run(
+        f"""
+        UPDATE dead_letters SET status = 'replayed'
+        WHERE id IN (SELECT id FROM {results} WHERE replayed);
+        UPDATE dead_letters SET errors = new.errors FROM {results} AS new
+        WHERE dead_letters.id = new.id AND NOT replayed
+        """
+    )
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Some of the open letters."""
+
+    names: Sequence[str] | None
+    start: date
+    end: date
+
+    @property
+    def sql(self) -> str:
+        quoted = ", ".join("'" + name.replace("'", "''") + "'" for name in self.names or ())
+        among = f" AND name IN ({quoted})" if self.names else ""
+        return f"status = 'open' AND day BETWEEN DATE '{self.start}' AND DATE '{self.end}'{among}"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Letters that break the same rule in the same field."""
+
+    name: str
+    reason: str
+    error: str
+    count: int
+    first_day: date
+    last_day: date
+    example: str
+
+
+def groups(session: Session, choice: Choice) -> list[Group]:
+    # An error reads "field: the value and what is wrong (rule)", and the middle varies.
+    gist = r"regexp_replace(error, '^([^ ]+: )?(?:.|\n)* (\([^()]+\))$', '\1\2')"
+    found = session.rows(
+        rf"""
+        SELECT name, reason, gist, count(DISTINCT id), min(day), max(day), min(error) FROM (
+            SELECT *, regexp_replace({gist}, '([ .])\d[\d,]*', '\1N', 'g') AS gist FROM (
+                SELECT id, name, reason, day, unnest(errors) AS error
+                FROM dead_letters WHERE {choice.sql}
+            ) AS each_error
+        ) AS grouped GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 3
+        """
+    )
+    return [Group(*row) for row in found]
+
+
+def export(session: Session, choice: Choice) -> "Iterator[pa.RecordBatch]":
+    return session.batches(
+        "SELECT id, name, CAST(day AS TEXT) AS day, received_at, origin, reason, raw, errors, "
+        f"status FROM dead_letters WHERE {choice.sql} "
+        "ORDER BY received_at, length(origin), origin",
+        4096,
+    )
+
+
+def dismiss(session: Session, choice: Choice, ids: Sequence[str]) -> dict[str, int]:
+    among = f" AND id IN ({', '.join(f'${n}' for n in range(1, len(ids) + 1))})" if ids else ""
+    counted = f"SELECT name, count(*) FROM dead_letters WHERE {choice.sql}{among} GROUP BY 1"
+    counts = dict(session.rows(counted, *ids))
+    session.run(f"UPDATE dead_letters SET status = 'dismissed' WHERE {choice.sql}{among}", *ids)
+    return counts

@@ -44,6 +44,30 @@ MIGRATIONS = (
         unstamped BIGINT NOT NULL
     );
     {DEAD_LETTERS};
+    CREATE TABLE _dq.deliveries (
+        name TEXT NOT NULL,
+        file TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        size BIGINT NOT NULL,
+        day DATE NOT NULL,
+        received_at TIMESTAMPTZ NOT NULL,
+        status TEXT NOT NULL,
+        valid BIGINT NOT NULL,
+        invalid BIGINT NOT NULL,
+        open BIGINT NOT NULL,
+        last_line BIGINT NOT NULL,
+        detail TEXT NOT NULL,
+        after TEXT
+    );
+    CREATE TABLE _dq.versions (
+        name TEXT NOT NULL,
+        id TEXT NOT NULL,
+        version BIGINT NOT NULL,
+        is_newest BOOLEAN NOT NULL,
+        digest TEXT NOT NULL,
+        sent_at TIMESTAMPTZ NOT NULL,
+        record JSON NOT NULL
+    );
     CREATE TABLE _dq.dead_rows (element TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL);
     CREATE VIEW _dq.ledger AS
     SELECT element, last_period, verified_at,

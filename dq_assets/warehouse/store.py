@@ -8,7 +8,9 @@ from typing import Protocol
 
 from dq_assets.db.duckfile import DuckSession, duck_file
 from dq_assets.errors import SupersededError
+from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
+from dq_assets.warehouse import deliveries
 from dq_assets.warehouse.migrations import is_current, migrate, stored_version
 
 Session = DuckSession
@@ -21,6 +23,8 @@ class Mirror(Protocol):
 
     def mirror_entry(self, entry: Entry) -> None: ...
 
+    def mirror_standings(self, standings: Mapping[str, Standing]) -> None: ...
+
 
 quote = DuckSession.quote
 
@@ -29,7 +33,7 @@ class Warehouse:
     def __init__(self, path: Path, lock_timeout: timedelta, memory: str, mirror: Mirror) -> None:
         self.file = duck_file(path)
         self.file.memory_limit = memory
-        self.lock_timeout = lock_timeout.total_seconds()
+        self.lock_timeout = self.file.lock_timeout = lock_timeout.total_seconds()
         self._mirror = mirror
 
     def exists(self) -> bool:
@@ -83,6 +87,7 @@ class Warehouse:
         return (
             session.rows("SELECT entry FROM _dq.elements ORDER BY element"),
             session.rows("SELECT status, count(*) FROM dead_letters GROUP BY 1 ORDER BY 1"),
+            session.rows("SELECT count(*), CAST(max(received_at) AS TEXT) FROM _dq.deliveries"),
         )
 
     def entry(self, element: str) -> Entry | None:
@@ -97,6 +102,23 @@ class Warehouse:
                 raise SupersededError
             session.run("BEGIN")
             yield session
+
+    @contextmanager
+    def changing(self, *names: str) -> Iterator[Session]:
+        """A transaction in which nobody else writes these feeds or manifest sets."""
+        with self.writing() as session:
+            session.run("BEGIN")
+            yield session
+
+    def commit_intake(self, session: Session) -> None:
+        session.run("COMMIT")
+        self._mirror.mirror_standings(deliveries.standings(session))
+
+    def standings(self, wait: float | None = None) -> dict[str, Standing]:
+        with self.reading(wait) as session:
+            found = deliveries.standings(session) if session else {}
+            self._mirror.mirror_standings(found)
+        return found
 
     def commit(self, session: Session, entry: Entry) -> None:
         """Commits the session's rows together with their line in the ledger."""

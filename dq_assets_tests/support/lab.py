@@ -4,12 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
 from click.testing import CliRunner
-from ruamel.yaml import YAML
 
 from dq_assets import Failed, Project
 from dq_assets.cli import main
@@ -17,6 +17,11 @@ from dq_assets_tests.support.servers import unavailable
 
 DAY_0 = datetime(2026, 4, 26, tzinfo=UTC)
 SKU_QUERY = "SELECT id, sku FROM items WHERE sku IS NOT NULL AND sku <> ''"
+ORDER = {
+    "type": "object",
+    "required": ["num", "price"],
+    "properties": {"num": {"type": "integer"}, "price": {"type": "number", "minimum": 0}},
+}
 THINGS = "SELECT 1 AS id UNION SELECT 2 UNION SELECT 3"
 
 
@@ -26,8 +31,8 @@ def shared_data(name):
     return path if path.exists() else unavailable(f"{path} is absent; set DQ_TEST_DATA")
 
 
-def stamp(day, time="12:00:00"):
-    return f"'{DAY_0 + timedelta(days=day):%Y-%m-%d} {time}'"
+def stamp(day, clock="12:00:00"):
+    return f"'{DAY_0 + timedelta(days=day):%Y-%m-%d} {clock}'"
 
 
 def label(day):
@@ -52,7 +57,7 @@ class Lab:
 
     def save(self, **settings):
         self.config.update(settings)
-        YAML(typ="safe").dump(json.loads(json.dumps(self.config)), self.folder / "dq.yaml")
+        (self.folder / "dq.yaml").write_text(json.dumps(self.config, indent=1))  # JSON is YAML
 
     def declare(self, section, name, **spec):
         self.config.setdefault(section, {})[name] = spec
@@ -74,6 +79,28 @@ class Lab:
         if count:
             self.db.run(f"INSERT INTO items VALUES {rows}")
         self.attribute(SKU_QUERY, "sku", **{"changed_at": "at_", **spec})
+
+    def feed(self, schema=ORDER, name="orders", **spec):
+        self.declare("feeds", name, path=f"inbox/{name}/*", schema=schema, **spec)
+
+    def drop(self, name, content, folder="orders"):
+        """Puts a file in an inbox, complete since a minute ago and after those before it."""
+        path = self.folder / "inbox" / folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, list):
+            content = "".join(f"{json.dumps(record)}\n" for record in content)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        os.utime(path, (time.time() - 60,) * 2)
+        return path
+
+    def ingest(self, day=0):
+        found = self.project(day).ingest()
+        assert [str(one) for one in found if one.outcome == "failed"] == []
+        return found
+
+    def records(self, name="orders"):
+        columns = "COLUMNS(lambda c: NOT starts_with(c, '_dq_'))"
+        return ordered(self.sql(f"SELECT {columns} FROM {name}"))
 
     def project(self, day=None):
         return Project(self.folder, now=day if day is None or day == str(day) else after(day))

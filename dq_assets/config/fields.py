@@ -1,0 +1,111 @@
+"""Reads from a JSON Schema which properties its records have, and of what types."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote, urldefrag, urljoin
+
+from dq_assets.model.elements import JsonSchema
+from dq_assets.model.feeds import Field
+
+ANY = frozenset(("null", "boolean", "integer", "number", "string", "array", "object"))
+
+_TYPE_OF: dict[type, str] = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    Decimal: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_FORMATS = {"date": "DATE", "date-time": "TIMESTAMPTZ"}
+_DEEPEST = 8
+
+Part = tuple[Any, str]  # a schema, and the URI of its file
+
+
+def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
+    reader = _Reader(schema)
+    parts = list(reader.parts((schema.document, schema.uri)))
+    required = {name for part, _ in parts for name in _listed(part.get("required"))}
+    properties: dict[str, list[Part]] = {}
+    for part, uri in parts:
+        for name, inner in part.get("properties", {}).items():
+            properties.setdefault(name, []).append((inner, uri))
+    fields, taken = [], set[str]()
+    for name, inner in properties.items():
+        # What cannot name a column of its own stays in the record's extras.
+        is_plain = name.isprintable() and 0 < len(name.encode()) < 64
+        if is_plain and name.lower() not in taken and not name.lower().startswith("_dq_"):
+            taken.add(name.lower())
+            fields.append(reader.field(name, inner, name in required))
+    return tuple(fields)
+
+
+class _Reader:
+    def __init__(self, schema: JsonSchema) -> None:
+        self._files = {schema.uri: schema.document, **schema.referred}
+
+    def parts(self, part: Part, depth: int = 0) -> Iterator[Part]:
+        """The schemas that a value must all satisfy."""
+        schema, uri = part
+        if isinstance(schema, dict) and depth < _DEEPEST:
+            yield part
+            if isinstance(schema.get("$ref"), str):
+                yield from self.parts(self._resolve(schema["$ref"], uri), depth + 1)
+            for inner in schema.get("allOf", ()):
+                yield from self.parts((inner, uri), depth + 1)
+
+    def field(self, name: str, schemas: list[Part], required: bool) -> Field:
+        types = ANY.intersection(*(self._types(schema) for schema in schemas))
+        rules = {k: v for schema in schemas for k, v in self._rules(schema).items()}
+        is_free = not rules.keys() & {"format", "pattern", "enum", "const", "anyOf", "oneOf"}
+        takes_empty = "string" in types and is_free and not rules.get("minLength")
+        column = _column_type(types - {"null"}, rules)
+        return Field(name, types, rules.get("format"), required, takes_empty, column)
+
+    def _types(self, part: Part, depth: int = 0) -> frozenset[str]:
+        types = ANY
+        for schema, uri in self.parts(part, depth):
+            if "type" in schema:
+                named = {*_listed(schema["type"])}
+                types &= named | {"integer"} if "number" in named else named
+            if values := [schema["const"]] if "const" in schema else schema.get("enum"):
+                named = {_TYPE_OF.get(type(value), "number") for value in values}
+                types &= named | {"integer"} if "number" in named else named
+            for choices in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):
+                types &= {t for choice in choices for t in self._types((choice, uri), depth + 2)}
+        return types
+
+    def _rules(self, part: Part) -> dict[str, Any]:
+        """The keywords that bind a value which is not null."""
+        rules: dict[str, Any] = {}
+        for schema, uri in self.parts(part):
+            rules |= schema
+            choices = schema.get("anyOf") or schema.get("oneOf") or ()
+            real = [(c, uri) for c in choices if self._types((c, uri)) != {"null"}]
+            if len(real) == 1:
+                rules |= {k: v for inner, _ in self.parts(real[0]) for k, v in inner.items()}
+        return rules
+
+    def _resolve(self, reference: str, base: str) -> Part:
+        uri, pointer = urldefrag(urljoin(base, reference))
+        found = self._files.get(uri)
+        for step in unquote(pointer).split("/")[1:] if pointer[:1] in "/" else [""]:
+            step = step.replace("~1", "/").replace("~0", "~")
+            found = found.get(step) if isinstance(found, dict) else None
+        return found, uri
+
+
+def _column_type(types: frozenset[str], rules: dict[str, Any]) -> str:
+    if types == {"string"}:
+        return _FORMATS.get(rules.get("format", ""), "TEXT")
+    if types == {"integer", "number"}:
+        places = -int(Decimal(str(rules.get("multipleOf", "1e-99"))).as_tuple().exponent)
+        return f"DECIMAL(38,{max(places, 0)})" if places <= 18 else "DOUBLE"
+    return {"integer": "BIGINT", "boolean": "BOOLEAN"}.get(" ".join(types), "JSON")
+
+
+def _listed(value: object) -> list[str]:
+    return value if isinstance(value, list) else [value] if isinstance(value, str) else []

@@ -1,0 +1,64 @@
+"""Builds feeds and manifest sets from their part of `dq.yaml`."""
+
+import codecs
+from pathlib import Path
+
+from dq_assets.config.fields import fields_of
+from dq_assets.config.mistakes import choose_from
+from dq_assets.config.spec import Defaults, FeedSpec, InboxSpec, ManifestsSpec
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import JsonSchema, LagLimits
+from dq_assets.model.feeds import CsvSettings, Feed, Inbox, ManifestSet
+
+
+def inbox_of(
+    name: str, spec: InboxSpec, settings: Defaults, lag: LagLimits, home: Path, declared_at: str
+) -> Inbox:
+    folder, pattern = home, None
+    if spec.path:
+        parts = Path(spec.path).expanduser().parts
+        fixed = next((i for i, part in enumerate(parts) if {*part} & {*"*?["}), len(parts))
+        folder, pattern = home.joinpath(*parts[:fixed]).resolve(), "/".join(parts[fixed:])
+        if not pattern:  # one file, or a whole folder
+            is_file = folder.is_file() or (folder.suffix and not folder.is_dir())
+            folder, pattern = (folder.parent, folder.name) if is_file else (folder, "*")
+        pattern = f"{pattern}/*" if pattern.endswith("**") else pattern
+    return Inbox(
+        name=name,
+        folder=folder,
+        pattern=pattern,
+        settle=spec.settle,
+        expect_by=spec.expect_by,
+        lag=lag,
+        min_valid=settings.min_valid,
+        owner=settings.owner,
+        description=spec.description,
+        declared_at=declared_at,
+    )
+
+
+def feed_of(inbox: Inbox, spec: FeedSpec, settings: Defaults, schema: JsonSchema) -> Feed:
+    fields = fields_of(schema)
+    types = {field.name: field.column_type for field in fields}
+    for name in spec.key:
+        if name not in types:
+            raise ConfigError(
+                f"the key {name!r} is not a property of the schema.", choose_from(name, types)
+            )
+        if types[name] == "JSON":
+            raise ConfigError(f"the key {name!r} has no single plain type.", "Give it one.")
+    try:
+        codecs.lookup(spec.csv.encoding or "utf-8")
+    except LookupError:
+        raise ConfigError(
+            f"{spec.csv.encoding!r} is not an encoding.", "Use a name such as utf-8 or cp1251."
+        ) from None
+    csv = CsvSettings(**{**dict(spec.csv), "nulls": tuple(map(str, spec.csv.nulls))})
+    key = tuple(spec.key)
+    return Feed(inbox, schema, fields, key, spec.environment_field, settings.on_invalid, csv)
+
+
+def manifest_set_of(inbox: Inbox, spec: ManifestsSpec, home: Path) -> ManifestSet:
+    if not (schemas := (home / spec.schemas).resolve()).is_dir():
+        raise ConfigError(f"{schemas} is not a folder.", "Name the folder of the JSON Schemas.")
+    return ManifestSet(inbox, schemas, spec.authority, tuple(spec.external))

@@ -1,0 +1,1 @@
+"""Writes first drafts for people to edit: schemas from files, and projects from databases."""

@@ -1,0 +1,25 @@
+"""Readers that turn files, as people really save them, into records with line numbers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from dq_assets.files.content import kind_of, unreadable_as
+from dq_assets.files.records import Batch, Guide
+
+__all__ = ["Batch", "Guide", "read_records"]
+
+
+def read_records(path: Path, guide: Guide) -> Iterator[Batch]:
+    """Raises `UnreadableError` for a file of which no record can be trusted."""
+    from dq_assets.files import delimited, jsonl, parquet, xlsx
+
+    kind = kind_of(path)
+    readers = {
+        "CSV": delimited.read,
+        "JSON": jsonl.read_document,
+        "JSON Lines": jsonl.read_lines,
+        "Parquet": parquet.read,
+        "xlsx": xlsx.read,
+    }
+    with unreadable_as(kind):
+        yield from readers[kind](path, guide)

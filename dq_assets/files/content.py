@@ -1,0 +1,126 @@
+"""A file's bytes and text, unpacked if it is gzipped."""
+
+import gzip
+import hashlib
+import io
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+import charset_normalizer
+
+from dq_assets.errors import UnreadableError
+from dq_assets.files.records import CHUNK, MAX_RECORD, storable
+
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_MARKS = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
+_ENDINGS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
+
+
+@dataclass(frozen=True)
+class Content:
+    digest: str
+    size: int
+    # For each size asked about: the digest of that many bytes, and whether a line ends there.
+    prefixes: dict[int, tuple[str, bool]]
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
+
+
+def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> IO[str]:
+    """Bytes that are no text become lone surrogates, so that only their record is lost."""
+    if encoding is None:
+        candidates = [*_UNICODE, "cp1252"] if legacy else _UNICODE
+        found = charset_normalizer.from_bytes(_evidence(path), cp_isolation=candidates, threshold=9)
+        encoding = next((match.encoding for match in found if match.encoding in _UNICODE), None)
+        encoding = encoding or ("cp1252" if legacy else "utf_8")
+    encoding = "utf-8-sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding
+    return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
+
+
+def _evidence(path: Path) -> bytes:
+    """The first line that is not plain ASCII, however far down it is."""
+    with open_bytes(path) as file:
+        while chunk := file.read(CHUNK) + file.readline(CHUNK):
+            if chunk.startswith((b"\xff\xfe", b"\xfe\xff")):
+                return chunk[:8]
+            if not chunk.isascii():
+                return next(line for line in chunk.splitlines() if not line.isascii())
+    return b""
+
+
+def line_chunks(text: IO[str]) -> Iterator[list[str]]:
+    """Lines with their ends, many at a time. One past the limit is cut just past it."""
+    while chunk := text.read(CHUNK):
+        rest = text.readline(MAX_RECORD + 1)
+        if len(rest) > MAX_RECORD:
+            while (skipped := text.readline(CHUNK)) and skipped[-1] not in "\r\n":
+                pass
+        yield io.StringIO(chunk + rest, newline="").readlines()
+
+
+def kind_of(path: Path) -> str:
+    with unreadable_as("gzip"), open_bytes(path) as file:
+        head = file.read(4096)
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    if kind := _MARKS.get(head[:4]) or _ENDINGS.get(ending):
+        return kind
+    opens_json = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in (b"{", b"[")
+    return "JSON" if opens_json or ending == ".json" else "CSV"
+
+
+def content_of(path: Path, sizes: Collection[int] = ()) -> Content:
+    """A gzip that is cut short or damaged is known by its packed bytes."""
+    try:
+        with open_bytes(path) as file:
+            return _hash(file, sizes)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        with path.open("rb") as file:
+            return _hash(file, ())
+
+
+def _hash(file: IO[bytes], sizes: Collection[int]) -> Content:
+    sha, size, last, prefixes = hashlib.sha256(), 0, b"", {}
+    stops = sorted({*sizes} - {0}, reverse=True)
+    while chunk := file.read(CHUNK):
+        hashed = 0
+        while stops and stops[-1] < size + len(chunk):
+            cut = stops[-1] - size
+            sha.update(chunk[hashed:cut])
+            around = chunk[cut - 1 : cut + 1] if cut else last + chunk[:1]
+            prefixes[stops.pop()] = sha.hexdigest(), b"\n" in around or b"\r" in around
+            hashed = cut
+        sha.update(chunk[hashed:])
+        size, last = size + len(chunk), chunk[-1:]
+    return Content(sha.hexdigest(), size, prefixes)
+
+
+def raw_of(path: Path) -> str:
+    """The start of a file, for the dead letter that stands for all of it."""
+    try:
+        with open_text(path, legacy=True) as text:
+            return storable(text.read(MAX_RECORD // 16))
+    except (EOFError, zlib.error, OSError, UnicodeError):
+        return ""
+
+
+@contextmanager
+def unreadable_as(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise damaged(kind, error) from error
+
+
+def damaged(kind: str, error: object) -> UnreadableError:
+    reason = str(error).partition("\n")[0].rstrip(".")[:200]
+    return UnreadableError(
+        f"it cannot be read as {kind}: {reason}.", "Ask for the file again, or mend it."
+    )

@@ -1,0 +1,131 @@
+"""CSV and TSV."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, dropwhile, islice
+from pathlib import Path
+from typing import Any
+
+from dq_assets.files.content import line_chunks, open_text
+from dq_assets.files.records import CHUNK, MAX_RECORD, TOO_LONG, Batch, Guide, Unreadable, storable
+from dq_assets.files.tabular import HEADER_WITHIN, Row, Table, header_score, no_header
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+
+_DELIMITERS = ",;\t|"
+_NOT_TEXT = re.compile("[\ud800-\udfff]")
+
+Parsed = tuple[int, Row | str, str]  # the line, the row or what is wrong with it, and its text
+
+
+def read(path: Path, guide: Guide) -> Iterator[Batch]:
+    def chunks() -> Iterator[list[str]]:
+        with open_text(path, guide.csv.encoding, legacy=True) as text:
+            yield from line_chunks(text)
+
+    head = list(islice(chain.from_iterable(chunks()), 4 * HEADER_WITHIN))
+    if not "".join(head).strip():
+        return
+    header_line, layout = _find_header(head, guide, path)
+
+    def parsed() -> Iterator[list[Parsed]]:
+        for some in _parse(chunks(), layout):
+            yield list(dropwhile(lambda one: one[0] <= header_line, some))
+
+    def again() -> Iterator[Row]:
+        return (row for some in parsed() for _, row, _ in some if not isinstance(row, str))
+
+    table = Table(layout["header"], guide, layout["delimiter"], again)
+    for some in parsed():
+        yield _batch(table, some, layout)
+
+
+def read_mended(text: str, layout: Mapping[str, Any], guide: Guide) -> Batch:
+    """A line of a file with this layout, as somebody has mended it."""
+    table = Table(layout["header"], guide, layout["delimiter"], list)
+    return _batch(table, [*chain(*_parse([text.splitlines(keepends=True)], layout))], layout)
+
+
+def _find_header(head: list[str], guide: Guide, path: Path) -> tuple[int, dict[str, Any]]:
+    usual = "\t" + _DELIMITERS if ".tsv" in path.suffixes else _DELIMITERS
+    best: tuple[int, int, dict[str, Any]] = 0, 0, {}
+    for delimiter in guide.csv.delimiter or usual:
+        layout = {"delimiter": delimiter, "spaced": False}
+        for line, row, text in islice(chain(*_parse([head], layout)), HEADER_WITHIN):
+            if isinstance(row, str) or text.lower().startswith("sep="):
+                continue
+            if (score := header_score(row, guide)) > best[0]:
+                spaced = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
+                header = next(csv.reader([text], delimiter=delimiter, skipinitialspace=spaced))
+                best = score, line, {**layout, "spaced": spaced, "header": header}
+    if not best[0]:
+        raise no_header(guide)
+    return best[1:]
+
+
+def _reader(lines: Iterable[str], layout: Mapping[str, Any]) -> Iterator[list[str]]:
+    delimiter, spaced = layout["delimiter"], layout["spaced"]
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+
+
+def _parse(chunks: Iterable[list[str]], layout: Mapping[str, Any]) -> Iterator[list[Parsed]]:
+    """A broken quote costs one line: reading starts again at the next."""
+    chunks, line = iter(chunks), 1
+    for texts in chunks:
+        rows: list[Row] = []
+        if max(map(len, texts), default=0) <= MAX_RECORD:
+            with suppress(csv.Error):
+                rows = list(_reader(texts, layout))
+        if len(rows) == len(texts):  # each row is one line, as in most files
+            yield list(zip(range(line, line + len(texts)), rows, texts, strict=True))
+            line += len(texts)
+            continue
+        waiting, some, size = deque(texts), [], 0
+        while waiting:
+            row, taken = _next_row(waiting, chunks, layout)
+            some.append((line, row, "".join(taken)))
+            line, size = line + len(taken), size + len(some[-1][2])
+            if size > CHUNK or not waiting:
+                yield some
+                some, size = [], 0
+
+
+def _next_row(
+    waiting: deque[str], chunks: Iterator[list[str]], layout: Mapping[str, Any]
+) -> tuple[Row | str, list[str]]:
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        size = 0
+        while True:
+            waiting.extend(() if waiting else next(chunks, ()))
+            if not waiting:
+                return
+            taken.append(waiting.popleft())
+            if (size := size + len(taken[-1])) > MAX_RECORD:
+                raise csv.Error(TOO_LONG)
+            yield taken[-1]
+
+    try:
+        return next(_reader(lines(), layout)), taken
+    except csv.Error as error:
+        waiting.extendleft(reversed(taken[1:]))
+        is_long = len(taken) == 1 and str(error) == TOO_LONG
+        return TOO_LONG if is_long else "a quote is not closed where its cell ends", taken[:1]
+
+
+def _batch(table: Table, some: list[Parsed], layout: Mapping[str, Any]) -> Batch:
+    if _NOT_TEXT.search("".join([text for _, _, text in some if not text.isascii()])):
+        problem = "it holds bytes that are not text; set `csv: {encoding: ...}` if all are so"
+        some = [
+            (line, problem if _NOT_TEXT.search(text) else row, text) for line, row, text in some
+        ]
+    whole = [parsed for parsed in some if type(parsed[1]) is not str]
+    lines, rows = [line for line, _, _ in whole], [row for _, row, _ in whole]
+    batch = table.batch(lines, rows, lambda position: storable(whole[position][2]))
+    batch.unreadable += [Unreadable(n, storable(t), r) for n, r, t in some if isinstance(r, str)]
+    batch.layout = layout
+    return batch

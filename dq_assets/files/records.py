@@ -1,0 +1,60 @@
+"""What every reader gives, and the limits that all share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from dq_assets.model.feeds import CsvSettings, Field
+
+MAX_RECORD = 16_000_000  # characters
+MAX_DEPTH = 100
+MAX_DIGITS = 400  # of a number, before or after its point
+BATCH_RECORDS = 20_000
+CHUNK = 2**21
+
+TOO_LONG = f"the record is longer than {MAX_RECORD:,} characters"
+TOO_DEEP = f"the record nests deeper than {MAX_DEPTH} levels"
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What the schema and the project tell a reader."""
+
+    fields: Sequence[Field]
+    csv: CsvSettings
+    zone: ZoneInfo  # of times that name none
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    line: int
+    raw: str
+    error: str
+
+
+@dataclass
+class Batch:
+    lines: Sequence[int] = ()
+    records: Sequence[Any] = ()
+    raws: Sequence[str] | None = None  # each record's own JSON text, where the file has one
+    unreadable: list[Unreadable] = field(default_factory=list)
+    layout: Mapping[str, Any] = field(default_factory=dict)  # how to read a mended CSV line
+
+
+def is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nests = [
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        ]
+        if not nests:
+            return False
+        level = [inner for nest in nests for inner in nest]
+    return True
+
+
+def storable(text: str, longest: int = MAX_RECORD) -> str:
+    """Text for a dead letter: bytes that were no text as \\xNN, and cut at the limit."""
+    raw = text[:longest].rstrip("\r\n").encode(errors="surrogateescape")
+    return raw.decode(errors="backslashreplace").replace("\0", "\\x00")

@@ -1,0 +1,197 @@
+"""Reads a table's cell as the type that its field asks for.
+
+What cannot be read so stays text, for validation to report. What can be read in two ways is settled
+by the rest of the file, or else stops it.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from typing import Any
+
+from dq_assets.errors import UnreadableError
+from dq_assets.files.jsonl import parse_record
+from dq_assets.files.records import Guide
+from dq_assets.model.feeds import Field
+
+ABSENT: Any = object()
+
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
+_GAP = " '’\u00a0\u202f"  # noqa: RUF001
+_NUMBERS = {
+    point: re.compile(
+        rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}{_GAP}]\d{{3}})+)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?",
+        re.ASCII,
+    )
+    for point, other in (".,", ",.")
+}
+_SHORT_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})(?:,? +|T|$)(.*)")
+_YEAR_FIRST = re.compile(r"(\d{4})([/.-])(\d{1,2})\2(\d{1,2})(?: +|T|$)(.*)")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%Y%m%d")
+_CLOCK = re.compile(r"(\d{1,2}):(\d\d)(:\d\d)?([.,]\d+)? ?([AP]M)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
+
+
+class Speller:
+    """`cells` goes through the whole file again, and is called only for an ambiguous value."""
+
+    def __init__(
+        self, guide: Guide, delimiter: str, cells: Callable[[], Iterator[tuple[Field, str]]]
+    ) -> None:
+        self._guide = guide
+        self._delimiter = delimiter
+        self._cells = cells
+        self._nulls = {"", *guide.csv.nulls}
+
+    def reader(self, field: Field) -> Callable[[Any], Any]:
+        """A function from a cell to its value, or to `ABSENT`."""
+        types = field.types - {"null"}
+        is_text = "string" in types and not _is_temporal(field)
+        nothing = None if "null" in field.types and field.required else ABSENT
+        empty = "" if field.takes_empty_text and "null" not in field.types else nothing
+        if len(field.types) == 7:  # a field of any type
+            empty = ""
+
+        def read(cell: Any) -> Any:
+            if type(cell) is not str:
+                cell = spell(cell, field)
+                if type(cell) is not str:
+                    return cell
+            text = cell.strip()
+            if text in self._nulls and not (is_text and cell and not text):
+                return nothing if text else empty
+            return cell if is_text else self._typed(text, field)
+
+        return read if is_text else lru_cache(4096, typed=True)(read)
+
+    def _typed(self, text: str, field: Field) -> Any:
+        if "integer" in field.types and (number := self._number(text, field)) is not None:
+            return number
+        if "boolean" in field.types and text.lower() in _TRUTHS:
+            return _TRUTHS[text.lower()]
+        if _is_temporal(field):
+            with suppress(ValueError, OverflowError):
+                return self._moment(text, field)
+        if text[0] in "[{" and field.types & {"array", "object"}:
+            with suppress(ValueError):
+                return parse_record(text)
+        return text
+
+    def _number(self, text: str, field: Field) -> Any:
+        plain = text.replace("\u2212", "-")
+        stated = self._guide.csv.decimal
+        points = [point for point in stated or ".," if _NUMBERS[point].fullmatch(plain)]
+        readings = {point: _read_number(plain, point) for point in points}
+        if len(set(readings.values())) < 2:
+            return next(iter(readings.values()), None)
+        # A point is what programs write, except in the files of those who write a comma.
+        if "." in plain and self._delimiter == ",":
+            return readings["," if self._points == {","} else "."]
+        if "." in plain and self._delimiter != ";" and not self._points:
+            return readings["."]
+        if len(self._points) != 1:
+            raise _ambiguous(text, field, *readings.values(), "decimal: '.'", "decimal: ','")
+        return readings[next(iter(self._points))]
+
+    @cached_property
+    def _points(self) -> set[str]:
+        """The decimal marks that the file's numbers are certain to use."""
+        found = set[str]()
+        for field, text in self._cells():
+            if "integer" in field.types and "string" not in field.types:
+                points = [p for p, number in _NUMBERS.items() if number.fullmatch(text.strip())]
+                found.update(points if len(points) == 1 else ())
+        return found
+
+    def _moment(self, text: str, field: Field) -> str:
+        day, clock = self._day_and_clock(text, field)
+        if field.format == "date":
+            return day.isoformat() if not clock.strip("0:.") else text
+        if not (match := _CLOCK.fullmatch(clock.upper() or "0:00")):
+            return text
+        hour, minute, second, fraction, half, offset = match.groups("")
+        hours = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
+        offset = {"UTC": "Z"}.get(offset, offset)
+        if not offset:
+            local = datetime.combine(day, time(hours, int(minute)), self._guide.zone)
+            offset = local.strftime("%z")[:5]
+        if offset != "Z":
+            offset = f"{offset[:3]}:{offset[3:].lstrip(':') or '00'}"
+        return f"{day}T{hours:02}:{minute}{second or ':00'}{fraction.replace(',', '.')}{offset}"
+
+    def _day_and_clock(self, text: str, field: Field) -> tuple[date, str]:
+        if stated := self._guide.csv.date_format:
+            for written, clock in ((text, ""), text.partition(" ")[::2]):
+                with suppress(ValueError):
+                    moment = datetime.strptime(written, stated)  # noqa: DTZ007
+                    return moment.date(), clock or moment.timetz().isoformat()
+        if match := _YEAR_FIRST.fullmatch(text):
+            return date(int(match[1]), int(match[3]), int(match[4])), match[5]
+        if not stated and (match := _SHORT_DATE.fullmatch(text)):
+            one, other, year = int(match[1]), int(match[3]), int(match[4])
+            if one == other or max(one, other) > 12:
+                return date(year, min(one, other), max(one, other)), match[5]
+            day_first, month_first = date(year, other, one), date(year, one, other)
+            if len(self._orders) != 1:
+                formats = (f"date_format: '{f.replace('/', match[2])}'" for f in _ORDERS)
+                raise _ambiguous(text, field, day_first, month_first, *formats)
+            return day_first if True in self._orders else month_first, match[5]
+        for named in _NAMED_MONTHS if len(text) >= 8 else ():
+            with suppress(ValueError):
+                return datetime.strptime(text, named).date(), ""  # noqa: DTZ007
+        raise ValueError(text)
+
+    @cached_property
+    def _orders(self) -> set[bool]:
+        """Whether the file's unambiguous dates have the day first."""
+        dates = (_SHORT_DATE.fullmatch(t.strip()) for f, t in self._cells() if _is_temporal(f))
+        pairs = ((int(match[1]), int(match[3])) for match in dates if match)
+        return {one > 12 for one, other in pairs if min(one, other) <= 12 < max(one, other) <= 31}
+
+
+_ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
+
+
+def spell(cell: Any, field: Field | None = None) -> Any:
+    """A spreadsheet's typed cell: as text, unless its field takes it as it is."""
+    types = field.types if field else frozenset(["string"])
+    match cell:
+        case bool():
+            return cell if "boolean" in types else str(cell).upper()
+        case int() | float():
+            number = Decimal(f"{cell:.15g}" if isinstance(cell, float) else cell)  # as Excel shows
+            return _read_number(f"{number:f}", ".") if "integer" in types else f"{number:f}"
+        case datetime() | date() | time():
+            return cell.isoformat()
+        case timedelta():
+            return str(cell)
+    return cell
+
+
+def _is_temporal(field: Field) -> bool:
+    return field.format in ("date", "date-time") and "string" in field.types
+
+
+def _read_number(text: str, point: str) -> Any:
+    digits = re.sub(rf"[^\deE+\-{point}]", "", text).replace(",", ".")
+    sign, rest = "-" * digits.startswith("-"), digits.lstrip("+-")
+    if not re.match(r"\.?\d", rest):
+        return None
+    whole = re.sub(r"^0+(?=\d)|\.(?!\d)", "", f"0{rest}")
+    try:
+        return parse_record(sign + whole)
+    except ValueError:
+        return None
+
+
+def _ambiguous(text: str, field: Field, *choices: object) -> UnreadableError:
+    one, other, for_one, for_other = choices
+    return UnreadableError(
+        f"{field.name}: {text!r} may be {one} or {other}, and nothing in the file settles it.",
+        f"Set `csv: {{{for_one}}}` or `csv: {{{for_other}}}` on the feed to have it read.",
+    )

@@ -1,0 +1,107 @@
+"""Rows of cells as records. The schema tells which row is the header, and each column's type."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from dq_assets.config.fields import ANY
+from dq_assets.errors import UnreadableError
+from dq_assets.files.records import Batch, Guide, Unreadable
+from dq_assets.files.spelling import ABSENT, Speller, spell
+from dq_assets.model.feeds import Field
+
+HEADER_WITHIN = 50  # rows
+
+Row = Sequence[Any]
+
+
+def header_score(row: Row, guide: Guide) -> int:
+    """How much a row looks like the header."""
+    names = {_folded(str(cell)) for cell in row}
+    if guide.fields:
+        return len(names & {_folded(field.name) for field in guide.fields})
+    return len(names - {""})
+
+
+def no_header(guide: Guide) -> UnreadableError:
+    names = ", ".join(field.name for field in guide.fields[:8])
+    return UnreadableError(
+        f"none of its first {HEADER_WITHIN} rows is a header with a field of the schema ({names}).",
+        "Add the header, or set `csv: {delimiter: ...}` or `csv: {encoding: ...}` on the feed.",
+    )
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+
+
+class Table:
+    """The columns that a header names."""
+
+    def __init__(
+        self, header: Row, guide: Guide, delimiter: str, again: Callable[[], Iterable[Row]]
+    ) -> None:
+        self.header = list(header)
+        names = [str(spell(cell)).strip() for cell in header]
+        while names and not names[-1]:
+            names.pop()
+        self._fields = [_field(name, number, guide) for number, name in enumerate(names, 1)]
+        if repeated := [
+            n for n, times in Counter(f.name for f in self._fields).items() if times > 1
+        ]:
+            raise UnreadableError(f"two columns are named {repeated[0]!r}.", "Rename one of them.")
+
+        def cells() -> Iterator[tuple[Field, str]]:
+            for row in again():
+                yield from (
+                    (f, c) for f, c in zip(self._fields, row, strict=False) if type(c) is str
+                )
+
+        speller = Speller(guide, delimiter, cells)
+        self._readers = [speller.reader(field) for field in self._fields]
+
+    def batch(self, lines: list[int], rows: list[Row], raw: Callable[[int], str]) -> Batch:
+        """`raw` gives the text of the row at a position."""
+        width, batch = len(self._fields), Batch()
+        kept = [i for i, row in enumerate(rows) if self._is_record(row)]
+        for position in (i for i in kept if len(rows[i]) != width and self._is_ragged(rows[i])):
+            error = f"the row has {len(rows[position])} cells, and the header has {width}"
+            batch.unreadable.append(Unreadable(lines[position], raw(position), error))
+        if batch.unreadable:
+            ragged = {unreadable.line for unreadable in batch.unreadable}
+            kept = [i for i in kept if lines[i] not in ragged]
+        batch.lines = [lines[i] for i in kept]
+        batch.records = self._records([rows[i] for i in kept])
+        return batch
+
+    def _is_record(self, row: Row) -> bool:
+        """Empty rows are not, nor is the header where files were joined."""
+        if row and row[0] != self.header[0] and type(row[0]) is str and row[0].strip(" \t\x1a"):
+            return True
+        return row != self.header and any(str(cell).strip(" \t\x1a") for cell in row)
+
+    def _is_ragged(self, row: Row) -> bool:
+        width = len(self._fields)
+        return len(row) < width or any(str(cell).strip() for cell in row[width:])
+
+    def _records(self, rows: list[Row]) -> list[dict[str, Any]]:
+        names = [field.name for field in self._fields]
+        read = zip(self._readers, zip_longest(*rows), strict=False)
+        columns = [list(map(reader, cells)) for reader, cells in read]
+        records = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+        for name, values in zip(names, columns, strict=False):
+            for record in (r for r, v in zip(records, values, strict=True) if v is ABSENT):
+                del record[name]
+        return records
+
+
+def _field(name: str, number: int, guide: Guide) -> Field:
+    for same in (lambda f: f.name == name, lambda f: _folded(f.name) == _folded(name)):
+        if field := next(filter(same, guide.fields), None):
+            return field
+    types = (
+        ANY if name else frozenset(["string"])
+    )  # a nameless column counts only where it is filled
+    return Field(name or f"column_{number}", types, None, False, False, "JSON")

@@ -1,0 +1,111 @@
+"""Takes one file of a feed, in one transaction."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from dq_assets.errors import DqError, UnreadableError
+from dq_assets.files import Batch, Guide, read_records
+from dq_assets.files.content import Content, content_of, kind_of, raw_of
+from dq_assets.ingest.dock import Dock, post_whole
+from dq_assets.ingest.inbox import unchanged
+from dq_assets.ingest.sorting import Sorter
+from dq_assets.model.feeds import Delivery, Feed, Ingested
+from dq_assets.model.outcomes import Failure
+from dq_assets.validation.records import RecordValidator
+from dq_assets.warehouse import Session, dead_letters, deliveries
+from dq_assets.warehouse.landing import Landing
+
+
+def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
+    """What came of the file, and its digest."""
+    name, earlier = feed.inbox.name, dock.earlier(feed.inbox.name)
+    landed = [delivery for delivery in earlier if delivery.status == "landed"]
+    with ExitStack() as spools:
+        with unchanged(path):
+            content = content_of(path, [delivery.size for delivery in landed])
+            delivery = dock.arrival(name, path, content)
+            if any(known.digest == content.digest for known in landed):
+                return Ingested(name, delivery.file, "known"), content.digest
+            validator = RecordValidator(feed, dock.environment)
+            try:
+                grown, is_cut = _grown_from(path, content, landed)
+                delivery = replace(delivery, last_line=grown.last_line - is_cut if grown else 0)
+                sorter = Sorter(feed, validator, delivery, dock, spools)
+                for batch in read_records(path, Guide(feed.fields, feed.csv, dock.zone)):
+                    dock.on_records(name, sorter.take(_after(batch, delivery.last_line)))
+            except UnreadableError as error:
+                return _refuse(feed, path, delivery, earlier, error, dock), content.digest
+        with dock.admitting(delivery, earlier) as (session, delivery):
+            delivery = sorter.write(session, delivery)
+            if sorter.halts:
+                delivery = refused_for(delivery, halt_error(delivery.invalid))
+            elif grown and is_cut:
+                Landing(session, name, feed.columns).retract_last_line(grown)
+                deliveries.recount(session, name)
+            return commit(session, feed, delivery, dock), content.digest
+
+
+def halt_error(invalid: int) -> DqError:
+    records = "1 record is" if invalid == 1 else f"{invalid:,} records are"
+    return DqError(
+        f"{records} invalid and on_invalid is halt, so nothing landed.",
+        "Read the dead letters, and send it again, mended and under the same name.",
+    )
+
+
+def commit(
+    session: Session, feed: Feed, delivery: Delivery, dock: Dock, after: str | None = None
+) -> Ingested:
+    deliveries.record(session, delivery, after)
+    dead_letters.resolve_unclaimed(session, delivery.digest)
+    validity = dead_letters.validity_of_delivery(session, delivery, feed.inbox.min_valid)
+    dock.warehouse.commit_intake(session)
+    if delivery.status == "refused":
+        failure = Failure("permanent", delivery.detail["cause"], delivery.detail["remedy"])
+        return Ingested(delivery.name, delivery.file, "refused", validity, failure)
+    return Ingested(delivery.name, delivery.file, "landed", validity)
+
+
+def _grown_from(
+    path: Path, content: Content, landed: Sequence[Delivery]
+) -> tuple[Delivery | None, bool]:
+    """The delivery that this file continues, and whether that one ended in mid-line."""
+    for known in sorted(landed, key=lambda delivery: -delivery.size):
+        digest, ends_line = content.prefixes.get(known.size, ("", True))
+        if digest == known.digest and known.last_line and kind_of(path) not in ("Parquet", "xlsx"):
+            return known, not ends_line
+    return None, False
+
+
+def _after(batch: Batch, line: int) -> Batch:
+    if not line:
+        return batch
+    start = sum(number <= line for number in batch.lines)
+    return Batch(
+        batch.lines[start:],
+        batch.records[start:],
+        batch.raws and batch.raws[start:],
+        [unreadable for unreadable in batch.unreadable if unreadable.line > line],
+        batch.layout,
+    )
+
+
+def _refuse(
+    feed: Feed,
+    path: Path,
+    delivery: Delivery,
+    earlier: Sequence[Delivery],
+    error: DqError,
+    dock: Dock,
+) -> Ingested:
+    with dock.admitting(delivery, earlier) as (session, delivery):
+        post_whole(session, delivery, "unreadable", raw_of(path), [f"{error.cause} {error.remedy}"])
+        refused = refused_for(replace(delivery, invalid=1, open=1), error)
+        return commit(session, feed, refused, dock)
+
+
+def refused_for(delivery: Delivery, error: DqError) -> Delivery:
+    why = {"cause": error.cause, "remedy": error.remedy}
+    return replace(delivery, status="refused", valid=0, detail=why)

@@ -1,0 +1,79 @@
+"""Finds the files in inboxes, and tells when one is complete."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from dq_assets.errors import DqError, PermanentError
+from dq_assets.model.feeds import Inbox
+
+SETTLE = timedelta(seconds=2)  # for a file that no feed claims
+PATIENCE = 30.0  # seconds for which a file that keeps growing is waited for
+
+_UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download", "~")
+
+
+class StillWritingError(DqError):
+    def __init__(self) -> None:
+        super().__init__("it is still being written.", "It is taken once it is complete.")
+
+
+def files_in(inbox: Inbox) -> list[Path]:
+    """Oldest first, which is their order of arrival."""
+    found = _real_files(inbox.folder, inbox.pattern) if inbox.pattern else []
+    return sorted(found, key=lambda path: (stamp_of(path)[1], path))
+
+
+def files_around(inboxes: Iterable[Inbox], home: Path) -> set[Path]:
+    """The files in the inboxes' own folders, and in a folder named `inbox` above one."""
+    found = set[Path]()
+    for inbox in (inbox for inbox in inboxes if inbox.pattern):
+        above = [p for p in (inbox.folder, *inbox.folder.parents) if not home.is_relative_to(p)]
+        if shared := next((folder for folder in above if folder.name == "inbox"), None):
+            found.update(_real_files(shared, "**/*"))
+        elif above and any(sign in str(inbox.pattern) for sign in "*?["):
+            found.update(_real_files(inbox.folder, "*"))
+    return found
+
+
+def _real_files(folder: Path, pattern: str) -> Iterator[Path]:
+    for path in folder.glob(pattern):
+        is_hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
+        is_litter = path.name in ("Thumbs.db", "desktop.ini", "_SUCCESS")
+        if not (is_hidden or is_litter or path.name.endswith(_UNFINISHED)) and path.is_file():
+            yield path
+
+
+def stamp_of(path: Path) -> tuple[int, int]:
+    """The size and time of a file, or zeros if it is gone."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return 0, 0
+    return stat.st_size, stat.st_mtime_ns
+
+
+def is_settled(path: Path, settle: timedelta) -> bool:
+    return abs(time.time() - stamp_of(path)[1] / 1e9) >= settle.total_seconds()
+
+
+def wait_until_settled(path: Path, settle: timedelta) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not is_settled(path, settle):
+        if time.monotonic() > deadline:
+            raise StillWritingError
+        time.sleep(0.05)
+
+
+@contextmanager
+def unchanged(path: Path) -> Iterator[None]:
+    """A block that reads the file more than once, and must see the same content each time."""
+    before = stamp_of(path)
+    try:
+        yield
+    except OSError as error:
+        raise PermanentError(f"it cannot be read: {error.strerror}.", "Check the file.") from error
+    if stamp_of(path) != before:
+        raise StillWritingError

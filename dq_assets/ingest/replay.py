@@ -1,0 +1,63 @@
+"""Replays mended dead letters through the same validation, into their original day and place."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from dq_assets.errors import UnreadableError
+from dq_assets.files import Guide
+from dq_assets.files.delimited import read_mended
+from dq_assets.files.jsonl import parse_record
+from dq_assets.ingest.dock import Dock
+from dq_assets.ingest.sorting import staged_schema
+from dq_assets.model.feeds import Delivery, Feed, Replayed
+from dq_assets.validation.records import RecordValidator
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.landing import AS_REPLAYED, Landing
+
+
+@dataclass(frozen=True)
+class Mended:
+    """An open dead letter, with the text that should take its place."""
+
+    id: str
+    raw: str
+    delivery: Delivery
+
+
+def replay_records(
+    session: Session, feed: Feed, mended: list[Mended], dock: Dock, dry_run: bool
+) -> Iterator[Replayed]:
+    name, guide = feed.inbox.name, Guide(feed.fields, feed.csv, dock.zone)
+    ids, records = [], []
+    for one in mended:
+        try:
+            records.append(_read(one.raw, one.delivery.detail.get("layout", {}), guide))
+            ids.append(one.id)
+        except (ValueError, UnreadableError) as error:
+            yield Replayed(one.id, name, "invalid", (str(error),))
+    validator = RecordValidator(feed, dock.environment)
+    verdict = validator.judge(records)
+    valid = [ids[position] for position in verdict.valid]
+    if valid and not dry_run:
+        landing = Landing(session, name, feed.columns)
+        landing.prepare(verdict.columns[-1].null_count < len(valid))
+        schema = staged_schema(validator, pa.field("letter", pa.string()))
+        session.stage("dq_records", pa.table([valid, *verdict.columns], schema=schema))
+        with_letters = "dq_records JOIN dead_letters AS l ON l.id = letter"
+        landing.land(with_letters, AS_REPLAYED, feed.key, dock.clock())
+    yield from (Replayed(id_, name, "replayed") for id_ in valid)
+    for position, (_, errors) in verdict.invalid.items():
+        yield Replayed(ids[position], name, "invalid", tuple(errors))
+
+
+def _read(raw: str, layout: Mapping[str, Any], guide: Guide) -> Any:
+    """JSON, or else a line in the layout of the CSV file that it came from."""
+    if not layout or raw.lstrip().startswith("{"):
+        return parse_record(raw)
+    batch = read_mended(raw, layout, guide)
+    if batch.unreadable or len(batch.records) != 1:
+        raise ValueError(batch.unreadable[0].error if batch.unreadable else "it is not one row")
+    return batch.records[0]

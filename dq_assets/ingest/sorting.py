@@ -1,0 +1,97 @@
+"""Sorts a feed's records into those that land and dead letters, out of memory."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from dq_assets.db.cells import json_text
+from dq_assets.db.spool import Spool
+from dq_assets.errors import PermanentError
+from dq_assets.files import Batch
+from dq_assets.ingest.dock import LETTERS, Dock
+from dq_assets.model.feeds import Delivery, Feed
+from dq_assets.validation.records import RecordValidator
+from dq_assets.warehouse import Session, dead_letters
+from dq_assets.warehouse.landing import AS_DELIVERED, Landing
+
+
+def staged_schema(validator: RecordValidator, first: pa.Field) -> pa.Schema:
+    *typed, extra = validator.types
+    return pa.schema(
+        [first, *((f"c{i}", type_) for i, type_ in enumerate(typed)), ("extra", extra)]
+    )
+
+
+class Sorter:
+    def __init__(
+        self,
+        feed: Feed,
+        validator: RecordValidator,
+        delivery: Delivery,
+        dock: Dock,
+        spools: ExitStack,
+    ) -> None:
+        self._feed = feed
+        self._validator = validator
+        self._delivery = delivery
+        schema = staged_schema(validator, pa.field("line", pa.int64()))
+        self._rows = spools.enter_context(Spool(schema, dock.scratch))
+        self._letters = spools.enter_context(Spool(LETTERS, dock.scratch))
+        self._read = 0
+        self._last_line = delivery.last_line
+        self._has_extras = False
+        self._layout: dict[str, Any] = {}
+
+    @property
+    def halts(self) -> bool:
+        return self._feed.on_invalid == "halt" and self._letters.rows > 0
+
+    def take(self, batch: Batch) -> int:
+        verdict = self._validator.judge(batch.records)
+        lines = [batch.lines[position] for position in verdict.valid]
+        self._rows.add(pa.record_batch([lines, *verdict.columns], schema=self._rows.schema))
+        self._has_extras |= verdict.columns[-1].null_count < len(lines)
+        dead = [(bad.line, "unreadable", bad.raw, [bad.error]) for bad in batch.unreadable]
+        for position, (reason, errors) in verdict.invalid.items():
+            raw = batch.raws[position].strip() if batch.raws else json_text(batch.records[position])
+            dead.append((batch.lines[position], reason, raw, errors))
+        if dead:
+            numbers, *rest = zip(*sorted(dead), strict=True)
+            name, file, digest = self._delivery.name, self._delivery.file, self._delivery.digest
+            ids = [dead_letters.letter_id(name, digest, str(line)) for line in numbers]
+            origins = [f"{file}:{line}" for line in numbers]
+            self._letters.add(pa.record_batch([ids, origins, *rest], schema=LETTERS))
+        self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in dead), 0)
+        self._layout = dict(batch.layout)
+        self._read += (read := len(batch.records) + len(batch.unreadable))
+        return read
+
+    def write(self, session: Session, delivery: Delivery) -> Delivery:
+        """Writes the records and the letters, and gives the delivery with their counts."""
+        valid, invalid, feed = self._rows.rows, self._letters.rows, self._feed
+        if valid + invalid != self._read:
+            raise PermanentError(
+                f"{self._read:,} records came in, but {valid + invalid:,} were accounted for.",
+                "Nothing was written. Please report this.",
+            )
+        landing = Landing(session, delivery.name, feed.columns)
+        landing.prepare(self._has_extras and not self.halts)
+        if valid and not self.halts:
+            session.stage("dq_records", self._rows)
+            tags = (delivery.day, delivery.file, delivery.received_at)
+            landing.land("dq_records", AS_DELIVERED, feed.key, *tags)
+        if invalid:
+            session.stage("dq_letters", self._letters)
+            dead_letters.post(
+                session, delivery.name, "dq_letters", delivery.day, delivery.received_at
+            )
+        return replace(
+            delivery,
+            valid=valid,
+            invalid=invalid,
+            open=invalid,
+            last_line=self._last_line,
+            detail={**delivery.detail, "layout": self._layout},
+        )

@@ -1,0 +1,121 @@
+"""Takes JSON Lines from a stream, in small committed batches.
+
+A stream is known by its content, like a file: each line has a hash of itself and all before it, so
+a stream that is sent again after a crash is skipped up to its first new line.
+"""
+
+import hashlib
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import pairwise
+from typing import IO
+
+from dq_assets.files.jsonl import parse_lines
+from dq_assets.files.records import CHUNK, MAX_RECORD
+from dq_assets.ingest.dock import Dock
+from dq_assets.ingest.feeds import commit, halt_error, refused_for
+from dq_assets.ingest.sorting import Sorter
+from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
+from dq_assets.validation.records import RecordValidator
+from dq_assets.warehouse import Session, deliveries
+
+BATCH_LINES = 5000
+BATCH_SECONDS = 1.0
+
+_HASH = 16  # characters
+
+
+def take_stream(feed: Feed, stream: IO[bytes], dock: Dock) -> Iterator[Ingested]:
+    taker = _Taker(feed, dock)
+    for lines in _batches(stream):
+        yield (ingested := taker.take(lines))
+        if ingested.outcome == "refused":
+            return
+
+
+class _Taker:
+    def __init__(self, feed: Feed, dock: Dock) -> None:
+        self._feed = feed
+        self._dock = dock
+        self._validator = RecordValidator(feed, dock.environment)
+        self._line = 0
+        self._chain = ""
+        self._known: set[str] = set()  # the hashes of the earlier batch that we are repeating
+
+    def take(self, lines: list[bytes]) -> Ingested:
+        hashes = [self._chain]
+        for line in lines:
+            linked = hashes[-1].encode() + line.rstrip(b"\r\n")
+            hashes.append(hashlib.blake2b(linked, digest_size=_HASH // 2).hexdigest())
+        with self._dock.warehouse.changing(self._feed.inbox.name) as session:
+            seen = self._repeated(session, hashes)
+            ingested = Ingested(self._feed.inbox.name, STDIN, "known")
+            if seen < len(lines):
+                ingested = self._land(session, lines[seen:], hashes[seen:], self._line + seen)
+        self._line, self._chain = self._line + len(lines), hashes[-1]
+        return ingested
+
+    def _repeated(self, session: Session, hashes: list[str]) -> int:
+        for seen, (before, own) in enumerate(pairwise(hashes)):
+            if own not in self._known:
+                condition = "name = $1 AND after = $2 AND status = 'landed'"
+                following = deliveries.select(session, condition, self._feed.inbox.name, before)
+                self._known = {h for batch in following for h in batch.detail["hashes"].split()}
+                if own not in self._known:
+                    return seen
+        return len(hashes) - 1
+
+    def _land(
+        self, session: Session, lines: list[bytes], hashes: list[str], above: int
+    ) -> Ingested:
+        feed, dock, name = self._feed, self._dock, self._feed.inbox.name
+        now = dock.clock()
+        day, at = now.astimezone(dock.zone).date(), deliveries.next_arrival(session, name, now)
+        detail = {"hashes": " ".join(hashes[1:])}
+        delivery = Delivery(name, STDIN, hashes[-1], 0, day, at, "landed", detail=detail)
+        texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
+        with ExitStack() as spools:
+            sorter = Sorter(feed, self._validator, delivery, dock, spools)
+            dock.on_records(name, sorter.take(parse_lines(texts, above + 1)))
+            delivery = sorter.write(session, delivery)
+        if sorter.halts:
+            delivery = refused_for(delivery, halt_error(delivery.invalid))
+        return commit(session, feed, delivery, dock, after=hashes[0])
+
+
+def _batches(stream: IO[bytes]) -> Iterator[list[bytes]]:
+    """A batch ends when it is full, or when its first line has waited long enough."""
+    lines: queue.Queue[bytes | Exception | None] = queue.Queue(BATCH_LINES)
+    threading.Thread(target=_read, args=(stream, lines), daemon=True).start()
+    batch: list[bytes] = []
+    size, deadline = 0, 0.0
+    while True:
+        line: bytes | Exception | None = b""
+        with suppress(queue.Empty):
+            line = lines.get(timeout=max(deadline - time.monotonic(), 0) if batch else None)
+        if isinstance(line, Exception):
+            raise line
+        if line:
+            deadline = deadline if batch else time.monotonic() + BATCH_SECONDS
+            batch.append(line)
+            size += len(line)
+        if batch and (not line or len(batch) >= BATCH_LINES or size >= 4 * CHUNK):
+            yield batch
+            batch, size = [], 0
+        if line is None:
+            return
+
+
+def _read(stream: IO[bytes], lines: "queue.Queue[bytes | Exception | None]") -> None:
+    try:
+        while line := stream.readline(4 * MAX_RECORD + 1):
+            rest = line
+            while rest and not rest.endswith(b"\n") and len(line) > 4 * MAX_RECORD:
+                rest = stream.readline(CHUNK)
+            lines.put(line)
+        lines.put(None)
+    except OSError as error:
+        lines.put(error)

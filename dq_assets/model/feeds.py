@@ -1,0 +1,163 @@
+"""What a project declares about files that arrive, and what becomes of each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+from dq_assets.model.elements import Column, JsonSchema, LagLimits, OnInvalid
+from dq_assets.model.outcomes import Failure, Validity
+
+STDIN = "stdin"
+UNCLAIMED = "(inbox)"  # the name of the dead letters of files that no feed claims
+
+TAGS = (
+    Column("_dq_day", "DATE", ""),
+    Column("_dq_origin", "TEXT", ""),
+    Column("_dq_ingested_at", "TIMESTAMPTZ", ""),
+    Column("_dq_replay_of", "TEXT", ""),
+    Column("_dq_replayed_at", "TIMESTAMPTZ", ""),
+)
+EXTRA = Column("_dq_extra", "JSON", "")  # what a record holds beyond its schema's properties
+
+
+@dataclass(frozen=True)
+class Field:
+    """A property of a feed's schema."""
+
+    name: str
+    types: frozenset[str]  # the JSON types that it may have; all of them if it does not say
+    format: str | None
+    required: bool
+    takes_empty_text: bool
+    column_type: str
+
+
+@dataclass(frozen=True)
+class CsvSettings:
+    """What a file cannot always say of itself."""
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    nulls: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inbox:
+    """Where the files of a feed or manifest set arrive, and who answers for them."""
+
+    name: str
+    folder: Path
+    pattern: str | None  # a glob, relative to `folder`
+    settle: timedelta
+    expect_by: time | None
+    lag: LagLimits
+    min_valid: float
+    owner: str | None
+    description: str | None
+    declared_at: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Feed:
+    inbox: Inbox
+    schema: JsonSchema
+    fields: tuple[Field, ...]
+    key: tuple[str, ...]
+    environment_field: str | None
+    on_invalid: OnInvalid
+    csv: CsvSettings
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(Column(field.name, field.column_type, "") for field in self.fields)
+
+
+@dataclass(frozen=True)
+class ManifestSet:
+    inbox: Inbox
+    schemas: Path
+    authority: str  # what stands for {{schema-authority}}
+    external: tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        types = {"id": "TEXT", "kind": "TEXT", "version": "BIGINT", "record": "JSON"}
+        return tuple(Column(name, type_, "") for name, type_ in types.items())
+
+
+Intake = Feed | ManifestSet
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A line of `_dq.deliveries`: one file, or one batch of a stream."""
+
+    name: str
+    file: str
+    digest: str  # of the content, unpacked
+    size: int
+    day: date
+    received_at: datetime  # no two of one name share it, so it is also the order of arrival
+    status: Literal["landed", "rejected", "refused"]
+    valid: int = 0
+    invalid: int = 0
+    open: int = 0  # of its dead letters
+    last_line: int = 0
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What came of one file. A refused one is tried again when it or its feed is edited."""
+
+    name: str
+    file: str
+    outcome: Literal["landed", "known", "waiting", "rejected", "refused", "no_schema", "failed"]
+    validity: Validity | None = None
+    failure: Failure | None = None
+    invalid_records: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of a manifest
+
+    @property
+    def is_finding(self) -> bool:
+        is_short = self.validity is not None and not self.validity.passed
+        return is_short or self.outcome in ("rejected", "refused", "no_schema")
+
+    def __str__(self) -> str:
+        said = {
+            "known": "already ingested",
+            "waiting": "still being written; it is taken once it is complete",
+            "no_schema": "no feed claims it, so it is a dead letter",
+        }.get(self.outcome, self.outcome)
+        detail = self.failure.message if self.failure else self.validity
+        return f"{self.file}: {said}. {detail or ''}".strip()
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """What came of one dead letter."""
+
+    id: str
+    name: str
+    outcome: Literal["replayed", "invalid", "skipped", "refused"]
+    errors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DayTotal:
+    day: date
+    files: int
+    valid: int
+    invalid: int
+    open: int
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How a feed or manifest set stands. The journal mirrors it."""
+
+    days: tuple[DayTotal, ...] = ()  # oldest first
+    troubled: tuple[Delivery, ...] = ()  # those with open dead letters, or refused

@@ -1,0 +1,111 @@
+"""The verdict on a feed's records: typed columns for the valid ones, and errors for the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dq_assets.db.cells import Cells, arrow_type, hold, hold_objects, json_text
+from dq_assets.model.feeds import EXTRA, Feed
+from dq_assets.validation.json_schema import Judge
+
+_ADVICE = {
+    "DOUBLE": "; give it a multipleOf for a decimal column",
+    "TIMESTAMPTZ": "; without its format it lands as text",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """By position in the batch. Each record is in exactly one of `valid` and `invalid`."""
+
+    valid: list[int]
+    columns: list[pa.Array]  # of the valid records: one per field, and then their extras
+    invalid: dict[int, tuple[str, list[str]]]  # the reason, and the errors
+
+
+class RecordValidator:
+    def __init__(self, feed: Feed, environment: str) -> None:
+        self._feed = feed
+        self._environment = environment
+        self._judge = Judge(feed.schema)
+        self._names = frozenset(field.name for field in feed.fields)
+        self.types = [arrow_type(column.type) for column in (*feed.columns, EXTRA)]
+
+    def judge(self, records: Sequence[Any]) -> Verdict:
+        accepted = map(self._judge.is_valid, records)
+        suspects = {position for position, is_valid in enumerate(accepted) if not is_valid}
+        objects = [record if type(record) is dict else {} for record in records]
+        if field := self._feed.environment_field:
+            suspects.update(i for i, r in enumerate(objects) if r.get(field) != self._environment)
+        for name in self._feed.key:
+            suspects.update(i for i, record in enumerate(objects) if record.get(name) is None)
+        invalid = {
+            position: self._errors(records[position], objects[position]) for position in suspects
+        }
+        valid = [position for position in range(len(records)) if position not in suspects]
+        if suspects:
+            records, objects = [records[i] for i in valid], [objects[i] for i in valid]
+        columns = [*self._columns(objects, valid, invalid), self._extras(records)]
+        if len(invalid) > len(suspects):
+            fits = [position not in invalid for position in valid]
+            columns = [column.filter(fits) for column in columns]
+            valid = [position for position in valid if position not in invalid]
+        return Verdict(valid, columns, invalid)
+
+    def _errors(self, record: Any, fields: dict[str, Any]) -> tuple[str, list[str]]:
+        errors = self._judge.errors(record)
+        for name in self._feed.key:
+            if fields.get(name) is None and not any(e.startswith(f"{name}: ") for e in errors):
+                errors.append(f"{name}: the feed's key has no value (key)")
+        field, ours = self._feed.environment_field, self._environment
+        if field is None or fields.get(field) == ours:
+            return "invalid", errors
+        theirs = json_text(fields[field])[:100] if field in fields else "nothing"
+        return "wrong_environment", [f'{field}: {theirs} is not "{ours}" (environment)', *errors]
+
+    def _columns(
+        self, records: list[Any], positions: list[int], invalid: dict[int, tuple[str, list[str]]]
+    ) -> list[pa.Array]:
+        columns = []
+        for column in self._feed.columns:
+            name = column.name
+            cells = _hold([record.get(name) for record in records], column.type)
+            columns.append(cells.values)
+            for position, misfit in zip(positions, cells.misfits or (), strict=False):
+                if misfit.is_valid:
+                    error = f"{misfit.as_py()[:100]} cannot be held exactly as {column.type}"
+                    errors = invalid.setdefault(position, ("invalid", []))[1]
+                    errors.append(f"{name}: {error}{_ADVICE.get(column.type, '')} (type)")
+        return columns
+
+    def _extras(self, records: Sequence[Any]) -> pa.Array:
+        known = self._names.issuperset
+        extras = [None if type(r) is dict and known(r) else self._extra(r) for r in records]
+        return pa.array(extras, pa.string())
+
+    def _extra(self, record: Any) -> str:
+        if type(record) is not dict:
+            return json_text(record)
+        return json_text({name: value for name, value in record.items() if name not in self._names})
+
+
+def _hold(values: list[Any], type_name: str) -> Cells:
+    if type_name == "JSON":
+        return Cells(pa.array([None if v is None else json_text(v) for v in values], pa.string()))
+    if type_name.startswith("DECIMAL"):
+        return hold(pa.array([_digits(value) for value in values], pa.string()), type_name)
+    if type_name in ("DATE", "TIMESTAMPTZ"):
+        text = pc.ascii_upper(pa.array(values, pa.string()))
+        if (pc.max(pc.binary_length(text)).as_py() or 0) > len("2026-04-27T00:00:00.000000Z"):
+            text = pc.replace_substring_regex(text, r"(\.\d{6})0+(\D)", r"\1\2")
+        return hold(text, type_name)
+    return hold_objects(values, type_name)
+
+
+def _digits(number: Any) -> str | None:
+    text = None if number is None else str(number)
+    return f"{Decimal(text):f}" if text and "e" in text.lower() else text

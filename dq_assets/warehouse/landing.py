@@ -1,0 +1,116 @@
+"""The table of a feed or manifest set."""
+
+from collections.abc import Sequence
+
+from dq_assets.errors import PermanentError
+from dq_assets.model.elements import Column
+from dq_assets.model.feeds import EXTRA, TAGS, Delivery
+from dq_assets.warehouse.store import Session, quote
+
+# The tags of a record from the delivery given as $1 to $3, and of one replayed at $1.
+AS_DELIVERED = "CAST($1 AS DATE), $2 || ':' || line, CAST($3 AS TIMESTAMPTZ), NULL, NULL"
+AS_REPLAYED = "l.day, l.origin, l.received_at, l.id, CAST($1 AS TIMESTAMPTZ)"
+
+_TAG_NAMES = ", ".join(tag.name for tag in TAGS)
+_LINE = "CAST(split_part(_dq_origin, ':', -1) AS BIGINT)"
+
+
+class Landing:
+    """Staged records have their columns by position, `c0` and so on, and then `extra`."""
+
+    def __init__(self, session: Session, name: str, columns: Sequence[Column]) -> None:
+        self._session = session
+        self._name = name
+        self._columns = list(columns)
+        self._has_extras = False
+        self.table = quote(name)
+
+    def prepare(self, has_extras: bool = False) -> None:
+        """Makes the table, or changes it to fit its schema where that loses nothing."""
+        session = self._session
+        if not session.has_table(self._name):
+            listed = ", ".join(f"{quote(c.name)} {c.type}" for c in (*self._columns, *TAGS))
+            session.run(f"CREATE TABLE {self.table} ({listed})")
+        stored = {name.lower(): type_ for name, type_ in session.columns_of(self.table) or []}
+        if TAGS[0].name not in stored:
+            raise PermanentError(
+                f"the warehouse has a table {self.table} that is not a feed's.",
+                "Rename the feed, or drop or rename that table.",
+            )
+        for column in [*self._columns, *[EXTRA] * has_extras]:
+            type_ = stored.get(column.name.lower())
+            if type_ is None:
+                session.run(f"ALTER TABLE {self.table} ADD {quote(column.name)} {column.type}")
+            elif type_ != session.own_type(column.type):
+                self._retype(column, type_)
+        self._has_extras = has_extras
+
+    def _retype(self, column: Column, stored: str) -> None:
+        name = quote(column.name)
+        spelled = f"to_json({name})" if column.type == "JSON" else f"CAST({name} AS {column.type})"
+        if column.type != "JSON" and not self._session.casts_back(
+            self.table, name, stored, column.type
+        ):
+            raise PermanentError(
+                f"the schema makes {column.name} a {column.type}, and not all of its stored "
+                f"{stored} values fit that.",
+                "Allow both types in the schema, or give the new property another name.",
+            )
+        self._session.run(
+            f"ALTER TABLE {self.table} ALTER {name} TYPE {column.type} USING {spelled}"
+        )
+
+    def land(self, records: str, tags: str, key: Sequence[str], *values: object) -> None:
+        """Adds the rows of `records`. Of those that share a key, the last to arrive stays."""
+        columns = [*self._columns, *[EXTRA] * self._has_extras]
+        refs = [*(f"c{position}" for position in range(len(self._columns))), "extra"]
+        selected = [f"CAST({ref} AS {c.type})" for ref, c in zip(refs, columns, strict=False)]
+        names = ", ".join([*(quote(column.name) for column in columns), _TAG_NAMES])
+        incoming = f"(SELECT {', '.join([*selected, tags])} FROM {records}) AS new({names})"
+        condition = ""
+        if key:
+            self._drop_superseded(incoming, ", ".join(map(quote, key)), values)
+            condition = f"WHERE NOT {self._is_superseded('new')}"
+        self._session.run(
+            f"INSERT INTO {self.table} ({names}) SELECT * FROM {incoming} {condition}", *values
+        )
+
+    def _drop_superseded(self, incoming: str, key: str, values: Sequence[object]) -> None:
+        place = f"{key}, _dq_ingested_at, {_LINE} AS _dq_line"
+        self._session.run("DROP TABLE IF EXISTS dq_rivals; DROP TABLE IF EXISTS dq_superseded")
+        self._session.run(f"CREATE TEMP TABLE dq_rivals AS SELECT {place} FROM {incoming}", *values)
+        self._session.run(
+            f"""
+            INSERT INTO dq_rivals SELECT {place} FROM {self.table}
+            WHERE ({key}) IN (SELECT {key} FROM dq_rivals);
+            CREATE TEMP TABLE dq_superseded AS SELECT _dq_ingested_at AS arrived, _dq_line FROM (
+                SELECT *, row_number() OVER (
+                    PARTITION BY {key} ORDER BY _dq_ingested_at DESC, _dq_line DESC
+                ) AS _dq_rank FROM dq_rivals
+                WHERE ({key}) IN (SELECT {key} FROM dq_rivals GROUP BY {key} HAVING count(*) > 1)
+            ) AS ranked WHERE _dq_rank > 1;
+            DELETE FROM {self.table} AS old
+            WHERE _dq_ingested_at IN (SELECT arrived FROM dq_superseded)
+            AND {self._is_superseded("old")}
+            """
+        )
+
+    @staticmethod
+    def _is_superseded(row: str) -> str:
+        return (
+            f"EXISTS (SELECT 1 FROM dq_superseded WHERE arrived = {row}._dq_ingested_at "
+            f"AND _dq_line = {_LINE})"
+        )
+
+    def retract_last_line(self, delivery: Delivery) -> None:
+        """Takes back a line that was read while only its start had been written."""
+        where = (delivery.received_at, f"{delivery.file}:{delivery.last_line}")
+        self._session.run(
+            f"DELETE FROM {self.table} WHERE _dq_ingested_at = $1 AND _dq_origin = $2", *where
+        )
+        self._session.run(
+            "UPDATE dead_letters SET status = 'resolved' "
+            "WHERE received_at = $1 AND origin = $2 AND name = $3 AND status = 'open'",
+            *where,
+            self._name,
+        )

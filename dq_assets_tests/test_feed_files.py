@@ -1,0 +1,275 @@
+"""Files as people really save them."""
+
+import gzip
+import io
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from dq_assets.files import records
+from dq_assets_tests.support.lab import ordered, shared_data
+
+SALE = {
+    "type": "object",
+    "required": ["id", "amount"],
+    "properties": {
+        "id": {"type": "string"},
+        "shop_name": {"type": "string"},
+        "amount": {"type": "number"},
+        "sold_on": {"type": "string", "format": "date"},
+        "paid": {"type": "boolean"},
+    },
+}
+CLEAN = "id,shop_name,amount,sold_on,paid\n00123,Café Zoë,1234.5,2026-04-27,true\n770,B,2,,false\n"
+SALES = ordered(
+    [("00123", "Café Zoë", 1234.5, date(2026, 4, 27), True), ("770", "B", 2.0, None, False)]
+)
+AS_JSON = [
+    {
+        "id": "00123",
+        "shop_name": "Café Zoë",
+        "amount": 1234.5,
+        "sold_on": "2026-04-27",
+        "paid": True,
+    },
+    {"id": "770", "shop_name": "B", "amount": 2, "paid": False},
+]
+
+
+def workbook():
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Sales")
+    for row in (["Sales, April"], [], ["ID", "Shop Name", "Amount", "Sold on", "Paid"]):
+        sheet.append(row)
+    sheet.append(["00123", "Café Zoë", 1234.5, date(2026, 4, 27), True])
+    sheet.append([770, "B", 2, None, False])
+    book.save(saved)
+    return saved.getvalue()
+
+
+def parquet():
+    saved = io.BytesIO()
+    pq.write_table(pa.table(list(zip(*SALES, strict=True)), names=list(SALE["properties"])), saved)
+    return saved.getvalue()
+
+
+SAVED = {
+    "clean.csv": CLEAN,
+    "title.csv": "Sales, April\n,,,,\n\n" + CLEAN.replace("\n770", "\n,,,,\n\n770") + "\n\n",
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "sep.csv": "sep=;\n" + CLEAN.replace(",", ";"),
+    "german.csv": CLEAN.replace(",", ";")
+    .replace("1234.5", "1.234,50")
+    .replace("2026-04-27", "27.04.2026"),
+    "american.csv": CLEAN.replace("1234.5", '"1,234.50"').replace("2026-04-27", "4/27/2026"),
+    "spaced.csv": CLEAN.replace(",", ", "),
+    "header.csv": CLEAN.replace("id,shop_name,amount", "ID, Shop Name ,AMOUNT").replace(
+        "true", "Yes"
+    ),
+    "trailing.csv": CLEAN.replace("\n", ",,\n"),
+    "joined.csv": CLEAN.replace("770", CLEAN.split()[0] + "\n770"),
+    "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "mac.csv": CLEAN.replace("\n", "\r"),
+    "1252.csv": CLEAN.encode("cp1252"),
+    "16.txt": CLEAN.replace(",", "\t").encode("utf-16"),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "lines.jsonl": AS_JSON,
+    "lines.json": AS_JSON,
+    "array.json": json.dumps(AS_JSON, indent=2, ensure_ascii=False).encode("utf-16"),
+    "pretty.json": "\n".join(json.dumps(record, indent=2) for record in AS_JSON),
+    "book.xlsx": workbook(),
+    "table.parquet": parquet(),
+    "table.parquet.gz": gzip.compress(parquet()),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_reads_the_same_however_it_was_saved(lab, name):
+    lab.feed(SALE)
+    lab.drop(name, SAVED[name])
+    lab.ingest()
+    assert (lab.records(), lab.sql("SELECT errors FROM dead_letters")) == (SALES, [])
+
+
+def one_column(lab, schema, text, name="a.csv", **spec):
+    lab.feed({"properties": {"v": schema}}, **spec)
+    lab.drop(name, text)
+    [ingested] = lab.ingest()
+    return ingested
+
+
+def test_the_csv_spectrum_is_read_as_published(lab):
+    folder = shared_data("csv-spectrum")
+    expected = {path.stem: json.loads(path.read_text()) for path in folder.glob("json/*.json")}
+    for name, rows in expected.items():
+        lab.feed({"properties": {key: {"type": "string"} for key in rows[0]}}, name)
+        lab.drop("it.csv", (folder / "csvs" / f"{name}.csv").read_bytes(), name)
+    assert len(lab.ingest()) == 11
+    for name, rows in expected.items():
+        assert lab.records(name) == ordered(row.values() for row in rows), name
+
+
+def test_a_semicolon_in_a_one_column_file_is_text(lab):
+    one_column(lab, {"type": "string"}, "v\nplain\nthis; that\n")
+    assert lab.records() == [("plain",), ("this; that",)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "kept", "dead"), [("integer", 29999, [(2.6,)]), ("number", 29999, [])]
+)
+def test_a_fraction_after_many_integers_is_never_rounded(lab, kind, kept, dead):
+    one_column(lab, {"type": kind}, "v\n" + "".join(f"{-n}\n" for n in range(30_000)) + "2.6\n")
+    assert lab.sql("SELECT -min(v), max(v) FROM orders") == [(kept, 0 if dead else 2.6)]
+    assert lab.letters() == dead
+
+
+def test_a_byte_far_down_tells_the_encoding(lab):
+    one_column(
+        lab, {"type": "string"}, ("v\n" + f"{'a' * 99}\n" * 25_000 + "€é\n").encode("cp1252")
+    )
+    assert lab.sql("SELECT max(v) FROM orders") == [("€é",)]
+
+
+DAY = {"type": "string", "format": "date"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "cell", "setting", "value"),
+    [
+        ({"type": "number"}, '"1,234"', {"decimal": ","}, 1.234),
+        ({"type": "number"}, '"1,234"', {"decimal": "."}, 1234),
+        (DAY, "03/04/2026", {"date_format": "%d/%m/%Y"}, date(2026, 4, 3)),
+    ],
+)
+def test_what_nothing_settles_is_not_guessed(lab, schema, cell, setting, value):
+    refused = one_column(lab, schema, f"v\n{cell}\n")
+    assert refused.outcome == "refused"
+    assert f"csv: {{{next(iter(setting))}: " in refused.failure.remedy
+    assert lab.ingest() == []
+    lab.feed({"properties": {"v": schema}}, csv=setting)
+    lab.ingest(1)
+    assert lab.sql("SELECT v, _dq_day FROM orders") == [(value, date(2026, 4, 27))]
+    assert lab.sql("SELECT status FROM dead_letters") == [("resolved",)]
+
+
+@pytest.mark.parametrize(
+    ("schema", "cells", "first"),
+    [
+        ({"type": "number"}, '"1,234"\n"2,5"', 1.234),
+        ({"type": "number"}, '"1,234"\n2.5', 1234),
+        (DAY, "03/04/2026\n04/27/2026", date(2026, 3, 4)),
+        (
+            {"type": "string", "format": "date-time"},
+            "2026-04-27 1:05 PM",
+            datetime(2026, 4, 27, 11, 5, tzinfo=UTC),
+        ),
+        ({"type": ["integer", "null"]}, "N/A", None),
+        (
+            {"type": "number", "multipleOf": 0.01},
+            "12345678901234567.89",
+            Decimal("12345678901234567.89"),
+        ),
+        ({"type": "array"}, '"[1, 2.50]"', "[1, 2.5]"),
+    ],
+)
+def test_the_rest_of_the_file_or_the_project_settles_a_reading(lab, schema, cells, first):
+    lab.save(timezone="Europe/Berlin")
+    one_column(lab, schema, f"v\n{cells}\n", csv={"nulls": ["N/A"]})
+    assert lab.sql("SELECT v FROM orders ORDER BY _dq_origin")[0] == (first,)
+
+
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        ({"type": "number"}, "12345678901234567.89"),
+        ({"type": "number"}, "9007199254740993"),
+        ({"type": "integer"}, "1e30"),
+        ({"type": "string", "format": "date-time"}, '"2026-04-27T00:00:00.123456789Z"'),
+    ],
+)
+def test_a_valid_value_that_its_column_would_bend_is_a_dead_letter(lab, schema, text):
+    one_column(lab, schema, f'{{"v": {text}}}\n', "a.jsonl")
+    [(raw, [error])] = lab.sql("SELECT raw, errors FROM dead_letters")
+    assert (raw, "cannot be held exactly" in error) == (f'{{"v": {text}}}', True)
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        b'{"num": 2, "pri',
+        b'{"num": 2, "price": NaN}',
+        b'{"num": 2, "price": 1e999999999}',
+        b'{"num": 2, "price": 1, "note": "\xff"}',
+        b'{"num": 2, "price": 1, "note": "\\ud800"}',
+        b"[" * 101 + b"]" * 101,
+        b"[" * 100_000,
+        b"\0\0\0",
+    ],
+    ids=range(8),
+)
+def test_a_broken_line_is_one_dead_letter_and_the_rest_land(lab, broken):
+    lab.feed()
+    lab.drop("a.jsonl", b'{"num": 1, "price": 1}\n' + broken + b'\n\n{"num": 3, "price": 3}')
+    lab.ingest()
+    assert lab.records() == [(1, 1), (3, 3)]
+    assert lab.sql("SELECT reason, origin FROM dead_letters") == [
+        ("unreadable", "inbox/orders/a.jsonl:2")
+    ]
+
+
+@pytest.mark.parametrize("broken", ["2", "2,2,2", '2,"2', '"2"x,2'])
+def test_a_broken_row_is_one_dead_letter_and_the_rest_land(lab, broken):
+    lab.feed()
+    lab.drop("a.csv", f'num,price\n1,1\n{broken}\n3,3\n4,"4"\n')
+    lab.ingest()
+    assert lab.records() == [(1, 1), (3, 3), (4, 4)]
+    assert lab.sql("SELECT reason, raw FROM dead_letters") == [("unreadable", broken)]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_record_past_the_limit_is_refused_by_itself(lab, name):
+    small = '{"v": "small"}' if name == "a.jsonl" else "v\nsmall"
+    one_column(lab, {}, f"{small}\n{'x' * (records.MAX_RECORD + 3 * records.CHUNK)}\n", name)
+    assert lab.sql("SELECT errors FROM dead_letters") == [([records.TOO_LONG],)]
+    assert len(lab.records()) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("cut.csv.gz", gzip.compress(b"num,price\n" + b"1,1\n" * 9999)[:-9], "cannot be read"),
+        ("cut.xlsx", workbook()[:900], "cannot be read as xlsx"),
+        ("cut.parquet", parquet()[:-9], "cannot be read as Parquet"),
+        ("cut.json", '[{"num": 1, "price": 1}, {"nu', "cannot be read as JSON"),
+        ("bare.csv", "1,1\n2,2\n", "is a header"),
+        ("twice.csv", "num,price,Price\n1,1,2\n", "two columns are named 'price'"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_trusted_lands_nothing(lab, name, content, cause):
+    lab.feed()
+    lab.drop(name, content)
+    result = lab.dq("ingest")
+    assert (result.exit_code, cause in result.stdout) == (1, True)
+    assert lab.sql("SELECT reason, origin FROM dead_letters") == [
+        ("unreadable", f"inbox/orders/{name}")
+    ]
+    assert "orders" not in [table for (table,) in lab.sql("SHOW TABLES")]
+
+
+@pytest.mark.parametrize(
+    "name", ["clean.csv", "german.csv", "lines.jsonl", "book.xlsx", "table.parquet"]
+)
+def test_an_inferred_schema_takes_its_own_file(lab, name):
+    schema = json.loads(lab.dq("schema", "infer", lab.drop(name, SAVED[name])).stdout)
+    kinds = [inner.get("format", inner["type"]) for inner in schema["properties"].values()]
+    assert kinds == ["string", "string", "number", "date", "boolean"]
+    lab.feed(schema)
+    lab.ingest()
+    assert lab.records() == SALES
