@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from dq_assets.project import retries
+from dq_assets.sync import fetch
 from dq_assets_tests.support import databases
 from dq_assets_tests.support.inboxes import Webhook
 from dq_assets_tests.support.lab import Lab
@@ -31,6 +32,11 @@ def engine():
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(retries, "FIRST_WAIT", 0.01)
+
+
+@pytest.fixture(autouse=True)
+def small_tables_are_narrowed_too(monkeypatch):
+    monkeypatch.setattr(fetch, "SMALL", 0)
 
 
 def _serve(kind):

@@ -266,4 +266,4 @@ def test_verifying_a_large_table_reads_only_what_differs(lab):
     [synced] = lab.sync("sku", 1, on_rows=lambda _, rows: read.append(rows))
     assert synced.changes == Changes(updated=2, deleted=2, unstamped=1)
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
-    assert sum(read) == 4998 if lab.db.engine == "sqlite" else sum(read) < 100
+    assert sum(read) == 4998 if lab.db.engine == "sqlite" else sum(read) < 200

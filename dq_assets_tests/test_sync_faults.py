@@ -118,7 +118,7 @@ def test_the_warehouse_is_free_while_a_source_is_being_read(lab):
     lab.sync("sku", 0)
 
     def slow_source(*_):
-        time.sleep(1)
+        time.sleep(1.6)
         with analyst(lab, read_only=False) as process:
             assert process.poll() is None
 

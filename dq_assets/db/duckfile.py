@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _SETTINGS = "SET autoinstall_known_extensions = false; SET enable_progress_bar = false"
-_LINGER = 0.5  # seconds; reopening costs more than the work on a small element
+_LINGER = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
 _OWN_TYPES = {"TEXT": "VARCHAR", "REAL": "FLOAT", "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE"}
 

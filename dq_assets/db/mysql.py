@@ -62,6 +62,19 @@ class MysqlReader(DigestingReader):
     _cursor: Any = None
 
     def begin(self, closed_at: datetime | None) -> None:
+        if self._connection is None:
+            self._connect()
+        if closed_at is not None:
+            self._refuse_stale_replica(closed_at)
+        with self._connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            cursor.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+
+    def end(self) -> bool:
+        self._connection.rollback()
+        return True
+
+    def _connect(self) -> None:
         address, seconds = self.source.address, self.source.timeout.total_seconds()
         self._connection = pymysql.connect(
             host=address.host or "localhost",
@@ -83,8 +96,6 @@ class MysqlReader(DigestingReader):
             if is_mariadb
             else f"max_execution_time = {int(seconds * 1000)}"
         )
-        if closed_at is not None:
-            self._refuse_stale_replica(closed_at)
         with self._connection.cursor() as cursor:
             cursor.execute(
                 f"SET SESSION time_zone = '+00:00', net_write_timeout = 600, {limit}, "
@@ -94,8 +105,6 @@ class MysqlReader(DigestingReader):
                 pymysql.OperationalError
             ):  # without zone tables, the session stays in UTC
                 cursor.execute(f"SET SESSION time_zone = '{self.source.zone.key}'")
-            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            cursor.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
     def _transport(self) -> dict[str, Any]:
         options = {k.replace("-", "_").lower(): v for k, v in self.source.address.options.items()}

@@ -56,6 +56,9 @@ _SESSION = {
     "IntervalStyle": "postgres",
     "extra_float_digits": "3",
     "bytea_output": "hex",
+    "jit": "off",
+    "random_page_cost": "1.1",  # so that a day's keys are looked up, and not scanned for
+    "work_mem": "48MB",  # so that totals by bucket are not sorted on disk
 }
 _PASSING_STATES = ("08", "25P03", "40", "53", "55P03", "57", "58", "72")
 _REFUSALS = re.compile(
@@ -116,7 +119,8 @@ class PostgresReader(DigestingReader):
     _connection: dbapi.Connection | None = None
 
     def begin(self, closed_at: datetime | None) -> None:
-        self._connection = dbapi.connect(libpq_settings(self.source.address), autocommit=True)
+        if self._connection is None:
+            self._connection = dbapi.connect(libpq_settings(self.source.address), autocommit=True)
         if closed_at is not None:
             self._refuse_stale_standby(closed_at)
         timeout = int(self.source.timeout.total_seconds() * 1000)
@@ -141,11 +145,14 @@ class PostgresReader(DigestingReader):
                     "The next run catches up once the standby has.",
                 )
 
-    def confirm(self) -> None:
+    def end(self) -> bool:
         for (table,) in self._rows(_REWRITTEN):
             raise TransientError(
                 f"{table} was reloaded while it was being read.", "The next run catches up."
             )
+        with self._cursor() as cursor:
+            cursor.execute("ROLLBACK")
+        return True
 
     def close(self) -> None:
         if self._connection is not None:

@@ -32,8 +32,9 @@ class Reader(ABC):
     def begin(self, closed_at: datetime | None) -> None:
         """Connects, and takes a snapshot that holds all that was committed by `closed_at`."""
 
-    def confirm(self) -> None:  # noqa: B027
-        """Raises if what was read turns out not to be one snapshot."""
+    def end(self) -> bool:
+        """Raises if what was read turns out not to be one snapshot. True if it can begin again."""
+        return False
 
     def interrupt(self) -> None:  # noqa: B027
         """Stops the running statement, where no server enforces the timeout."""

@@ -72,7 +72,7 @@ class Project(Site):
             resync="asked for" if resync else None,
             force=force,
         )
-        return SyncRun(self, request, on_rows).outcomes(self.elements(*names))
+        return SyncRun(self, self.elements(*names), request, on_rows).outcomes()
 
     def diff(self, *names: str) -> list[CrossCheck | Failed]:
         """Cross-checks the tables against their queries, and changes no rows."""

@@ -1,8 +1,10 @@
 """Tries each query against its source without reading rows."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from dq_assets.errors import DqError, SourceTimeoutError, SourceUnavailableError
 from dq_assets.model.elements import Column, Element
@@ -12,22 +14,30 @@ from dq_assets.project.crew import Crew
 from dq_assets.project.retries import Retrier, failure_of
 from dq_assets.project.site import Site
 
+if TYPE_CHECKING:
+    from dq_assets.sources import Connections
+
 _PATIENCE = timedelta(seconds=15)
 _WHILE_FAILING = timedelta(seconds=10)
 
 
 def probe_all(elements: Sequence[Element]) -> list[Probe]:
-    retrier = Retrier(attempts=1)
+    if not elements:
+        return []
+    from dq_assets.sources import Connections  # most ticks probe nothing
+
+    retrier, connections = Retrier(attempts=1), Connections()
 
     def probe(element: Element) -> Iterator[Probe]:
         try:
-            columns = retrier.call(element.source.name, lambda: _columns(element))
+            columns = retrier.call(element.source.name, lambda: _columns(element, connections))
         except DqError as error:
             yield Probe(element.name, element.declared_at, (), failure_of(error))
         else:
             yield Probe(element.name, element.declared_at, columns, None)
 
-    probes = {found.element: found for found in Crew().run(elements, probe)}
+    with closing(connections):
+        probes = {found.element: found for found in Crew().run(elements, probe)}
     return [probes[element.name] for element in elements]
 
 
@@ -59,12 +69,10 @@ def probe_due(site: Site, most: int | None = None) -> list[Probe]:
     return probes
 
 
-def _columns(element: Element) -> tuple[Column, ...]:
-    from dq_assets.sources import open_snapshot  # most ticks probe nothing
-
+def _columns(element: Element, connections: "Connections") -> tuple[Column, ...]:
     source = replace(element.source, timeout=min(element.source.timeout, _PATIENCE))
     try:
-        with open_snapshot(replace(element, source=source), None) as snapshot:
+        with connections.snapshot(replace(element, source=source), None) as snapshot:
             return snapshot.declared_columns
     except SourceTimeoutError as error:  # the other queries are then spared the same wait
         raise SourceUnavailableError(error.cause, "Look for a lock or a hung server.") from None

@@ -8,6 +8,8 @@ from dq_assets.model.outcomes import Failed, Validity
 from dq_assets.project.crew import Crew, seat_at
 from dq_assets.project.retries import Retrier, failure_of
 from dq_assets.project.site import Site
+from dq_assets.sources import Connections
+from dq_assets.sync.rumours import Rumours
 from dq_assets.sync.workshop import Workshop
 
 T = TypeVar("T")
@@ -16,9 +18,13 @@ OnRows = Callable[[str, int], None]
 
 
 class Run:
-    def __init__(self, site: Site, on_rows: OnRows | None) -> None:
+    def __init__(
+        self, site: Site, on_rows: OnRows | None, elements: Sequence[Element] = ()
+    ) -> None:
         self.site = site
-        self.workshop = Workshop(site.warehouse, site.journal.folder, self._count)
+        self.workshop = Workshop(
+            site.warehouse, site.journal.folder, self._count, Connections(), Rumours(elements)
+        )
         self._on_rows = on_rows
         self._crew = Crew()
         self._retrier = Retrier()
@@ -29,6 +35,7 @@ class Run:
         try:
             yield from self._crew.run(elements, work)
         finally:
+            self.workshop.connections.close()
             self.site.warehouse.release()
 
     def attempt(self, element: Element, work: Callable[[], T]) -> T:

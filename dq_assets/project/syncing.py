@@ -17,17 +17,25 @@ from dq_assets.warehouse.dead_letters import validity_of
 
 
 class SyncRun(Run):
-    def __init__(self, site: Site, request: Request, on_rows: OnRows | None) -> None:
-        super().__init__(site, on_rows)
+    def __init__(
+        self, site: Site, elements: Sequence[Element], request: Request, on_rows: OnRows | None
+    ) -> None:
+        super().__init__(site, on_rows, elements)
+        self._elements = elements
         self._request = request
         self._failed_before = site.journal.setbacks.all().keys()
 
-    def outcomes(self, elements: Sequence[Element]) -> Iterator[Outcome]:
+    def outcomes(self) -> Iterator[Outcome]:
+        elements = self._elements
         self.site.journal.note_firsts([element.name for element in elements], self._request.now)
         with suppress(DqError):  # each element reports it
             self.site.warehouse.ledger(wait=0)
-        yield from self.each(elements, self._steps)
+        yield from self.each(elements, self._work)
         publish(self.site)
+
+    def _work(self, element: Element) -> Iterator[Outcome]:
+        yield from self._steps(element)
+        self.workshop.rumours.tell(element)
 
     def _steps(self, element: Element) -> Iterator[Outcome]:
         request, has_failed = self._request, element.name in self._failed_before

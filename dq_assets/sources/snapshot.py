@@ -1,36 +1,28 @@
 """One element's query, as of one moment in its source."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
 
 from dq_assets import queries
 from dq_assets.db.cells import Cells
-from dq_assets.db.reader import DigestingReader, Reader
-from dq_assets.errors import ConfigError, PermanentError, QueryError
+from dq_assets.db.reader import NULL_SLOT, DigestingReader
+from dq_assets.errors import ConfigError, QueryError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Total
 from dq_assets.sources.digests import Numbers, digests_of, slots_of
 from dq_assets.sources.watchdog import Watchdog
 
-# By name, so that only the drivers in use are imported.
-_READERS = {
-    "postgres": ("dq_assets.db.postgres", "PostgresReader"),
-    "mysql": ("dq_assets.db.mysql", "MysqlReader"),
-    "sqlite": ("dq_assets.db.sqlite", "SqliteReader"),
-    "duckdb": ("dq_assets.db.duck", "DuckReader"),
-}
 _SHAPES = {
     "anchor": "one column: the id",
     "attribute": "two columns: the id, then the value",
     "link": "two columns: the ids of its anchors, in the order of `between`",
 }
+_MOST_LISTED = 300_000
 _SUM = "DECIMAL(38,0)"
 
 
@@ -43,31 +35,9 @@ class Rows:
     cells: Sequence[Cells]
 
 
-@contextmanager
-def open_snapshot(element: Element, closed_at: datetime | None) -> Iterator["Snapshot"]:
-    """A snapshot that holds all that was committed by `closed_at`.
-
-    Nothing read from it may be used unless the block ends without an error.
-    """
-    module, name = _READERS[element.source.address.engine]
-    name = name if element.source.own_tables is None else f"Own{name}"
-    reader: Reader = getattr(import_module(module), name)(element.source)
-    watchdog = Watchdog(reader)
-    try:
-        try:
-            watchdog.call(lambda: reader.begin(closed_at))
-            snapshot = Snapshot(element, reader, watchdog)
-        except PermanentError as error:
-            error.seen_by_probe = element.source.own_tables is None  # we do not probe ourselves
-            raise
-        yield snapshot
-        watchdog.call(reader.confirm)
-    finally:
-        watchdog.close()
-
-
 class Snapshot:
-    def __init__(self, element: Element, reader: Reader, watchdog: Watchdog) -> None:
+    def __init__(self, element: Element, watchdog: Watchdog) -> None:
+        reader = watchdog.reader
         self.recipe = reader.recipe
         self._element = element
         self._reader = reader
@@ -81,6 +51,10 @@ class Snapshot:
     def columns(self) -> tuple[Column, ...]:
         declared = list(self.declared_columns)
         return tuple(self._watchdog.call(lambda: self._reader.settle(self._query, declared)))
+
+    @property
+    def has_totals(self) -> bool:
+        return self._server is not None
 
     def rows(self) -> Iterator[Rows]:
         return self._rows("TRUE")
@@ -97,7 +71,7 @@ class Snapshot:
             parts = [slots.values.to_numpy() for (slots,) in read]
         else:
             parts = [slots_of(keys) for (keys,) in self._read(f"SELECT k {stamped}", [key.type])]
-        return np.unique(np.concatenate([np.empty(0, np.int64), *parts]))
+        return np.concatenate([np.empty(0, np.int64), *parts])
 
     def total(self) -> Total | None:
         """The total of all rows, or None if the source cannot tell without sending them."""
@@ -123,6 +97,11 @@ class Snapshot:
 
     def bucket_rows(self, shift: int, buckets: Numbers) -> Iterator[Rows]:
         assert self._server
+        key = self._element.key
+        if self.columns[key].is_integer and len(buckets) << shift <= _MOST_LISTED:
+            ids = (buckets[:, None] << shift) + np.arange(1 << shift)
+            if NULL_SLOT not in ids:  # by name, the ids can be found through an index
+                return self._rows(self._server.among(f"c{key}", ids.ravel().tolist()))
         bucket = self._server.bucket(self._slot(self._server), shift)
         return self._rows(self._server.among(bucket, buckets.tolist()))
 
@@ -177,20 +156,24 @@ class Snapshot:
         values = ", ".join(self._reader.select(c, f"c{i}") for i, c in enumerate(self.columns))
         if not self._server:
             for cells in self._read(self._select(values, condition), types):
-                cells = self._set_only(cells, 0)
+                cells = self._set_only(cells)
                 slots = slots_of(cells[key])
                 yield Rows(slots, digests_of(slots, cells[:key] + cells[key + 1 :]), cells)
             return
-        marks = f"{self._slot(self._server)}, {self._digest(self._server)}"
-        sql = self._select(f"{marks}, {values}", condition)
-        for batch in self._read(sql, ["BIGINT", "BIGINT", *types]):
-            slot, digest, *cells = self._set_only(batch, 2)
-            yield Rows(slot.values.to_numpy(), digest.values.to_numpy(), cells)
+        # An integer is its own slot, which then need not travel twice.
+        marks = [self._digest(self._server), self._slot(self._server)]
+        marks = marks[:1] if self.columns[key].is_integer else marks
+        sql = self._select(", ".join([values, *marks]), condition)
+        for batch in self._read(sql, [*types, *["BIGINT"] * len(marks)]):
+            batch = self._set_only(batch)
+            cells, (digest, *slot) = batch[: len(types)], batch[len(types) :]
+            numbers = slot[0].values if slot else cells[key].values.cast(pa.int64())
+            yield Rows(numbers.fill_null(NULL_SLOT).to_numpy(), digest.values.to_numpy(), cells)
 
-    def _set_only(self, batch: list[Cells], first: int) -> list[Cells]:
+    def _set_only(self, batch: list[Cells]) -> list[Cells]:
         """Filtered here: in a WHERE, a server may test it before the filter that shields a cast."""
         for position in self._element.optional:
-            if (cells := batch[first + position]).values.null_count:
+            if (cells := batch[position]).values.null_count:
                 is_set = cells.is_set()
                 batch = [column.filter(is_set) for column in batch]
         return batch

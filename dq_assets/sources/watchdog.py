@@ -19,7 +19,7 @@ class Watchdog:
     """Makes each call to a reader with a time limit, and explains what the driver raises."""
 
     def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+        self.reader = reader
         self._limit = reader.source.timeout.total_seconds()
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
         self._calls = queue.SimpleQueue()
@@ -38,12 +38,13 @@ class Watchdog:
         while (batch := self._await(ahead)) is not None:
             ahead = self._submit(lambda: next(batches, None))
             yield batch
+        self._streams.remove(batches)
 
     def close(self) -> None:
         """Closes the connection, now or whenever a frozen driver lets it."""
         if self._last is not None and not self._last.done():
-            with suppress(*self._reader.driver_errors):
-                self._reader.interrupt()
+            with suppress(*self.reader.driver_errors):
+                self.reader.interrupt()
         self._calls.put(None)
         self._thread.join(_GRACE)
 
@@ -58,9 +59,9 @@ class Watchdog:
             error = future.exception(self._limit + _GRACE)
         except TimeoutError:
             raise SourceTimeoutError(self._limit) from None
-        if isinstance(error, self._reader.driver_errors):
-            explained = self._reader.explain(error)
-            explained.cause = self._reader.source.address.redact(explained.cause)
+        if isinstance(error, self.reader.driver_errors):
+            explained = self.reader.explain(error)
+            explained.cause = self.reader.source.address.redact(explained.cause)
             explained.args = (explained.cause, explained.remedy)
             raise explained from None  # the driver's own text is not redacted
         return future.result()
@@ -72,6 +73,6 @@ class Watchdog:
                 future.set_result(function())
             except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
                 future.set_exception(error)
-        for closable in (*self._streams, self._reader):
-            with suppress(*self._reader.driver_errors):
+        for closable in (*self._streams, self.reader):
+            with suppress(*self.reader.driver_errors):
                 closable.close()

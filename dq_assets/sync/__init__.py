@@ -19,7 +19,8 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
     plan = plan_step(element, entry, request)
     if entry is not None and not (plan and plan.resync):
         with workshop.tables(element, entry, entry.columns, write=False) as tables:
-            if not tables.is_intact(entry):
+            is_proving = plan is None or plan.verify
+            if not (tables.is_intact(entry) if is_proving else tables.has_shape(entry)):
                 request = replace(request, resync="its table was changed from outside")
                 plan = plan_step(element, entry, request)
             if plan is None:

@@ -21,7 +21,7 @@ def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossChe
     if entry is None or is_redefined(element, entry.definition):
         raise _not_comparable("it is not loaded yet" if entry is None else "its definition changed")
     with ExitStack() as spools:
-        with open_snapshot(element, entry.done_until) as snapshot:
+        with workshop.connections.snapshot(element, entry.done_until) as snapshot:
             if (snapshot.columns, snapshot.recipe) != (entry.columns, entry.recipe):
                 raise _not_comparable("its columns changed in the source")
             patch = Fetcher(element, entry, snapshot, workshop, spools).everything()

@@ -1,28 +1,40 @@
-"""Gets from a snapshot the patch that a step needs, reading as few rows as will prove it."""
+"""Gets from a snapshot the patch that a step needs, reading as few rows as will prove it.
 
-from collections.abc import Iterable
+To verify, ever costlier patches are tried until the digests add up to the source's total: the
+stamped keys; those and the keys that the anchor lost; those and the buckets that differ; all rows.
+"""
+
+import time
 from contextlib import ExitStack
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dq_assets.db.spool import Spool
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.periods import Period
-from dq_assets.sources import Numbers, Rows, Snapshot, total_of
+from dq_assets.sources import Numbers, Rows, Snapshot
+from dq_assets.sync.haul import NO_SLOTS, Haul, distinct, without
 from dq_assets.sync.workshop import Workshop
 from dq_assets.validation.elements import RowValidator
 from dq_assets.warehouse.tables import Patch, patch_schema
 
-BUCKET_ROWS = 32
-MOST_BUCKETS = 500_000  # in a table
+BUCKET_ROWS = 64  # a quarter of that where no stamps take out most of the changes first
+MOST_BUCKETS = 800_000  # in a table
 MOST_FETCHED_BUCKETS = 200_000
+SMALL = 5000  # rows, which are read quicker than they are narrowed down
 WORTH_NARROWING = 0.3  # the share of a table past which reading all of it is quicker
 
-_NO_SLOTS: Numbers = np.empty(0, np.int64)
+
+@dataclass(frozen=True)
+class Proof:
+    patch: Patch | None  # after it every digest is the source's; None if that is so already
+    stamped: Numbers | None = None  # the slots that `changed_at` showed, if the patch has others
+    narrowed: bool = False
 
 
 class Fetcher:
@@ -40,101 +52,97 @@ class Fetcher:
         self._spools = spools
         self._tables = partial(workshop.tables, element, entry, snapshot.columns, write=False)
         self._validator = RowValidator(element, snapshot.columns)
-        self._start_over()
 
     def everything(self) -> Patch:
-        self._start_over()
-        self._take(self._snapshot.rows())
-        return Patch(self._rows, None)
+        return self._haul().take_all(self._snapshot.rows())
 
-    def stamped(self, period: Period) -> Patch:
-        slots = self._snapshot.stamped_slots(period.start, period.end)
-        return self._with_stamped(slots, period.start, period.end)
+    def stamped(self, period: Period) -> Patch | None:
+        haul, slots = self._haul(), self._snapshot.stamped_slots(period.start, period.end)
+        if not len(slots):
+            return None
+        # A collation can match more keys than were stamped, and then it matches all their rows.
+        return haul.patch(
+            slots, haul.take_some(self._snapshot.stamped_rows(period.start, period.end))
+        )
 
-    def proven(self, entry: Entry) -> tuple[Patch | None, Numbers | None]:
-        """A patch after which every digest is the source's, or None if that is so already.
-
-        Also the slots whose change `changed_at` has shown; None if that is all, or it is not set.
-        """
-        theirs = self._snapshot.total()
+    def proven(self, entry: Entry) -> Proof:
         # Whether a 1:1 link's dead row is still dead can hang on any other key.
         entangled = self._element.cardinality == "1:1" and entry.invalid > 0
-        if theirs == entry.read and not entangled:
-            return None, None
-        if theirs is not None and not entangled:
+        stamped = None
+        if self._snapshot.has_totals and not entangled and entry.read.rows > SMALL:
             stamped = self._stamped_since(entry.done_until)
-            if len(stamped) <= WORTH_NARROWING * theirs.rows:
-                patch = self._with_stamped(stamped, entry.done_until, None)
-                if self._proves(patch, entry, theirs):
-                    return patch, None
-                narrowed = self._narrowed(patch, entry)
-                if narrowed and self._proves(narrowed, entry, theirs):
-                    is_same = entry.verified_until == entry.done_until
-                    return narrowed, self._shown(entry, stamped if is_same else None)
+            is_few = len(stamped) <= WORTH_NARROWING * entry.read.rows
+            if is_few and (proof := self._in_part(entry, stamped)):
+                return proof
         patch = self.everything()
-        if self._total == entry.read and not entangled:
-            return None, None
-        return patch, self._shown(entry, None)
+        if patch.total == entry.read and not entangled:
+            return Proof(None)
+        return Proof(patch, self._shown(entry, stamped))
 
-    def _shown(self, entry: Entry, known: Numbers | None) -> Numbers | None:
-        if self._element.changed_at is None:
+    def _in_part(self, entry: Entry, stamped: Numbers) -> Proof | None:
+        element, haul, fetched = self._element, self._haul(), NO_SLOTS
+        if len(stamped):
+            fetched = haul.take_some(self._snapshot.stamped_rows(entry.done_until, None))
+        patch = haul.patch(stamped, fetched)
+        # Where the total is bound to differ again, the buckets' totals give it too.
+        if not (entry.narrowed and (element.kind == "anchor" or not element.changed_at)):
+            started, theirs = time.monotonic(), self._snapshot.total()
+            if theirs == entry.read:
+                return Proof(None)
+            lost = self._workshop.rumours.hear(element, 1 + 5 * (time.monotonic() - started))
+            for guess in [haul.patch(stamped, fetched, lost)] * bool(len(lost)) + [patch]:
+                if self._proves(guess, entry, theirs):
+                    return Proof(guess)
+        return self._narrowed(entry, haul, patch, stamped)
+
+    def _narrowed(self, entry: Entry, haul: Haul, patch: Patch, stamped: Numbers) -> Proof | None:
+        """The patch, widened by the buckets of slots whose totals still differ."""
+        assert patch.slots is not None
+        rows_each = BUCKET_ROWS if self._element.changed_at else BUCKET_ROWS // 4
+        with self._tables() as tables:
+            shift = tables.bucket_shift(max(rows_each, entry.read.rows // MOST_BUCKETS))
+        if (totals := self._snapshot.bucket_totals(shift, most=3 * MOST_BUCKETS)) is None:
             return None
-        return self._stamped_since(entry.verified_until) if known is None else known
+        most = min(int(WORTH_NARROWING * len(totals)), MOST_FETCHED_BUCKETS)
+        with self._tables() as tables:
+            if (found := tables.differences(patch, shift, totals, most)) is None:
+                return None
+        buckets, ours = found
+        batches = self._snapshot.bucket_rows(shift, buckets) if len(buckets) else ()
+        fetched = haul.take_some(_outside(batch, patch.slots) for batch in batches)
+        wider = haul.patch(patch.slots, ours, fetched)
+        if not self._proves(wider, entry, _sum_of(totals)):
+            return None
+        self._workshop.rumours.tell(self._element, distinct(ours[without(ours, fetched)]))
+        return Proof(wider, self._shown(entry, stamped), narrowed=bool(len(ours) + len(buckets)))
 
-    def _stamped_since(self, start: datetime) -> Numbers:
-        return self._snapshot.stamped_slots(start, None) if self._element.changed_at else _NO_SLOTS
-
-    def _with_stamped(self, slots: Numbers, start: datetime, end: datetime | None) -> Patch:
-        if not len(slots):
-            return Patch(self._rows, slots)
-        # A collation can match more keys than were stamped, and then it matches all their rows.
-        fetched = self._take(self._snapshot.stamped_rows(start, end), keep_slots=True)
-        return Patch(self._rows, np.union1d(slots, fetched))
-
-    def _proves(self, patch: Patch, entry: Entry, theirs: Total) -> bool:
+    def _proves(self, patch: Patch, entry: Entry, theirs: Total | None) -> bool:
         assert patch.slots is not None
         with self._tables() as tables:
-            if entry.read - tables.total_read(patch.slots) + self._total != theirs:
+            if entry.read - tables.total_read(patch.slots) + patch.total != theirs:
                 return False
             return not (self._element.cardinality == "1:1" and tables.reaches_outside(patch))
 
-    def _narrowed(self, patch: Patch, entry: Entry) -> Patch | None:
-        """The patch, widened by the buckets of slots whose totals still differ."""
-        assert patch.slots is not None
-        with self._tables() as tables:
-            shift = tables.bucket_shift(max(BUCKET_ROWS, entry.read.rows // MOST_BUCKETS))
-        theirs = self._snapshot.bucket_totals(shift, most=4 * MOST_BUCKETS)
-        if theirs is None:
+    def _shown(self, entry: Entry, since_done: Numbers | None) -> Numbers | None:
+        if self._element.changed_at is None:
             return None
-        with self._tables() as tables:
-            buckets = tables.differing_buckets(patch, shift, theirs)
-            if not 0 < len(buckets) <= min(WORTH_NARROWING * len(theirs), MOST_FETCHED_BUCKETS):
-                return None
-            ours = tables.slots_in(shift, buckets)
-        rows = (
-            _without(batch, patch.slots) for batch in self._snapshot.bucket_rows(shift, buckets)
-        )
-        fetched = self._take(rows, keep_slots=True)
-        return Patch(self._rows, np.unique(np.concatenate([patch.slots, ours, fetched])))
+        if since_done is not None and entry.verified_until == entry.done_until:
+            return since_done
+        return self._stamped_since(entry.verified_until)
 
-    def _start_over(self) -> None:
+    def _stamped_since(self, start: datetime) -> Numbers:
+        return self._snapshot.stamped_slots(start, None) if self._element.changed_at else NO_SLOTS
+
+    def _haul(self) -> Haul:
         spool = Spool(patch_schema(self._snapshot.columns), self._workshop.scratch)
-        self._rows = self._spools.enter_context(spool)
-        self._total = Total()
-
-    def _take(self, batches: Iterable[Rows], keep_slots: bool = False) -> Numbers:
-        slots = [_NO_SLOTS]
-        for batch in batches:
-            values = [cells.values for cells in batch.cells]
-            arrays = [batch.slots, batch.digests, *values, self._validator.flaws(batch.cells)]
-            self._rows.add(pa.record_batch(arrays, schema=self._rows.schema))
-            self._total += total_of(batch.digests)
-            self._workshop.on_rows(self._element.name, len(batch.slots))
-            if keep_slots:
-                slots.append(batch.slots.copy())
-        return np.concatenate(slots)
+        on_rows = partial(self._workshop.on_rows, self._element.name)
+        return Haul(self._spools.enter_context(spool), self._validator, on_rows)
 
 
-def _without(batch: Rows, slots: Numbers) -> Rows:
-    wanted = ~np.isin(batch.slots, slots)
+def _outside(batch: Rows, slots: Numbers) -> Rows:
+    wanted = without(batch.slots, slots)
     return Rows(batch.slots[wanted], batch.digests[wanted], [c.filter(wanted) for c in batch.cells])
+
+
+def _sum_of(totals: pa.Table) -> Total:
+    return Total(*(int(pc.sum(totals[name], min_count=0).as_py()) for name in ("n", "digest")))

@@ -10,13 +10,13 @@ from dq_assets.errors import HaltError, ShrinkError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.outcomes import Changes, Synced
-from dq_assets.sources import Numbers, Snapshot, open_snapshot
-from dq_assets.sync.fetch import Fetcher
+from dq_assets.sources import Snapshot
+from dq_assets.sync.fetch import Fetcher, Proof
 from dq_assets.sync.plan import Plan, Request, plan_resync, shrinks
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse import dead_letters, history
 from dq_assets.warehouse.draft import Draft
-from dq_assets.warehouse.tables import ElementTables, Patch
+from dq_assets.warehouse.tables import ElementTables
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class _Reading:
     plan: Plan
     columns: tuple[Column, ...]
     recipe: str
-    patch: Patch | None
-    stamped: Numbers | None = None
+    proof: Proof
 
 
 class Step:
@@ -42,7 +41,7 @@ class Step:
 
     def run(self, plan: Plan) -> Synced:
         with ExitStack() as spools:
-            with open_snapshot(self._element, plan.period.end) as snapshot:
+            with self._workshop.connections.snapshot(self._element, plan.period.end) as snapshot:
                 reading = self._read(plan, snapshot, spools)
             with self._workshop.tables(self._element, self._entry, reading.columns, True) as tables:
                 return self._write(reading, tables)
@@ -58,19 +57,17 @@ class Step:
             plan = plan_resync(element, entry, self._request, why)
         fetcher = Fetcher(element, entry, snapshot, self._workshop, spools)
         if entry is None or plan.resync or plan.read_all:
-            return _Reading(plan, columns, snapshot.recipe, fetcher.everything())
-        if plan.verify:
-            return _Reading(plan, columns, snapshot.recipe, *fetcher.proven(entry))
-        patch = fetcher.stamped(plan.period)
-        is_empty = patch.slots is not None and not len(patch.slots)
-        return _Reading(plan, columns, snapshot.recipe, None if is_empty else patch)
+            proof = Proof(fetcher.everything())
+        else:
+            proof = fetcher.proven(entry) if plan.verify else Proof(fetcher.stamped(plan.period))
+        return _Reading(plan, columns, snapshot.recipe, proof)
 
     def _write(self, reading: _Reading, tables: ElementTables) -> Synced:
         element, plan = self._element, reading.plan
         if self._entry is None:
             tables.refuse_stranger()
         entry, changes = self._advanced(reading), Changes()
-        if reading.patch is not None:
+        if reading.proof.patch is not None:
             entry, changes = self._apply(reading, tables, entry)
         elif plan.verify and element.on_invalid == "halt" and entry.invalid:
             examples = (s.errors[0] for s in dead_letters.samples(tables.session, element.name))
@@ -84,6 +81,7 @@ class Step:
                 verified_until=entry.done_until,
                 verified_rows=entry.held.rows,
                 verified_invalid=entry.invalid,
+                narrowed=reading.proof.narrowed,
             )
         validity = dead_letters.validity_of(tables.session, element, entry.held.rows, entry.invalid)
         synced = Synced(
@@ -105,10 +103,11 @@ class Step:
     def _apply(
         self, reading: _Reading, tables: ElementTables, entry: Entry
     ) -> tuple[Entry, Changes]:
-        assert reading.patch is not None
+        patch, stamped = reading.proof.patch, reading.proof.stamped
+        assert patch is not None
         element, plan, now = self._element, reading.plan, self._request.now
         day = plan.period.start.astimezone(element.cadence.zone).date()
-        draft = Draft(tables, reading.patch, None if plan.resync else self._entry)
+        draft = Draft(tables, patch, None if plan.resync else self._entry)
         if not plan.verify:
             draft.leave_doubtful()
         changes, rows, invalid = draft.count(self._entry)
@@ -121,10 +120,11 @@ class Step:
             if not plan.verify:
                 return entry, Changes()
             raise ShrinkError(element.name, entry.verified_rows, rows, draft.example_error())
-        if reading.stamped is not None:
-            changes = replace(changes, unstamped=draft.gained_outside(reading.stamped))
+        if stamped is not None:
+            changes = replace(changes, unstamped=draft.gained_outside(stamped))
         read, held = draft.write_rows()
-        draft.write_letters(day, now, rows_written=True)
+        if invalid or dead_letters.has_any(tables.session, element.name):
+            draft.write_letters(day, now, rows_written=True)
         return replace(entry, read=read, held=held, invalid=invalid), changes
 
     def _advanced(self, reading: _Reading) -> Entry:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry
+from dq_assets.sources import Connections
+from dq_assets.sync.rumours import Rumours
 from dq_assets.warehouse import Warehouse
 from dq_assets.warehouse.tables import ElementTables
 
@@ -16,6 +18,8 @@ class Workshop:
     warehouse: Warehouse
     scratch: Path
     on_rows: Callable[[str, int], None]
+    connections: Connections
+    rumours: Rumours
 
     @contextmanager
     def tables(

@@ -18,12 +18,14 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     if not (session.has_table(name) and tables.has_shape(entry)):
         [(rows,)] = session.rows("SELECT count(*) FROM dq_good")
         return CrossCheck(name, now, missing=max(rows, 1), extra=0, different=0, pending=0)
+    held = tables.seal(tables.held)
+    if patch.total == entry.read and tables.seal("dq_good") == held:
+        return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
     pending = draft.find_changed()
     _find_faults(tables)
     counts = dict(session.rows("SELECT fault, sum(n) FROM dq_faults GROUP BY fault"))
     missing, extra, different = (int(counts.get(f, 0)) for f in ("missing", "extra", "different"))
     # A fault under a pending key has no source row to show it, but it breaks the table's seal.
-    held = tables.seal(tables.held)
     if held != entry.held:
         hidden = held.rows - entry.held.rows - (extra - missing)
         missing, extra = missing + max(-hidden, 0), extra + max(hidden, 0)

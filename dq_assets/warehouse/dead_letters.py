@@ -54,6 +54,11 @@ def resolve_all_but(session: Session, name: str, ids: str) -> None:
     )
 
 
+def has_any(session: Session, name: str) -> bool:
+    unresolved = "SELECT 1 FROM dead_letters WHERE name = $1 AND status <> 'resolved' LIMIT 1"
+    return bool(session.rows(unresolved, name))
+
+
 def resolve_mended_rows(session: Session, element: str) -> None:
     resolve_all_but(session, element, "SELECT id FROM _dq.dead_rows WHERE element = $1")
 

@@ -22,6 +22,7 @@ from dq_assets.warehouse.row_letters import ROW_LETTERS, row_letters
 from dq_assets.warehouse.store import quote
 from dq_assets.warehouse.tables import ElementTables, Patch, Slots
 
+_FEW = 50_000
 _IS_CHANGED = "slot IN (SELECT slot FROM dq_changed)"
 
 
@@ -33,6 +34,8 @@ class Draft:
         self._element = tables.element
         self._patch = patch
         self._base = base
+        self._before = tables.digests
+        self._is_plain = False  # whether no row is a suspect, which spares most of the work
         self._in_patch = tables.stage(patch)
         if base is None:
             self._session.run("CREATE TEMP VIEW dq_staged AS SELECT * FROM dq_incoming")
@@ -44,19 +47,26 @@ class Draft:
         self._find_suspects()
 
     def find_changed(self) -> int:
-        """Makes `dq_changed`, and tells in how many slots the source's rows changed."""
+        """Makes `dq_changed`, and tells a cross-check in how many slots the source has changed."""
         tables, in_patch = self._tables, self._in_patch
+        before = f"(SELECT * FROM {tables.digests} WHERE {in_patch}) AS before"
+        after = "dq_incoming"
+        if self._patch.slots is not None:  # the large table is then read just once
+            self._session.run(f"CREATE TEMP TABLE dq_before AS SELECT * FROM {before}")
+            before = self._before = "dq_before"
+        elif self._patch.rows.rows > _FEW:
+            before, after = self._in_uneven_buckets()
         self._session.run(
             f"""
             CREATE TEMP TABLE dq_changed AS SELECT slot, max(n) > 0 AS gained FROM (
                 SELECT slot, sum(n) AS n FROM (
-                    SELECT slot, digest, 1 AS n FROM dq_incoming
-                    UNION ALL SELECT slot, digest, -1 FROM {tables.digests} WHERE {in_patch}
+                    SELECT slot, digest, 1 AS n FROM {after}
+                    UNION ALL SELECT slot, digest, -1 FROM {before}
                 ) AS both_sides GROUP BY slot, digest HAVING sum(n) <> 0
             ) AS moved GROUP BY slot
             """
         )
-        [(changed,)] = self._session.rows("SELECT count(*) FROM dq_changed")
+        changed = 0 if self._base else self._number_of("dq_changed")
         if self._element.cardinality == "1:1":
             # Here a row can turn valid or invalid because of another key's row.
             self._session.run(
@@ -68,7 +78,22 @@ class Draft:
                 """,
                 self._element.name,
             )
-        return int(changed)
+        return changed
+
+    def _in_uneven_buckets(self) -> tuple[str, str]:
+        """The digests before and after, without the many that add up the same in their bucket."""
+        tables = self._tables
+        bucket = f"slot >> {tables.bucket_shift(max(16, self._patch.rows.rows // 1_000_000))}"
+        self._session.run(
+            f"""
+            CREATE TEMP TABLE dq_uneven AS SELECT bucket FROM (
+                SELECT {bucket} AS bucket, sum(digest) AS digest FROM dq_incoming GROUP BY 1
+                UNION ALL SELECT {bucket}, -sum(digest) FROM {tables.digests} GROUP BY 1
+            ) AS both_sides GROUP BY bucket HAVING sum(digest) <> 0
+            """
+        )
+        among = f"WHERE {bucket} IN (SELECT bucket FROM dq_uneven)) AS uneven"
+        return f"(SELECT * FROM {tables.digests} {among}", f"(SELECT * FROM dq_incoming {among}"
 
     def _find_suspects(self) -> None:
         element, values = self._element, self._tables.values
@@ -76,6 +101,13 @@ class Draft:
         crowded = f"SELECT slot FROM dq_staged GROUP BY {identity} HAVING count(*) > 1"
         if element.cardinality == "1:1":
             crowded += f" UNION {self._sharing_second_id('dq_staged')}"
+        if self._patch.is_unique and element.cardinality != "1:1":
+            crowded = "SELECT CAST(NULL AS BIGINT) AS slot WHERE FALSE"
+        self._session.run(f"CREATE TEMP TABLE dq_crowded AS {crowded}")
+        if not (self._patch.has_flaws or self._session.rows("SELECT 1 FROM dq_crowded LIMIT 1")):
+            self._session.run(f"CREATE TEMP VIEW dq_good AS SELECT {values} FROM dq_staged")
+            self._is_plain = True
+            return
         clashes = ", ".join(
             f"{ref} IS NOT NULL AND count(*) OVER (PARTITION BY {ref}) > 1 AS clash{position}"
             if position in element.unique
@@ -84,7 +116,6 @@ class Draft:
         )
         self._session.run(
             f"""
-            CREATE TEMP TABLE dq_crowded AS {crowded};
             CREATE TEMP TABLE dq_suspects AS
             SELECT *, flaw IS NOT NULL OR clash0 OR clash1 AS dead FROM (
                 SELECT *, {clashes} FROM (
@@ -107,40 +138,40 @@ class Draft:
     def leave_doubtful(self) -> None:
         """Drops the slots that would halt the element or break a uniqueness rule."""
         doubt = "dead" if self._element.on_invalid == "halt" else "clash0 OR clash1"
-        doubtful = f"SELECT slot FROM dq_suspects WHERE {doubt}"
+        doubtful = [] if self._is_plain else [f"SELECT slot FROM dq_suspects WHERE {doubt}"]
         if self._element.cardinality == "1:1":
-            doubtful += (
-                f" UNION SELECT slot FROM dq_staged new JOIN {self._tables.held} AS old"
+            doubtful.append(
+                f"SELECT slot FROM dq_staged new JOIN {self._tables.held} AS old"
                 " ON new.c1 = old.c1 AND new.c0 IS DISTINCT FROM old.c0"
             )
-        self._session.run(
-            f"""
-            DELETE FROM dq_changed WHERE slot IN ({doubtful});
-            DELETE FROM dq_staged WHERE NOT ({_IS_CHANGED});
-            DELETE FROM dq_suspects WHERE NOT ({_IS_CHANGED})
-            """
-        )
+        if doubtful:
+            self._session.run(f"DELETE FROM dq_changed WHERE slot IN ({' UNION '.join(doubtful)})")
+            for table in ["dq_staged", *([] if self._is_plain else ["dq_suspects"])]:
+                self._session.run(f"DELETE FROM {table} WHERE NOT ({_IS_CHANGED})")
 
     def count(self, previous: Entry | None) -> tuple[Changes, int, int]:
         """The changes to the table, and how many valid and invalid rows there would then be."""
         tables = self._tables
-        [(dead,)] = self._session.rows("SELECT count(*) FROM dq_suspects WHERE dead")
+        dead = 0 if self._is_plain else self._number_of("dq_suspects WHERE dead")
         if self._base is not None:
             self._session.run(
                 f"""
-                CREATE TEMP TABLE dq_replaced AS SELECT * FROM {tables.digests} WHERE {_IS_CHANGED};
+                CREATE TEMP TABLE dq_replaced AS SELECT * FROM {self._before} WHERE {_IS_CHANGED};
                 CREATE TEMP TABLE dq_old AS SELECT * FROM {tables.held} AS held
                 WHERE {tables.key} IN (SELECT key FROM dq_replaced)
                 """
             )
             changes = self._compare("dq_old")
-            [(kept,)] = self._session.rows(f"SELECT count(*) FROM ({self._still_dead()}) AS kept")
+            kept = self._number_of(f"({self._still_dead()}) AS kept") if self._base.invalid else 0
             return changes, self._base.held.rows + changes.inserted - changes.deleted, dead + kept
-        [(rows,)] = self._session.rows("SELECT count(*) FROM dq_good")
+        rows = self._patch.rows.rows if self._is_plain else self._number_of("dq_good")
         is_there = self._session.has_table(self._element.name)
         if is_there and self._types(tables.table) == self._types("dq_good"):
             return self._compare(tables.held), rows, dead
         return Changes(inserted=rows, deleted=previous.held.rows if previous else 0), rows, dead
+
+    def _number_of(self, rows: str) -> int:
+        return int(self._session.rows(f"SELECT count(*) FROM {rows}")[0][0])
 
     def _types(self, table: str) -> list[str]:
         return [type_ for _, type_ in self._session.columns_of(table) or []]
@@ -192,13 +223,13 @@ class Draft:
             INSERT INTO {tables.digests} SELECT slot, digest, {tables.key} FROM dq_staged
             """
         )
-        read = tables.total("digest", "dq_staged")
         if base is None:
-            return read, tables.seal(tables.held)
-        return (
-            base.read + read - tables.total("digest", "dq_replaced"),
-            base.held + tables.seal("dq_good") - tables.seal("dq_old"),
+            return self._patch.total, tables.seal(tables.held)
+        seal = self._session.row_hash(tables.refs)
+        added, dropped, good, old = tables.totals(
+            ("digest", "dq_staged"), ("digest", "dq_replaced"), (seal, "dq_good"), (seal, "dq_old")
         )
+        return base.read + added - dropped, base.held + good - old
 
     def write_letters(self, day: date, now: datetime, rows_written: bool) -> None:
         """Opens a letter for each invalid row, and resolves those of rows that are gone."""
@@ -221,5 +252,6 @@ class Draft:
         return f"SELECT id FROM _dq.dead_rows WHERE element = '{self._element.name}' AND {kept}"
 
     def _letters(self, limit: str = "") -> Iterator[pa.RecordBatch]:
-        for batch in self._session.batches(f"SELECT * FROM dq_suspects WHERE dead {limit}", 4096):
+        dead = f"SELECT * FROM dq_suspects WHERE dead {limit}"
+        for batch in () if self._is_plain else self._session.batches(dead, 4096):
             yield row_letters(self._element, self._tables.columns, batch)

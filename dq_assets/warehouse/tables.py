@@ -23,6 +23,9 @@ class Patch:
 
     rows: Spool
     slots: Slots | None  # None stands for all
+    total: Total
+    has_flaws: bool
+    is_unique: bool  # if True, no slot has two rows
 
 
 def patch_schema(columns: Sequence[Column]) -> pa.Schema:
@@ -103,27 +106,45 @@ class ElementTables:
         span = (high - low + 1) * rows_each // rows if rows else 0
         return min(max(span.bit_length() - 1, 1), 62)
 
-    def differing_buckets(self, patch: Patch, shift: int, source: pa.Table) -> Slots:
-        """The buckets whose totals would not be the source's, even after the patch."""
-        in_patch = self.stage(patch)
-        self.session.stage("dq_theirs", source)
-        return self._numbers(
+    def differences(
+        self, patch: Patch, shift: int, source: pa.Table, most: int
+    ) -> tuple[Slots, Slots] | None:
+        """The buckets to fetch if the patch is to give the source's totals, and our slots to drop.
+
+        A bucket that is over by one row, and by just that row's digest, need not be fetched.
+        None means that more than `most` buckets differ in other ways.
+        """
+        in_patch, session = self.stage(patch), self.session
+        session.stage("dq_theirs", source)
+        session.run(
             f"""
-            SELECT bucket FROM (
-                SELECT slot >> {shift} AS bucket, count(*) AS n, sum(digest) AS digest FROM (
-                    SELECT slot, digest FROM {self.digests} WHERE NOT ({in_patch})
-                    UNION ALL SELECT slot, digest FROM dq_incoming
-                ) AS ours GROUP BY 1
+            CREATE TEMP TABLE dq_uneven AS SELECT bucket, sum(n) AS n, sum(digest) AS digest FROM (
+                SELECT slot >> {shift} AS bucket, count(*) AS n, sum(digest) AS digest
+                FROM {self.digests} WHERE NOT ({in_patch}) GROUP BY 1
+                UNION ALL SELECT slot >> {shift}, 1, digest FROM dq_incoming
                 UNION ALL SELECT bucket, -n, -digest FROM dq_theirs
             ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0
             """
         )
-
-    def slots_in(self, shift: int, buckets: Slots) -> Slots:
-        self.session.stage("dq_buckets", pa.table({"bucket": buckets}))
-        return self._numbers(
-            f"SELECT slot FROM {self.digests} "
-            f"WHERE slot >> {shift} IN (SELECT bucket FROM dq_buckets)"
+        [(to_fetch,)] = session.rows("SELECT count(*) FROM dq_uneven WHERE n <> 1")
+        if to_fetch > most:
+            return None
+        session.run(
+            f"""
+            CREATE TEMP TABLE dq_near AS SELECT slot, ours.digest, bucket,
+                n = 1 AND ours.digest = dq_uneven.digest AS is_surplus
+            FROM {self.digests} AS ours JOIN dq_uneven ON slot >> {shift} = bucket;
+            CREATE TEMP TABLE dq_lost AS SELECT slot, min(bucket) AS bucket FROM dq_near
+            WHERE slot IN (SELECT slot FROM dq_near WHERE is_surplus)
+            GROUP BY slot HAVING count(*) = 1
+            """
+        )
+        unexplained = "bucket NOT IN (SELECT bucket FROM dq_lost)"
+        return (
+            self._numbers(f"SELECT bucket FROM dq_uneven WHERE {unexplained}"),
+            self._numbers(
+                f"SELECT slot FROM dq_lost UNION ALL SELECT slot FROM dq_near WHERE {unexplained}"
+            ),
         )
 
     def reaches_outside(self, patch: Patch) -> bool:
@@ -146,8 +167,13 @@ class ElementTables:
         return "slot IN (SELECT slot FROM dq_scope)"
 
     def total(self, digest: str, relation: str) -> Total:
-        [(rows, total)] = self.session.rows(f"SELECT count(*), sum({digest}) FROM {relation}")
-        return Total(rows, int(total or 0))
+        return self.totals((digest, relation))[0]
+
+    def totals(self, *parts: tuple[str, str]) -> list[Total]:
+        """For each (digest, relation), in one statement."""
+        each = (f"SELECT {n}, count(*), sum({d}) FROM {rows}" for n, (d, rows) in enumerate(parts))
+        found = sorted(self.session.rows(" UNION ALL ".join(each)))
+        return [Total(rows, int(digest or 0)) for _, rows, digest in found]
 
     def _numbers(self, sql: str) -> Slots:
         parts = [batch.column(0).to_numpy() for batch in self.session.batches(sql)]

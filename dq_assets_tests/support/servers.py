@@ -85,7 +85,8 @@ class Server:
 class Postgres(Server):
     stop_signal = signal.SIGQUIT
 
-    def __init__(self, primary=None):
+    def __init__(self, primary=None, **settings):
+        self.settings = [f"{name}={value}" for name, value in settings.items()]
         versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self.bin = Path(program("initdb", "postgresql", *versions)).resolve().parent
         super().__init__()
@@ -104,7 +105,7 @@ class Postgres(Server):
 
     def command(self):
         settings = ["listen_addresses=127.0.0.1", "fsync=off", "timezone=America/Los_Angeles"]
-        options = [part for setting in settings for part in ("-c", setting)]
+        options = [part for setting in settings + self.settings for part in ("-c", setting)]
         return [self.bin / "postgres", "-D", self.data, "-p", str(self.port), "-k", "", *options]
 
     def is_up(self):
@@ -118,7 +119,7 @@ class Postgres(Server):
 
 
 class MariaDB(Server):
-    def __init__(self):
+    def __init__(self, buffers="128M"):
         self.daemon = program("mariadbd", "mariadb-server", "/usr/sbin")
         super().__init__()
         self.options = [
@@ -126,6 +127,7 @@ class MariaDB(Server):
             f"--datadir={self.data}",
             f"--tmpdir={self.folder}",
             "--innodb-log-file-size=16M",
+            f"--innodb-buffer-pool-size={buffers}",
             "--innodb-flush-log-at-trx-commit=2",
         ]
         self.call(program("mariadb-install-db", "mariadb-server"), *self.options, "--skip-test-db")

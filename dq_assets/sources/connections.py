@@ -1,0 +1,81 @@
+"""Connections to sources. One to a server serves snapshot after snapshot, for as long as a run."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import datetime
+from importlib import import_module
+
+from dq_assets.db.reader import Reader
+from dq_assets.errors import PermanentError, TransientError
+from dq_assets.model.elements import Element, Source
+from dq_assets.sources.snapshot import Snapshot
+from dq_assets.sources.watchdog import Watchdog
+
+# By name, so that only the drivers in use are imported.
+_READERS = {
+    "postgres": ("dq_assets.db.postgres", "PostgresReader"),
+    "mysql": ("dq_assets.db.mysql", "MysqlReader"),
+    "sqlite": ("dq_assets.db.sqlite", "SqliteReader"),
+    "duckdb": ("dq_assets.db.duck", "DuckReader"),
+}
+
+
+def connect(source: Source) -> Watchdog:
+    module, name = _READERS[source.address.engine]
+    name = name if source.own_tables is None else f"Own{name}"
+    reader: Reader = getattr(import_module(module), name)(source)
+    return Watchdog(reader)
+
+
+class Connections:
+    def __init__(self) -> None:
+        self._idle: defaultdict[str, list[Watchdog]] = defaultdict(list)
+
+    def close(self) -> None:
+        for idle in list(self._idle.values()):
+            while idle:
+                idle.pop().close()
+
+    @contextmanager
+    def snapshot(self, element: Element, closed_at: datetime | None) -> Iterator[Snapshot]:
+        """A snapshot that holds all that was committed by `closed_at`.
+
+        Nothing read from it may be used unless the block ends without an error.
+        """
+        with ExitStack() as unless_kept:
+            try:
+                watchdog = self._begin(element.source, closed_at)
+                unless_kept.callback(watchdog.close)
+                snapshot = Snapshot(element, watchdog)
+            except PermanentError as error:
+                error.seen_by_probe = element.source.own_tables is None  # we do not probe ourselves
+                raise
+            yield snapshot
+            if watchdog.call(watchdog.reader.end):
+                unless_kept.pop_all()
+                self._idle[element.source.name].append(watchdog)
+
+    def _begin(self, source: Source, closed_at: datetime | None) -> Watchdog:
+        with suppress(IndexError, TransientError):  # there is none, or the server has dropped it
+            return _begun(self._idle[source.name].pop(), closed_at)
+        return _begun(connect(source), closed_at)
+
+
+def _begun(watchdog: Watchdog, closed_at: datetime | None) -> Watchdog:
+    try:
+        watchdog.call(lambda: watchdog.reader.begin(closed_at))
+    except BaseException:
+        watchdog.close()
+        raise
+    return watchdog
+
+
+@contextmanager
+def open_snapshot(element: Element, closed_at: datetime | None) -> Iterator[Snapshot]:
+    """A snapshot on a connection of its own."""
+    with (
+        closing(Connections()) as connections,
+        connections.snapshot(element, closed_at) as snapshot,
+    ):
+        yield snapshot

@@ -1,0 +1,66 @@
+"""Rows on their way from a source: validated, added up and set aside, a batch at a time."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dq_assets.db.spool import Spool
+from dq_assets.model.ledger import Total
+from dq_assets.sources import Numbers, Rows, total_of
+from dq_assets.validation.elements import RowValidator
+from dq_assets.warehouse.tables import Patch
+
+NO_SLOTS: Numbers = np.empty(0, np.int64)
+
+_MARKS = 2**26  # the slots that can be ticked off; memory is taken only where one is
+
+
+class Haul:
+    def __init__(
+        self, spool: Spool, validator: RowValidator, on_rows: Callable[[int], None]
+    ) -> None:
+        self.total = Total()
+        self._spool = spool
+        self._validator = validator
+        self._on_rows = on_rows
+        self._has_flaws = False
+
+    def take_some(self, batches: Iterable[Rows]) -> Numbers:
+        """Gives their slots."""
+        return np.concatenate([NO_SLOTS, *(self._take(batch).copy() for batch in batches)])
+
+    def take_all(self, batches: Iterable[Rows]) -> Patch:
+        ticks, top = np.zeros(_MARKS, np.bool_), 0
+        for slots in map(self._take, batches):
+            if top < _MARKS and len(slots):
+                top = _MARKS if slots.min() < 0 else max(top, int(slots.max()))
+                ticks[slots if top < _MARKS else []] = True
+        # Small whole numbers that are all different spare the warehouse its costliest step.
+        is_unique = top < _MARKS and np.count_nonzero(ticks[: top + 1]) == self.total.rows
+        return Patch(self._spool, None, self.total, self._has_flaws, is_unique)
+
+    def patch(self, *slots: Numbers) -> Patch:
+        return Patch(self._spool, distinct(*slots), self.total, self._has_flaws, False)
+
+    def _take(self, batch: Rows) -> Numbers:
+        flaws = self._validator.flaws(batch.cells)
+        self._has_flaws |= flaws.null_count < len(flaws)
+        arrays = [batch.slots, batch.digests, *(cells.values for cells in batch.cells), flaws]
+        self._spool.add(pa.record_batch(arrays, schema=self._spool.schema))
+        self.total += total_of(batch.digests)
+        self._on_rows(len(batch.slots))
+        return batch.slots
+
+
+def distinct(*slots: Numbers) -> Numbers:
+    ordered = np.sort(np.concatenate([NO_SLOTS, *slots]))  # quicker than np.unique, which hashes
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
+
+
+def without(slots: Numbers, others: Numbers) -> NDArray[np.bool_]:
+    """Which of `slots` are not among `others`."""
+    among = pc.is_in(pa.array(slots), pa.array(others))
+    return ~np.asarray(among.to_numpy(zero_copy_only=False), np.bool_)

@@ -1,0 +1,228 @@
+"""`make bench`: prints a Markdown table for each section named, or for all of them."""
+
+import csv
+import json
+import os
+import platform
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+import duckdb
+
+from dq_assets_tests.benchmarks import peers
+from dq_assets_tests.benchmarks.shops import PRICE, SKU, Shop, assert_true_to, psql, truth
+from dq_assets_tests.benchmarks.timing import BIN, dq, forget, keep, median, once, row
+from dq_assets_tests.support import databases
+from dq_assets_tests.support.lab import Lab, label
+from dq_assets_tests.support.runs import YESTERDAY as Y
+from dq_assets_tests.support.servers import MariaDB, Postgres
+
+ROWS = int(os.environ.get("DQ_BENCH_ROWS", 10_000_000))
+SERVERS = ExitStack()
+
+
+@cache
+def server(engine):
+    started = (
+        Postgres(shared_buffers="2GB", max_wal_size="8GB")
+        if engine == "postgres"
+        else MariaDB("1G")
+    )
+    SERVERS.callback(started.remove)
+    return started.start()
+
+
+@contextmanager
+def lab_on(engine):
+    with tempfile.TemporaryDirectory(prefix="dq-bench-") as name:
+        kind = getattr(databases, f"{engine.removesuffix('db').title()}Database")
+        is_served = issubclass(kind, databases.OnServer)
+        yield Lab(Path(name), kind(server(engine) if is_served else Path(name)))
+
+
+def as_dagster_run(lab, before, check):
+    """As the catch-up sensor starts it."""
+    home = lab.folder / "dagster"
+    home.mkdir(exist_ok=True)
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    command = [BIN / "python", "-m", "dq_assets_tests.benchmarks.with_dagster", label(Y)]
+    return median(command, before, check, DQ_PROJECT=str(lab.folder), DAGSTER_HOME=str(home))
+
+
+def main_workload():
+    with lab_on("postgres") as lab:
+        (shop := Shop(ROWS)).build(lab, Y - 7)
+        copies = [f"COPY ({e.query}) TO STDOUT (FORMAT binary)" for e in lab.project().elements()]
+        base = median(psql(lab, *copies))
+        row("Baseline: `psql` COPY of the four queries", base)
+
+        def against(cost):
+            return f"{cost.seconds / base.seconds:.2f} x baseline"
+
+        expected = truth(lab)
+        first = median(
+            dq(lab, "sync", day=Y - 7), lambda: forget(lab), lambda: assert_true_to(lab, expected)
+        )
+        row("First load", first, against(first), "1.4 x")
+        dlt = median(
+            peers.command("dlt", lab.db.url, lab.folder, peers.queries(lab)), **peers.QUIET
+        )
+        with duckdb.connect(lab.folder / "peer.duckdb") as loaded:
+            assert loaded.execute("SELECT count(*) FROM loaded.items").fetchone() == (ROWS,)
+        row("First load by dlt", dlt, f"{dlt.seconds / first.seconds:.2f} x ours", "3 x")
+        diff = median(dq(lab, "diff", day=Y - 7))
+        row("Cross-check", diff, against(diff), "1.5 x")
+        warehouse = lab.folder / "warehouse.duckdb"
+        peer = median(peers.command("reladiff", lab.db.url, warehouse, peers.queries(lab)))
+        row("Cross-check by reladiff", peer, f"{peer.seconds / diff.seconds:.2f} x ours", "3 x")
+        days(lab, shop, base)
+
+
+def days(lab, shop, base):
+    a_week_ago = keep(lab, "a-week-ago")
+    for day in range(Y - 6, Y):
+        shop.trade(lab, day)
+    once(dq(lab, "sync", day=Y - 1))
+    a_day_ago = keep(lab, "a-day-ago")
+    shop.trade(lab, Y)
+    shop.tidy(lab)
+    expected = truth(lab)
+
+    def check():
+        assert_true_to(lab, expected)
+
+    day = median(dq(lab, "sync"), a_day_ago, check)
+    against = (
+        f"{day.seconds / base.seconds:.2f} x baseline, {day.moved / base.moved:.1%} of its bytes"
+    )
+    row("One day, `dq sync`", day, against, "0.5 x, 10%")
+    python = [BIN / "python", "-c", f"import dq_assets; dq_assets.Project('{lab.folder}').sync()"]
+    row("One day, from Python", median(python, a_day_ago, check))
+    run = as_dagster_run(lab, a_day_ago, check)
+    row("One day, as a Dagster run", run, f"{run.seconds - day.seconds:.1f} s more", "4 s")
+    week = median(dq(lab, "sync"), a_week_ago, check)
+    row("Catching up 7 days", week, f"{week.seconds / day.seconds:.2f} x one day", "2 x")
+    row("`dq status`", median(dq(lab, "status")), target="0.5 s")
+    row("`dq --help`", median(dq(lab, "--help")), target="0.5 s")
+
+
+def memory():
+    with lab_on("postgres") as lab:
+        (shop := Shop(5 * ROWS)).build(lab, Y - 1)
+        row(f"First load of {shop.rows:,} rows", once(dq(lab, "sync", day=Y - 1)))
+        shop.trade(lab, Y)
+        row(f"One day of {shop.rows:,} rows", once(dq(lab, "sync")))
+        assert_true_to(lab, truth(lab))
+
+
+def many():
+    with lab_on("postgres") as lab:
+        (shop := Shop(1000)).build(lab, Y - 1)
+        sku = lab.config["attributes"]["items__sku"]
+        lab.save(
+            attributes={
+                f"sku_{n}": {**sku, "query": f"{sku['query']} AND item_id <> {n}"}
+                for n in range(298)
+            }
+        )
+        row("300 elements, first load", once(dq(lab, "sync", day=Y - 1)))
+        a_day_ago = keep(lab, "a-day-ago")
+        shop.trade(lab, Y)
+        expected = truth(lab)
+
+        def check():
+            assert_true_to(lab, expected)
+
+        row("300 elements, one day", median(dq(lab, "sync"), a_day_ago, check), target="10 s")
+        row(
+            "300 elements, one day as a Dagster run",
+            as_dagster_run(lab, a_day_ago, check),
+            target="25 s",
+        )
+        load = "from dq_assets.definitions import defs; defs.get_repository_def().load_all_definitions()"
+        loading = median([BIN / "python", "-c", load], DQ_PROJECT=str(lab.folder))
+        row("300 elements, definitions load", loading, target="3 s")
+        row("300 elements, `dq status`", median(dq(lab, "status")), target="0.5 s")
+
+
+def feeds():
+    integer, instant = {"type": "integer"}, {"type": "string", "format": "date-time"}
+    properties = {"num": integer, "sku": SKU, "price": PRICE, "qty": integer, "sold": instant}
+    schema = {"type": "object", "required": list(properties), "properties": properties}
+    records = [
+        (
+            n,
+            f"SKU-{n * 48271 % 99999989}",
+            (n * 16807 % 49999 - 500) / 100,
+            n % 7,
+            f"2026-04-27T{n % 24:02}:{n % 59:02}:{n // 1416 % 60:02}Z",
+        )
+        for n in range(ROWS // 10)
+    ]
+    valid = sum(price >= 0 for _, _, price, _, _ in records)
+    for name in ("JSON Lines", "CSV"):
+        with lab_on("sqlite") as lab:
+            lab.feed(schema, min_valid=0.9)
+            path = lab.drop("a.csv" if name == "CSV" else "a.jsonl", "")
+            with path.open("w", newline="") as file:
+                if name == "CSV":
+                    csv.writer(file).writerows([properties, *records])
+                else:
+                    file.writelines(
+                        f"{json.dumps(dict(zip(properties, r, strict=True)))}\n" for r in records
+                    )
+            os.utime(path, (0, 0))
+            ours = median(dq(lab, "ingest"), lambda lab=lab: forget(lab))
+            counts = "SELECT (SELECT count(*) FROM orders), count(*) FROM dead_letters"
+            assert lab.sql(counts) == [(valid, len(records) - valid)]
+            loop = median(
+                peers.command("loop", path, json.dumps(schema), lab.folder / "peer.duckdb")
+            )
+            row(f"{len(records):,} records of {name}", ours)
+            row(
+                "The same by a plain loop", loop, f"{loop.seconds / ours.seconds:.2f} x ours", "5 x"
+            )
+
+
+def wide():
+    rows = ROWS // 10
+    shops = {
+        "Bigint keys": Shop(rows),
+        "Uuid keys": Shop(rows, key=("UUID", "md5(n::text)::uuid")),
+        "Text keys": Shop(rows, key=("TEXT", "'item/' || n")),
+        "Sparse ids": Shop(rows, key=("BIGINT", "n * n * 1009")),
+        "An M:N link": Shop(rows, extra="many to many"),
+        "A join": Shop(rows, extra="join"),
+        "No `changed_at`": Shop(rows, changed_at=None),
+        "Half the rows change": Shop(rows, share=0.5),
+        "1,000 rows": Shop(1000),
+        "MariaDB": Shop(rows // 4, "mysql"),
+        "SQLite": Shop(rows // 4, "sqlite"),
+        "DuckDB": Shop(rows, "duckdb"),
+    }
+    for name, shop in shops.items():
+        if os.environ.get("DQ_BENCH_ONLY", "") not in name:
+            continue
+        with lab_on(shop.engine) as lab:
+            shop.build(lab, Y - 1)
+            once(dq(lab, "sync", day=Y - 1))
+            a_day_ago = keep(lab, "a-day-ago")
+            shop.trade(lab, Y)
+            shop.tidy(lab)
+            expected = truth(lab)
+            check = lambda lab=lab, expected=expected: assert_true_to(lab, expected)  # noqa: E731
+            day = median(dq(lab, "sync"), a_day_ago, check)
+            full = median(dq(lab, "resync"), a_day_ago, check)
+            row(f"{name}, one day", day, f"{day.seconds / full.seconds:.2f} x `dq resync`", "1 x")
+
+
+SECTIONS = {"main": main_workload, "many": many, "feeds": feeds, "wide": wide, "memory": memory}
+
+with SERVERS:
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for section in sys.argv[1:] or SECTIONS:
+        print(f"\n| {section} | Seconds | Peak MiB | Ratio | Target |\n|---|--:|--:|---|---|")
+        SECTIONS[section]()

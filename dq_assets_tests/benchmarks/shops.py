@@ -1,0 +1,148 @@
+"""The benchmark's source: a table of items, and days that change it."""
+
+import csv
+import subprocess
+from contextlib import closing
+from dataclasses import dataclass
+
+import duckdb
+
+from dq_assets_tests.support.lab import stamp
+
+SKU = {"type": "string", "pattern": "^[A-Z0-9-]+$"}
+PRICE = {"type": "number", "minimum": 0}
+ENGINE_TYPES = {
+    "postgres": "TIMESTAMP",
+    "mysql": "DATETIME",
+    "sqlite": "TEXT",
+    "duckdb": "TIMESTAMP",
+}
+
+
+@dataclass(frozen=True)
+class Shop:
+    rows: int
+    engine: str = "postgres"
+    key: tuple[str, str] = ("BIGINT", "n")  # its type, and how it follows from a row's number
+    share: float = 0.01  # of the rows, changed in a day
+    changed_at: str | None = "updated_at"
+    extra: str | None = None  # "many to many" or "join": that element in place of the usual four
+
+    def build(self, lab, day):
+        """Makes the tables as of `day`, and declares the elements."""
+        lab.db.run(
+            f"CREATE TABLE items (item_id {self.key[0]}, sku VARCHAR(20), price NUMERIC(10,2), "
+            f"category_id INTEGER, updated_at {ENGINE_TYPES[self.engine]})",
+            self._insert(1, self.rows, stamp(day)),
+            "CREATE TABLE categories (category_id INTEGER PRIMARY KEY, name VARCHAR(20))",
+            f"INSERT INTO categories SELECT n, 'C' || n FROM {self._numbers(0, 999)}",
+        )
+        if self.engine != "duckdb":
+            lab.db.run(
+                "CREATE UNIQUE INDEX items_id ON items (item_id)",
+                "CREATE INDEX items_updated_at ON items (updated_at)",
+            )
+        self.tidy(lab)
+        self.declare(lab)
+
+    def tidy(self, lab):
+        if self.engine == "postgres":
+            lab.db.run("VACUUM ANALYZE", "CHECKPOINT")
+
+    def declare(self, lab):
+        def spec(query, **more):
+            return {"query": query, "changed_at": self.changed_at, **more}
+
+        anchors = {"items": spec("SELECT item_id FROM items")}
+        pairs = "SELECT item_id, category_id FROM items WHERE category_id IS NOT NULL"
+        sku = "SELECT item_id, sku FROM items WHERE sku IS NOT NULL AND sku <> ''"
+        links = {"items__category": spec(pairs, between=["items", "items"], cardinality="N:1")}
+        attributes = {
+            "items__sku": spec(sku, anchor="items", schema=SKU),
+            "items__price": spec("SELECT item_id, price FROM items", anchor="items", schema=PRICE),
+        }
+        if self.extra == "many to many":
+            both = f"{pairs} UNION ALL SELECT item_id, 1000 + category_id / 2 FROM items"
+            attributes, links = {}, {"items__tags": spec(both, between=["items", "items"])}
+        if self.extra == "join":
+            joined = "SELECT item_id, name FROM items JOIN categories USING (category_id)"
+            attributes, links = {"items__shelf": spec(joined, anchor="items")}, {}
+        lab.save(anchors=anchors, attributes=attributes, links=links)
+
+    def trade(self, lab, day):
+        """A fifth each of inserts, updates, empty to valid, valid to empty, and deletes."""
+        each, at = max(int(self.rows * self.share / 5), 1), stamp(day)
+        tens = self.rows // 10
+
+        def some(last_digit):  # scattered, and other rows each day
+            number = f"(n * 7919 + {day * 104729}) % {tens} * 10 + {last_digit}"
+            numbers = f"(SELECT {number} AS n FROM {self._numbers(1, each)}) AS picked"
+            return f"item_id IN (SELECT {self.key[1]} FROM {numbers})"
+
+        first = self.rows + 1 + day % 16 * each
+        lab.db.run(
+            self._insert(first, first + each - 1, at),
+            *(
+                f"UPDATE items SET {change}, updated_at = {at} WHERE {some(digit)}"
+                for digit, change in [
+                    (
+                        1,
+                        "sku = sku || 'B', price = price + 1, category_id = (category_id + 1) % 1000",
+                    ),
+                    (0, "sku = 'FILLED'"),
+                    (2, "sku = ''"),
+                ]
+            ),
+            f"DELETE FROM items WHERE {some(3)}",
+        )
+
+    def _insert(self, first, last, at):
+        return (
+            f"INSERT INTO items SELECT {self.key[1]}, "
+            "CASE WHEN n % 10 = 0 THEN '' ELSE 'SKU-' || (n * 48271 % 99999989) END, "
+            f"n * 16807 % 49999 / 100.0, n * 69621 % 65521 % 1000, {at} "
+            f"FROM {self._numbers(first, last)}"
+        )
+
+    def _numbers(self, first, last):
+        return {
+            "mysql": f"(SELECT CAST(seq AS SIGNED) AS n FROM seq_{first}_to_{last}) AS numbers",
+            "sqlite": f"(WITH RECURSIVE up(n) AS (SELECT {first} UNION ALL "
+            f"SELECT n + 1 FROM up WHERE n < {last}) SELECT n FROM up)",
+        }.get(self.engine, f"generate_series({first}::BIGINT, {last}) AS numbers(n)")
+
+
+def fingerprint(connection, relation, width):
+    texts = ", ".join(f"CAST(#{n} AS TEXT)" for n in range(1, width + 1))
+    return connection.execute(
+        f"SELECT count(*), sum(hash(hash({texts}))) FROM {relation}"
+    ).fetchone()
+
+
+def truth(lab):
+    """Each query's fingerprint, from a dump that none of the product's code has touched."""
+    dump, found = lab.folder / "truth.csv", {}
+    for element in lab.project().elements():
+        with dump.open("w", newline="") as file:
+            if lab.db.engine == "postgres":
+                copy = f"COPY ({element.query}) TO STDOUT (FORMAT csv)"
+                subprocess.run(psql(lab, copy), stdout=file, check=True)
+            else:
+                with closing(lab.db.connect()) as connection:
+                    (cursor := connection.cursor()).execute(element.query)
+                    csv.writer(file).writerows(cursor.fetchall())
+        relation = f"read_csv('{dump}', all_varchar = true, header = false, delim = ',')"
+        found[element.name] = fingerprint(duckdb.connect(), relation, element.width)
+    dump.unlink()
+    return found
+
+
+def assert_true_to(lab, expected):
+    with duckdb.connect(lab.folder / "warehouse.duckdb", read_only=True) as warehouse:
+        for element in lab.project().elements():
+            found = fingerprint(warehouse, element.name, element.width)
+            assert found == expected[element.name], f"{element.name} differs from its source"
+
+
+def psql(lab, *commands):
+    return [lab.db.server.bin / "psql", "-Xq", lab.db.url, *(f"-c{c}" for c in commands)]
