@@ -115,6 +115,12 @@ def test_a_warehouse_that_cannot_be_read_is_alerted(lab, webhook):
     assert webhook.titles == ["warehouse: not working"]
 
 
+def test_cron_tells_of_a_typo_even_with_no_default_route(lab, webhook):
+    lab.save(alerts={"catalog": webhook.url()}, tpyo=1)
+    assert [lab.dq("status", "--notify").exit_code for _ in range(2)] == [2, 2]
+    assert webhook.titles == ["dq.yaml: not working"]
+
+
 def test_check_refuses_an_alert_url_without_showing_it(lab):
     lab.save(alerts={"default": ["slak://hunter2"]})
     result = lab.dq("check")

@@ -129,6 +129,42 @@ def test_a_fraction_after_many_integers_is_never_rounded(lab, kind, kept, dead):
     assert lab.letters() == dead
 
 
+def test_rows_above_a_fuller_header_are_not_taken_for_titles(lab):
+    lab.feed(SALE)
+    lab.drop("a.csv", "id,amount\na,1\nid,amount,paid\nb,2,true\n")
+    [ingested] = lab.ingest()
+    assert (ingested.validity.valid, ingested.validity.invalid) == (1, 2)
+
+
+def test_every_sheet_with_a_header_is_read_and_an_error_cell_is_no_value(lab):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for row in (["id", "amount"], ["a", 1], ["#N/A", 2]):
+        book.active.append(row)
+    second = book.create_sheet()
+    for row in (["id", "amount", "paid"], ["b", 3, True], ["c", 4, "#DIV/0!"]):
+        second.append(row)
+    book.save(saved)
+    lab.feed(SALE)
+    lab.drop("a.xlsx", saved.getvalue())
+    lab.ingest()
+    assert ([row[0] for row in lab.records()], len(lab.letters())) == (["a", "b"], 2)
+
+
+def test_a_tsv_without_quoting_keeps_its_quotes(lab):
+    lab.feed(SALE)
+    lab.drop("a.tsv", 'amount\tid\n1\t"Big pipe\n2\tb\n3\tpipe 5"\n4\t"Big" one\n')
+    lab.ingest()
+    assert {row[0] for row in lab.records()} == {'"Big pipe', "b", 'pipe 5"', '"Big" one'}
+
+
+def test_one_stray_byte_does_not_garble_a_utf8_file(lab):
+    one_column(lab, {"type": "string"}, b"v\ncaf\xe9\n" + "Zoë\n".encode())
+    assert (lab.records(), lab.sql("SELECT reason FROM dead_letters")) == (
+        [("Zoë",)],
+        [("unreadable",)],
+    )
+
+
 def test_a_byte_far_down_tells_the_encoding(lab):
     one_column(
         lab, {"type": "string"}, ("v\n" + f"{'a' * 99}\n" * 25_000 + "€é\n").encode("cp1252")
@@ -247,10 +283,12 @@ def test_a_record_past_the_limit_is_refused_by_itself(lab, name):
         ("cut.xlsx", workbook()[:900], "cannot be read as xlsx"),
         ("cut.parquet", parquet()[:-9], "cannot be read as Parquet"),
         ("cut.json", '[{"num": 1, "price": 1}, {"nu', "cannot be read as JSON"),
+        ("russian.csv", "num,price,city\n1,1,Москва\n".encode("cp1251"), "encoding"),
+        ("mixed.csv", 'num,price\n1,1.234\n2,"12,5"\n', "decimal"),
         ("bare.csv", "1,1\n2,2\n", "is a header"),
         ("twice.csv", "num,price,Price\n1,1,2\n", "two columns are named 'price'"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_file_that_cannot_be_trusted_lands_nothing(lab, name, content, cause):
     lab.feed()

@@ -68,6 +68,53 @@ def test_a_file_that_grew_gives_only_its_new_lines(lab, cut):
     assert (lab.records(), lab.letters()) == ([(1, 10), (2, 20), (3, 30)], [])
 
 
+@pytest.mark.parametrize(
+    ("start", "rest"), [("note,num\nkeep,1\nb,1", "2\n"), ('num,note\n1,keep\n12,"b\n', '"\n')]
+)
+def test_a_line_that_was_cut_leaves_no_trace(lab, start, rest):
+    lab.feed({"properties": {"num": {"type": "integer"}, "note": {"type": "string"}}}, key="num")
+    for content in (start, start + rest):
+        lab.drop("a.csv", content)
+        lab.ingest()
+    assert ([(n, note.strip()) for n, note in lab.records()], lab.letters()) == (
+        [(1, "keep"), (12, "b")],
+        [],
+    )
+
+
+def test_another_file_that_starts_alike_takes_nothing_back(lab):
+    lab.feed()
+    lab.drop("monday.csv", "num,price\n1,5")
+    lab.drop("tuesday.csv", "num,price\n1,50")
+    lab.ingest()
+    assert lab.records() == [(1, 5), (1, 50)]
+
+
+def test_tomorrows_file_of_the_same_name_does_not_excuse_a_refused_one(lab):
+    lab.feed(on_invalid="halt")
+    for day, price in enumerate([-1, 1]):
+        lab.drop("a.jsonl", [order(day, price)])
+        lab.ingest(day)
+    assert (lab.letters(), lab.status("orders", 1).state) == ([(0, -1)], "failing")
+
+
+def test_a_dropped_table_is_filled_again_and_an_archived_file_is_no_stray(lab):
+    lab.feed()
+    lab.drop("a.jsonl", [order(1), order(2, -1)])
+    lab.drop("a.jsonl", [order(1), order(2, -1)], folder="archive")
+    assert outcomes(lab.ingest()) == ["landed", "known"]
+    lab.sql("DROP TABLE orders", write=True)
+    lab.ingest(1)
+    assert (lab.records(), lab.letters()) == ([(1, 1)], [(2, -1)])
+
+
+def test_a_keyed_stream_may_return_to_an_earlier_value(lab):
+    lab.feed(key="num")
+    for price in (1, 2, 1):
+        lab.dq("ingest", "orders", "-", input=json.dumps(order(7, price)))
+    assert lab.records() == [(7, 1)]
+
+
 def test_a_file_that_is_still_being_written_is_waited_for(lab):
     lab.feed(settle="1s")
     lab.drop("other.jsonl.part", [order(9)])
@@ -212,8 +259,9 @@ def test_whatever_is_cut_or_repeated_each_record_ends_up_exactly_once(lab, seed,
     lab.feed()
     file, piped = "".join(random_lines(pick, range(60))), random_lines(pick, range(60, 120))
     for cut in [*sorted(pick.sample(range(len(file)), 4)), len(file), len(file)]:
-        lab.drop(f"{pick.randrange(2)}.jsonl", file[:cut])
+        lab.drop("a.jsonl", file[:cut])
         lab.ingest()
+        lab.drop(f"copy-{cut}.jsonl", file[:cut])
     for cut in [*pick.sample(range(60), 4), 60, 31]:
         monkeypatch.setattr(stream, "BATCH_LINES", pick.randrange(5, 30))
         lab.project().ingest("orders", io.BytesIO("".join(piped[:cut]).encode()))

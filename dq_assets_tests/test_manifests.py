@@ -171,6 +171,12 @@ class TestPlainSchemas:
             ("bolt",)
         ]
 
+    def test_a_rejected_manifest_that_is_sent_again_is_judged_again(self, lab):
+        child = {"MasterData": [part("b", "a")]}
+        sent = [send(lab, m).outcome for m in (child, child, {"MasterData": [part("a")]}, child)]
+        assert sent == ["rejected", "rejected", "landed", "landed"]
+        assert lab.sql("SELECT status FROM dead_letters") == [("resolved",)]
+
     def test_a_replay_does_not_overwrite_what_was_sent_since(self, lab):
         send(lab, {"MasterData": [part("a")]})
         send(lab, {"MasterData": [part("a", name="stale"), part("b", name=5)]})

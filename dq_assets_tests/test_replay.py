@@ -4,6 +4,7 @@ from datetime import date
 
 import pytest
 
+from dq_assets_tests.support.lab import ORDER
 from dq_assets_tests.test_feeds import order
 
 FIX = """
@@ -91,6 +92,15 @@ def test_a_ragged_row_is_mended_as_a_row(lab):
     project = lab.project()
     project.replay(project.dead_letters().export(), fix=lambda raw: raw.removesuffix(";oops"))
     assert lab.records() == [(1, 1.5)]
+
+
+def test_a_new_csv_setting_rescues_the_letters_that_it_explains(lab):
+    lab.feed()
+    lab.drop("a.csv", "num,price\n1,N/A\n")
+    lab.ingest()
+    lab.feed({**ORDER, "required": ["num"]}, csv={"nulls": ["N/A"]})
+    lab.project().replay(lab.project().dead_letters().export())
+    assert lab.records() == [(1, None)]
 
 
 def test_a_spoiled_export_or_a_failing_fix_loses_nothing(lab, exported):

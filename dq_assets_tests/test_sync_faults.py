@@ -304,4 +304,4 @@ def test_a_source_that_is_down_is_not_tried_for_every_element(lab, monkeypatch):
     attempts, run = [], Step.run
     monkeypatch.setattr(Step, "run", lambda *step: attempts.append(1) or run(*step))
     assert [type(outcome) for outcome in lab.project().sync()] == [Failed] * 5
-    assert len(attempts) == retries.ATTEMPTS
+    assert len(attempts) == 2 * retries.ATTEMPTS  # by the two that started together

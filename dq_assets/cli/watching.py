@@ -16,6 +16,7 @@ from dq_assets.cli.shell import (
     pass_shell,
     say,
 )
+from dq_assets.errors import ConfigError
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Failure, Status
 from dq_assets.model.periods import spell
@@ -34,7 +35,12 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
     """
     from dq_assets.project import watching
 
-    project = shell.project
+    try:
+        project = shell.project
+    except ConfigError as mistake:
+        if notify:
+            watching.notify_mistake(shell.folder, mistake)
+        raise
     project.named(*names)
     sent = project.notify() if notify else watching.Notified()
     facts, intakes = project.facts_named(*names)

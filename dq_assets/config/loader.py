@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -98,13 +98,21 @@ def find_file(project: str | Path | None) -> Path:
 
 
 def load_config(project: str | Path | None = None) -> Config:
-    return _Loader(find_file(project)).config()
+    return _Loader(read_document(find_file(project))).config()
+
+
+def salvage_config(project: str | Path | None) -> Config:
+    """Just enough of a file with a mistake to tell somebody about it."""
+    document = read_document(find_file(project))
+    data = document.data if isinstance(document.data, dict) else {}
+    kept = {key: data[key] for key in ("alerts", "environment", "warehouse") if key in data}
+    return _Loader(replace(document, data=kept)).config()
 
 
 class _Loader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.document = read_document(path)
+    def __init__(self, document: Document) -> None:
+        self.path = path = document.path
+        self.document = document
         self.spec = parse_project(self.document)
         self.variables = {**dotenv_values(path.parent / ".env", encoding="utf-8-sig"), **os.environ}
         self.zone = self._zone(("timezone",), self.spec.timezone)
@@ -133,7 +141,7 @@ class _Loader:
             warehouse=warehouse,
             publish=self._file("publish", spec.publish, warehouse) if spec.publish else None,
             probe_every=spec.probe_every,
-            alerts={route: self._alert_urls(route) for route in spec.alerts},
+            alerts=self._routes(),
             heartbeat=self._heartbeat(),
             lock_timeout=spec.lock_timeout,
             memory_limit=spec.memory_limit,
@@ -191,6 +199,11 @@ class _Loader:
                     "this file is also a source or the warehouse.", "Give it its own."
                 )
             return path
+
+    def _routes(self) -> dict[str, tuple[str, ...]]:
+        routes = {route: self._alert_urls(route) for route in self.spec.alerts}
+        everybody = tuple(dict.fromkeys(url for urls in routes.values() for url in urls))
+        return {"default": everybody, **routes} if routes else {}  # no alert goes to nobody
 
     def _alert_urls(self, route: str) -> tuple[str, ...]:
         with self._at(("alerts", route)):

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import re
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from dq_assets.errors import UnreadableError
 from dq_assets.files.records import CHUNK, MAX_RECORD, storable
 
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
+_NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}")  # no Western word has so many accents in a row
 _MARKS = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _ENDINGS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
 
@@ -36,24 +38,32 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> IO[str]:
     """Bytes that are no text become lone surrogates, so that only their record is lost."""
-    if encoding is None:
-        candidates = [*_UNICODE, "cp1252"] if legacy else _UNICODE
-        found = charset_normalizer.from_bytes(_evidence(path), cp_isolation=candidates, threshold=9)
-        encoding = next((match.encoding for match in found if match.encoding in _UNICODE), None)
-        encoding = encoding or ("cp1252" if legacy else "utf_8")
+    encoding = encoding or _encoding(_evidence(path), legacy)
     encoding = "utf-8-sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding
     return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
 
 
-def _evidence(path: Path) -> bytes:
-    """The first line that is not plain ASCII, however far down it is."""
+def _encoding(evidence: list[bytes], legacy: bool) -> str:
+    for line in evidence:
+        if found := charset_normalizer.from_bytes(line, cp_isolation=_UNICODE, threshold=9).best():
+            return found.encoding
+    if legacy and any(map(_NOT_WESTERN.search, evidence)):
+        raise UnreadableError(
+            "its text is neither Unicode nor Windows-1252.",
+            "Set `csv: {encoding: ...}` on the feed, such as cp1251 or shift_jis.",
+        )
+    return "cp1252" if legacy and evidence else "utf_8"
+
+
+def _evidence(path: Path) -> list[bytes]:
+    """The first lines that are not plain ASCII, however far down they are."""
     with open_bytes(path) as file:
         while chunk := file.read(CHUNK) + file.readline(CHUNK):
             if chunk.startswith((b"\xff\xfe", b"\xfe\xff")):
-                return chunk[:8]
+                return [chunk[:8]]
             if not chunk.isascii():
-                return next(line for line in chunk.splitlines() if not line.isascii())
-    return b""
+                return [line for line in chunk.splitlines() if not line.isascii()][:20]
+    return []
 
 
 def line_chunks(text: IO[str]) -> Iterator[list[str]]:
@@ -105,7 +115,7 @@ def _hash(file: IO[bytes], sizes: Collection[int]) -> Content:
 def raw_of(path: Path) -> str:
     """The start of a file, for the dead letter that stands for all of it."""
     try:
-        with open_text(path, legacy=True) as text:
+        with open_text(path) as text:
             return storable(text.read(MAX_RECORD // 16))
     except (EOFError, zlib.error, OSError, UnicodeError):
         return ""

@@ -11,7 +11,8 @@ from typing import Any
 
 from dq_assets.files.content import line_chunks, open_text
 from dq_assets.files.records import CHUNK, MAX_RECORD, TOO_LONG, Batch, Guide, Unreadable, storable
-from dq_assets.files.tabular import HEADER_WITHIN, Row, Table, header_score, no_header
+from dq_assets.files.spelling import ABSENT, Speller
+from dq_assets.files.tabular import HEADER_WITHIN, Row, Table, header_among, header_score, no_header
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
@@ -49,21 +50,35 @@ def read_mended(text: str, layout: Mapping[str, Any], guide: Guide) -> Batch:
     return _batch(table, [*chain(*_parse([text.splitlines(keepends=True)], layout))], layout)
 
 
+def respell(record: dict[str, Any], layout: Mapping[str, Any], guide: Guide) -> dict[str, Any]:
+    """A record from such a file, with what stayed text read again by today's settings."""
+    speller = Speller(guide, layout["delimiter"], lambda: iter(()))
+    readers = {field.name: speller.reader(field) for field in guide.fields}
+    read = {n: readers[n](v) if n in readers and type(v) is str else v for n, v in record.items()}
+    return {name: value for name, value in read.items() if value is not ABSENT}
+
+
 def _find_header(head: list[str], guide: Guide, path: Path) -> tuple[int, dict[str, Any]]:
     usual = "\t" + _DELIMITERS if ".tsv" in path.suffixes else _DELIMITERS
-    best: tuple[int, int, dict[str, Any]] = 0, 0, {}
+    readings = {}
     for delimiter in guide.csv.delimiter or usual:
-        layout = {"delimiter": delimiter, "spaced": False}
-        for line, row, text in islice(chain(*_parse([head], layout)), HEADER_WITHIN):
-            if isinstance(row, str) or text.lower().startswith("sep="):
-                continue
-            if (score := header_score(row, guide)) > best[0]:
-                spaced = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
-                header = next(csv.reader([text], delimiter=delimiter, skipinitialspace=spaced))
-                best = score, line, {**layout, "spaced": spaced, "header": header}
-    if not best[0]:
+        parsed = chain(*_parse([head], {"delimiter": delimiter, "spaced": False}))
+        readings[delimiter] = [
+            (line, row, text)
+            for line, row, text in islice(parsed, HEADER_WITHIN)
+            if not (isinstance(row, str) or text.lower().startswith("sep="))
+        ]
+    scores = {
+        d: max([0, *(header_score(r, guide) for _, r, _ in rows)]) for d, rows in readings.items()
+    }
+    delimiter = max(scores, key=lambda d: scores[d])
+    position = header_among([row for _, row, _ in readings[delimiter]], guide, scores[delimiter])
+    if not scores[delimiter] or position is None:
         raise no_header(guide)
-    return best[1:]
+    line, row, text = readings[delimiter][position]
+    spaced = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
+    header = next(csv.reader([text], delimiter=delimiter, skipinitialspace=spaced))
+    return line, {"delimiter": delimiter, "spaced": spaced, "header": header}
 
 
 def _reader(lines: Iterable[str], layout: Mapping[str, Any]) -> Iterator[list[str]]:
@@ -109,12 +124,22 @@ def _next_row(
                 raise csv.Error(TOO_LONG)
             yield taken[-1]
 
+    def are_rows(texts: list[str]) -> bool:
+        """Whether these are whole rows of a TSV that has no quoting, as many have not."""
+        tabs = len(layout.get("header", ())) - 1
+        return layout["delimiter"] == "\t" and {text.count("\t") for text in texts} == {tabs or -1}
+
     try:
-        return next(_reader(lines(), layout)), taken
+        row = next(_reader(lines(), layout))
+        if len(taken) == 1 or not are_rows(taken):
+            return row, taken
     except csv.Error as error:
-        waiting.extendleft(reversed(taken[1:]))
-        is_long = len(taken) == 1 and str(error) == TOO_LONG
-        return TOO_LONG if is_long else "a quote is not closed where its cell ends", taken[:1]
+        if len(taken) == 1 and str(error) == TOO_LONG:
+            return TOO_LONG, taken
+    waiting.extendleft(reversed(taken[1:]))
+    if are_rows(taken[:1]):
+        return taken[0].rstrip("\r\n").split("\t"), taken[:1]
+    return "a quote is not closed where its cell ends", taken[:1]
 
 
 def _batch(table: Table, some: list[Parsed], layout: Mapping[str, Any]) -> Batch:

@@ -3,16 +3,21 @@
 import base64
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dq_assets.errors import UnreadableError
 from dq_assets.files.content import damaged, open_bytes
 from dq_assets.files.records import BATCH_RECORDS, CHUNK, Batch, Guide
+from dq_assets.files.tabular import field_named
+from dq_assets.model.feeds import Field
 
 
 def read(path: Path, guide: Guide) -> Iterator[Batch]:
@@ -20,8 +25,12 @@ def read(path: Path, guide: Guide) -> Iterator[Batch]:
     nullable = {field.name for field in guide.fields if field.required and "null" in field.types}
     line = 1
     for batch in _batches(path):
-        names = batch.schema.names
-        rows = zip(*(_values(column, guide) for column in batch.columns), strict=True)
+        fields = [field_named(name, n, guide) for n, name in enumerate(batch.schema.names, 1)]
+        names = [field.name for field in fields]
+        if len(set(names)) < len(names):
+            raise UnreadableError("two columns have the same name.", "Rename one of them.")
+        columns = zip(batch.columns, fields, strict=True)
+        rows = zip(*(_values(_as_field(*column), guide) for column in columns), strict=True)
         records = [
             {n: v for n, v in zip(names, row, strict=True) if v is not None or n in nullable}
             for row in rows
@@ -41,6 +50,17 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
             )
     except (pa.ArrowException, OSError) as error:
         raise damaged("Parquet", error) from error
+
+
+def _as_field(column: pa.Array, field: Field) -> pa.Array:
+    """Writers often store text as bytes, and dates as midnights."""
+    with suppress(pa.ArrowInvalid):
+        if pa.types.is_binary(column.type) and field.column_type == "TEXT":
+            return column.cast(pa.string())
+        is_time = pa.types.is_timestamp(column.type) and field.format == "date"
+        if is_time and pc.floor_temporal(column, unit="day") == column:
+            return column.cast(pa.date32())
+    return column
 
 
 def _values(column: pa.Array, guide: Guide) -> list[Any]:

@@ -7,6 +7,7 @@ by the rest of the file, or else stops it.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -37,6 +38,13 @@ _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "
 _CLOCK = re.compile(r"(\d{1,2}):(\d\d)(:\d\d)?([.,]\d+)? ?([AP]M)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
 
 
+@dataclass(frozen=True)
+class ErrorCell:
+    """A spreadsheet's #N/A or #DIV/0!."""
+
+    text: str
+
+
 class Speller:
     """`cells` goes through the whole file again, and is called only for an ambiguous value."""
 
@@ -59,6 +67,8 @@ class Speller:
 
         def read(cell: Any) -> Any:
             if type(cell) is not str:
+                if isinstance(cell, ErrorCell):
+                    return {"error": cell.text}  # which no schema of a plain value accepts
                 cell = spell(cell, field)
                 if type(cell) is not str:
                     return cell
@@ -90,11 +100,10 @@ class Speller:
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), None)
         # A point is what programs write, except in the files of those who write a comma.
-        if "." in plain and self._delimiter == ",":
-            return readings["," if self._points == {","} else "."]
-        if "." in plain and self._delimiter != ";" and not self._points:
+        is_usual = "." in plain and self._delimiter != ";" and "number" in field.types
+        if is_usual and "," not in self._points:
             return readings["."]
-        if len(self._points) != 1:
+        if len(self._points) != 1 or (is_usual and self._delimiter == ","):
             raise _ambiguous(text, field, *readings.values(), "decimal: '.'", "decimal: ','")
         return readings[next(iter(self._points))]
 
@@ -115,10 +124,14 @@ class Speller:
         if not (match := _CLOCK.fullmatch(clock.upper() or "0:00")):
             return text
         hour, minute, second, fraction, half, offset = match.groups("")
+        if half and not 1 <= int(hour) <= 12:
+            return text
         hours = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
         offset = {"UTC": "Z"}.get(offset, offset)
         if not offset:
             local = datetime.combine(day, time(hours, int(minute)), self._guide.zone)
+            if local.utcoffset() != local.replace(fold=1).utcoffset():
+                return text  # the clocks skipped it, or showed it twice
             offset = local.strftime("%z")[:5]
         if offset != "Z":
             offset = f"{offset[:3]}:{offset[3:].lstrip(':') or '00'}"
@@ -134,11 +147,13 @@ class Speller:
             return date(int(match[1]), int(match[3]), int(match[4])), match[5]
         if not stated and (match := _SHORT_DATE.fullmatch(text)):
             one, other, year = int(match[1]), int(match[3]), int(match[4])
+            formats = [f"date_format: '{f.replace('/', match[2])}'" for f in _ORDERS]
+            if len(self._orders) > 1:
+                raise _ambiguous(text, field, "day first", "month first", *formats)
             if one == other or max(one, other) > 12:
                 return date(year, min(one, other), max(one, other)), match[5]
             day_first, month_first = date(year, other, one), date(year, one, other)
             if len(self._orders) != 1:
-                formats = (f"date_format: '{f.replace('/', match[2])}'" for f in _ORDERS)
                 raise _ambiguous(text, field, day_first, month_first, *formats)
             return day_first if True in self._orders else month_first, match[5]
         for named in _NAMED_MONTHS if len(text) >= 8 else ():

@@ -25,6 +25,17 @@ def header_score(row: Row, guide: Guide) -> int:
     return len(names - {""})
 
 
+def header_among(rows: Sequence[Row], guide: Guide, best: int) -> int | None:
+    """The first row that will do as a header. A fuller one further down must not hide the rest."""
+    required = {_folded(field.name) for field in guide.fields if field.required}
+    enough = max(min(best, 2), (best + 1) // 2) if guide.fields else best
+    for position, row in enumerate(rows):
+        score = header_score(row, guide)
+        if score == best or (score >= enough and required <= {_folded(str(cell)) for cell in row}):
+            return position
+    return None
+
+
 def no_header(guide: Guide) -> UnreadableError:
     names = ", ".join(field.name for field in guide.fields[:8])
     return UnreadableError(
@@ -47,7 +58,7 @@ class Table:
         names = [str(spell(cell)).strip() for cell in header]
         while names and not names[-1]:
             names.pop()
-        self._fields = [_field(name, number, guide) for number, name in enumerate(names, 1)]
+        self._fields = [field_named(name, number, guide) for number, name in enumerate(names, 1)]
         if repeated := [
             n for n, times in Counter(f.name for f in self._fields).items() if times > 1
         ]:
@@ -97,7 +108,7 @@ class Table:
         return records
 
 
-def _field(name: str, number: int, guide: Guide) -> Field:
+def field_named(name: str, number: int, guide: Guide) -> Field:
     for same in (lambda f: f.name == name, lambda f: _folded(f.name) == _folded(name)):
         if field := next(filter(same, guide.fields), None):
             return field

@@ -52,7 +52,8 @@ class Dock:
     ) -> Iterator[tuple[Session, Delivery]]:
         """A transaction, and the delivery with its place in the order of arrival.
 
-        One that was refused before keeps the place that it had then.
+        One that was turned away before keeps the place that it had then. A refused file is taken
+        as mended if another of its name comes on the same day; tomorrow's may be a new one.
         """
         with self.warehouse.changing(delivery.name) as session:
             now_known = deliveries.files_of(session, delivery.name)
@@ -62,10 +63,11 @@ class Dock:
                 raise SupersededError
             at = deliveries.next_arrival(session, delivery.name, delivery.received_at)
             delivery = replace(delivery, received_at=at)
-            for refused in (d for d in now_known if d.status == "refused"):
+            for refused in (d for d in now_known if d.status != "landed"):
+                is_mended = (refused.file, refused.day) == (delivery.file, delivery.day)
                 if refused.digest == delivery.digest:
                     delivery = replace(delivery, day=refused.day, received_at=refused.received_at)
-                if refused.digest == delivery.digest or refused.file == delivery.file:
+                if refused.digest == delivery.digest or (is_mended and refused.status == "refused"):
                     dead_letters.resolve_delivery(session, refused)
                     deliveries.forget(session, refused)
             yield session, delivery

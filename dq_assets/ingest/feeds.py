@@ -1,5 +1,7 @@
 """Takes one file of a feed, in one transaction."""
 
+import sys
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -30,11 +32,17 @@ def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
                 return Ingested(name, delivery.file, "known"), content.digest
             validator = RecordValidator(feed, dock.environment)
             try:
-                grown, is_cut = _grown_from(path, content, landed)
+                grown, is_cut = _grown_from(path, delivery.file, content, landed)
                 delivery = replace(delivery, last_line=grown.last_line - is_cut if grown else 0)
                 sorter = Sorter(feed, validator, delivery, dock, spools)
                 for batch in read_records(path, Guide(feed.fields, feed.csv, dock.zone)):
-                    dock.on_records(name, sorter.take(_after(batch, delivery.last_line)))
+                    dock.on_records(
+                        name, sorter.take(_within(batch, delivery.last_line, sys.maxsize))
+                    )
+                if grown and is_cut and feed.key:  # the cut line may have displaced an earlier one
+                    start = Sorter(feed, validator, grown, dock, spools)
+                    for batch in read_records(path, Guide(feed.fields, feed.csv, dock.zone)):
+                        start.take(_within(batch, 0, delivery.last_line))
             except UnreadableError as error:
                 return _refuse(feed, path, delivery, earlier, error, dock), content.digest
         with dock.admitting(delivery, earlier) as (session, delivery):
@@ -44,6 +52,8 @@ def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
             elif grown and is_cut:
                 Landing(session, name, feed.columns).retract_last_line(grown)
                 deliveries.recount(session, name)
+                if feed.key:
+                    start.restore(session)
             return commit(session, feed, delivery, dock), content.digest
 
 
@@ -51,7 +61,7 @@ def halt_error(invalid: int) -> DqError:
     records = "1 record is" if invalid == 1 else f"{invalid:,} records are"
     return DqError(
         f"{records} invalid and on_invalid is halt, so nothing landed.",
-        "Read the dead letters, and send it again, mended and under the same name.",
+        "Read the dead letters, send it again mended, and dismiss those that stay open.",
     )
 
 
@@ -69,25 +79,26 @@ def commit(
 
 
 def _grown_from(
-    path: Path, content: Content, landed: Sequence[Delivery]
+    path: Path, file: str, content: Content, landed: Sequence[Delivery]
 ) -> tuple[Delivery | None, bool]:
     """The delivery that this file continues, and whether that one ended in mid-line."""
     for known in sorted(landed, key=lambda delivery: -delivery.size):
         digest, ends_line = content.prefixes.get(known.size, ("", True))
         if digest == known.digest and known.last_line and kind_of(path) not in ("Parquet", "xlsx"):
-            return known, not ends_line
+            if known.file == file:
+                return known, not ends_line or known.detail["ends_unreadable"]
+            if ends_line:  # nothing that landed is taken back for a file of another name
+                return known, False
     return None, False
 
 
-def _after(batch: Batch, line: int) -> Batch:
-    if not line:
-        return batch
-    start = sum(number <= line for number in batch.lines)
+def _within(batch: Batch, after: int, last: int) -> Batch:
+    some = slice(bisect(batch.lines, after), bisect(batch.lines, last))
     return Batch(
-        batch.lines[start:],
-        batch.records[start:],
-        batch.raws and batch.raws[start:],
-        [unreadable for unreadable in batch.unreadable if unreadable.line > line],
+        batch.lines[some],
+        batch.records[some],
+        batch.raws and batch.raws[some],
+        [unreadable for unreadable in batch.unreadable if after < unreadable.line <= last],
         batch.layout,
     )
 

@@ -13,7 +13,7 @@ from dq_assets.validation.kinds import REFERENCE, Kinds
 ENVELOPE = "(manifest)"
 
 # An id is partition:group--Type:key. A reference adds a colon, and perhaps a version.
-_OSDU_REFERENCE = re.compile(r"([\w.-]+:[\w.-]+--[\w.-]+:\S+?)(?::\d*)?")
+_OSDU_REFERENCE = re.compile(r"([\w.-]+:[\w.-]+--[\w.-]+:.+?)(?::\d*)?")
 
 
 class Inspection:

@@ -34,7 +34,7 @@ def take_manifest(manifests: ManifestSet, path: Path, dock: Dock) -> tuple[Inges
     with unchanged(path):
         content = content_of(path)
         delivery = dock.arrival(name, path, content)
-        if any(known.digest == content.digest for known in earlier):
+        if any(known.digest == content.digest and not known.open for known in earlier):
             return Ingested(name, delivery.file, "known"), content.digest
         raw, inspection = _read(path, manifests)
     with dock.admitting(delivery, earlier) as (session, delivery):
@@ -127,6 +127,9 @@ def _listed(errors: Errors) -> Iterator[str]:
 
 
 def _rejection(errors: Errors) -> Failure:
+    if list(errors) == [ENVELOPE]:
+        cause = f"Nothing landed: {errors[ENVELOPE][0]}."
+        return Failure("permanent", cause, "Export its dead letter, fix it and replay it.")
     more = f" and {len(errors) - 5:,} more" if len(errors) > 5 else ""
     return Failure(
         "permanent",

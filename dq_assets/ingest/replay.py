@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dq_assets.errors import UnreadableError
 from dq_assets.files import Guide
-from dq_assets.files.delimited import read_mended
+from dq_assets.files.delimited import read_mended, respell
 from dq_assets.files.jsonl import parse_record
 from dq_assets.ingest.dock import Dock
 from dq_assets.ingest.sorting import staged_schema
@@ -55,8 +55,10 @@ def replay_records(
 
 def _read(raw: str, layout: Mapping[str, Any], guide: Guide) -> Any:
     """JSON, or else a line in the layout of the CSV file that it came from."""
-    if not layout or raw.lstrip().startswith("{"):
+    if not layout:
         return parse_record(raw)
+    if raw.lstrip().startswith("{"):
+        return respell(parse_record(raw), layout, guide)
     batch = read_mended(raw, layout, guide)
     if batch.unreadable or len(batch.records) != 1:
         raise ValueError(batch.unreadable[0].error if batch.unreadable else "it is not one row")

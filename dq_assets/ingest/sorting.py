@@ -41,6 +41,7 @@ class Sorter:
         self._letters = spools.enter_context(Spool(LETTERS, dock.scratch))
         self._read = 0
         self._last_line = delivery.last_line
+        self._last_unreadable = -1
         self._has_extras = False
         self._layout: dict[str, Any] = {}
 
@@ -65,8 +66,18 @@ class Sorter:
             self._letters.add(pa.record_batch([ids, origins, *rest], schema=LETTERS))
         self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in dead), 0)
         self._layout = dict(batch.layout)
+        self._last_unreadable = max([self._last_unreadable, *(u.line for u in batch.unreadable)])
         self._read += (read := len(batch.records) + len(batch.unreadable))
         return read
+
+    def restore(self, session: Session) -> None:
+        """Lands again those of an earlier delivery's records whose keys the table has lost."""
+        feed, delivery = self._feed, self._delivery
+        landing = Landing(session, delivery.name, feed.columns)
+        landing.prepare(self._has_extras)
+        session.stage("dq_records", self._rows)
+        tags = (delivery.day, delivery.file, delivery.received_at)
+        landing.land(landing.with_new_keys("dq_records", feed.key), AS_DELIVERED, feed.key, *tags)
 
     def write(self, session: Session, delivery: Delivery) -> Delivery:
         """Writes the records and the letters, and gives the delivery with their counts."""
@@ -93,5 +104,9 @@ class Sorter:
             invalid=invalid,
             open=invalid,
             last_line=self._last_line,
-            detail={**delivery.detail, "layout": self._layout},
+            detail={
+                **delivery.detail,
+                "layout": self._layout,
+                "ends_unreadable": self._last_unreadable == self._last_line,
+            },
         )

@@ -20,12 +20,13 @@ from dq_assets.ingest.feeds import commit, halt_error, refused_for
 from dq_assets.ingest.sorting import Sorter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
 from dq_assets.validation.records import RecordValidator
-from dq_assets.warehouse import Session, deliveries
+from dq_assets.warehouse import Session, dead_letters, deliveries
 
 BATCH_LINES = 5000
 BATCH_SECONDS = 1.0
 
 _HASH = 16  # characters
+_LATEST_START = "SELECT max(received_at) FROM _dq.deliveries WHERE name = $1 AND after = ''"
 
 
 def take_stream(feed: Feed, stream: IO[bytes], dock: Dock) -> Iterator[Ingested]:
@@ -62,6 +63,8 @@ class _Taker:
         for seen, (before, own) in enumerate(pairwise(hashes)):
             if own not in self._known:
                 condition = "name = $1 AND after = $2 AND status = 'landed'"
+                if self._feed.key:  # on, off and on again must end as on
+                    condition += f" AND received_at >= ({_LATEST_START})"
                 following = deliveries.select(session, condition, self._feed.inbox.name, before)
                 self._known = {h for batch in following for h in batch.detail["hashes"].split()}
                 if own not in self._known:
@@ -76,6 +79,10 @@ class _Taker:
         day, at = now.astimezone(dock.zone).date(), deliveries.next_arrival(session, name, now)
         detail = {"hashes": " ".join(hashes[1:])}
         delivery = Delivery(name, STDIN, hashes[-1], 0, day, at, "landed", detail=detail)
+        halted = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
+        for refused in deliveries.select(session, halted, name, hashes[0], day):
+            dead_letters.resolve_delivery(session, refused)
+            deliveries.forget(session, refused)
         texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
         with ExitStack() as spools:
             sorter = Sorter(feed, self._validator, delivery, dock, spools)

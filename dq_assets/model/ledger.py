@@ -50,7 +50,7 @@ class Entry:
     read: Total  # of the source's rows as last read, valid or not
     held: Total  # of the table itself, which shows whether anybody else wrote to it
     invalid: int
-    narrowed: bool = False  # whether the last verification had to look for differences
+    narrowed: bool = False  # whether the next verification is likely to have to look for some
 
     def to_json(self) -> str:
         """The stored form. A change to it needs a migration."""

@@ -81,4 +81,5 @@ def _recoveries(
 
 
 def _subject(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
     return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"

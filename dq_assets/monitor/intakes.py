@@ -35,6 +35,8 @@ def intake_status(
         deadline = datetime.combine(owed, inbox.expect_by, zone)
         behind = max(timedelta(seconds=now.timestamp() - deadline.timestamp()), behind)
     state: State = "failing" if failure else "late" if behind else "ok" if last_day else "new"
+    if any(delivery.status != "landed" for delivery in standing.troubled):
+        state = "failing"
     last = standing.days[-1] if standing.days else None
     validity = Validity(last.valid, last.invalid, inbox.min_valid) if last else None
     return Status(

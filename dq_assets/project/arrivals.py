@@ -41,10 +41,8 @@ def new_arrivals(site: Site, names: Iterable[str], wait: float | None = None) ->
         )
         unclaimed = around - {arrival.path for arrival in present} - site.config.own_files()
         present += [Arrival(UNCLAIMED, path) for path in sorted(unclaimed)]
-    if not (present := [arrival for arrival in present if arrival.name in names]):
-        return []
-    with site.warehouse.visiting(wait) as session:
-        known = deliveries.statuses(session) if session else {}
+    present = [arrival for arrival in present if arrival.name in names]
+    known = _statuses(site, wait) if present else {}
     sightings = site.journal.sightings.all()
 
     def is_taken(arrival: Arrival) -> bool:
@@ -55,7 +53,16 @@ def new_arrivals(site: Site, names: Iterable[str], wait: float | None = None) ->
         is_edited = seen.setup != setup_of(site, intakes.get(arrival.name))
         return status is not None and not (status == "refused" and is_edited)
 
-    return [arrival for arrival in present if not is_taken(arrival)]
+    new = [arrival for arrival in present if not is_taken(arrival)]
+    site.journal.setbacks.remove(*names - {arrival.name for arrival in new})  # their cause is gone
+    return new
+
+
+def _statuses(site: Site, wait: float | None) -> dict[tuple[str, str], str]:
+    with site.warehouse.visiting(wait) as session:
+        dropped = deliveries.dropped(session) if session else []
+        found = deliveries.statuses(session) if session else {}
+    return {(name, digest): found[name, digest] for name, digest in found if name not in dropped}
 
 
 def note_taken(site: Site, arrival: Arrival, stamp: tuple[int, int], digest: str) -> None:

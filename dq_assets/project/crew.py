@@ -34,7 +34,7 @@ class Crew:
             raise Stopped
 
     def run(
-        self, elements: Sequence[Element], work: Callable[[Element], Iterable[T]]
+        self, elements: Sequence[Element], work: Callable[[Element], Iterable[T]], spare: int = 0
     ) -> Iterator[T]:
         waiting: dict[str, deque[Element]] = {}
         for element in elements:
@@ -42,7 +42,7 @@ class Crew:
         threads = [
             threading.Thread(target=self._work, args=(line, work), daemon=True)
             for line in waiting.values()
-            for _ in range(min(line[0].source.max_concurrent, len(line)))
+            for _ in range(min(line[0].source.max_concurrent + spare, len(line)))
         ]
         for thread in threads:
             thread.start()
@@ -86,7 +86,7 @@ def seat_at(source: Source, journal: Journal, checkpoint: Callable[[], None]) ->
                     yield
                     return
         checkpoint()
-        time.sleep(0.02)
+        time.sleep(0.01)
     raise SourceUnavailableError(
         f"other runs kept the source {source.name} busy for all of its timeout.",
         "The next run catches up. If it stays so, raise the source's `max_concurrent`.",

@@ -64,6 +64,7 @@ def _take(site: Site, dock: Dock, arrival: Arrival) -> Ingested:
     intake, path = site.config.intakes.get(arrival.name), arrival.path
     inbox.wait_until_settled(path, intake.inbox.settle if intake else inbox.SETTLE)
     stamp = inbox.stamp_of(path)
+    _start_over_if_dropped(site, arrival.name)
     if intake is None:
         ingested, digest = _take_unclaimed(path, dock)
     elif isinstance(intake, Feed):
@@ -74,6 +75,13 @@ def _take(site: Site, dock: Dock, arrival: Arrival) -> Ingested:
     return ingested
 
 
+def _start_over_if_dropped(site: Site, name: str) -> None:
+    with site.warehouse.changing(name) as session:
+        if name in deliveries.dropped(session):
+            deliveries.forget_all(session, name)
+            site.warehouse.commit_intake(session)
+
+
 def _take_unclaimed(path: Path, dock: Dock) -> tuple[Ingested, str]:
     earlier = dock.earlier(UNCLAIMED)
     with inbox.unchanged(path):
@@ -82,6 +90,10 @@ def _take_unclaimed(path: Path, dock: Dock) -> tuple[Ingested, str]:
     if any(known.digest == content.digest for known in earlier):
         return Ingested(UNCLAIMED, delivery.file, "known"), content.digest
     with dock.admitting(delivery, earlier) as (session, delivery):
+        if deliveries.select(session, "digest = $1", content.digest):  # a feed's file, archived
+            deliveries.record(session, replace(delivery, status="landed", invalid=0, open=0))
+            dock.warehouse.commit_intake(session)
+            return Ingested(UNCLAIMED, delivery.file, "known"), content.digest
         error = "no feed's `path` matches this file, so it has no schema"
         post_whole(session, delivery, "no_schema", raw, [error])
         deliveries.record(session, delivery)

@@ -22,28 +22,29 @@ class Run:
         self, site: Site, on_rows: OnRows | None, elements: Sequence[Element] = ()
     ) -> None:
         self.site = site
-        self.workshop = Workshop(
-            site.warehouse, site.journal.folder, self._count, Connections(), Rumours(elements)
-        )
         self._on_rows = on_rows
         self._crew = Crew()
+        self.workshop = Workshop(
+            warehouse=site.warehouse,
+            scratch=site.journal.folder,
+            on_rows=self._count,
+            connections=Connections(),
+            rumours=Rumours(elements),
+            seat=lambda source: seat_at(source, site.journal, self._crew.checkpoint),
+        )
         self._retrier = Retrier()
 
     def each(
         self, elements: Sequence[Element], work: Callable[[Element], Iterable[T]]
     ) -> Iterator[T]:
         try:
-            yield from self._crew.run(elements, work)
+            yield from self._crew.run(elements, work, spare=1)  # one writes while the others read
         finally:
             self.workshop.connections.close()
             self.site.warehouse.release()
 
     def attempt(self, element: Element, work: Callable[[], T]) -> T:
-        def seated() -> T:
-            with seat_at(element.source, self.site.journal, self._crew.checkpoint):
-                return work()
-
-        return self._retrier.call(element.source.name, seated)
+        return self._retrier.call(element.source.name, work)
 
     def failed(
         self, element: Element, error: Exception, validity: Validity | None = None

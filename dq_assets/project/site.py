@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dq_assets.config import load_config
+from dq_assets.config import Config, load_config
 from dq_assets.config.mistakes import choose_from
 from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.journal import Journal
@@ -22,9 +22,9 @@ from dq_assets.warehouse import Warehouse
 
 class Site:
     def __init__(
-        self, path: str | Path | None = None, *, now: datetime | str | None = None
+        self, path: str | Path | Config | None = None, *, now: datetime | str | None = None
     ) -> None:
-        self.config = config = load_config(path)
+        self.config = config = path if isinstance(path, Config) else load_config(path)
         self.journal = Journal(self.config.state_folder)
         self.warehouse = Warehouse(
             config.warehouse, config.lock_timeout, config.memory_limit, self.journal

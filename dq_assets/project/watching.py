@@ -1,10 +1,12 @@
 """Finds what is wrong with a project, and tells its owners."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from dq_assets.errors import DqError
+from dq_assets.config import salvage_config
+from dq_assets.errors import ConfigError, DqError
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.trouble import PUBLISH, Alert, Problem
 from dq_assets.monitor.incidents import reconcile
@@ -38,8 +40,15 @@ def project_problem(name: str, error: DqError) -> Problem:
     return Problem(name, "", name, None, "error", "not working", error.cause, error.remedy)
 
 
-def notify(site: Site, found: Sequence[Problem]) -> Notified:
-    """Sends the alerts that are due, and pings the heartbeat. `found` is all that is wrong."""
+def notify_mistake(path: str | None, mistake: ConfigError) -> None:
+    """Tells of a `dq.yaml` that does not load, if its `alerts` can still be read."""
+    with suppress(DqError):
+        site = Site(salvage_config(path))
+        notify(site, [project_problem(site.config.path.name, mistake)], is_all=False)
+
+
+def notify(site: Site, found: Sequence[Problem], is_all: bool = True) -> Notified:
+    """Sends the alerts that are due, and pings the heartbeat. What is not `found` has ended."""
     config, journal, now = site.config, site.journal, site.now()
     journal.note_firsts(config.intakes, now)  # from here on, a feed that sends nothing is late
     if not (config.alerts or config.heartbeat):
@@ -49,7 +58,9 @@ def notify(site: Site, found: Sequence[Problem]) -> Notified:
     with journal.notes.claim("alerts") as ours:
         if not ours:  # another process is doing the same at this moment
             return Notified()
-        incidents, alerts = reconcile(found, journal.incidents.all(), config.alerts, now)
+        incidents, alerts = reconcile(found, told := journal.incidents.all(), config.alerts, now)
+        if not is_all:
+            incidents, alerts = told | incidents, [a for a in alerts if a.tone != "recovered"]
         delivery.post(journal.outbox, alerts)
         journal.incidents.replace(incidents)
         undelivered = delivery.deliver(journal.outbox, config.alerts, config.environment)

@@ -9,7 +9,7 @@ from dq_assets.errors import PermanentError
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry, Total
-from dq_assets.sources import open_snapshot, total_of
+from dq_assets.sources import total_of
 from dq_assets.sync.fetch import Fetcher
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse.comparison import compare
@@ -21,7 +21,7 @@ def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossChe
     if entry is None or is_redefined(element, entry.definition):
         raise _not_comparable("it is not loaded yet" if entry is None else "its definition changed")
     with ExitStack() as spools:
-        with workshop.connections.snapshot(element, entry.done_until) as snapshot:
+        with workshop.snapshot(element, entry.done_until) as snapshot:
             if (snapshot.columns, snapshot.recipe) != (entry.columns, entry.recipe):
                 raise _not_comparable("its columns changed in the source")
             patch = Fetcher(element, entry, snapshot, workshop, spools).everything()
@@ -49,15 +49,15 @@ def check_references(
     # It is one if it outlasts a cycle, or if the sources have not moved since they were read.
     confirmed = bool(orphans) and (
         (previous is not None and not set(previous.examples).isdisjoint(examples))
-        or all(_is_as_read(*pair) for pair in related.values())
+        or all(_is_as_read(*pair, workshop) for pair in related.values())
     )
     return References(
         element.name, now, basis, orphans, examples, confirmed, coverage, element.min_coverage
     )
 
 
-def _is_as_read(element: Element, entry: Entry) -> bool:
-    with open_snapshot(element, None) as snapshot:
+def _is_as_read(element: Element, entry: Entry, workshop: Workshop) -> bool:
+    with workshop.snapshot(element, None) as snapshot:
         total = snapshot.total()
         if total is None:
             total = sum((total_of(batch.digests) for batch in snapshot.rows()), Total())

@@ -41,7 +41,7 @@ class Step:
 
     def run(self, plan: Plan) -> Synced:
         with ExitStack() as spools:
-            with self._workshop.connections.snapshot(self._element, plan.period.end) as snapshot:
+            with self._workshop.snapshot(self._element, plan.period.end) as snapshot:
                 reading = self._read(plan, snapshot, spools)
             with self._workshop.tables(self._element, self._entry, reading.columns, True) as tables:
                 return self._write(reading, tables)
@@ -81,7 +81,7 @@ class Step:
                 verified_until=entry.done_until,
                 verified_rows=entry.held.rows,
                 verified_invalid=entry.invalid,
-                narrowed=reading.proof.narrowed,
+                narrowed=reading.proof.narrowed or plan.resync is not None,
             )
         validity = dead_letters.validity_of(tables.session, element, entry.held.rows, entry.invalid)
         synced = Synced(

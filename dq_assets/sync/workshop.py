@@ -1,13 +1,14 @@
 """What the work on any element is done with."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from dq_assets.model.elements import Column, Element
+from dq_assets.model.elements import Column, Element, Source
 from dq_assets.model.ledger import Entry
-from dq_assets.sources import Connections
+from dq_assets.sources import Connections, Snapshot
 from dq_assets.sync.rumours import Rumours
 from dq_assets.warehouse import Warehouse
 from dq_assets.warehouse.tables import ElementTables
@@ -20,6 +21,13 @@ class Workshop:
     on_rows: Callable[[str, int], None]
     connections: Connections
     rumours: Rumours
+    seat: Callable[[Source], AbstractContextManager[None]]
+
+    @contextmanager
+    def snapshot(self, element: Element, closed_at: datetime | None) -> Iterator[Snapshot]:
+        """A snapshot, once the source has a seat free."""
+        with self.seat(element.source), self.connections.snapshot(element, closed_at) as snapshot:
+            yield snapshot
 
     @contextmanager
     def tables(

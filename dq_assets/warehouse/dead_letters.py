@@ -28,10 +28,14 @@ def post(session: Session, name: str, letters: str, day: date, now: datetime) ->
         f"""
         UPDATE dead_letters SET
             errors = new.errors,
+            day = CASE status WHEN 'resolved' THEN $2 ELSE day END,
+            received_at = CASE status WHEN 'resolved' THEN $3 ELSE received_at END,
             status = CASE status WHEN 'resolved' THEN 'open' ELSE status END
         FROM {letters} AS new WHERE name = $1 AND dead_letters.id = new.id
         """,
         name,
+        day,
+        now,
     )
     session.run(
         f"""

@@ -12,7 +12,6 @@ _COLUMNS = (
     "name, file, digest, size, day, CAST(received_at AS TEXT), status, "
     "valid, invalid, open, last_line, detail"
 )
-_TROUBLED = 200
 
 
 def select(session: Session, condition: str, *values: object) -> list[Delivery]:
@@ -83,7 +82,8 @@ def standings(session: Session) -> dict[str, Standing]:
         days.setdefault(name, []).append(DayTotal(day, *map(int, counts)))
     troubled: dict[str, list[Delivery]] = {}
     for delivery in select(session, f"open > 0 AND file <> '{STDIN}'") if days else ():
-        troubled.setdefault(delivery.name, []).append(delivery)
+        why = {key: delivery.detail[key] for key in ("cause", "remedy") if key in delivery.detail}
+        troubled.setdefault(delivery.name, []).append(replace(delivery, detail=why))
     streams = f"""
         SELECT name, day, sum(valid), sum(invalid), sum(open), CAST(min(received_at) AS TEXT)
         FROM _dq.deliveries WHERE file = '{STDIN}' GROUP BY name, day HAVING sum(open) > 0
@@ -92,7 +92,23 @@ def standings(session: Session) -> dict[str, Standing]:
         whole_day = Delivery(name, STDIN, str(day), 0, day, _instant(at), "landed")
         counted = replace(whole_day, valid=int(valid), invalid=int(invalid), open=int(open_))
         troubled.setdefault(name, []).append(counted)
-    return {n: Standing(tuple(days[n]), tuple(troubled.get(n, [])[-_TROUBLED:])) for n in days}
+    return {n: Standing(tuple(days[n]), tuple(troubled.get(n, []))) for n in days}
+
+
+def dropped(session: Session) -> list[str]:
+    """The feeds and manifest sets whose records have landed, and whose tables are gone."""
+    landed = "SELECT DISTINCT name FROM _dq.deliveries WHERE status = 'landed' AND valid > 0"
+    return [name for (name,) in session.rows(landed) if not session.has_table(name)]
+
+
+def forget_all(session: Session, name: str) -> None:
+    """After this, the files that are still there land anew."""
+    session.run("DELETE FROM _dq.deliveries WHERE name = $1", name)
+    session.run("DELETE FROM _dq.versions WHERE name = $1", name)
+    session.run(
+        "UPDATE dead_letters SET status = 'resolved' WHERE name = $1 AND status <> 'dismissed'",
+        name,
+    )
 
 
 def statuses(session: Session) -> dict[tuple[str, str], str]:

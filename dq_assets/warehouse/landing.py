@@ -75,6 +75,14 @@ class Landing:
             f"INSERT INTO {self.table} ({names}) SELECT * FROM {incoming} {condition}", *values
         )
 
+    def with_new_keys(self, records: str, key: Sequence[str]) -> str:
+        same = (f"t.{quote(c.name)} = c{n}" for n, c in enumerate(self._columns) if c.name in key)
+        stored = f"SELECT 1 FROM {self.table} AS t WHERE {' AND '.join(same)}"
+        self._session.run(
+            f"CREATE TEMP TABLE dq_lost AS SELECT * FROM {records} WHERE NOT EXISTS ({stored})"
+        )
+        return "dq_lost"
+
     def _drop_superseded(self, incoming: str, key: str, values: Sequence[object]) -> None:
         place = f"{key}, _dq_ingested_at, {_LINE} AS _dq_line"
         self._session.run("DROP TABLE IF EXISTS dq_rivals; DROP TABLE IF EXISTS dq_superseded")

@@ -142,7 +142,9 @@ def many():
             as_dagster_run(lab, a_day_ago, check),
             target="25 s",
         )
-        load = "from dq_assets.definitions import defs; defs.get_repository_def().load_all_definitions()"
+        load = (
+            "import dq_assets.definitions as d; d.defs.get_repository_def().load_all_definitions()"
+        )
         loading = median([BIN / "python", "-c", load], DQ_PROJECT=str(lab.folder))
         row("300 elements, definitions load", loading, target="3 s")
         row("300 elements, `dq status`", median(dq(lab, "status")), target="0.5 s")

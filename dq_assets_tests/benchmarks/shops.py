@@ -87,7 +87,8 @@ class Shop:
                 for digit, change in [
                     (
                         1,
-                        "sku = sku || 'B', price = price + 1, category_id = (category_id + 1) % 1000",
+                        "sku = sku || 'B', price = price + 1, "
+                        "category_id = (category_id + 1) % 1000",
                     ),
                     (0, "sku = 'FILLED'"),
                     (2, "sku = ''"),

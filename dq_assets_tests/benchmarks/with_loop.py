@@ -14,7 +14,8 @@ checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
 validator = jsonschema.Draft202012Validator(schema, format_checker=checker)
 db = duckdb.connect(target)
 db.execute(
-    "CREATE OR REPLACE TABLE good (num BIGINT, sku TEXT, price DOUBLE, qty BIGINT, sold TIMESTAMPTZ);"
+    "CREATE OR REPLACE TABLE good "
+    "(num BIGINT, sku TEXT, price DOUBLE, qty BIGINT, sold TIMESTAMPTZ);"
     "CREATE OR REPLACE TABLE bad (raw TEXT, errors TEXT[])"
 )
 
