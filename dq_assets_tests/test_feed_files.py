@@ -5,14 +5,22 @@ import io
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from dq_assets.files import records
-from dq_assets_tests.support.lab import ordered, shared_data
+from dq_assets.config.fields import fields_of
+from dq_assets.files import Guide, records
+from dq_assets.files.columns import read_column
+from dq_assets.files.spelling import Speller
+from dq_assets.model.elements import JsonSchema
+from dq_assets.model.feeds import CsvSettings
+from dq_assets_tests.support.lab import ORDER, ordered, shared_data
 
 SALE = {
     "type": "object",
@@ -311,3 +319,35 @@ def test_an_inferred_schema_takes_its_own_file(lab, name):
     lab.feed(schema)
     lab.ingest()
     assert lab.records() == SALES
+
+
+CELLS = st.sampled_from(
+    [
+        "",
+        " ",
+        "N/A",
+        "0",
+        "-07",
+        "1.234",
+        "12.5",
+        "1e3",
+        "9" * 19,
+        "2026-04-27",
+        "2026-04-27T10:00:00Z",
+        " x",
+        "é",
+    ]
+)
+
+
+@given(
+    st.sampled_from(fields_of(JsonSchema(SALE)) + fields_of(JsonSchema(ORDER))),
+    st.lists(CELLS),
+    st.booleans(),
+)
+def test_a_column_is_read_as_its_cells_are_one_by_one(field, cells, has_nulls):
+    guide = Guide(
+        [field], CsvSettings(decimal=".", nulls=("N/A", "0") * has_nulls), ZoneInfo("UTC")
+    )
+    read = Speller(guide, ",", list).reader(field)
+    assert read_column(cells, field, guide.csv, read) == list(map(read, cells))

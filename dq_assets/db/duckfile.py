@@ -139,7 +139,9 @@ class DuckFile:
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
         self._users = 0
-        self._closer: threading.Timer | None = None
+        self._closer: threading.Thread | None = None
+        self._used_at = self._asked_at = 0.0
+        self.is_checked = False  # whether its format was found current since it was opened
         self._lock = threading.RLock()
         self._queue_path = path.with_name(f".{path.name}.queue")
 
@@ -182,19 +184,29 @@ class DuckFile:
         """Lets go of the file, unless it is in use."""
         with self._lock:
             if self._connection is not None and not self._users:
-                connection, self._connection = self._connection, None
+                connection, self._connection, self.is_checked = self._connection, None, False
                 with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
                     connection.close()
 
     def _linger(self) -> None:
-        if self._closer is not None:
-            self._closer.cancel()
-        if self._somebody_queues():
-            self.close()
-        else:
-            self._closer = threading.Timer(_LINGER, self.close)
-            self._closer.daemon = True
+        self._used_at = time.monotonic()
+        if self._used_at - self._asked_at > 2 * _POLL:
+            self._asked_at = self._used_at
+            if self._somebody_queues():
+                self.close()
+        if self._closer is None and self._connection is not None:
+            self._closer = threading.Thread(target=self._close_when_idle, daemon=True)
             self._closer.start()
+
+    def _close_when_idle(self) -> None:
+        while True:
+            time.sleep(0.1)
+            with self._lock:
+                if time.monotonic() - self._used_at > _LINGER or self._somebody_queues():
+                    self.close()
+                if self._connection is None:
+                    self._closer = None
+                    return
 
     def _somebody_queues(self) -> bool:
         if not self._queue_path.exists():

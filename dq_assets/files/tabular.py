@@ -3,16 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import compress, repeat, zip_longest
+from operator import is_
 from typing import Any
 
 from dq_assets.config.fields import ANY
 from dq_assets.errors import UnreadableError
+from dq_assets.files.columns import read_column
 from dq_assets.files.records import Batch, Guide, Unreadable
 from dq_assets.files.spelling import ABSENT, Speller, spell
 from dq_assets.model.feeds import Field
 
 HEADER_WITHIN = 50  # rows
+
+_BLANK = " \t\x1a"
 
 Row = Sequence[Any]
 
@@ -55,6 +59,7 @@ class Table:
         self, header: Row, guide: Guide, delimiter: str, again: Callable[[], Iterable[Row]]
     ) -> None:
         self.header = list(header)
+        self._csv = guide.csv
         names = [str(spell(cell)).strip() for cell in header]
         while names and not names[-1]:
             names.pop()
@@ -76,6 +81,12 @@ class Table:
     def batch(self, lines: list[int], rows: list[Row], raw: Callable[[int], str]) -> Batch:
         """`raw` gives the text of the row at a position."""
         width, batch = len(self._fields), Batch()
+        if (
+            {*map(len, rows)} == {width}
+            and self.header not in rows
+            and self._all_begin_with_text(rows)
+        ):
+            return Batch(lines, self._records(rows))
         kept = [i for i, row in enumerate(rows) if self._is_record(row)]
         for position in (i for i in kept if len(rows[i]) != width and self._is_ragged(rows[i])):
             error = f"the row has {len(rows[position])} cells, and the header has {width}"
@@ -87,11 +98,13 @@ class Table:
         batch.records = self._records([rows[i] for i in kept])
         return batch
 
+    @staticmethod
+    def _all_begin_with_text(rows: list[Row]) -> bool:
+        return all(str(row[0]).strip(_BLANK) for row in rows)
+
     def _is_record(self, row: Row) -> bool:
         """Empty rows are not, nor is the header where files were joined."""
-        if row and row[0] != self.header[0] and type(row[0]) is str and row[0].strip(" \t\x1a"):
-            return True
-        return row != self.header and any(str(cell).strip(" \t\x1a") for cell in row)
+        return row != self.header and any(str(cell).strip(_BLANK) for cell in row)
 
     def _is_ragged(self, row: Row) -> bool:
         width = len(self._fields)
@@ -99,11 +112,11 @@ class Table:
 
     def _records(self, rows: list[Row]) -> list[dict[str, Any]]:
         names = [field.name for field in self._fields]
-        read = zip(self._readers, zip_longest(*rows), strict=False)
-        columns = [list(map(reader, cells)) for reader, cells in read]
-        records = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+        each = zip(zip_longest(*rows), self._fields, self._readers, strict=False)
+        columns = [read_column(cells, field, self._csv, read) for cells, field, read in each]
+        records = list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
         for name, values in zip(names, columns, strict=False):
-            for record in (r for r, v in zip(records, values, strict=True) if v is ABSENT):
+            for record in compress(records, map(is_, values, repeat(ABSENT))):
                 del record[name]
         return records
 

@@ -1,9 +1,10 @@
 """Takes one file of a feed, in one transaction."""
 
+import gc
 import sys
 from bisect import bisect
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
     name, earlier = feed.inbox.name, dock.earlier(feed.inbox.name)
     landed = [delivery for delivery in earlier if delivery.status == "landed"]
     with ExitStack() as spools:
-        with unchanged(path):
+        with unchanged(path), _without_collector():
             content = content_of(path, [delivery.size for delivery in landed])
             delivery = dock.arrival(name, path, content)
             if any(known.digest == content.digest for known in landed):
@@ -55,6 +56,17 @@ def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
                 if feed.key:
                     start.restore(session)
             return commit(session, feed, delivery, dock), content.digest
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Records make no cycles, and searching them for some would take a third of the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def halt_error(invalid: int) -> DqError:

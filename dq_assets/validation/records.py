@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import compress, count
+from operator import not_
 from typing import Any
 
 import pyarrow as pa
@@ -36,8 +38,7 @@ class RecordValidator:
         self.types = [arrow_type(column.type) for column in (*feed.columns, EXTRA)]
 
     def judge(self, records: Sequence[Any]) -> Verdict:
-        accepted = map(self._judge.is_valid, records)
-        suspects = {position for position, is_valid in enumerate(accepted) if not is_valid}
+        suspects = set(compress(count(), map(not_, map(self._judge.is_valid, records))))
         objects = [record if type(record) is dict else {} for record in records]
         if field := self._feed.environment_field:
             suspects.update(i for i, r in enumerate(objects) if r.get(field) != self._environment)

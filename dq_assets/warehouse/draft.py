@@ -101,10 +101,11 @@ class Draft:
         crowded = f"SELECT slot FROM dq_staged GROUP BY {identity} HAVING count(*) > 1"
         if element.cardinality == "1:1":
             crowded += f" UNION {self._sharing_second_id('dq_staged')}"
-        if self._patch.is_unique and element.cardinality != "1:1":
-            crowded = "SELECT CAST(NULL AS BIGINT) AS slot WHERE FALSE"
-        self._session.run(f"CREATE TEMP TABLE dq_crowded AS {crowded}")
-        if not (self._patch.has_flaws or self._session.rows("SELECT 1 FROM dq_crowded LIMIT 1")):
+        is_unique = self._patch.is_unique and element.cardinality != "1:1"
+        if self._patch.has_flaws or not is_unique:
+            crowded = "SELECT CAST(NULL AS BIGINT) AS slot WHERE FALSE" if is_unique else crowded
+            self._session.run(f"CREATE TEMP TABLE dq_crowded AS {crowded}")
+        if not self._patch.has_flaws and (is_unique or not self._number_of("dq_crowded")):
             self._session.run(f"CREATE TEMP VIEW dq_good AS SELECT {values} FROM dq_staged")
             self._is_plain = True
             return

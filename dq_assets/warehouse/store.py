@@ -11,7 +11,7 @@ from dq_assets.errors import SupersededError
 from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries
-from dq_assets.warehouse.migrations import is_current, migrate, stored_version
+from dq_assets.warehouse.migrations import MIGRATIONS, is_current, migrate, stored_version
 
 Session = DuckSession
 
@@ -47,8 +47,11 @@ class Warehouse:
     def writing(self) -> Iterator[Session]:
         """A session on the current format. Whatever it has not committed is rolled back."""
         with self.file.session(write=True, wait=self.lock_timeout) as session:
-            if not is_current(session, version := stored_version(session)):
+            if not self.file.is_checked and not is_current(
+                session, version := stored_version(session)
+            ):
                 migrate(session, version)
+            self.file.is_checked = True
             yield session
 
     @contextmanager
@@ -59,8 +62,9 @@ class Warehouse:
             return
         wait = self.lock_timeout if wait is None else wait
         with self.file.session(write=False, wait=wait) as session:
-            version = stored_version(session)
-            if not version or is_current(session, version):
+            version = len(MIGRATIONS) if self.file.is_checked else stored_version(session)
+            if self.file.is_checked or not version or is_current(session, version):
+                self.file.is_checked = bool(version)
                 yield session if version else None
                 return
         with self.writing() as session:
