@@ -25,6 +25,9 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
+dq_assets/dq.schema.json: dq_assets/config/spec.py
+	$(BIN)/python -c 'import json, dq_assets.config.spec as s; print(json.dumps(s.editor_schema(), indent=1))' > $@
+
 constraints:
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet -o constraints.txt

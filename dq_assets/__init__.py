@@ -6,15 +6,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dq_assets.errors import DqError
     from dq_assets.model.outcomes import AlreadyDone, Failed, Synced
-    from dq_assets.orchestration import build_definitions
+    from dq_assets.orchestration import DqAssetsComponent, WarehouseResource, build_definitions
     from dq_assets.project import Project
 
-__all__ = ["AlreadyDone", "DqError", "Failed", "Project", "Synced", "build_definitions"]
+__all__ = [
+    "AlreadyDone",
+    "DqAssetsComponent",
+    "DqError",
+    "Failed",
+    "Project",
+    "Synced",
+    "WarehouseResource",
+    "build_definitions",
+]
 
 # Imported on first use: the command line must not wait for Dagster.
 _HOMES = {
     "AlreadyDone": "model.outcomes",
+    "DqAssetsComponent": "orchestration",
     "DqError": "errors",
+    "WarehouseResource": "orchestration",
     "Failed": "model.outcomes",
     "Project": "project",
     "Synced": "model.outcomes",

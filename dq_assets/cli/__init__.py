@@ -30,6 +30,8 @@ for command in (
     syncing.check,
     syncing.sync,
     syncing.resync,
+    syncing.drop,
+    drafting.init,
     watching.status,
     watching.diff,
     watching.metrics,

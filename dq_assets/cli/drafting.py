@@ -1,10 +1,37 @@
-"""`dq schema`."""
+"""`dq init` and `dq schema`."""
 
+from collections import Counter
 from pathlib import Path
 
 import click
 
-from dq_assets.cli.shell import Shell, pass_shell
+from dq_assets.cli.render import count
+from dq_assets.cli.shell import Shell, pass_shell, say
+
+
+@click.command()
+@click.option("--from", "url", metavar="URL", help="Draft elements from this database's catalog.")
+@click.option("--table", "tables", metavar="GLOB", multiple=True, help="Only such tables.")
+@click.option("--exclude", metavar="GLOB", multiple=True, help="No such tables.")
+@pass_shell
+def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[str, ...]) -> None:
+    """Write a project. It never overwrites one.
+
+    \b
+    Example: dq init --from postgresql://reader@localhost/shop --exclude 'audit_*'
+    """
+    from dq_assets.project import founding
+
+    folder = Path(shell.folder or ".")
+    model = founding.init(folder, url, tables, exclude)
+    drafted = Counter(element.section for element in model.elements if not element.is_secret)
+    counts = ", ".join(count(n, section.removesuffix("s")) for section, n in drafted.items())
+    say(f"Wrote {folder / 'dq.yaml'}{f' with {counts}' if counts else ''}.")
+    for element in (element for element in model.elements if element.is_secret):
+        say(f"Commented out: {element.name} looks secret.")
+    for what, why in model.left_out.items():
+        say(f"Not modelled: {what}: {why}.")
+    say("Next: `dq sync`, then `dq dev`." if drafted else "Declare a source and elements in it.")
 
 
 @click.group()

@@ -183,7 +183,7 @@ def _report_replay(results: Iterable[Replayed | Outcome], dry_run: bool, as_json
             complain(str(result))
             code = Exit.NOT_DONE
         else:
-            lines.append(f"{result.element}  {result.period.label}  {describe(result)}")
+            lines.append(describe(result))
     if as_json:
         show_json(**counts, dry_run=dry_run, examples=[asdict(result) for result in shown])
         return code

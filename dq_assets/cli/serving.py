@@ -1,12 +1,17 @@
 """`dq dev` and `dq demo`."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from dq_assets.cli.ingesting import describe_file
 from dq_assets.cli.shell import Exit, Shell, complain, leave, pass_shell, say
+from dq_assets.cli.syncing import describe
 from dq_assets.errors import UsageError
+from dq_assets.model.feeds import Ingested
+from dq_assets.model.outcomes import Failed, Outcome
 
 if TYPE_CHECKING:
     from dq_assets.project import Project
@@ -35,20 +40,26 @@ def dev(shell: Shell, port: int) -> None:
 @port_option
 @pass_shell
 def demo(shell: Shell, no_ui: bool, port: int) -> None:
-    """Build a sample shop in ./dq-demo, and open the UI on it.
+    """Build a sample shop in ./dq-demo, play its story, and open the UI on it.
 
     \b
     Example: dq demo --no-ui
     """
-    from dq_assets.cli.syncing import describe
     from dq_assets.demo import FOLDER, play
     from dq_assets.project import Project
 
     folder = Path(shell.folder or FOLDER)
     for scene in play(folder):
-        say(scene if isinstance(scene, str) else f"  {scene.element:18}  {describe(scene)}")
+        say(scene if isinstance(scene, str) else textwrap.indent(_told(scene), "   "))
+    say(f"The project is in {folder}.")
     if not no_ui:
         _serve(Project(folder), port, open_browser=True)
+
+
+def _told(result: Outcome | Ingested) -> str:
+    if isinstance(result, Ingested):
+        return describe_file(result)
+    return str(result) if isinstance(result, Failed) else describe(result)
 
 
 def _serve(project: "Project", port: int, open_browser: bool = False) -> NoReturn:

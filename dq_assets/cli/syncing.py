@@ -1,6 +1,7 @@
 """`dq check`, `dq sync` and `dq resync`."""
 
 import traceback
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -16,6 +17,7 @@ from dq_assets.cli.shell import (
     pass_shell,
     say,
 )
+from dq_assets.errors import WarehouseBusyError
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Probe, Synced
 
 
@@ -29,10 +31,17 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
     \b
     Example: dq check 'items*'
     """
-    probes = shell.project.check(*names)
+    project, leftovers = shell.project, []
+    probes = project.check(*names)
+    with suppress(WarehouseBusyError):
+        leftovers = project.leftovers(wait=0)
     if as_json:
-        show_json(elements=[_probe_json(probe) for probe in probes])
+        show_json(elements=[_probe_json(probe) for probe in probes], leftovers=leftovers)
     else:
+        for name in leftovers:
+            say(f"left over  {name} is no longer declared. `dq drop {name}` removes its table.")
+        for name in () if names else project.config.intakes:
+            say(f"ok  {name}")
         for probe in probes:
             if probe.failure is None:
                 say(f"ok  {probe.element} ({', '.join(column.name for column in probe.columns)})")
@@ -72,6 +81,18 @@ def resync(shell: Shell, names: tuple[str, ...], force: bool, as_json: bool) -> 
     _run(shell, names, as_json, resync=True, force=force)
 
 
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@pass_shell
+def drop(shell: Shell, names: tuple[str, ...]) -> None:
+    """Drop the tables of elements or feeds that dq.yaml no longer declares.
+
+    \b
+    Example: dq drop items__colour
+    """
+    say(f"Dropped {', '.join(shell.project.drop(*names))}.")
+
+
 def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
     from dq_assets.cli.progress import Bars
 
@@ -83,7 +104,7 @@ def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
             outcomes.append(outcome)
             with bars.reporting(outcome.element, finished=_is_last(outcome)):
                 if not (as_json or isinstance(outcome, Failed)):
-                    say(f"{outcome.element:{width}}  {outcome.period.label}  {describe(outcome)}")
+                    say(describe(outcome, width))
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
     if as_json:
         show_json(outcomes=[_as_json(outcome) for outcome in outcomes])
@@ -99,7 +120,7 @@ def _is_last(outcome: Outcome) -> bool:
     return not isinstance(outcome, Synced) or outcome.verified
 
 
-def describe(outcome: Synced | AlreadyDone) -> str:
+def describe(outcome: Synced | AlreadyDone, width: int = 0) -> str:
     validity = outcome.validity
     if isinstance(outcome, AlreadyDone):
         parts = ["already done", count(validity.valid, "row")]
@@ -115,7 +136,7 @@ def describe(outcome: Synced | AlreadyDone) -> str:
             parts.append(f"repaired {count(changes.unstamped, 'key')} that changed_at did not show")
     if validity.invalid:
         parts.append(count(validity.invalid, "dead letter"))
-    lines = ["  ".join(parts)]
+    lines = ["  ".join([outcome.element.ljust(width), outcome.period.label, *parts])]
     if _is_last(outcome) and not validity.passed:
         lines += [str(validity), *(f"{s.raw[:200]}  {s.errors[0]}" for s in validity.samples[:3])]
     return "\n  ".join(lines)

@@ -41,6 +41,7 @@ from dq_assets.model.elements import (
 )
 from dq_assets.model.feeds import TAGS, Feed, Intake
 from dq_assets.model.periods import Cadence
+from dq_assets.model.wide import Wide, wide_views
 
 FILE_NAME = "dq.yaml"
 
@@ -68,6 +69,10 @@ class Config:
     @property
     def state_folder(self) -> Path:
         return self.path.parent / ".dq"
+
+    @cached_property
+    def views(self) -> list[Wide]:
+        return wide_views(self.elements.values())
 
     def where(self, *location: str) -> str:
         return self.document.where(location)
@@ -269,6 +274,7 @@ class _Loader:
             min_coverage=getattr(spec, "min_coverage", 0),
             on_invalid=settings.on_invalid,
             max_delete=settings.max_delete,
+            catch_up=settings.catch_up,
             owner=settings.owner,
             description=spec.description,
             declared_at=self.document.where(here),

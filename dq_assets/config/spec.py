@@ -4,7 +4,8 @@ import re
 from datetime import time, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from dq_assets.model.elements import Cardinality, OnInvalid
 from dq_assets.model.periods import Every
@@ -46,7 +47,10 @@ def _size(value: object) -> str:
     return value
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
+_AS_TEXT = WithJsonSchema({"type": "string"})
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), _AS_TEXT]
+Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -85,10 +89,13 @@ class Defaults(Spec):
     source: str | None = None
     every: Every = "day"
     lag: LagSpec | None = None
-    cross_check: Annotated[timedelta | None, BeforeValidator(_interval)] = timedelta(days=14)
+    cross_check: Annotated[timedelta | None, BeforeValidator(_interval), _AS_TEXT] = timedelta(
+        days=14
+    )
     min_valid: Share = 1.0
     on_invalid: OnInvalid = "dead_letter"
     max_delete: Share = 0.5
+    catch_up: bool = True
     owner: Text | None = None
 
 
@@ -126,7 +133,7 @@ class CsvSpec(Spec):
 class InboxSpec(Spec):
     path: Text | None = None
     settle: Duration = timedelta(seconds=2)
-    expect_by: Annotated[time, BeforeValidator(_time_of_day)] | None = None
+    expect_by: Annotated[time, BeforeValidator(_time_of_day), _AS_TEXT] | None = None
     lag: LagSpec | None = None
     min_valid: Share = 1.0
     on_invalid: OnInvalid = "dead_letter"
@@ -136,7 +143,7 @@ class InboxSpec(Spec):
 
 class FeedSpec(InboxSpec):
     json_schema: Any = Field(alias="schema")
-    key: Annotated[list[str], BeforeValidator(_listed)] = []
+    key: Texts = []
     environment_field: Text | None = None
     csv: CsvSpec = Field(default_factory=CsvSpec)
 
@@ -144,14 +151,14 @@ class FeedSpec(InboxSpec):
 class ManifestsSpec(InboxSpec):
     schemas: Text
     authority: Annotated[str, Field(pattern=r"^[a-z][a-z0-9.-]*$")] = "osdu"
-    external: Annotated[list[Text], BeforeValidator(_listed)] = []
+    external: Texts = []
 
 
 class ProjectSpec(Spec):
     warehouse: Text = "warehouse.duckdb"
     publish: Text | None = None
     probe_every: Duration = timedelta(hours=1)
-    alerts: dict[str, Annotated[list[Text], BeforeValidator(_listed)]] = {}
+    alerts: dict[str, Texts] = {}
     heartbeat: Text | None = None
     memory_limit: Annotated[str, BeforeValidator(_size)] = "400MB"
     lock_timeout: Duration = timedelta(seconds=30)
@@ -164,3 +171,21 @@ class ProjectSpec(Spec):
     links: dict[str, LinkSpec] = {}
     feeds: dict[str, FeedSpec] = {}
     manifests: dict[str, ManifestsSpec] = {}
+
+
+def editor_schema() -> dict[str, Any]:
+    """What `dq.schema.json` holds."""
+
+    class Quiet(GenerateJsonSchema):
+        def field_title_should_be_set(self, schema: object) -> bool:
+            return False
+
+        def default_schema(self, schema: Any) -> JsonSchemaValue:
+            return self.generate_inner(schema["schema"])
+
+    schema = ProjectSpec.model_json_schema(schema_generator=Quiet)
+    source = schema["properties"]["sources"]
+    source["additionalProperties"] = {"anyOf": [{"type": "string"}, source["additionalProperties"]]}
+    for section in ("sources", "anchors", "attributes", "links", "feeds", "manifests"):
+        schema["properties"][section]["type"] = ["object", "null"]
+    return {"$schema": Quiet.schema_dialect, **schema, "title": "dq.yaml"}

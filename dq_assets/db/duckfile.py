@@ -82,14 +82,17 @@ class DuckSession:
         """Makes Arrow data readable as the table `name`, for as long as the session lasts."""
         self.connection.register(name, rows)
 
-    def has_table(self, name: str) -> bool:
-        return bool(
-            self.rows(
-                "SELECT 1 FROM information_schema.tables WHERE table_catalog = current_database() "
-                "AND table_schema = 'main' AND lower(table_name) = lower($1)",
-                name,
-            )
+    def table_names(self) -> set[str]:
+        """Of the tables and views that users see, in lower case."""
+        here = "database_name = current_database() AND schema_name = 'main'"
+        found = self.rows(
+            f"SELECT table_name FROM duckdb_tables() WHERE {here} "
+            f"UNION ALL SELECT view_name FROM duckdb_views() WHERE {here}"
         )
+        return {name.lower() for (name,) in found}
+
+    def has_table(self, name: str) -> bool:
+        return name.lower() in self.table_names()
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         """The names and types of a table's columns. None, for no table, spoils a transaction."""

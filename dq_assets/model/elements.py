@@ -87,6 +87,7 @@ class Element:
     min_coverage: float
     on_invalid: OnInvalid
     max_delete: float
+    catch_up: bool  # whether the daemon starts its owed periods by itself
     owner: str | None
     description: str | None
     declared_at: str  # "dq.yaml:14"

@@ -38,6 +38,7 @@ class Entry:
     token: str  # new with every commit, so a writer can tell that another came between
     definition: Definition
     columns: tuple[Column, ...]
+    unique: tuple[int, ...]  # the positions of the columns in which no value occurs twice
     recipe: str  # how the digests were made
     loaded_from: datetime  # the start of the period that the first load marked done
     loaded_at: datetime

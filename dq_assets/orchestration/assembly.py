@@ -12,12 +12,15 @@ from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.resource import WarehouseResource
 from dq_assets.orchestration.sensors import sensors
 from dq_assets.orchestration.specs import source_specs
+from dq_assets.orchestration.wide import wide_assets
 from dq_assets.project import Project
 
 
-def build_definitions(path: str | Path | None = None) -> dg.Definitions:
+def build_definitions(
+    path: str | Path | None = None, key_prefix: str | None = None
+) -> dg.Definitions:
     """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
-    project, keys = Project(path), Keys()
+    project, keys = Project(path), Keys(tuple(key_prefix.split("/")) if key_prefix else ())
     mount = Mount(project, keys)
     sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
     elements = [element_assets(mount, cadence) for cadence in mount.by_cadence]
@@ -26,10 +29,15 @@ def build_definitions(path: str | Path | None = None) -> dg.Definitions:
         database=str(project.config.warehouse), lock_timeout=project.warehouse.lock_timeout
     )
     return dg.Definitions(
-        assets=[*sources.values(), *elements, *intakes],
+        assets=[
+            *sources.values(),
+            *elements,
+            *intakes,
+            *([wide_assets(mount)] if elements else []),
+        ],
         sensors=[*sensors(mount), *([inbox_sensor(mount)] if intakes else [])],
         jobs=[replay_job(mount)] if intakes else [],
-        resources={"dq_warehouse": warehouse},
+        resources={mount.name("dq_warehouse"): warehouse},
     )
 
 

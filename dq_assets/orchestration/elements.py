@@ -75,6 +75,7 @@ class _Run:
             if isinstance(outcome, Failed):
                 self._context.log.error(str(outcome))
                 self._failures.append(outcome)
+        yield from self._outputs_for_a_range()
         for name, verdict in self._verdicts():
             yield verdict.result(self._keys.of(name))
         if self._failures:
@@ -118,6 +119,17 @@ class _Run:
                 yield dg.MaterializeResult(asset_key=self._keys.of(name), metadata=facts)
             else:
                 yield dg.AssetMaterialization(self._keys.of(name), partition=label, metadata=facts)
+
+    def _outputs_for_a_range(self) -> Iterator[Event]:
+        """Other steps of a backfill's run need an output, although it reports each day again."""
+        selection = self._context.run.asset_selection or set()
+        if len(self._asked) > 1 and selection - self._context.selected_asset_keys:
+            for name in (
+                name for name in self._names if name not in {f.element for f in self._failures}
+            ):
+                yield dg.MaterializeResult(
+                    asset_key=self._keys.of(name), metadata={"outcome": "already_done"}
+                )
 
     def _verdicts(self) -> Iterator[tuple[str, checks.Verdict]]:
         project, asked = self._project, defaultdict[str, list[str]](list)

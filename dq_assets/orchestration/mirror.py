@@ -1,6 +1,6 @@
 """Tells Dagster what it has not heard: lag, audits, and work that was done elsewhere."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 
@@ -14,6 +14,7 @@ from dq_assets.monitor.problems import Facts
 from dq_assets.orchestration import checks, metadata
 from dq_assets.orchestration.intakes import of_day
 from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.wide import proof_of
 from dq_assets.project import Project
 from dq_assets.project.site import fingerprint
 from dq_assets.warehouse import dead_letters, history
@@ -45,6 +46,8 @@ class Mirror:
                     with suppress(DqError):
                         events += self._commits(facts, facts.entry)
                 events += self._checks(facts)
+        if len(events) < EVENTS_PER_TICK:  # after their elements, never before
+            events += self._views({facts.element.name: facts for facts in everything}, busy)
         for feed in feeds:
             if feed.inbox.name in self._mount.project.config.intakes.keys() - {*busy}:
                 with suppress(DqError):
@@ -84,6 +87,18 @@ class Mirror:
         if len(labels) <= EVENTS_PER_TICK:
             self.marks[name] = token
         return events
+
+    def _views(self, facts: Mapping[str, Facts], busy: Collection[str]) -> Iterator[Event]:
+        for view in self._project.config.views:
+            is_idle = not any(element.name in busy for element in view.elements)
+            proof = proof_of(view, facts) if is_idle and self._mount.knows(view.anchor) else None
+            if proof and self._is_new(view.name, str(proof["commits"])):
+                key = self._mount.keys.of(view.name)
+                last = self._instance.fetch_materializations(key, limit=1).records
+                if proof["commits"] not in [
+                    getattr(metadata.of_record(r).get("commits"), "value", "") for r in last
+                ]:
+                    yield dg.AssetMaterialization(key, metadata=proof)
 
     def _deliveries(self, facts: IntakeFacts) -> list[Event]:
         name, key, events = facts.inbox.name, self._mount.keys.of(facts.inbox.name), list[Event]()

@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
-from dq_assets.model.feeds import UNCLAIMED, Ingested, Replayed
+from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.outcomes import Failed, Outcome, Probe, Sample, Status, Validity
 from dq_assets.model.periods import Cadence, Every
 from dq_assets.model.trouble import Problem
 from dq_assets.monitor.intakes import IntakeFacts
 from dq_assets.monitor.problems import Facts
-from dq_assets.project import due, watching
+from dq_assets.project import due, housekeeping, watching
 from dq_assets.project.letters import Day, DeadLetters, Fix, Letter
+from dq_assets.project.publishing import publish
 from dq_assets.project.site import Site, matching, reads
 from dq_assets.warehouse import dead_letters
 
@@ -41,6 +42,11 @@ class Project(Site):
         from dq_assets.project.probing import probe_all
 
         self._check_alert_urls()
+        for manifests in self.config.intakes.values():
+            if isinstance(manifests, ManifestSet):
+                from dq_assets.validation.kinds import Kinds
+
+                Kinds(manifests.schemas, manifests.authority)
         return probe_all(self.elements(*names))
 
     def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
@@ -93,8 +99,6 @@ class Project(Site):
 
     def audit(self) -> Iterator[CrossCheck | References | Outcome]:
         """Does the audits that are due. A table with faults is reported, and then re-synced."""
-        from dq_assets.project.publishing import publish
-
         names = [element.name for element in due.cross_checks_due(self, self.facts())]
         found = self.diff(*names) if names else []
         yield from found
@@ -158,7 +162,6 @@ class Project(Site):
     def iter_replay(
         self, letters: Iterable[Letter], fix: Fix | None = None, dry_run: bool = False
     ) -> Iterator[Replayed | Outcome]:
-        from dq_assets.project.publishing import publish
         from dq_assets.project.replaying import replay
 
         changed = set()
@@ -212,6 +215,24 @@ class Project(Site):
                 raise UsageError("the warehouse holds nothing yet.", "Run `dq sync` first.")
             with session.select(query) as reader:
                 yield reader
+
+    def refresh_views(self) -> None:
+        """Every sync ends with this."""
+        try:
+            housekeeping.refresh_views(self)
+        finally:
+            self.warehouse.release()
+
+    def leftovers(self, wait: float | None = None) -> list[str]:
+        """The tables of elements and feeds that are no longer declared."""
+        return housekeeping.leftovers(self, wait)
+
+    def drop(self, name: str, *names: str) -> list[str]:
+        """Drops leftovers."""
+        dropped = housekeeping.drop(self, (name, *names))
+        self.warehouse.release()
+        publish(self)
+        return dropped
 
     def validity(self, name: str) -> Validity | None:
         """An element's valid and invalid rows as of its last commit; None before the first."""

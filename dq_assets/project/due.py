@@ -25,7 +25,11 @@ def claim_due(site: Site, busy: Collection[str]) -> Due:
     """The work that is owed, not `busy` and not backing off. Notes that it is being started."""
     facts, now, launches = site.facts(), site.now(), site.journal.launches.all()
     setbacks = {one.element.name: one.setback for one in facts}
-    owed = {one.element.name: _sync_basis(one) for one in facts if _needs_sync(one)}
+    owed = {
+        one.element.name: _sync_basis(one)
+        for one in facts
+        if one.element.catch_up and _needs_sync(one)
+    }
     site.journal.note_firsts(owed, now)  # from here on, an element that never loads is late
     moving = {*busy, *owed}
     settled = [f for f in facts if moving.isdisjoint([f.element.name, *f.element.anchors])]

@@ -41,6 +41,10 @@ class Retrier:
         )
         self._down: dict[str | None, DqError] = {}  # by source; None is the warehouse
 
+    @property
+    def is_warehouse_down(self) -> bool:
+        return None in self._down
+
     def call(self, source: str, work: Callable[[], T]) -> T:
         if error := self._down.get(None) or self._down.get(source):
             raise error

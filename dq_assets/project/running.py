@@ -30,15 +30,20 @@ class Run:
             on_rows=self._count,
             connections=Connections(),
             rumours=Rumours(elements),
+            views=site.config.views,
             seat=lambda source: seat_at(source, site.journal, self._crew.checkpoint),
         )
         self._retrier = Retrier()
 
     def each(
-        self, elements: Sequence[Element], work: Callable[[Element], Iterable[T]]
+        self,
+        elements: Sequence[Element],
+        work: Callable[[Element], Iterable[T]],
+        finish: Callable[[], None] = lambda: None,
     ) -> Iterator[T]:
         try:
             yield from self._crew.run(elements, work, spare=1)  # one writes while the others read
+            finish()
         finally:
             self.workshop.connections.close()
             self.site.warehouse.release()

@@ -9,6 +9,7 @@ from dq_assets.errors import DqError, HaltError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome
 from dq_assets.model.trouble import Setback
+from dq_assets.project.housekeeping import refresh_views
 from dq_assets.project.publishing import publish
 from dq_assets.project.running import OnRows, Run
 from dq_assets.project.site import Site
@@ -30,8 +31,12 @@ class SyncRun(Run):
         self.site.journal.note_firsts([element.name for element in elements], self._request.now)
         with suppress(DqError):  # each element reports it
             self.site.warehouse.ledger(wait=0)
-        yield from self.each(elements, self._work)
-        publish(self.site)
+        yield from self.each(elements, self._work, finish=self._finish)
+
+    def _finish(self) -> None:
+        if not self._retrier.is_warehouse_down:
+            refresh_views(self.site)
+            publish(self.site)
 
     def _work(self, element: Element) -> Iterator[Outcome]:
         yield from self._steps(element)

@@ -14,7 +14,7 @@ from dq_assets.sources import Snapshot
 from dq_assets.sync.fetch import Fetcher, Proof
 from dq_assets.sync.plan import Plan, Request, plan_resync, shrinks
 from dq_assets.sync.workshop import Workshop
-from dq_assets.warehouse import dead_letters, history
+from dq_assets.warehouse import dead_letters, history, views
 from dq_assets.warehouse.draft import Draft
 from dq_assets.warehouse.tables import ElementTables
 
@@ -122,7 +122,15 @@ class Step:
             raise ShrinkError(element.name, entry.verified_rows, rows, draft.example_error())
         if stamped is not None:
             changes = replace(changes, unstamped=draft.gained_outside(stamped))
+        is_reshaped = self._entry is not None and draft.reshapes(self._entry, entry)
+        if is_reshaped:
+            views.drop_readers_of(tables.session, element.name)
         read, held = draft.write_rows()
+        if is_reshaped:  # in this transaction, so that no reader meets a view without its table
+            ledger = self._workshop.warehouse.standing_entries(tables.session) | {
+                element.name: entry
+            }
+            views.refresh(tables.session, views.wanted_views(self._workshop.views, ledger))
         if invalid or dead_letters.has_any(tables.session, element.name):
             draft.write_letters(day, now, rows_written=True)
         return replace(entry, read=read, held=held, invalid=invalid), changes
@@ -135,6 +143,7 @@ class Step:
             token="",
             definition=definition_of(self._element),
             columns=reading.columns,
+            unique=self._element.unique,
             recipe=reading.recipe,
             loaded_from=period.start,
             loaded_at=self._request.now,
@@ -155,5 +164,6 @@ class Step:
             token=uuid.uuid4().hex,
             definition=definition_of(self._element),
             columns=reading.columns,
+            unique=self._element.unique,
             recipe=reading.recipe,
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dq_assets.model.elements import Column, Element, Source
 from dq_assets.model.ledger import Entry
+from dq_assets.model.wide import Wide
 from dq_assets.sources import Connections, Snapshot
 from dq_assets.sync.rumours import Rumours
 from dq_assets.warehouse import Warehouse
@@ -21,6 +22,7 @@ class Workshop:
     on_rows: Callable[[str, int], None]
     connections: Connections
     rumours: Rumours
+    views: Sequence[Wide]
     seat: Callable[[Source], AbstractContextManager[None]]
 
     @contextmanager

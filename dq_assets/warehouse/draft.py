@@ -205,6 +205,13 @@ class Draft:
             return f"{batch['raw'][0].as_py()[:200]}: {batch['errors'][0][0].as_py()}"
         return None
 
+    def reshapes(self, before: Entry, after: Entry) -> bool:
+        """Whether the table is to have other columns or rules than it has."""
+        if self._base is not None:
+            return False
+        is_there = self._session.has_table(self._element.name) and self._tables.has_columns(after)
+        return not is_there or before.unique != after.unique
+
     def write_rows(self) -> tuple[Total, Total]:
         """Writes both tables, and gives the new totals: of the rows read, and of those held."""
         tables, base = self._tables, self._base

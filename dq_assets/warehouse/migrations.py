@@ -68,6 +68,7 @@ MIGRATIONS = (
         sent_at TIMESTAMPTZ NOT NULL,
         record JSON NOT NULL
     );
+    CREATE TABLE _dq.views (name TEXT NOT NULL, query TEXT NOT NULL);
     CREATE TABLE _dq.dead_rows (element TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL);
     CREATE VIEW _dq.ledger AS
     SELECT element, last_period, verified_at,

@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping
 
-from dq_assets.model.elements import Element
+from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse.store import Session, quote
 
 EXAMPLES = 100
+
+
+def same_id(table: str, column: Column, other_table: str, other: Column) -> list[str]:
+    """SQL for two columns of ids, in a form that can be compared."""
+    ids = [f"{table}.{quote(column.name)}", f"{other_table}.{quote(other.name)}"]
+    is_alike = column.type == other.type or (column.is_integer and other.is_integer)
+    return ids if is_alike else [f"CAST({id_} AS TEXT)" for id_ in ids]
 
 
 def find_orphans(
@@ -16,9 +23,7 @@ def find_orphans(
     orphans, examples, coverage = 0, list[str](), 1.0
     for position, anchor in enumerate(element.anchors):
         own, theirs = ledger[element.name].columns[position], ledger[anchor].columns[0]
-        ids = [f"e.{quote(own.name)}", f"a.{quote(theirs.name)}"]
-        if own.type != theirs.type and not (own.is_integer and theirs.is_integer):
-            ids = [f"CAST({id_} AS TEXT)" for id_ in ids]
+        ids = same_id("e", own, "a", theirs)
         session.run(
             f"""
             CREATE TEMP TABLE dq_orphans_{position} AS

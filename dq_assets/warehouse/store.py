@@ -81,15 +81,24 @@ class Warehouse:
 
     def ledger(self, wait: float | None = None) -> dict[str, Entry]:
         with self.reading(wait) as session:
-            found = session.rows("SELECT element, entry FROM _dq.elements") if session else []
-            entries = {element: Entry.from_json(text) for element, text in found}
+            entries = self.entries(session) if session else {}
             self._mirror.mirror_ledger(entries)
         return entries
+
+    def entries(self, session: Session) -> dict[str, Entry]:
+        found = session.rows("SELECT element, entry FROM _dq.elements")
+        return {element: Entry.from_json(text) for element, text in found}
+
+    def standing_entries(self, session: Session) -> dict[str, Entry]:
+        """Those whose tables nobody has dropped."""
+        existing = session.table_names()
+        return {name: e for name, e in self.entries(session).items() if name.lower() in existing}
 
     def state(self, session: Session) -> object:
         """A value that changes with every commit."""
         return (
             session.rows("SELECT entry FROM _dq.elements ORDER BY element"),
+            session.rows("SELECT query FROM _dq.views ORDER BY name"),
             session.rows("SELECT status, count(*) FROM dead_letters GROUP BY 1 ORDER BY 1"),
             session.rows("SELECT count(*), CAST(max(received_at) AS TEXT) FROM _dq.deliveries"),
         )

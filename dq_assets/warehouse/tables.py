@@ -58,9 +58,11 @@ class ElementTables:
         )
 
     def has_shape(self, entry: Entry) -> bool:
-        found = self.session.columns_of(self.table) or []
+        return self.has_columns(entry) and self.session.columns_of(self.digests) is not None
+
+    def has_columns(self, entry: Entry) -> bool:
         wanted = [(column.name, self.session.own_type(column.type)) for column in entry.columns]
-        return found == wanted and self.session.columns_of(self.digests) is not None
+        return self.session.columns_of(self.table) == wanted
 
     def seal(self, relation: str) -> Total:
         return self.total(self.session.row_hash(self.refs), f"{relation} AS sealed")

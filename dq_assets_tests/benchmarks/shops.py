@@ -114,7 +114,9 @@ class Shop:
 
 
 def fingerprint(connection, relation, width):
-    texts = ", ".join(f"CAST(#{n} AS TEXT)" for n in range(1, width + 1))
+    texts = ", ".join(
+        rf"regexp_replace(CAST(#{n} AS TEXT), '\.0$', '')" for n in range(1, width + 1)
+    )
     return connection.execute(
         f"SELECT count(*), sum(hash(hash({texts}))) FROM {relation}"
     ).fetchone()

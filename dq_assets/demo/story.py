@@ -1,0 +1,107 @@
+"""Nine days in the life of the sample shop. Every line that it shows is a real result."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from dq_assets.demo.shop import Shop
+from dq_assets.model.feeds import Ingested
+from dq_assets.model.outcomes import Failed, Outcome
+from dq_assets.model.periods import spell
+from dq_assets.project import Project
+from dq_assets.project.letters import load_fix
+
+Scene = str | Outcome | Ingested
+
+_HERE = Path(__file__).parent
+_SHOWN = "items__sku"
+
+
+class Story:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._shop = Shop(folder / "shop.db")
+        self._today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+
+    def scenes(self) -> Iterator[Scene]:
+        litter = shutil.ignore_patterns("__*")
+        shutil.copytree(_HERE / "project", self._folder, ignore=litter, dirs_exist_ok=True)
+        yield "1. The first load."
+        self._shop.open(self._at(-9, 12))
+        yield from self._sync(-8, shown="items*")
+        yield "\n2. A day with all five kinds of change: new, edited, filled, emptied and deleted."
+        self._trade(-8)
+        yield from self._sync(-7)
+        yield from self._outage()
+        yield from self._rename()
+        yield from self._supplier()
+        yield from self._manifests()
+        yield "\n7. Up to today. Somebody typed n/a for a SKU, and left the timestamp alone."
+        self._trade(-3, -2, -1)
+        self._shop.run("UPDATE items SET sku = 'n/a' WHERE item_id = 7")
+        project = Project(self._folder)
+        yield from _shown(project.sync(*(e.name for e in project.elements() if e.catch_up)), _SHOWN)
+        project.diff()
+        yield "\nitems__price still owes three days. Launch a backfill in the UI, or run `dq sync`."
+
+    def _outage(self) -> Iterator[Scene]:
+        yield "\n3. Nothing runs for three days. It heals day by day, oldest first."
+        self._trade(-7, -6, -5)
+        project = self._project(-4, 2)
+        for day in (-7, -6, -5):
+            yield f"   The lag is {spell(project.status(_SHOWN)[0].lag)}."
+            yield from _shown(project.sync(through=f"{self._at(day):%F}"), _SHOWN)
+        yield f"   The lag is {spell(project.status(_SHOWN)[0].lag)}."
+
+    def _rename(self) -> Iterator[Scene]:
+        yield "\n4. A column is renamed upstream. One element fails, and the others go on."
+        self._trade(-4)
+        self._shop.run("ALTER TABLE items RENAME sku TO sku_code")
+        yield from (o for o in self._project(-3).sync() if o.element in (_SHOWN, "items__price"))
+        yield "   It is renamed back."
+        self._shop.run("ALTER TABLE items RENAME sku_code TO sku")
+        yield from self._sync(-3)
+
+    def _supplier(self) -> Iterator[Scene]:
+        yield "\n5. A supplier's file has bad prices. They are fixed by a function, and replayed."
+        project = self._deliver("orders", "orders.csv")
+        yield from project.ingest("orders")
+        fix = load_fix(f"{self._folder / 'fix.py'}:mend", self._folder)
+        replayed = project.replay(project.dead_letters("orders").export(), fix)
+        landed = project.sql("SELECT * FROM orders")
+        yield f"   {len(replayed)} letters are replayed, and orders has {len(landed)} rows."
+
+    def _manifests(self) -> Iterator[Scene]:
+        yield "\n6. One manifest lands whole. Another has one bad record, so none of it does."
+        yield from self._deliver("surveys", "north.json", "south.json").ingest("surveys")
+
+    def _deliver(self, inbox: str, *names: str) -> Project:
+        (folder := self._folder / "inbox" / inbox).mkdir(parents=True)
+        for name in names:
+            path = shutil.copyfile(_HERE / "deliveries" / name, folder / name)
+            os.utime(path, (self._at(-3, 6).timestamp(),) * 2)
+        return self._project(-3, 6)
+
+    def _at(self, day: int, hour: float = 0) -> datetime:
+        return self._today + timedelta(days=day, hours=hour)
+
+    def _project(self, day: int, hour: float = 0.25) -> Project:
+        return Project(self._folder, now=self._at(day, hour))
+
+    def _trade(self, *days: int) -> None:
+        for day in days:
+            self._shop.trade(self._at(day, 12))
+
+    def _sync(self, day: int, shown: str = _SHOWN) -> Iterator[Outcome]:
+        return _shown(self._project(day).sync(), shown)
+
+
+def _shown(outcomes: list[Outcome], pattern: str) -> Iterator[Outcome]:
+    for outcome in outcomes:
+        if isinstance(outcome, Failed):
+            raise outcome.error
+        if fnmatchcase(outcome.element, pattern):
+            yield outcome

@@ -1,0 +1,112 @@
+import json
+from importlib.resources import files
+
+import jsonschema_rs
+import pytest
+
+from dq_assets.config.document import read_document
+from dq_assets.config.spec import editor_schema
+from dq_assets_tests.support.chinook import load_chinook
+from dq_assets_tests.support.servers import PASSWORD
+
+SHIPPED = json.loads((files("dq_assets") / "dq.schema.json").read_text())
+
+
+def init(lab, *options):
+    (lab.folder / "dq.yaml").unlink()
+    result = lab.dq("init", "--from", lab.db.url, *options)
+    assert result.exit_code == 0, result.output
+    jsonschema_rs.validate(SHIPPED, read_document(lab.folder / "dq.yaml").data)
+    return result.stdout, lab.project().config.elements
+
+
+@pytest.mark.on("sqlite", "postgres", "mysql")
+def test_chinook_is_drafted_synced_and_cross_checked_with_no_line_written_by_hand(lab):
+    load_chinook(lab.db)
+    said, elements = init(lab)
+    assert "10 anchors, 43 attributes, 10 links" in said
+    assert "Not modelled" not in said
+    assert (elements["playlist_track"].cardinality, elements["track__album"].anchors) == (
+        "M:N",
+        ("track", "album"),
+    )
+    assert elements["track__name"].schema.document == {"type": "string", "maxLength": 200}
+    assert (lab.dq("sync").exit_code, lab.dq("diff").exit_code) == (0, 0)
+    assert lab.sql("SELECT count(*), count(Composer) FROM track__wide") == [(3503, 2526)]
+
+
+@pytest.mark.on("all")
+def test_awkward_tables_are_drafted_or_explained(lab):
+    def run(*statements):
+        lab.db.run(*(s.replace('"', "`") if lab.db.engine == "mysql" else s for s in statements))
+
+    run(
+        'CREATE TABLE "user" (id INT PRIMARY KEY, "order" INT, "Full Name: #1" VARCHAR(9), '
+        f'password_hash TEXT, "updatedAt" {lab.timestamp})',
+        'CREATE TABLE profile (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES "user" (id))',
+        "CREATE TABLE events (what TEXT)",
+        "CREATE TABLE audit_log (id INT PRIMARY KEY)",
+        "CREATE VIEW recent AS SELECT * FROM events",
+        """INSERT INTO "user" VALUES (1, 2, 'x', 'hunter2', '2026-04-01 00:00:00')""",
+    )
+    said, elements = init(lab, "--exclude", "audit_*")
+    assert list(elements)[:2] in (["profile", "user"], ["user", "profile"])
+    assert {name for name in elements if "__" in name} == {
+        "user__order",
+        "user__full_name_1",
+        "user__updated_at",
+        "profile__user",
+    }
+    assert (elements["user"].changed_at, elements["profile__user"].cardinality) == (
+        "updatedAt",
+        "1:1",
+    )
+    for line in (
+        "user__password_hash looks secret",
+        "events: it has no primary key",
+        "recent: it is a view",
+    ):
+        assert line in said
+    text = (lab.folder / "dq.yaml").read_text()
+    assert ("  # user__password_hash:" in text, PASSWORD[-4:] in text) == (True, False)
+    assert lab.dq("sync").exit_code == 0
+
+
+@pytest.mark.on("postgres")
+def test_partitions_enums_json_and_schemas_on_postgres(lab):
+    lab.db.run(
+        "CREATE TYPE mood AS ENUM ('sad', 'it''s fine'); CREATE SCHEMA crm",
+        "CREATE TABLE crm.visits (id INT PRIMARY KEY, mood mood, tags TEXT[], extra JSONB, "
+        "span int4range, wait interval) PARTITION BY HASH (id)",
+        "CREATE TABLE crm.visits_0 PARTITION OF crm.visits "
+        "FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+        "INSERT INTO crm.visits VALUES (1, 'sad', NULL, NULL, '[1,2)', '1 day')",
+    )
+    said, elements = init(lab, "--table", "crm.*")
+    assert list(elements) == ["crm_visits", *(f"crm_visits__{c}" for c in ("mood", "span", "wait"))]
+    assert elements["crm_visits__mood"].schema.document == {"enum": ["sad", "it's fine"]}
+    assert said.count("not one atomic value") == 2
+    assert (lab.folder / ".env").stat().st_mode & 0o077 == 0
+    assert ".env" in (lab.folder / ".gitignore").read_text().split()
+    assert lab.dq("sync").exit_code == 0
+
+
+def test_a_length_that_sqlite_data_does_not_keep_is_not_drafted(lab):
+    lab.db.run(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, v VARCHAR(2))", "INSERT INTO t VALUES (1, 'long')"
+    )
+    assert init(lab)[1]["t__v"].schema.document == {"type": "string"}
+
+
+def test_init_never_overwrites_and_its_starter_loads(lab):
+    before = (lab.folder / "dq.yaml").read_text()
+    assert (lab.dq("init").exit_code, (lab.folder / "dq.yaml").read_text()) == (2, before)
+    (lab.folder / "dq.yaml").unlink()
+    assert [lab.dq(command).exit_code for command in ("init", "check", "sync", "status")] == [0] * 4
+
+
+def test_the_shipped_editor_schema_is_current_and_takes_the_demo():
+    assert editor_schema() == SHIPPED, "run `make dq_assets/dq.schema.json`"
+    demo = read_document(files("dq_assets.demo") / "project" / "dq.yaml").data
+    assert jsonschema_rs.is_valid(SHIPPED, demo)
+    assert not jsonschema_rs.is_valid(SHIPPED, {**demo, "anchor": {}})
