@@ -125,3 +125,7 @@ class HaltError(PermanentError):
 
 class UnreadableError(PermanentError):
     """No record of a file can be trusted: it is damaged, has no header, or is ambiguous."""
+
+
+class WarehouseUnavailableError(TransientError):
+    """The warehouse's server cannot be reached."""

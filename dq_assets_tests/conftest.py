@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from dq_assets.db import pgserver
 from dq_assets.project import retries
 from dq_assets.sync import fetch
 from dq_assets_tests.support import databases
@@ -19,9 +20,23 @@ settings.load_profile("seeded")
 
 
 def pytest_generate_tests(metafunc):
-    """A test with a `lab` runs on SQLite, or on the engines that its `on` mark names."""
-    if "engine" in metafunc.fixturenames and (mark := metafunc.definition.get_closest_marker("on")):
-        metafunc.parametrize("engine", databases.ENGINES if mark.args == ("all",) else mark.args)
+    """A `lab` has a SQLite source, or those that an `on` mark names, and a DuckDB warehouse.
+
+    A test marked `both_warehouses` also runs on PostgreSQL, with the first of its sources.
+    """
+    if "lab" not in metafunc.fixturenames:
+        return
+    on, both = map(metafunc.definition.get_closest_marker, ("on", "both_warehouses"))
+    engines = ["sqlite"] if not on else databases.ENGINES if on.args == ("all",) else on.args
+    if on or both:
+        pairs = [pytest.param(engine, "duckdb", id=engine) for engine in engines]
+        pairs += [pytest.param(engines[0], "postgres", id=f"{engines[0]} to postgres")] * bool(both)
+        metafunc.parametrize(("engine", "warehouse"), pairs)
+
+
+@pytest.fixture
+def warehouse():
+    return "duckdb"
 
 
 @pytest.fixture
@@ -70,8 +85,13 @@ def db(engine, request, tmp_path):
 
 
 @pytest.fixture
-def lab(tmp_path, db):
-    return Lab(tmp_path, db)
+def lab(tmp_path, db, warehouse, request):
+    lab = Lab(tmp_path, db)
+    if warehouse == "postgres":
+        lab.use_warehouse(databases.PostgresDatabase(request.getfixturevalue("postgres")))
+    yield lab
+    for server in pgserver._SERVERS.values():
+        server.disconnect()
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import pytest
 from dq_assets.model.findings import Difference
 from dq_assets_tests.support.lab import stamp
 
+pytestmark = pytest.mark.both_warehouses
+
 
 def counts(lab, name="sku", day=0):
     [found] = lab.project(day).diff(name)

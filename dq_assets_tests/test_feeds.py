@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import subprocess
 import threading
 import time
@@ -14,6 +15,8 @@ import pytest
 from dq_assets.ingest import stream
 from dq_assets_tests.support.lab import ORDER, ordered
 from dq_assets_tests.support.servers import eventually
+
+pytestmark = pytest.mark.both_warehouses
 
 
 def order(num, price=1, **more):
@@ -28,12 +31,12 @@ def test_valid_records_land_with_their_tags_and_the_rest_say_all_that_is_wrong(l
     lab.feed(environment_field="env")
     good, stray = order(1, 9.5, env="production"), order(3, env="staging")
     lab.drop("a.jsonl", [good, {"price": -1, "env": "production"}, stray])
-    [ingested] = lab.ingest()
+    [ingested], tags = lab.ingest(), "_dq_day, _dq_origin, _dq_replay_of, _dq_replayed_at"
     assert (ingested.validity.valid, ingested.validity.invalid, ingested.is_finding) == (1, 2, True)
-    assert lab.sql("SELECT * EXCLUDE _dq_ingested_at FROM orders") == [
+    assert lab.sql(f"SELECT num, price, {tags}, _dq_extra FROM orders") == [
         (1, 9.5, date(2026, 4, 27), "inbox/orders/a.jsonl:1", None, None, '{"env": "production"}')
     ]
-    assert lab.sql("SELECT reason, list_sort(errors) FROM dead_letters ORDER BY origin") == [
+    assert lab.sql("SELECT reason, errors FROM dead_letters ORDER BY origin") == [
         (
             "invalid",
             [
@@ -173,7 +176,7 @@ def test_a_schema_may_grow_or_widen_but_not_bend_what_is_stored(lab):
     lab.feed({"properties": {"num": {"type": "number"}, "price": {"type": "integer"}}})
     lab.drop("b.jsonl", [order(2.5, 3, note="hi")])
     [failed] = lab.project().ingest()
-    assert "not all of its stored DOUBLE values fit" in failed.failure.cause
+    assert "not all of its stored" in failed.failure.cause
     lab.feed(
         {
             "properties": {
@@ -247,10 +250,10 @@ def random_lines(pick, numbers):
 
 def assert_each_once(lab, count):
     landed = [num for num, _ in lab.records()]
-    dead = lab.sql(
-        "SELECT CAST(regexp_extract(raw, '\\d+') AS INT) FROM dead_letters WHERE status = 'open'"
+    dead = lab.sql("SELECT raw FROM dead_letters WHERE status = 'open'")
+    assert Counter(landed + [int(re.search(r"\d+", raw)[0]) for (raw,) in dead]) == Counter(
+        range(count)
     )
-    assert Counter(landed + [num for (num,) in dead]) == Counter(range(count))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -6,6 +6,8 @@ import pytest
 
 from dq_assets_tests.support.lab import shared_data
 
+pytestmark = pytest.mark.both_warehouses
+
 PART = {
     "type": "object",
     "required": ["name"],
@@ -50,7 +52,7 @@ def send(lab, manifest, day=0):
 
 
 def landed(lab):
-    if ("wells",) not in lab.sql("SHOW TABLES"):
+    if not lab.columns("wells"):
         return {}
     return {
         id_: (n, json.loads(body))

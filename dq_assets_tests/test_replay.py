@@ -7,6 +7,8 @@ import pytest
 from dq_assets_tests.support.lab import ORDER
 from dq_assets_tests.test_feeds import order
 
+pytestmark = pytest.mark.both_warehouses
+
 FIX = """
 import json
 
@@ -48,10 +50,10 @@ def test_letters_are_listed_by_error_and_exported_by_day(lab, exported):
 
 
 def test_a_dry_run_tells_what_would_happen_and_changes_nothing(lab, exported):
-    before = lab.sql("FROM dead_letters"), lab.table("orders")
+    before = lab.table("dead_letters"), lab.table("orders")
     result = lab.dq("replay", exported, "--fix", "fix.py:mend", "--dry-run")
     assert result.stdout.startswith("2 would be replayed, 1 still invalid")
-    assert (lab.sql("FROM dead_letters"), lab.table("orders")) == before
+    assert (lab.table("dead_letters"), lab.table("orders")) == before
 
 
 def test_fixed_records_land_tagged_in_their_own_day_and_only_once(lab, exported):

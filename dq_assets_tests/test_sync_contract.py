@@ -6,7 +6,7 @@ from dq_assets import AlreadyDone
 from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 
-pytestmark = pytest.mark.on("all")
+pytestmark = [pytest.mark.on("all"), pytest.mark.both_warehouses]
 
 
 def test_the_first_load_marks_the_last_closed_period_done(lab):
@@ -18,7 +18,7 @@ def test_the_first_load_marks_the_last_closed_period_done(lab):
         True,
     )
     assert lab.table("sku") == [(1, "S1"), (2, "S2"), (3, "S3")]
-    assert [row[0] for row in lab.sql("DESCRIBE sku")] == ["id", "sku"]
+    assert lab.columns("sku") == ["id", "sku"]
     assert lab.sql("SELECT element, last_period, open_dead_letters FROM _dq.ledger") == [
         ("sku", "2026-04-26", 0)
     ]

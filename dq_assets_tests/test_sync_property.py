@@ -89,6 +89,7 @@ class World:
 
 
 @pytest.mark.on("all")
+@pytest.mark.both_warehouses
 @pytest.mark.parametrize("seed", [0, 1])
 def test_at_lag_zero_every_table_equals_its_query(lab, seed, monkeypatch):
     monkeypatch.setattr(draft, "_FEW", 100 * seed + 200)

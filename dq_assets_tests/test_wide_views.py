@@ -92,6 +92,8 @@ HOST = """
 import dagster as dg
 from dq_assets import WarehouseResource
 
+pytestmark = pytest.mark.both_warehouses
+
 @dg.asset(deps=[["shop", "things__wide"]])
 def report(shop_dq_warehouse: WarehouseResource, greeting: dg.ResourceParam[str]) -> str:
     with shop_dq_warehouse.get_connection() as connection:

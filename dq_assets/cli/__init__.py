@@ -31,6 +31,7 @@ for command in (
     syncing.sync,
     syncing.resync,
     syncing.drop,
+    syncing.move,
     drafting.init,
     watching.status,
     watching.diff,

@@ -93,6 +93,19 @@ def drop(shell: Shell, names: tuple[str, ...]) -> None:
     say(f"Dropped {', '.join(shell.project.drop(*names))}.")
 
 
+@click.command()
+@click.argument("file")
+@pass_shell
+def move(shell: Shell, file: str) -> None:
+    """Copy a DuckDB warehouse, whole, into the empty one that dq.yaml now names.
+
+    \b
+    Example: dq move warehouse.duckdb
+    """
+    for name, rows in shell.project.move(file).items():
+        say(f"{name}  {count(rows, 'row')}")
+
+
 def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
     from dq_assets.cli.progress import Bars
 

@@ -16,7 +16,7 @@ from dq_assets.cli.shell import (
     pass_shell,
     say,
 )
-from dq_assets.errors import ConfigError
+from dq_assets.errors import ConfigError, WarehouseUnavailableError
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Failure, Status
 from dq_assets.model.periods import spell
@@ -42,8 +42,13 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
             watching.notify_mistake(shell.folder, mistake)
         raise
     project.named(*names)
-    sent = project.notify() if notify else watching.Notified()
-    facts, intakes = project.facts_named(*names)
+    sent, is_away = project.notify() if notify else watching.Notified(), False
+    try:
+        facts, intakes = project.facts_named(*names)
+    except WarehouseUnavailableError as away:
+        complain(f"{away}\nThis is what was last known on this machine.")
+        facts, intakes = project.facts_named(*names, ledger=project.journal.ledger.all())
+        is_away = True
     elements, feeds = [one.status for one in facts], [one.status for one in intakes]
     found, problems = elements + feeds, watching.problems(project, facts, intakes)
     if as_json:
@@ -66,7 +71,7 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
     if sent.heartbeat_missed:
         complain("The heartbeat could not be reached. Check its URL.")
     is_bad = any(p.level == "error" for p in problems) or any(one.failure for one in found)
-    leave(Exit.FINDING if is_bad else Exit.NOT_DONE if sent.undelivered else Exit.FINE)
+    leave(Exit.FINDING if is_bad else Exit.NOT_DONE if sent.undelivered or is_away else Exit.FINE)
 
 
 def _show_statuses(header: Sequence[str], found: Sequence[Status]) -> None:

@@ -53,7 +53,7 @@ _DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
 class Config:
     document: Document = field(compare=False, repr=False)
     path: Path
-    warehouse: Path
+    warehouse: Address
     publish: Path | None
     probe_every: timedelta
     alerts: Mapping[str, tuple[str, ...]] = field(repr=False)  # URLs by owner
@@ -86,7 +86,11 @@ class Config:
 
     def own_files(self) -> set[Path]:
         """The files that belong to the project, wherever they lie."""
-        databases = [self.warehouse, self.publish, *(s.address.path for s in self.sources.values())]
+        databases = [
+            self.warehouse.path,
+            self.publish,
+            *(s.address.path for s in self.sources.values()),
+        ]
         return {*self.files(), *filter(None, databases)}
 
 
@@ -123,7 +127,7 @@ class _Loader:
         self.zone = self._zone(("timezone",), self.spec.timezone)
         self.sources = {name: self._source(name, spec) for name, spec in self.spec.sources.items()}
         self.taken: dict[str, Location] = {}
-        self.warehouse = self._file("warehouse", self.spec.warehouse)
+        self.warehouse = self._warehouse()
         self.intakes = {
             name: self._intake((section, name), spec)
             for section, specs in (("feeds", self.spec.feeds), ("manifests", self.spec.manifests))
@@ -144,7 +148,7 @@ class _Loader:
             document=self.document,
             path=self.path,
             warehouse=warehouse,
-            publish=self._file("publish", spec.publish, warehouse) if spec.publish else None,
+            publish=self._file("publish", spec.publish, warehouse.path) if spec.publish else None,
             probe_every=spec.probe_every,
             alerts=self._routes(),
             heartbeat=self._heartbeat(),
@@ -192,6 +196,15 @@ class _Loader:
                 if not remedy.startswith("Did"):
                     remedy = "Use a name such as UTC or Europe/Berlin."
                 raise ConfigError(f"{name!r} is not a time zone.", remedy) from None
+
+    def _warehouse(self) -> Address:
+        with self._at(("warehouse",)):
+            text = self._expand(self.spec.warehouse)
+            if "://" in text and not text.startswith("duckdb:"):
+                if (address := parse_url(text, self.path.parent)).engine != "postgres":
+                    raise ConfigError("it is neither a DuckDB file nor PostgreSQL.", "Use one.")
+                return address
+        return Address("duckdb", str(self._file("warehouse", self.spec.warehouse)))
 
     def _file(self, key: str, given: str, *taken: Path) -> Path:
         with self._at((key,)):
@@ -291,7 +304,7 @@ class _Loader:
 
     @cached_property
     def _own_tables(self) -> Source:
-        usual, address = SourceSpec(url="-"), Address("duckdb", str(self.warehouse))
+        usual, address = SourceSpec(url="-"), self.warehouse
         tables = {name: (*intake.columns, *TAGS) for name, intake in self.intakes.items()}
         limits = (usual.timeout, usual.max_concurrent, self.spec.memory_limit)
         return Source("warehouse", address, self.zone, *limits, tables)

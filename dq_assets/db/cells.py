@@ -116,6 +116,20 @@ def hold(array: pa.Array, type_name: str) -> Cells:
     return Cells(values, pa.array([None if v is None else json_text(v) for v in lost], pa.string()))
 
 
+def without_nul(cells: Cells) -> Cells:
+    """For a warehouse whose text cannot hold U+0000: such text becomes a misfit."""
+    if cells.values.type != pa.string():
+        return cells
+    has_nul = pc.match_substring(cells.values, "\0").fill_null(False)
+    if not pc.any(has_nul).as_py():
+        return cells
+    lost = [
+        text and json_text(text) for text in pc.if_else(has_nul, cells.values, _NO_TEXT).to_pylist()
+    ]
+    misfits = pc.coalesce(pa.array(lost, pa.string()), cells.misfits or _NO_TEXT)
+    return Cells(pc.if_else(has_nul, _NO_TEXT, cells.values), misfits)
+
+
 def hold_objects(objects: Sequence[Any], type_name: str) -> Cells:
     """Cells from Python values, in a column that may mix kinds."""
     target = arrow_type(type_name)

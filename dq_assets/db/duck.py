@@ -9,11 +9,11 @@ from typing import Any
 import duckdb
 
 from dq_assets.db.cells import Cells, hold
-from dq_assets.db.duckfile import (
+from dq_assets.db.duckfile import duck_file
+from dq_assets.db.ducksession import (
     DuckSession,
     arrow_stream,
     connect,
-    duck_file,
     first_line,
     is_locked,
     out_of_memory,
@@ -117,10 +117,7 @@ class OwnDuckReader(DuckReader):
         else:
             self._connection = self._lease.enter_context(duckdb.connect())
         session = DuckSession(self._connection)
-        for name, columns in (self.source.own_tables or {}).items():
-            if not session.has_table(name):
-                listed = ", ".join(f"{session.quote(c.name)} {c.type}" for c in columns)
-                session.run(f"CREATE TEMP TABLE {session.quote(name)} ({listed})")
+        session.stand_in(self.source.own_tables or {})
         session.run(f"SET TimeZone = '{self.source.zone.key}'; BEGIN TRANSACTION READ ONLY")
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A DuckDB file as the warehouse: sharing it between processes, and the SQL that is its own.
+"""A DuckDB file as the warehouse, shared between processes.
 
 The file takes one writer or many readers. So it is opened only while it is worked on, closed after
 a moment's idleness, and handed over at once when another process queues for it.
@@ -7,133 +7,25 @@ a moment's idleness, and handed over at once when another process queues for it.
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import duckdb
 from filelock import FileLock, Timeout
 
-from dq_assets.errors import DqError, PermanentError, StorageError, UsageError, WarehouseBusyError
+from dq_assets.db.ducksession import DuckSession, connect, first_line, is_locked, out_of_memory
+from dq_assets.errors import DqError, PermanentError, StorageError, WarehouseBusyError
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-_SETTINGS = "SET autoinstall_known_extensions = false; SET enable_progress_bar = false"
 _LINGER = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
-_OWN_TYPES = {"TEXT": "VARCHAR", "REAL": "FLOAT", "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE"}
-
-
-def connect(path: Path, read_only: bool, memory_limit: str) -> duckdb.DuckDBPyConnection:
-    try:
-        connection = duckdb.connect(path, read_only=read_only)
-    except duckdb.ConnectionException:
-        if not read_only:
-            raise
-        connection = duckdb.connect(path)  # this process has it open for writing already
-    return connection.execute(f"{_SETTINGS}; SET memory_limit = '{memory_limit}'")
-
-
-def arrow_stream(
-    connection: duckdb.DuckDBPyConnection, sql: str, rows: int
-) -> "pa.RecordBatchReader":
-    return connection.sql(sql).to_arrow_reader(rows)
-
-
-def out_of_memory(error: Exception) -> PermanentError:
-    return PermanentError(
-        f"DuckDB ran out of memory: {first_line(error)}", "Raise `memory_limit` in dq.yaml."
-    )
-
-
-def is_locked(error: Exception) -> bool:
-    signs = ("lock on file", "used by another process", "different configuration")
-    return any(sign in str(error) for sign in signs)
-
-
-def first_line(error: Exception) -> str:
-    text = re.sub(r"^[A-Za-z ]+ Error: ", "", str(error)).partition("\n\nLINE")[0]
-    return " ".join(text.split("\n")[:2]).strip().rstrip(".!") + "."
-
-
-class DuckSession:
-    """One connection. The warehouse's SQL is standard but for what is asked of this class."""
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self.connection = connection
-
-    @staticmethod
-    def quote(name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
-
-    def run(self, sql: str, *values: object) -> None:
-        self.connection.execute(sql, values or None)
-
-    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self.connection.execute(sql, values or None).fetchall()
-
-    def batches(self, sql: str, rows: int = 65_536) -> "Iterator[pa.RecordBatch]":
-        yield from arrow_stream(self.connection, sql, rows)
-
-    def stage(self, name: str, rows: object) -> None:
-        """Makes Arrow data readable as the table `name`, for as long as the session lasts."""
-        self.connection.register(name, rows)
-
-    def table_names(self) -> set[str]:
-        """Of the tables and views that users see, in lower case."""
-        here = "database_name = current_database() AND schema_name = 'main'"
-        found = self.rows(
-            f"SELECT table_name FROM duckdb_tables() WHERE {here} "
-            f"UNION ALL SELECT view_name FROM duckdb_views() WHERE {here}"
-        )
-        return {name.lower() for (name,) in found}
-
-    def has_table(self, name: str) -> bool:
-        return name.lower() in self.table_names()
-
-    def columns_of(self, table: str) -> list[tuple[str, str]] | None:
-        """The names and types of a table's columns. None, for no table, spoils a transaction."""
-        try:
-            found = self.connection.execute(f"SELECT * FROM {table} LIMIT 0").description
-        except duckdb.CatalogException:
-            return None
-        return [(name, str(type_)) for name, type_, *_ in found]
-
-    def own_type(self, type_name: str) -> str:
-        """One of our types, as `columns_of` spells it."""
-        return _OWN_TYPES.get(type_name, type_name)
-
-    def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
-        """Whether every value of a column survives a cast to `wanted` and back."""
-        back = f"TRY_CAST(TRY_CAST({column} AS {wanted}) AS {stored})"
-        return not self.rows(
-            f"SELECT 1 FROM {table} WHERE {back} IS DISTINCT FROM {column} LIMIT 1"
-        )
-
-    def row_hash(self, columns: Sequence[str]) -> str:
-        return f"CAST(hash(hash({', '.join(columns)})) >> 1 AS BIGINT)"
-
-    @contextmanager
-    def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
-        """Runs a user's query. Read-only alone still runs COPY ... TO, even in a WITH."""
-        try:
-            statements = self.connection.extract_statements(sql)
-            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise UsageError("only one SELECT can be run here.", "Write a SELECT.")
-            self.run("SET TimeZone = 'UTC'; SET enable_external_access = false")
-            self.run("BEGIN TRANSACTION READ ONLY")
-            yield arrow_stream(self.connection, sql, 8192)
-        except BrokenPipeError:
-            raise
-        except (duckdb.Error, OSError) as error:  # Arrow passes a late error on as an OSError
-            raise UsageError(first_line(error), "Mend the query.") from error
 
 
 class DuckFile:
     """The one handle that this process has on a warehouse file."""
+
+    holds_nul = True
 
     def __init__(self, path: Path) -> None:
         self.path = path

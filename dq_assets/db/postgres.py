@@ -101,6 +101,26 @@ def libpq_settings(address: Address) -> str:
     return " ".join(f"{name}='{value}'" for name, value in quoted.items())
 
 
+def connect(address: Address) -> dbapi.Connection:
+    return dbapi.connect(libpq_settings(address), autocommit=True)
+
+
+def read_batches(cursor: dbapi.Cursor, sql: str) -> Iterator[pa.RecordBatch]:
+    size = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
+    cursor.adbc_statement.set_options(**{size: str(BATCH_BYTES)})
+    cursor.execute(sql)
+    # The public reader drops the SQLSTATE, which tells transient from permanent.
+    return iter(cursor._results.reader.read_next_batch, None)
+
+
+def is_refusal(message: str) -> bool:
+    return bool(_REFUSALS.search(message))
+
+
+def is_passing(sqlstate: str | None) -> bool:
+    return sqlstate is None or sqlstate.startswith(_PASSING_STATES)
+
+
 def server_message(error: Exception) -> str:
     """What the server said, without the statement that the driver adds."""
     details = dict(getattr(error, "details", None) or [])
@@ -120,7 +140,8 @@ class PostgresReader(DigestingReader):
 
     def begin(self, closed_at: datetime | None) -> None:
         if self._connection is None:
-            self._connection = dbapi.connect(libpq_settings(self.source.address), autocommit=True)
+            self._connection = connect(self.source.address)
+        self._prepare()
         if closed_at is not None:
             self._refuse_stale_standby(closed_at)
         timeout = int(self.source.timeout.total_seconds() * 1000)
@@ -135,6 +156,9 @@ class PostgresReader(DigestingReader):
         self._rows(
             "SELECT " + ", ".join(f"set_config('{k}', '{v}', true)" for k, v in settings.items())
         )
+
+    def _prepare(self) -> None:
+        """Whatever must be done outside the read-only transaction."""
 
     def _refuse_stale_standby(self, closed_at: datetime) -> None:
         for paused, caught_up in self._rows(_STANDBY.format(at=closed_at.isoformat())):
@@ -161,13 +185,13 @@ class PostgresReader(DigestingReader):
     def explain(self, error: Exception) -> DqError:
         message = server_message(error)
         state = getattr(error, "sqlstate", None)
-        if self._connection is None and _REFUSALS.search(message):
+        if self._connection is None and is_refusal(message):
             return refused(self.source, message)
         if state == "57014":
             return SourceTimeoutError(self.source.timeout.total_seconds())
         if self._connection is None:
             return unreachable(self.source, message)
-        if state is None or state.startswith(_PASSING_STATES):
+        if is_passing(state):
             return TransientError(f"the source says: {message}", "The next run catches up.")
         return QueryError(f"the source says: {message}")
 
@@ -178,11 +202,7 @@ class PostgresReader(DigestingReader):
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         with self._cursor() as cursor:
-            size = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
-            cursor.adbc_statement.set_options(**{size: str(BATCH_BYTES)})
-            cursor.execute(sql)
-            # The public reader drops the SQLSTATE, which tells transient from permanent.
-            for batch in iter(cursor._results.reader.read_next_batch, None):
+            for batch in read_batches(cursor, sql):
                 yield [
                     hold(array, type_) for array, type_ in zip(batch.columns, types, strict=True)
                 ]

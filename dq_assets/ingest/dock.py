@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from dq_assets.errors import SupersededError
 from dq_assets.files.content import Content
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.feeds import Delivery, Feed
+from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, Warehouse, dead_letters, deliveries
 
 LETTERS = pa.schema(
@@ -36,6 +37,9 @@ class Dock:
         """How a file is named in origins and messages."""
         shown = path.relative_to(self.home) if path.is_relative_to(self.home) else path
         return shown.as_posix().encode(errors="backslashreplace").decode()
+
+    def validator(self, feed: Feed) -> RecordValidator:
+        return RecordValidator(feed, self.environment, self.warehouse.database.holds_nul)
 
     def earlier(self, name: str) -> list[Delivery]:
         with self.warehouse.reading() as session:

@@ -16,7 +16,6 @@ from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.sorting import Sorter
 from dq_assets.model.feeds import Delivery, Feed, Ingested
 from dq_assets.model.outcomes import Failure
-from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, dead_letters, deliveries
 from dq_assets.warehouse.landing import Landing
 
@@ -31,7 +30,7 @@ def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
             delivery = dock.arrival(name, path, content)
             if any(known.digest == content.digest for known in landed):
                 return Ingested(name, delivery.file, "known"), content.digest
-            validator = RecordValidator(feed, dock.environment)
+            validator = dock.validator(feed)
             try:
                 grown, is_cut = _grown_from(path, delivery.file, content, landed)
                 delivery = replace(delivery, last_line=grown.last_line - is_cut if grown else 0)

@@ -13,7 +13,6 @@ from dq_assets.files.jsonl import parse_record
 from dq_assets.ingest.dock import Dock
 from dq_assets.ingest.sorting import staged_schema
 from dq_assets.model.feeds import Delivery, Feed, Replayed
-from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.landing import AS_REPLAYED, Landing
 
@@ -38,7 +37,7 @@ def replay_records(
             ids.append(one.id)
         except (ValueError, UnreadableError) as error:
             yield Replayed(one.id, name, "invalid", (str(error),))
-    validator = RecordValidator(feed, dock.environment)
+    validator = dock.validator(feed)
     verdict = validator.judge(records)
     valid = [ids[position] for position in verdict.valid]
     if valid and not dry_run:

@@ -19,7 +19,6 @@ from dq_assets.ingest.dock import Dock
 from dq_assets.ingest.feeds import commit, halt_error, refused_for
 from dq_assets.ingest.sorting import Sorter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
-from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, dead_letters, deliveries
 
 BATCH_LINES = 5000
@@ -41,7 +40,7 @@ class _Taker:
     def __init__(self, feed: Feed, dock: Dock) -> None:
         self._feed = feed
         self._dock = dock
-        self._validator = RecordValidator(feed, dock.environment)
+        self._validator = dock.validator(feed)
         self._line = 0
         self._chain = ""
         self._known: set[str] = set()  # the hashes of the earlier batch that we are repeating

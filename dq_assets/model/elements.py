@@ -125,5 +125,10 @@ class Column:
     source_type: str
 
     @property
+    def is_indexable(self) -> bool:
+        """Text and bytes can be too long for an index."""
+        return self.type not in ("TEXT", "BLOB")
+
+    @property
     def is_integer(self) -> bool:
         return self.type in ("SMALLINT", "INTEGER", "BIGINT")

@@ -25,9 +25,8 @@ def build_definitions(
     sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
     elements = [element_assets(mount, cadence) for cadence in mount.by_cadence]
     intakes = [intake_asset(mount, intake) for intake in project.config.intakes.values()]
-    warehouse = WarehouseResource(
-        database=str(project.config.warehouse), lock_timeout=project.warehouse.lock_timeout
-    )
+    config = project.config
+    warehouse = WarehouseResource(database=config.warehouse.database, project=str(config.path))
     return dg.Definitions(
         assets=[
             *sources.values(),

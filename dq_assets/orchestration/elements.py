@@ -63,6 +63,8 @@ class _Run:
         self._keys = keys
         self._start = start
         self._failures: list[Failed] = []
+        self._has_other_steps = len(context.job_def.nodes) > 1
+        self._outputs: dict[str, metadata.Metadata] = {}
         self._names = sorted(map(keys.name, context.selected_asset_keys))
         self._asked = list(context.partition_keys) if self._names else []
         self._unreported = {name: list(self._asked) for name in self._names}
@@ -75,7 +77,7 @@ class _Run:
             if isinstance(outcome, Failed):
                 self._context.log.error(str(outcome))
                 self._failures.append(outcome)
-        yield from self._outputs_for_a_range()
+        yield from self._outputs_for_other_steps()
         for name, verdict in self._verdicts():
             yield verdict.result(self._keys.of(name))
         if self._failures:
@@ -115,21 +117,21 @@ class _Run:
         for label, facts in sorted(settled.items()):
             if isinstance(outcome, AlreadyDone):
                 facts["dagster/row_count"] = outcome.validity.valid
-            if [label] == self._asked:  # only an output lets the run's later steps go ahead
-                yield dg.MaterializeResult(asset_key=self._keys.of(name), metadata=facts)
+            if self._has_other_steps and [label] == self._asked:
+                self._outputs[name] = facts
             else:
                 yield dg.AssetMaterialization(self._keys.of(name), partition=label, metadata=facts)
 
-    def _outputs_for_a_range(self) -> Iterator[Event]:
-        """Other steps of a backfill's run need an output, although it reports each day again."""
-        selection = self._context.run.asset_selection or set()
-        if len(self._asked) > 1 and selection - self._context.selected_asset_keys:
-            for name in (
-                name for name in self._names if name not in {f.element for f in self._failures}
-            ):
-                yield dg.MaterializeResult(
-                    asset_key=self._keys.of(name), metadata={"outcome": "already_done"}
-                )
+    def _outputs_for_other_steps(self) -> Iterator[Event]:
+        """Only an output lets a run's later steps go ahead, and anchors' must come first.
+
+        It stands for all the run's days, so in a backfill it reports each of them again.
+        """
+        failed = {failure.element for failure in self._failures}
+        for element in self._project.elements(*self._names) if self._names else ():
+            if self._has_other_steps and element.name not in failed:
+                facts = self._outputs.get(element.name, {"outcome": "already_done"})
+                yield dg.MaterializeResult(asset_key=self._keys.of(element.name), metadata=facts)
 
     def _verdicts(self) -> Iterator[tuple[str, checks.Verdict]]:
         project, asked = self._project, defaultdict[str, list[str]](list)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import dagster as dg
 
+from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration.keys import Keys
@@ -18,7 +19,10 @@ class Mount:
         self.project = project
         self.keys = keys
         self.lasting = Lasting(project)
-        self.ledger = project.ledger()
+        try:
+            self.ledger = project.ledger()
+        except DqError:  # the sensors must still load, to say so
+            self.ledger = project.journal.ledger.all()
         self.by_cadence: dict[Cadence, list[Element]] = {}
         for element in project.elements():
             self.by_cadence.setdefault(element.cadence, []).append(element)

@@ -2,24 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import Any
 
 from dagster_duckdb import DuckDBResource
-from duckdb import DuckDBPyConnection
 
-from dq_assets.db.duckfile import duck_file
+from dq_assets.db.duckfile import DuckFile
+from dq_assets.project import Project
 
 
 class WarehouseResource(DuckDBResource):
-    """Queues for the file like every other user of it, and lets go of it after an error too."""
+    """A connection that queues for a DuckDB file like our own, and lets go after an error too.
 
-    lock_timeout: float = 30
+    For a PostgreSQL warehouse it is an ADBC connection that commits each statement.
+    """
+
+    project: str  # the path of dq.yaml, so that no password is in a run's configuration
 
     @contextmanager
-    def get_connection(self) -> Iterator[DuckDBPyConnection]:
-        file = duck_file(Path(self.database))
+    def get_connection(self) -> Iterator[Any]:
+        project = Project(self.project)
+        if not isinstance(file := project.warehouse.database, DuckFile):
+            from dq_assets.db.postgres import connect
+
+            with connect(project.config.warehouse) as connection:
+                yield connection
+            return
         try:
-            with file.shared(write=True, wait=self.lock_timeout) as connection:
+            with file.shared(write=True, wait=file.lock_timeout) as connection:
                 yield connection
         finally:
             file.close()

@@ -55,7 +55,7 @@ def _catch_up(mount: Mount) -> dg.SensorDefinition:
             context.log.warning(f"Reload the definitions to start {', '.join(unknown)}.")
         requests = [
             _sync_request(mount, project, jobs[group[0].cadence].name, group)
-            for group in _groups(list(filter(mount.knows, due.syncs)))
+            for group in _groups(project, list(filter(mount.knows, due.syncs)))
         ]
         if due.audit:
             requests.append(dg.RunRequest(job_name=audit.name, tags={OURS: project_tag(project)}))
@@ -64,14 +64,22 @@ def _catch_up(mount: Mount) -> dg.SensorDefinition:
     return catch_up
 
 
-def _groups(elements: Sequence[Element]) -> Iterator[list[Element]]:
-    """A run for each source, so that one that hangs holds up no other."""
+def _groups(project: Project, elements: Sequence[Element]) -> Iterator[list[Element]]:
+    """A run for each source, so that one that hangs holds up no other.
+
+    Where the warehouse takes several writers, a run for each of the source's seats.
+    """
 
     def together(element: Element) -> tuple[str, str]:
         return element.cadence.every, element.source.name
 
-    for _, group in groupby(sorted(elements, key=together), together):
-        yield list(group)
+    for _, alike in groupby(sorted(elements, key=together), together):
+        group = sorted(alike, key=lambda element: element.anchor)  # an anchor helps its own
+        runs = (
+            group[0].source.max_concurrent if project.config.warehouse.engine == "postgres" else 1
+        )
+        size = -(-len(group) // runs)
+        yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
 def _sync_request(mount: Mount, project: Project, job: str, group: list[Element]) -> dg.RunRequest:

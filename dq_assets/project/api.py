@@ -1,6 +1,6 @@
 """The Python API. The command line and Dagster are thin shells around it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING
 from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed, Outcome, Probe, Sample, Status, Validity
 from dq_assets.model.periods import Cadence, Every
 from dq_assets.model.trouble import Problem
@@ -42,6 +43,8 @@ class Project(Site):
         from dq_assets.project.probing import probe_all
 
         self._check_alert_urls()
+        with suppress(WarehouseBusyError), self.warehouse.visiting(wait=0):
+            pass
         for manifests in self.config.intakes.values():
             if isinstance(manifests, ManifestSet):
                 from dq_assets.validation.kinds import Kinds
@@ -113,9 +116,11 @@ class Project(Site):
         facts, intakes = self.facts_named(*names)
         return [*(one.status for one in facts), *(one.status for one in intakes)]
 
-    def facts_named(self, *names: str) -> tuple[list[Facts], list[IntakeFacts]]:
+    def facts_named(
+        self, *names: str, ledger: Mapping[str, Entry] | None = None
+    ) -> tuple[list[Facts], list[IntakeFacts]]:
         chosen = set(self.named(*names))
-        facts = [one for one in self.facts() if one.element.name in chosen]
+        facts = [one for one in self.facts(ledger=ledger) if one.element.name in chosen]
         return facts, [one for one in self.intake_facts() if one.inbox.name in chosen]
 
     def ingest(self, name: str = "*", *files: str | Path | IO[bytes]) -> list[Ingested]:
@@ -233,6 +238,12 @@ class Project(Site):
         self.warehouse.release()
         publish(self)
         return dropped
+
+    def move(self, old_file: str | Path) -> dict[str, int]:
+        """Copies a DuckDB warehouse into this project's empty one. Gives each table's rows."""
+        from dq_assets.project.moving import move
+
+        return move(self, Path(old_file))
 
     def validity(self, name: str) -> Validity | None:
         """An element's valid and invalid rows as of its last commit; None before the first."""

@@ -78,7 +78,7 @@ def _next(line: deque[Element]) -> Element | None:
 @contextmanager
 def seat_at(source: Source, journal: Journal, checkpoint: Callable[[], None]) -> Iterator[None]:
     """One of the source's `max_concurrent` seats, among all processes."""
-    deadline = time.monotonic() + source.timeout.total_seconds()
+    deadline, pause = time.monotonic() + source.timeout.total_seconds(), 0.005
     while time.monotonic() < deadline:
         for number in range(source.max_concurrent):
             with journal.notes.claim(f"seat.{source.name}.{number}") as ours:
@@ -86,7 +86,7 @@ def seat_at(source: Source, journal: Journal, checkpoint: Callable[[], None]) ->
                     yield
                     return
         checkpoint()
-        time.sleep(0.01)
+        time.sleep(pause := min(pause * 1.2, 0.1))
     raise SourceUnavailableError(
         f"other runs kept the source {source.name} busy for all of its timeout.",
         "The next run catches up. If it stays so, raise the source's `max_concurrent`.",

@@ -13,6 +13,7 @@ from dq_assets.errors import (
     SupersededError,
     TransientError,
     WarehouseBusyError,
+    WarehouseUnavailableError,
 )
 from dq_assets.model.outcomes import Failure
 
@@ -50,7 +51,7 @@ class Retrier:
             raise error
         try:
             return self._caller(_is_worth_retrying, _until_unrivalled, work)
-        except WarehouseBusyError as error:
+        except (WarehouseBusyError, WarehouseUnavailableError) as error:
             self._down[None] = error
             raise
         except (SourceUnavailableError, SourceRefusedError) as error:

@@ -20,10 +20,14 @@ _READERS = {
     "duckdb": ("dq_assets.db.duck", "DuckReader"),
 }
 
+_OWN_READERS = {
+    "postgres": ("dq_assets.db.pgserver", "OwnPostgresReader"),
+    "duckdb": ("dq_assets.db.duck", "OwnDuckReader"),
+}
+
 
 def connect(source: Source) -> Watchdog:
-    module, name = _READERS[source.address.engine]
-    name = name if source.own_tables is None else f"Own{name}"
+    module, name = (_READERS if source.own_tables is None else _OWN_READERS)[source.address.engine]
     reader: Reader = getattr(import_module(module), name)(source)
     return Watchdog(reader)
 

@@ -136,7 +136,12 @@ class Fetcher:
     def _haul(self) -> Haul:
         spool = Spool(patch_schema(self._snapshot.columns), self._workshop.scratch)
         on_rows = partial(self._workshop.on_rows, self._element.name)
-        return Haul(self._spools.enter_context(spool), self._validator, on_rows)
+        return Haul(
+            self._spools.enter_context(spool),
+            self._validator,
+            on_rows,
+            self._workshop.warehouse.database.holds_nul,
+        )
 
 
 def _outside(batch: Rows, slots: Numbers) -> Rows:

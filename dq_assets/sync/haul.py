@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dq_assets.db.cells import without_nul
 from dq_assets.db.spool import Spool
 from dq_assets.model.ledger import Total
 from dq_assets.sources import Numbers, Rows, total_of
@@ -20,12 +21,13 @@ _MARKS = 2**26  # the slots that can be ticked off; memory is taken only where o
 
 class Haul:
     def __init__(
-        self, spool: Spool, validator: RowValidator, on_rows: Callable[[int], None]
+        self, spool: Spool, validator: RowValidator, on_rows: Callable[[int], None], holds_nul: bool
     ) -> None:
         self.total = Total()
         self._spool = spool
         self._validator = validator
         self._on_rows = on_rows
+        self._holds_nul = holds_nul
         self._has_flaws = False
 
     def take_some(self, batches: Iterable[Rows]) -> Numbers:
@@ -46,9 +48,10 @@ class Haul:
         return Patch(self._spool, distinct(*slots), self.total, self._has_flaws, False)
 
     def _take(self, batch: Rows) -> Numbers:
-        flaws = self._validator.flaws(batch.cells)
+        columns = batch.cells if self._holds_nul else list(map(without_nul, batch.cells))
+        flaws = self._validator.flaws(columns)
         self._has_flaws |= flaws.null_count < len(flaws)
-        arrays = [batch.slots, batch.digests, *(cells.values for cells in batch.cells), flaws]
+        arrays = [batch.slots, batch.digests, *(cells.values for cells in columns), flaws]
         self._spool.add(pa.record_batch(arrays, schema=self._spool.schema))
         self.total += total_of(batch.digests)
         self._on_rows(len(batch.slots))

@@ -124,8 +124,9 @@ class Step:
             changes = replace(changes, unstamped=draft.gained_outside(stamped))
         is_reshaped = self._entry is not None and draft.reshapes(self._entry, entry)
         if is_reshaped:
+            tables.session.lock(views.LOCK)
             views.drop_readers_of(tables.session, element.name)
-        read, held = draft.write_rows()
+        read, held = draft.write_rows(keeps_shape=self._entry is not None and not is_reshaped)
         if is_reshaped:  # in this transaction, so that no reader meets a view without its table
             ledger = self._workshop.warehouse.standing_entries(tables.session) | {
                 element.name: entry

@@ -89,4 +89,5 @@ def _describe(error: jsonschema_rs.ValidationError, name: str) -> str:
     message = error.message
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
-    return f"{field}: {message} ({keyword})" if field else f"{message} ({keyword})"
+    text = f"{field}: {message} ({keyword})" if field else f"{message} ({keyword})"
+    return text.replace("\0", r"\u0000")

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dq_assets.db.cells import Cells, arrow_type, hold, hold_objects, json_text
+from dq_assets.db.cells import Cells, arrow_type, hold, hold_objects, json_text, without_nul
 from dq_assets.model.feeds import EXTRA, Feed
 from dq_assets.validation.json_schema import Judge
 
@@ -30,7 +30,8 @@ class Verdict:
 
 
 class RecordValidator:
-    def __init__(self, feed: Feed, environment: str) -> None:
+    def __init__(self, feed: Feed, environment: str, holds_nul: bool = True) -> None:
+        self._holds_nul = holds_nul
         self._feed = feed
         self._environment = environment
         self._judge = Judge(feed.schema)
@@ -75,6 +76,7 @@ class RecordValidator:
         for column in self._feed.columns:
             name = column.name
             cells = _hold([record.get(name) for record in records], column.type)
+            cells = cells if self._holds_nul else without_nul(cells)
             columns.append(cells.values)
             for position, misfit in zip(positions, cells.misfits or (), strict=False):
                 if misfit.is_valid:

@@ -31,7 +31,7 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
         missing, extra = missing + max(-hidden, 0), extra + max(hidden, 0)
         different = different or int(not missing + extra)
     found = session.rows(
-        f"SELECT fault, id, theirs, ours FROM dq_faults ORDER BY id LIMIT {SAMPLES}"
+        f"SELECT fault, id, theirs, ours FROM dq_faults ORDER BY length(id), id LIMIT {SAMPLES}"
     )
     samples = tuple(Difference(*(text and text[:200] for text in row)) for row in found)
     return CrossCheck(name, now, missing, extra, different, pending, samples)

@@ -4,7 +4,7 @@ import json
 from dataclasses import astuple, replace
 from datetime import UTC, datetime, timedelta
 
-from dq_assets.db.duckfile import DuckSession as Session
+from dq_assets.db.session import Session
 from dq_assets.model.feeds import STDIN, DayTotal, Delivery, Standing
 
 # Times are read as text, for which no driver imports a time zone library.

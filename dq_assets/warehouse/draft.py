@@ -142,7 +142,7 @@ class Draft:
         doubtful = [] if self._is_plain else [f"SELECT slot FROM dq_suspects WHERE {doubt}"]
         if self._element.cardinality == "1:1":
             doubtful.append(
-                f"SELECT slot FROM dq_staged new JOIN {self._tables.held} AS old"
+                f"SELECT slot FROM dq_staged AS new JOIN {self._tables.held} AS old"
                 " ON new.c1 = old.c1 AND new.c0 IS DISTINCT FROM old.c0"
             )
         if doubtful:
@@ -212,11 +212,11 @@ class Draft:
         is_there = self._session.has_table(self._element.name) and self._tables.has_columns(after)
         return not is_there or before.unique != after.unique
 
-    def write_rows(self) -> tuple[Total, Total]:
+    def write_rows(self, keeps_shape: bool) -> tuple[Total, Total]:
         """Writes both tables, and gives the new totals: of the rows read, and of those held."""
         tables, base = self._tables, self._base
         if base is None:
-            tables.create()
+            is_new = tables.empty(keeps_shape)
         else:
             key = quote(tables.columns[self._element.key].name)
             self._session.run(
@@ -232,6 +232,7 @@ class Draft:
             """
         )
         if base is None:
+            tables.index(is_new)
             return self._patch.total, tables.seal(tables.held)
         seal = self._session.row_hash(tables.refs)
         added, dropped, good, old = tables.totals(

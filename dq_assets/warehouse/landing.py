@@ -8,7 +8,10 @@ from dq_assets.model.feeds import EXTRA, TAGS, Delivery
 from dq_assets.warehouse.store import Session, quote
 
 # The tags of a record from the delivery given as $1 to $3, and of one replayed at $1.
-AS_DELIVERED = "CAST($1 AS DATE), $2 || ':' || line, CAST($3 AS TIMESTAMPTZ), NULL, NULL"
+AS_DELIVERED = (
+    "CAST($1 AS DATE), $2 || ':' || line, CAST($3 AS TIMESTAMPTZ), "
+    "CAST(NULL AS TEXT), CAST(NULL AS TIMESTAMPTZ)"
+)
 AS_REPLAYED = "l.day, l.origin, l.received_at, l.id, CAST($1 AS TIMESTAMPTZ)"
 
 _TAG_NAMES = ", ".join(tag.name for tag in TAGS)
@@ -29,8 +32,7 @@ class Landing:
         """Makes the table, or changes it to fit its schema where that loses nothing."""
         session = self._session
         if not session.has_table(self._name):
-            listed = ", ".join(f"{quote(c.name)} {c.type}" for c in (*self._columns, *TAGS))
-            session.run(f"CREATE TABLE {self.table} ({listed})")
+            session.run(f"CREATE TABLE {self.table} ({session.declared([*self._columns, *TAGS])})")
         stored = {name.lower(): type_ for name, type_ in session.columns_of(self.table) or []}
         if TAGS[0].name not in stored:
             raise PermanentError(
@@ -40,31 +42,30 @@ class Landing:
         for column in [*self._columns, *[EXTRA] * has_extras]:
             type_ = stored.get(column.name.lower())
             if type_ is None:
-                session.run(f"ALTER TABLE {self.table} ADD {quote(column.name)} {column.type}")
+                session.run(f"ALTER TABLE {self.table} ADD {session.declared([column])}")
             elif type_ != session.own_type(column.type):
                 self._retype(column, type_)
         self._has_extras = has_extras
 
     def _retype(self, column: Column, stored: str) -> None:
-        name = quote(column.name)
-        spelled = f"to_json({name})" if column.type == "JSON" else f"CAST({name} AS {column.type})"
-        if column.type != "JSON" and not self._session.casts_back(
-            self.table, name, stored, column.type
-        ):
+        name, own = quote(column.name), self._session.own_type(column.type)
+        spelled = f"to_json({name})" if column.type == "JSON" else f"CAST({name} AS {own})"
+        if column.type != "JSON" and not self._session.casts_back(self.table, name, stored, own):
             raise PermanentError(
                 f"the schema makes {column.name} a {column.type}, and not all of its stored "
                 f"{stored} values fit that.",
                 "Allow both types in the schema, or give the new property another name.",
             )
-        self._session.run(
-            f"ALTER TABLE {self.table} ALTER {name} TYPE {column.type} USING {spelled}"
-        )
+        self._session.run(f"ALTER TABLE {self.table} ALTER {name} TYPE {own} USING {spelled}")
 
     def land(self, records: str, tags: str, key: Sequence[str], *values: object) -> None:
         """Adds the rows of `records`. Of those that share a key, the last to arrive stays."""
         columns = [*self._columns, *[EXTRA] * self._has_extras]
         refs = [*(f"c{position}" for position in range(len(self._columns))), "extra"]
-        selected = [f"CAST({ref} AS {c.type})" for ref, c in zip(refs, columns, strict=False)]
+        selected = [
+            f"CAST({ref} AS {self._session.own_type(c.type)})"
+            for ref, c in zip(refs, columns, strict=False)
+        ]
         names = ", ".join([*(quote(column.name) for column in columns), _TAG_NAMES])
         incoming = f"(SELECT {', '.join([*selected, tags])} FROM {records}) AS new({names})"
         condition = ""

@@ -1,6 +1,6 @@
 """The warehouse's stored format. A released migration never changes; a new one is appended."""
 
-from dq_assets.db.duckfile import DuckSession
+from dq_assets.db.session import Session
 from dq_assets.errors import FormatError
 
 DEAD_LETTERS = """
@@ -19,7 +19,7 @@ DEAD_LETTERS = """
 
 MIGRATIONS = (
     f"""
-    CREATE SCHEMA _dq;
+    CREATE SCHEMA IF NOT EXISTS _dq;
     CREATE TABLE _dq.format (version INTEGER NOT NULL);
     INSERT INTO _dq.format VALUES (0);
     CREATE TABLE _dq.elements (
@@ -70,7 +70,7 @@ MIGRATIONS = (
     );
     CREATE TABLE _dq.views (name TEXT NOT NULL, query TEXT NOT NULL);
     CREATE TABLE _dq.dead_rows (element TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL);
-    CREATE VIEW _dq.ledger AS
+    CREATE OR REPLACE VIEW _dq.ledger AS
     SELECT element, last_period, verified_at,
            (SELECT count(*) FROM dead_letters WHERE name = element AND status = 'open')
            AS open_dead_letters
@@ -79,8 +79,9 @@ MIGRATIONS = (
 )
 
 
-def stored_version(session: DuckSession) -> int:
-    if session.columns_of("_dq.format") is None:
+def stored_version(session: Session) -> int:
+    ours = "SELECT 1 FROM information_schema.tables WHERE table_schema = '_dq'"
+    if not session.rows(f"{ours} AND table_name = 'format'"):
         return 0
     [(version,)] = session.rows("SELECT version FROM _dq.format")
     if version > len(MIGRATIONS):
@@ -88,15 +89,15 @@ def stored_version(session: DuckSession) -> int:
     return int(version)
 
 
-def is_current(session: DuckSession, version: int) -> bool:
+def is_current(session: Session, version: int) -> bool:
     return version == len(MIGRATIONS) and session.columns_of("dead_letters") is not None
 
 
-def migrate(session: DuckSession, version: int) -> None:
-    if version == len(MIGRATIONS):  # somebody dropped the one table of ours that is in plain view
+def migrate(session: Session) -> None:
+    session.begin(["(format)"])  # another machine may be doing the same
+    version = stored_version(session)
+    if version and not session.has_table("dead_letters"):  # our one table in plain view was dropped
         session.run(DEAD_LETTERS)
-        return
-    session.run("BEGIN")
     for statements in MIGRATIONS[version:]:
         session.run(statements)
     session.run(f"UPDATE _dq.format SET version = {len(MIGRATIONS)}; COMMIT")

@@ -3,21 +3,23 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import Protocol
 
-from dq_assets.db.duckfile import DuckSession, duck_file
+from dq_assets.db.session import Database, Session
 from dq_assets.errors import SupersededError
+from dq_assets.model.elements import Address
 from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries
-from dq_assets.warehouse.migrations import MIGRATIONS, is_current, migrate, stored_version
+from dq_assets.warehouse.migrations import is_current, migrate, stored_version
 
-Session = DuckSession
+__all__ = ["Session", "Warehouse", "quote", "write_entry"]
+
+quote = Session.quote
 
 
 class Mirror(Protocol):
-    """Keeps a copy of the ledger for the times when the warehouse is locked."""
+    """Keeps a copy of the ledger for the times when the warehouse cannot be read."""
 
     def mirror_ledger(self, entries: Mapping[str, Entry]) -> None: ...
 
@@ -26,46 +28,43 @@ class Mirror(Protocol):
     def mirror_standings(self, standings: Mapping[str, Standing]) -> None: ...
 
 
-quote = DuckSession.quote
-
-
 class Warehouse:
-    def __init__(self, path: Path, lock_timeout: timedelta, memory: str, mirror: Mirror) -> None:
-        self.file = duck_file(path)
-        self.file.memory_limit = memory
-        self.lock_timeout = self.file.lock_timeout = lock_timeout.total_seconds()
+    def __init__(
+        self, address: Address, lock_timeout: timedelta, memory: str, mirror: Mirror
+    ) -> None:
+        self.lock_timeout = lock_timeout.total_seconds()
+        self.database = _database(address, self.lock_timeout, memory)
         self._mirror = mirror
 
     def exists(self) -> bool:
-        return self.file.exists()
+        return self.database.exists()
 
     def release(self) -> None:
-        """Lets other programs have the file at once."""
-        self.file.close()
+        """Lets other programs have a file at once."""
+        self.database.close()
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """A session on the current format. Whatever it has not committed is rolled back."""
-        with self.file.session(write=True, wait=self.lock_timeout) as session:
-            if not self.file.is_checked and not is_current(
-                session, version := stored_version(session)
-            ):
-                migrate(session, version)
-            self.file.is_checked = True
+        with self.database.session(write=True, wait=self.lock_timeout) as session:
+            if not (self.database.is_checked or is_current(session, stored_version(session))):
+                migrate(session)
+            self.database.is_checked = True
             yield session
 
     @contextmanager
     def reading(self, wait: float | None = None) -> Iterator[Session | None]:
         """A session that other readers do not block; None if nothing was ever written."""
-        if not self.file.exists():
+        if not self.exists():
             yield None
             return
-        wait = self.lock_timeout if wait is None else wait
-        with self.file.session(write=False, wait=wait) as session:
-            version = len(MIGRATIONS) if self.file.is_checked else stored_version(session)
-            if self.file.is_checked or not version or is_current(session, version):
-                self.file.is_checked = bool(version)
-                yield session if version else None
+        with self.database.session(False, self.lock_timeout if wait is None else wait) as session:
+            if not self.database.is_checked and not (version := stored_version(session)):
+                yield None
+                return
+            if self.database.is_checked or is_current(session, version):
+                self.database.is_checked = True
+                yield session
                 return
         with self.writing() as session:
             yield session
@@ -79,11 +78,48 @@ class Warehouse:
         finally:
             self.release()
 
+    @contextmanager
+    def changing(self, *names: str) -> Iterator[Session]:
+        """A transaction in which nobody else writes the tables of these names."""
+        with self.writing() as session:
+            session.begin(names)
+            yield session
+
+    @contextmanager
+    def since(self, element: str, entry: Entry | None, write: bool) -> Iterator[Session]:
+        """A transaction, provided that nobody has written the element since `entry` was read."""
+        with self.writing() if write else self.reading() as session:
+            if session is not None:
+                session.begin([element] if write else None)
+            if session is None or _entry(session, element) != entry:
+                raise SupersededError
+            yield session
+
+    def commit(self, session: Session, entry: Entry) -> None:
+        """Commits the session's rows together with their line in the ledger."""
+        write_entry(session, entry)
+        session.run("COMMIT")
+        self._mirror.mirror_entry(entry)
+
+    def commit_intake(self, session: Session) -> None:
+        session.run("COMMIT")
+        self._mirror.mirror_standings(deliveries.standings(session))
+
     def ledger(self, wait: float | None = None) -> dict[str, Entry]:
         with self.reading(wait) as session:
             entries = self.entries(session) if session else {}
             self._mirror.mirror_ledger(entries)
         return entries
+
+    def standings(self, wait: float | None = None) -> dict[str, Standing]:
+        with self.reading(wait) as session:
+            found = deliveries.standings(session) if session else {}
+            self._mirror.mirror_standings(found)
+        return found
+
+    def entry(self, element: str) -> Entry | None:
+        with self.reading() as session:
+            return _entry(session, element) if session else None
 
     def entries(self, session: Session) -> dict[str, Entry]:
         found = session.rows("SELECT element, entry FROM _dq.elements")
@@ -103,50 +139,26 @@ class Warehouse:
             session.rows("SELECT count(*), CAST(max(received_at) AS TEXT) FROM _dq.deliveries"),
         )
 
-    def entry(self, element: str) -> Entry | None:
-        with self.reading() as session:
-            return _entry(session, element) if session else None
 
-    @contextmanager
-    def since(self, element: str, entry: Entry | None, write: bool) -> Iterator[Session]:
-        """A transaction, provided that nobody has written the element since `entry` was read."""
-        with self.writing() if write else self.reading() as session:
-            if session is None or _entry(session, element) != entry:
-                raise SupersededError
-            session.run("BEGIN")
-            yield session
-
-    @contextmanager
-    def changing(self, *names: str) -> Iterator[Session]:
-        """A transaction in which nobody else writes these feeds or manifest sets."""
-        with self.writing() as session:
-            session.run("BEGIN")
-            yield session
-
-    def commit_intake(self, session: Session) -> None:
-        session.run("COMMIT")
-        self._mirror.mirror_standings(deliveries.standings(session))
-
-    def standings(self, wait: float | None = None) -> dict[str, Standing]:
-        with self.reading(wait) as session:
-            found = deliveries.standings(session) if session else {}
-            self._mirror.mirror_standings(found)
-        return found
-
-    def commit(self, session: Session, entry: Entry) -> None:
-        """Commits the session's rows together with their line in the ledger."""
-        session.run("DELETE FROM _dq.elements WHERE element = $1", entry.element)
-        session.run(
-            "INSERT INTO _dq.elements VALUES ($1, $2, $3, $4)",
-            entry.element,
-            entry.last_period,
-            entry.verified_at,
-            entry.to_json(),
-        )
-        session.run("COMMIT")
-        self._mirror.mirror_entry(entry)
+def write_entry(session: Session, entry: Entry) -> None:
+    session.run("DELETE FROM _dq.elements WHERE element = $1", entry.element)
+    values = (entry.element, entry.last_period, entry.verified_at, entry.to_json())
+    session.run("INSERT INTO _dq.elements VALUES ($1, $2, $3, $4)", *values)
 
 
 def _entry(session: Session, element: str) -> Entry | None:
     found = session.rows("SELECT entry FROM _dq.elements WHERE element = $1", element)
     return Entry.from_json(found[0][0]) if found else None
+
+
+def _database(address: Address, lock_timeout: float, memory_limit: str) -> Database:
+    """Only the driver in use is imported."""
+    if address.engine == "postgres":
+        from dq_assets.db.pgserver import pg_server
+
+        return pg_server(address)
+    from dq_assets.db.duckfile import duck_file
+
+    file = duck_file(address.path)
+    file.lock_timeout, file.memory_limit = lock_timeout, memory_limit
+    return file

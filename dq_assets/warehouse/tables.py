@@ -61,7 +61,9 @@ class ElementTables:
         return self.has_columns(entry) and self.session.columns_of(self.digests) is not None
 
     def has_columns(self, entry: Entry) -> bool:
-        wanted = [(column.name, self.session.own_type(column.type)) for column in entry.columns]
+        wanted = [
+            (self.session.own_name(c.name), self.session.own_type(c.type)) for c in entry.columns
+        ]
         return self.session.columns_of(self.table) == wanted
 
     def seal(self, relation: str) -> Total:
@@ -75,22 +77,34 @@ class ElementTables:
                 "Rename the element, or drop or rename that table.",
             )
 
-    def create(self) -> None:
-        columns = ", ".join(f"{quote(column.name)} {column.type}" for column in self.columns)
-        key_type = self.columns[self.element.key].type
-        self.session.run(
+    def empty(self, keeps_shape: bool) -> bool:
+        """Leaves both tables without rows. True if the element's own is a new one."""
+        session, key_type = self.session, self.columns[self.element.key].type
+        session.run(
             f"""
-            DROP TABLE IF EXISTS {self.table};
             DROP TABLE IF EXISTS {self.digests};
-            CREATE TABLE {self.table} ({columns});
-            CREATE TABLE {self.digests} (slot BIGINT, digest BIGINT, key {key_type});
+            CREATE TABLE {self.digests}
+            (slot BIGINT, digest BIGINT, key {session.own_type(key_type)})
             """
         )
+        if keeps_shape and session.clear(self.table):
+            return False
+        session.run(f"DROP TABLE IF EXISTS {self.table}")
+        session.run(f"CREATE TABLE {self.table} ({session.declared(self.columns)})")
+        return True
+
+    def index(self, is_new: bool) -> None:
+        self.session.index(self.digests, "slot")
+        if is_new and (key := self.columns[self.element.key]).is_indexable:
+            self.session.index(self.table, quote(key.name))
 
     def stage(self, patch: Patch) -> str:
         """Makes the patch's rows the view `dq_incoming`, and gives the condition on its slots."""
         self.session.stage("dq_spool", patch.rows)
-        typed = (f"CAST(c{i} AS {c.type}) AS c{i}" for i, c in enumerate(self.columns))
+        typed = (
+            f"CAST(c{i} AS {self.session.own_type(c.type)}) AS c{i}"
+            for i, c in enumerate(self.columns)
+        )
         self.session.run(
             "CREATE OR REPLACE TEMP VIEW dq_incoming AS "
             f"SELECT slot, digest, {', '.join(typed)}, flaw FROM dq_spool"

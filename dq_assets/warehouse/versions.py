@@ -68,7 +68,8 @@ def land(
     landing.land(
         "(SELECT id AS c0, kind AS c1, version AS c2, record AS c3 "
         "FROM dq_sent WHERE is_changed) AS sent",
-        "CAST($1 AS DATE), $2, CAST($3 AS TIMESTAMPTZ), CAST($4 AS TEXT), CAST($5 AS TIMESTAMPTZ)",
+        "CAST($1 AS DATE), CAST($2 AS TEXT), CAST($3 AS TIMESTAMPTZ), "
+        "CAST($4 AS TEXT), CAST($5 AS TIMESTAMPTZ)",
         (),
         delivery.day,
         delivery.file,

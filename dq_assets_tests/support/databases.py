@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import duckdb
 import psycopg
+from psycopg.types.string import TextLoader
 
 from dq_assets_tests.support.servers import PASSWORD
 
@@ -44,7 +45,9 @@ class PostgresDatabase(OnServer):
     engine, scheme, first_database = "postgres", "postgresql", "postgres"
 
     def connect(self):
-        return psycopg.connect(self.url, autocommit=True, options="-c timezone=UTC")
+        connection = psycopg.connect(self.url, autocommit=True, options="-c timezone=UTC")
+        connection.adapters.register_loader("json", TextLoader)
+        return connection
 
 
 class MysqlDatabase(OnServer):

@@ -50,7 +50,7 @@ def ordered(rows):
 
 class Lab:
     def __init__(self, folder, db):
-        self.folder, self.db = folder, db
+        self.folder, self.db, self.warehouse = folder, db, None
         self.config = {"sources": {"shop": db.url}}
         self.timestamp = "DATETIME(6)" if db.engine == "mysql" else "TIMESTAMP"
         self.save()
@@ -58,6 +58,10 @@ class Lab:
     def save(self, **settings):
         self.config.update(settings)
         (self.folder / "dq.yaml").write_text(json.dumps(self.config, indent=1))  # JSON is YAML
+
+    def use_warehouse(self, database):
+        self.warehouse = database
+        self.save(warehouse=database.url)
 
     def declare(self, section, name, **spec):
         self.config.setdefault(section, {})[name] = spec
@@ -99,7 +103,7 @@ class Lab:
         return found
 
     def records(self, name="orders"):
-        columns = "COLUMNS(lambda c: NOT starts_with(c, '_dq_'))"
+        columns = ", ".join(f'"{c}"' for c in self.columns(name) if not c.startswith("_dq_"))
         return ordered(self.sql(f"SELECT {columns} FROM {name}"))
 
     def project(self, day=None):
@@ -124,8 +128,16 @@ class Lab:
         return status
 
     def sql(self, query, write=False):
+        if self.warehouse:
+            return self.warehouse.run(query) if write else self.warehouse.rows(query)
         with duckdb.connect(self.folder / "warehouse.duckdb", read_only=not write) as connection:
             return connection.execute("SET TimeZone = 'UTC'").execute(query).fetchall()
+
+    def columns(self, name):
+        """No columns means no table."""
+        wanted = f"table_name = '{name}' AND table_schema IN ('main', 'public')"
+        query = f"SELECT column_name FROM information_schema.columns WHERE {wanted}"
+        return [column for (column,) in self.sql(f"{query} ORDER BY ordinal_position")]
 
     def table(self, name):
         return ordered(self.sql(f'SELECT * FROM "{name}"'))

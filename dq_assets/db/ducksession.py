@@ -1,0 +1,111 @@
+"""DuckDB connections, and the warehouse's SQL that is DuckDB's own."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import duckdb
+
+from dq_assets.db.session import Session
+from dq_assets.errors import PermanentError, UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_SETTINGS = "SET autoinstall_known_extensions = false; SET enable_progress_bar = false"
+
+
+def connect(path: Path, read_only: bool, memory_limit: str) -> duckdb.DuckDBPyConnection:
+    try:
+        connection = duckdb.connect(path, read_only=read_only)
+    except duckdb.ConnectionException:
+        if not read_only:
+            raise
+        connection = duckdb.connect(path)  # this process has it open for writing already
+    return connection.execute(f"{_SETTINGS}; SET memory_limit = '{memory_limit}'")
+
+
+def arrow_stream(
+    connection: duckdb.DuckDBPyConnection, sql: str, rows: int
+) -> "pa.RecordBatchReader":
+    return connection.sql(sql).to_arrow_reader(rows)
+
+
+def out_of_memory(error: Exception) -> PermanentError:
+    return PermanentError(
+        f"DuckDB ran out of memory: {first_line(error)}", "Raise `memory_limit` in dq.yaml."
+    )
+
+
+def is_locked(error: Exception) -> bool:
+    signs = ("lock on file", "used by another process", "different configuration")
+    return any(sign in str(error) for sign in signs)
+
+
+def first_line(error: Exception) -> str:
+    text = re.sub(r"^[A-Za-z ]+ Error: ", "", str(error)).partition("\n\nLINE")[0]
+    return " ".join(text.split("\n")[:2]).strip().rstrip(".!") + "."
+
+
+class DuckSession(Session):
+    own_types: ClassVar[dict[str, str]] = {
+        "TEXT": "VARCHAR",
+        "REAL": "FLOAT",
+        "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE",
+    }
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
+
+    def run(self, sql: str, *values: object) -> None:
+        self.connection.execute(sql, values or None)
+
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql, values or None).fetchall()
+
+    def batches(self, sql: str, rows: int = 65_536) -> "Iterator[pa.RecordBatch]":
+        yield from arrow_stream(self.connection, sql, rows)
+
+    def stage(self, name: str, rows: object) -> None:
+        self.connection.register(name, rows)
+
+    def table_names(self) -> set[str]:
+        here = "database_name = current_database() AND schema_name = 'main'"
+        found = self.rows(
+            f"SELECT table_name FROM duckdb_tables() WHERE {here} "
+            f"UNION ALL SELECT view_name FROM duckdb_views() WHERE {here}"
+        )
+        return {name.lower() for (name,) in found}
+
+    def columns_of(self, table: str) -> list[tuple[str, str]] | None:
+        try:
+            found = self.connection.execute(f"SELECT * FROM {table} LIMIT 0").description
+        except duckdb.CatalogException:
+            return None
+        return [(name, str(type_)) for name, type_, *_ in found]
+
+    def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
+        back = f"TRY_CAST(TRY_CAST({column} AS {wanted}) AS {stored})"
+        return not self.rows(
+            f"SELECT 1 FROM {table} WHERE {back} IS DISTINCT FROM {column} LIMIT 1"
+        )
+
+    def row_hash(self, columns: Sequence[str]) -> str:
+        return f"CAST(hash(hash({', '.join(columns)})) >> 1 AS BIGINT)"
+
+    @contextmanager
+    def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
+        """Runs a user's query. Read-only alone still runs COPY ... TO, even in a WITH."""
+        try:
+            statements = self.connection.extract_statements(sql)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise UsageError("only one SELECT can be run here.", "Write a SELECT.")
+            self.run("SET TimeZone = 'UTC'; SET enable_external_access = false")
+            self.run("BEGIN TRANSACTION READ ONLY")
+            yield arrow_stream(self.connection, sql, 8192)
+        except BrokenPipeError:
+            raise
+        except (duckdb.Error, OSError) as error:  # Arrow passes a late error on as an OSError
+            raise UsageError(first_line(error), "Mend the query.") from error

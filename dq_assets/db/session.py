@@ -1,0 +1,100 @@
+"""What a database provides to serve as the warehouse. The rest of the warehouse's SQL is shared."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from dq_assets.model.elements import Column
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Session(ABC):
+    """One connection. Values in SQL are `$1`, `$2` and so on."""
+
+    own_types: ClassVar[dict[str, str]]  # our types, where the database spells them otherwise
+
+    @staticmethod
+    def quote(name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def own_type(self, type_name: str) -> str:
+        """One of our types, as `columns_of` spells it."""
+        return self.own_types.get(type_name, type_name)
+
+    def own_name(self, name: str) -> str:
+        """A column's name, as `columns_of` gives it."""
+        return name
+
+    def has_table(self, name: str) -> bool:
+        return name.lower() in self.table_names()
+
+    def declared(self, columns: Sequence[Column]) -> str:
+        return ", ".join(f"{self.quote(c.name)} {self.own_type(c.type)}" for c in columns)
+
+    def stand_in(self, tables: Mapping[str, Sequence[Column]]) -> None:
+        """Lets those of these tables that do not exist yet be read as empty."""
+        for name in (name for name in tables if not self.has_table(name)):
+            self.run(f"CREATE TEMP TABLE {self.quote(name)} ({self.declared(tables[name])})")
+
+    def begin(self, locks: Sequence[str] | None = None) -> None:
+        """Starts a transaction: one that writes under these `locks`, or else one that reads."""
+        self.run("BEGIN")
+
+    def lock(self, name: str) -> None:  # noqa: B027
+        """Keeps other writers from `name` until the transaction ends."""
+
+    def index(self, table: str, column: str) -> None:  # noqa: B027
+        """Makes rows quick to find by a column, where scanning for them is not."""
+
+    def clear(self, table: str) -> bool:
+        """Empties a table in place and returns True, if that is better than making it anew."""
+        return False
+
+    @abstractmethod
+    def run(self, sql: str, *values: object) -> None:
+        """Without values, `sql` may hold several statements."""
+
+    @abstractmethod
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def batches(self, sql: str, rows: int = 65_536) -> "Iterator[pa.RecordBatch]": ...
+
+    @abstractmethod
+    def stage(self, name: str, rows: Any) -> None:
+        """Makes Arrow data readable as the table `name`, for as long as the session lasts."""
+
+    @abstractmethod
+    def table_names(self) -> set[str]:
+        """Of the tables and views that users see, in lower case."""
+
+    @abstractmethod
+    def columns_of(self, table: str) -> list[tuple[str, str]] | None:
+        """The names and types of a table's columns. None, for no table, may spoil a transaction."""
+
+    @abstractmethod
+    def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
+        """Whether every value of a column survives a cast to `wanted` and back."""
+
+    @abstractmethod
+    def row_hash(self, columns: Sequence[str]) -> str:
+        """SQL for a BIGINT hash of these columns' values."""
+
+    @abstractmethod
+    def select(self, sql: str) -> "AbstractContextManager[pa.RecordBatchReader]":
+        """Runs a user's query, which must change nothing."""
+
+
+class Database(Protocol):
+    holds_nul: bool  # whether its text may contain the character U+0000
+    is_checked: bool  # whether its format was found current since we connected
+
+    def exists(self) -> bool: ...
+
+    def session(self, write: bool, wait: float) -> AbstractContextManager[Session]: ...
+
+    def close(self) -> None:
+        """Lets go of whatever keeps other programs out."""

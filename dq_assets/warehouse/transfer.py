@@ -1,0 +1,78 @@
+"""Copies one warehouse's contents into another, of the same kind or not."""
+
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from dq_assets.db.spool import Spool
+from dq_assets.errors import PermanentError
+from dq_assets.model.ledger import Entry, Total
+from dq_assets.warehouse import deliveries, views
+from dq_assets.warehouse.store import Session, Warehouse, quote, write_entry
+
+_BOOKS = ("elements", "history", "deliveries", "versions", "dead_rows")
+
+
+def transfer(
+    source: Session, target: Session, warehouse: Warehouse, scratch: Path, with_digests: bool
+) -> dict[str, int]:
+    """Fills an empty target within its transaction. Gives the rows of each table that users see."""
+    ledger, counts = warehouse.standing_entries(source), {}
+    feeds = [name for name in deliveries.standings(source) if source.has_table(name)]
+    for name in [*ledger, *feeds]:
+        if target.has_table(name):
+            raise PermanentError(f"the new warehouse has a table {name}.", "Use an empty database.")
+        counts[name] = _copy(source, target, quote(name), scratch, create=True)
+    counts["dead_letters"] = _copy(source, target, "dead_letters", scratch)
+    for book in _BOOKS:
+        _copy(source, target, f"_dq.{book}", scratch)
+    for name, entry in ledger.items() if with_digests else ():
+        _copy(source, target, digests := f"_dq.{quote(f'digests__{name}')}", scratch, create=True)
+        target.index(digests, "slot")
+        if (key := entry.columns[(*entry.unique, 0)[0]]).is_indexable:
+            target.index(quote(name), quote(key.name))
+        # Each database hashes in its own way. A table that was meddled with keeps its broken seal.
+        if _seal(source, name, entry) == entry.held:
+            write_entry(target, replace(entry, held=_seal(target, name, entry)))
+    views.refresh(
+        target, {name: query for name, query in views.stored_views(source).items() if query}
+    )
+    return counts
+
+
+def _seal(session: Session, name: str, entry: Entry) -> Total:
+    digest = session.row_hash([quote(column.name) for column in entry.columns])
+    [(rows, total)] = session.rows(f"SELECT count(*), sum({digest}) FROM {quote(name)}")
+    return Total(rows, int(total or 0))
+
+
+def _copy(source: Session, target: Session, table: str, scratch: Path, create: bool = False) -> int:
+    stored = source.columns_of(table) or []
+    if create:
+        ours = {own: type_ for type_, own in source.own_types.items() if type_ != "UBIGINT"}
+        types = [ours.get(own) or own.replace("numeric", "DECIMAL") for _, own in stored]
+        listed = (
+            f"{quote(n)} {target.own_type(t)}" for (n, _), t in zip(stored, types, strict=True)
+        )
+        target.run(f"CREATE TABLE {table} ({', '.join(listed)})")
+    # All but bytes and lists travel as text, which both databases read back exactly.
+    selected = (
+        f"{quote(name)} AS c{n}" if _is_opaque(own) else f"CAST({quote(name)} AS TEXT) AS c{n}"
+        for n, (name, own) in enumerate(stored)
+    )
+    batches = source.batches(f"SELECT {', '.join(selected)} FROM {table}", 8192)
+    if (first := next(batches, None)) is None:
+        return 0
+    with Spool(first.schema, scratch) as spool:
+        for batch in chain([first], batches):
+            spool.add(batch)
+        target.stage("dq_copy", spool)
+        casts = (
+            f"CAST(c{n} AS {own})" for n, (_, own) in enumerate(target.columns_of(table) or [])
+        )
+        target.run(f"INSERT INTO {table} SELECT {', '.join(casts)} FROM dq_copy")
+        return spool.rows
+
+
+def _is_opaque(own_type: str) -> bool:
+    return own_type.endswith("[]") or own_type in ("BLOB", "bytea")
