@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install constraints
+.PHONY: demo test lint bench kills install constraints
 
 demo: install
 	$(BIN)/dq demo
@@ -17,6 +17,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m dq_assets_tests.benchmarks $(SECTIONS)
+
+kills: install
+	$(BIN)/python -m dq_assets_tests.benchmarks.kills
 
 install: .venv/installed
 

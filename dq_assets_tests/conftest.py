@@ -28,7 +28,9 @@ def pytest_generate_tests(metafunc):
         return
     on, both = map(metafunc.definition.get_closest_marker, ("on", "both_warehouses"))
     engines = ["sqlite"] if not on else databases.ENGINES if on.args == ("all",) else on.args
-    if on or both:
+    if any("engine" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")):
+        metafunc.parametrize("warehouse", ["duckdb", "postgres"] if both else ["duckdb"])
+    elif on or both:
         pairs = [pytest.param(engine, "duckdb", id=engine) for engine in engines]
         pairs += [pytest.param(engines[0], "postgres", id=f"{engines[0]} to postgres")] * bool(both)
         metafunc.parametrize(("engine", "warehouse"), pairs)

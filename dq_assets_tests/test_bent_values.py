@@ -8,6 +8,7 @@ import pytest
 
 from dq_assets_tests.support.lab import ordered
 
+pytestmark = pytest.mark.both_warehouses
 everywhere = pytest.mark.on("all")
 
 
@@ -198,6 +199,9 @@ def test_json_and_arrays_are_refused_as_not_atomic(lab, kind):
     [("mysql", "'a\\0b'"), ("sqlite", "'a' || char(0) || 'b'"), ("duckdb", "'a' || chr(0) || 'b'")],
 )
 def test_text_with_a_nul_byte_lands_whole(lab, literal):
+    if lab.warehouse:  # PostgreSQL's text cannot hold it
+        assert land(lab, "TEXT", literal) == ([], ["a\0b"])
+        return
     assert land(lab, "TEXT", literal) == (["a\0b"], [])
     lab.db.run(f"UPDATE t SET v = {literal.replace('b', 'c')}")
     lab.sync("value", 2)

@@ -253,6 +253,25 @@ def test_stamps_pick_keys_in_queries_of_many_shapes(lab, query):
     assert lab.table("value") == [(1, "S1"), (2, "SX"), (3, "S3")]
 
 
+def test_a_day_that_changes_most_rows_still_counts_what_stamps_missed(lab):
+    lab.items(10)
+    lab.sync("sku", 0)
+    lab.db.run(
+        f"UPDATE items SET sku = 'LOUD', at_ = {stamp(1)} WHERE id > 2",
+        "UPDATE items SET sku = 'QUIET' WHERE id = 1",
+    )
+    assert lab.sync("sku", 1)[0].changes == Changes(updated=9, unstamped=1)
+
+
+def test_what_an_anchor_lost_is_only_a_guess_for_its_attributes(lab):
+    lab.items(1000)
+    lab.declare("anchors", "things", query="SELECT id FROM items WHERE sku <> 'GONE'")
+    lab.sync("*", 0)
+    lab.db.run("DELETE FROM items WHERE id = 5", "UPDATE items SET sku = 'GONE' WHERE id = 900")
+    lab.sync("*", 1)
+    assert (len(lab.table("things")), lab.table("sku")) == (998, ordered(lab.db.rows(SKU_QUERY)))
+
+
 def test_verifying_a_large_table_reads_only_what_differs(lab):
     lab.items(5000)
     lab.db.run("UPDATE items SET id = id - 2500")

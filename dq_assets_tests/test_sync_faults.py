@@ -17,7 +17,12 @@ from dq_assets.project import retries
 from dq_assets.sync.step import Step
 from dq_assets.sync.workshop import Workshop
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
-from dq_assets_tests.support.servers import PASSWORD
+from dq_assets_tests.support.servers import PASSWORD, eventually
+
+OWN_ADVISORY = (
+    "locktype = 'advisory' "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
 
 
 def busy_days(lab, days):
@@ -50,6 +55,7 @@ def analyst(lab, read_only=True):
         yield process
 
 
+@pytest.mark.both_warehouses
 def test_rows_and_ledger_agree_after_a_kill_at_any_moment(lab):
     busy_days(lab, range(1, 41))
     pick = random.Random(9)
@@ -58,6 +64,8 @@ def test_rows_and_ledger_agree_after_a_kill_at_any_moment(lab):
             process.stdout.readline()
             time.sleep(pick.random() * 0.1)
             process.kill()
+        if lab.warehouse:  # a commit that was on its way may still arrive
+            eventually(lambda: not lab.sql(f"SELECT FROM pg_locks WHERE {OWN_ADVISORY}"))
         [(done,)] = lab.sql("SELECT last_period FROM _dq.ledger")
         applied = [id_ for id_, sku in lab.table("sku") if sku == "D"]
         assert (label(len(applied)), len(lab.table("sku"))) == (done, 40)
@@ -66,6 +74,7 @@ def test_rows_and_ledger_agree_after_a_kill_at_any_moment(lab):
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
 
 
+@pytest.mark.both_warehouses
 def test_two_syncs_at_once_both_finish_and_do_each_day_once(lab):
     busy_days(lab, range(1, 21))
     rivals = [lab.spawn("sync", "sku", "--json", day=20) for _ in range(2)]
@@ -76,6 +85,7 @@ def test_two_syncs_at_once_both_finish_and_do_each_day_once(lab):
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
 
 
+@pytest.mark.both_warehouses
 def test_an_older_snapshot_is_never_committed_over_a_newer_one(lab, monkeypatch):
     lab.items(1)
     lab.sync("sku", 0)

@@ -97,7 +97,9 @@ pytestmark = pytest.mark.both_warehouses
 @dg.asset(deps=[["shop", "things__wide"]])
 def report(shop_dq_warehouse: WarehouseResource, greeting: dg.ResourceParam[str]) -> str:
     with shop_dq_warehouse.get_connection() as connection:
-        return f"{greeting} {connection.execute('SELECT count(*) FROM things__wide').fetchone()[0]}"
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT count(*) FROM things__wide")
+            return f"{greeting} {cursor.fetchone()[0]}"
 """
 
 
@@ -109,7 +111,9 @@ def test_a_component_mounts_the_project_beside_a_hosts_own_definitions(lab, monk
         "type: dq_assets.DqAssetsComponent\nattributes:\n  {project: ../.., key_prefix: shop}\n"
     )
     monkeypatch.syspath_prepend(lab.folder)
-    mounted = dg.load_defs(importlib.import_module("host_defs"), project_root=lab.folder)
+    mounted = dg.ComponentTree.from_module(
+        importlib.import_module("host_defs"), lab.folder
+    ).build_defs()
     host = dg.Definitions(resources={"greeting": "rows:"}, executor=dg.multiprocess_executor)
     defs = dg.Definitions.merge(mounted, host)
     dg.Definitions.validate_loadable(defs)

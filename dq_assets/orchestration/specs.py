@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import cache
 
 import dagster as dg
 
 from dq_assets import queries
-from dq_assets.model.elements import Element
+from dq_assets.model.elements import Element, LagLimits
 from dq_assets.model.ledger import Entry
+from dq_assets.model.periods import Cadence
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.keys import Keys
 from dq_assets.project.site import reads
@@ -50,7 +52,7 @@ def element_spec(
         kinds={"duckdb", element.kind},
         owners=owners(element.owner),
         metadata=facts,
-        freshness_policy=freshness_policy(element),
+        freshness_policy=freshness_policy(element.cadence, element.lag),
         skippable=True,
     )
 
@@ -75,18 +77,18 @@ def owners(owner: str | None) -> list[str]:
     ]
 
 
-def freshness_policy(element: Element) -> dg.FreshnessPolicy:
+@cache  # Dagster takes 12 ms to make a cron policy
+def freshness_policy(cadence: Cadence, lag: LagLimits) -> dg.FreshnessPolicy:
     """Stale when no materialization has come within `lag.error` of a period's close."""
-    cadence, length = element.cadence, _LENGTHS[element.cadence.every]
-    minutes = -(-element.lag.error // _MINUTE)
+    length, minutes = _LENGTHS[cadence.every], -(-lag.error // _MINUTE)
     # Dagster refuses a window longer than the shortest period, which can be a day of 23 hours.
     if minutes < 60 and cadence.every == "hour":
         return dg.FreshnessPolicy.cron(f"{minutes} * * * *", minutes * _MINUTE)
     if minutes < 23 * 60 and cadence.every == "day":
         deadline = f"{minutes % 60} {minutes // 60} * * *"
         return dg.FreshnessPolicy.cron(deadline, minutes * _MINUTE, cadence.zone.key)
-    warn = length + element.lag.warn if element.lag.warn < element.lag.error else None
-    return dg.FreshnessPolicy.time_window(length + element.lag.error, warn)
+    warn = length + lag.warn if lag.warn < lag.error else None
+    return dg.FreshnessPolicy.time_window(length + lag.error, warn)
 
 
 def _summary(element: Element) -> str:

@@ -59,6 +59,6 @@ def _spec(mount: Mount, view: Wide) -> dg.AssetSpec:
         kinds={"duckdb", "view"},
         owners=owners(view.anchor.owner),
         metadata={"dagster/table_name": view.name},
-        freshness_policy=freshness_policy(slowest),
+        freshness_policy=freshness_policy(slowest.cadence, slowest.lag),
         skippable=True,
     )

@@ -35,6 +35,7 @@ class Proof:
     patch: Patch | None  # after it every digest is the source's; None if that is so already
     stamped: Numbers | None = None  # the slots that `changed_at` showed, if the patch has others
     narrowed: bool = False
+    rewrites: bool = False  # so much has changed that writing the table anew is quicker
 
 
 class Fetcher:
@@ -68,7 +69,7 @@ class Fetcher:
     def proven(self, entry: Entry) -> Proof:
         # Whether a 1:1 link's dead row is still dead can hang on any other key.
         entangled = self._element.cardinality == "1:1" and entry.invalid > 0
-        stamped = None
+        stamped, is_few = None, True
         if self._snapshot.has_totals and not entangled and entry.read.rows > SMALL:
             stamped = self._stamped_since(entry.done_until)
             is_few = len(stamped) <= WORTH_NARROWING * entry.read.rows
@@ -77,7 +78,7 @@ class Fetcher:
         patch = self.everything()
         if patch.total == entry.read and not entangled:
             return Proof(None)
-        return Proof(patch, self._shown(entry, stamped))
+        return Proof(patch, self._shown(entry, stamped), rewrites=not is_few)
 
     def _in_part(self, entry: Entry, stamped: Numbers) -> Proof | None:
         element, haul, fetched = self._element, self._haul(), NO_SLOTS

@@ -107,7 +107,7 @@ class Step:
         assert patch is not None
         element, plan, now = self._element, reading.plan, self._request.now
         day = plan.period.start.astimezone(element.cadence.zone).date()
-        draft = Draft(tables, patch, None if plan.resync else self._entry)
+        draft = Draft(tables, patch, None if plan.resync or reading.proof.rewrites else self._entry)
         if not plan.verify:
             draft.leave_doubtful()
         changes, rows, invalid = draft.count(self._entry)

@@ -194,11 +194,12 @@ class Draft:
     def gained_outside(self, slots: Slots) -> int:
         """How many keys got a new row although they are not among `slots`."""
         self._session.stage("dq_stamped", pa.table({"slot": slots}))
-        [(keys,)] = self._session.rows(
-            "SELECT count(*) FROM dq_changed "
-            "WHERE gained AND slot NOT IN (SELECT slot FROM dq_stamped)"
-        )
-        return int(keys)
+        unstamped = "slot NOT IN (SELECT slot FROM dq_stamped)"
+        if self._base is not None:
+            return self._number_of(f"dq_changed WHERE gained AND {unstamped}")
+        same = f"SELECT 1 FROM {self._tables.digests} AS old WHERE old.digest = new.digest"
+        gained = f"FROM dq_incoming AS new WHERE {unstamped} AND NOT EXISTS ({same})"
+        return self._number_of(f"(SELECT DISTINCT slot {gained}) AS gained")
 
     def example_error(self) -> str | None:
         for batch in self._letters("LIMIT 1"):

@@ -6,19 +6,23 @@ import os
 import platform
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
 import duckdb
+import psutil
 
 from dq_assets_tests.benchmarks import peers
 from dq_assets_tests.benchmarks.shops import PRICE, SKU, Shop, assert_true_to, psql, truth
 from dq_assets_tests.benchmarks.timing import BIN, dq, forget, keep, median, once, row
 from dq_assets_tests.support import databases
+from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import Lab, label
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.servers import MariaDB, Postgres
+from dq_assets_tests.test_manifests import declare_parts, part
 
 ROWS = int(os.environ.get("DQ_BENCH_ROWS", 10_000_000))
 SERVERS = ExitStack()
@@ -94,6 +98,14 @@ def days(lab, shop, base):
     def check():
         assert_true_to(lab, expected)
 
+    a_day_ago()
+    diff = median(dq(lab, "diff"))
+    row(
+        "Cross-check with a day pending",
+        diff,
+        f"{diff.seconds / base.seconds:.2f} x baseline",
+        "1.5 x",
+    )
     day = median(dq(lab, "sync"), a_day_ago, check)
     against = (
         f"{day.seconds / base.seconds:.2f} x baseline, {day.moved / base.moved:.1%} of its bytes"
@@ -109,6 +121,82 @@ def days(lab, shop, base):
     row("`dq --help`", median(dq(lab, "--help")), target="0.5 s")
 
 
+def on_postgres():
+    with lab_on("postgres") as lab:
+        (shop := Shop(ROWS // 10)).build(lab, Y - 1)
+        row(
+            f"First load of {shop.rows:,} rows into DuckDB",
+            first := once(dq(lab, "sync", day=Y - 1)),
+        )
+        lab.use_warehouse(databases.PostgresDatabase(server("postgres")))
+        cost = once(dq(lab, "sync", day=Y - 1))
+        row("The same into PostgreSQL", cost, f"{cost.seconds / first.seconds:.2f} x DuckDB")
+        shop.trade(lab, Y)
+        shop.tidy(lab)
+        cost, expected = once(dq(lab, "sync")), truth(lab)
+        lab.save(publish="published.duckdb")
+        once(dq(lab, "sync"))
+        assert_true_to(lab, expected, "published.duckdb")
+        lab.save(warehouse=None, publish=None)
+        row("One day into DuckDB", day := once(dq(lab, "sync")))
+        assert_true_to(lab, expected)
+        row("The same into PostgreSQL", cost, f"{cost.seconds / day.seconds:.2f} x DuckDB")
+
+
+def idle():
+    """The processor time of every process of `dq dev`, with 300 elements and nothing to do."""
+    with lab_on("postgres") as lab:
+        three_hundred(lab)
+        lab.project().sync()
+        lab.project().references()
+        with dq_dev(lab) as dev:
+            time.sleep(75)  # for the first mirroring and probes
+            processes = psutil.Process(dev.process.pid).children(recursive=True)
+            processes.append(psutil.Process(dev.process.pid))
+
+            def used():
+                events = dev.instance.event_log_storage.get_maximum_record_id()
+                return events, [sum(process.cpu_times()[:2]) for process in processes]
+
+            events, before = used()
+            time.sleep(120)
+            later, after = used()
+            shares = [(b - a) / 1.2 for a, b in zip(before, after, strict=True)]
+            for process, share in zip(processes, shares, strict=True):
+                print(f"| {' '.join(process.cmdline()[1:5])[:50]} | | | {share:.1f}% of a core | |")
+            print(
+                f"| All | | | {sum(shares):.1f}% of a core, {later - events} new events | 5%, 0 |"
+            )
+
+
+def intake_limits():
+    with lab_on("sqlite") as lab:
+        lab.feed(key="num", min_valid=0.5)
+        with (path := lab.drop("a.jsonl", "")).open("w") as file:
+            file.writelines(f'{{"num": {n}, "price": {(-1) ** n}}}\n' for n in range(ROWS // 2))
+        os.utime(path, (0, 0))
+        row(
+            f"{ROWS // 2:,} keyed records, half of them invalid",
+            once(dq(lab, "ingest")),
+            target="1 GiB",
+        )
+        assert lab.sql("SELECT count(*) FROM orders") == [(ROWS // 4,)]
+    with lab_on("sqlite") as lab:
+        declare_parts(lab)
+        seconds = []
+        for size in (5000, 50_000):
+            ring = [
+                part(f"surrogate-key:{n}", f"surrogate-key:{(n + 1) % size}") for n in range(size)
+            ]
+            lab.drop(f"{size}.json", json.dumps({"MasterData": ring}), "wells")
+            row(f"A manifest of {size:,} records in one cycle", once(dq(lab, "ingest")))
+            forget(lab)
+            started = time.perf_counter()
+            lab.project().ingest("wells", lab.folder / f"inbox/wells/{size}.json")
+            seconds.append(time.perf_counter() - started)
+        print(f"| The two without start-up | | | {seconds[1] / seconds[0]:.1f} x | about 10 x |")
+
+
 def memory():
     with lab_on("postgres") as lab:
         (shop := Shop(5 * ROWS)).build(lab, Y - 1)
@@ -118,16 +206,20 @@ def memory():
         assert_true_to(lab, truth(lab))
 
 
+def three_hundred(lab):
+    (shop := Shop(1000)).build(lab, Y - 1)
+    sku = lab.config["attributes"]["items__sku"]
+    queries = {f"sku_{n}": f"{sku['query']} AND item_id <> {n}" for n in range(298)}
+    lab.save(
+        attributes={name: {**sku, "query": query} for name, query in queries.items()}, links={}
+    )
+    lab.declare("anchors", "categories", query="SELECT category_id FROM categories")
+    return shop
+
+
 def many():
     with lab_on("postgres") as lab:
-        (shop := Shop(1000)).build(lab, Y - 1)
-        sku = lab.config["attributes"]["items__sku"]
-        lab.save(
-            attributes={
-                f"sku_{n}": {**sku, "query": f"{sku['query']} AND item_id <> {n}"}
-                for n in range(298)
-            }
-        )
+        shop = three_hundred(lab)
         row("300 elements, first load", once(dq(lab, "sync", day=Y - 1)))
         a_day_ago = keep(lab, "a-day-ago")
         shop.trade(lab, Y)
@@ -221,7 +313,16 @@ def wide():
             row(f"{name}, one day", day, f"{day.seconds / full.seconds:.2f} x `dq resync`", "1 x")
 
 
-SECTIONS = {"main": main_workload, "many": many, "feeds": feeds, "wide": wide, "memory": memory}
+SECTIONS = {
+    "main": main_workload,
+    "many": many,
+    "feeds": feeds,
+    "wide": wide,
+    "postgres": on_postgres,
+    "idle": idle,
+    "intake": intake_limits,
+    "memory": memory,
+}
 
 with SERVERS:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

@@ -140,8 +140,8 @@ def truth(lab):
     return found
 
 
-def assert_true_to(lab, expected):
-    with duckdb.connect(lab.folder / "warehouse.duckdb", read_only=True) as warehouse:
+def assert_true_to(lab, expected, file="warehouse.duckdb"):
+    with duckdb.connect(lab.folder / file, read_only=True) as warehouse:
         for element in lab.project().elements():
             found = fingerprint(warehouse, element.name, element.width)
             assert found == expected[element.name], f"{element.name} differs from its source"

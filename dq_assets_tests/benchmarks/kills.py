@@ -1,0 +1,56 @@
+"""`make kills`: syncs are killed, and servers crashed, at seeded random moments of the work."""
+
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from dq_assets_tests.support.chaos import assert_whole, open_shop, trade
+from dq_assets_tests.support.databases import PostgresDatabase
+from dq_assets_tests.support.lab import Lab
+from dq_assets_tests.support.servers import Postgres
+
+KILLS = int(sys.argv[1]) if sys.argv[1:] else 100
+
+
+def survive(lab, servers):
+    pick, blows, day = random.Random(8), Counter(), 0
+    open_shop(lab, 8, day)
+    while blows.total() < KILLS:
+        for day in range(day + 1, day + 6):  # noqa: B020
+            trade(lab, day)
+        while blows.total() < KILLS:
+            with lab.spawn("sync", day=day) as process:
+                process.stdout.readline()
+                time.sleep(pick.random() * 0.2)
+                if process.poll() is not None or all(
+                    s.state == "ok" and not s.lag for s in lab.project(day).status()
+                ):
+                    break
+                blows[victim := pick.choice(["sync", "sync", *servers])] += 1
+                if victim == "sync":
+                    process.kill()
+                else:
+                    servers[victim].stop()
+                    servers[victim].start()
+                assert "unexpected" not in process.communicate()[1]
+        assert lab.dq("sync", day=day).exit_code == 0
+        assert_whole(lab, 0, day)
+    return dict(blows)
+
+
+for kind in ("DuckDB", "PostgreSQL"):
+    durable = {"fsync": "on"}
+    started = {"source": Postgres(**durable).start()}
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            lab = Lab(Path(folder), PostgresDatabase(started["source"]))
+            if kind == "PostgreSQL":
+                started["warehouse"] = Postgres(**durable).start()
+                lab.use_warehouse(PostgresDatabase(started["warehouse"]))
+            print(f"{kind}: whole after {survive(lab, started)}", flush=True)
+    finally:
+        for server in started.values():
+            server.remove()

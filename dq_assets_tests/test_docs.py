@@ -1,0 +1,133 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from dq_assets import Project
+from dq_assets.cli import main
+from dq_assets.config.spec import editor_schema
+from dq_assets_tests.support.databases import SqliteDatabase
+from dq_assets_tests.support.lab import Lab
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+
+def page(name):
+    return (ROOT / name).read_text()
+
+
+def commands(group=main, path="dq"):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{path} {name}")
+        else:
+            yield f"{path} {name}", command
+
+
+def test_every_command_and_option_is_documented_and_has_an_example():
+    rows = page("docs/commands.md").splitlines()
+    for path, command in commands():
+        [row] = [row for row in rows if re.match(rf"\| `{path}[ `]", row)]
+        options = [p.opts[0] for p in command.params if isinstance(p, click.Option)]
+        assert [option for option in options if option not in row] == [], path
+        assert "Example: " in command.help
+
+
+def test_every_key_is_documented():
+    schema = editor_schema()
+    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
+    assert {key for key in keys if f"`{key}`" not in page("docs/dq-yaml.md")} == set()
+
+
+def test_every_link_leads_somewhere():
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^)#:]+)[^)]*\)", path.read_text()):
+            assert (path.parent / target).exists() or target.startswith("http"), (path, target)
+
+
+def test_the_readmes_yaml_loads(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_URL", "sqlite:///shop.db")
+    (tmp_path / "dq.yaml").write_text(
+        re.search(r"```yaml\n(.*?)```", page("README.md"), re.DOTALL)[1]
+    )
+    assert "items__sku" in Project(tmp_path).config.elements
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    """The package alone, installed outside the checkout and found before it."""
+    folder = tmp_path_factory.mktemp("installed")
+    source = folder / "source"
+    shutil.copytree(
+        ROOT / "dq_assets", source / "dq_assets", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    if request.param == "git":
+        script = "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm t"
+        subprocess.run(script, shell=True, cwd=source, check=True)
+        wanted = f"git+{source.as_uri()}"
+    else:
+        subprocess.run([BIN / "hatchling", "build", "-t", "wheel"], cwd=source, check=True)
+        [wanted] = source.glob("dist/*.whl")
+    options = [
+        "--quiet",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--target",
+        folder / "site",
+    ]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, wanted], check=True)
+    return {
+        **os.environ,
+        "PYTHONPATH": str(folder / "site"),
+        "PATH": f"{folder / 'site/bin'}:{os.environ['PATH']}",
+    }
+
+
+def test_the_readmes_commands_work_from_an_installed_package(installed, tmp_path):
+    def run(command):
+        done = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=installed, capture_output=True, text=True
+        )
+        assert done.returncode == 0, (command, done.stderr)
+        return done.stdout
+
+    assert installed["PYTHONPATH"] in run(
+        f"{sys.executable} -c 'import dq_assets; print(dq_assets.__file__)'"
+    )
+    story = run("dq demo --no-ui")
+    assert all(
+        said in story for said in ("The lag is 26h", "no such column: sku", "replayed", "rejected")
+    )
+    shop = Lab(tmp_path, SqliteDatabase(tmp_path)).db
+    (tmp_path / "dq.yaml").unlink()
+    shop.run(
+        "CREATE TABLE items (item_id INTEGER PRIMARY KEY, sku TEXT)",
+        "INSERT INTO items VALUES (1, 'A-1')",
+    )
+    lines = [line for line in re.findall(r"^dq [^#\n]*", page("README.md"), re.MULTILINE)]
+    said = [
+        run(re.sub(r"postgresql://\S+", shop.url, line))
+        for line in lines
+        if not line.startswith(("dq dev", "dq demo"))
+    ]
+    assert len(said) >= 4
+    assert "A-1" in "".join(said)
+
+
+def test_the_workspace_file_opens_the_demo(tmp_path):
+    module = re.search(r"module_name: (\S+)", page("workspace.yaml"))[1]
+    code = f"from {module} import defs; print([s.key.path for s in defs.resolve_all_asset_specs()])"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "['items__sku']" in done.stdout, done.stderr
+    assert page("dagster.yaml") == page("dq_assets/cli/dagster.yaml")

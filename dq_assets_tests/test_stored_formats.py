@@ -1,0 +1,70 @@
+"""What a release stored must open, whole, in every later one."""
+
+import hashlib
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from dq_assets import journal
+from dq_assets.model.ledger import Entry
+from dq_assets.warehouse import migrations
+
+STORED = json.loads(Path(__file__).with_name("stored_format_1.json").read_text())
+
+
+def test_a_released_migration_never_changes():
+    for name, released in (
+        ("warehouse", migrations.MIGRATIONS),
+        ("journal", journal.notes.MIGRATIONS),
+    ):
+        digest = hashlib.sha256(" ".join(released[0].split()).encode()).hexdigest()
+        assert digest == STORED["migrations"][name]
+
+
+def test_every_note_of_format_1_is_read_and_written_back_alike(lab):
+    shelves = lab.project().journal
+    for name, text in STORED["notes"].items():
+        shelves.notes.write(name, {"it": json.dumps(text)}, [])
+        getattr(shelves, name).put(getattr(shelves, name).all())
+        assert json.loads(shelves.notes.read(name)["it"]) == text
+
+
+def test_an_unchanged_element_of_format_1_needs_no_resync(lab):
+    """Its definition and its digests must come out as they did then."""
+    lab.items(schema={"pattern": "^S", "minimum": 0.5})
+    lab.sync("sku", 0)
+    now, then = (
+        lab.project().ledger()["sku"],
+        Entry.from_json(json.dumps(STORED["notes"]["ledger"])),
+    )
+    assert (now.definition, now.columns, now.recipe, now.read) == (
+        then.definition,
+        then.columns,
+        then.recipe,
+        then.read,
+    )
+
+
+@pytest.mark.both_warehouses
+def test_a_later_migration_is_applied_by_the_first_reader(lab, monkeypatch):
+    lab.items()
+    lab.sync("sku", 0)
+    monkeypatch.setattr(
+        migrations, "MIGRATIONS", (*migrations.MIGRATIONS, "CREATE TABLE _dq.later (n INT)")
+    )
+    assert lab.status("sku", 0).state == "ok"
+    assert (lab.sql("SELECT version FROM _dq.format"), len(lab.table("sku"))) == ([(2,)], 3)
+
+
+def test_what_a_later_release_wrote_is_refused_and_left_alone(lab):
+    lab.items()
+    lab.sync("sku", 0)
+    lab.sql("UPDATE _dq.format SET version = 99", write=True)
+    assert "the warehouse has format 99" in lab.dq("sync").stderr
+    lab.sql("UPDATE _dq.format SET version = 1", write=True)
+    with closing(sqlite3.connect(lab.folder / ".dq/journal.sqlite")) as db:
+        db.execute("PRAGMA user_version = 99")
+    assert "Upgrade dq-assets" in lab.dq("sync").stderr
