@@ -60,7 +60,7 @@ def test_two_workers_catch_up_forty_elements_through_a_kill_and_two_restarts(
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "DAGSTER_HOME": str(home),
         "DQ_PROJECT": str(tmp_path),
-        "DAGSTER_POSTGRES_URL": storage.url,
+        "DAGSTER_POSTGRES_URL": storage.url.replace("://", "+psycopg2://"),
         "CELERY_BROKER_URL": f"redis://127.0.0.1:{port}/0",
         "CELERY_RESULT_BACKEND": f"redis://127.0.0.1:{port}/1",
     }

@@ -70,7 +70,8 @@ def installed(request, tmp_path_factory):
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     if request.param == "git":
-        script = "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm t"
+        author = "-c user.name=test -c user.email=test@example.com"
+        script = f"git init -q && git add . && git {author} commit -qm test"
         subprocess.run(script, shell=True, cwd=source, check=True)
         wanted = f"git+{source.as_uri()}"
     else:
@@ -113,7 +114,7 @@ def test_the_readmes_commands_work_from_an_installed_package(installed, tmp_path
         "CREATE TABLE items (item_id INTEGER PRIMARY KEY, sku TEXT)",
         "INSERT INTO items VALUES (1, 'A-1')",
     )
-    lines = [line for line in re.findall(r"^dq [^#\n]*", page("README.md"), re.MULTILINE)]
+    lines = re.findall(r"^dq [^#\n]*", page("README.md"), re.MULTILINE)
     said = [
         run(re.sub(r"postgresql://\S+", shop.url, line))
         for line in lines

@@ -78,14 +78,17 @@ class World:
 
     def assert_equal(self, day):
         lab = self.lab
-        for name, (kind, cardinality) in self.elements.items():
-            valid, invalid = expected(lab.db.rows(self.queries[name]), kind, cardinality)
-            assert lab.table(name) == valid, (name, day)
-            assert ordered(lab.letters(name=name)) == invalid, (name, day)
-        for status in lab.project(day).status(*self.elements):
-            assert (status.state, status.lag.total_seconds()) == ("ok", 0)
-            assert status.rows == len(lab.table(status.name))
-            assert status.invalid == len(lab.letters(name=status.name))
+        statuses = {status.name: status for status in lab.project(day).status()}
+        with lab.held_open():
+            for name, (kind, cardinality) in self.elements.items():
+                valid, invalid = expected(lab.db.rows(self.queries[name]), kind, cardinality)
+                assert (lab.table(name), ordered(lab.letters(name=name))) == (valid, invalid), (
+                    name,
+                    day,
+                )
+                status = statuses[name]
+                assert (status.state, status.lag.total_seconds()) == ("ok", 0)
+                assert (status.rows, status.invalid) == (len(valid), len(invalid))
 
 
 @pytest.mark.on("all")

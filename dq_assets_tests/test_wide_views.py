@@ -8,6 +8,8 @@ from dq_assets_tests.support.lab import label
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.runs import Sensors, materializations, materialize
 
+pytestmark = pytest.mark.both_warehouses
+
 
 @pytest.fixture(autouse=True)
 def shop(lab):
@@ -91,8 +93,6 @@ def test_a_downstream_asset_in_a_backfills_own_run_is_run(lab):
 HOST = """
 import dagster as dg
 from dq_assets import WarehouseResource
-
-pytestmark = pytest.mark.both_warehouses
 
 @dg.asset(deps=[["shop", "things__wide"]])
 def report(shop_dq_warehouse: WarehouseResource, greeting: dg.ResourceParam[str]) -> str:

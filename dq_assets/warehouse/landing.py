@@ -12,7 +12,7 @@ AS_DELIVERED = (
     "CAST($1 AS DATE), $2 || ':' || line, CAST($3 AS TIMESTAMPTZ), "
     "CAST(NULL AS TEXT), CAST(NULL AS TIMESTAMPTZ)"
 )
-AS_REPLAYED = "l.day, l.origin, l.received_at, l.id, CAST($1 AS TIMESTAMPTZ)"
+AS_REPLAYED = "day, origin, received_at, letter, CAST($1 AS TIMESTAMPTZ)"
 
 _TAG_NAMES = ", ".join(tag.name for tag in TAGS)
 _LINE = "CAST(split_part(_dq_origin, ':', -1) AS BIGINT)"
@@ -75,6 +75,17 @@ class Landing:
         self._session.run(
             f"INSERT INTO {self.table} ({names}) SELECT * FROM {incoming} {condition}", *values
         )
+
+    def with_letters(self, records: str) -> str:
+        """Made first, or PostgreSQL may look for a line in the origin of an element's letter."""
+        self._session.run(
+            f"""
+            DROP TABLE IF EXISTS dq_mended;
+            CREATE TEMP TABLE dq_mended AS SELECT {records}.*, day, origin, received_at
+            FROM {records} JOIN dead_letters ON id = letter
+            """
+        )
+        return "dq_mended"
 
     def with_new_keys(self, records: str, key: Sequence[str]) -> str:
         same = (f"t.{quote(c.name)} = c{n}" for n, c in enumerate(self._columns) if c.name in key)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -132,6 +133,11 @@ class Lab:
             return self.warehouse.run(query) if write else self.warehouse.rows(query)
         with duckdb.connect(self.folder / "warehouse.duckdb", read_only=not write) as connection:
             return connection.execute("SET TimeZone = 'UTC'").execute(query).fetchall()
+
+    def held_open(self):
+        """While the file is open, more connections to it cost next to nothing."""
+        path = self.folder / "warehouse.duckdb"
+        return nullcontext() if self.warehouse else duckdb.connect(path, read_only=True)
 
     def columns(self, name):
         """No columns means no table."""

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -74,7 +75,8 @@ class Server:
     def signal_all(self, number):
         parent = psutil.Process(self.process.pid)
         for process in [parent, *parent.children()]:
-            process.send_signal(number)
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
     def remove(self):
         if self.process:
