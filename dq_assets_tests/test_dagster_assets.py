@@ -24,7 +24,10 @@ def test_an_element_is_a_partitioned_asset_with_lineage_owner_and_query(lab):
     assert (spec.group_name, spec.owners) == ("things", ["team:catalog"])
     assert SKU_QUERY in spec.metadata["query"].value
     assert spec.partitions_def.get_partition_keys() == [label(Y - 2), label(Y - 1), label(Y)]
-    assert spec.freshness_policy == dg.FreshnessPolicy.cron("0 1 * * *", timedelta(hours=1))
+    windows = timedelta(hours=25), timedelta(hours=24, minutes=45)
+    assert spec.freshness_policy == dg.FreshnessPolicy.time_window(*windows)
+    deadline = dg.FreshnessPolicy.cron("0 1 * * *", timedelta(hours=1))
+    assert spec_of(lab, "things__wide").freshness_policy == deadline
 
 
 @pytest.mark.parametrize("every", ["day", "hour"])

@@ -216,6 +216,12 @@ def test_a_day_without_a_file_is_late_from_expect_by(lab, webhook):
     assert webhook.titles == ["orders: no file has come", "orders: recovered"]
 
 
+def test_a_feeds_own_lag_gives_it_grace(lab):
+    lab.feed(expect_by="06:00", lag={"warn": "10m", "error": "1h"})
+    states = [lab.status("orders", f"2026-04-27T{at}").state for at in ("06:05", "06:10", "07:00")]
+    assert states == ["new", "warn", "late"]
+
+
 def test_an_element_reads_a_feed_even_before_its_first_file(lab):
     lab.feed(key="num")
     lab.declare(

@@ -1,6 +1,7 @@
 """Builds feeds and manifest sets from their part of `dq.yaml`."""
 
 import codecs
+from datetime import timedelta
 from pathlib import Path
 
 from dq_assets.config.fields import fields_of
@@ -29,7 +30,7 @@ def inbox_of(
         pattern=pattern,
         settle=spec.settle,
         expect_by=spec.expect_by,
-        lag=lag,
+        lag=lag if spec.lag else LagLimits(timedelta(0), timedelta(0)),  # late means late
         min_valid=settings.min_valid,
         owner=settings.owner,
         description=spec.description,

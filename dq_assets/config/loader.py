@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,8 @@ from dq_assets import queries
 from dq_assets.config.document import Document, Location, read_document
 from dq_assets.config.intakes import feed_of, inbox_of, manifest_set_of
 from dq_assets.config.mistakes import choose_from, parse_project
-from dq_assets.config.schemas import load_schema, path_of
+from dq_assets.config.schemas import load_schema
+from dq_assets.config.settings import Config
 from dq_assets.config.spec import (
     AnchorSpec,
     AttributeSpec,
@@ -39,59 +40,13 @@ from dq_assets.model.elements import (
     LagLimits,
     Source,
 )
-from dq_assets.model.feeds import TAGS, Feed, Intake
+from dq_assets.model.feeds import TAGS, Intake
 from dq_assets.model.periods import Cadence
-from dq_assets.model.wide import Wide, wide_views
 
 FILE_NAME = "dq.yaml"
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
 _DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
-
-
-@dataclass(frozen=True)
-class Config:
-    document: Document = field(compare=False, repr=False)
-    path: Path
-    warehouse: Address
-    publish: Path | None
-    probe_every: timedelta
-    alerts: Mapping[str, tuple[str, ...]] = field(repr=False)  # URLs by owner
-    heartbeat: str | None = field(repr=False)
-    lock_timeout: timedelta
-    memory_limit: str
-    zone: ZoneInfo
-    environment: str
-    sources: Mapping[str, Source]
-    elements: Mapping[str, Element]  # anchors come first
-    intakes: Mapping[str, Intake]  # the feeds and manifest sets
-
-    @property
-    def state_folder(self) -> Path:
-        return self.path.parent / ".dq"
-
-    @cached_property
-    def views(self) -> list[Wide]:
-        return wide_views(self.elements.values())
-
-    def where(self, *location: str) -> str:
-        return self.document.where(location)
-
-    def files(self) -> list[Path]:
-        """Every file that this was read from."""
-        schemas = [element.schema for element in self.elements.values() if element.schema]
-        schemas += [feed.schema for feed in self.intakes.values() if isinstance(feed, Feed)]
-        uris = {uri for schema in schemas for uri in (schema.uri, *schema.referred)}
-        return sorted({self.path, self.path.parent / ".env", *map(path_of, uris)})
-
-    def own_files(self) -> set[Path]:
-        """The files that belong to the project, wherever they lie."""
-        databases = [
-            self.warehouse.path,
-            self.publish,
-            *(s.address.path for s in self.sources.values()),
-        ]
-        return {*self.files(), *filter(None, databases)}
 
 
 def find_file(project: str | Path | None) -> Path:
@@ -143,12 +98,13 @@ class _Loader:
         ]
         with self._at(("environment",)):
             environment = self._expand(spec.environment)
-        warehouse = self.warehouse
         return Config(
             document=self.document,
             path=self.path,
-            warehouse=warehouse,
-            publish=self._file("publish", spec.publish, warehouse.path) if spec.publish else None,
+            warehouse=self.warehouse,
+            publish=self._file("publish", spec.publish, self.warehouse.path)
+            if spec.publish
+            else None,
             probe_every=spec.probe_every,
             alerts=self._routes(),
             heartbeat=self._heartbeat(),

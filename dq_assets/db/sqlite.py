@@ -93,8 +93,9 @@ class SqliteReader(Reader):
         first, last = int(start.timestamp()), int(end.timestamp()) if end else 9_999_999_999
         first_day = f"{start - timedelta(days=1):%Y-%m-%d}"
         last_day = f"{end + timedelta(days=2):%Y-%m-%d}" if end else "9999-12-31"
+        is_epoch = f"stamp BETWEEN {first} AND {last} AND NOT instr(stamp, '-')"
         return (
-            f"(stamp BETWEEN '{first_day}' AND '{last_day}' OR stamp BETWEEN {first} AND {last}) "
+            f"(stamp BETWEEN '{first_day}' AND '{last_day}' OR {is_epoch}) "
             f"AND dq_epoch(stamp) BETWEEN {first} AND {last - 1}"
         )
 

@@ -6,14 +6,17 @@ alerted, and what was written meanwhile is handed in afterwards.
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from dq_assets.db.pgserver import PgSession, pg_server
 from dq_assets.errors import DqError, FormatError
 from dq_assets.journal.notes import MIGRATIONS, Notes
 from dq_assets.model.elements import Address
+
+T = TypeVar("T")
 
 _UNSENT = "(unsent)"
 _WAIT = 10.0  # seconds
@@ -28,24 +31,19 @@ class SharedNotes(Notes):
 
     def read(self, shelf: str) -> dict[str, str]:
         copy = super().read(shelf)
-        with self._reaching(create=False) as session:
-            if session:
-                shared = dict(
-                    session.rows("SELECT name, value FROM _dq.notes WHERE shelf = $1", shelf)
-                )
-                if shared != copy:
-                    super().write(shelf, shared, copy.keys() - shared.keys())
-                return shared
-        return copy
+        select = "SELECT name, value FROM _dq.notes WHERE shelf = $1"
+        shared = self._ask(lambda session: dict(session.rows(select, shelf)), create=False)
+        if shared is None:
+            return copy
+        if shared != copy:
+            super().write(shelf, shared, copy.keys() - shared.keys())
+        return shared
 
     def write(self, shelf: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
         change = shelf, dict(values), list(gone)
         super().write(*change)
-        with self._reaching(create=True) as session:
-            if session:
-                _apply(session, *change)
-                return
-        super().write(_UNSENT, {f"{time.time_ns():020}": json.dumps(change)}, ())
+        if not self._ask(lambda session: _apply(session, *change), create=True):
+            super().write(_UNSENT, {f"{time.time_ns():020}": json.dumps(change)}, ())
 
     @contextmanager
     def claim(self, what: str) -> Iterator[bool]:
@@ -60,23 +58,14 @@ class SharedNotes(Notes):
             finally:
                 held.close()  # before the session can take the caller's error for its own
 
-    @contextmanager
-    def _reaching(self, create: bool) -> Iterator[PgSession | None]:
-        """A session, or None if the warehouse is away. If it goes away, the block ends quietly."""
-        with ExitStack() as stack:
-            stack.enter_context(suppress(DqError))
-            yield self._session(stack, create)
-
-    def _session(self, stack: ExitStack, create: bool) -> PgSession | None:
+    def _ask(self, work: Callable[[PgSession], T], create: bool) -> T | None:
+        """The work's result, or None if the warehouse is away or has no notes yet."""
         if (started := time.monotonic()) < self._away_until:
             return None
         try:
             with self._server.session(True, _WAIT) as session:
-                if not self._prepare(session, create):
-                    return None
-            return stack.enter_context(self._server.session(True, _WAIT))
+                return work(session) if self._prepare(session, create) else None
         except FormatError:
-            stack.pop_all()
             raise
         except DqError:  # a host that does not answer is not waited for again and again
             self._away_until = time.monotonic() + 3 * (time.monotonic() - started)
@@ -110,7 +99,7 @@ class SharedNotes(Notes):
         session.run("COMMIT")
 
 
-def _apply(session: PgSession, shelf: str, values: Mapping[str, str], gone: list[str]) -> None:
+def _apply(session: PgSession, shelf: str, values: Mapping[str, str], gone: list[str]) -> bool:
     session.run(
         """
         WITH dropped AS (
@@ -124,3 +113,4 @@ def _apply(session: PgSession, shelf: str, values: Mapping[str, str], gone: list
         json.dumps(values),
         json.dumps(gone),
     )
+    return True

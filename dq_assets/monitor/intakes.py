@@ -34,8 +34,10 @@ def intake_status(
         owed = last_day + timedelta(days=1) if last_day else first_day
         deadline = datetime.combine(owed, inbox.expect_by, zone)
         behind = max(timedelta(seconds=now.timestamp() - deadline.timestamp()), behind)
-    state: State = "failing" if failure else "late" if behind else "ok" if last_day else "new"
-    if any(delivery.status != "landed" for delivery in standing.troubled):
+    state: State = "ok" if last_day else "new"
+    if behind and behind >= inbox.lag.warn:
+        state = "late" if behind >= inbox.lag.error else "warn"
+    if failure or any(delivery.status != "landed" for delivery in standing.troubled):
         state = "failing"
     last = standing.days[-1] if standing.days else None
     validity = Validity(last.valid, last.invalid, inbox.min_valid) if last else None
@@ -54,8 +56,9 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
             detail="Nothing of it landed.",
             remedy=failure.remedy,
         )
-    elif status.lag:
+    elif status.lag and status.lag >= inbox.lag.warn:
         yield problem(
+            level="error" if status.lag >= inbox.lag.error else "warning",
             topic="expected",
             headline="no file has come",
             detail=f"One was expected by {inbox.expect_by:%H:%M}, {spell(status.lag)} ago.",

@@ -40,20 +40,15 @@ class Verdict:
     facts: metadata.Metadata
     severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.ERROR
 
-    def result(self, key: dg.AssetKey) -> dg.AssetCheckResult:
-        return dg.AssetCheckResult(asset_key=key, **self._fields())
-
     def evaluation(self, key: dg.AssetKey) -> dg.AssetCheckEvaluation:
-        return dg.AssetCheckEvaluation(asset_key=key, **self._fields())
-
-    def _fields(self) -> metadata.Metadata:
-        return {
-            "check_name": self.check,
-            "passed": self.passed,
-            "description": self.description,
-            "metadata": self.facts,
-            "severity": self.severity,
-        }
+        return dg.AssetCheckEvaluation(
+            asset_key=key,
+            check_name=self.check,
+            passed=self.passed,
+            description=self.description,
+            metadata=self.facts,
+            severity=self.severity,
+        )
 
 
 def of_validity(validity: Validity) -> Verdict:

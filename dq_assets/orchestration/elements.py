@@ -22,7 +22,7 @@ from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.specs import element_spec
 from dq_assets.project import Project
 
-Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckResult
+Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
 OP_NAMES = {"day": "sync_daily", "hour": "sync_hourly"}
 
@@ -79,7 +79,7 @@ class _Run:
                 self._failures.append(outcome)
         yield from self._outputs_for_other_steps()
         for name, verdict in self._verdicts():
-            yield verdict.result(self._keys.of(name))
+            yield verdict.evaluation(self._keys.of(name))  # a result would cost a second event
         if self._failures:
             raise _failure(self._failures)
 

@@ -17,7 +17,7 @@ from dq_assets.orchestration.specs import owners
 from dq_assets.project import Project
 from dq_assets.project.arrivals import new_arrivals
 
-Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckResult
+Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
 
 class IngestConfig(dg.Config):
@@ -101,7 +101,7 @@ def _events(
     wanted = {check.name for check in context.selected_asset_check_keys}
     for verdict in verdicts(project, facts):
         if verdict.check in wanted:
-            yield verdict.result(key)
+            yield verdict.evaluation(key)
     if stopped:
         raise _failure(stopped)
 

@@ -30,6 +30,11 @@ class Mount:
             cadence: first_instant(project, cadence, self.ledger) for cadence in self.by_cadence
         }
 
+    @property
+    def tick_seconds(self) -> int:
+        """A tick costs more with each element, so a large project ticks less often."""
+        return min(max(len(self.project.config.elements) // 6, 15), 60)
+
     def current(self) -> Project:
         """The project as its files are now."""
         project, mistake = self.lasting.current()

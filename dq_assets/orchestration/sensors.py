@@ -41,7 +41,7 @@ def _catch_up(mount: Mount) -> dg.SensorDefinition:
     @dg.sensor(
         name=mount.name("dq_catch_up"),
         jobs=[*jobs.values(), audit],
-        minimum_interval_seconds=15,
+        minimum_interval_seconds=mount.tick_seconds,
         default_status=ON,
         description="Starts owed periods, retries and due audits.",
     )
@@ -111,7 +111,7 @@ def _audit_job(mount: Mount) -> dg.JobDefinition:
 def _watch(mount: Mount) -> dg.SensorDefinition:
     @dg.sensor(
         name=mount.name("dq_watch"),
-        minimum_interval_seconds=15,
+        minimum_interval_seconds=mount.tick_seconds,
         default_status=ON,
         description="Watches lag, sends alerts, pings the heartbeat and mirrors the ledger.",
     )
@@ -134,7 +134,7 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
 def _probe(mount: Mount) -> dg.SensorDefinition:
     @dg.sensor(
         name=mount.name("dq_probe"),
-        minimum_interval_seconds=15,
+        minimum_interval_seconds=mount.tick_seconds,
         default_status=ON,
         description="Tries each query without reading rows, for early warning of a broken one.",
     )

@@ -52,7 +52,7 @@ def element_spec(
         kinds={"duckdb", element.kind},
         owners=owners(element.owner),
         metadata=facts,
-        freshness_policy=freshness_policy(element.cadence, element.lag),
+        freshness_policy=window_policy(element.cadence, element.lag),
         skippable=True,
     )
 
@@ -77,18 +77,27 @@ def owners(owner: str | None) -> list[str]:
     ]
 
 
-@cache  # Dagster takes 12 ms to make a cron policy
-def freshness_policy(cadence: Cadence, lag: LagLimits) -> dg.FreshnessPolicy:
+def window_policy(cadence: Cadence, lag: LagLimits) -> dg.FreshnessPolicy:
+    """Stale a period and `lag.error` after the last materialization.
+
+    Unlike a deadline it can warn, and Dagster's daemon does not spend 12 ms a minute on each.
+    """
+    length = _LENGTHS[cadence.every]
+    warn = length + lag.warn if lag.warn < lag.error else None
+    return dg.FreshnessPolicy.time_window(length + lag.error, warn)
+
+
+@cache
+def deadline_policy(cadence: Cadence, lag: LagLimits) -> dg.FreshnessPolicy:
     """Stale when no materialization has come within `lag.error` of a period's close."""
-    length, minutes = _LENGTHS[cadence.every], -(-lag.error // _MINUTE)
+    minutes = -(-lag.error // _MINUTE)
     # Dagster refuses a window longer than the shortest period, which can be a day of 23 hours.
     if minutes < 60 and cadence.every == "hour":
         return dg.FreshnessPolicy.cron(f"{minutes} * * * *", minutes * _MINUTE)
     if minutes < 23 * 60 and cadence.every == "day":
         deadline = f"{minutes % 60} {minutes // 60} * * *"
         return dg.FreshnessPolicy.cron(deadline, minutes * _MINUTE, cadence.zone.key)
-    warn = length + lag.warn if lag.warn < lag.error else None
-    return dg.FreshnessPolicy.time_window(length + lag.error, warn)
+    return window_policy(cadence, lag)
 
 
 def _summary(element: Element) -> str:

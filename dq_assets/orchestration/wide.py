@@ -7,7 +7,7 @@ import dagster as dg
 from dq_assets.model.wide import Wide
 from dq_assets.monitor.problems import Facts
 from dq_assets.orchestration.mount import Mount
-from dq_assets.orchestration.specs import freshness_policy, owners
+from dq_assets.orchestration.specs import deadline_policy, owners
 from dq_assets.project.site import fingerprint
 
 
@@ -59,6 +59,6 @@ def _spec(mount: Mount, view: Wide) -> dg.AssetSpec:
         kinds={"duckdb", "view"},
         owners=owners(view.anchor.owner),
         metadata={"dagster/table_name": view.name},
-        freshness_policy=freshness_policy(slowest.cadence, slowest.lag),
+        freshness_policy=deadline_policy(slowest.cadence, slowest.lag),
         skippable=True,
     )

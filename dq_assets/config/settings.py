@@ -1,0 +1,59 @@
+"""A loaded `dq.yaml`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from dq_assets.config.document import Document
+from dq_assets.config.schemas import path_of
+from dq_assets.model.elements import Address, Element, Source
+from dq_assets.model.feeds import Feed, Intake
+from dq_assets.model.wide import Wide, wide_views
+
+
+@dataclass(frozen=True)
+class Config:
+    document: Document = field(compare=False, repr=False)
+    path: Path
+    warehouse: Address
+    publish: Path | None
+    probe_every: timedelta
+    alerts: Mapping[str, tuple[str, ...]] = field(repr=False)  # URLs by owner
+    heartbeat: str | None = field(repr=False)
+    lock_timeout: timedelta
+    memory_limit: str
+    zone: ZoneInfo
+    environment: str
+    sources: Mapping[str, Source]
+    elements: Mapping[str, Element]  # anchors come first
+    intakes: Mapping[str, Intake]  # the feeds and manifest sets
+
+    @property
+    def state_folder(self) -> Path:
+        return self.path.parent / ".dq"
+
+    @cached_property
+    def views(self) -> list[Wide]:
+        return wide_views(self.elements.values())
+
+    def where(self, *location: str) -> str:
+        return self.document.where(location)
+
+    def files(self) -> list[Path]:
+        """Every file that this was read from."""
+        schemas = [element.schema for element in self.elements.values() if element.schema]
+        schemas += [feed.schema for feed in self.intakes.values() if isinstance(feed, Feed)]
+        uris = {uri for schema in schemas for uri in (schema.uri, *schema.referred)}
+        return sorted({self.path, self.path.parent / ".env", *map(path_of, uris)})
+
+    def own_files(self) -> set[Path]:
+        """The files that belong to the project, wherever they lie."""
+        databases = [
+            self.warehouse.path,
+            self.publish,
+            *(s.address.path for s in self.sources.values()),
+        ]
+        return {*self.files(), *filter(None, databases)}
