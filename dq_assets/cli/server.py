@@ -42,7 +42,7 @@ def serve(project: Project, port: int, open_browser: bool) -> int:
             if edited is not project and _ask(url, "mutation { reloadWorkspace { __typename } }"):
                 project = edited
     except KeyboardInterrupt:
-        dagster.send_signal(signal.SIGINT)
+        dagster.terminate()  # a job in the background of a script ignores SIGINT
         with suppress(KeyboardInterrupt):
             dagster.wait()
         return 0

@@ -14,6 +14,7 @@ from dq_assets.errors import PermanentError, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_MOST_TOUCHED = 12_000_000  # rows, whose deletion marks take about 100 MB
 _SETTINGS = "SET autoinstall_known_extensions = false; SET enable_progress_bar = false"
 
 
@@ -70,6 +71,25 @@ class DuckSession(Session):
 
     def stage(self, name: str, rows: object) -> None:
         self.connection.register(name, rows)
+
+    def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
+        """DuckDB keeps 16 kB for each 2,048 rows that a DELETE touches, and cannot spill it.
+
+        Where that is too much, the rows that stay are copied instead.
+        """
+        picked = f"SELECT count(*) * 2048 FROM {picks}"
+        if rows <= _MOST_TOUCHED or self.rows(picked)[0][0] <= _MOST_TOUCHED:
+            super().delete(table, condition, picks, rows)
+            return
+        name = table.removeprefix("_dq.")
+        draft = table.replace(name, '"dq_remaining"')
+        self.run(
+            f"""
+            CREATE TABLE {draft} AS SELECT * FROM {table} AS old WHERE ({condition}) IS NOT TRUE;
+            DROP TABLE {table};
+            ALTER TABLE {draft} RENAME TO {name}
+            """
+        )
 
     def table_names(self) -> set[str]:
         here = "database_name = current_database() AND schema_name = 'main'"

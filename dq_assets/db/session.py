@@ -49,6 +49,10 @@ class Session(ABC):
     def index(self, table: str, column: str) -> None:  # noqa: B027
         """Makes rows quick to find by a column, where scanning for them is not."""
 
+    def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
+        """Deletes about as many of the table's `rows` as `picks` has. Its alias is `old`."""
+        self.run(f"DELETE FROM {table} AS old WHERE {condition}")
+
     def clear(self, table: str) -> bool:
         """Empties a table in place and returns True, if that is better than making it anew."""
         return False

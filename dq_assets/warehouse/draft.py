@@ -220,12 +220,9 @@ class Draft:
             is_new = tables.empty(keeps_shape)
         else:
             key = quote(tables.columns[self._element.key].name)
-            self._session.run(
-                f"""
-                DELETE FROM {tables.table} WHERE {key} IN (SELECT key FROM dq_replaced);
-                DELETE FROM {tables.digests} WHERE {_IS_CHANGED}
-                """
-            )
+            replaced = f"{key} IN (SELECT key FROM dq_replaced)"
+            self._session.delete(tables.table, replaced, "dq_replaced", base.held.rows)
+            self._session.delete(tables.digests, _IS_CHANGED, "dq_replaced", base.read.rows)
         self._session.run(
             f"""
             INSERT INTO {tables.table} SELECT * FROM dq_good;

@@ -108,12 +108,13 @@ class Landing:
                     PARTITION BY {key} ORDER BY _dq_ingested_at DESC, _dq_line DESC
                 ) AS _dq_rank FROM dq_rivals
                 WHERE ({key}) IN (SELECT {key} FROM dq_rivals GROUP BY {key} HAVING count(*) > 1)
-            ) AS ranked WHERE _dq_rank > 1;
-            DELETE FROM {self.table} AS old
-            WHERE _dq_ingested_at IN (SELECT arrived FROM dq_superseded)
-            AND {self._is_superseded("old")}
+            ) AS ranked WHERE _dq_rank > 1
             """
         )
+        lately = "_dq_ingested_at IN (SELECT arrived FROM dq_superseded)"
+        [(rows,)] = self._session.rows(f"SELECT count(*) FROM {self.table}")
+        gone = f"{lately} AND {self._is_superseded('old')}"
+        self._session.delete(self.table, gone, "dq_superseded", rows)
 
     @staticmethod
     def _is_superseded(row: str) -> str:
