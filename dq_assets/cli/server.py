@@ -29,8 +29,10 @@ def require_free(port: int) -> None:
 def serve(project: Project, port: int, open_browser: bool) -> int:
     """Returns Dagster's exit code."""
     url, lasting = f"http://{HOST}:{port}", Lasting(project)
+    # A job in the background of a script ignores SIGINT, and Dagster would inherit that.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     dagster = _start(project, port)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # With no screen, a text browser would take over the terminal.
     open_browser &= sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ})
     try:
@@ -42,7 +44,7 @@ def serve(project: Project, port: int, open_browser: bool) -> int:
             if edited is not project and _ask(url, "mutation { reloadWorkspace { __typename } }"):
                 project = edited
     except KeyboardInterrupt:
-        dagster.terminate()  # a job in the background of a script ignores SIGINT
+        dagster.terminate()
         with suppress(KeyboardInterrupt):
             dagster.wait()
         return 0
