@@ -12,7 +12,7 @@ from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.lab import Lab
 from dq_assets_tests.support.servers import Postgres
 
-KILLS = int(sys.argv[1]) if sys.argv[1:] else 100
+KILLS = 100
 
 
 def survive(lab, servers):
@@ -41,7 +41,7 @@ def survive(lab, servers):
     return dict(blows)
 
 
-for kind in ("DuckDB", "PostgreSQL"):
+for kind in sys.argv[1:] or ("DuckDB", "PostgreSQL"):
     durable = {"fsync": "on"}
     started = {"source": Postgres(**durable).start()}
     try:
