@@ -1,5 +1,8 @@
 """The real daemon, with nobody at the keyboard."""
 
+import signal
+
+from dq_assets.cli.server import require_free
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import label, stamp
 from dq_assets_tests.support.runs import YESTERDAY as Y
@@ -27,3 +30,16 @@ def test_it_catches_up_after_three_days_then_reports_a_rename_and_its_end(lab, w
         eventually(lambda: len(webhook.alerts) > 1, 90, "the recovery")
         eventually(lambda: dev.materialized("added"), 90, "the load of a new element")
     assert webhook.titles == ["sku: the source says: no such column: sku.", "sku: recovered"]
+
+
+def test_it_stops_whole_when_started_in_the_background_of_a_script(lab):
+    lab.items(3)
+    lab.declare("anchors", "things", query="SELECT id FROM items")
+    inherited = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        with dq_dev(lab) as dev:
+            dev.process.terminate()
+            assert dev.process.wait(90) == 0
+            require_free(dev.port)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
