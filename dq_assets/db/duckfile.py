@@ -20,6 +20,7 @@ from dq_assets.errors import DqError, PermanentError, StorageError, WarehouseBus
 
 _LINGER = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
+_MOST_MARKED = 4_000_000  # rows, whose deletion marks hold about 32 MB until the file is closed
 
 
 class DuckFile:
@@ -33,7 +34,7 @@ class DuckFile:
         self.lock_timeout = 30.0
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
-        self._users = 0
+        self._users = self._marked = 0
         self._closer: threading.Thread | None = None
         self._used_at = self._asked_at = 0.0
         self.is_checked = False  # whether its format was found current since it was opened
@@ -47,11 +48,14 @@ class DuckFile:
     def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
         """A session, while this process's other threads wait: they share one memory limit."""
         with self._lock, self.shared(write, wait) as connection:
+            session = DuckSession(connection)
             try:
-                yield DuckSession(connection)
+                yield session
             except duckdb.Error as error:
                 self._writable = self._writable and not isinstance(error, duckdb.FatalException)
                 raise self._explain(error) from error
+            finally:
+                self._marked += session.marked
 
     @contextmanager
     def shared(self, write: bool, wait: float) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -80,11 +84,14 @@ class DuckFile:
         with self._lock:
             if self._connection is not None and not self._users:
                 connection, self._connection, self.is_checked = self._connection, None, False
+                self._marked = 0
                 with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
                     connection.close()
 
     def _linger(self) -> None:
         self._used_at = time.monotonic()
+        if self._marked > _MOST_MARKED:
+            self.close()
         if self._used_at - self._asked_at > 2 * _POLL:
             self._asked_at = self._used_at
             if self._somebody_queues():

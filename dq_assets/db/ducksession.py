@@ -59,6 +59,7 @@ class DuckSession(Session):
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
+        self.marked = 0  # rows of the tables deleted from, whose marks stay in memory
 
     def run(self, sql: str, *values: object) -> None:
         self.connection.execute(sql, values or None)
@@ -80,6 +81,7 @@ class DuckSession(Session):
         picked = f"SELECT count(*) * 2048 FROM {picks}"
         if rows <= _MOST_TOUCHED or self.rows(picked)[0][0] <= _MOST_TOUCHED:
             super().delete(table, condition, picks, rows)
+            self.marked += rows
             return
         name = table.removeprefix("_dq.")
         draft = table.replace(name, '"dq_remaining"')
