@@ -159,9 +159,9 @@ def idle():
                 return events, [sum(process.cpu_times()[:2]) for process in processes]
 
             events, before = used()
-            time.sleep(200)  # two whole ticks
+            time.sleep(120)
             later, after = used()
-            shares = [(b - a) / 2 for a, b in zip(before, after, strict=True)]
+            shares = [(b - a) / 1.2 for a, b in zip(before, after, strict=True)]
             for process, share in zip(processes, shares, strict=True):
                 print(f"| {' '.join(process.cmdline()[1:5])[:50]} | | | {share:.1f}% of a core | |")
             print(
