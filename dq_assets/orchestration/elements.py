@@ -11,15 +11,14 @@ from datetime import datetime
 import dagster as dg
 from pydantic import Field
 
-from dq_assets.errors import DqError
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced, Validity
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration import checks, metadata
 from dq_assets.orchestration.keys import Keys
-from dq_assets.orchestration.liveness import beating
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.specs import element_spec
+from dq_assets.orchestration.steps import asset_step
 from dq_assets.project import Project
 
 Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
@@ -44,12 +43,8 @@ def element_assets(mount: Mount, cadence: Cadence) -> dg.AssetsDefinition:
         can_subset=True,
     )
     def sync(context: dg.AssetExecutionContext, config: SyncConfig):  # type: ignore[no-untyped-def]
-        try:
-            project = mount.current()
-            with beating(project, context.run.run_id):
-                yield from _Run(context, project, keys, mount.starts[cadence]).events(config)
-        except DqError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
+        with asset_step(mount, context) as project:
+            yield from _Run(context, project, keys, mount.starts[cadence]).events(config)
 
     return sync
 

@@ -7,13 +7,12 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field
 
-from dq_assets.errors import DqError
 from dq_assets.model.feeds import TAGS, DayTotal, Feed, Ingested, Intake, Standing
 from dq_assets.monitor.intakes import IntakeFacts
 from dq_assets.orchestration import checks, metadata
-from dq_assets.orchestration.liveness import beating
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.specs import owners
+from dq_assets.orchestration.steps import asset_step
 from dq_assets.project import Project
 from dq_assets.project.arrivals import new_arrivals
 
@@ -40,12 +39,8 @@ def intake_asset(mount: Mount, intake: Intake) -> dg.AssetsDefinition:
         can_subset=True,
     )
     def ingest(context: dg.AssetExecutionContext, config: IngestConfig):  # type: ignore[no-untyped-def]
-        try:
-            project = mount.current()
-            with beating(project, context.run.run_id):
-                yield from _events(context, mount, project, name, config)
-        except DqError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
+        with asset_step(mount, context) as project:
+            yield from _events(context, mount, project, name, config)
 
     return ingest
 
