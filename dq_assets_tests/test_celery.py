@@ -75,17 +75,30 @@ def test_two_workers_catch_up_forty_elements_through_a_kill_and_two_restarts(
         "redis", program("redis-server", "redis-server"), "--port", str(port), "--bind", "127.0.0.1"
     )
     assert start("migrate", *documented("dagster instance migrate")).wait() == 0
-    workers = [
-        start(n, *documented("celery "), "-n", n, "--concurrency", "1") for n in ("one", "two")
-    ]
-    start("daemon", *documented("dagster-daemon "))
+
+    def worker(name):
+        return start(name, *documented("celery "), "-n", name, "--concurrency", "1")
+
+    def await_runs(status, number):
+        counted = f"SELECT count(*) FROM runs WHERE status = '{status}'"
+        eventually(lambda: storage.rows(counted) == [(number,)], 120, f"{number} runs {status}")
 
     def commits():
         return lab.sql("SELECT count(*) FROM _dq.history")[0][0]
 
+    # The first worker is kept busy, so it must leave the other run to one that comes later.
+    with lab.db.connect() as holder:
+        holder.execute("BEGIN; LOCK TABLE items")
+        first = worker("one")
+        start("daemon", *documented("dagster-daemon "))
+        await_runs("STARTED", 1)
+        await_runs("STARTING", 1)
+        worker("two")
+        eventually(lambda: len(lab.project().journal.beats.all()) == 2, 120, "two working runs")
+
     eventually(lambda: commits() > 50, 120, "the first commits")
-    kill(workers[0])
-    start("three", *documented("celery "), "-n", "three", "--concurrency", "1")
+    kill(first)
+    worker("three")
     for server in (warehouse, source):
         server.stop()
         server.start()
@@ -96,4 +109,3 @@ def test_two_workers_catch_up_forty_elements_through_a_kill_and_two_restarts(
     assert_whole(lab, Y - 3, Y)
     ended = {status for (status,) in storage.rows("SELECT status FROM runs")}
     assert "FAILURE" in ended
-    assert all("received" in (tmp_path / f"{name}.log").read_text() for name in ("one", "two"))
