@@ -13,7 +13,9 @@ def test_scattered_deletes_from_one_large_table_after_another_stay_within_the_li
             session.run(f"CREATE TABLE {table} AS SELECT range AS id FROM range({ROWS})")
     for table in tables:
         with file.session(write=True, wait=5) as session:
-            session.delete(table, "id % 1000 = 0", f"range({ROWS // 1000})", ROWS)
+            session.begin([table])
+            session.delete(session.quote(table), "id % 1000 = 0", f"range({ROWS // 1000})", ROWS)
+            session.run("COMMIT")
     with file.session(write=False, wait=5) as session:
         left = [session.rows(f"SELECT count(*) FROM {table}") for table in tables]
     file.close()

@@ -98,6 +98,7 @@ class World:
 def test_at_lag_zero_every_table_equals_its_query(lab, seed, monkeypatch):
     monkeypatch.setattr(ducksession, "_MOST_TOUCHED", 10**6 * seed)  # 0 copies in place of deleting
     monkeypatch.setattr(draft, "_FEW", 100 * seed + 200)
+    monkeypatch.setattr(draft, "_SLACK", -45)  # so that digests are compacted every few days
     monkeypatch.setattr(fetch, "BUCKET_ROWS", 4)  # so that small tables are narrowed down too
     world = World(lab, seed + 10 * len(lab.db.engine) + 2 * ord(lab.db.engine[0]))
     pick = world.pick

@@ -96,8 +96,14 @@ class DuckReader(DigestingReader):
         return f"CASE WHEN {ref} IS NULL THEN {NULL_SLOT} ELSE {number} END"
 
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
+        if other is None:
+            return _hash(slot)
         # hash(a, b) only XORs its parts, so it is hashed once more.
-        return _hash(f"hash({slot}, {_bytes(other[1])})" if other else slot)
+        digest = _hash(f"hash({slot}, {_bytes(other[1])})")
+        return f"CASE WHEN {other[1]} IS NOT NULL THEN {digest} END"
+
+    def bits(self, position: str) -> str:
+        return f"CAST(CAST(bit_or(1::UBIGINT << ({position})::UBIGINT) AS BIT) AS BIGINT)"
 
     def among(self, number: str, values: Sequence[Any]) -> str:
         return f"{number} IN (SELECT unnest('[{','.join(map(str, values))}]'::BIGINT[]))"

@@ -14,13 +14,22 @@ from pathlib import Path
 
 import duckdb
 from filelock import FileLock, Timeout
+from pydantic import ByteSize, TypeAdapter
 
-from dq_assets.db.ducksession import DuckSession, connect, first_line, is_locked, out_of_memory
+from dq_assets.db.ducksession import (
+    DuckSession,
+    Marks,
+    connect,
+    first_line,
+    is_locked,
+    out_of_memory,
+)
 from dq_assets.errors import DqError, PermanentError, StorageError, WarehouseBusyError
 
 _LINGER = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
-_MOST_MARKED = 4_000_000  # rows, whose deletion marks hold about 32 MB until the file is closed
+_SIZE = TypeAdapter(ByteSize)
+_FOR_MARKS = 0.42  # of the memory limit
 
 
 class DuckFile:
@@ -34,7 +43,8 @@ class DuckFile:
         self.lock_timeout = 30.0
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
-        self._users = self._marked = 0
+        self._users = 0
+        self._marks = Marks(room=0)
         self._closer: threading.Thread | None = None
         self._used_at = self._asked_at = 0.0
         self.is_checked = False  # whether its format was found current since it was opened
@@ -48,14 +58,12 @@ class DuckFile:
     def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
         """A session, while this process's other threads wait: they share one memory limit."""
         with self._lock, self.shared(write, wait) as connection:
-            session = DuckSession(connection)
+            session = DuckSession(connection, self._marks)
             try:
                 yield session
             except duckdb.Error as error:
                 self._writable = self._writable and not isinstance(error, duckdb.FatalException)
                 raise self._explain(error) from error
-            finally:
-                self._marked += session.marked
 
     @contextmanager
     def shared(self, write: bool, wait: float) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -65,6 +73,7 @@ class DuckFile:
                 self.close()
             if self._connection is None:
                 self._connection, self._writable = self._open(write, wait), write
+                self._marks = Marks(int(_FOR_MARKS * _SIZE.validate_python(self.memory_limit)))
             try:
                 connection = self._connection.cursor()
             except duckdb.Error as error:
@@ -84,14 +93,11 @@ class DuckFile:
         with self._lock:
             if self._connection is not None and not self._users:
                 connection, self._connection, self.is_checked = self._connection, None, False
-                self._marked = 0
                 with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
                     connection.close()
 
     def _linger(self) -> None:
         self._used_at = time.monotonic()
-        if self._marked > _MOST_MARKED:
-            self.close()
         if self._used_at - self._asked_at > 2 * _POLL:
             self._asked_at = self._used_at
             if self._somebody_queues():

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,8 +15,12 @@ from dq_assets.errors import PermanentError, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_MARK_BYTES = 8
 _MOST_TOUCHED = 12_000_000  # rows, whose deletion marks take about 100 MB
-_SETTINGS = "SET autoinstall_known_extensions = false; SET enable_progress_bar = false"
+_SETTINGS = (
+    "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; "
+    "SET checkpoint_threshold = '128MB'"  # a checkpoint costs as much as a day's changes
+)
 
 
 def connect(path: Path, read_only: bool, memory_limit: str) -> duckdb.DuckDBPyConnection:
@@ -50,6 +55,14 @@ def first_line(error: Exception) -> str:
     return " ".join(text.split("\n")[:2]).strip().rstrip(".!") + "."
 
 
+@dataclass
+class Marks:
+    """DuckDB marks all 2,048 rows around a deleted one, and only a checkpoint frees that memory."""
+
+    room: int  # in bytes, for the tables that are not being written
+    held: dict[str, int] = field(default_factory=dict)  # at most, by table
+
+
 class DuckSession(Session):
     own_types: ClassVar[dict[str, str]] = {
         "TEXT": "VARCHAR",
@@ -57,9 +70,19 @@ class DuckSession(Session):
         "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE",
     }
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+    noise = "BIGINT USING COMPRESSION uncompressed"
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, marks: Marks | None = None) -> None:
         self.connection = connection
-        self.marked = 0  # rows of the tables deleted from, whose marks stay in memory
+        self._marks = marks or Marks(room=0)
+
+    def begin(self, locks: Sequence[str] | None = None) -> None:
+        marks, own = self._marks, {self.quote(name) for name in locks or ()}
+        if locks and sum(size for t, size in marks.held.items() if t not in own) > marks.room:
+            with suppress(duckdb.TransactionException):  # a user's own connection is writing
+                self.run("CHECKPOINT")
+                marks.held.clear()
+        super().begin(locks)
 
     def run(self, sql: str, *values: object) -> None:
         self.connection.execute(sql, values or None)
@@ -74,14 +97,11 @@ class DuckSession(Session):
         self.connection.register(name, rows)
 
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
-        """DuckDB keeps 16 kB for each 2,048 rows that a DELETE touches, and cannot spill it.
-
-        Where that is too much, the rows that stay are copied instead.
-        """
+        """Where the marks of a DELETE would take too much, the rows that stay are copied."""
         picked = f"SELECT count(*) * 2048 FROM {picks}"
         if rows <= _MOST_TOUCHED or self.rows(picked)[0][0] <= _MOST_TOUCHED:
             super().delete(table, condition, picks, rows)
-            self.marked += rows
+            self._marks.held[table] = _MARK_BYTES * rows
             return
         name = table.removeprefix("_dq.")
         draft = table.replace(name, '"dq_remaining"')

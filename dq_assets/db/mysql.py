@@ -195,6 +195,9 @@ class MysqlReader(DigestingReader):
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
         return _hash(f"CONCAT({slot}, ':', {self._bytes(*other)})" if other else slot)
 
+    def bits(self, position: str) -> str:
+        return f"CAST(BIT_OR(1 << ({position})) AS SIGNED)"
+
     def _bytes(self, column: Column, ref: str) -> str:
         return f"CAST({self.select(column, ref)} AS BINARY)"
 

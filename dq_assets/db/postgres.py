@@ -229,9 +229,14 @@ class PostgresReader(DigestingReader):
         return f"coalesce({self._hash(column, ref, '0')}, {NULL_SLOT})"
 
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        return (
-            self._hash(*other, slot) if other else f"""hashtextextended('' COLLATE "C", {slot})"""
-        )
+        if other and not other[0].is_integer:
+            return self._hash(*other, slot)
+        # Numbers go in as seeds, which is quicker than spelling them and keeps all 64 bits.
+        mixed = f"hashint4extended(1, {slot})"
+        return f"hashint4extended(2, {other[1]} # {mixed})" if other else mixed
+
+    def bits(self, position: str) -> str:
+        return f"bit_or(1::bigint << ({position})::int)"
 
     def _hash(self, column: Column, ref: str, seed: str) -> str:
         # The types' own hashes equate 5 with -5, and under some collations abc with ABC.

@@ -96,7 +96,11 @@ class DigestingReader(Reader):
 
     @abstractmethod
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        """SQL for the digest of a row, from its slot and its other column."""
+        """SQL for the digest of a row, from its slot and its other column. NULL if that is."""
+
+    @abstractmethod
+    def bits(self, position: str) -> str:
+        """SQL for a BIGINT in which each row of a group sets one bit, from 0 to 63."""
 
     def as_text(self, number: str) -> str:
         """SQL for a sum that may not fit 64 bits."""

@@ -51,7 +51,8 @@ class Entry:
     read: Total  # of the source's rows as last read, valid or not
     held: Total  # of the table itself, which shows whether anybody else wrote to it
     invalid: int
-    narrowed: bool = False  # whether the next verification is likely to have to look for some
+    narrowed: bool = False  # whether the next verification is likely to have to look for changes
+    logged: int = 0  # the rows added to its digests since those were compacted
 
     def to_json(self) -> str:
         """The stored form. A change to it needs a migration."""

@@ -4,7 +4,7 @@ from dq_assets.errors import UsageError
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.project.site import Site, matching
 from dq_assets.warehouse import Session, dead_letters, deliveries, views
-from dq_assets.warehouse.store import quote
+from dq_assets.warehouse.store import digests_table, quote
 
 
 def refresh_views(site: Site) -> None:
@@ -40,7 +40,7 @@ def drop(site: Site, patterns: tuple[str, ...]) -> list[str]:
             for name in names:
                 views.drop_readers_of(session, name)
                 session.run(f"DROP TABLE {quote(name)}")
-                session.run(f"DROP TABLE IF EXISTS _dq.{quote(f'digests__{name}')}")
+                session.run(f"DROP TABLE IF EXISTS {digests_table(name)}")
                 for table in ("elements", "dead_rows", "history"):
                     session.run(f"DELETE FROM _dq.{table} WHERE element = $1", name)
                 dead_letters.resolve_mended_rows(session, name)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dq_assets.db.cells import Cells
+from dq_assets.db.reader import NULL_SLOT
 from dq_assets.model.ledger import Total
 
 Numbers = NDArray[np.int64]
@@ -17,13 +18,18 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def slots_of(key: Cells) -> Numbers:
-    return _hashes(key).view(np.int64)
+    if key.values.type != pa.int64():
+        return _hashes(key).view(np.int64)
+    slots = np.asarray(key.values.fill_null(NULL_SLOT))  # an integer is its own slot
+    if key.misfits is None:
+        return slots
+    return np.where(np.asarray(key.misfits.is_valid()), _hashes(key).view(np.int64), slots)
 
 
-def digests_of(slots: Numbers, others: Sequence[Cells]) -> Numbers:
-    mixed = slots.view(np.uint64) * _ODD
-    for other in others:
-        mixed += _hashes(other)
+def digests_of(row: Sequence[Cells]) -> Numbers:
+    mixed = np.ones(len(row[0].values), np.uint64)
+    for cells in row:
+        mixed = mixed * _ODD + _hashes(cells)
     return pd.util.hash_array(mixed).view(np.int64)
 
 

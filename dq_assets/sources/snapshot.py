@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dq_assets import queries
-from dq_assets.db.cells import Cells
+from dq_assets.db.cells import Cells, arrow_type
 from dq_assets.db.reader import NULL_SLOT, DigestingReader
 from dq_assets.errors import ConfigError, QueryError
 from dq_assets.model.elements import Column, Element
@@ -24,6 +24,7 @@ _SHAPES = {
 }
 _MOST_LISTED = 300_000
 _SUM = "DECIMAL(38,0)"
+_BUCKETS = {"bucket": "BIGINT", "n": "BIGINT", "digest": _SUM, "members": "BIGINT"}
 
 
 @dataclass(frozen=True)
@@ -82,15 +83,21 @@ class Snapshot:
         return Total(rows.values[0].as_py(), int(digest.values[0].as_py()))
 
     def bucket_totals(self, shift: int, most: int) -> pa.Table | None:
-        """The totals by `slot >> shift`, as `bucket`, `n` and `digest`; None past `most` rows."""
-        assert self._server
-        bucket = self._server.bucket(self._slot(self._server), shift)
-        sql = self._select(f"{bucket}, {self._sums(self._server)}", "TRUE")
+        """The totals by `slot >> shift`, or None if there are more than `most`.
+
+        Where a bucket is small enough, `members` has a bit set for each slot in it.
+        """
+        server = self._server
+        assert server
+        slot = self._slot(server)
+        members = server.bits(self._if_set(f"({slot} & 63)")) if shift <= 6 else "-1"
+        sums = f"{self._sums(server)}, coalesce({members}, 0)"
+        sql = self._select(f"{server.bucket(slot, shift)}, {sums}", "TRUE")
         sql += f" GROUP BY 1 LIMIT {most + 1}"
-        schema = pa.schema({"bucket": pa.int64(), "n": pa.int64(), "digest": pa.decimal128(38, 0)})
+        schema = pa.schema({name: arrow_type(type_) for name, type_ in _BUCKETS.items()})
         batches = [
             pa.record_batch([cells.values for cells in batch], schema=schema)
-            for batch in self._read(sql, ["BIGINT", "BIGINT", _SUM])
+            for batch in self._read(sql, list(_BUCKETS.values()))
         ]
         totals = pa.Table.from_batches(batches, schema)
         return totals if len(totals) <= most else None
@@ -157,8 +164,7 @@ class Snapshot:
         if not self._server:
             for cells in self._read(self._select(values, condition), types):
                 cells = self._set_only(cells)
-                slots = slots_of(cells[key])
-                yield Rows(slots, digests_of(slots, cells[:key] + cells[key + 1 :]), cells)
+                yield Rows(slots_of(cells[key]), digests_of(cells), cells)
             return
         # An integer is its own slot, which then need not travel twice.
         marks = [self._digest(self._server), self._slot(self._server)]
@@ -194,11 +200,15 @@ class Snapshot:
         return server.digest(self._slot(server), rest)
 
     def _sums(self, server: DigestingReader) -> str:
-        is_set = " AND ".join(f"c{at} IS NOT NULL" for at in self._element.optional) or "TRUE"
-        total = server.as_text(
-            f"coalesce(sum(CASE WHEN {is_set} THEN {self._digest(server)} END), 0)"
-        )
-        return f"count(CASE WHEN {is_set} THEN 1 END), {total}"
+        """Without a test of each row where its value's own NULL leaves it out, which is quicker."""
+        rows, digest = "c1" if self._element.optional else "*", self._digest(server)
+        if self._element.kind == "link":
+            rows, digest = self._if_set("1"), self._if_set(digest)
+        return f"count({rows}), {server.as_text(f'coalesce(sum({digest}), 0)')}"
+
+    def _if_set(self, value: str) -> str:
+        is_set = " AND ".join(f"c{at} IS NOT NULL" for at in self._element.optional)
+        return f"CASE WHEN {is_set} THEN {value} END" if is_set else value
 
     def _read(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         return self._watchdog.stream(self._reader.batches(sql, types))

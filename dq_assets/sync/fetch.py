@@ -1,13 +1,12 @@
 """Gets from a snapshot the patch that a step needs, reading as few rows as will prove it.
 
-To verify, ever costlier patches are tried until the digests add up to the source's total: the
-stamped keys; those and the keys that the anchor lost; those and the buckets that differ; all rows.
+To verify, ever costlier patches are tried until one brings the digests to the source's total.
 """
 
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
+from enum import IntEnum
 from functools import partial
 
 import pyarrow as pa
@@ -30,9 +29,17 @@ SMALL = 5000  # rows, which are read quicker than they are narrowed down
 WORTH_NARROWING = 0.3  # the share of a table past which reading all of it is quicker
 
 
+class Effort(IntEnum):
+    GUESS = 0  # the stamped keys, and those that the anchor lost
+    NARROW = 1  # the stamped keys, and the buckets of slots whose totals differ
+    EVERYTHING = 2
+
+
 @dataclass(frozen=True)
-class Proof:
-    patch: Patch | None  # after it every digest is the source's; None if that is so already
+class Catch:
+    patch: Patch | None  # None if nothing has changed
+    effort: Effort = Effort.EVERYTHING
+    total: Total | None = None  # the source's, which a partial patch must reach to be a proof
     stamped: Numbers | None = None  # the slots that `changed_at` showed, if the patch has others
     narrowed: bool = False
     rewrites: bool = False  # so much has changed that writing the table anew is quicker
@@ -66,44 +73,46 @@ class Fetcher:
             slots, haul.take_some(self._snapshot.stamped_rows(period.start, period.end))
         )
 
-    def proven(self, entry: Entry) -> Proof:
+    def changes(self, entry: Entry, least: Effort) -> Catch:
+        """All that may have changed since `entry`, found with at least this effort."""
         # Whether a 1:1 link's dead row is still dead can hang on any other key.
         entangled = self._element.cardinality == "1:1" and entry.invalid > 0
+        is_large = self._snapshot.has_totals and entry.read.rows > SMALL
         stamped, is_few = None, True
-        if self._snapshot.has_totals and not entangled and entry.read.rows > SMALL:
+        if least < Effort.EVERYTHING and is_large and not entangled:
             stamped = self._stamped_since(entry.done_until)
             is_few = len(stamped) <= WORTH_NARROWING * entry.read.rows
-            if is_few and (proof := self._in_part(entry, stamped)):
-                return proof
+            if is_few and (catch := self._in_part(entry, stamped, least)):
+                return catch
         patch = self.everything()
         if patch.total == entry.read and not entangled:
-            return Proof(None)
-        return Proof(patch, self._shown(entry, stamped), rewrites=not is_few)
+            return Catch(None)
+        return Catch(patch, stamped=self._shown(entry, stamped), rewrites=not is_few)
 
-    def _in_part(self, entry: Entry, stamped: Numbers) -> Proof | None:
+    def _in_part(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:
         element, haul, fetched = self._element, self._haul(), NO_SLOTS
         if len(stamped):
             fetched = haul.take_some(self._snapshot.stamped_rows(entry.done_until, None))
         patch = haul.patch(stamped, fetched)
-        # Where the total is bound to differ again, the buckets' totals give it too.
-        if not (entry.narrowed and (element.kind == "anchor" or not element.changed_at)):
-            started, theirs = time.monotonic(), self._snapshot.total()
-            if theirs == entry.read:
-                return Proof(None)
-            lost = self._workshop.rumours.hear(element, 1 + 5 * (time.monotonic() - started))
-            for guess in [haul.patch(stamped, fetched, lost)] * bool(len(lost)) + [patch]:
-                if self._proves(guess, entry, theirs):
-                    return Proof(guess)
-        return self._narrowed(entry, haul, patch, stamped)
+        # Where a guess is bound to fail again, the buckets' totals give the total too.
+        is_hopeless = entry.narrowed and (element.kind == "anchor" or not element.changed_at)
+        if least > Effort.GUESS or is_hopeless:
+            return self._narrowed(entry, haul, patch, stamped)
+        total = self._snapshot.total()
+        return Catch(None) if total == entry.read else Catch(patch, Effort.GUESS, total)
 
-    def _narrowed(self, entry: Entry, haul: Haul, patch: Patch, stamped: Numbers) -> Proof | None:
+    def _narrowed(self, entry: Entry, haul: Haul, patch: Patch, stamped: Numbers) -> Catch | None:
         """The patch, widened by the buckets of slots whose totals still differ."""
         assert patch.slots is not None
+        rows = entry.read.rows
         rows_each = BUCKET_ROWS if self._element.changed_at else BUCKET_ROWS // 4
         with self._tables() as tables:
-            shift = tables.bucket_shift(max(rows_each, entry.read.rows // MOST_BUCKETS))
-        if (totals := self._snapshot.bucket_totals(shift, most=3 * MOST_BUCKETS)) is None:
+            shift = tables.digests.bucket_shift(max(rows_each, rows // MOST_BUCKETS), rows)
+        totals = self._snapshot.bucket_totals(shift, most=3 * MOST_BUCKETS)
+        if totals is None or rows - (total := _sum_of(totals)).rows > WORTH_NARROWING * rows:
             return None
+        if total == entry.read:
+            return Catch(None)
         most = min(int(WORTH_NARROWING * len(totals)), MOST_FETCHED_BUCKETS)
         with self._tables() as tables:
             if (found := tables.differences(patch, shift, totals, most)) is None:
@@ -111,18 +120,9 @@ class Fetcher:
         buckets, ours = found
         batches = self._snapshot.bucket_rows(shift, buckets) if len(buckets) else ()
         fetched = haul.take_some(_outside(batch, patch.slots) for batch in batches)
-        wider = haul.patch(patch.slots, ours, fetched)
-        if not self._proves(wider, entry, _sum_of(totals)):
-            return None
         self._workshop.rumours.tell(self._element, distinct(ours[without(ours, fetched)]))
-        return Proof(wider, self._shown(entry, stamped), narrowed=bool(len(ours) + len(buckets)))
-
-    def _proves(self, patch: Patch, entry: Entry, theirs: Total | None) -> bool:
-        assert patch.slots is not None
-        with self._tables() as tables:
-            if entry.read - tables.total_read(patch.slots) + patch.total != theirs:
-                return False
-            return not (self._element.cardinality == "1:1" and tables.reaches_outside(patch))
+        wider, shown = haul.patch(patch.slots, ours, fetched), self._shown(entry, stamped)
+        return Catch(wider, Effort.NARROW, total, shown, narrowed=bool(len(ours) + len(buckets)))
 
     def _shown(self, entry: Entry, since_done: Numbers | None) -> Numbers | None:
         if self._element.changed_at is None:

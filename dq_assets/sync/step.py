@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from dq_assets.config.definition import definition_of
@@ -11,7 +11,8 @@ from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.outcomes import Changes, Synced
 from dq_assets.sources import Snapshot
-from dq_assets.sync.fetch import Fetcher, Proof
+from dq_assets.sync.fetch import Catch, Effort, Fetcher
+from dq_assets.sync.haul import distinct
 from dq_assets.sync.plan import Plan, Request, plan_resync, shrinks
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse import dead_letters, history, views
@@ -26,7 +27,11 @@ class _Reading:
     plan: Plan
     columns: tuple[Column, ...]
     recipe: str
-    proof: Proof
+    catch: Catch
+
+
+class _UnprovenError(Exception):
+    """The patch does not bring the digests to the source's total."""
 
 
 class Step:
@@ -39,14 +44,28 @@ class Step:
         self._workshop = workshop
         self._started = time.perf_counter()
 
-    def run(self, plan: Plan) -> Synced:
-        with ExitStack() as spools:
-            with self._workshop.snapshot(self._element, plan.period.end) as snapshot:
-                reading = self._read(plan, snapshot, spools)
-            with self._workshop.tables(self._element, self._entry, reading.columns, True) as tables:
+    def run(self, plan: Plan, least: Effort = Effort.GUESS) -> Synced:
+        element, workshop = self._element, self._workshop
+        with suppress(_UnprovenError), ExitStack() as spools:
+            with workshop.snapshot(element, plan.period.end) as snapshot:
+                started = time.monotonic()
+                reading = self._read(plan, least, snapshot, spools)
+            reading = self._with_rumours(reading, 1 + 5 * (time.monotonic() - started))
+            with workshop.tables(element, self._entry, reading.columns, write=True) as tables:
                 return self._write(reading, tables)
+        return self.run(plan, Effort(reading.catch.effort + 1))
 
-    def _read(self, plan: Plan, snapshot: Snapshot, spools: ExitStack) -> _Reading:
+    def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:
+        """A guess, widened by the keys that the anchor lost. The source is free while it waits."""
+        catch, patch = reading.catch, reading.catch.patch
+        if catch.effort > Effort.GUESS:
+            return reading
+        assert patch is not None
+        assert patch.slots is not None
+        slots = distinct(patch.slots, self._workshop.rumours.hear(self._element, patience))
+        return replace(reading, catch=replace(catch, patch=replace(patch, slots=slots)))
+
+    def _read(self, plan: Plan, least: Effort, snapshot: Snapshot, spools: ExitStack) -> _Reading:
         element, entry, columns = self._element, self._entry, snapshot.columns
         if (
             entry
@@ -57,17 +76,19 @@ class Step:
             plan = plan_resync(element, entry, self._request, why)
         fetcher = Fetcher(element, entry, snapshot, self._workshop, spools)
         if entry is None or plan.resync or plan.read_all:
-            proof = Proof(fetcher.everything())
+            catch = Catch(fetcher.everything())
+        elif plan.verify:
+            catch = fetcher.changes(entry, least)
         else:
-            proof = fetcher.proven(entry) if plan.verify else Proof(fetcher.stamped(plan.period))
-        return _Reading(plan, columns, snapshot.recipe, proof)
+            catch = Catch(fetcher.stamped(plan.period))
+        return _Reading(plan, columns, snapshot.recipe, catch)
 
     def _write(self, reading: _Reading, tables: ElementTables) -> Synced:
         element, plan = self._element, reading.plan
         if self._entry is None:
             tables.refuse_stranger()
         entry, changes = self._advanced(reading), Changes()
-        if reading.proof.patch is not None:
+        if reading.catch.patch is not None:
             entry, changes = self._apply(reading, tables, entry)
         elif plan.verify and element.on_invalid == "halt" and entry.invalid:
             examples = (s.errors[0] for s in dead_letters.samples(tables.session, element.name))
@@ -81,7 +102,7 @@ class Step:
                 verified_until=entry.done_until,
                 verified_rows=entry.held.rows,
                 verified_invalid=entry.invalid,
-                narrowed=reading.proof.narrowed or plan.resync is not None,
+                narrowed=reading.catch.narrowed or plan.resync is not None,
             )
         validity = dead_letters.validity_of(tables.session, element, entry.held.rows, entry.invalid)
         synced = Synced(
@@ -103,11 +124,13 @@ class Step:
     def _apply(
         self, reading: _Reading, tables: ElementTables, entry: Entry
     ) -> tuple[Entry, Changes]:
-        patch, stamped = reading.proof.patch, reading.proof.stamped
-        assert patch is not None
+        catch = reading.catch
+        assert catch.patch is not None
         element, plan, now = self._element, reading.plan, self._request.now
         day = plan.period.start.astimezone(element.cadence.zone).date()
-        draft = Draft(tables, patch, None if plan.resync or reading.proof.rewrites else self._entry)
+        draft = Draft(tables, catch.patch, None if plan.resync or catch.rewrites else self._entry)
+        if catch.total is not None and not draft.reaches(catch.total):
+            raise _UnprovenError
         if not plan.verify:
             draft.leave_doubtful()
         changes, rows, invalid = draft.count(self._entry)
@@ -120,13 +143,13 @@ class Step:
             if not plan.verify:
                 return entry, Changes()
             raise ShrinkError(element.name, entry.verified_rows, rows, draft.example_error())
-        if stamped is not None:
-            changes = replace(changes, unstamped=draft.gained_outside(stamped))
+        if catch.stamped is not None:
+            changes = replace(changes, unstamped=draft.gained_outside(catch.stamped))
         is_reshaped = self._entry is not None and draft.reshapes(self._entry, entry)
         if is_reshaped:
             tables.session.lock(views.LOCK)
             views.drop_readers_of(tables.session, element.name)
-        read, held = draft.write_rows(keeps_shape=self._entry is not None and not is_reshaped)
+        entry = draft.write_rows(entry, keeps_shape=self._entry is not None and not is_reshaped)
         if is_reshaped:  # in this transaction, so that no reader meets a view without its table
             ledger = self._workshop.warehouse.standing_entries(tables.session) | {
                 element.name: entry
@@ -134,7 +157,7 @@ class Step:
             views.refresh(tables.session, views.wanted_views(self._workshop.views, ledger))
         if invalid or dead_letters.has_any(tables.session, element.name):
             draft.write_letters(day, now, rows_written=True)
-        return replace(entry, read=read, held=held, invalid=invalid), changes
+        return replace(entry, invalid=invalid), changes
 
     def _advanced(self, reading: _Reading) -> Entry:
         """The next entry, as it stands if no row changes."""

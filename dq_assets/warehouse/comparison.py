@@ -21,8 +21,12 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     held = tables.seal(tables.held)
     if patch.total == entry.read and tables.seal("dq_good") == held:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
-    pending = draft.find_changed()
-    _find_faults(tables)
+    draft.find_changed(entry)
+    [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM dq_moved")
+    theirs, ours = _without_pending(tables)
+    if held == entry.held and len(set(tables.seals(theirs, ours))) == 1:
+        return CrossCheck(name, now, missing=0, extra=0, different=0, pending=pending)
+    _find_faults(tables, theirs, ours)
     counts = dict(session.rows("SELECT fault, sum(n) FROM dq_faults GROUP BY fault"))
     missing, extra, different = (int(counts.get(f, 0)) for f in ("missing", "extra", "different"))
     # A fault under a pending key has no source row to show it, but it breaks the table's seal.
@@ -37,13 +41,26 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     return CrossCheck(name, now, missing, extra, different, pending, samples)
 
 
-def _find_faults(tables: ElementTables) -> None:
+def _without_pending(tables: ElementTables) -> tuple[str, str]:
+    """The source's rows and the table's, less the keys that changed in the source."""
+    keys = "SELECT key FROM dq_moved"
+    if tables.element.cardinality == "1:1":
+        keys += " UNION SELECT key FROM dq_incoming WHERE slot IN (SELECT slot FROM dq_changed)"
+    tables.session.run(f"CREATE TEMP TABLE dq_pending AS {keys}")
+    settled = f"NOT EXISTS (SELECT 1 FROM dq_pending WHERE key = one_side.{tables.key})"
+    theirs, ours = (
+        f"(SELECT * FROM {rows} AS one_side WHERE {settled})" for rows in ("dq_good", tables.held)
+    )
+    return theirs, ours
+
+
+def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:
     session, key, values = tables.session, tables.key, tables.values
     other = tables.refs[-1 - tables.element.key]
     identity = key if tables.element.unique else values
     both = (
-        f"(SELECT {values}, 1 AS side FROM dq_good "
-        f"UNION ALL SELECT {values}, -1 FROM {tables.held} AS held) AS both_sides"
+        f"(SELECT {values}, 1 AS side FROM {theirs} AS theirs "
+        f"UNION ALL SELECT {values}, -1 FROM {ours} AS ours) AS both_sides"
     )
     bucket = f"{session.row_hash([key])} % {_BUCKETS}"
     # Only buckets whose values add up differently are compared row by row.
@@ -51,9 +68,6 @@ def _find_faults(tables: ElementTables) -> None:
         f"""
         CREATE TEMP TABLE dq_uneven_keys AS SELECT {bucket} AS bucket FROM {both} GROUP BY 1
         HAVING sum(side * {session.row_hash(tables.refs)}) <> 0;
-        CREATE TEMP TABLE dq_pending AS
-        SELECT key FROM {tables.digests} WHERE slot IN (SELECT slot FROM dq_changed)
-        UNION SELECT {key} FROM dq_incoming WHERE slot IN (SELECT slot FROM dq_changed);
         CREATE TEMP TABLE dq_faults AS
         SELECT CASE WHEN sum(n) > 0 THEN 'missing' WHEN sum(n) < 0 THEN 'extra' ELSE 'different' END
                    AS fault,
@@ -64,7 +78,6 @@ def _find_faults(tables: ElementTables) -> None:
         FROM (
             SELECT {values}, sum(side) AS n FROM {both}
             WHERE {bucket} IN (SELECT bucket FROM dq_uneven_keys)
-            AND NOT EXISTS (SELECT 1 FROM dq_pending WHERE dq_pending.key = both_sides.{key})
             GROUP BY {values} HAVING sum(side) <> 0
         ) AS unmatched GROUP BY {identity}
         """

@@ -2,7 +2,8 @@
 
 A draft works the change out in temporary tables, so that it can be judged before it is written:
 
-    dq_changed   the slots whose digests differ from those last read
+    dq_moved     the digests that came or went since the source was last read
+    dq_changed   their slots
     dq_staged    the source's rows in those slots
     dq_suspects  the distinct ones that have a flaw, or share a key with another
     dq_good      the rows that belong in the table
@@ -10,6 +11,7 @@ A draft works the change out in temporary tables, so that it can be judged befor
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date, datetime
 
 import pyarrow as pa
@@ -18,11 +20,13 @@ from dq_assets.db.spool import Spool
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.outcomes import Changes
 from dq_assets.warehouse import dead_letters
+from dq_assets.warehouse.digests import Slots
 from dq_assets.warehouse.row_letters import ROW_LETTERS, row_letters
 from dq_assets.warehouse.store import quote
-from dq_assets.warehouse.tables import ElementTables, Patch, Slots
+from dq_assets.warehouse.tables import ElementTables, Patch
 
 _FEW = 50_000
+_SLACK = 1000  # rows that a log of digests may grow by, however small it is
 _IS_CHANGED = "slot IN (SELECT slot FROM dq_changed)"
 
 
@@ -34,66 +38,52 @@ class Draft:
         self._element = tables.element
         self._patch = patch
         self._base = base
-        self._before = tables.digests
         self._is_plain = False  # whether no row is a suspect, which spares most of the work
         self._in_patch = tables.stage(patch)
         if base is None:
             self._session.run("CREATE TEMP VIEW dq_staged AS SELECT * FROM dq_incoming")
         else:
-            self.find_changed()
+            self.find_changed(base)
             self._session.run(
                 f"CREATE TEMP TABLE dq_staged AS SELECT * FROM dq_incoming WHERE {_IS_CHANGED}"
             )
         self._find_suspects()
 
-    def find_changed(self) -> int:
-        """Makes `dq_changed`, and tells a cross-check in how many slots the source has changed."""
-        tables, in_patch = self._tables, self._in_patch
-        before = f"(SELECT * FROM {tables.digests} WHERE {in_patch}) AS before"
-        after = "dq_incoming"
-        if self._patch.slots is not None:  # the large table is then read just once
-            self._session.run(f"CREATE TEMP TABLE dq_before AS SELECT * FROM {before}")
-            before = self._before = "dq_before"
-        elif self._patch.rows.rows > _FEW:
-            before, after = self._in_uneven_buckets()
-        self._session.run(
-            f"""
-            CREATE TEMP TABLE dq_changed AS SELECT slot, max(n) > 0 AS gained FROM (
-                SELECT slot, sum(n) AS n FROM (
-                    SELECT slot, digest, 1 AS n FROM {after}
-                    UNION ALL SELECT slot, digest, -1 FROM {before}
-                ) AS both_sides GROUP BY slot, digest HAVING sum(n) <> 0
-            ) AS moved GROUP BY slot
-            """
-        )
-        changed = 0 if self._base else self._number_of("dq_changed")
+    def find_changed(self, base: Entry) -> None:
+        digests, in_patch, rows = self._tables.digests, self._in_patch, self._patch.rows.rows
+        if self._patch.slots is None and rows > _FEW:
+            uneven = digests.uneven("dq_incoming", max(16, rows // 1_000_000), base.read.rows)
+            digests.find_moved(f"dq_incoming WHERE {uneven}", uneven)
+        else:
+            digests.find_moved("dq_incoming", in_patch)
+        self._session.run("CREATE TEMP TABLE dq_changed AS SELECT DISTINCT slot FROM dq_moved")
         if self._element.cardinality == "1:1":
             # Here a row can turn valid or invalid because of another key's row.
             self._session.run(
                 f"""
-                INSERT INTO dq_changed SELECT slot, FALSE FROM (
+                INSERT INTO dq_changed SELECT slot FROM (
                     SELECT slot FROM _dq.dead_rows WHERE element = $1 AND {in_patch}
                     UNION {self._sharing_second_id("dq_incoming")}
                 ) AS entangled WHERE NOT ({_IS_CHANGED})
                 """,
                 self._element.name,
             )
-        return changed
 
-    def _in_uneven_buckets(self) -> tuple[str, str]:
-        """The digests before and after, without the many that add up the same in their bucket."""
+    def reaches(self, total: Total) -> bool:
+        """Whether the patch brings the digests to the source's total, and can be judged alone."""
+        assert self._base
         tables = self._tables
-        bucket = f"slot >> {tables.bucket_shift(max(16, self._patch.rows.rows // 1_000_000))}"
-        self._session.run(
+        if self._base.read + tables.digests.moved()[0] != total:
+            return False
+        # A 1:1 link's patch may name a second id that a row outside the patch has.
+        return self._element.cardinality != "1:1" or not self._session.rows(
             f"""
-            CREATE TEMP TABLE dq_uneven AS SELECT bucket FROM (
-                SELECT {bucket} AS bucket, sum(digest) AS digest FROM dq_incoming GROUP BY 1
-                UNION ALL SELECT {bucket}, -sum(digest) FROM {tables.digests} GROUP BY 1
-            ) AS both_sides GROUP BY bucket HAVING sum(digest) <> 0
+            SELECT 1 FROM {tables.held} AS held WHERE c1 IN (SELECT c1 FROM dq_incoming)
+            AND c0 NOT IN (
+                SELECT key FROM ({tables.digests.net(self._in_patch)}) AS ours WHERE key IS NOT NULL
+            ) LIMIT 1
             """
         )
-        among = f"WHERE {bucket} IN (SELECT bucket FROM dq_uneven)) AS uneven"
-        return f"(SELECT * FROM {tables.digests} {among}", f"(SELECT * FROM dq_incoming {among}"
 
     def _find_suspects(self) -> None:
         element, values = self._element, self._tables.values
@@ -147,7 +137,7 @@ class Draft:
             )
         if doubtful:
             self._session.run(f"DELETE FROM dq_changed WHERE slot IN ({' UNION '.join(doubtful)})")
-            for table in ["dq_staged", *([] if self._is_plain else ["dq_suspects"])]:
+            for table in ["dq_moved", "dq_staged", *([] if self._is_plain else ["dq_suspects"])]:
                 self._session.run(f"DELETE FROM {table} WHERE NOT ({_IS_CHANGED})")
 
     def count(self, previous: Entry | None) -> tuple[Changes, int, int]:
@@ -157,9 +147,8 @@ class Draft:
         if self._base is not None:
             self._session.run(
                 f"""
-                CREATE TEMP TABLE dq_replaced AS SELECT * FROM {self._before} WHERE {_IS_CHANGED};
-                CREATE TEMP TABLE dq_old AS SELECT * FROM {tables.held} AS held
-                WHERE {tables.key} IN (SELECT key FROM dq_replaced)
+                CREATE TEMP TABLE dq_old AS SELECT * FROM {tables.held} AS held WHERE {tables.key}
+                IN (SELECT key FROM dq_moved WHERE n < 0 UNION ALL SELECT key FROM dq_staged)
                 """
             )
             changes = self._compare("dq_old")
@@ -196,10 +185,11 @@ class Draft:
         self._session.stage("dq_stamped", pa.table({"slot": slots}))
         unstamped = "slot NOT IN (SELECT slot FROM dq_stamped)"
         if self._base is not None:
-            return self._number_of(f"dq_changed WHERE gained AND {unstamped}")
-        same = f"SELECT 1 FROM {self._tables.digests} AS old WHERE old.digest = new.digest"
-        gained = f"FROM dq_incoming AS new WHERE {unstamped} AND NOT EXISTS ({same})"
-        return self._number_of(f"(SELECT DISTINCT slot {gained}) AS gained")
+            gained = f"dq_moved WHERE n > 0 AND {unstamped}"
+        else:
+            same = f"SELECT 1 FROM {self._tables.digests.live} AS old WHERE old.digest = new.digest"
+            gained = f"dq_incoming AS new WHERE {unstamped} AND NOT EXISTS ({same})"
+        return self._number_of(f"(SELECT DISTINCT slot FROM {gained}) AS gained")
 
     def example_error(self) -> str | None:
         for batch in self._letters("LIMIT 1"):
@@ -213,30 +203,26 @@ class Draft:
         is_there = self._session.has_table(self._element.name) and self._tables.has_columns(after)
         return not is_there or before.unique != after.unique
 
-    def write_rows(self, keeps_shape: bool) -> tuple[Total, Total]:
-        """Writes both tables, and gives the new totals: of the rows read, and of those held."""
-        tables, base = self._tables, self._base
+    def write_rows(self, entry: Entry, keeps_shape: bool) -> Entry:
+        """Writes the table and its digests, and gives `entry` with their new totals."""
+        tables, digests, base = self._tables, self._tables.digests, self._base
         if base is None:
-            is_new = tables.empty(keeps_shape)
-        else:
+            tables.replace("dq_good", keeps_shape)
+            digests.replace("dq_staged")
+            return replace(entry, read=self._patch.total, held=tables.seal(tables.held), logged=0)
+        good, old = tables.seals("dq_good", "dq_old")
+        if old.rows:
             key = quote(tables.columns[self._element.key].name)
-            replaced = f"{key} IN (SELECT key FROM dq_replaced)"
-            self._session.delete(tables.table, replaced, "dq_replaced", base.held.rows)
-            self._session.delete(tables.digests, _IS_CHANGED, "dq_replaced", base.read.rows)
-        self._session.run(
-            f"""
-            INSERT INTO {tables.table} SELECT * FROM dq_good;
-            INSERT INTO {tables.digests} SELECT slot, digest, {tables.key} FROM dq_staged
-            """
-        )
-        if base is None:
-            tables.index(is_new)
-            return self._patch.total, tables.seal(tables.held)
-        seal = self._session.row_hash(tables.refs)
-        added, dropped, good, old = tables.totals(
-            ("digest", "dq_staged"), ("digest", "dq_replaced"), (seal, "dq_good"), (seal, "dq_old")
-        )
-        return base.read + added - dropped, base.held + good - old
+            replaced = f"{key} IN (SELECT {tables.key} FROM dq_old)"
+            self._session.delete(tables.table, replaced, "dq_old", base.held.rows)
+        self._session.run(f"INSERT INTO {tables.table} SELECT * FROM dq_good")
+        moved, length = digests.moved()
+        digests.add_moved()
+        read, logged = base.read + moved, base.logged + length
+        if logged > read.rows // 4 + _SLACK:
+            digests.compact()
+            logged = 0
+        return replace(entry, read=read, held=base.held + good - old, logged=logged)
 
     def write_letters(self, day: date, now: datetime, rows_written: bool) -> None:
         """Opens a letter for each invalid row, and resolves those of rows that are gone."""

@@ -13,7 +13,7 @@ from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries
 from dq_assets.warehouse.migrations import is_current, migrate, stored_version
 
-__all__ = ["Session", "Warehouse", "quote", "write_entry"]
+__all__ = ["Session", "Warehouse", "digests_table", "quote", "write_entry"]
 
 quote = Session.quote
 
@@ -138,6 +138,10 @@ class Warehouse:
             session.rows("SELECT status, count(*) FROM dead_letters GROUP BY 1 ORDER BY 1"),
             session.rows("SELECT count(*), CAST(max(received_at) AS TEXT) FROM _dq.deliveries"),
         )
+
+
+def digests_table(element: str) -> str:
+    return f"_dq.{quote(f'digests__{element}')}"
 
 
 def write_entry(session: Session, entry: Entry) -> None:

@@ -8,7 +8,7 @@ from dq_assets.db.spool import Spool
 from dq_assets.errors import PermanentError
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.warehouse import deliveries, views
-from dq_assets.warehouse.store import Session, Warehouse, quote, write_entry
+from dq_assets.warehouse.store import Session, Warehouse, digests_table, quote, write_entry
 
 _BOOKS = ("elements", "history", "deliveries", "versions", "dead_rows")
 
@@ -27,7 +27,7 @@ def transfer(
     for book in _BOOKS:
         _copy(source, target, f"_dq.{book}", scratch)
     for name, entry in ledger.items() if with_digests else ():
-        _copy(source, target, digests := f"_dq.{quote(f'digests__{name}')}", scratch, create=True)
+        _copy(source, target, digests := digests_table(name), scratch, create=True)
         target.index(digests, "slot")
         if (key := entry.columns[(*entry.unique, 0)[0]]).is_indexable:
             target.index(quote(name), quote(key.name))

@@ -72,14 +72,16 @@ class Shop:
     def trade(self, lab, day):
         """A fifth each of inserts, updates, empty to valid, valid to empty, and deletes."""
         each, at = max(int(self.rows * self.share / 5), 1), stamp(day)
-        tens = self.rows // 10
+        tens, done = self.rows // 10, day % 16 * each
 
         def some(last_digit):  # scattered, and other rows each day
-            number = f"(n * 7919 + {day * 104729}) % {tens} * 10 + {last_digit}"
-            numbers = f"(SELECT {number} AS n FROM {self._numbers(1, each)}) AS picked"
+            number = f"(n * n * 130 + n * {7909 + 10 * last_digit}) % {tens} * 10 + {last_digit}"
+            numbers = (
+                f"(SELECT {number} AS n FROM {self._numbers(done + 1, done + each)}) AS picked"
+            )
             return f"item_id IN (SELECT {self.key[1]} FROM {numbers})"
 
-        first = self.rows + 1 + day % 16 * each
+        first = self.rows + 1 + done
         lab.db.run(
             self._insert(first, first + each - 1, at),
             *(

@@ -1,0 +1,161 @@
+"""The digests of an element's source rows, as last read.
+
+They are a log of differences, since adding rows is much quicker than deleting scattered ones. A
+row's `n` says how many times its digest came, or went if it is negative.
+"""
+
+import uuid
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dq_assets.db.reader import NULL_SLOT
+from dq_assets.model.elements import Column
+from dq_assets.model.ledger import Total
+from dq_assets.warehouse.store import Session, digests_table
+
+Slots = NDArray[np.int64]
+
+_WEIGHT = "n * CAST(digest AS DECIMAL(38,0))"
+
+
+class Digests:
+    """`rows` in these methods names a relation with `slot`, `digest` and `key`."""
+
+    def __init__(self, session: Session, element: str, key: Column) -> None:
+        self._session = session
+        self._key_type = session.own_type(key.type)
+        self.table = digests_table(element)
+        self.key = "key"  # SQL for a row's key. An integer is its own slot, and is not stored again
+        if key.is_integer:
+            is_wide = key.type == "BIGINT"
+            self.key = "slot" if is_wide else f"CAST(nullif(slot, {NULL_SLOT}) AS {self._key_type})"
+        self._stored = "slot, digest, n" + ("" if key.is_integer else ", key")
+        self._log = f"(SELECT slot, digest, n, {self.key} AS key FROM {self.table}) AS log"
+
+    @property
+    def live(self) -> str:
+        """The digests that have not gone again."""
+        touched = f"slot IN (SELECT slot FROM {self.table} WHERE n < 0)"
+        plain = f"SELECT * FROM {self._log} WHERE NOT ({touched})"
+        return f"({plain} UNION ALL {self.net(touched)})"
+
+    def net(self, condition: str) -> str:
+        """`live`, for the slots that meet a condition."""
+        return _added_up(f"SELECT * FROM {self._log} WHERE {condition}")
+
+    def replace(self, rows: str) -> None:
+        self._session.run(f"DROP TABLE IF EXISTS {self.table}")
+        self._fill(self.table, f"(SELECT *, 1 AS n FROM {rows}) AS anew")
+
+    def compact(self) -> None:
+        self._fill(draft := f"_dq.draft_{uuid.uuid4().hex}", f"{self.live} AS live")
+        name = self.table.removeprefix("_dq.")
+        self._session.run(f"DROP TABLE {self.table}; ALTER TABLE {draft} RENAME TO {name}")
+
+    def _fill(self, table: str, rows: str) -> None:
+        key = f", key {self._key_type}" * (self.key == "key")
+        self._session.run(
+            f"""
+            CREATE TABLE {table} (slot BIGINT, digest {self._session.noise}, n INTEGER{key});
+            INSERT INTO {table} SELECT {self._stored} FROM {rows}
+            """
+        )
+        self._session.index(table, "slot")
+
+    def find_moved(self, rows: str, condition: str) -> None:
+        """Makes `dq_moved`: what the log lacks if it is to hold `rows` where `condition` holds."""
+        both_sides = (
+            f"SELECT slot, digest, 1 AS n, key FROM {rows} "
+            f"UNION ALL SELECT slot, digest, -n, key FROM {self._log} WHERE {condition}"
+        )
+        self._session.run(f"CREATE TEMP TABLE dq_moved AS {_added_up(both_sides)}")
+
+    def moved(self) -> tuple[Total, int]:
+        """What `dq_moved` adds to the total, and its length."""
+        sums = f"SELECT sum(n), sum({_WEIGHT}), count(*) FROM dq_moved"
+        [(rows, digest, length)] = self._session.rows(sums)
+        return Total(int(rows or 0), int(digest or 0)), length
+
+    def add_moved(self) -> None:
+        self._session.run(f"INSERT INTO {self.table} SELECT {self._stored} FROM dq_moved")
+
+    def uneven(self, rows: str, rows_each: int, length: int) -> str:
+        """A condition that leaves out the many slots whose buckets add up as in `rows`."""
+        shift = self.bucket_shift(rows_each, length)
+        self._session.run(
+            f"""
+            CREATE TEMP TABLE dq_uneven AS SELECT bucket FROM (
+                {self._bucket_totals(shift)}
+                UNION ALL SELECT slot >> {shift}, -count(*), -sum(digest) FROM {rows} GROUP BY 1
+            ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0
+            """
+        )
+        return f"slot >> {shift} IN (SELECT bucket FROM dq_uneven)"
+
+    def bucket_shift(self, rows_each: int, length: int) -> int:
+        """By how many bits to shift the slots of `length` rows, for about `rows_each` a bucket."""
+        keyed = f"slot <> {NULL_SLOT}"
+        [ends] = self._session.rows(f"SELECT min(slot), max(slot) FROM {self.table} WHERE {keyed}")
+        span = 0 if None in ends else (ends[1] - ends[0] + 1) * rows_each // max(length, 1)
+        return min(max(span.bit_length() - 1, 1), 62)
+
+    def differences(
+        self, rows: str, condition: str, shift: int, source: pa.Table, most: int
+    ) -> tuple[Slots, Slots] | None:
+        """Which buckets to fetch and which slots to drop, to reach the source's bucket totals.
+
+        `rows` are fetched already, for the slots that meet `condition`. A bucket need not be
+        fetched if it is over by just the slots that look lost: those whose bit is not among its
+        `members`, or whose digest is all that it is over by. None stands for over `most` buckets.
+        """
+        session, bucket = self._session, f"slot >> {shift}"
+        self.find_moved(rows, condition)
+        session.stage("dq_theirs", source)
+        session.run(
+            f"""
+            CREATE TEMP TABLE dq_uneven AS
+            SELECT bucket, sum(n) AS over, sum(digest) AS surplus,
+                   CAST(sum(members) AS BIGINT) AS members
+            FROM (
+                SELECT *, 0 AS members FROM ({self._bucket_totals(shift)}) AS ours
+                UNION ALL SELECT {bucket}, n, {_WEIGHT}, 0 FROM dq_moved
+                UNION ALL SELECT bucket, -n, -digest, members FROM dq_theirs
+            ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0;
+            CREATE TEMP TABLE dq_doubted AS
+            SELECT slot FROM {self.table} JOIN dq_uneven ON {bucket} = bucket AND over > 0
+            WHERE (members >> CAST(slot & 63 AS INTEGER)) & 1 = 0 OR digest = surplus;
+            CREATE TEMP TABLE dq_lost AS SELECT slot, n, digest, {bucket} AS bucket
+            FROM ({self.net("slot IN (SELECT slot FROM dq_doubted)")}) AS doubted
+            WHERE NOT ({condition});
+            CREATE TEMP TABLE dq_unexplained AS SELECT bucket FROM (
+                SELECT bucket, over AS n, surplus AS digest FROM dq_uneven
+                UNION ALL SELECT bucket, -n, -{_WEIGHT} FROM dq_lost
+            ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0
+            """
+        )
+        buckets = self._numbers("SELECT bucket FROM dq_unexplained")
+        if len(buckets) > most:
+            return None
+        near = f"SELECT slot FROM {self.table} WHERE {bucket} IN (SELECT * FROM dq_unexplained)"
+        return buckets, self._numbers(f"SELECT slot FROM dq_lost UNION ALL {near}")
+
+    def _bucket_totals(self, shift: int) -> str:
+        # Nearly all rows count once, and are spared a slow multiplication.
+        return f"""
+            SELECT slot >> {shift} AS bucket, count(*) AS n, sum(digest) AS digest
+            FROM {self.table} WHERE n = 1 GROUP BY 1
+            UNION ALL SELECT slot >> {shift}, n, {_WEIGHT} FROM {self.table} WHERE n <> 1
+        """
+
+    def _numbers(self, sql: str) -> Slots:
+        parts = [batch.column(0).to_numpy() for batch in self._session.batches(sql)]
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
+
+def _added_up(rows: str) -> str:
+    return (
+        f"SELECT slot, digest, CAST(sum(n) AS INTEGER) AS n, key FROM ({rows}) AS parts "
+        "GROUP BY slot, digest, key HAVING sum(n) <> 0"
+    )
