@@ -1,3 +1,3 @@
-from dq_assets.cli import main
+from dq_assets.cli import run
 
-main(prog_name="dq")
+run()

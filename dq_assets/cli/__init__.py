@@ -1,5 +1,8 @@
 """The command `dq`: a thin skin over `Project`."""
 
+import atexit
+import gc
+
 import click
 
 from dq_assets.cli import drafting, ingesting, querying, serving, syncing, watching
@@ -43,3 +46,10 @@ for command in (
     querying.sql,
 ):
     main.add_command(command)
+
+
+def run() -> None:
+    """`main`, as a whole process. It spends no time on collecting what the imports made."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    main(prog_name="dq")

@@ -42,7 +42,7 @@ class Run:
         finish: Callable[[], None] = lambda: None,
     ) -> Iterator[T]:
         try:
-            yield from self._crew.run(elements, work, spare=1)  # one writes while the others read
+            yield from self._crew.run(elements, work, spare=2)  # to write or wait while others read
             finish()
         finally:
             self.workshop.connections.close()

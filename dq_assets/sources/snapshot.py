@@ -90,7 +90,8 @@ class Snapshot:
         server = self._server
         assert server
         slot = self._slot(server)
-        members = server.bits(self._if_set(f"({slot} & 63)")) if shift <= 6 else "-1"
+        bit = _if_set(self._element.optional, f"{slot} & 63")
+        members = server.bits(bit) if shift <= 6 else "-1"
         sums = f"{self._sums(server)}, coalesce({members}, 0)"
         sql = self._select(f"{server.bucket(slot, shift)}, {sums}", "TRUE")
         sql += f" GROUP BY 1 LIMIT {most + 1}"
@@ -200,15 +201,17 @@ class Snapshot:
         return server.digest(self._slot(server), rest)
 
     def _sums(self, server: DigestingReader) -> str:
-        """Without a test of each row where its value's own NULL leaves it out, which is quicker."""
-        rows, digest = "c1" if self._element.optional else "*", self._digest(server)
-        if self._element.kind == "link":
-            rows, digest = self._if_set("1"), self._if_set(digest)
+        # A NULL value makes a NULL digest, which spares the server a test of each row.
+        element = self._element
+        rows, digest = f"c{1 - element.key}" if element.optional else "*", self._digest(server)
+        if element.key in element.optional:
+            rows, digest = (_if_set([element.key], value) for value in (rows, digest))
         return f"count({rows}), {server.as_text(f'coalesce(sum({digest}), 0)')}"
-
-    def _if_set(self, value: str) -> str:
-        is_set = " AND ".join(f"c{at} IS NOT NULL" for at in self._element.optional)
-        return f"CASE WHEN {is_set} THEN {value} END" if is_set else value
 
     def _read(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         return self._watchdog.stream(self._reader.batches(sql, types))
+
+
+def _if_set(positions: Sequence[int], value: str) -> str:
+    is_set = " AND ".join(f"c{position} IS NOT NULL" for position in positions)
+    return f"CASE WHEN {is_set} THEN {value} END" if positions else value

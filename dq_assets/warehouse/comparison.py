@@ -5,7 +5,7 @@ from datetime import datetime
 from dq_assets.model.findings import CrossCheck, Difference
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse.draft import Draft
-from dq_assets.warehouse.tables import ElementTables, Patch
+from dq_assets.warehouse.tables import ElementTables, Patch, probing
 
 SAMPLES = 10
 
@@ -45,9 +45,10 @@ def _without_pending(tables: ElementTables) -> tuple[str, str]:
     """The source's rows and the table's, less the keys that changed in the source."""
     keys = "SELECT key FROM dq_moved"
     if tables.element.cardinality == "1:1":
-        keys += " UNION SELECT key FROM dq_incoming WHERE slot IN (SELECT slot FROM dq_changed)"
+        changed = probing("slot IN (SELECT slot FROM dq_changed)")
+        keys += f" UNION SELECT key FROM dq_incoming WHERE {changed}"
     tables.session.run(f"CREATE TEMP TABLE dq_pending AS {keys}")
-    settled = f"NOT EXISTS (SELECT 1 FROM dq_pending WHERE key = one_side.{tables.key})"
+    settled = f"NOT {probing(f'{tables.key} IN (SELECT key FROM dq_pending)')}"
     theirs, ours = (
         f"(SELECT * FROM {rows} AS one_side WHERE {settled})" for rows in ("dq_good", tables.held)
     )
@@ -77,7 +78,7 @@ def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:
                min(CAST({other} AS TEXT)) FILTER (WHERE n < 0) AS ours
         FROM (
             SELECT {values}, sum(side) AS n FROM {both}
-            WHERE {bucket} IN (SELECT bucket FROM dq_uneven_keys)
+            WHERE {probing(f"{bucket} IN (SELECT bucket FROM dq_uneven_keys)")}
             GROUP BY {values} HAVING sum(side) <> 0
         ) AS unmatched GROUP BY {identity}
         """

@@ -23,7 +23,7 @@ from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.digests import Slots
 from dq_assets.warehouse.row_letters import ROW_LETTERS, row_letters
 from dq_assets.warehouse.store import quote
-from dq_assets.warehouse.tables import ElementTables, Patch
+from dq_assets.warehouse.tables import ElementTables, Patch, probing
 
 _FEW = 50_000
 _SLACK = 1000  # rows that a log of digests may grow by, however small it is
@@ -44,16 +44,15 @@ class Draft:
             self._session.run("CREATE TEMP VIEW dq_staged AS SELECT * FROM dq_incoming")
         else:
             self.find_changed(base)
-            self._session.run(
-                f"CREATE TEMP TABLE dq_staged AS SELECT * FROM dq_incoming WHERE {_IS_CHANGED}"
-            )
+            changed = f"SELECT * FROM dq_incoming WHERE {probing(_IS_CHANGED)}"
+            self._session.run(f"CREATE TEMP TABLE dq_staged AS {changed}")
         self._find_suspects()
 
     def find_changed(self, base: Entry) -> None:
         digests, in_patch, rows = self._tables.digests, self._in_patch, self._patch.rows.rows
         if self._patch.slots is None and rows > _FEW:
             uneven = digests.uneven("dq_incoming", max(16, rows // 1_000_000), base.read.rows)
-            digests.find_moved(f"dq_incoming WHERE {uneven}", uneven)
+            digests.find_moved(f"dq_incoming WHERE {probing(uneven)}", uneven)
         else:
             digests.find_moved("dq_incoming", in_patch)
         self._session.run("CREATE TEMP TABLE dq_changed AS SELECT DISTINCT slot FROM dq_moved")
@@ -124,7 +123,7 @@ class Draft:
     @staticmethod
     def _sharing_second_id(rows: str) -> str:
         repeated = f"SELECT c1 FROM {rows} GROUP BY c1 HAVING count(*) > 1"
-        return f"SELECT slot FROM {rows} WHERE c1 IN ({repeated})"
+        return f"SELECT slot FROM {rows} WHERE {probing(f'c1 IN ({repeated})')}"
 
     def leave_doubtful(self) -> None:
         """Drops the slots that would halt the element or break a uniqueness rule."""

@@ -30,6 +30,11 @@ def patch_schema(columns: Sequence[Column]) -> pa.Schema:
     return pa.schema({"slot": pa.int64(), "digest": pa.int64(), **values, "flaw": pa.string()})
 
 
+def probing(membership: str) -> str:
+    """An IN for a patch's rows. DuckDB takes those for few, and would hash them all in a join."""
+    return f"(({membership}) IS TRUE)"
+
+
 class ElementTables:
     """In the SQL here, an element's columns go by position: `c0` and `c1`."""
 
