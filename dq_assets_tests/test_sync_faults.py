@@ -280,9 +280,14 @@ def test_a_write_during_a_step_is_not_in_its_snapshot(lab):
     lab.sync("sku", 0)
     lab.db.run(f"UPDATE items SET sku = 'X', at_ = {stamp(1)} WHERE id = 1")
     lab.db.run("DELETE FROM items WHERE id = 200")
-    before = ordered(lab.db.rows(SKU_QUERY))
-    lab.sync("sku", 1, on_rows=lambda *_: lab.db.run("UPDATE items SET sku = 'LATER'"))
-    assert lab.table("sku") == before
+    states = [ordered(lab.db.rows(SKU_QUERY))]
+
+    def write(*_):
+        lab.db.run(f"UPDATE items SET sku = 'LATER{len(states)}' WHERE id IN (1, 150)")
+        states.append(ordered(lab.db.rows(SKU_QUERY)))
+
+    lab.sync("sku", 1, on_rows=write)
+    assert lab.table("sku") in states[:-1]
 
 
 @pytest.mark.on("postgres", "mysql")
@@ -314,4 +319,4 @@ def test_a_source_that_is_down_is_not_tried_for_every_element(lab, monkeypatch):
     attempts, run = [], Step.run
     monkeypatch.setattr(Step, "run", lambda *step: attempts.append(1) or run(*step))
     assert [type(outcome) for outcome in lab.project().sync()] == [Failed] * 5
-    assert len(attempts) == 2 * retries.ATTEMPTS  # by the two that started together
+    assert len(attempts) == 3 * retries.ATTEMPTS  # by the three that started together

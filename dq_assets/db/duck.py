@@ -18,7 +18,8 @@ from dq_assets.db.ducksession import (
     is_locked,
     out_of_memory,
 )
-from dq_assets.db.reader import NULL_SLOT, DigestingReader, in_utc, not_atomic, require_file
+from dq_assets.db.reader import DigestingReader, in_utc, not_atomic, require_file
+from dq_assets.db.slots import NULL_SLOT
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column
 

@@ -1,7 +1,8 @@
 """DuckDB connections, and the warehouse's SQL that is DuckDB's own."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,6 @@ from dq_assets.errors import PermanentError, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_MARK_BYTES = 8
 _MOST_TOUCHED = 12_000_000  # rows, whose deletion marks take about 100 MB
 _SETTINGS = (
     "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; "
@@ -59,8 +59,12 @@ def first_line(error: Exception) -> str:
 class Marks:
     """DuckDB marks all 2,048 rows around a deleted one, and only a checkpoint frees that memory."""
 
-    room: int  # in bytes, for the tables that are not being written
-    held: dict[str, int] = field(default_factory=dict)  # at most, by table
+    room: int  # in bytes
+    rows: Counter[str | None] = field(default_factory=Counter)  # by table, if it is marked whole
+
+    def are_too_many(self, beside: Collection[str]) -> bool:
+        """A table that is marked whole takes no more when it is written again."""
+        return 8 * sum(n for table, n in self.rows.items() if table not in beside) > self.room
 
 
 class DuckSession(Session):
@@ -77,11 +81,10 @@ class DuckSession(Session):
         self._marks = marks or Marks(room=0)
 
     def begin(self, locks: Sequence[str] | None = None) -> None:
-        marks, own = self._marks, {self.quote(name) for name in locks or ()}
-        if locks and sum(size for t, size in marks.held.items() if t not in own) > marks.room:
-            with suppress(duckdb.TransactionException):  # a user's own connection is writing
+        if locks and self._marks.are_too_many(beside=set(map(self.quote, locks))):
+            with suppress(duckdb.TransactionException):  # another connection is in the way
                 self.run("CHECKPOINT")
-                marks.held.clear()
+                self._marks.rows.clear()
         super().begin(locks)
 
     def run(self, sql: str, *values: object) -> None:
@@ -98,18 +101,21 @@ class DuckSession(Session):
 
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Where the marks of a DELETE would take too much, the rows that stay are copied."""
-        picked = f"SELECT count(*) * 2048 FROM {picks}"
-        if rows <= _MOST_TOUCHED or self.rows(picked)[0][0] <= _MOST_TOUCHED:
-            super().delete(table, condition, picks, rows)
-            self._marks.held[table] = _MARK_BYTES * rows
-            return
-        name = table.removeprefix("_dq.")
-        draft = table.replace(name, '"dq_remaining"')
+        if rows <= _MOST_TOUCHED:
+            self._marks.rows[table] = rows
+        elif (touched := 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]) <= _MOST_TOUCHED:
+            self._marks.rows[None] += touched
+        else:
+            return self._keep_all_but(table, condition)
+        return super().delete(table, condition, picks, rows)
+
+    def _keep_all_but(self, table: str, condition: str) -> None:
         self.run(
             f"""
-            CREATE TABLE {draft} AS SELECT * FROM {table} AS old WHERE ({condition}) IS NOT TRUE;
+            CREATE TABLE dq_remaining AS SELECT * FROM {table} AS old
+            WHERE ({condition}) IS NOT TRUE;
             DROP TABLE {table};
-            ALTER TABLE {draft} RENAME TO {name}
+            ALTER TABLE dq_remaining RENAME TO {table}
             """
         )
 
@@ -123,7 +129,7 @@ class DuckSession(Session):
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         try:
-            found = self.connection.execute(f"SELECT * FROM {table} LIMIT 0").description
+            found = self.connection.sql(f"FROM {table}").description
         except duckdb.CatalogException:
             return None
         return [(name, str(type_)) for name, type_, *_ in found]

@@ -13,13 +13,13 @@ from pymysql.cursors import DictCursor, SSCursor
 
 from dq_assets.db.cells import Cells, decimal_type, hold
 from dq_assets.db.reader import (
-    NULL_SLOT,
     DigestingReader,
     not_atomic,
     refused,
     row_batches,
     unreachable,
 )
+from dq_assets.db.slots import NULL_SLOT
 from dq_assets.errors import (
     DqError,
     QueryError,

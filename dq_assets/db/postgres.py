@@ -13,13 +13,13 @@ from adbc_driver_postgresql import dbapi
 from dq_assets.db.cells import OPEN_DECIMAL, Cells, decimal_type, hold
 from dq_assets.db.reader import (
     BATCH_BYTES,
-    NULL_SLOT,
     DigestingReader,
     in_utc,
     not_atomic,
     refused,
     unreachable,
 )
+from dq_assets.db.slots import NULL_SLOT
 from dq_assets.errors import (
     DqError,
     QueryError,

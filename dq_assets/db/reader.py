@@ -1,8 +1,4 @@
-"""What every kind of source database provides: one read-only snapshot, and SQL in its dialect.
-
-A row's *digest* is a 64-bit hash of its id and value. Its *slot* is a 64-bit number made from its
-key alone, so that rows can be picked and grouped in the same way on both sides.
-"""
+"""What every kind of source database provides: one read-only snapshot, and SQL in its dialect."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +12,6 @@ from dq_assets.model.elements import Column, Source
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 * 2**20
-NULL_SLOT = -7_540_113_804_746_346_429  # of rows without a key; any unlikely number will do
 
 
 class Reader(ABC):

@@ -1,7 +1,9 @@
 """SQLite as a source. Any column can hold any value, and there is no server to make digests."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -21,6 +23,7 @@ _UNSETTLED = "by its values"
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 _UNUSABLE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_CORRUPT)
 _LOCK_WAIT = 10.0
+_FETCHING = threading.Lock()
 
 
 class SqliteReader(Reader):
@@ -86,17 +89,27 @@ class SqliteReader(Reader):
         return settled
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
-        yield from row_batches(self._execute(sql), hold_objects, types)
+        with _turn():
+            batches = row_batches(self._execute(sql), hold_objects, types)
+        while True:
+            with _turn():
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
 
     def stamped(self, stamp: Column, start: datetime, end: datetime | None) -> str:
-        # The first test can use an index, and leaves few rows for the exact one in Python.
+        # The first test can use an index. The second leaves few rows for the exact one in Python.
         first, last = int(start.timestamp()), int(end.timestamp()) if end else 9_999_999_999
         first_day = f"{start - timedelta(days=1):%Y-%m-%d}"
         last_day = f"{end + timedelta(days=2):%Y-%m-%d}" if end else "9999-12-31"
         is_epoch = f"stamp BETWEEN {first} AND {last} AND NOT instr(stamp, '-')"
+        offset = start.astimezone(self.source.zone).utcoffset() or timedelta()
+        slack = int(abs(offset.total_seconds())) + 3600
+        is_near = f"CAST(strftime('%s', stamp) AS INT) BETWEEN {first - slack} AND {last + slack}"
         return (
-            f"(stamp BETWEEN '{first_day}' AND '{last_day}' OR {is_epoch}) "
-            f"AND dq_epoch(stamp) BETWEEN {first} AND {last - 1}"
+            f"(stamp BETWEEN '{first_day}' AND '{last_day}' AND ({is_near}) IS NOT 0 OR {is_epoch})"
+            f" AND dq_epoch(stamp) BETWEEN {first} AND {last - 1}"
         )
 
     def _epoch(self, stamp: object) -> float | None:
@@ -112,6 +125,20 @@ class SqliteReader(Reader):
     def _execute(self, sql: str) -> sqlite3.Cursor:
         assert self._connection is not None
         return self._connection.execute(sql)
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """The driver drops Python's lock at every row, and two threads that do so crawl.
+
+    A slow query keeps the others waiting for only a moment.
+    """
+    is_ours = _FETCHING.acquire(timeout=0.5)
+    try:
+        yield
+    finally:
+        if is_ours:
+            _FETCHING.release()
 
 
 def _affinity(declared: str) -> str:

@@ -64,6 +64,9 @@ class _Run:
         self._asked = list(context.partition_keys) if self._names else []
         self._unreported = {name: list(self._asked) for name in self._names}
         self._validity: dict[str, Validity | None] = {}
+        self._checks = defaultdict[str, set[str]](set)  # whose are asked for, and not yet reported
+        for key in context.selected_asset_check_keys:
+            self._checks[key.name].add(keys.name(key.asset_key))
 
     def events(self, config: SyncConfig) -> Iterator[Event]:
         for outcome in self._outcomes(config):
@@ -72,9 +75,13 @@ class _Run:
             if isinstance(outcome, Failed):
                 self._context.log.error(str(outcome))
                 self._failures.append(outcome)
+            if not (self._has_other_steps or self._unreported[outcome.element]):
+                yield from self._schema_check(outcome.element)
         yield from self._outputs_for_other_steps()
+        for name in sorted(self._checks["schema"]):
+            yield from self._schema_check(name)
         for name, verdict in self._verdicts():
-            yield verdict.evaluation(self._keys.of(name))  # a result would cost a second event
+            yield verdict.evaluation(self._keys.of(name))
         if self._failures:
             raise _failure(self._failures)
 
@@ -128,21 +135,23 @@ class _Run:
                 facts = self._outputs.get(element.name, {"outcome": "already_done"})
                 yield dg.MaterializeResult(asset_key=self._keys.of(element.name), metadata=facts)
 
+    def _schema_check(self, name: str) -> Iterator[Event]:
+        """An evaluation, since a result would cost a second event."""
+        if name in self._checks["schema"]:
+            self._checks["schema"].remove(name)
+            is_synced = name in self._unreported
+            if validity := self._validity.get(name) if is_synced else self._project.validity(name):
+                yield checks.of_validity(validity).evaluation(self._keys.of(name))
+
     def _verdicts(self) -> Iterator[tuple[str, checks.Verdict]]:
-        project, asked = self._project, defaultdict[str, list[str]](list)
-        for key in sorted(self._context.selected_asset_check_keys):
-            asked[key.name].append(self._keys.name(key.asset_key))
-        for name in asked["schema"]:
-            validity = self._validity.get(name) if name in self._names else project.validity(name)
-            if validity is not None:
-                yield name, checks.of_validity(validity)
+        project, asked = self._project, self._checks
         for facts in project.facts(*asked["lag"]) if asked["lag"] else ():
             yield facts.element.name, checks.of_lag(facts.element, facts.status)
         for found in project.references(*asked["references"]) if asked["references"] else ():
             if isinstance(found, References):
                 yield found.element, checks.of_references(found)
         # It reads everything, so it keeps its own cadence unless it is asked for by itself.
-        if alone := [name for name in asked["cross_check"] if name not in self._names]:
+        if alone := [name for name in sorted(asked["cross_check"]) if name not in self._names]:
             results = project.diff(*alone)
             self._failures += [result for result in results if isinstance(result, Failed)]
             history = project.journal.cross_checks.all()

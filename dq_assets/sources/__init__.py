@@ -1,7 +1,6 @@
 """Reading a query from its source: in one read-only snapshot, streamed, and with a time limit."""
 
 from dq_assets.sources.connections import Connections, open_snapshot
-from dq_assets.sources.digests import Numbers, total_of
 from dq_assets.sources.snapshot import Rows, Snapshot
 
-__all__ = ["Connections", "Numbers", "Rows", "Snapshot", "open_snapshot", "total_of"]
+__all__ = ["Connections", "Rows", "Snapshot", "open_snapshot"]

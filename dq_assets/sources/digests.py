@@ -1,4 +1,4 @@
-"""Slots and digests for a source that cannot make them itself, and totals of digests."""
+"""Slots and digests for a source that cannot make them itself."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dq_assets.db.cells import Cells
-from dq_assets.db.reader import NULL_SLOT
-from dq_assets.model.ledger import Total
-
-Numbers = NDArray[np.int64]
+from dq_assets.db.slots import NULL_SLOT, Numbers
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -31,12 +28,6 @@ def digests_of(row: Sequence[Cells]) -> Numbers:
     for cells in row:
         mixed = mixed * _ODD + _hashes(cells)
     return pd.util.hash_array(mixed).view(np.int64)
-
-
-def total_of(digests: Numbers) -> Total:
-    # In halves, which cannot overflow.
-    high, low = int((digests >> 32).sum()), int((digests & 0xFFFFFFFF).sum())
-    return Total(len(digests), (high << 32) + low)
 
 
 def _hashes(cells: Cells) -> NDArray[np.uint64]:

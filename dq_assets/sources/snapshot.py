@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from dq_assets import queries
 from dq_assets.db.cells import Cells, arrow_type
-from dq_assets.db.reader import NULL_SLOT, DigestingReader
+from dq_assets.db.reader import DigestingReader
+from dq_assets.db.slots import NULL_SLOT, Numbers, distinct
 from dq_assets.errors import ConfigError, QueryError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Total
-from dq_assets.sources.digests import Numbers, digests_of, slots_of
+from dq_assets.sources.digests import digests_of, slots_of
 from dq_assets.sources.watchdog import Watchdog
 
 _SHAPES = {
@@ -72,7 +73,7 @@ class Snapshot:
             parts = [slots.values.to_numpy() for (slots,) in read]
         else:
             parts = [slots_of(keys) for (keys,) in self._read(f"SELECT k {stamped}", [key.type])]
-        return np.concatenate([np.empty(0, np.int64), *parts])
+        return distinct(*parts)
 
     def total(self) -> Total | None:
         """The total of all rows, or None if the source cannot tell without sending them."""

@@ -9,22 +9,23 @@ from dq_assets.sync.plan import Request, plan_resync, plan_step
 from dq_assets.sync.step import Step
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse.dead_letters import validity_of
+from dq_assets.warehouse.tables import ElementTables
 
 __all__ = ["Request", "Workshop", "take_step"]
 
 
 def take_step(element: Element, request: Request, workshop: Workshop) -> Synced | AlreadyDone:
     """Does the oldest thing that the request leaves to do."""
-    entry = workshop.warehouse.entry(element.name)
-    plan = plan_step(element, entry, request)
-    if entry is not None and not (plan and plan.resync):
-        with workshop.tables(element, entry, entry.columns, write=False) as tables:
+    with workshop.warehouse.current(element.name) as (session, entry):
+        plan = plan_step(element, entry, request)
+        if session and entry and not (plan and plan.resync):
+            tables = ElementTables(session, element, entry.columns)
             is_proving = plan is None or plan.verify
             if not (tables.is_intact(entry) if is_proving else tables.has_shape(entry)):
                 request = replace(request, resync="its table was changed from outside")
                 plan = plan_step(element, entry, request)
             if plan is None:
-                validity = validity_of(tables.session, element, entry.held.rows, entry.invalid)
+                validity = validity_of(session, element, entry.held.rows, entry.invalid)
                 newest = element.cadence.last_closed(entry.done_until)
                 return AlreadyDone(element.name, newest, validity)
     assert plan is not None

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from datetime import datetime
 
 from dq_assets.config.definition import is_redefined
+from dq_assets.db.slots import total_of
 from dq_assets.errors import PermanentError
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry, Total
-from dq_assets.sources import total_of
 from dq_assets.sync.fetch import Fetcher
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse.comparison import compare

@@ -12,12 +12,13 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.db.slots import NO_SLOTS, Numbers, distinct, without
 from dq_assets.db.spool import Spool
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.periods import Period
-from dq_assets.sources import Numbers, Rows, Snapshot
-from dq_assets.sync.haul import NO_SLOTS, Haul, distinct, without
+from dq_assets.sources import Rows, Snapshot
+from dq_assets.sync.haul import Haul
 from dq_assets.sync.workshop import Workshop
 from dq_assets.validation.elements import RowValidator
 from dq_assets.warehouse.tables import Patch, patch_schema

@@ -4,17 +4,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from dq_assets.db.cells import without_nul
+from dq_assets.db.slots import NO_SLOTS, Numbers, distinct, total_of
 from dq_assets.db.spool import Spool
 from dq_assets.model.ledger import Total
-from dq_assets.sources import Numbers, Rows, total_of
+from dq_assets.sources import Rows
 from dq_assets.validation.elements import RowValidator
 from dq_assets.warehouse.tables import Patch
-
-NO_SLOTS: Numbers = np.empty(0, np.int64)
 
 _MARKS = 2**26  # the slots that can be ticked off; memory is taken only where one is
 
@@ -56,14 +53,3 @@ class Haul:
         self.total += total_of(batch.digests)
         self._on_rows(len(batch.slots))
         return batch.slots
-
-
-def distinct(*slots: Numbers) -> Numbers:
-    ordered = np.sort(np.concatenate([NO_SLOTS, *slots]))  # quicker than np.unique, which hashes
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
-
-
-def without(slots: Numbers, others: Numbers) -> NDArray[np.bool_]:
-    """Which of `slots` are not among `others`."""
-    among = pc.is_in(pa.array(slots), pa.array(others))
-    return ~np.asarray(among.to_numpy(zero_copy_only=False), np.bool_)

@@ -3,10 +3,8 @@
 import threading
 from collections.abc import Iterable
 
-import numpy as np
-
+from dq_assets.db.slots import NO_SLOTS, Numbers
 from dq_assets.model.elements import Element
-from dq_assets.sources import Numbers
 
 
 class Rumours:
@@ -27,4 +25,4 @@ class Rumours:
         anchor = element.anchors[element.key] if element.anchors else ""
         if (told := self._told.get((element.source.name, anchor))) and not told.wait(patience):
             told.set()  # an anchor that hangs is waited for only once
-        return self._lost.get(anchor, np.empty(0, np.int64))
+        return self._lost.get(anchor, NO_SLOTS)

@@ -6,13 +6,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from dq_assets.config.definition import definition_of
+from dq_assets.db.slots import distinct
 from dq_assets.errors import HaltError, ShrinkError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.outcomes import Changes, Synced
 from dq_assets.sources import Snapshot
 from dq_assets.sync.fetch import Catch, Effort, Fetcher
-from dq_assets.sync.haul import distinct
 from dq_assets.sync.plan import Plan, Request, plan_resync, shrinks
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse import dead_letters, history, views

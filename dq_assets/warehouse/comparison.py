@@ -22,7 +22,7 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     if patch.total == entry.read and tables.seal("dq_good") == held:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
     draft.find_changed(entry)
-    [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM dq_moved")
+    [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM dq_moved WHERE n <> 0")
     theirs, ours = _without_pending(tables)
     if held == entry.held and len(set(tables.seals(theirs, ours))) == 1:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=pending)
@@ -43,12 +43,7 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
 
 def _without_pending(tables: ElementTables) -> tuple[str, str]:
     """The source's rows and the table's, less the keys that changed in the source."""
-    keys = "SELECT key FROM dq_moved"
-    if tables.element.cardinality == "1:1":
-        changed = probing("slot IN (SELECT slot FROM dq_changed)")
-        keys += f" UNION SELECT key FROM dq_incoming WHERE {changed}"
-    tables.session.run(f"CREATE TEMP TABLE dq_pending AS {keys}")
-    settled = f"NOT {probing(f'{tables.key} IN (SELECT key FROM dq_pending)')}"
+    settled = f"NOT {probing(f'{tables.key} IN (SELECT key FROM dq_moved)')}"
     theirs, ours = (
         f"(SELECT * FROM {rows} AS one_side WHERE {settled})" for rows in ("dq_good", tables.held)
     )

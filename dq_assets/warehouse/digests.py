@@ -5,19 +5,23 @@ row's `n` says how many times its digest came, or went if it is negative.
 """
 
 import uuid
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from dq_assets.db.reader import NULL_SLOT
+from dq_assets.db.slots import NULL_SLOT, Numbers, distinct, total_of
 from dq_assets.model.elements import Column
 from dq_assets.model.ledger import Total
 from dq_assets.warehouse.store import Session, digests_table
 
-Slots = NDArray[np.int64]
-
 _WEIGHT = "n * CAST(digest AS DECIMAL(38,0))"
+
+
+@dataclass(frozen=True)
+class Moved:
+    total: Total  # what it adds
+    length: int
+    gained: Numbers  # those with a digest that came
 
 
 class Digests:
@@ -72,14 +76,19 @@ class Digests:
         )
         self._session.run(f"CREATE TEMP TABLE dq_moved AS {_added_up(both_sides)}")
 
-    def moved(self) -> tuple[Total, int]:
-        """What `dq_moved` adds to the total, and its length."""
-        sums = f"SELECT sum(n), sum({_WEIGHT}), count(*) FROM dq_moved"
-        [(rows, digest, length)] = self._session.rows(sums)
-        return Total(int(rows or 0), int(digest or 0)), length
+    def moved(self) -> Moved:
+        total, length, gained = Total(), 0, []
+        for batch in self._session.batches("SELECT slot, digest, n FROM dq_moved"):
+            slots, digests, n = (column.to_numpy() for column in batch.columns)
+            total += total_of(digests, n)
+            length += len(n)
+            gained.append(slots[n > 0])
+        return Moved(total, length, distinct(*gained))
 
     def add_moved(self) -> None:
-        self._session.run(f"INSERT INTO {self.table} SELECT {self._stored} FROM dq_moved")
+        self._session.run(
+            f"INSERT INTO {self.table} SELECT {self._stored} FROM dq_moved WHERE n <> 0"
+        )
 
     def uneven(self, rows: str, rows_each: int, length: int) -> str:
         """A condition that leaves out the many slots whose buckets add up as in `rows`."""
@@ -103,7 +112,7 @@ class Digests:
 
     def differences(
         self, rows: str, condition: str, shift: int, source: pa.Table, most: int
-    ) -> tuple[Slots, Slots] | None:
+    ) -> tuple[Numbers, Numbers] | None:
         """Which buckets to fetch and which slots to drop, to reach the source's bucket totals.
 
         `rows` are fetched already, for the slots that meet `condition`. A bucket need not be
@@ -149,9 +158,8 @@ class Digests:
             UNION ALL SELECT slot >> {shift}, n, {_WEIGHT} FROM {self.table} WHERE n <> 1
         """
 
-    def _numbers(self, sql: str) -> Slots:
-        parts = [batch.column(0).to_numpy() for batch in self._session.batches(sql)]
-        return np.concatenate([np.empty(0, np.int64), *parts])
+    def _numbers(self, sql: str) -> Numbers:
+        return distinct(*(batch.column(0).to_numpy() for batch in self._session.batches(sql)))
 
 
 def _added_up(rows: str) -> str:

@@ -3,8 +3,7 @@
 A draft works the change out in temporary tables, so that it can be judged before it is written:
 
     dq_moved     the digests that came or went since the source was last read
-    dq_changed   their slots
-    dq_staged    the source's rows in those slots
+    dq_staged    the source's rows in their slots
     dq_suspects  the distinct ones that have a flaw, or share a key with another
     dq_good      the rows that belong in the table
     dq_old       the rows that they replace
@@ -13,21 +12,23 @@ A draft works the change out in temporary tables, so that it can be judged befor
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, datetime
+from functools import cached_property
 
 import pyarrow as pa
 
+from dq_assets.db.slots import Numbers, without
 from dq_assets.db.spool import Spool
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.outcomes import Changes
 from dq_assets.warehouse import dead_letters
-from dq_assets.warehouse.digests import Slots
+from dq_assets.warehouse.digests import Moved
 from dq_assets.warehouse.row_letters import ROW_LETTERS, row_letters
 from dq_assets.warehouse.store import quote
 from dq_assets.warehouse.tables import ElementTables, Patch, probing
 
 _FEW = 50_000
 _SLACK = 1000  # rows that a log of digests may grow by, however small it is
-_IS_CHANGED = "slot IN (SELECT slot FROM dq_changed)"
+_IS_CHANGED = "slot IN (SELECT slot FROM dq_moved)"
 
 
 class Draft:
@@ -55,24 +56,25 @@ class Draft:
             digests.find_moved(f"dq_incoming WHERE {probing(uneven)}", uneven)
         else:
             digests.find_moved("dq_incoming", in_patch)
-        self._session.run("CREATE TEMP TABLE dq_changed AS SELECT DISTINCT slot FROM dq_moved")
         if self._element.cardinality == "1:1":
-            # Here a row can turn valid or invalid because of another key's row.
+            # Here a row can turn valid or invalid because of another key's row. It moves by 0.
+            dead = f"SELECT slot FROM _dq.dead_rows WHERE element = $1 AND {in_patch}"
+            entangled = probing(f"slot IN ({dead} UNION {self._sharing_second_id('dq_incoming')})")
             self._session.run(
-                f"""
-                INSERT INTO dq_changed SELECT slot FROM (
-                    SELECT slot FROM _dq.dead_rows WHERE element = $1 AND {in_patch}
-                    UNION {self._sharing_second_id("dq_incoming")}
-                ) AS entangled WHERE NOT ({_IS_CHANGED})
-                """,
+                "INSERT INTO dq_moved SELECT slot, digest, 0, key FROM dq_incoming "
+                f"WHERE {entangled} AND NOT ({_IS_CHANGED})",
                 self._element.name,
             )
+
+    @cached_property
+    def _moved(self) -> Moved:
+        return self._tables.digests.moved()
 
     def reaches(self, total: Total) -> bool:
         """Whether the patch brings the digests to the source's total, and can be judged alone."""
         assert self._base
         tables = self._tables
-        if self._base.read + tables.digests.moved()[0] != total:
+        if self._base.read + self._moved.total != total:
             return False
         # A 1:1 link's patch may name a second id that a row outside the patch has.
         return self._element.cardinality != "1:1" or not self._session.rows(
@@ -135,8 +137,8 @@ class Draft:
                 " ON new.c1 = old.c1 AND new.c0 IS DISTINCT FROM old.c0"
             )
         if doubtful:
-            self._session.run(f"DELETE FROM dq_changed WHERE slot IN ({' UNION '.join(doubtful)})")
-            for table in ["dq_moved", "dq_staged", *([] if self._is_plain else ["dq_suspects"])]:
+            self._session.run(f"DELETE FROM dq_moved WHERE slot IN ({' UNION '.join(doubtful)})")
+            for table in ["dq_staged", *([] if self._is_plain else ["dq_suspects"])]:
                 self._session.run(f"DELETE FROM {table} WHERE NOT ({_IS_CHANGED})")
 
     def count(self, previous: Entry | None) -> tuple[Changes, int, int]:
@@ -179,15 +181,14 @@ class Draft:
         )
         return Changes(*counts)
 
-    def gained_outside(self, slots: Slots) -> int:
+    def gained_outside(self, slots: Numbers) -> int:
         """How many keys got a new row although they are not among `slots`."""
+        if self._base is not None:
+            return int(without(self._moved.gained, slots).sum())
         self._session.stage("dq_stamped", pa.table({"slot": slots}))
         unstamped = "slot NOT IN (SELECT slot FROM dq_stamped)"
-        if self._base is not None:
-            gained = f"dq_moved WHERE n > 0 AND {unstamped}"
-        else:
-            same = f"SELECT 1 FROM {self._tables.digests.live} AS old WHERE old.digest = new.digest"
-            gained = f"dq_incoming AS new WHERE {unstamped} AND NOT EXISTS ({same})"
+        known = f"SELECT digest FROM {self._tables.digests.live} AS old WHERE {unstamped}"
+        gained = f"dq_incoming WHERE {unstamped} AND digest NOT IN ({known})"
         return self._number_of(f"(SELECT DISTINCT slot FROM {gained}) AS gained")
 
     def example_error(self) -> str | None:
@@ -215,9 +216,8 @@ class Draft:
             replaced = f"{key} IN (SELECT {tables.key} FROM dq_old)"
             self._session.delete(tables.table, replaced, "dq_old", base.held.rows)
         self._session.run(f"INSERT INTO {tables.table} SELECT * FROM dq_good")
-        moved, length = digests.moved()
         digests.add_moved()
-        read, logged = base.read + moved, base.logged + length
+        read, logged = base.read + self._moved.total, base.logged + self._moved.length
         if logged > read.rows // 4 + _SLACK:
             digests.compact()
             logged = 0

@@ -118,8 +118,16 @@ class Warehouse:
         return found
 
     def entry(self, element: str) -> Entry | None:
+        with self.current(element) as (_, entry):
+            return entry
+
+    @contextmanager
+    def current(self, element: str) -> Iterator[tuple[Session | None, Entry | None]]:
+        """A transaction that reads, with the element's entry as of it."""
         with self.reading() as session:
-            return _entry(session, element) if session else None
+            if session is not None:
+                session.begin()
+            yield session, _entry(session, element) if session else None
 
     def entries(self, session: Session) -> dict[str, Entry]:
         found = session.rows("SELECT element, entry FROM _dq.elements")

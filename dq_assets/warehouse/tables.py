@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from dq_assets.db.cells import arrow_type
+from dq_assets.db.slots import Numbers
 from dq_assets.db.spool import Spool
 from dq_assets.errors import PermanentError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry, Total
-from dq_assets.warehouse.digests import Digests, Slots
+from dq_assets.warehouse.digests import Digests
 from dq_assets.warehouse.store import Session, quote
 
 
@@ -19,7 +20,7 @@ class Patch:
     """Every source row of some slots, judged. A slot without a row has none in the source."""
 
     rows: Spool
-    slots: Slots | None  # None stands for all
+    slots: Numbers | None  # None stands for all
     total: Total
     has_flaws: bool
     is_unique: bool  # if True, no slot has two rows
@@ -113,5 +114,5 @@ class ElementTables:
 
     def differences(
         self, patch: Patch, shift: int, source: pa.Table, most: int
-    ) -> tuple[Slots, Slots] | None:
+    ) -> tuple[Numbers, Numbers] | None:
         return self.digests.differences("dq_incoming", self.stage(patch), shift, source, most)

@@ -1,0 +1,53 @@
+"""A wrong guess only costs time, so these tests count the rows that a verification reads."""
+
+import pytest
+
+from dq_assets import Failed
+from dq_assets.warehouse import draft
+from dq_assets_tests.support.lab import SKU_QUERY, ordered, stamp
+
+pytestmark = [pytest.mark.on("postgres", "mysql", "duckdb"), pytest.mark.both_warehouses]
+
+
+def fill(lab, id_type, ids):
+    lab.db.run(f"CREATE TABLE items (id {id_type}, sku VARCHAR(9), at_ {lab.timestamp})")
+    lab.db.run("INSERT INTO items VALUES " + ", ".join(f"({id_!r}, 'S', NULL)" for id_ in ids))
+    lab.declare("anchors", "things", query="SELECT id FROM items", changed_at="at_")
+    lab.attribute(SKU_QUERY, "sku", changed_at="at_")
+    lab.project(0).sync()
+
+
+def rows_read(lab, day, *names):
+    """By a sync that leaves the tables equal to their queries."""
+    read, project = [], lab.project(day)
+    outcomes = list(project.iter_sync(*names, on_rows=lambda _, rows: read.append(rows)))
+    assert not [str(outcome) for outcome in outcomes if isinstance(outcome, Failed)]
+    for element in project.elements(*names):
+        assert lab.table(element.name) == ordered(lab.db.rows(element.query))
+    return sum(read)
+
+
+@pytest.mark.parametrize("name", ["things", "sku"])
+def test_deleted_ids_that_are_dense_are_found_without_reading_a_row(lab, name):
+    fill(lab, "INT", range(-1000, 1000))
+    lab.db.run("DELETE FROM items WHERE id % 9 = 0 OR id IN (63, -1) OR id BETWEEN 128 AND 191")
+    assert rows_read(lab, 1, name) == 0
+
+
+def test_an_attribute_needs_only_its_anchors_word_for_what_was_deleted(lab):
+    fill(lab, "VARCHAR(9)", map(str, range(2000)))
+    lab.db.run("DELETE FROM items WHERE id = '77'")
+    assert rows_read(lab, 1) == 0
+    assert not lab.project().ledger()["sku"].narrowed
+
+
+def test_values_that_come_and_go_do_not_grow_the_digests_or_mislead_them(lab, monkeypatch):
+    monkeypatch.setattr(draft, "_SLACK", 0)
+    fill(lab, "BIGINT", range(400))
+    lengths = []
+    for day in range(1, 7):
+        lab.db.run(f"UPDATE items SET sku = 'S{day % 2}', at_ = {stamp(day)} WHERE id < 20")
+        lab.db.run(f"DELETE FROM items WHERE id = {20 + day}")
+        assert rows_read(lab, day, "sku") == 2 * 20  # for the guess, and again to narrow down
+        lengths += lab.sql("SELECT count(*) FROM _dq.digests__sku")
+    assert lengths == [(441,), (482,), (397,), (438,), (479,), (394,)]
