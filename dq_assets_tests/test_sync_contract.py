@@ -286,3 +286,15 @@ def test_verifying_a_large_table_reads_only_what_differs(lab):
     assert synced.changes == Changes(updated=2, deleted=2, unstamped=1)
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
     assert sum(read) == 4998 if lab.db.engine == "sqlite" else sum(read) < 200
+
+
+@pytest.mark.both_warehouses
+def test_no_name_that_a_user_can_choose_is_hidden_by_a_working_table(lab):
+    lab.items()
+    names = ["dq_old", "dq_moved", "dq_good", "dq_staged"]
+    for name in names:
+        lab.attribute(SKU_QUERY, name)
+    for day in (0, 1):
+        lab.db.run(f"UPDATE items SET sku = 'D{day}' WHERE id = 2")
+        lab.project(day).sync()
+        assert [lab.table(name) for name in names] == [ordered(lab.db.rows(SKU_QUERY))] * 4

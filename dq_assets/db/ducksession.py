@@ -112,10 +112,10 @@ class DuckSession(Session):
     def _keep_all_but(self, table: str, condition: str) -> None:
         self.run(
             f"""
-            CREATE TABLE dq_remaining AS SELECT * FROM {table} AS old
+            CREATE TABLE _dq_remaining AS SELECT * FROM {table} AS old
             WHERE ({condition}) IS NOT TRUE;
             DROP TABLE {table};
-            ALTER TABLE dq_remaining RENAME TO {table}
+            ALTER TABLE _dq_remaining RENAME TO {table}
             """
         )
 

@@ -70,10 +70,10 @@ class SqliteReader(Reader):
     def describe(self, query: str) -> list[Column]:
         # Only a view reveals the declared types of a query's columns.
         self._execute(f"SELECT * FROM (\n{query}\n) LIMIT 0")
-        self._execute(f"CREATE TEMP VIEW dq_described AS\n{query}\n")
-        found = self._execute("SELECT name, upper(type) FROM pragma_table_info('dq_described')")
+        self._execute(f"CREATE TEMP VIEW _dq_described AS\n{query}\n")
+        found = self._execute("SELECT name, upper(type) FROM pragma_table_info('_dq_described')")
         columns = [Column(name, _affinity(type_), type_) for name, type_ in found.fetchall()]
-        self._execute("DROP VIEW temp.dq_described")
+        self._execute("DROP VIEW temp._dq_described")
         return columns
 
     def settle(self, query: str, columns: list[Column]) -> list[Column]:
@@ -82,8 +82,8 @@ class SqliteReader(Reader):
         for position, column in enumerate(columns):
             if column.type == _UNSETTLED:
                 census = self._execute(
-                    f"WITH dq_query({names}) AS (\n{query}\n) "
-                    f"SELECT typeof(c{position}), count(*) FROM dq_query GROUP BY 1"
+                    f"WITH _dq_query({names}) AS (\n{query}\n) "
+                    f"SELECT typeof(c{position}), count(*) FROM _dq_query GROUP BY 1"
                 )
                 settled[position] = replace(column, type=_commonest(column, dict(census)))
         return settled

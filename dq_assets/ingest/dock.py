@@ -83,5 +83,5 @@ def post_whole(
     """Opens the one dead letter that stands for a whole file."""
     id_ = dead_letters.letter_id(delivery.name, delivery.digest)
     letter = {"id": id_, "origin": delivery.file, "reason": reason, "raw": raw, "errors": errors}
-    session.stage("dq_letters", pa.Table.from_pylist([letter], LETTERS))
-    dead_letters.post(session, delivery.name, "dq_letters", delivery.day, delivery.received_at)
+    session.stage("_dq_letters", pa.Table.from_pylist([letter], LETTERS))
+    dead_letters.post(session, delivery.name, "_dq_letters", delivery.day, delivery.received_at)

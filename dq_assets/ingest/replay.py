@@ -44,8 +44,8 @@ def replay_records(
         landing = Landing(session, name, feed.columns)
         landing.prepare(verdict.columns[-1].null_count < len(valid))
         schema = staged_schema(validator, pa.field("letter", pa.string()))
-        session.stage("dq_records", pa.table([valid, *verdict.columns], schema=schema))
-        landing.land(landing.with_letters("dq_records"), AS_REPLAYED, feed.key, dock.clock())
+        session.stage("_dq_records", pa.table([valid, *verdict.columns], schema=schema))
+        landing.land(landing.with_letters("_dq_records"), AS_REPLAYED, feed.key, dock.clock())
     yield from (Replayed(id_, name, "replayed") for id_ in valid)
     for position, (_, errors) in verdict.invalid.items():
         yield Replayed(ids[position], name, "invalid", tuple(errors))

@@ -75,9 +75,9 @@ class Sorter:
         feed, delivery = self._feed, self._delivery
         landing = Landing(session, delivery.name, feed.columns)
         landing.prepare(self._has_extras)
-        session.stage("dq_records", self._rows)
+        session.stage("_dq_records", self._rows)
         tags = (delivery.day, delivery.file, delivery.received_at)
-        landing.land(landing.with_new_keys("dq_records", feed.key), AS_DELIVERED, feed.key, *tags)
+        landing.land(landing.with_new_keys("_dq_records", feed.key), AS_DELIVERED, feed.key, *tags)
 
     def write(self, session: Session, delivery: Delivery) -> Delivery:
         """Writes the records and the letters, and gives the delivery with their counts."""
@@ -90,13 +90,13 @@ class Sorter:
         landing = Landing(session, delivery.name, feed.columns)
         landing.prepare(self._has_extras and not self.halts)
         if valid and not self.halts:
-            session.stage("dq_records", self._rows)
+            session.stage("_dq_records", self._rows)
             tags = (delivery.day, delivery.file, delivery.received_at)
-            landing.land("dq_records", AS_DELIVERED, feed.key, *tags)
+            landing.land("_dq_records", AS_DELIVERED, feed.key, *tags)
         if invalid:
-            session.stage("dq_letters", self._letters)
+            session.stage("_dq_letters", self._letters)
             dead_letters.post(
-                session, delivery.name, "dq_letters", delivery.day, delivery.received_at
+                session, delivery.name, "_dq_letters", delivery.day, delivery.received_at
             )
         return replace(
             delivery,

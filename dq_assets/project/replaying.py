@@ -48,7 +48,7 @@ def _replay_batch(
 ) -> list[Replayed]:
     intakes, results = site.config.intakes, list[Replayed]()
     with site.warehouse.changing(*intakes) as session:
-        session.stage("dq_asked", pa.table({"id": list(texts)}))
+        session.stage("_dq_asked", pa.table({"id": list(texts)}))
         found = _look_up(session)
         mended: defaultdict[str, list[Mended]] = defaultdict(list)
         for id_, text in texts.items():
@@ -71,7 +71,7 @@ def _replay_batch(
 
 
 def _look_up(session: Session) -> dict[str, tuple[str, str, Delivery | None]]:
-    asked = "FROM dead_letters WHERE id IN (SELECT id FROM dq_asked)"
+    asked = "FROM dead_letters WHERE id IN (SELECT id FROM _dq_asked)"
     came_with = deliveries.select(
         session, f"(name, received_at) IN (SELECT name, received_at {asked})"
     )
@@ -113,6 +113,6 @@ def _settle(session: Session, name: str, results: list[Replayed]) -> None:
         "replayed": [result.outcome == "replayed" for result in results],
         "errors": pa.array([result.errors for result in results], pa.list_(pa.string())),
     }
-    session.stage("dq_results", pa.table(columns))
-    dead_letters.settle(session, "dq_results")
+    session.stage("_dq_results", pa.table(columns))
+    dead_letters.settle(session, "_dq_results")
     deliveries.recount(session, name)

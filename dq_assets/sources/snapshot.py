@@ -189,8 +189,8 @@ class Snapshot:
     def _select(self, expressions: str, condition: str) -> str:
         names = ", ".join(f"c{position}" for position in range(self._element.width))
         return (
-            f"WITH dq_query({names}) AS (\n{self._query}\n) "
-            f"SELECT {expressions} FROM dq_query WHERE {condition}"
+            f"WITH _dq_query({names}) AS (\n{self._query}\n) "
+            f"SELECT {expressions} FROM _dq_query WHERE {condition}"
         )
 
     def _slot(self, server: DigestingReader) -> str:

@@ -16,18 +16,18 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     session, name = tables.session, tables.element.name
     draft = Draft(tables, patch, base=None)
     if not (session.has_table(name) and tables.has_shape(entry)):
-        [(rows,)] = session.rows("SELECT count(*) FROM dq_good")
+        [(rows,)] = session.rows("SELECT count(*) FROM _dq_good")
         return CrossCheck(name, now, missing=max(rows, 1), extra=0, different=0, pending=0)
     held = tables.seal(tables.held)
-    if patch.total == entry.read and tables.seal("dq_good") == held:
+    if patch.total == entry.read and tables.seal("_dq_good") == held:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
     draft.find_changed(entry)
-    [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM dq_moved WHERE n <> 0")
+    [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM _dq_moved WHERE n <> 0")
     theirs, ours = _without_pending(tables)
     if held == entry.held and len(set(tables.seals(theirs, ours))) == 1:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=pending)
     _find_faults(tables, theirs, ours)
-    counts = dict(session.rows("SELECT fault, sum(n) FROM dq_faults GROUP BY fault"))
+    counts = dict(session.rows("SELECT fault, sum(n) FROM _dq_faults GROUP BY fault"))
     missing, extra, different = (int(counts.get(f, 0)) for f in ("missing", "extra", "different"))
     # A fault under a pending key has no source row to show it, but it breaks the table's seal.
     if held != entry.held:
@@ -35,7 +35,7 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
         missing, extra = missing + max(-hidden, 0), extra + max(hidden, 0)
         different = different or int(not missing + extra)
     found = session.rows(
-        f"SELECT fault, id, theirs, ours FROM dq_faults ORDER BY length(id), id LIMIT {SAMPLES}"
+        f"SELECT fault, id, theirs, ours FROM _dq_faults ORDER BY length(id), id LIMIT {SAMPLES}"
     )
     samples = tuple(Difference(*(text and text[:200] for text in row)) for row in found)
     return CrossCheck(name, now, missing, extra, different, pending, samples)
@@ -43,9 +43,9 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
 
 def _without_pending(tables: ElementTables) -> tuple[str, str]:
     """The source's rows and the table's, less the keys that changed in the source."""
-    settled = f"NOT {probing(f'{tables.key} IN (SELECT key FROM dq_moved)')}"
+    settled = f"NOT {probing(f'{tables.key} IN (SELECT key FROM _dq_moved)')}"
     theirs, ours = (
-        f"(SELECT * FROM {rows} AS one_side WHERE {settled})" for rows in ("dq_good", tables.held)
+        f"(SELECT * FROM {rows} AS one_side WHERE {settled})" for rows in ("_dq_good", tables.held)
     )
     return theirs, ours
 
@@ -62,9 +62,9 @@ def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:
     # Only buckets whose values add up differently are compared row by row.
     session.run(
         f"""
-        CREATE TEMP TABLE dq_uneven_keys AS SELECT {bucket} AS bucket FROM {both} GROUP BY 1
+        CREATE TEMP TABLE _dq_uneven_keys AS SELECT {bucket} AS bucket FROM {both} GROUP BY 1
         HAVING sum(side * {session.row_hash(tables.refs)}) <> 0;
-        CREATE TEMP TABLE dq_faults AS
+        CREATE TEMP TABLE _dq_faults AS
         SELECT CASE WHEN sum(n) > 0 THEN 'missing' WHEN sum(n) < 0 THEN 'extra' ELSE 'different' END
                    AS fault,
                greatest(abs(sum(n)), 1) AS n,
@@ -73,7 +73,7 @@ def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:
                min(CAST({other} AS TEXT)) FILTER (WHERE n < 0) AS ours
         FROM (
             SELECT {values}, sum(side) AS n FROM {both}
-            WHERE {probing(f"{bucket} IN (SELECT bucket FROM dq_uneven_keys)")}
+            WHERE {probing(f"{bucket} IN (SELECT bucket FROM _dq_uneven_keys)")}
             GROUP BY {values} HAVING sum(side) <> 0
         ) AS unmatched GROUP BY {identity}
         """

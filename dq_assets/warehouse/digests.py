@@ -69,16 +69,16 @@ class Digests:
         self._session.index(table, "slot")
 
     def find_moved(self, rows: str, condition: str) -> None:
-        """Makes `dq_moved`: what the log lacks if it is to hold `rows` where `condition` holds."""
+        """Makes `_dq_moved`: what the log lacks if it is to hold `rows` where `condition` holds."""
         both_sides = (
             f"SELECT slot, digest, 1 AS n, key FROM {rows} "
             f"UNION ALL SELECT slot, digest, -n, key FROM {self._log} WHERE {condition}"
         )
-        self._session.run(f"CREATE TEMP TABLE dq_moved AS {_added_up(both_sides)}")
+        self._session.run(f"CREATE TEMP TABLE _dq_moved AS {_added_up(both_sides)}")
 
     def moved(self) -> Moved:
         total, length, gained = Total(), 0, []
-        for batch in self._session.batches("SELECT slot, digest, n FROM dq_moved"):
+        for batch in self._session.batches("SELECT slot, digest, n FROM _dq_moved"):
             slots, digests, n = (column.to_numpy() for column in batch.columns)
             total += total_of(digests, n)
             length += len(n)
@@ -87,7 +87,7 @@ class Digests:
 
     def add_moved(self) -> None:
         self._session.run(
-            f"INSERT INTO {self.table} SELECT {self._stored} FROM dq_moved WHERE n <> 0"
+            f"INSERT INTO {self.table} SELECT {self._stored} FROM _dq_moved WHERE n <> 0"
         )
 
     def uneven(self, rows: str, rows_each: int, length: int) -> str:
@@ -95,13 +95,13 @@ class Digests:
         shift = self.bucket_shift(rows_each, length)
         self._session.run(
             f"""
-            CREATE TEMP TABLE dq_uneven AS SELECT bucket FROM (
+            CREATE TEMP TABLE _dq_uneven AS SELECT bucket FROM (
                 {self._bucket_totals(shift)}
                 UNION ALL SELECT slot >> {shift}, -count(*), -sum(digest) FROM {rows} GROUP BY 1
             ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0
             """
         )
-        return f"slot >> {shift} IN (SELECT bucket FROM dq_uneven)"
+        return f"slot >> {shift} IN (SELECT bucket FROM _dq_uneven)"
 
     def bucket_shift(self, rows_each: int, length: int) -> int:
         """By how many bits to shift the slots of `length` rows, for about `rows_each` a bucket."""
@@ -121,34 +121,34 @@ class Digests:
         """
         session, bucket = self._session, f"slot >> {shift}"
         self.find_moved(rows, condition)
-        session.stage("dq_theirs", source)
+        session.stage("_dq_theirs", source)
         session.run(
             f"""
-            CREATE TEMP TABLE dq_uneven AS
+            CREATE TEMP TABLE _dq_uneven AS
             SELECT bucket, sum(n) AS over, sum(digest) AS surplus,
                    CAST(sum(members) AS BIGINT) AS members
             FROM (
                 SELECT *, 0 AS members FROM ({self._bucket_totals(shift)}) AS ours
-                UNION ALL SELECT {bucket}, n, {_WEIGHT}, 0 FROM dq_moved
-                UNION ALL SELECT bucket, -n, -digest, members FROM dq_theirs
+                UNION ALL SELECT {bucket}, n, {_WEIGHT}, 0 FROM _dq_moved
+                UNION ALL SELECT bucket, -n, -digest, members FROM _dq_theirs
             ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0;
-            CREATE TEMP TABLE dq_doubted AS
-            SELECT slot FROM {self.table} JOIN dq_uneven ON {bucket} = bucket AND over > 0
+            CREATE TEMP TABLE _dq_doubted AS
+            SELECT slot FROM {self.table} JOIN _dq_uneven ON {bucket} = bucket AND over > 0
             WHERE (members >> CAST(slot & 63 AS INTEGER)) & 1 = 0 OR digest = surplus;
-            CREATE TEMP TABLE dq_lost AS SELECT slot, n, digest, {bucket} AS bucket
-            FROM ({self.net("slot IN (SELECT slot FROM dq_doubted)")}) AS doubted
+            CREATE TEMP TABLE _dq_lost AS SELECT slot, n, digest, {bucket} AS bucket
+            FROM ({self.net("slot IN (SELECT slot FROM _dq_doubted)")}) AS doubted
             WHERE NOT ({condition});
-            CREATE TEMP TABLE dq_unexplained AS SELECT bucket FROM (
-                SELECT bucket, over AS n, surplus AS digest FROM dq_uneven
-                UNION ALL SELECT bucket, -n, -{_WEIGHT} FROM dq_lost
+            CREATE TEMP TABLE _dq_unexplained AS SELECT bucket FROM (
+                SELECT bucket, over AS n, surplus AS digest FROM _dq_uneven
+                UNION ALL SELECT bucket, -n, -{_WEIGHT} FROM _dq_lost
             ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0
             """
         )
-        buckets = self._numbers("SELECT bucket FROM dq_unexplained")
+        buckets = self._numbers("SELECT bucket FROM _dq_unexplained")
         if len(buckets) > most:
             return None
-        near = f"SELECT slot FROM {self.table} WHERE {bucket} IN (SELECT * FROM dq_unexplained)"
-        return buckets, self._numbers(f"SELECT slot FROM dq_lost UNION ALL {near}")
+        near = f"SELECT slot FROM {self.table} WHERE {bucket} IN (SELECT * FROM _dq_unexplained)"
+        return buckets, self._numbers(f"SELECT slot FROM _dq_lost UNION ALL {near}")
 
     def _bucket_totals(self, shift: int) -> str:
         # Nearly all rows count once, and are spared a slow multiplication.

@@ -2,11 +2,11 @@
 
 A draft works the change out in temporary tables, so that it can be judged before it is written:
 
-    dq_moved     the digests that came or went since the source was last read
-    dq_staged    the source's rows in their slots
-    dq_suspects  the distinct ones that have a flaw, or share a key with another
-    dq_good      the rows that belong in the table
-    dq_old       the rows that they replace
+    _dq_moved     the digests that came or went since the source was last read
+    _dq_staged    the source's rows in their slots
+    _dq_suspects  the distinct ones that have a flaw, or share a key with another
+    _dq_good      the rows that belong in the table
+    _dq_old       the rows that they replace
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ from dq_assets.warehouse.tables import ElementTables, Patch, probing
 
 _FEW = 50_000
 _SLACK = 1000  # rows that a log of digests may grow by, however small it is
-_IS_CHANGED = "slot IN (SELECT slot FROM dq_moved)"
+_IS_CHANGED = "slot IN (SELECT slot FROM _dq_moved)"
 
 
 class Draft:
@@ -42,26 +42,26 @@ class Draft:
         self._is_plain = False  # whether no row is a suspect, which spares most of the work
         self._in_patch = tables.stage(patch)
         if base is None:
-            self._session.run("CREATE TEMP VIEW dq_staged AS SELECT * FROM dq_incoming")
+            self._session.run("CREATE TEMP VIEW _dq_staged AS SELECT * FROM _dq_incoming")
         else:
             self.find_changed(base)
-            changed = f"SELECT * FROM dq_incoming WHERE {probing(_IS_CHANGED)}"
-            self._session.run(f"CREATE TEMP TABLE dq_staged AS {changed}")
+            changed = f"SELECT * FROM _dq_incoming WHERE {probing(_IS_CHANGED)}"
+            self._session.run(f"CREATE TEMP TABLE _dq_staged AS {changed}")
         self._find_suspects()
 
     def find_changed(self, base: Entry) -> None:
         digests, in_patch, rows = self._tables.digests, self._in_patch, self._patch.rows.rows
         if self._patch.slots is None and rows > _FEW:
-            uneven = digests.uneven("dq_incoming", max(16, rows // 1_000_000), base.read.rows)
-            digests.find_moved(f"dq_incoming WHERE {probing(uneven)}", uneven)
+            uneven = digests.uneven("_dq_incoming", max(16, rows // 1_000_000), base.read.rows)
+            digests.find_moved(f"_dq_incoming WHERE {probing(uneven)}", uneven)
         else:
-            digests.find_moved("dq_incoming", in_patch)
+            digests.find_moved("_dq_incoming", in_patch)
         if self._element.cardinality == "1:1":
             # Here a row can turn valid or invalid because of another key's row. It moves by 0.
             dead = f"SELECT slot FROM _dq.dead_rows WHERE element = $1 AND {in_patch}"
-            entangled = probing(f"slot IN ({dead} UNION {self._sharing_second_id('dq_incoming')})")
+            entangled = probing(f"slot IN ({dead} UNION {self._sharing_second_id('_dq_incoming')})")
             self._session.run(
-                "INSERT INTO dq_moved SELECT slot, digest, 0, key FROM dq_incoming "
+                "INSERT INTO _dq_moved SELECT slot, digest, 0, key FROM _dq_incoming "
                 f"WHERE {entangled} AND NOT ({_IS_CHANGED})",
                 self._element.name,
             )
@@ -79,7 +79,7 @@ class Draft:
         # A 1:1 link's patch may name a second id that a row outside the patch has.
         return self._element.cardinality != "1:1" or not self._session.rows(
             f"""
-            SELECT 1 FROM {tables.held} AS held WHERE c1 IN (SELECT c1 FROM dq_incoming)
+            SELECT 1 FROM {tables.held} AS held WHERE c1 IN (SELECT c1 FROM _dq_incoming)
             AND c0 NOT IN (
                 SELECT key FROM ({tables.digests.net(self._in_patch)}) AS ours WHERE key IS NOT NULL
             ) LIMIT 1
@@ -89,15 +89,15 @@ class Draft:
     def _find_suspects(self) -> None:
         element, values = self._element, self._tables.values
         identity = "slot" if element.unique else "slot, c1"
-        crowded = f"SELECT slot FROM dq_staged GROUP BY {identity} HAVING count(*) > 1"
+        crowded = f"SELECT slot FROM _dq_staged GROUP BY {identity} HAVING count(*) > 1"
         if element.cardinality == "1:1":
-            crowded += f" UNION {self._sharing_second_id('dq_staged')}"
+            crowded += f" UNION {self._sharing_second_id('_dq_staged')}"
         is_unique = self._patch.is_unique and element.cardinality != "1:1"
         if self._patch.has_flaws or not is_unique:
             crowded = "SELECT CAST(NULL AS BIGINT) AS slot WHERE FALSE" if is_unique else crowded
-            self._session.run(f"CREATE TEMP TABLE dq_crowded AS {crowded}")
-        if not self._patch.has_flaws and (is_unique or not self._number_of("dq_crowded")):
-            self._session.run(f"CREATE TEMP VIEW dq_good AS SELECT {values} FROM dq_staged")
+            self._session.run(f"CREATE TEMP TABLE _dq_crowded AS {crowded}")
+        if not self._patch.has_flaws and (is_unique or not self._number_of("_dq_crowded")):
+            self._session.run(f"CREATE TEMP VIEW _dq_good AS SELECT {values} FROM _dq_staged")
             self._is_plain = True
             return
         clashes = ", ".join(
@@ -108,17 +108,17 @@ class Draft:
         )
         self._session.run(
             f"""
-            CREATE TEMP TABLE dq_suspects AS
+            CREATE TEMP TABLE _dq_suspects AS
             SELECT *, flaw IS NOT NULL OR clash0 OR clash1 AS dead FROM (
                 SELECT *, {clashes} FROM (
-                    SELECT DISTINCT slot, {values}, flaw FROM dq_staged
-                    WHERE flaw IS NOT NULL OR slot IN (SELECT slot FROM dq_crowded)
+                    SELECT DISTINCT slot, {values}, flaw FROM _dq_staged
+                    WHERE flaw IS NOT NULL OR slot IN (SELECT slot FROM _dq_crowded)
                 ) AS distinct_rows
             ) AS compared;
-            CREATE TEMP VIEW dq_good AS
-            SELECT {values} FROM dq_staged
-            WHERE flaw IS NULL AND slot NOT IN (SELECT slot FROM dq_crowded)
-            UNION ALL SELECT {values} FROM dq_suspects WHERE NOT dead
+            CREATE TEMP VIEW _dq_good AS
+            SELECT {values} FROM _dq_staged
+            WHERE flaw IS NULL AND slot NOT IN (SELECT slot FROM _dq_crowded)
+            UNION ALL SELECT {values} FROM _dq_suspects WHERE NOT dead
             """
         )
 
@@ -130,34 +130,34 @@ class Draft:
     def leave_doubtful(self) -> None:
         """Drops the slots that would halt the element or break a uniqueness rule."""
         doubt = "dead" if self._element.on_invalid == "halt" else "clash0 OR clash1"
-        doubtful = [] if self._is_plain else [f"SELECT slot FROM dq_suspects WHERE {doubt}"]
+        doubtful = [] if self._is_plain else [f"SELECT slot FROM _dq_suspects WHERE {doubt}"]
         if self._element.cardinality == "1:1":
             doubtful.append(
-                f"SELECT slot FROM dq_staged AS new JOIN {self._tables.held} AS old"
+                f"SELECT slot FROM _dq_staged AS new JOIN {self._tables.held} AS old"
                 " ON new.c1 = old.c1 AND new.c0 IS DISTINCT FROM old.c0"
             )
         if doubtful:
-            self._session.run(f"DELETE FROM dq_moved WHERE slot IN ({' UNION '.join(doubtful)})")
-            for table in ["dq_staged", *([] if self._is_plain else ["dq_suspects"])]:
+            self._session.run(f"DELETE FROM _dq_moved WHERE slot IN ({' UNION '.join(doubtful)})")
+            for table in ["_dq_staged", *([] if self._is_plain else ["_dq_suspects"])]:
                 self._session.run(f"DELETE FROM {table} WHERE NOT ({_IS_CHANGED})")
 
     def count(self, previous: Entry | None) -> tuple[Changes, int, int]:
         """The changes to the table, and how many valid and invalid rows there would then be."""
         tables = self._tables
-        dead = 0 if self._is_plain else self._number_of("dq_suspects WHERE dead")
+        dead = 0 if self._is_plain else self._number_of("_dq_suspects WHERE dead")
         if self._base is not None:
             self._session.run(
                 f"""
-                CREATE TEMP TABLE dq_old AS SELECT * FROM {tables.held} AS held WHERE {tables.key}
-                IN (SELECT key FROM dq_moved WHERE n < 0 UNION ALL SELECT key FROM dq_staged)
+                CREATE TEMP TABLE _dq_old AS SELECT * FROM {tables.held} AS held WHERE {tables.key}
+                IN (SELECT key FROM _dq_moved WHERE n < 0 UNION ALL SELECT key FROM _dq_staged)
                 """
             )
-            changes = self._compare("dq_old")
+            changes = self._compare("_dq_old")
             kept = self._number_of(f"({self._still_dead()}) AS kept") if self._base.invalid else 0
             return changes, self._base.held.rows + changes.inserted - changes.deleted, dead + kept
-        rows = self._patch.rows.rows if self._is_plain else self._number_of("dq_good")
+        rows = self._patch.rows.rows if self._is_plain else self._number_of("_dq_good")
         is_there = self._session.has_table(self._element.name)
-        if is_there and self._types(tables.table) == self._types("dq_good"):
+        if is_there and self._types(tables.table) == self._types("_dq_good"):
             return self._compare(tables.held), rows, dead
         return Changes(inserted=rows, deleted=previous.held.rows if previous else 0), rows, dead
 
@@ -175,7 +175,7 @@ class Draft:
             SELECT count(*) FILTER (WHERE old.{key} IS NULL),
                    count(*) FILTER (WHERE {" OR ".join(f"new.{r} <> old.{r}" for r in refs)}),
                    count(*) FILTER (WHERE new.{key} IS NULL)
-            FROM dq_good AS new FULL JOIN {old} AS old
+            FROM _dq_good AS new FULL JOIN {old} AS old
             ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)}
             """
         )
@@ -185,10 +185,10 @@ class Draft:
         """How many keys got a new row although they are not among `slots`."""
         if self._base is not None:
             return int(without(self._moved.gained, slots).sum())
-        self._session.stage("dq_stamped", pa.table({"slot": slots}))
-        unstamped = "slot NOT IN (SELECT slot FROM dq_stamped)"
+        self._session.stage("_dq_stamped", pa.table({"slot": slots}))
+        unstamped = "slot NOT IN (SELECT slot FROM _dq_stamped)"
         known = f"SELECT digest FROM {self._tables.digests.live} AS old WHERE {unstamped}"
-        gained = f"dq_incoming WHERE {unstamped} AND digest NOT IN ({known})"
+        gained = f"_dq_incoming WHERE {unstamped} AND digest NOT IN ({known})"
         return self._number_of(f"(SELECT DISTINCT slot FROM {gained}) AS gained")
 
     def example_error(self) -> str | None:
@@ -207,15 +207,15 @@ class Draft:
         """Writes the table and its digests, and gives `entry` with their new totals."""
         tables, digests, base = self._tables, self._tables.digests, self._base
         if base is None:
-            tables.replace("dq_good", keeps_shape)
-            digests.replace("dq_staged")
+            tables.replace("_dq_good", keeps_shape)
+            digests.replace("_dq_staged")
             return replace(entry, read=self._patch.total, held=tables.seal(tables.held), logged=0)
-        good, old = tables.seals("dq_good", "dq_old")
+        good, old = tables.seals("_dq_good", "_dq_old")
         if old.rows:
             key = quote(tables.columns[self._element.key].name)
-            replaced = f"{key} IN (SELECT {tables.key} FROM dq_old)"
-            self._session.delete(tables.table, replaced, "dq_old", base.held.rows)
-        self._session.run(f"INSERT INTO {tables.table} SELECT * FROM dq_good")
+            replaced = f"{key} IN (SELECT {tables.key} FROM _dq_old)"
+            self._session.delete(tables.table, replaced, "_dq_old", base.held.rows)
+        self._session.run(f"INSERT INTO {tables.table} SELECT * FROM _dq_good")
         digests.add_moved()
         read, logged = base.read + self._moved.total, base.logged + self._moved.length
         if logged > read.rows // 4 + _SLACK:
@@ -229,21 +229,21 @@ class Draft:
         with Spool(ROW_LETTERS, self._patch.rows.folder) as letters:
             for batch in self._letters():
                 letters.add(batch)
-            session.stage("dq_letters", letters)
+            session.stage("_dq_letters", letters)
             if letters.rows:
-                dead_letters.post(session, name, "dq_letters", day, now)
-            live = f"{self._still_dead()} UNION ALL SELECT id FROM dq_letters"
+                dead_letters.post(session, name, "_dq_letters", day, now)
+            live = f"{self._still_dead()} UNION ALL SELECT id FROM _dq_letters"
             dead_letters.resolve_all_but(session, name, live)
             if rows_written:
                 replaced = _IS_CHANGED if self._base else "TRUE"
                 session.run(f"DELETE FROM _dq.dead_rows WHERE element = $1 AND {replaced}", name)
-                session.run("INSERT INTO _dq.dead_rows SELECT $1, slot, id FROM dq_letters", name)
+                session.run("INSERT INTO _dq.dead_rows SELECT $1, slot, id FROM _dq_letters", name)
 
     def _still_dead(self) -> str:
         kept = f"NOT ({_IS_CHANGED})" if self._base else "FALSE"
         return f"SELECT id FROM _dq.dead_rows WHERE element = '{self._element.name}' AND {kept}"
 
     def _letters(self, limit: str = "") -> Iterator[pa.RecordBatch]:
-        dead = f"SELECT * FROM dq_suspects WHERE dead {limit}"
+        dead = f"SELECT * FROM _dq_suspects WHERE dead {limit}"
         for batch in () if self._is_plain else self._session.batches(dead, 4096):
             yield row_letters(self._element, self._tables.columns, batch)

@@ -80,46 +80,48 @@ class Landing:
         """Made first, or PostgreSQL may look for a line in the origin of an element's letter."""
         self._session.run(
             f"""
-            DROP TABLE IF EXISTS dq_mended;
-            CREATE TEMP TABLE dq_mended AS SELECT {records}.*, day, origin, received_at
+            DROP TABLE IF EXISTS _dq_mended;
+            CREATE TEMP TABLE _dq_mended AS SELECT {records}.*, day, origin, received_at
             FROM {records} JOIN dead_letters ON id = letter
             """
         )
-        return "dq_mended"
+        return "_dq_mended"
 
     def with_new_keys(self, records: str, key: Sequence[str]) -> str:
         same = (f"t.{quote(c.name)} = c{n}" for n, c in enumerate(self._columns) if c.name in key)
         stored = f"SELECT 1 FROM {self.table} AS t WHERE {' AND '.join(same)}"
         self._session.run(
-            f"CREATE TEMP TABLE dq_lost AS SELECT * FROM {records} WHERE NOT EXISTS ({stored})"
+            f"CREATE TEMP TABLE _dq_lost AS SELECT * FROM {records} WHERE NOT EXISTS ({stored})"
         )
-        return "dq_lost"
+        return "_dq_lost"
 
     def _drop_superseded(self, incoming: str, key: str, values: Sequence[object]) -> None:
         place = f"{key}, _dq_ingested_at, {_LINE} AS _dq_line"
-        self._session.run("DROP TABLE IF EXISTS dq_rivals; DROP TABLE IF EXISTS dq_superseded")
-        self._session.run(f"CREATE TEMP TABLE dq_rivals AS SELECT {place} FROM {incoming}", *values)
+        self._session.run("DROP TABLE IF EXISTS _dq_rivals; DROP TABLE IF EXISTS _dq_superseded")
+        self._session.run(
+            f"CREATE TEMP TABLE _dq_rivals AS SELECT {place} FROM {incoming}", *values
+        )
         self._session.run(
             f"""
-            INSERT INTO dq_rivals SELECT {place} FROM {self.table}
-            WHERE ({key}) IN (SELECT {key} FROM dq_rivals);
-            CREATE TEMP TABLE dq_superseded AS SELECT _dq_ingested_at AS arrived, _dq_line FROM (
+            INSERT INTO _dq_rivals SELECT {place} FROM {self.table}
+            WHERE ({key}) IN (SELECT {key} FROM _dq_rivals);
+            CREATE TEMP TABLE _dq_superseded AS SELECT _dq_ingested_at AS arrived, _dq_line FROM (
                 SELECT *, row_number() OVER (
                     PARTITION BY {key} ORDER BY _dq_ingested_at DESC, _dq_line DESC
-                ) AS _dq_rank FROM dq_rivals
-                WHERE ({key}) IN (SELECT {key} FROM dq_rivals GROUP BY {key} HAVING count(*) > 1)
+                ) AS _dq_rank FROM _dq_rivals
+                WHERE ({key}) IN (SELECT {key} FROM _dq_rivals GROUP BY {key} HAVING count(*) > 1)
             ) AS ranked WHERE _dq_rank > 1
             """
         )
-        lately = "_dq_ingested_at IN (SELECT arrived FROM dq_superseded)"
+        lately = "_dq_ingested_at IN (SELECT arrived FROM _dq_superseded)"
         [(rows,)] = self._session.rows(f"SELECT count(*) FROM {self.table}")
         gone = f"{lately} AND {self._is_superseded('old')}"
-        self._session.delete(self.table, gone, "dq_superseded", rows)
+        self._session.delete(self.table, gone, "_dq_superseded", rows)
 
     @staticmethod
     def _is_superseded(row: str) -> str:
         return (
-            f"EXISTS (SELECT 1 FROM dq_superseded WHERE arrived = {row}._dq_ingested_at "
+            f"EXISTS (SELECT 1 FROM _dq_superseded WHERE arrived = {row}._dq_ingested_at "
             f"AND _dq_line = {_LINE})"
         )
 

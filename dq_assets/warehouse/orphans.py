@@ -26,13 +26,13 @@ def find_orphans(
         ids = same_id("e", own, "a", theirs)
         session.run(
             f"""
-            CREATE TEMP TABLE dq_orphans_{position} AS
+            CREATE TEMP TABLE _dq_orphans_{position} AS
             SELECT DISTINCT {ids[0]} AS id FROM {quote(element.name)} AS e
             WHERE NOT EXISTS (SELECT 1 FROM {quote(anchor)} AS a WHERE {" = ".join(ids)})
             """
         )
         lowest = session.rows(
-            f"SELECT count(*) OVER (), CAST(id AS TEXT) FROM dq_orphans_{position} "
+            f"SELECT count(*) OVER (), CAST(id AS TEXT) FROM _dq_orphans_{position} "
             f"ORDER BY id LIMIT {EXAMPLES}"
         )
         here = lowest[0][0] if lowest else 0

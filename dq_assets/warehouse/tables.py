@@ -98,21 +98,21 @@ class ElementTables:
             session.index(self.table, quote(key.name))
 
     def stage(self, patch: Patch) -> str:
-        """Makes the patch's rows the view `dq_incoming`, and gives the condition on its slots."""
+        """Makes the patch's rows the view `_dq_incoming`, and gives the condition on its slots."""
         session, digests = self.session, self.digests
-        session.stage("dq_spool", patch.rows)
+        session.stage("_dq_spool", patch.rows)
         typed = [f"CAST(c{i} AS {session.own_type(c.type)})" for i, c in enumerate(self.columns)]
         key = typed[self.element.key] if digests.key == "key" else digests.key
         session.run(
-            f"CREATE TEMP VIEW dq_incoming (slot, digest, key, {self.values}, flaw) AS "
-            f"SELECT slot, digest, {key}, {', '.join(typed)}, flaw FROM dq_spool"
+            f"CREATE TEMP VIEW _dq_incoming (slot, digest, key, {self.values}, flaw) AS "
+            f"SELECT slot, digest, {key}, {', '.join(typed)}, flaw FROM _dq_spool"
         )
         if patch.slots is None:
             return "TRUE"
-        session.stage("dq_scope", pa.table({"slot": patch.slots}))
-        return "slot IN (SELECT slot FROM dq_scope)"
+        session.stage("_dq_scope", pa.table({"slot": patch.slots}))
+        return "slot IN (SELECT slot FROM _dq_scope)"
 
     def differences(
         self, patch: Patch, shift: int, source: pa.Table, most: int
     ) -> tuple[Numbers, Numbers] | None:
-        return self.digests.differences("dq_incoming", self.stage(patch), shift, source, most)
+        return self.digests.differences("_dq_incoming", self.stage(patch), shift, source, most)

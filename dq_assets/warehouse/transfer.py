@@ -66,11 +66,11 @@ def _copy(source: Session, target: Session, table: str, scratch: Path, create: b
     with Spool(first.schema, scratch) as spool:
         for batch in chain([first], batches):
             spool.add(batch)
-        target.stage("dq_copy", spool)
+        target.stage("_dq_copy", spool)
         casts = (
             f"CAST(c{n} AS {own})" for n, (_, own) in enumerate(target.columns_of(table) or [])
         )
-        target.run(f"INSERT INTO {table} SELECT {', '.join(casts)} FROM dq_copy")
+        target.run(f"INSERT INTO {table} SELECT {', '.join(casts)} FROM _dq_copy")
         return spool.rows
 
 

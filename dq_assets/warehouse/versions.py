@@ -11,9 +11,9 @@ from dq_assets.warehouse.store import Session
 
 
 def landed_among(session: Session, name: str, ids: Collection[str]) -> set[str]:
-    session.stage("dq_ids", pa.table({"id": pa.array(ids, pa.string())}))
+    session.stage("_dq_ids", pa.table({"id": pa.array(ids, pa.string())}))
     found = session.rows(
-        "SELECT id FROM _dq.versions WHERE name = $1 AND id IN (SELECT id FROM dq_ids)", name
+        "SELECT id FROM _dq.versions WHERE name = $1 AND id IN (SELECT id FROM _dq_ids)", name
     )
     return {id_ for (id_,) in found}
 
@@ -32,14 +32,14 @@ def land(
     name, at = manifests.inbox.name, delivery.received_at
     landing = Landing(session, name, manifests.columns)
     landing.prepare()
-    session.stage("dq_records", records)
-    session.run("DROP TABLE IF EXISTS dq_sent")
+    session.stage("_dq_records", records)
+    session.run("DROP TABLE IF EXISTS _dq_sent")
     session.run(
         """
-        CREATE TEMP TABLE dq_sent AS
+        CREATE TEMP TABLE _dq_sent AS
         SELECT new.*, coalesce(old.version, 0) + 1 AS version,
                old.digest IS DISTINCT FROM new.digest AS is_changed
-        FROM dq_records AS new LEFT JOIN (
+        FROM _dq_records AS new LEFT JOIN (
             SELECT id, version, digest, sent_at FROM _dq.versions WHERE name = $1 AND is_newest
         ) AS old ON old.id = new.id
         WHERE old.sent_at IS NULL OR old.sent_at <= $2
@@ -51,23 +51,23 @@ def land(
         """
         UPDATE _dq.versions AS old
         SET is_newest = NOT is_changed, sent_at = CASE WHEN is_changed THEN sent_at ELSE $2 END
-        FROM dq_sent WHERE name = $1 AND is_newest AND old.id = dq_sent.id
+        FROM _dq_sent WHERE name = $1 AND is_newest AND old.id = _dq_sent.id
         """,
         name,
         at,
     )
     session.run(
         "INSERT INTO _dq.versions SELECT $1, id, version, TRUE, digest, $2, CAST(record AS JSON) "
-        "FROM dq_sent WHERE is_changed",
+        "FROM _dq_sent WHERE is_changed",
         name,
         at,
     )
     session.run(
-        f"DELETE FROM {landing.table} WHERE id IN (SELECT id FROM dq_sent WHERE is_changed)"
+        f"DELETE FROM {landing.table} WHERE id IN (SELECT id FROM _dq_sent WHERE is_changed)"
     )
     landing.land(
         "(SELECT id AS c0, kind AS c1, version AS c2, record AS c3 "
-        "FROM dq_sent WHERE is_changed) AS sent",
+        "FROM _dq_sent WHERE is_changed) AS sent",
         "CAST($1 AS DATE), CAST($2 AS TEXT), CAST($3 AS TIMESTAMPTZ), "
         "CAST($4 AS TEXT), CAST($5 AS TIMESTAMPTZ)",
         (),
