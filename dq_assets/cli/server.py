@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import webbrowser
 from contextlib import suppress
 from importlib.resources import files
@@ -36,7 +37,8 @@ def serve(project: Project, port: int, open_browser: bool) -> int:
     # With no screen, a text browser would take over the terminal.
     open_browser &= sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ})
     try:
-        while not _has_ended(dagster):
+        while dagster.poll() is None:
+            time.sleep(2)
             if open_browser and _ask(url, "{ version }"):
                 webbrowser.open(f"{url}/asset-groups")
                 open_browser = False
@@ -65,12 +67,6 @@ def _start(project: Project, port: int) -> subprocess.Popen[bytes]:
     }
     command = ["dev", "-m", "dq_assets.definitions", "--host", HOST, "--port", str(port)]
     return subprocess.Popen([sys.executable, "-m", "dagster", *command], env=environment, cwd=home)
-
-
-def _has_ended(process: subprocess.Popen[bytes]) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(timeout=2)
-    return process.returncode is not None
 
 
 def _ask(url: str, query: str) -> bool:

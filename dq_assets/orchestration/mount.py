@@ -33,7 +33,7 @@ class Mount:
     @property
     def tick_seconds(self) -> int:
         """A tick costs more with each element, so a large project ticks less often."""
-        return min(max(len(self.project.config.elements) // 6, 15), 60)
+        return min(max(len(self.project.config.elements) // 5, 15), 60)
 
     def current(self) -> Project:
         """The project as its files are now."""

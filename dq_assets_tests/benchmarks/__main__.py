@@ -21,7 +21,7 @@ from dq_assets_tests.support import databases
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import Lab, label
 from dq_assets_tests.support.runs import YESTERDAY as Y
-from dq_assets_tests.support.servers import MariaDB, Postgres
+from dq_assets_tests.support.servers import MariaDB, Postgres, eventually
 from dq_assets_tests.test_manifests import declare_parts, part
 
 ROWS = int(os.environ.get("DQ_BENCH_ROWS", 10_000_000))
@@ -150,7 +150,9 @@ def idle():
         lab.project().sync()
         lab.project().references()
         with dq_dev(lab) as dev:
-            time.sleep(75)  # for the first mirroring and probes
+            lasts = lab.project().journal.lasts
+            eventually(lambda: sum(k.startswith("probe") for k in lasts.all()) == 300, 600)
+            time.sleep(10)
             processes = psutil.Process(dev.process.pid).children(recursive=True)
             processes.append(psutil.Process(dev.process.pid))
 
@@ -159,9 +161,9 @@ def idle():
                 return events, [sum(process.cpu_times()[:2]) for process in processes]
 
             events, before = used()
-            time.sleep(120)
+            time.sleep(180)
             later, after = used()
-            shares = [(b - a) / 1.2 for a, b in zip(before, after, strict=True)]
+            shares = [(b - a) / 1.8 for a, b in zip(before, after, strict=True)]
             for process, share in zip(processes, shares, strict=True):
                 print(f"| {' '.join(process.cmdline()[1:5])[:50]} | | | {share:.1f}% of a core | |")
             print(
