@@ -29,7 +29,7 @@ from dq_assets.errors import DqError, PermanentError, StorageError, WarehouseBus
 _LINGER = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
 _SIZE = TypeAdapter(ByteSize)
-_FOR_MARKS = 0.42  # of the memory limit
+_FOR_MARKS = 0.6  # of the memory limit
 
 
 class DuckFile:

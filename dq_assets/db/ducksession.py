@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -62,9 +62,10 @@ class Marks:
     room: int  # in bytes
     rows: Counter[str | None] = field(default_factory=Counter)  # by table, if it is marked whole
 
-    def are_too_many(self, beside: Collection[str]) -> bool:
+    def have_room(self, table: str | None, rows: int) -> bool:
         """A table that is marked whole takes no more when it is written again."""
-        return 8 * sum(n for table, n in self.rows.items() if table not in beside) > self.room
+        others = self.rows.total() - (self.rows[table] if table else 0)
+        return not others or 8 * (others + rows) <= self.room
 
 
 class DuckSession(Session):
@@ -80,13 +81,6 @@ class DuckSession(Session):
         self.connection = connection
         self._marks = marks or Marks(room=0)
 
-    def begin(self, locks: Sequence[str] | None = None) -> None:
-        if locks and self._marks.are_too_many(beside=set(map(self.quote, locks))):
-            with suppress(duckdb.TransactionException):  # another connection is in the way
-                self.run("CHECKPOINT")
-                self._marks.rows.clear()
-        super().begin(locks)
-
     def run(self, sql: str, *values: object) -> None:
         self.connection.execute(sql, values or None)
 
@@ -101,13 +95,24 @@ class DuckSession(Session):
 
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Where the marks of a DELETE would take too much, the rows that stay are copied."""
-        if rows <= _MOST_TOUCHED:
-            self._marks.rows[table] = rows
-        elif (touched := 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]) <= _MOST_TOUCHED:
-            self._marks.rows[None] += touched
+        marks, whole, touched = self._marks, table if rows <= _MOST_TOUCHED else None, rows
+        if not whole:
+            touched = 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]
+        if touched <= _MOST_TOUCHED and (marks.have_room(whole, touched) or self._free_marks()):
+            marks.rows[whole] = touched + (0 if whole else marks.rows[None])
+            super().delete(table, condition, picks, rows)
         else:
-            return self._keep_all_but(table, condition)
-        return super().delete(table, condition, picks, rows)
+            self._keep_all_but(table, condition)
+
+    def _free_marks(self) -> bool:
+        """False if an open transaction is in the way."""
+        try:
+            with self.connection.cursor() as aside:
+                aside.execute("CHECKPOINT")
+        except duckdb.TransactionException:
+            return False
+        self._marks.rows.clear()
+        return True
 
     def _keep_all_but(self, table: str, condition: str) -> None:
         self.run(
