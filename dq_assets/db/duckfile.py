@@ -98,7 +98,7 @@ class DuckFile:
 
     def _linger(self) -> None:
         self._used_at = time.monotonic()
-        if self._used_at - self._asked_at > 2 * _POLL:
+        if self._used_at - self._asked_at > 10 * _POLL:
             self._asked_at = self._used_at
             if self._somebody_queues():
                 self.close()

@@ -189,17 +189,15 @@ class MysqlReader(DigestingReader):
         return f"({ref} + 0)" if column.type.startswith("DECIMAL") else ref  # drops ZEROFILL
 
     def slot(self, column: Column, ref: str) -> str:
-        number = f"CAST({ref} AS SIGNED)" if column.is_integer else _hash(self._bytes(column, ref))
+        spelled = _bytes(self.select(column, ref))
+        number = f"CAST({ref} AS SIGNED)" if column.is_integer else _hash(spelled)
         return f"COALESCE({number}, {NULL_SLOT})"
 
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        return _hash(f"CONCAT({slot}, ':', {self._bytes(*other)})" if other else slot)
+        return _hash(f"CONCAT({slot}, ':', {_bytes(other[1])})" if other else slot)
 
     def bits(self, position: str) -> str:
         return f"CAST(BIT_OR(1 << ({position})) AS SIGNED)"
-
-    def _bytes(self, column: Column, ref: str) -> str:
-        return f"CAST({self.select(column, ref)} AS BINARY)"
 
     def as_text(self, number: str) -> str:
         return number
@@ -211,6 +209,10 @@ class MysqlReader(DigestingReader):
 
 def _hold_text(values: Sequence[Any], type_: str) -> Cells:
     return hold(pa.array(values, pa.binary() if type_ == "BLOB" else pa.string()), type_)
+
+
+def _bytes(value: str) -> str:
+    return f"CAST({value} AS BINARY)"
 
 
 def _hash(text: str) -> str:

@@ -135,6 +135,7 @@ def server_message(error: Exception) -> str:
 
 class PostgresReader(DigestingReader):
     recipe = "postgres 1"
+    fence = "OFFSET 0"
     driver_errors = (adbc_driver_manager.Error, pa.ArrowException, OSError)
     _connection: dbapi.Connection | None = None
 
@@ -226,21 +227,17 @@ class PostgresReader(DigestingReader):
             ref = f"trim_scale({ref})"  # 1.0 and 1.00 are one key
         elif column.type in ("REAL", "DOUBLE"):
             ref = f"({ref} + 0)"  # and so are 0 and -0
-        return f"coalesce({self._hash(column, ref, '0')}, {NULL_SLOT})"
+        return f"coalesce({_hash(self.select(column, ref), '0')}, {NULL_SLOT})"
 
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
         if other and not other[0].is_integer:
-            return self._hash(*other, slot)
+            return _hash(other[1], slot)
         # Numbers go in as seeds, which is quicker than spelling them and keeps all 64 bits.
         mixed = f"hashint4extended(1, {slot})"
         return f"hashint4extended(2, {other[1]} # {mixed})" if other else mixed
 
     def bits(self, position: str) -> str:
         return f"bit_or(1::bigint << ({position})::int)"
-
-    def _hash(self, column: Column, ref: str, seed: str) -> str:
-        # The types' own hashes equate 5 with -5, and under some collations abc with ABC.
-        return f'hashtextextended(({self.select(column, ref)})::text COLLATE "C", {seed})'
 
     def among(self, number: str, values: Sequence[Any]) -> str:
         return f"{number} IN (SELECT unnest('{{{','.join(map(str, values))}}}'::bigint[]))"
@@ -253,6 +250,11 @@ class PostgresReader(DigestingReader):
         with self._cursor() as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
+
+
+def _hash(value: str, seed: str) -> str:
+    # The types' own hashes equate 5 with -5, and under some collations abc with ABC.
+    return f'hashtextextended(({value})::text COLLATE "C", {seed})'
 
 
 def _column(field: pa.Field) -> Column:

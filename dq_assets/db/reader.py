@@ -85,13 +85,15 @@ class Reader(ABC):
 class DigestingReader(Reader):
     """A database that makes slots and digests itself, so that verifying moves no rows."""
 
+    fence: ClassVar[str] = ""  # ends a subquery whose columns are to be worked out only once
+
     @abstractmethod
     def slot(self, column: Column, ref: str) -> str:
         """SQL for the slot of a key. Keys that the warehouse takes for equal share one."""
 
     @abstractmethod
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        """SQL for the digest of a row, from its slot and its other column. NULL if that is."""
+        """SQL for a row's digest, from its slot and its other column as selected, or NULL."""
 
     @abstractmethod
     def bits(self, position: str) -> str:

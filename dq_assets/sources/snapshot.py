@@ -162,21 +162,33 @@ class Snapshot:
 
     def _rows(self, condition: str) -> Iterator[Rows]:
         key, types = self._element.key, [column.type for column in self.columns]
-        values = ", ".join(self._reader.select(c, f"c{i}") for i, c in enumerate(self.columns))
         if not self._server:
-            for cells in self._read(self._select(values, condition), types):
+            for cells in self._read(self._select(", ".join(self._selected), condition), types):
                 cells = self._set_only(cells)
                 yield Rows(slots_of(cells[key]), digests_of(cells), cells)
             return
-        # An integer is its own slot, which then need not travel twice.
-        marks = [self._digest(self._server), self._slot(self._server)]
-        marks = marks[:1] if self.columns[key].is_integer else marks
-        sql = self._select(", ".join([values, *marks]), condition)
-        for batch in self._read(sql, [*types, *["BIGINT"] * len(marks)]):
+        sql = self._digested(self._server, condition)
+        for batch in self._read(sql, [*types, *["BIGINT"] * (2 - self.columns[key].is_integer)]):
             batch = self._set_only(batch)
             cells, (digest, *slot) = batch[: len(types)], batch[len(types) :]
             numbers = slot[0].values if slot else cells[key].values.cast(pa.int64())
             yield Rows(numbers.fill_null(NULL_SLOT).to_numpy(), digest.values.to_numpy(), cells)
+
+    def _digested(self, server: DigestingReader, condition: str) -> str:
+        """The rows with their digests, and with their slots unless the keys are those."""
+        is_own_slot, slot = self.columns[self._element.key].is_integer, self._slot(server)
+        selected, names = self._selected, [f"c{position}" for position in range(len(self.columns))]
+
+        def marked(values: list[str], slot: str) -> str:
+            marks = [self._digest(server, slot, values), *[slot] * (not is_own_slot)]
+            return ", ".join(values + marks)
+
+        if not server.fence or (is_own_slot and selected == names):
+            return self._select(marked(selected, slot), condition)
+        # Spelling and hashing are much of the server's work, so each is done just once.
+        inner = self._select(", ".join([*selected, slot]), condition)
+        once = f"({inner} {server.fence}) AS once({', '.join(names)}, slot)"
+        return f"SELECT {marked(names, 'slot')} FROM {once}"
 
     def _set_only(self, batch: list[Cells]) -> list[Cells]:
         """Filtered here: in a WHERE, a server may test it before the filter that shields a cast."""
@@ -196,15 +208,19 @@ class Snapshot:
     def _slot(self, server: DigestingReader) -> str:
         return server.slot(self.columns[self._element.key], f"c{self._element.key}")
 
-    def _digest(self, server: DigestingReader) -> str:
+    @property
+    def _selected(self) -> list[str]:
+        return [self._reader.select(c, f"c{position}") for position, c in enumerate(self.columns)]
+
+    def _digest(self, server: DigestingReader, slot: str, selected: Sequence[str]) -> str:
         other = 1 - self._element.key
-        rest = (self.columns[other], f"c{other}") if self._element.width == 2 else None
-        return server.digest(self._slot(server), rest)
+        rest = (self.columns[other], selected[other]) if self._element.width == 2 else None
+        return server.digest(slot, rest)
 
     def _sums(self, server: DigestingReader) -> str:
         # A NULL value makes a NULL digest, which spares the server a test of each row.
-        element = self._element
-        rows, digest = f"c{1 - element.key}" if element.optional else "*", self._digest(server)
+        element, digest = self._element, self._digest(server, self._slot(server), self._selected)
+        rows = f"c{1 - element.key}" if element.optional else "*"
         if element.key in element.optional:
             rows, digest = (_if_set([element.key], value) for value in (rows, digest))
         return f"count({rows}), {server.as_text(f'coalesce(sum({digest}), 0)')}"

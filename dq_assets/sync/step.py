@@ -52,7 +52,9 @@ class Step:
                 reading = self._read(plan, least, snapshot, spools)
             reading = self._with_rumours(reading, 1 + 5 * (time.monotonic() - started))
             with workshop.tables(element, self._entry, reading.columns, write=True) as tables:
-                return self._write(reading, tables)
+                entry, synced = self._write(reading, tables)
+            workshop.warehouse.mirror(entry)
+            return synced
         return self.run(plan, Effort(reading.catch.effort + 1))
 
     def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:
@@ -83,7 +85,7 @@ class Step:
             catch = Catch(fetcher.stamped(plan.period))
         return _Reading(plan, columns, snapshot.recipe, catch)
 
-    def _write(self, reading: _Reading, tables: ElementTables) -> Synced:
+    def _write(self, reading: _Reading, tables: ElementTables) -> tuple[Entry, Synced]:
         element, plan = self._element, reading.plan
         if self._entry is None:
             tables.refuse_stranger()
@@ -118,8 +120,8 @@ class Step:
             token=entry.token,
         )
         history.record(tables.session, element.name, synced.commit, self._request.now)
-        self._workshop.warehouse.commit(tables.session, entry)
-        return synced
+        self._workshop.warehouse.commit(tables.session, entry, is_first=self._entry is None)
+        return entry, synced
 
     def _apply(
         self, reading: _Reading, tables: ElementTables, entry: Entry

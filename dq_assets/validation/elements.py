@@ -19,18 +19,28 @@ _PANDERA = threading.Lock()  # it sets up its backends on first use, and not saf
 
 def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataFrameSchema:
     """What every row of the element's table satisfies, for Arrow-backed frames."""
-    checks = [_json_schema_check(Judge(element.schema))] if element.schema else []
+    return _schema(element, columns, _judge_of(element), is_whole=True)
+
+
+def _judge_of(element: Element) -> Judge | None:
+    return Judge(element.schema) if element.schema else None
+
+
+def _schema(
+    element: Element, columns: Sequence[Column], judge: Judge | None, is_whole: bool
+) -> pandera.DataFrameSchema:
+    checks = [_json_schema_check(judge)] if judge else []
     return pandera.DataFrameSchema(
         {
             column.name: pandera.Column(
                 pd.ArrowDtype(arrow_type(column.type)),
                 checks=checks if column is columns[-1] else [],
                 nullable=False,
-                unique=position in element.unique,
+                unique=is_whole and position in element.unique,
             )
             for position, column in enumerate(columns)
         },
-        unique=None if element.unique else [column.name for column in columns],
+        unique=[column.name for column in columns] if is_whole and not element.unique else None,
         name=element.name,
         strict=True,
         ordered=True,
@@ -50,11 +60,8 @@ class RowValidator:
 
     def __init__(self, element: Element, columns: Sequence[Column]) -> None:
         self._columns = {column.name: column for column in columns}
-        self._judge = element.schema and Judge(element.schema)
-        self._schema = pandera_schema(element, columns).update_columns(
-            {column.name: {"unique": False} for column in columns}
-        )
-        self._schema.unique = None
+        self._judge = _judge_of(element)
+        self._schema = _schema(element, columns, self._judge, is_whole=False)
 
     def flaws(self, batch: Sequence[Cells]) -> pa.Array:
         """For each row its `Flaw` as text, or NULL if it is valid."""

@@ -16,14 +16,14 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     session, name = tables.session, tables.element.name
     draft = Draft(tables, patch, base=None)
     if not (session.has_table(name) and tables.has_shape(entry)):
-        [(rows,)] = session.rows("SELECT count(*) FROM _dq_good")
+        [(rows,)] = session.rows(f"SELECT count(*) FROM {draft.good}")
         return CrossCheck(name, now, missing=max(rows, 1), extra=0, different=0, pending=0)
     held = tables.seal(tables.held)
-    if patch.total == entry.read and tables.seal("_dq_good") == held:
+    if patch.total == entry.read and tables.seal(draft.good) == held:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
     draft.find_changed(entry)
     [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM _dq_moved WHERE n <> 0")
-    theirs, ours = _without_pending(tables)
+    theirs, ours = (_without_pending(rows, tables.key) for rows in (draft.good, tables.held))
     if held == entry.held and len(set(tables.seals(theirs, ours))) == 1:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=pending)
     _find_faults(tables, theirs, ours)
@@ -41,13 +41,10 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     return CrossCheck(name, now, missing, extra, different, pending, samples)
 
 
-def _without_pending(tables: ElementTables) -> tuple[str, str]:
-    """The source's rows and the table's, less the keys that changed in the source."""
-    settled = f"NOT {probing(f'{tables.key} IN (SELECT key FROM _dq_moved)')}"
-    theirs, ours = (
-        f"(SELECT * FROM {rows} AS one_side WHERE {settled})" for rows in ("_dq_good", tables.held)
-    )
-    return theirs, ours
+def _without_pending(rows: str, key: str) -> str:
+    """Those whose keys have not changed in the source."""
+    pending = probing(f"one_side.{key} IN (SELECT key FROM _dq_moved)")
+    return f"(SELECT * FROM {rows} AS one_side WHERE NOT {pending})"
 
 
 def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:

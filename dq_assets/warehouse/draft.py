@@ -5,7 +5,7 @@ A draft works the change out in temporary tables, so that it can be judged befor
     _dq_moved     the digests that came or went since the source was last read
     _dq_staged    the source's rows in their slots
     _dq_suspects  the distinct ones that have a flaw, or share a key with another
-    _dq_good      the rows that belong in the table
+    _dq_good      the rows that belong in the table, if that is not all of them
     _dq_old       the rows that they replace
 """
 
@@ -48,6 +48,11 @@ class Draft:
             changed = f"SELECT * FROM _dq_incoming WHERE {probing(_IS_CHANGED)}"
             self._session.run(f"CREATE TEMP TABLE _dq_staged AS {changed}")
         self._find_suspects()
+
+    @property
+    def good(self) -> str:
+        """The name of a relation with the rows that belong in the table, as `c0` and `c1`."""
+        return "_dq_staged" if self._is_plain else "_dq_good"
 
     def find_changed(self, base: Entry) -> None:
         digests, in_patch, rows = self._tables.digests, self._in_patch, self._patch.rows.rows
@@ -97,7 +102,6 @@ class Draft:
             crowded = "SELECT CAST(NULL AS BIGINT) AS slot WHERE FALSE" if is_unique else crowded
             self._session.run(f"CREATE TEMP TABLE _dq_crowded AS {crowded}")
         if not self._patch.has_flaws and (is_unique or not self._number_of("_dq_crowded")):
-            self._session.run(f"CREATE TEMP VIEW _dq_good AS SELECT {values} FROM _dq_staged")
             self._is_plain = True
             return
         clashes = ", ".join(
@@ -156,16 +160,19 @@ class Draft:
             kept = self._number_of(f"({self._still_dead()}) AS kept") if self._base.invalid else 0
             return changes, self._base.held.rows + changes.inserted - changes.deleted, dead + kept
         rows = self._patch.rows.rows if self._is_plain else self._number_of("_dq_good")
-        is_there = self._session.has_table(self._element.name)
-        if is_there and self._types(tables.table) == self._types("_dq_good"):
+        if self._stored_types() == [
+            self._session.own_type(column.type) for column in tables.columns
+        ]:
             return self._compare(tables.held), rows, dead
         return Changes(inserted=rows, deleted=previous.held.rows if previous else 0), rows, dead
 
     def _number_of(self, rows: str) -> int:
         return int(self._session.rows(f"SELECT count(*) FROM {rows}")[0][0])
 
-    def _types(self, table: str) -> list[str]:
-        return [type_ for _, type_ in self._session.columns_of(table) or []]
+    def _stored_types(self) -> list[str]:
+        if not self._session.has_table(self._element.name):
+            return []
+        return [type_ for _, type_ in self._session.columns_of(self._tables.table) or []]
 
     def _compare(self, old: str) -> Changes:
         refs, key = self._tables.refs, self._tables.key
@@ -175,7 +182,7 @@ class Draft:
             SELECT count(*) FILTER (WHERE old.{key} IS NULL),
                    count(*) FILTER (WHERE {" OR ".join(f"new.{r} <> old.{r}" for r in refs)}),
                    count(*) FILTER (WHERE new.{key} IS NULL)
-            FROM _dq_good AS new FULL JOIN {old} AS old
+            FROM {self.good} AS new FULL JOIN {old} AS old
             ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)}
             """
         )
@@ -207,15 +214,15 @@ class Draft:
         """Writes the table and its digests, and gives `entry` with their new totals."""
         tables, digests, base = self._tables, self._tables.digests, self._base
         if base is None:
-            tables.replace("_dq_good", keeps_shape)
+            tables.replace(self.good, keeps_shape)
             digests.replace("_dq_staged")
             return replace(entry, read=self._patch.total, held=tables.seal(tables.held), logged=0)
-        good, old = tables.seals("_dq_good", "_dq_old")
+        good, old = tables.seals(self.good, "_dq_old")
         if old.rows:
             key = quote(tables.columns[self._element.key].name)
             replaced = f"{key} IN (SELECT {tables.key} FROM _dq_old)"
             self._session.delete(tables.table, replaced, "_dq_old", base.held.rows)
-        self._session.run(f"INSERT INTO {tables.table} SELECT * FROM _dq_good")
+        self._session.run(f"INSERT INTO {tables.table} SELECT {tables.values} FROM {self.good}")
         digests.add_moved()
         read, logged = base.read + self._moved.total, base.logged + self._moved.length
         if logged > read.rows // 4 + _SLACK:

@@ -95,10 +95,13 @@ class Warehouse:
                 raise SupersededError
             yield session
 
-    def commit(self, session: Session, entry: Entry) -> None:
+    def commit(self, session: Session, entry: Entry, is_first: bool) -> None:
         """Commits the session's rows together with their line in the ledger."""
-        write_entry(session, entry)
+        write_entry(session, entry, is_first)
         session.run("COMMIT")
+
+    def mirror(self, entry: Entry) -> None:
+        """For after the session that committed it, so that others need not wait for this."""
         self._mirror.mirror_entry(entry)
 
     def commit_intake(self, session: Session) -> None:
@@ -152,10 +155,15 @@ def digests_table(element: str) -> str:
     return f"_dq.{quote(f'digests__{element}')}"
 
 
-def write_entry(session: Session, entry: Entry) -> None:
-    session.run("DELETE FROM _dq.elements WHERE element = $1", entry.element)
+def write_entry(session: Session, entry: Entry, is_first: bool = False) -> None:
     values = (entry.element, entry.last_period, entry.verified_at, entry.to_json())
-    session.run("INSERT INTO _dq.elements VALUES ($1, $2, $3, $4)", *values)
+    changes = "last_period = $2, verified_at = $3, entry = $4"
+    session.run(
+        "INSERT INTO _dq.elements VALUES ($1, $2, $3, $4)"
+        if is_first
+        else f"UPDATE _dq.elements SET {changes} WHERE element = $1",
+        *values,
+    )
 
 
 def _entry(session: Session, element: str) -> Entry | None:
