@@ -160,19 +160,18 @@ class Draft:
             kept = self._number_of(f"({self._still_dead()}) AS kept") if self._base.invalid else 0
             return changes, self._base.held.rows + changes.inserted - changes.deleted, dead + kept
         rows = self._patch.rows.rows if self._is_plain else self._number_of("_dq_good")
-        if self._stored_types() == [
-            self._session.own_type(column.type) for column in tables.columns
-        ]:
+        if self._has_same_types():
             return self._compare(tables.held), rows, dead
         return Changes(inserted=rows, deleted=previous.held.rows if previous else 0), rows, dead
 
     def _number_of(self, rows: str) -> int:
         return int(self._session.rows(f"SELECT count(*) FROM {rows}")[0][0])
 
-    def _stored_types(self) -> list[str]:
-        if not self._session.has_table(self._element.name):
-            return []
-        return [type_ for _, type_ in self._session.columns_of(self._tables.table) or []]
+    def _has_same_types(self) -> bool:
+        session, tables = self._session, self._tables
+        stored = session.has_table(self._element.name) and session.columns_of(tables.table)
+        wanted = [session.own_type(column.type) for column in tables.columns]
+        return [type_ for _, type_ in stored or []] == wanted
 
     def _compare(self, old: str) -> Changes:
         refs, key = self._tables.refs, self._tables.key
@@ -193,9 +192,9 @@ class Draft:
         if self._base is not None:
             return int(without(self._moved.gained, slots).sum())
         self._session.stage("_dq_stamped", pa.table({"slot": slots}))
+        same = f"SELECT 1 FROM {self._tables.digests.live} AS old WHERE old.digest = new.digest"
         unstamped = "slot NOT IN (SELECT slot FROM _dq_stamped)"
-        known = f"SELECT digest FROM {self._tables.digests.live} AS old WHERE {unstamped}"
-        gained = f"_dq_incoming WHERE {unstamped} AND digest NOT IN ({known})"
+        gained = f"_dq_incoming AS new WHERE {unstamped} AND NOT EXISTS ({same})"
         return self._number_of(f"(SELECT DISTINCT slot FROM {gained}) AS gained")
 
     def example_error(self) -> str | None:
@@ -224,7 +223,8 @@ class Draft:
             self._session.delete(tables.table, replaced, "_dq_old", base.held.rows)
         self._session.run(f"INSERT INTO {tables.table} SELECT {tables.values} FROM {self.good}")
         digests.add_moved()
-        read, logged = base.read + self._moved.total, base.logged + self._moved.length
+        read = self._patch.total if self._patch.slots is None else base.read + self._moved.total
+        logged = base.logged + self._moved.length
         if logged > read.rows // 4 + _SLACK:
             digests.compact()
             logged = 0

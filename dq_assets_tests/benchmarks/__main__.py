@@ -16,7 +16,7 @@ import psutil
 
 from dq_assets_tests.benchmarks import peers
 from dq_assets_tests.benchmarks.shops import PRICE, SKU, Shop, assert_true_to, psql, truth
-from dq_assets_tests.benchmarks.timing import BIN, dq, forget, keep, median, once, row
+from dq_assets_tests.benchmarks.timing import BIN, dq, forget, keep, median, note, once, row
 from dq_assets_tests.support import databases
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import Lab, label
@@ -165,10 +165,8 @@ def idle():
             later, after = used()
             shares = [(b - a) / 1.8 for a, b in zip(before, after, strict=True)]
             for process, share in zip(processes, shares, strict=True):
-                print(f"| {' '.join(process.cmdline()[1:5])[:50]} | | | {share:.1f}% of a core | |")
-            print(
-                f"| All | | | {sum(shares):.1f}% of a core, {later - events} new events | 5%, 0 |"
-            )
+                note(" ".join(process.cmdline()[1:5])[:50], f"{share:.1f}% of a core")
+            note("All", f"{sum(shares):.1f}% of a core, {later - events} new events", "5%, 0")
 
 
 def intake_limits():
@@ -196,7 +194,7 @@ def intake_limits():
             started = time.perf_counter()
             lab.project().ingest("wells", lab.folder / f"inbox/wells/{size}.json")
             seconds.append(time.perf_counter() - started)
-        print(f"| The two without start-up | | | {seconds[1] / seconds[0]:.1f} x | about 10 x |")
+        note("The two without start-up", f"{seconds[1] / seconds[0]:.1f} x", "about 10 x")
 
 
 def memory():
@@ -329,5 +327,6 @@ SECTIONS = {
 with SERVERS:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for section in sys.argv[1:] or SECTIONS:
-        print(f"\n| {section} | Seconds | Peak MiB | Ratio | Target |\n|---|--:|--:|---|---|")
+        print(f"\n| {section} | Seconds | Processor | Peak MiB | Ratio | Target |")
+        print("|---|--:|--:|--:|---|---|")
         SECTIONS[section]()

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -21,7 +21,7 @@ _METER = """
 import os, subprocess, sys, time
 started = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(time.perf_counter() - started, usage.ru_maxrss / 1024)
+print(time.perf_counter() - started, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -30,17 +30,20 @@ sys.exit(os.waitstatus_to_exitcode(status))
 class Cost:
     seconds: float
     mebibytes: float  # peak memory
+    own: float  # processor seconds of the process itself
+    others: float  # and of the rest of the machine, which is mostly the server
     moved: float  # bytes over loopback
 
 
 def once(command, codes=(0,), **environment):
     environment = {**os.environ, "DAGSTER_DISABLE_TELEMETRY": "1", **environment}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    before = _loopback()
+    sent, busy = _loopback(), _busy()
     metered = [sys.executable, "-S", "-c", _METER, *map(str, command)]
     done = subprocess.run(metered, env=environment, capture_output=True, text=True)
     assert done.returncode in codes, done.stderr[-3000:]
-    return Cost(*map(float, done.stdout.split()), _loopback() - before)
+    seconds, mebibytes, own = map(float, done.stdout.split())
+    return Cost(seconds, mebibytes, own, max(_busy() - busy - own, 0), _loopback() - sent)
 
 
 def median(command, before=None, check=None, repeats=REPEATS, **options):
@@ -53,11 +56,8 @@ def median(command, before=None, check=None, repeats=REPEATS, **options):
         costs.append(once(command, **options))
         if check:
             check()
-    return Cost(
-        statistics.median(cost.seconds for cost in costs),
-        max(cost.mebibytes for cost in costs),
-        statistics.median(cost.moved for cost in costs),
-    )
+    middle = Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
+    return replace(middle, mebibytes=max(cost.mebibytes for cost in costs))
 
 
 def dq(lab, *arguments, day=None):
@@ -77,9 +77,17 @@ def keep(lab, name):
 
 
 def row(work, cost, against="", target=""):
-    print(
-        f"| {work} | {cost.seconds:.2f} | {cost.mebibytes:.0f} | {against} | {target} |", flush=True
-    )
+    spent = f"{cost.seconds:.2f} | {cost.own:.1f} + {cost.others:.1f} | {cost.mebibytes:.0f}"
+    print(f"| {work} | {spent} | {against} | {target} |", flush=True)
+
+
+def note(work, result, target=""):
+    print(f"| {work} | | | | {result} | {target} |", flush=True)
+
+
+def _busy():
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system + getattr(times, "softirq", 0)
 
 
 def _loopback():
