@@ -3,6 +3,7 @@
 import pytest
 
 from dq_assets import Failed
+from dq_assets.model.outcomes import Changes
 from dq_assets.warehouse import draft
 from dq_assets_tests.support.lab import SKU_QUERY, ordered, stamp
 
@@ -39,6 +40,17 @@ def test_an_attribute_needs_only_its_anchors_word_for_what_was_deleted(lab):
     lab.db.run("DELETE FROM items WHERE id = '77'")
     assert rows_read(lab, 1) == 0
     assert not lab.project().ledger()["sku"].narrowed
+
+
+def test_a_table_that_is_written_anew_still_reports_what_its_stamps_hid(lab):
+    fill(lab, "BIGINT", range(400))
+    lab.db.run(
+        f"UPDATE items SET sku = 'LOUD', at_ = {stamp(1)} WHERE id < 200",
+        "UPDATE items SET sku = 'QUIET' WHERE id IN (300, 301)",
+        "INSERT INTO items VALUES (400, 'QUIET', NULL)",
+        "DELETE FROM items WHERE id = 399",
+    )
+    assert lab.sync("sku", 1)[0].changes == Changes(inserted=1, updated=202, deleted=1, unstamped=3)
 
 
 def test_values_that_come_and_go_do_not_grow_the_digests_or_mislead_them(lab, monkeypatch):

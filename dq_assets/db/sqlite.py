@@ -99,17 +99,14 @@ class SqliteReader(Reader):
             yield batch
 
     def stamped(self, stamp: Column, start: datetime, end: datetime | None) -> str:
-        # The first test can use an index. The second leaves few rows for the exact one in Python.
+        # The first test can use an index, and leaves few rows for the exact one in Python.
         first, last = int(start.timestamp()), int(end.timestamp()) if end else 9_999_999_999
         first_day = f"{start - timedelta(days=1):%Y-%m-%d}"
         last_day = f"{end + timedelta(days=2):%Y-%m-%d}" if end else "9999-12-31"
         is_epoch = f"stamp BETWEEN {first} AND {last} AND NOT instr(stamp, '-')"
-        offset = start.astimezone(self.source.zone).utcoffset() or timedelta()
-        slack = int(abs(offset.total_seconds())) + 3600
-        is_near = f"CAST(strftime('%s', stamp) AS INT) BETWEEN {first - slack} AND {last + slack}"
         return (
-            f"(stamp BETWEEN '{first_day}' AND '{last_day}' AND ({is_near}) IS NOT 0 OR {is_epoch})"
-            f" AND dq_epoch(stamp) BETWEEN {first} AND {last - 1}"
+            f"(stamp BETWEEN '{first_day}' AND '{last_day}' OR {is_epoch}) "
+            f"AND dq_epoch(stamp) BETWEEN {first} AND {last - 1}"
         )
 
     def _epoch(self, stamp: object) -> float | None:

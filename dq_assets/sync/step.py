@@ -135,7 +135,7 @@ class Step:
             raise _UnprovenError
         if not plan.verify:
             draft.leave_doubtful()
-        changes, rows, invalid = draft.count(self._entry)
+        changes, rows, invalid = draft.count(self._entry, catch.stamped)
         if plan.verify and element.on_invalid == "halt" and invalid:
             draft.write_letters(day, now, rows_written=False)
             example = draft.example_error()
@@ -145,8 +145,6 @@ class Step:
             if not plan.verify:
                 return entry, Changes()
             raise ShrinkError(element.name, entry.verified_rows, rows, draft.example_error())
-        if catch.stamped is not None:
-            changes = replace(changes, unstamped=draft.gained_outside(catch.stamped))
         is_reshaped = self._entry is not None and draft.reshapes(self._entry, entry)
         if is_reshaped:
             tables.session.lock(views.LOCK)

@@ -38,15 +38,8 @@ class Digests:
         self._stored = "slot, digest, n" + ("" if key.is_integer else ", key")
         self._log = f"(SELECT slot, digest, n, {self.key} AS key FROM {self.table}) AS log"
 
-    @property
-    def live(self) -> str:
-        """The digests that have not gone again."""
-        touched = f"slot IN (SELECT slot FROM {self.table} WHERE n < 0)"
-        plain = f"SELECT * FROM {self._log} WHERE NOT ({touched})"
-        return f"({plain} UNION ALL {self.net(touched)})"
-
     def net(self, condition: str) -> str:
-        """`live`, for the slots that meet a condition."""
+        """The digests that have not gone again, of the slots that meet a condition."""
         return _added_up(f"SELECT * FROM {self._log} WHERE {condition}")
 
     def replace(self, rows: str) -> None:
@@ -54,7 +47,9 @@ class Digests:
         self._fill(self.table, f"(SELECT *, 1 AS n FROM {rows}) AS anew")
 
     def compact(self) -> None:
-        self._fill(draft := f"_dq.draft_{uuid.uuid4().hex}", f"{self.live} AS live")
+        touched = f"slot IN (SELECT slot FROM {self.table} WHERE n < 0)"
+        live = f"SELECT * FROM {self._log} WHERE NOT ({touched}) UNION ALL {self.net(touched)}"
+        self._fill(draft := f"_dq.draft_{uuid.uuid4().hex}", f"({live}) AS live")
         name = self.table.removeprefix("_dq.")
         self._session.run(f"DROP TABLE {self.table}; ALTER TABLE {draft} RENAME TO {name}")
 

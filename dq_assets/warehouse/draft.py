@@ -120,9 +120,9 @@ class Draft:
                 ) AS distinct_rows
             ) AS compared;
             CREATE TEMP VIEW _dq_good AS
-            SELECT {values} FROM _dq_staged
+            SELECT slot, {values} FROM _dq_staged
             WHERE flaw IS NULL AND slot NOT IN (SELECT slot FROM _dq_crowded)
-            UNION ALL SELECT {values} FROM _dq_suspects WHERE NOT dead
+            UNION ALL SELECT slot, {values} FROM _dq_suspects WHERE NOT dead
             """
         )
 
@@ -145,8 +145,11 @@ class Draft:
             for table in ["_dq_staged", *([] if self._is_plain else ["_dq_suspects"])]:
                 self._session.run(f"DELETE FROM {table} WHERE NOT ({_IS_CHANGED})")
 
-    def count(self, previous: Entry | None) -> tuple[Changes, int, int]:
-        """The changes to the table, and how many valid and invalid rows there would then be."""
+    def count(self, previous: Entry | None, stamped: Numbers | None) -> tuple[Changes, int, int]:
+        """The changes to the table, and how many valid and invalid rows there would then be.
+
+        Keys that get a new row although they are not `stamped` are counted too.
+        """
         tables = self._tables
         dead = 0 if self._is_plain else self._number_of("_dq_suspects WHERE dead")
         if self._base is not None:
@@ -156,12 +159,16 @@ class Draft:
                 IN (SELECT key FROM _dq_moved WHERE n < 0 UNION ALL SELECT key FROM _dq_staged)
                 """
             )
-            changes = self._compare("_dq_old")
+            changes = self._compare("_dq_old", None)
+            if stamped is not None:
+                changes = replace(
+                    changes, unstamped=int(without(self._moved.gained, stamped).sum())
+                )
             kept = self._number_of(f"({self._still_dead()}) AS kept") if self._base.invalid else 0
             return changes, self._base.held.rows + changes.inserted - changes.deleted, dead + kept
         rows = self._patch.rows.rows if self._is_plain else self._number_of("_dq_good")
         if self._has_same_types():
-            return self._compare(tables.held), rows, dead
+            return self._compare(tables.held, stamped), rows, dead
         return Changes(inserted=rows, deleted=previous.held.rows if previous else 0), rows, dead
 
     def _number_of(self, rows: str) -> int:
@@ -173,29 +180,25 @@ class Draft:
         wanted = [session.own_type(column.type) for column in tables.columns]
         return [type_ for _, type_ in stored or []] == wanted
 
-    def _compare(self, old: str) -> Changes:
+    def _compare(self, old: str, stamped: Numbers | None) -> Changes:
         refs, key = self._tables.refs, self._tables.key
         identity = [key] if self._element.unique else refs
+        differs = " OR ".join(f"new.{ref} IS DISTINCT FROM old.{ref}" for ref in refs)
+        unstamped = "0"
+        if stamped is not None:
+            self._session.stage("_dq_stamped", pa.table({"slot": stamped}))
+            outside = "new.slot NOT IN (SELECT slot FROM _dq_stamped)"
+            unstamped = f"count(DISTINCT new.slot) FILTER (WHERE {outside})"
         [counts] = self._session.rows(
             f"""
             SELECT count(*) FILTER (WHERE old.{key} IS NULL),
-                   count(*) FILTER (WHERE {" OR ".join(f"new.{r} <> old.{r}" for r in refs)}),
-                   count(*) FILTER (WHERE new.{key} IS NULL)
+                   count(*) FILTER (WHERE old.{key} IS NOT NULL AND new.{key} IS NOT NULL),
+                   count(*) FILTER (WHERE new.{key} IS NULL), {unstamped}
             FROM {self.good} AS new FULL JOIN {old} AS old
-            ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)}
+            ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)} WHERE {differs}
             """
         )
         return Changes(*counts)
-
-    def gained_outside(self, slots: Numbers) -> int:
-        """How many keys got a new row although they are not among `slots`."""
-        if self._base is not None:
-            return int(without(self._moved.gained, slots).sum())
-        self._session.stage("_dq_stamped", pa.table({"slot": slots}))
-        same = f"SELECT 1 FROM {self._tables.digests.live} AS old WHERE old.digest = new.digest"
-        unstamped = "slot NOT IN (SELECT slot FROM _dq_stamped)"
-        gained = f"_dq_incoming AS new WHERE {unstamped} AND NOT EXISTS ({same})"
-        return self._number_of(f"(SELECT DISTINCT slot FROM {gained}) AS gained")
 
     def example_error(self) -> str | None:
         for batch in self._letters("LIMIT 1"):

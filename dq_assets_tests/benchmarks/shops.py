@@ -33,7 +33,7 @@ class Shop:
         lab.db.run(
             f"CREATE TABLE items (item_id {self.key[0]}, sku VARCHAR(20), price NUMERIC(10,2), "
             f"category_id INTEGER, updated_at {ENGINE_TYPES[self.engine]})",
-            self._insert(1, self.rows, stamp(day)),
+            self._insert(1, self.rows, stamp(day - 30)),
             "CREATE TABLE categories (category_id INTEGER PRIMARY KEY, name VARCHAR(20))",
             f"INSERT INTO categories SELECT n, 'C' || n FROM {self._numbers(0, 999)}",
         )
