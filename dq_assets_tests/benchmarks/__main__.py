@@ -329,4 +329,7 @@ with SERVERS:
     for section in sys.argv[1:] or SECTIONS:
         print(f"\n| {section} | Seconds | Processor | Peak MiB | Ratio | Target |")
         print("|---|--:|--:|--:|---|---|")
+        psutil.cpu_times_percent()
         SECTIONS[section]()
+        stolen = getattr(psutil.cpu_times_percent(), "steal", 0)
+        note("Taken by the machine's host", f"{stolen:.1f}% of the time", "run again if over 2%")
