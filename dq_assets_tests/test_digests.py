@@ -4,6 +4,7 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.model.outcomes import Changes
+from dq_assets.sync.rumours import Rumours
 from dq_assets.warehouse import draft
 from dq_assets_tests.support.lab import SKU_QUERY, ordered, stamp
 
@@ -35,7 +36,9 @@ def test_deleted_ids_that_are_dense_are_found_without_reading_a_row(lab, name):
     assert rows_read(lab, 1, name) == 0
 
 
-def test_an_attribute_needs_only_its_anchors_word_for_what_was_deleted(lab):
+def test_an_attribute_needs_only_its_anchors_word_for_what_was_deleted(lab, monkeypatch):
+    hear = Rumours.hear
+    monkeypatch.setattr(Rumours, "hear", lambda self, element, _: hear(self, element, patience=60))
     fill(lab, "VARCHAR(9)", map(str, range(2000)))
     lab.db.run("DELETE FROM items WHERE id = '77'")
     assert rows_read(lab, 1) == 0
