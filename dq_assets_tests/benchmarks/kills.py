@@ -13,10 +13,11 @@ from dq_assets_tests.support.lab import Lab
 from dq_assets_tests.support.servers import Postgres
 
 KILLS = 100
+FIRST_DAY = -900  # long enough ago that the days do not run into the future
 
 
 def survive(lab, servers):
-    pick, blows, day = random.Random(8), Counter(), 0
+    pick, blows, day = random.Random(8), Counter(), FIRST_DAY
     open_shop(lab, 8, day)
     while blows.total() < KILLS:
         for day in range(day + 1, day + 6):  # noqa: B020
@@ -36,8 +37,9 @@ def survive(lab, servers):
                     servers[victim].stop()
                     servers[victim].start()
                 assert "unexpected" not in process.communicate()[1]
-        assert lab.dq("sync", day=day).exit_code == 0
-        assert_whole(lab, 0, day)
+        last = lab.dq("sync", day=day)
+        assert last.exit_code == 0, last.stderr
+        assert_whole(lab, FIRST_DAY, day)
     return dict(blows)
 
 
