@@ -167,8 +167,8 @@ class Snapshot:
                 cells = self._set_only(cells)
                 yield Rows(slots_of(cells[key]), digests_of(cells), cells)
             return
-        sql = self._digested(self._server, condition)
-        for batch in self._read(sql, [*types, *["BIGINT"] * (2 - self.columns[key].is_integer)]):
+        marks = ["BIGINT"] if self.columns[key].is_integer else ["BIGINT", "BIGINT"]
+        for batch in self._read(self._digested(self._server, condition), types + marks):
             batch = self._set_only(batch)
             cells, (digest, *slot) = batch[: len(types)], batch[len(types) :]
             numbers = slot[0].values if slot else cells[key].values.cast(pa.int64())

@@ -12,7 +12,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dq_assets.db.slots import NO_SLOTS, Numbers, distinct, without
+from dq_assets.db.slots import NO_SLOTS, Numbers, without
 from dq_assets.db.spool import Spool
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry, Total
@@ -121,7 +121,7 @@ class Fetcher:
         buckets, ours = found
         batches = self._snapshot.bucket_rows(shift, buckets) if len(buckets) else ()
         fetched = haul.take_some(_outside(batch, patch.slots) for batch in batches)
-        self._workshop.rumours.tell(self._element, distinct(ours[without(ours, fetched)]))
+        self._workshop.rumours.tell(self._element, ours[without(ours, fetched)])
         wider, shown = haul.patch(patch.slots, ours, fetched), self._shown(entry, stamped)
         return Catch(wider, Effort.NARROW, total, shown, narrowed=bool(len(ours) + len(buckets)))
 
