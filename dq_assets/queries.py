@@ -78,6 +78,44 @@ def stamps_query(text: str, engine: Engine, changed_at: str, key: int, key_name:
     return f"{ctes.sql(engine, comments=False)} {body}" if ctes else body
 
 
+def with_stamps(text: str, engine: Engine, changed_at: str) -> str | None:
+    """The user's own text with each row's stamp as a last column, if it is a plain SELECT."""
+    if (select := _plain_select(text, engine)) is None:
+        return None
+    return _with_column(text, engine, _stamp_of(select, changed_at).sql(engine))
+
+
+def with_places(text: str) -> tuple[str, str] | None:
+    """The same with PostgreSQL's `ctid`, and the table's name, if it reads just one table."""
+    select = _plain_select(text, "postgres")
+    if select is None or select.args.get("joins") or select.find(exp.AggFunc):
+        return None
+    table = select.args["from_"].this
+    if not isinstance(table, exp.Table) or not isinstance(table.this, exp.Identifier):
+        return None
+    name = ".".join(part.sql("postgres", comments=False) for part in table.parts[-2:])
+    return _with_column(text, "postgres", "ctid"), name
+
+
+def _plain_select(text: str, engine: Engine) -> exp.Select | None:
+    """One that has the same rows with a column more."""
+    select = _parse(text, engine)
+    if not isinstance(select, exp.Select) or select.find(exp.Star):
+        return None
+    clauses = {name for name, clause in select.args.items() if clause} - {"joins", "where"}
+    is_plain = clauses == {"expressions", "from_"} and len(_froms(text, engine)) == 1
+    return select if is_plain else None
+
+
+def _with_column(text: str, engine: Engine, column: str) -> str:
+    [at] = _froms(text, engine)
+    return f"{text[:at]}, {column} AS _dq_added {text[at:]}"
+
+
+def _froms(text: str, engine: Engine) -> list[int]:
+    return [token.start for token in _tokens(text, engine) if token.token_type is TokenType.FROM]
+
+
 def _branches(query: exp.Expr) -> list[exp.Select]:
     if isinstance(query, exp.Union):
         return _branches(query.left) + _branches(query.right)
@@ -89,7 +127,6 @@ def _branches(query: exp.Expr) -> list[exp.Select]:
 
 
 def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> exp.Select:
-    table = select.args["from_"].this
     leading = select.expressions[: key + 1]
     if len(leading) <= key or any(column.is_star for column in leading):
         picked: exp.Expr = exp.column(key_name, quoted=True)
@@ -98,11 +135,7 @@ def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> 
     if picked.find(exp.AggFunc, exp.Window):
         raise _no_stamps("its id is an aggregate")
 
-    named, _, column = changed_at.rpartition(".")
-    alias = table.args["alias"].this if table.alias else table.this
-    owner = named or (alias.copy() if isinstance(alias, exp.Identifier) else None)
-    is_folded = column.isupper() and column.isidentifier()  # UPDATED_AT, but not updatedAt
-    stamp = exp.column(exp.to_identifier(column.strip('"`'), quoted=not is_folded), table=owner)
+    table, stamp = select.args["from_"].this, _stamp_of(select, changed_at)
     stamps = exp.select(exp.alias_(picked, "k"), exp.alias_(stamp, "stamp")).from_(table.copy())
 
     joins = [join.copy() for join in select.args.get("joins") or []]
@@ -117,6 +150,15 @@ def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> 
     if len(conditional) < len(joins) or computes or not isinstance(picked, exp.Column):
         stamps.set("where", select.args.get("where") and select.args["where"].copy())
     return stamps
+
+
+def _stamp_of(select: exp.Select, changed_at: str) -> exp.Column:
+    table = select.args["from_"].this
+    named, _, column = changed_at.rpartition(".")
+    alias = table.args["alias"].this if table.alias else table.this
+    owner = named or (alias.copy() if isinstance(alias, exp.Identifier) else None)
+    is_folded = column.isupper() and column.isidentifier()  # UPDATED_AT, but not updatedAt
+    return exp.column(exp.to_identifier(column.strip('"`'), quoted=not is_folded), table=owner)
 
 
 def _no_stamps(why: str) -> ConfigError:

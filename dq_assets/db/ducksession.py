@@ -93,6 +93,12 @@ class DuckSession(Session):
     def stage(self, name: str, rows: object) -> None:
         self.connection.register(name, rows)
 
+    def fill(self, table: str, select: str) -> None:
+        # Kept in order, they leave row groups half full, which a checkpoint then writes again.
+        self.run("SET SESSION preserve_insertion_order = false")
+        super().fill(table, select)
+        self.run("RESET SESSION preserve_insertion_order")
+
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Where the marks of a DELETE would take too much, the rows that stay are copied."""
         marks, whole, touched = self._marks, table if rows <= _MOST_TOUCHED else None, rows
@@ -115,14 +121,9 @@ class DuckSession(Session):
         return True
 
     def _keep_all_but(self, table: str, condition: str) -> None:
-        self.run(
-            f"""
-            CREATE TABLE _dq_remaining AS SELECT * FROM {table} AS old
-            WHERE ({condition}) IS NOT TRUE;
-            DROP TABLE {table};
-            ALTER TABLE _dq_remaining RENAME TO {table}
-            """
-        )
+        self.run(f"CREATE TABLE _dq_remaining AS FROM {table} LIMIT 0")
+        self.fill("_dq_remaining", f"FROM {table} AS old WHERE ({condition}) IS NOT TRUE")
+        self.run(f"DROP TABLE {table}; ALTER TABLE _dq_remaining RENAME TO {table}")
 
     def table_names(self) -> set[str]:
         here = "database_name = current_database() AND schema_name = 'main'"

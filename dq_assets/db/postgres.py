@@ -1,7 +1,8 @@
 """PostgreSQL as a source, read through ADBC."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +11,8 @@ import adbc_driver_postgresql
 import pyarrow as pa
 from adbc_driver_postgresql import dbapi
 
+from dq_assets import queries
+from dq_assets.db import pgpack
 from dq_assets.db.cells import OPEN_DECIMAL, Cells, decimal_type, hold
 from dq_assets.db.reader import (
     BATCH_BYTES,
@@ -27,7 +30,7 @@ from dq_assets.errors import (
     SourceUnavailableError,
     TransientError,
 )
-from dq_assets.model.elements import Address, Column
+from dq_assets.model.elements import Address, Column, Element
 
 _READ_AS_IS = {
     "bool": "BOOLEAN",
@@ -56,10 +59,17 @@ _SESSION = {
     "IntervalStyle": "postgres",
     "extra_float_digits": "3",
     "bytea_output": "hex",
-    "jit": "off",
+    "jit_above_cost": "-1",  # until a scan is known to repay it
+    "max_parallel_workers_per_gather": "0",  # so that `max_concurrent` bounds our load
     "random_page_cost": "1.1",  # so that a day's keys are looked up, and not scanned for
     "work_mem": "48MB",  # so that totals by bucket are not sorted on disk
 }
+_COMPILING = {
+    "jit_above_cost": "100000",
+    "jit_optimize_above_cost": "100000",
+    "jit_inline_above_cost": "-1",
+}
+_MOST_COMPILED = 20  # lines of a plan. Each partition is compiled anew, which can take seconds
 _PASSING_STATES = ("08", "25P03", "40", "53", "55P03", "57", "58", "72")
 _REFUSALS = re.compile(
     r"authentication failed|no password supplied|does not exist|pg_hba|permission denied"
@@ -154,6 +164,9 @@ class PostgresReader(DigestingReader):
         with self._cursor() as cursor:
             # ADBC's own transactions fall back to READ COMMITTED and read-write.
             cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self._set(settings)
+
+    def _set(self, settings: Mapping[str, object]) -> None:
         self._rows(
             "SELECT " + ", ".join(f"set_config('{k}', '{v}', true)" for k, v in settings.items())
         )
@@ -208,6 +221,38 @@ class PostgresReader(DigestingReader):
                     hold(array, type_) for array, type_ in zip(batch.columns, types, strict=True)
                 ]
 
+    def all_batches(
+        self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
+    ) -> Iterator[list[Cells]]:
+        packing = pgpack.Packing(types, element.optional)
+        if "BLOB" in types or not (packs := self._packs(query, select, packing, element.width)):
+            yield from self.batches(select(query), types)
+            return
+        self._set(_COMPILING)
+        has_left_out = False
+        with self._cursor() as cursor:
+            for batch in read_batches(cursor, packs):
+                arrays, left_out = packing.unpack(batch)
+                has_left_out |= left_out
+                yield list(map(hold, arrays, types))
+        if has_left_out:
+            yield from self.batches(packing.left_out(select(query)), types)
+
+    def _packs(
+        self, query: str, select: Callable[[str], str], packing: pgpack.Packing, width: int
+    ) -> str | None:
+        """SQL for the query's rows in packs, where that is the same rows and no more pages."""
+        with_places, table = queries.with_places(query) or ("", "")
+        [(pages,)] = (table and self._rows(pgpack.PAGES_OF, table)) or [(0,)]
+        if pages < pgpack.PAGES or self._plan(query)["Total Cost"] < pages:
+            return None
+        packs = packing.packs(select(pgpack.in_range(with_places, width)), pages)
+        plan = str(self._plan(packs))  # a ProjectSet could make any number of rows from one page
+        return packs if "Tid Range Scan" in plan and "ProjectSet" not in plan else None
+
+    def _plan(self, sql: str) -> Any:
+        return json.loads(self._rows(f"EXPLAIN (FORMAT JSON) {sql}")[0][0])[0]["Plan"]
+
     def select(self, column: Column, ref: str) -> str:
         if column.source_type in _READ_AS_IS:
             return ref
@@ -236,6 +281,10 @@ class PostgresReader(DigestingReader):
         mixed = f"hashint4extended(1, {slot})"
         return f"hashint4extended(2, {other[1]} # {mixed})" if other else mixed
 
+    def expect_scan(self, query: str) -> None:
+        if len(self._rows(f"EXPLAIN {query}")) <= _MOST_COMPILED:
+            self._set(_COMPILING)
+
     def bits(self, position: str) -> str:
         return f"bit_or(1::bigint << ({position})::int)"
 
@@ -246,9 +295,11 @@ class PostgresReader(DigestingReader):
         assert self._connection is not None
         return self._connection.cursor()
 
-    def _rows(self, sql: str) -> list[tuple[Any, ...]]:
+    def _rows(self, sql: str, *values: str) -> list[tuple[Any, ...]]:
         with self._cursor() as cursor:
-            cursor.execute(sql)
+            copy = adbc_driver_postgresql.StatementOptions.USE_COPY.value
+            cursor.adbc_statement.set_options(**{copy: "false"})  # COPY takes only a query
+            cursor.execute(sql, values or None)
             return list(cursor.fetchall())
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from dq_assets.db.cells import Cells
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
-from dq_assets.model.elements import Column, Source
+from dq_assets.model.elements import Column, Element, Source
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 * 2**20
@@ -52,6 +52,12 @@ class Reader(ABC):
     @abstractmethod
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         """The result of `sql`, a batch at a time, held as `types`."""
+
+    def all_batches(
+        self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
+    ) -> Iterator[list[Cells]]:
+        """`batches` of what `select` makes of a whole query that may be large, in any order."""
+        return self.batches(select(query), types)
 
     def own_text(self, query: str) -> str:
         """A user's query as it is sent."""
@@ -98,6 +104,9 @@ class DigestingReader(Reader):
     @abstractmethod
     def bits(self, position: str) -> str:
         """SQL for a BIGINT in which each row of a group sets one bit, from 0 to 63."""
+
+    def expect_scan(self, query: str) -> None:
+        """Gets ready to add up all the rows of a large query."""
 
     def as_text(self, number: str) -> str:
         """SQL for a sum that may not fit 64 bits."""

@@ -50,6 +50,10 @@ class Session(ABC):
     def index(self, table: str, column: str) -> None:  # noqa: B027
         """Makes rows quick to find by a column, where scanning for them is not."""
 
+    def fill(self, table: str, select: str) -> None:
+        """Inserts what may be very many rows, in any order."""
+        self.run(f"INSERT INTO {table} {select}")
+
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Deletes about as many of the table's `rows` as `picks` has. Its alias is `old`."""
         self.run(f"DELETE FROM {table} AS old WHERE {condition}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,7 @@ class Snapshot:
         self._reader = reader
         self._server = reader if isinstance(reader, DigestingReader) else None
         self._watchdog = watchdog
+        self._names = ["c0", "c1"][: element.width]
         self._query = reader.own_text(element.query)
         self.declared_columns = self._describe()
         self._stamps = self._describe_stamps()
@@ -58,12 +59,28 @@ class Snapshot:
     def has_totals(self) -> bool:
         return self._server is not None
 
-    def rows(self) -> Iterator[Rows]:
-        return self._rows("TRUE")
+    def rows(self, are_few: bool = False) -> Iterator[Rows]:
+        if are_few:
+            return self._rows("TRUE")
+        batches = self._reader.all_batches(self._query, self._marked, self._types, self._element)
+        return map(self._as_rows, self._watchdog.stream(batches))
 
     def stamped_rows(self, start: datetime, end: datetime | None) -> Iterator[Rows]:
         """All rows of the keys that were stamped in the interval."""
         return self._rows(f"c{self._element.key} IN (SELECT k {self._stamped(start, end)})")
+
+    def rows_stamped_since(self, start: datetime) -> Iterator[Rows]:
+        """At least the rows that bear a stamp themselves, which spares looking their keys up."""
+        element = self._element
+        assert element.changed_at
+        assert self._stamps
+        query = queries.with_stamps(self._query, element.source.address.engine, element.changed_at)
+        if query is None:
+            return self.stamped_rows(start, None)
+        names = ", ".join(self._names)
+        stamped = self._reader.stamped(self._stamps[1], start, None)
+        picked = f"SELECT {names} FROM _dq_stamped WHERE {stamped}"
+        return self._rows("TRUE", f"WITH _dq_stamped({names}, stamp) AS (\n{query}\n) {picked}")
 
     def stamped_slots(self, start: datetime, end: datetime | None) -> Numbers:
         """The slots of those keys, whether or not the query still has rows for them."""
@@ -79,8 +96,8 @@ class Snapshot:
         """The total of all rows, or None if the source cannot tell without sending them."""
         if not self._server:
             return None
-        sql = self._select(self._sums(self._server), "TRUE")
-        [(rows, digest)] = list(self._read(sql, ["BIGINT", _SUM]))
+        sql = self._select(self._sums(self._server))
+        [(rows, digest)] = list(self._scan(self._server, sql, ["BIGINT", _SUM]))
         return Total(rows.values[0].as_py(), int(digest.values[0].as_py()))
 
     def bucket_totals(self, shift: int, most: int) -> pa.Table | None:
@@ -94,12 +111,12 @@ class Snapshot:
         bit = _if_set(self._element.optional, f"{slot} & 63")
         members = server.bits(bit) if shift <= 6 else "-1"
         sums = f"{self._sums(server)}, coalesce({members}, 0)"
-        sql = self._select(f"{server.bucket(slot, shift)}, {sums}", "TRUE")
+        sql = self._select(f"{server.bucket(slot, shift)}, {sums}")
         sql += f" GROUP BY 1 LIMIT {most + 1}"
         schema = pa.schema({name: arrow_type(type_) for name, type_ in _BUCKETS.items()})
         batches = [
             pa.record_batch([cells.values for cells in batch], schema=schema)
-            for batch in self._read(sql, list(_BUCKETS.values()))
+            for batch in self._scan(server, sql, list(_BUCKETS.values()))
         ]
         totals = pa.Table.from_batches(batches, schema)
         return totals if len(totals) <= most else None
@@ -160,33 +177,40 @@ class Snapshot:
         sql, stamp = self._stamps
         return f"FROM ({sql}) AS dq_stamps WHERE {self._reader.stamped(stamp, start, end)}"
 
-    def _rows(self, condition: str) -> Iterator[Rows]:
-        key, types = self._element.key, [column.type for column in self.columns]
-        if not self._server:
-            for cells in self._read(self._select(", ".join(self._selected), condition), types):
-                cells = self._set_only(cells)
-                yield Rows(slots_of(cells[key]), digests_of(cells), cells)
-            return
-        marks = ["BIGINT"] if self.columns[key].is_integer else ["BIGINT", "BIGINT"]
-        for batch in self._read(self._digested(self._server, condition), types + marks):
-            batch = self._set_only(batch)
-            cells, (digest, *slot) = batch[: len(types)], batch[len(types) :]
-            numbers = slot[0].values if slot else cells[key].values.cast(pa.int64())
-            yield Rows(numbers.fill_null(NULL_SLOT).to_numpy(), digest.values.to_numpy(), cells)
+    def _rows(self, condition: str, query: str | None = None) -> Iterator[Rows]:
+        sql = self._marked(query or self._query, condition)
+        return map(self._as_rows, self._read(sql, self._types))
 
-    def _digested(self, server: DigestingReader, condition: str) -> str:
-        """The rows with their digests, and with their slots unless the keys are those."""
+    @property
+    def _types(self) -> list[str]:
+        """Of what `_marked` selects."""
+        marks = 0 if not self._server else 1 if self.columns[self._element.key].is_integer else 2
+        return [column.type for column in self.columns] + ["BIGINT"] * marks
+
+    def _as_rows(self, batch: list[Cells]) -> Rows:
+        key, width, batch = self._element.key, self._element.width, self._set_only(batch)
+        if not self._server:
+            return Rows(slots_of(batch[key]), digests_of(batch), batch)
+        cells, (digest, *slot) = batch[:width], batch[width:]
+        numbers = slot[0].values if slot else cells[key].values.cast(pa.int64())
+        return Rows(numbers.fill_null(NULL_SLOT).to_numpy(), digest.values.to_numpy(), cells)
+
+    def _marked(self, query: str, condition: str = "TRUE") -> str:
+        """A query's rows. A server adds digests, and slots unless the keys are those."""
+        select = partial(self._select, condition=condition, query=query)
+        server, selected, names = self._server, self._selected, self._names
+        if server is None:
+            return select(", ".join(selected))
         is_own_slot, slot = self.columns[self._element.key].is_integer, self._slot(server)
-        selected, names = self._selected, [f"c{position}" for position in range(len(self.columns))]
 
         def marked(values: list[str], slot: str) -> str:
             marks = [self._digest(server, slot, values), *[slot] * (not is_own_slot)]
             return ", ".join(values + marks)
 
         if not server.fence or (is_own_slot and selected == names):
-            return self._select(marked(selected, slot), condition)
+            return select(marked(selected, slot))
         # Spelling and hashing are much of the server's work, so each is done just once.
-        inner = self._select(", ".join([*selected, slot]), condition)
+        inner = select(", ".join([*selected, slot]))
         once = f"({inner} {server.fence}) AS once({', '.join(names)}, slot)"
         return f"SELECT {marked(names, 'slot')} FROM {once}"
 
@@ -198,10 +222,9 @@ class Snapshot:
                 batch = [column.filter(is_set) for column in batch]
         return batch
 
-    def _select(self, expressions: str, condition: str) -> str:
-        names = ", ".join(f"c{position}" for position in range(self._element.width))
+    def _select(self, expressions: str, condition: str = "TRUE", query: str | None = None) -> str:
         return (
-            f"WITH _dq_query({names}) AS (\n{self._query}\n) "
+            f"WITH _dq_query({', '.join(self._names)}) AS (\n{query or self._query}\n) "
             f"SELECT {expressions} FROM _dq_query WHERE {condition}"
         )
 
@@ -210,7 +233,7 @@ class Snapshot:
 
     @property
     def _selected(self) -> list[str]:
-        return [self._reader.select(c, f"c{position}") for position, c in enumerate(self.columns)]
+        return list(map(self._reader.select, self.columns, self._names))
 
     def _digest(self, server: DigestingReader, slot: str, selected: Sequence[str]) -> str:
         other = 1 - self._element.key
@@ -224,6 +247,12 @@ class Snapshot:
         if element.key in element.optional:
             rows, digest = (_if_set([element.key], value) for value in (rows, digest))
         return f"count({rows}), {server.as_text(f'coalesce(sum({digest}), 0)')}"
+
+    def _scan(
+        self, server: DigestingReader, sql: str, types: Sequence[str]
+    ) -> Iterator[list[Cells]]:
+        self._watchdog.call(lambda: server.expect_scan(self._query))
+        return self._read(sql, types)
 
     def _read(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
         return self._watchdog.stream(self._reader.batches(sql, types))

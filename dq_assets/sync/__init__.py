@@ -5,7 +5,7 @@ from dataclasses import replace
 from dq_assets.errors import QueryError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import AlreadyDone, Synced
-from dq_assets.sync.plan import Request, plan_resync, plan_step
+from dq_assets.sync.plan import EDITED, Request, plan_resync, plan_step
 from dq_assets.sync.step import Step
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse.dead_letters import validity_of
@@ -20,9 +20,8 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
         plan = plan_step(element, entry, request)
         if session and entry and not (plan and plan.resync):
             tables = ElementTables(session, element, entry.columns)
-            is_proving = plan is None or plan.verify
-            if not (tables.is_intact(entry) if is_proving else tables.has_shape(entry)):
-                request = replace(request, resync="its table was changed from outside")
+            if not (tables.has_shape(entry) if plan else tables.is_intact(entry)):
+                request = replace(request, resync=EDITED)
                 plan = plan_step(element, entry, request)
             if plan is None:
                 validity = validity_of(session, element, entry.held.rows, entry.invalid)

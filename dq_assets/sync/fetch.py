@@ -20,7 +20,6 @@ from dq_assets.model.periods import Period
 from dq_assets.sources import Rows, Snapshot
 from dq_assets.sync.haul import Haul
 from dq_assets.sync.workshop import Workshop
-from dq_assets.validation.elements import RowValidator
 from dq_assets.warehouse.tables import Patch, patch_schema
 
 BUCKET_ROWS = 64  # a quarter of that where no stamps take out most of the changes first
@@ -59,11 +58,11 @@ class Fetcher:
         self._snapshot = snapshot
         self._workshop = workshop
         self._spools = spools
+        self._are_few = entry is not None and entry.read.rows <= SMALL
         self._tables = partial(workshop.tables, element, entry, snapshot.columns, write=False)
-        self._validator = RowValidator(element, snapshot.columns)
 
     def everything(self) -> Patch:
-        return self._haul().take_all(self._snapshot.rows())
+        return self._haul().take_all(self._snapshot.rows(self._are_few))
 
     def stamped(self, period: Period) -> Patch | None:
         haul, slots = self._haul(), self._snapshot.stamped_slots(period.start, period.end)
@@ -78,7 +77,7 @@ class Fetcher:
         """All that may have changed since `entry`, found with at least this effort."""
         # Whether a 1:1 link's dead row is still dead can hang on any other key.
         entangled = self._element.cardinality == "1:1" and entry.invalid > 0
-        is_large = self._snapshot.has_totals and entry.read.rows > SMALL
+        is_large = self._snapshot.has_totals and not self._are_few
         stamped, is_few = None, True
         if least < Effort.EVERYTHING and is_large and not entangled:
             stamped = self._stamped_since(entry.done_until)
@@ -91,20 +90,28 @@ class Fetcher:
         return Catch(patch, stamped=self._shown(entry, stamped), rewrites=not is_few)
 
     def _in_part(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:
-        element, haul, fetched = self._element, self._haul(), NO_SLOTS
-        if len(stamped):
-            fetched = haul.take_some(self._snapshot.stamped_rows(entry.done_until, None))
-        patch = haul.patch(stamped, fetched)
+        element = self._element
         # Where a guess is bound to fail again, the buckets' totals give the total too.
         is_hopeless = entry.narrowed and (element.kind == "anchor" or not element.changed_at)
         if least > Effort.GUESS or is_hopeless:
-            return self._narrowed(entry, haul, patch, stamped)
-        total = self._snapshot.total()
-        return Catch(None) if total == entry.read else Catch(patch, Effort.GUESS, total)
+            return self._narrowed(entry, stamped, least)
+        if (total := self._snapshot.total()) == entry.read:
+            return Catch(None)
+        return Catch(self._since(entry, stamped, least, self._haul()), Effort.GUESS, total)
 
-    def _narrowed(self, entry: Entry, haul: Haul, patch: Patch, stamped: Numbers) -> Catch | None:
-        """The patch, widened by the buckets of slots whose totals still differ."""
-        assert patch.slots is not None
+    def _since(self, entry: Entry, stamped: Numbers, least: Effort, haul: Haul) -> Patch:
+        """The patch for the keys that were `stamped` since `entry`."""
+        if not len(stamped):
+            return haul.patch()
+        has_no_repeats = entry.read.rows == entry.held.rows + entry.invalid
+        if least == Effort.GUESS and self._element.unique and has_no_repeats:
+            rows = self._snapshot.rows_stamped_since(entry.done_until)
+        else:
+            rows = self._snapshot.stamped_rows(entry.done_until, None)
+        return haul.patch(stamped, haul.take_some(rows))
+
+    def _narrowed(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:
+        """The stamped keys, and the buckets of slots whose totals differ even so."""
         rows = entry.read.rows
         rows_each = BUCKET_ROWS if self._element.changed_at else BUCKET_ROWS // 4
         with self._tables() as tables:
@@ -114,6 +121,8 @@ class Fetcher:
             return None
         if total == entry.read:
             return Catch(None)
+        patch = self._since(entry, stamped, least, haul := self._haul())
+        assert patch.slots is not None
         most = min(int(WORTH_NARROWING * len(totals)), MOST_FETCHED_BUCKETS)
         with self._tables() as tables:
             if (found := tables.differences(patch, shift, totals, most)) is None:
@@ -136,11 +145,14 @@ class Fetcher:
         return self._snapshot.stamped_slots(start, None) if self._element.changed_at else NO_SLOTS
 
     def _haul(self) -> Haul:
+        # Pandera is slow to import, and by now the source has something to work on.
+        from dq_assets.validation.elements import RowValidator
+
         spool = Spool(patch_schema(self._snapshot.columns), self._workshop.scratch)
         on_rows = partial(self._workshop.on_rows, self._element.name)
         return Haul(
             self._spools.enter_context(spool),
-            self._validator,
+            RowValidator(self._element, self._snapshot.columns),
             on_rows,
             self._workshop.warehouse.database.holds_nul,
         )

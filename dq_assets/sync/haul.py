@@ -1,6 +1,7 @@
 """Rows on their way from a source: validated, added up and set aside, a batch at a time."""
 
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +11,21 @@ from dq_assets.db.slots import NO_SLOTS, Numbers, distinct, total_of
 from dq_assets.db.spool import Spool
 from dq_assets.model.ledger import Total
 from dq_assets.sources import Rows
-from dq_assets.validation.elements import RowValidator
 from dq_assets.warehouse.tables import Patch
+
+if TYPE_CHECKING:
+    from dq_assets.validation.elements import RowValidator
 
 _MARKS = 2**26  # the slots that can be ticked off; memory is taken only where one is
 
 
 class Haul:
     def __init__(
-        self, spool: Spool, validator: RowValidator, on_rows: Callable[[int], None], holds_nul: bool
+        self,
+        spool: Spool,
+        validator: "RowValidator",
+        on_rows: Callable[[int], None],
+        holds_nul: bool,
     ) -> None:
         self.total = Total()
         self._spool = spool

@@ -10,6 +10,7 @@ from dq_assets.model.outcomes import FIRST_LOAD
 from dq_assets.model.periods import Period
 
 GUARDED_ROWS = 20
+EDITED = "its table was changed from outside"
 
 
 @dataclass(frozen=True)

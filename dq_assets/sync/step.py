@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from dq_assets.config.definition import definition_of
@@ -13,7 +13,7 @@ from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.outcomes import Changes, Synced
 from dq_assets.sources import Snapshot
 from dq_assets.sync.fetch import Catch, Effort, Fetcher
-from dq_assets.sync.plan import Plan, Request, plan_resync, shrinks
+from dq_assets.sync.plan import EDITED, Plan, Request, plan_resync, shrinks
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse import dead_letters, history, views
 from dq_assets.warehouse.draft import Draft
@@ -34,6 +34,10 @@ class _UnprovenError(Exception):
     """The patch does not bring the digests to the source's total."""
 
 
+class _EditedError(Exception):
+    """The table is not as our last commit left it."""
+
+
 class Step:
     def __init__(
         self, element: Element, entry: Entry | None, request: Request, workshop: Workshop
@@ -44,18 +48,28 @@ class Step:
         self._workshop = workshop
         self._started = time.perf_counter()
 
-    def run(self, plan: Plan, least: Effort = Effort.GUESS) -> Synced:
+    def run(self, plan: Plan) -> Synced:
+        effort = Effort.GUESS
+        while True:
+            try:
+                return self._try(plan, effort)
+            except _UnprovenError as unproven:
+                effort = Effort(unproven.args[0] + 1)
+            except _EditedError:
+                assert self._entry
+                plan = plan_resync(self._element, self._entry, self._request, EDITED)
+
+    def _try(self, plan: Plan, least: Effort) -> Synced:
         element, workshop = self._element, self._workshop
-        with suppress(_UnprovenError), ExitStack() as spools:
+        with ExitStack() as spools:
             with workshop.snapshot(element, plan.period.end) as snapshot:
                 started = time.monotonic()
                 reading = self._read(plan, least, snapshot, spools)
             reading = self._with_rumours(reading, 1 + 5 * (time.monotonic() - started))
             with workshop.tables(element, self._entry, reading.columns, write=True) as tables:
                 entry, synced = self._write(reading, tables)
-            workshop.warehouse.mirror(entry)
-            return synced
-        return self.run(plan, Effort(reading.catch.effort + 1))
+        workshop.warehouse.mirror(entry)
+        return synced
 
     def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:
         """A guess, widened by the keys that the anchor lost. The source is free while it waits."""
@@ -89,6 +103,8 @@ class Step:
         element, plan = self._element, reading.plan
         if self._entry is None:
             tables.refuse_stranger()
+        elif plan.verify and not plan.resync and not tables.is_intact(self._entry):
+            raise _EditedError
         entry, changes = self._advanced(reading), Changes()
         if reading.catch.patch is not None:
             entry, changes = self._apply(reading, tables, entry)
@@ -132,7 +148,7 @@ class Step:
         day = plan.period.start.astimezone(element.cadence.zone).date()
         draft = Draft(tables, catch.patch, None if plan.resync or catch.rewrites else self._entry)
         if catch.total is not None and not draft.reaches(catch.total):
-            raise _UnprovenError
+            raise _UnprovenError(catch.effort)
         if not plan.verify:
             draft.leave_doubtful()
         changes, rows, invalid = draft.count(self._entry, catch.stamped)

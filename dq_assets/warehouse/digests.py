@@ -55,13 +55,10 @@ class Digests:
 
     def _fill(self, table: str, rows: str) -> None:
         key = f", key {self._key_type}" * (self.key == "key")
-        self._session.run(
-            f"""
-            CREATE TABLE {table} (slot BIGINT, digest {self._session.noise}, n INTEGER{key});
-            INSERT INTO {table} SELECT {self._stored} FROM {rows}
-            """
-        )
-        self._session.index(table, "slot")
+        session = self._session
+        session.run(f"CREATE TABLE {table} (slot BIGINT, digest {session.noise}, n INTEGER{key})")
+        session.fill(table, f"SELECT {self._stored} FROM {rows}")
+        session.index(table, "slot")
 
     def find_moved(self, rows: str, condition: str) -> None:
         """Makes `_dq_moved`: what the log lacks if it is to hold `rows` where `condition` holds."""

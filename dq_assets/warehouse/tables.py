@@ -93,7 +93,7 @@ class ElementTables:
         if is_new := not (keeps_shape and session.clear(self.table)):
             session.run(f"DROP TABLE IF EXISTS {self.table}")
             session.run(f"CREATE TABLE {self.table} ({session.declared(self.columns)})")
-        session.run(f"INSERT INTO {self.table} SELECT {self.values} FROM {rows}")
+        session.fill(self.table, f"SELECT {self.values} FROM {rows}")
         if is_new and key.is_indexable:
             session.index(self.table, quote(key.name))
 
