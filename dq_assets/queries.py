@@ -1,7 +1,8 @@
 """What can be learnt from the text of a query.
 
-The source always runs the user's own text, since a parser's round trip can change its meaning.
-SQL generated here only picks keys, and verification catches whatever it picks wrongly.
+The source always runs the user's own text, since a parser's round trip can change its meaning. At
+most a column is added to it. SQL generated here only picks keys, and verification catches whatever
+it picks wrongly.
 """
 
 import logging
@@ -79,16 +80,16 @@ def stamps_query(text: str, engine: Engine, changed_at: str, key: int, key_name:
 
 
 def with_stamps(text: str, engine: Engine, changed_at: str) -> str | None:
-    """The user's own text with each row's stamp as a last column, if it is a plain SELECT."""
+    """The user's own text with each row's stamp as a first column, if it is a plain SELECT."""
     if (select := _plain_select(text, engine)) is None:
         return None
     return _with_column(text, engine, _stamp_of(select, changed_at).sql(engine))
 
 
 def with_places(text: str) -> tuple[str, str] | None:
-    """The same with PostgreSQL's `ctid`, and the table's name, if it reads just one table."""
+    """The same with PostgreSQL's `ctid`, and the table's name, if it reads nothing else."""
     select = _plain_select(text, "postgres")
-    if select is None or select.args.get("joins") or select.find(exp.AggFunc):
+    if select is None or select.args.get("joins") or len([*select.find_all(exp.Select)]) > 1:
         return None
     table = select.args["from_"].this
     if not isinstance(table, exp.Table) or not isinstance(table.this, exp.Identifier):
@@ -100,20 +101,17 @@ def with_places(text: str) -> tuple[str, str] | None:
 def _plain_select(text: str, engine: Engine) -> exp.Select | None:
     """One that has the same rows with a column more."""
     select = _parse(text, engine)
-    if not isinstance(select, exp.Select) or select.find(exp.Star):
+    if not isinstance(select, exp.Select) or select.find(exp.AggFunc):
         return None
+    first, second, *_ = (token.token_type for token in _tokens(text, engine))
     clauses = {name for name, clause in select.args.items() if clause} - {"joins", "where"}
-    is_plain = clauses == {"expressions", "from_"} and len(_froms(text, engine)) == 1
-    return select if is_plain else None
+    is_plain = first is TokenType.SELECT and second is not TokenType.ALL
+    return select if is_plain and clauses == {"expressions", "from_"} else None
 
 
 def _with_column(text: str, engine: Engine, column: str) -> str:
-    [at] = _froms(text, engine)
-    return f"{text[:at]}, {column} AS _dq_added {text[at:]}"
-
-
-def _froms(text: str, engine: Engine) -> list[int]:
-    return [token.start for token in _tokens(text, engine) if token.token_type is TokenType.FROM]
+    at = _tokens(text, engine)[0].end + 1
+    return f"{text[:at]} {column} AS _dq_added, {text[at:]}"
 
 
 def _branches(query: exp.Expr) -> list[exp.Select]:
@@ -128,7 +126,7 @@ def _branches(query: exp.Expr) -> list[exp.Select]:
 
 def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> exp.Select:
     leading = select.expressions[: key + 1]
-    if len(leading) <= key or any(column.is_star for column in leading):
+    if len(leading) <= key or any(map(_is_several, leading)):
         picked: exp.Expr = exp.column(key_name, quoted=True)
     else:
         picked = leading[key].unalias().copy()
@@ -150,6 +148,10 @@ def _stamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> 
     if len(conditional) < len(joins) or computes or not isinstance(picked, exp.Column):
         stamps.set("where", select.args.get("where") and select.args["where"].copy())
     return stamps
+
+
+def _is_several(column: exp.Expr) -> bool:
+    return column.is_star or column.find(exp.Columns) is not None
 
 
 def _stamp_of(select: exp.Select, changed_at: str) -> exp.Column:

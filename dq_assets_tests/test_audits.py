@@ -61,6 +61,50 @@ def test_a_fault_under_a_pending_key_is_still_found(lab):
     assert counts(lab) == (0, 0, 1, 1)
 
 
+@pytest.mark.on("duckdb")
+@pytest.mark.both_warehouses
+@pytest.mark.parametrize(
+    ("kind", "value", "edit"),
+    [
+        ("TEXT", "ORD-0000-ITEM-02", "ORD-0009-ITEM-09"),
+        ("BLOB", "ORD-0000-ITEM-02", "ORD-0009-ITEM-09"),
+        ("DECIMAL(20,2)", "0", "-0.01"),
+        ("UUID", "00000000-0000-0001-8000-000000000001", "00000000-0000-0002-8000-000000000002"),
+    ],
+)
+def test_an_edit_that_duckdbs_own_hash_misses_is_found(lab, kind, value, edit):
+    lab.db.run(f"CREATE TABLE t AS SELECT 1 AS id, CAST('{value}' AS {kind}) AS v")
+    lab.attribute("SELECT id, v FROM t")
+    lab.sync("value", 0)
+    lab.sql(f"UPDATE value SET v = '{edit}'", write=True)
+    assert lab.project(0).diff("value")[0].different == 1
+    assert lab.sync("value", 1)[0].resync == "its table was changed from outside"
+
+
+def test_a_first_fraction_in_a_column_without_a_fixed_type_is_pending(lab):
+    lab.db.run("CREATE TABLE t (id INTEGER, v NUMERIC)", "INSERT INTO t VALUES (1, 10)")
+    lab.attribute("SELECT id, v FROM t")
+    lab.sync("value", 0)
+    lab.db.run("INSERT INTO t VALUES (2, 9.5)")
+    [found] = lab.project(0).diff("value")
+    assert (found.faults, found.pending) == (0, 1)
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.both_warehouses
+def test_ids_of_unlike_number_types_are_joined_as_numbers(lab):
+    ids = "(VALUES (100), (1.5), (0)) AS ids(id)"
+    lab.declare("anchors", "things", query=f"SELECT id::numeric FROM {ids}")
+    lab.attribute(f"SELECT id, 'a' AS v FROM (VALUES (100), (0), (1), ({2**62})) AS ids(id)")
+    lab.sync("*", 0)
+    assert lab.sql("SELECT id, v FROM things__wide ORDER BY id") == [
+        (0, "a"),
+        (1.5, None),
+        (100, "a"),
+    ]
+    assert lab.project(0).references("value")[0].orphans == 2
+
+
 def test_a_new_one_to_one_conflict_is_pending_and_no_fault(lab):
     lab.db.run("CREATE TABLE pairs AS SELECT 1 AS a, 10 AS b UNION SELECT 2, 20")
     lab.link("SELECT a, b FROM pairs", "1:1")

@@ -6,6 +6,7 @@ from uuid import UUID
 
 import pytest
 
+from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.lab import ordered
 
 pytestmark = pytest.mark.both_warehouses
@@ -80,6 +81,30 @@ def test_our_filters_do_not_expose_a_cast_to_rows_that_the_query_leaves_out(lab)
     lab.db.run("UPDATE facts SET at_ = '2026-04-01'", "DELETE FROM facts WHERE id = '7'")
     lab.sync("value", 2)
     assert lab.table("value") == ordered(lab.db.rows(query))
+
+
+@pytest.mark.on("duckdb")
+@pytest.mark.parametrize(
+    "query", ["SELECT COLUMNS('^(id|sku)$') FROM items", "FROM items SELECT id, sku,"]
+)
+def test_duckdbs_own_forms_of_select_work_with_stamps(lab, query):
+    lab.items()
+    lab.attribute(query, changed_at="at_")
+    lab.sync("value", 0)
+    lab.db.run("UPDATE items SET sku = 'NEW', at_ = '2026-04-27 12:00' WHERE id = 1")
+    assert lab.sync("value", 1)[0].changes == Changes(updated=1)
+
+
+@pytest.mark.on("postgres")
+def test_long_texts_are_replaced_in_less_memory_than_they_take(lab):
+    lab.db.run(
+        "CREATE TABLE t AS SELECT n, repeat(md5(n::text), 500) FROM generate_series(1, 8000) n"
+    )
+    lab.save(memory_limit="150MB")
+    lab.attribute("SELECT * FROM t")
+    lab.sync("value", 0)
+    lab.db.run("UPDATE t SET repeat = 'short' WHERE n = 1")
+    assert lab.sync("value", 0, resync=True)[0].changes == Changes(updated=1)
 
 
 @pytest.mark.on("mysql")

@@ -45,6 +45,20 @@ def test_an_attribute_needs_only_its_anchors_word_for_what_was_deleted(lab, monk
     assert not lab.project().ledger()["sku"].narrowed
 
 
+@pytest.mark.parametrize(
+    "query",
+    ["SELECT id FROM items", "SELECT id % 500 AS id FROM items", "SELECT ALL id FROM items"],
+)
+def test_a_stamped_key_costs_its_own_rows_however_many_it_has(lab, query):
+    fill(lab, "INT", range(2000))
+    lab.declare("anchors", "things", query=query, changed_at="at_")
+    lab.sync("things", 0, force=True)
+    lab.db.run(f"INSERT INTO items VALUES (2007, 'NEW', {stamp(1)})")
+    read = []
+    list(lab.project(1).iter_sync("things", on_rows=lambda _, rows: read.append(rows)))
+    assert sum(read) == (5 if "%" in query else 1)
+
+
 def test_a_table_that_is_written_anew_still_reports_what_its_stamps_hid(lab):
     fill(lab, "BIGINT", range(400))
     lab.db.run(

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from dq_assets_tests.support.databases import PostgresDatabase
-from dq_assets_tests.support.lab import label, stamp
+from dq_assets_tests.support.lab import after, label, ordered, stamp
 from dq_assets_tests.support.servers import Postgres, eventually
 
 everywhere = pytest.mark.on("all")
@@ -246,6 +246,90 @@ def test_a_reload_by_truncate_is_never_seen_empty(lab, relation):
         upstream.execute("COMMIT")
     reader.join()
     assert lab.table("value") == [(7, "RELOADED")]
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize(
+    ("relation", "swap"),
+    [
+        ("live", "ALTER TABLE live RENAME TO old; ALTER TABLE spare RENAME TO live"),
+        ("a_view", "CREATE OR REPLACE VIEW a_view AS TABLE spare"),
+        (
+            "whole",
+            "ALTER TABLE whole DETACH PARTITION live; "
+            "ALTER TABLE whole ATTACH PARTITION spare DEFAULT",
+        ),
+    ],
+)
+def test_a_table_that_is_swapped_in_is_never_seen_as_it_was_before(lab, relation, swap):
+    lab.db.run(
+        "CREATE TABLE whole (id INT, v TEXT) PARTITION BY RANGE (id)",
+        "CREATE TABLE live PARTITION OF whole DEFAULT",
+        "CREATE VIEW a_view AS TABLE live",
+        "CREATE TABLE spare AS SELECT 1 AS id, 'last week' AS v",
+    )
+    lab.attribute(f"SELECT id, v FROM {relation}")
+    with lab.db.connect() as upstream:
+        upstream.execute(f"BEGIN; UPDATE spare SET v = 'today'; {swap}")
+        reader = threading.Thread(target=lab.sync, args=("value", 0))
+        reader.start()
+        eventually(lambda: lab.db.rows("SELECT FROM pg_locks WHERE NOT granted"))
+        upstream.execute("COMMIT")
+    reader.join()
+    assert lab.table("value") == [(1, "today")]
+
+
+@pytest.mark.on("mysql")
+def test_a_mysql_table_that_is_reloaded_under_a_lock_is_read_as_it_is_afterwards(lab):
+    lab.items(1)
+    with lab.db.connect() as upstream, upstream.cursor() as cursor:
+        cursor.execute("LOCK TABLES items WRITE")
+        reader = threading.Thread(target=lab.sync, args=("sku", 0))
+        reader.start()
+        waiting = "SELECT 1 FROM information_schema.processlist WHERE state LIKE 'Waiting for t%'"
+        eventually(lambda: lab.db.rows(waiting))
+        cursor.execute("UPDATE items SET sku = 'RELOADED'")
+    reader.join()
+    assert lab.table("sku") == [(1, "RELOADED")]
+
+
+@pytest.mark.on("mysql")
+def test_a_new_character_set_loses_no_key_and_hides_no_change(lab):
+    lab.db.run(
+        "CREATE TABLE t (id VARCHAR(9), v VARCHAR(9), at_ DATETIME) CHARSET latin1",
+        "INSERT INTO t VALUES ('München', 'a', NULL), ('Bonn', 'Ã¼', NULL)",
+    )
+    lab.attribute("SELECT id, v FROM t", changed_at="at_")
+    lab.sync("value", 0)
+    lab.db.run(
+        "ALTER TABLE t MODIFY v BLOB",  # which keeps the bytes, and so mends the text
+        "ALTER TABLE t MODIFY id VARCHAR(9) CHARSET utf8mb4, MODIFY v VARCHAR(9) CHARSET utf8mb4",
+        f"UPDATE t SET v = 'b', at_ = {stamp(1)} WHERE v = 'a'",
+    )
+    lab.sync("value", 2)
+    assert lab.table("value") == [("Bonn", "ü"), ("München", "b")]
+
+
+@pytest.mark.on("all")
+def test_texts_that_differ_only_in_their_eighth_bytes_are_told_apart(lab):
+    texts = [f"ORD-000{a}-ITEM-0{b}" for a in range(10) for b in range(10)]
+    rows = ", ".join(f"('{text}', 'ORD-0000-ITEM-02', NULL)" for text in texts)
+    lab.db.run("CREATE TABLE t (id VARCHAR(20), v VARCHAR(20), at_ INT)")
+    lab.db.run(f"INSERT INTO t VALUES {rows}")
+    lab.attribute("SELECT id, v FROM t", changed_at="at_")
+    lab.sync("value", 0)
+    noon = int(after(0).timestamp())
+    lab.db.run(f"UPDATE t SET v = 'ORD-0009-ITEM-09', at_ = {noon} WHERE id = 'ORD-0000-ITEM-02'")
+    lab.sync("value", 2, through=label(1))
+    assert lab.table("value") == ordered(lab.db.rows("SELECT id, v FROM t"))
+
+
+def test_a_row_without_an_id_keeps_its_letter_through_a_catch_up(lab):
+    lab.items()
+    lab.db.run(f"INSERT INTO items VALUES (NULL, 'Z', {stamp(1)})")
+    lab.sync("sku", 0)
+    lab.sync("sku", 2, through=label(1))
+    assert lab.letters() == [(None, "Z")]
 
 
 @pytest.mark.on("postgres")

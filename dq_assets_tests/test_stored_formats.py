@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from dq_assets import journal
+from dq_assets.db import ducksession
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import migrations
+from dq_assets_tests.support.lab import SKU_QUERY
 
 STORED = json.loads(Path(__file__).with_name("stored_format_1.json").read_text())
 
@@ -49,6 +51,23 @@ def test_an_unchanged_element_of_format_1_needs_no_resync(lab):
 
 
 @pytest.mark.both_warehouses
+def test_format_1_is_sealed_anew_unless_its_seal_was_broken(lab, monkeypatch):
+    lab.items()
+    for name in ("edited", "dropped"):
+        lab.attribute(SKU_QUERY, name)
+    with monkeypatch.context() as as_released:
+        as_released.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:1])
+        as_released.setattr(ducksession, "_hashed", lambda column, _: column)
+        lab.project(0).sync()
+    lab.sql("UPDATE edited SET sku = 'X'", write=True)
+    lab.sql("DROP VIEW things__wide; DROP TABLE dropped", write=True)
+    assert lab.project(0).diff("sku")[0].faults == 0
+    resynced = {outcome.element for outcome in lab.project(1).sync() if outcome.resync}
+    assert resynced == {"edited", "dropped"}
+    assert lab.table("sku") == lab.table("edited") == lab.table("dropped") != []
+
+
+@pytest.mark.both_warehouses
 def test_a_later_migration_is_applied_by_the_first_reader(lab, monkeypatch):
     lab.items()
     lab.sync("sku", 0)
@@ -56,7 +75,7 @@ def test_a_later_migration_is_applied_by_the_first_reader(lab, monkeypatch):
         migrations, "MIGRATIONS", (*migrations.MIGRATIONS, "CREATE TABLE _dq.later (n INT)")
     )
     assert lab.status("sku", 0).state == "ok"
-    assert (lab.sql("SELECT version FROM _dq.format"), len(lab.table("sku"))) == ([(2,)], 3)
+    assert (lab.sql("SELECT version FROM _dq.format"), len(lab.table("sku"))) == ([(3,)], 3)
 
 
 def test_what_a_later_release_wrote_is_refused_and_left_alone(lab):

@@ -42,7 +42,7 @@ _NESTED = re.compile(r"(STRUCT|TUPLE|MAP|UNION)\(.*|JSON|VARIANT|.*\]", re.DOTAL
 
 
 class DuckReader(DigestingReader):
-    recipe = f"duckdb {duckdb.__version__} 1"  # its hash may change with any release
+    recipe = f"duckdb {duckdb.__version__} 2"  # its hash may change with any release
     driver_errors = (duckdb.Error, OSError)
     _connection: duckdb.DuckDBPyConnection | None = None
 
@@ -93,15 +93,16 @@ class DuckReader(DigestingReader):
     def slot(self, column: Column, ref: str) -> str:
         if column.type in ("REAL", "DOUBLE"):
             ref = f"({ref} + 0)"  # 0 and -0 are one key
-        number = f"CAST({ref} AS BIGINT)" if column.is_integer else _hash(_bytes(ref))
+        number = f"CAST({ref} AS BIGINT)" if column.is_integer else _md5(ref)
         return f"CASE WHEN {ref} IS NULL THEN {NULL_SLOT} ELSE {number} END"
 
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
         if other is None:
             return _hash(slot)
         # hash(a, b) only XORs its parts, so it is hashed once more.
-        digest = _hash(f"hash({slot}, {_bytes(other[1])})")
-        return f"CASE WHEN {other[1]} IS NOT NULL THEN {digest} END"
+        column, ref = other
+        digest = _hash(f"hash({slot}, {ref if column.is_integer else _md5(ref)})")
+        return f"CASE WHEN {ref} IS NOT NULL THEN {digest} END"
 
     def bits(self, position: str) -> str:
         return f"CAST(CAST(bit_or(1::UBIGINT << ({position})::UBIGINT) AS BIT) AS BIGINT)"
@@ -131,12 +132,13 @@ class OwnDuckReader(DuckReader):
         self._lease.close()
 
 
-def _bytes(ref: str) -> str:
-    return f"encode(CAST({ref} AS TEXT))"  # as bytes, which no collation folds
+def _md5(ref: str) -> str:
+    # DuckDB's own hash gives texts that differ only in their eighth bytes one of just 256 values.
+    return f"CAST(md5_number(encode(CAST({ref} AS TEXT))) >> 65 AS BIGINT)"
 
 
-def _hash(value: str) -> str:
-    return f"CAST(hash({value}) >> 1 AS BIGINT)"
+def _hash(number: str) -> str:
+    return f"CAST(hash({number}) >> 1 AS BIGINT)"
 
 
 def _column(name: str, source_type: str) -> Column:

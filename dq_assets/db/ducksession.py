@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,6 +53,17 @@ def is_locked(error: Exception) -> bool:
 def first_line(error: Exception) -> str:
     text = re.sub(r"^[A-Za-z ]+ Error: ", "", str(error)).partition("\n\nLINE")[0]
     return " ".join(text.split("\n")[:2]).strip().rstrip(".!") + "."
+
+
+def _hashed(column: str, type_: str) -> str:
+    """What to hash for a column. DuckDB's hash is made for joins, and has blind spots."""
+    if type_ in ("TEXT", "BLOB"):  # it keeps only 8 bits of all eighth bytes, so those are moved
+        return f"{column}, CAST('....' AS {type_}) || {column}"
+    if type_ == "UUID":  # it XORs the halves of 128 bits
+        return f"{column}, CAST({column} AS UHUGEINT) >> 64"
+    if (digits := re.match(r"DECIMAL\((\d+)", type_)) and int(digits[1]) > 18:
+        return f"{column}, -{column}"
+    return column
 
 
 @dataclass
@@ -146,8 +157,9 @@ class DuckSession(Session):
             f"SELECT 1 FROM {table} WHERE {back} IS DISTINCT FROM {column} LIMIT 1"
         )
 
-    def row_hash(self, columns: Sequence[str]) -> str:
-        return f"CAST(hash(hash({', '.join(columns)})) >> 1 AS BIGINT)"
+    def row_hash(self, types: Mapping[str, str]) -> str:
+        parts = ", ".join(map(_hashed, types, types.values()))
+        return f"CAST(hash(hash({parts})) >> 1 AS BIGINT)"
 
     @contextmanager
     def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":

@@ -56,7 +56,7 @@ _NOT_ALLOWED = 1227
 
 
 class MysqlReader(DigestingReader):
-    recipe = "mysql 1"
+    recipe = "mysql 2"
     driver_errors = (pymysql.Error, OSError)
     _connection: Any = None
     _cursor: Any = None
@@ -68,7 +68,8 @@ class MysqlReader(DigestingReader):
             self._refuse_stale_replica(closed_at)
         with self._connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            cursor.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+            # The first read takes the snapshot, when `describe` has locked the tables' names.
+            cursor.execute("START TRANSACTION READ ONLY")
 
     def end(self) -> bool:
         self._connection.rollback()
@@ -189,12 +190,12 @@ class MysqlReader(DigestingReader):
         return f"({ref} + 0)" if column.type.startswith("DECIMAL") else ref  # drops ZEROFILL
 
     def slot(self, column: Column, ref: str) -> str:
-        spelled = _bytes(self.select(column, ref))
+        spelled = _bytes(column, self.select(column, ref))
         number = f"CAST({ref} AS SIGNED)" if column.is_integer else _hash(spelled)
         return f"COALESCE({number}, {NULL_SLOT})"
 
     def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        return _hash(f"CONCAT({slot}, ':', {_bytes(other[1])})" if other else slot)
+        return _hash(f"CONCAT({slot}, ':', {_bytes(*other)})" if other else slot)
 
     def bits(self, position: str) -> str:
         return f"CAST(BIT_OR(1 << ({position})) AS SIGNED)"
@@ -211,7 +212,9 @@ def _hold_text(values: Sequence[Any], type_: str) -> Cells:
     return hold(pa.array(values, pa.binary() if type_ == "BLOB" else pa.string()), type_)
 
 
-def _bytes(value: str) -> str:
+def _bytes(column: Column, value: str) -> str:
+    if column.type == "TEXT":  # as we read it, whatever character set it is stored in
+        value = f"CONVERT({value} USING utf8mb4)"
     return f"CAST({value} AS BINARY)"
 
 

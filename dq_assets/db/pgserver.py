@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from decimal import Decimal
@@ -145,9 +145,9 @@ class PgSession(Session):
         except (adbc_driver_manager.DataError, adbc_driver_manager.ProgrammingError):
             return False  # which ends the transaction, as our refusal will
 
-    def row_hash(self, columns: Sequence[str]) -> str:
+    def row_hash(self, types: Mapping[str, str]) -> str:
         digest = "0"
-        for column in columns:
+        for column in types:
             digest = f"""hashtextextended(coalesce({column}::text, '') COLLATE "C", {digest})"""
         return f"({digest} >> 1)"
 

@@ -84,13 +84,18 @@ SELECT pg_is_wal_replay_paused(),
            WHERE coalesce(status = 'streaming' AND last_msg_receipt_time >= '{at}', true)))
 WHERE pg_is_in_recovery()
 """
-# TRUNCATE and table rewrites ignore snapshots: one that began earlier sees the table empty.
-# The snapshot's own pg_class then names another file than the one that we hold a lock on.
-_REWRITTEN = """
-SELECT l.relation::regclass::text
-FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
-WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'
-  AND (c.oid IS NULL OR c.relfilenode NOT IN (0, pg_relation_filenode(l.relation)))
+# A query reads tables as they are named, stored and joined now, and their rows as of its snapshot.
+# Had a reload changed the former in between, we would see rows that the query never returned.
+_LOCKED = """
+SELECT array_agg(relation)::text FROM pg_locks
+WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= 16384
+"""
+_SHAPES = """
+SELECT c.oid::regclass::text, concat_ws(' ', relname, nspname, relfilenode, relispartition,
+    (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid),
+    (SELECT sum(inhrelid::bigint) FROM pg_inherits WHERE inhparent = c.oid))
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid = ANY('{}') AND relkind NOT IN ('i', 'I')
 """
 
 
@@ -184,12 +189,14 @@ class PostgresReader(DigestingReader):
                 )
 
     def end(self) -> bool:
-        for (table,) in self._rows(_REWRITTEN):
+        [(locked,)] = self._rows(_LOCKED)
+        as_of_snapshot = self._rows(shapes := _SHAPES.format(locked or "{}"))
+        with self._cursor() as cursor:
+            cursor.execute("ROLLBACK")
+        for table, _ in {*self._rows(shapes)} ^ {*as_of_snapshot}:
             raise TransientError(
                 f"{table} was reloaded while it was being read.", "The next run catches up."
             )
-        with self._cursor() as cursor:
-            cursor.execute("ROLLBACK")
         return True
 
     def close(self) -> None:
@@ -244,11 +251,13 @@ class PostgresReader(DigestingReader):
         """SQL for the query's rows in packs, where that is the same rows and no more pages."""
         with_places, table = queries.with_places(query) or ("", "")
         [(pages,)] = (table and self._rows(pgpack.PAGES_OF, table)) or [(0,)]
-        if pages < pgpack.PAGES or self._plan(query)["Total Cost"] < pages:
+        if pages < pgpack.PAGES or (own := self._plan(query))["Total Cost"] < pages:
+            return None
+        # Any step on top of the scan may need rows of other pages, or make any number of its own.
+        if "Relation Name" not in own:
             return None
         packs = packing.packs(select(pgpack.in_range(with_places, width)), pages)
-        plan = str(self._plan(packs))  # a ProjectSet could make any number of rows from one page
-        return packs if "Tid Range Scan" in plan and "ProjectSet" not in plan else None
+        return packs if "Tid Range Scan" in str(self._plan(packs)) else None  # since version 14
 
     def _plan(self, sql: str) -> Any:
         return json.loads(self._rows(f"EXPLAIN (FORMAT JSON) {sql}")[0][0])[0]["Plan"]

@@ -32,6 +32,11 @@ class Session(ABC):
     def has_table(self, name: str) -> bool:
         return name.lower() in self.table_names()
 
+    def has_columns(self, name: str, columns: Sequence[Column]) -> bool:
+        """Whether there is such a table, with just these columns."""
+        wanted = [(self.own_name(c.name), self.own_type(c.type)) for c in columns]
+        return self.columns_of(self.quote(name)) == wanted
+
     def declared(self, columns: Sequence[Column]) -> str:
         return ", ".join(f"{self.quote(c.name)} {self.own_type(c.type)}" for c in columns)
 
@@ -89,8 +94,8 @@ class Session(ABC):
         """Whether every value of a column survives a cast to `wanted` and back."""
 
     @abstractmethod
-    def row_hash(self, columns: Sequence[str]) -> str:
-        """SQL for a BIGINT hash of these columns' values."""
+    def row_hash(self, types: Mapping[str, str]) -> str:
+        """SQL for a BIGINT hash of these columns' values. A change to it needs a migration."""
 
     @abstractmethod
     def select(self, sql: str) -> "AbstractContextManager[pa.RecordBatchReader]":

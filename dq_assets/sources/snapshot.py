@@ -55,6 +55,13 @@ class Snapshot:
         declared = list(self.declared_columns)
         return tuple(self._watchdog.call(lambda: self._reader.settle(self._query, declared)))
 
+    def hold_as(self, columns: tuple[Column, ...]) -> bool:
+        """Reads the values as these types, unless the source now declares other kinds."""
+        kinds = [[(c.name, c.source_type) for c in one] for one in (columns, self.declared_columns)]
+        if kinds[0] == kinds[1]:
+            self.columns = columns
+        return kinds[0] == kinds[1]
+
     @property
     def has_totals(self) -> bool:
         return self._server is not None
@@ -79,8 +86,8 @@ class Snapshot:
             return self.stamped_rows(start, None)
         names = ", ".join(self._names)
         stamped = self._reader.stamped(self._stamps[1], start, None)
-        picked = f"SELECT {names} FROM _dq_stamped WHERE {stamped}"
-        return self._rows("TRUE", f"WITH _dq_stamped({names}, stamp) AS (\n{query}\n) {picked}")
+        picked = f"SELECT {names} FROM _dq_stamped WHERE {stamped} AND c{element.key} IS NOT NULL"
+        return self._rows("TRUE", f"WITH _dq_stamped(stamp, {names}) AS (\n{query}\n) {picked}")
 
     def stamped_slots(self, start: datetime, end: datetime | None) -> Numbers:
         """The slots of those keys, whether or not the query still has rows for them."""
@@ -159,7 +166,7 @@ class Snapshot:
                     key_name,
                 )
             )
-            _, stamp = self._watchdog.call(lambda: self._reader.describe(sql))
+            *_, stamp = self._watchdog.call(lambda: self._reader.describe(sql))
         except ConfigError as error:
             raise QueryError(error.cause, error.remedy) from None
         except QueryError as error:

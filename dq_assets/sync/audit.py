@@ -22,7 +22,9 @@ def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossChe
         raise _not_comparable("it is not loaded yet" if entry is None else "its definition changed")
     with ExitStack() as spools:
         with workshop.snapshot(element, entry.done_until) as snapshot:
-            if (snapshot.columns, snapshot.recipe) != (entry.columns, entry.recipe):
+            if snapshot.recipe != entry.recipe:
+                raise _not_comparable("its digests are outdated")
+            if not snapshot.hold_as(entry.columns):
                 raise _not_comparable("its columns changed in the source")
             patch = Fetcher(element, entry, snapshot, workshop, spools).everything()
         with workshop.tables(element, entry, entry.columns, write=False) as tables:

@@ -12,7 +12,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dq_assets.db.slots import NO_SLOTS, Numbers, without
+from dq_assets.db.slots import NO_SLOTS, NULL_SLOT, Numbers, without
 from dq_assets.db.spool import Spool
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry, Total
@@ -65,7 +65,7 @@ class Fetcher:
         return self._haul().take_all(self._snapshot.rows(self._are_few))
 
     def stamped(self, period: Period) -> Patch | None:
-        haul, slots = self._haul(), self._snapshot.stamped_slots(period.start, period.end)
+        haul, slots = self._haul(), _keyed(self._snapshot.stamped_slots(period.start, period.end))
         if not len(slots):
             return None
         # A collation can match more keys than were stamped, and then it matches all their rows.
@@ -108,7 +108,7 @@ class Fetcher:
             rows = self._snapshot.rows_stamped_since(entry.done_until)
         else:
             rows = self._snapshot.stamped_rows(entry.done_until, None)
-        return haul.patch(stamped, haul.take_some(rows))
+        return haul.patch(_keyed(stamped), haul.take_some(rows))
 
     def _narrowed(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:
         """The stamped keys, and the buckets of slots whose totals differ even so."""
@@ -156,6 +156,11 @@ class Fetcher:
             on_rows,
             self._workshop.warehouse.database.holds_nul,
         )
+
+
+def _keyed(slots: Numbers) -> Numbers:
+    """A row without an id cannot be looked up, so only narrowing down finds it."""
+    return slots.compress(slots != NULL_SLOT)
 
 
 def _outside(batch: Rows, slots: Numbers) -> Rows:

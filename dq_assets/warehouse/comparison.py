@@ -55,12 +55,12 @@ def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:
         f"(SELECT {values}, 1 AS side FROM {theirs} AS theirs "
         f"UNION ALL SELECT {values}, -1 FROM {ours} AS ours) AS both_sides"
     )
-    bucket = f"{session.row_hash([key])} % {_BUCKETS}"
+    bucket = f"{tables.hash_of(key)} % {_BUCKETS}"
     # Only buckets whose values add up differently are compared row by row.
     session.run(
         f"""
         CREATE TEMP TABLE _dq_uneven_keys AS SELECT {bucket} AS bucket FROM {both} GROUP BY 1
-        HAVING sum(side * {session.row_hash(tables.refs)}) <> 0;
+        HAVING sum(side * {tables.hash_of(*tables.refs)}) <> 0;
         CREATE TEMP TABLE _dq_faults AS
         SELECT CASE WHEN sum(n) > 0 THEN 'missing' WHEN sum(n) < 0 THEN 'extra' ELSE 'different' END
                    AS fault,

@@ -181,9 +181,14 @@ class Draft:
         return [type_ for _, type_ in stored or []] == wanted
 
     def _compare(self, old: str, stamped: Numbers | None) -> Changes:
-        refs, key = self._tables.refs, self._tables.key
-        identity = [key] if self._element.unique else refs
-        differs = " OR ".join(f"new.{ref} IS DISTINCT FROM old.{ref}" for ref in refs)
+        tables, key = self._tables, self._tables.key
+        identity = [key] if self._element.unique else tables.refs
+        # A join cannot spill long values, and a hash will do to count with.
+        compared = ", ".join(
+            ref if ref in identity or column.is_indexable else f"{tables.hash_of(ref)} AS {ref}"
+            for ref, column in zip(tables.refs, tables.columns, strict=True)
+        )
+        differs = " OR ".join(f"new.{ref} IS DISTINCT FROM old.{ref}" for ref in tables.refs)
         unstamped = "0"
         if stamped is not None:
             self._session.stage("_dq_stamped", pa.table({"slot": stamped}))
@@ -194,7 +199,8 @@ class Draft:
             SELECT count(*) FILTER (WHERE old.{key} IS NULL),
                    count(*) FILTER (WHERE old.{key} IS NOT NULL AND new.{key} IS NOT NULL),
                    count(*) FILTER (WHERE new.{key} IS NULL), {unstamped}
-            FROM {self.good} AS new FULL JOIN {old} AS old
+            FROM (SELECT slot, {compared} FROM {self.good}) AS new
+            FULL JOIN (SELECT {compared} FROM {old} AS held) AS old
             ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)} WHERE {differs}
             """
         )

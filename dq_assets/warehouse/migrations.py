@@ -1,7 +1,12 @@
 """The warehouse's stored format. A released migration never changes; a new one is appended."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from dq_assets.db.session import Session
 from dq_assets.errors import FormatError
+from dq_assets.model.ledger import Entry
+from dq_assets.warehouse.seals import by_position, seal_of, seals
 
 DEAD_LETTERS = """
     CREATE TABLE dead_letters (
@@ -17,7 +22,24 @@ DEAD_LETTERS = """
     )
 """
 
-MIGRATIONS = (
+
+def _seal_anew(session: Session) -> None:
+    """Format 1 hashed every type as it does a number. A seal that was broken stays broken."""
+    tables = session.table_names()
+    for (text,) in session.rows("SELECT entry FROM _dq.elements"):
+        entry = Entry.from_json(text)
+        is_there = entry.element.lower() in tables
+        if not (is_there and session.has_columns(entry.element, entry.columns)):
+            continue
+        numbers = [replace(column, type="BIGINT") for column in entry.columns]
+        if seals(session, numbers, by_position(entry.element, len(numbers))) == [entry.held]:
+            text = replace(entry, held=seal_of(session, entry)).to_json()
+            session.run(
+                "UPDATE _dq.elements SET entry = $2 WHERE element = $1", entry.element, text
+            )
+
+
+MIGRATIONS: tuple[str | Callable[[Session], None], ...] = (
     f"""
     CREATE SCHEMA IF NOT EXISTS _dq;
     CREATE TABLE _dq.format (version INTEGER NOT NULL);
@@ -76,6 +98,7 @@ MIGRATIONS = (
            AS open_dead_letters
     FROM _dq.elements;
     """,
+    _seal_anew,
 )
 
 
@@ -98,6 +121,9 @@ def migrate(session: Session) -> None:
     version = stored_version(session)
     if version and not session.has_table("dead_letters"):  # our one table in plain view was dropped
         session.run(DEAD_LETTERS)
-    for statements in MIGRATIONS[version:]:
-        session.run(statements)
+    for migration in MIGRATIONS[version:]:
+        if isinstance(migration, str):
+            session.run(migration)
+        else:
+            migration(session)
     session.run(f"UPDATE _dq.format SET version = {len(MIGRATIONS)}; COMMIT")

@@ -12,6 +12,7 @@ from dq_assets.errors import PermanentError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.warehouse.digests import Digests
+from dq_assets.warehouse.seals import by_position, seals
 from dq_assets.warehouse.store import Session, quote
 
 
@@ -48,7 +49,7 @@ class ElementTables:
         self.refs = [f"c{position}" for position in range(len(columns))]
         self.values = ", ".join(self.refs)
         self.key = self.refs[element.key]
-        self.held = f"(SELECT * FROM {self.table} AS t({self.values}))"
+        self.held = by_position(element.name, len(columns))
 
     def is_intact(self, entry: Entry) -> bool:
         """Whether the table is as our last commit left it. If not, the session may be spoiled."""
@@ -64,20 +65,18 @@ class ElementTables:
         return self.has_columns(entry) and self.session.columns_of(self.digests.table) is not None
 
     def has_columns(self, entry: Entry) -> bool:
-        wanted = [
-            (self.session.own_name(c.name), self.session.own_type(c.type)) for c in entry.columns
-        ]
-        return self.session.columns_of(self.table) == wanted
+        return self.session.has_columns(self.element.name, entry.columns)
 
     def seal(self, relation: str) -> Total:
         return self.seals(relation)[0]
 
     def seals(self, *relations: str) -> list[Total]:
-        """The totals of their values, in one statement."""
-        sums = f"count(*), sum({self.session.row_hash(self.refs)})"
-        each = (f"SELECT {n}, {sums} FROM {rows} AS sealed" for n, rows in enumerate(relations))
-        found = sorted(self.session.rows(" UNION ALL ".join(each)))
-        return [Total(rows, int(digest or 0)) for _, rows, digest in found]
+        return seals(self.session, self.columns, *relations)
+
+    def hash_of(self, *refs: str) -> str:
+        """SQL for a hash of some of `c0` and `c1`."""
+        types = {ref: self.columns[self.refs.index(ref)].type for ref in refs}
+        return self.session.row_hash(types)
 
     def refuse_stranger(self) -> None:
         """A first load must not replace a table that somebody else made."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dq_assets.db.spool import Spool
 from dq_assets.errors import PermanentError
-from dq_assets.model.ledger import Entry, Total
 from dq_assets.warehouse import deliveries, views
+from dq_assets.warehouse.seals import seal_of
 from dq_assets.warehouse.store import Session, Warehouse, digests_table, quote, write_entry
 
 _BOOKS = ("elements", "history", "deliveries", "versions", "dead_rows")
@@ -32,18 +32,12 @@ def transfer(
         if (key := entry.columns[(*entry.unique, 0)[0]]).is_indexable:
             target.index(quote(name), quote(key.name))
         # Each database hashes in its own way. A table that was meddled with keeps its broken seal.
-        if _seal(source, name, entry) == entry.held:
-            write_entry(target, replace(entry, held=_seal(target, name, entry)))
+        if seal_of(source, entry) == entry.held:
+            write_entry(target, replace(entry, held=seal_of(target, entry)))
     views.refresh(
         target, {name: query for name, query in views.stored_views(source).items() if query}
     )
     return counts
-
-
-def _seal(session: Session, name: str, entry: Entry) -> Total:
-    digest = session.row_hash([quote(column.name) for column in entry.columns])
-    [(rows, total)] = session.rows(f"SELECT count(*), sum({digest}) FROM {quote(name)}")
-    return Total(rows, int(total or 0))
 
 
 def _copy(source: Session, target: Session, table: str, scratch: Path, create: bool = False) -> int:
