@@ -2,15 +2,12 @@
 
 import queue
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TypeVar
 
-from dq_assets.errors import SourceUnavailableError
-from dq_assets.journal import Journal
-from dq_assets.model.elements import Element, Source
+from dq_assets.model.elements import Element
 
 T = TypeVar("T")
 
@@ -73,21 +70,3 @@ def _next(line: deque[Element]) -> Element | None:
     with suppress(IndexError):
         return line.popleft()
     return None
-
-
-@contextmanager
-def seat_at(source: Source, journal: Journal, checkpoint: Callable[[], None]) -> Iterator[None]:
-    """One of the source's `max_concurrent` seats, among all processes."""
-    deadline, pause = time.monotonic() + source.timeout.total_seconds(), 0.005
-    while time.monotonic() < deadline:
-        for number in range(source.max_concurrent):
-            with journal.notes.claim(f"seat.{source.name}.{number}") as ours:
-                if ours:
-                    yield
-                    return
-        checkpoint()
-        time.sleep(pause := min(pause * 1.2, 0.1))
-    raise SourceUnavailableError(
-        f"other runs kept the source {source.name} busy for all of its timeout.",
-        "The next run catches up. If it stays so, raise the source's `max_concurrent`.",
-    )

@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failed, Validity
-from dq_assets.project.crew import Crew, seat_at
+from dq_assets.project.crew import Crew
 from dq_assets.project.retries import Retrier, failure_of
+from dq_assets.project.seats import Seats
 from dq_assets.project.site import Site
 from dq_assets.sources import Connections
 from dq_assets.sync.rumours import Rumours
@@ -31,7 +32,7 @@ class Run:
             connections=Connections(),
             rumours=Rumours(elements),
             views=site.config.views,
-            seat=lambda source: seat_at(source, site.journal, self._crew.checkpoint),
+            seat=Seats(site.journal, self._crew.checkpoint).at,
         )
         self._retrier = Retrier()
 

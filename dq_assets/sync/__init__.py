@@ -20,7 +20,8 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
         plan = plan_step(element, entry, request)
         if session and entry and not (plan and plan.resync):
             tables = ElementTables(session, element, entry.columns)
-            if not (tables.has_shape(entry) if plan else tables.is_intact(entry)):
+            # A step checks the seal itself, in the transaction that writes.
+            if not (tables.has_shape(entry) and (plan or tables.is_intact(entry))):
                 request = replace(request, resync=EDITED)
                 plan = plan_step(element, entry, request)
             if plan is None:

@@ -52,8 +52,8 @@ class ElementTables:
         self.held = by_position(element.name, len(columns))
 
     def is_intact(self, entry: Entry) -> bool:
-        """Whether the table is as our last commit left it. If not, the session may be spoiled."""
-        if not self.has_shape(entry) or self.seal(self.held) != entry.held:
+        """Whether a table that `has_shape` is as our last commit left it."""
+        if self.seal(self.held) != entry.held:
             return False
         return not entry.invalid or not self.session.rows(
             "SELECT 1 FROM _dq.dead_rows WHERE element = $1 "
@@ -62,6 +62,7 @@ class ElementTables:
         )
 
     def has_shape(self, entry: Entry) -> bool:
+        """If not, the session may be spoiled."""
         return self.has_columns(entry) and self.session.columns_of(self.digests.table) is not None
 
     def has_columns(self, entry: Entry) -> bool:
