@@ -41,8 +41,7 @@ def test_scattered_deletes_from_one_large_table_after_another_stay_within_the_li
     assert left == [[(ROWS - ROWS // 1000,)]] * 5
 
 
-def test_small_deletes_from_a_huge_table_day_after_day_stay_within_the_limit(file, monkeypatch):
-    monkeypatch.setattr(ducksession, "_MOST_TOUCHED", ROWS)
+def test_small_deletes_from_a_huge_table_day_after_day_stay_within_the_limit(file):
     run(file, f"CREATE TABLE t AS SELECT range AS id FROM range({5 * ROWS})")
     for day in range(5):
         delete(file, "t", f"id % 2500 = 0 AND id // {ROWS} = {day}", 2000, 5 * ROWS)

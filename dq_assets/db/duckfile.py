@@ -29,7 +29,7 @@ from dq_assets.errors import DqError, PermanentError, StorageError, WarehouseBus
 _LINGER = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
 _SIZE = TypeAdapter(ByteSize)
-_FOR_MARKS = 0.6  # of the memory limit
+_BYTES_A_MARK = 13  # of the memory limit: 8 for itself, and the rest for the work around it
 
 
 class DuckFile:
@@ -73,7 +73,7 @@ class DuckFile:
                 self.close()
             if self._connection is None:
                 self._connection, self._writable = self._open(write, wait), write
-                self._marks = Marks(int(_FOR_MARKS * _SIZE.validate_python(self.memory_limit)))
+                self._marks = Marks(_SIZE.validate_python(self.memory_limit) // _BYTES_A_MARK)
             try:
                 connection = self._connection.cursor()
             except duckdb.Error as error:

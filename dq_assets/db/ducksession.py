@@ -16,7 +16,6 @@ from dq_assets.errors import PermanentError, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_MOST_TOUCHED = 12_000_000  # rows, whose deletion marks take about 100 MB
 _SETTINGS = (
     "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; "
     "SET checkpoint_threshold = '128MB'"  # a checkpoint costs as much as a day's changes
@@ -70,13 +69,13 @@ def _hashed(column: str, type_: str) -> str:
 class Marks:
     """DuckDB marks all 2,048 rows around a deleted one, and only a checkpoint frees that memory."""
 
-    room: int  # in bytes
+    room: int  # for the marks of this many rows
     rows: Counter[str | None] = field(default_factory=Counter)  # by table, if it is marked whole
 
     def have_room(self, table: str | None, rows: int) -> bool:
         """A table that is marked whole takes no more when it is written again."""
         others = self.rows.total() - (self.rows[table] if table else 0)
-        return not others or 8 * (others + rows) <= self.room
+        return others + rows <= self.room
 
 
 class DuckSession(Session):
@@ -112,10 +111,10 @@ class DuckSession(Session):
 
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Where the marks of a DELETE would take too much, the rows that stay are copied."""
-        marks, whole, touched = self._marks, table if rows <= _MOST_TOUCHED else None, rows
+        marks, whole, touched = self._marks, table if rows <= self._marks.room else None, rows
         if not whole:
             touched = 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]
-        if touched <= _MOST_TOUCHED and (marks.have_room(whole, touched) or self._free_marks()):
+        if touched <= marks.room and (marks.have_room(whole, touched) or self._free_marks()):
             marks.rows[whole] = touched + (0 if whole else marks.rows[None])
             super().delete(table, condition, picks, rows)
         else:
