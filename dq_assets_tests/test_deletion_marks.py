@@ -2,7 +2,6 @@
 
 import pytest
 
-from dq_assets.db import ducksession
 from dq_assets.db.duckfile import DuckFile
 
 ROWS = 5_000_000

@@ -92,12 +92,12 @@ def test_an_older_snapshot_is_never_committed_over_a_newer_one(lab, monkeypatch)
     lab.db.run("UPDATE items SET sku = 'OLDER'")
     tables = Workshop.tables
 
-    def overtaken(workshop, element, entry, columns, write):
+    def overtaken(workshop, element, entry, columns, write, is_light):
         if write:
             monkeypatch.setattr(Workshop, "tables", tables)
             lab.db.run("UPDATE items SET sku = 'NEWER'")
             lab.sync("sku", 2)
-        return tables(workshop, element, entry, columns, write)
+        return tables(workshop, element, entry, columns, write, is_light)
 
     monkeypatch.setattr(Workshop, "tables", overtaken)
     lab.sync("sku", 1)

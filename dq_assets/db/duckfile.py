@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from dq_assets.db.ducksession import (
     is_locked,
     out_of_memory,
 )
+from dq_assets.db.turns import Turns
 from dq_assets.errors import DqError, PermanentError, StorageError, WarehouseBusyError
 
 _LINGER = 1.0  # seconds; reopening costs more than the work on a small element
@@ -48,16 +49,26 @@ class DuckFile:
         self._closer: threading.Thread | None = None
         self._used_at = self._asked_at = 0.0
         self.is_checked = False  # whether its format was found current since it was opened
+        self._is_wanted = False  # by another process
         self._lock = threading.RLock()
+        self._turns = Turns()
         self._queue_path = path.with_name(f".{path.name}.queue")
 
     def exists(self) -> bool:
         return self.path.exists()
 
     @contextmanager
-    def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
-        """A session, while this process's other threads wait: they share one memory limit."""
-        with self._lock, self.shared(write, wait) as connection:
+    def session(self, write: bool, wait: float, is_light: bool = False) -> Iterator[DuckSession]:
+        """This process's threads share one memory limit, so only light sessions overlap."""
+
+        def may_share() -> bool:  # the file cannot be reopened or handed over while they do
+            return is_light and self.is_checked and self._writable and not self._is_wanted
+
+        with (
+            self._turns.take(may_share) as is_shared,
+            nullcontext() if is_shared else self._lock,
+            self.shared(write or is_shared, wait) as connection,
+        ):
             session = DuckSession(connection, self._marks)
             try:
                 yield session
@@ -92,16 +103,17 @@ class DuckFile:
         """Lets go of the file, unless it is in use."""
         with self._lock:
             if self._connection is not None and not self._users:
-                connection, self._connection, self.is_checked = self._connection, None, False
+                connection, self._connection = self._connection, None
+                self.is_checked = self._is_wanted = False
                 with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
                     connection.close()
 
     def _linger(self) -> None:
         self._used_at = time.monotonic()
         if self._used_at - self._asked_at > 10 * _POLL:
-            self._asked_at = self._used_at
-            if self._somebody_queues():
-                self.close()
+            self._asked_at, self._is_wanted = self._used_at, self._somebody_queues()
+        if self._is_wanted:
+            self.close()
         if self._closer is None and self._connection is not None:
             self._closer = threading.Thread(target=self._close_when_idle, daemon=True)
             self._closer.start()

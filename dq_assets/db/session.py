@@ -108,7 +108,10 @@ class Database(Protocol):
 
     def exists(self) -> bool: ...
 
-    def session(self, write: bool, wait: float) -> AbstractContextManager[Session]: ...
+    def session(
+        self, write: bool, wait: float, is_light: bool = False
+    ) -> AbstractContextManager[Session]:
+        """One that `is_light` needs little memory, and touches only one element's rows."""
 
     def close(self) -> None:
         """Lets go of whatever keeps other programs out."""

@@ -41,6 +41,10 @@ class Spool:
         except OSError:  # what could not be flushed is not wanted any more
             return
 
+    @property
+    def size(self) -> int:
+        return sum(extent.size for extent in self._extents)
+
     def add(self, batch: pa.RecordBatch) -> None:
         places, written = _without_waste(batch)
         data = written.serialize()

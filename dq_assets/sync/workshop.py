@@ -33,8 +33,13 @@ class Workshop:
 
     @contextmanager
     def tables(
-        self, element: Element, entry: Entry | None, columns: Sequence[Column], write: bool
+        self,
+        element: Element,
+        entry: Entry | None,
+        columns: Sequence[Column],
+        write: bool,
+        is_light: bool = False,
     ) -> Iterator[ElementTables]:
         """The element's tables in a transaction, provided that they are still as of `entry`."""
-        with self.warehouse.since(element.name, entry, write) as session:
+        with self.warehouse.since(element.name, entry, write, is_light) as session:
             yield ElementTables(session, element, columns)

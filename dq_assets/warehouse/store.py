@@ -44,21 +44,24 @@ class Warehouse:
         self.database.close()
 
     @contextmanager
-    def writing(self) -> Iterator[Session]:
+    def writing(self, is_light: bool = False) -> Iterator[Session]:
         """A session on the current format. Whatever it has not committed is rolled back."""
-        with self.database.session(write=True, wait=self.lock_timeout) as session:
+        with self.database.session(True, self.lock_timeout, is_light) as session:
             if not (self.database.is_checked or is_current(session, stored_version(session))):
                 migrate(session)
             self.database.is_checked = True
             yield session
 
     @contextmanager
-    def reading(self, wait: float | None = None) -> Iterator[Session | None]:
+    def reading(
+        self, wait: float | None = None, is_light: bool = False
+    ) -> Iterator[Session | None]:
         """A session that other readers do not block; None if nothing was ever written."""
         if not self.exists():
             yield None
             return
-        with self.database.session(False, self.lock_timeout if wait is None else wait) as session:
+        wait = self.lock_timeout if wait is None else wait
+        with self.database.session(False, wait, is_light) as session:
             if not self.database.is_checked and not (version := stored_version(session)):
                 yield None
                 return
@@ -86,9 +89,11 @@ class Warehouse:
             yield session
 
     @contextmanager
-    def since(self, element: str, entry: Entry | None, write: bool) -> Iterator[Session]:
+    def since(
+        self, element: str, entry: Entry | None, write: bool, is_light: bool = False
+    ) -> Iterator[Session]:
         """A transaction, provided that nobody has written the element since `entry` was read."""
-        with self.writing() if write else self.reading() as session:
+        with self.writing(is_light) if write else self.reading() as session:
             if session is not None:
                 session.begin([element] if write else None)
             if session is None or _entry(session, element) != entry:
@@ -127,7 +132,7 @@ class Warehouse:
     @contextmanager
     def current(self, element: str) -> Iterator[tuple[Session | None, Entry | None]]:
         """A transaction that reads, with the element's entry as of it."""
-        with self.reading() as session:
+        with self.reading(is_light=True) as session:
             if session is not None:
                 session.begin()
             yield session, _entry(session, element) if session else None

@@ -14,9 +14,9 @@ from pathlib import Path
 import duckdb
 import psutil
 
-from dq_assets_tests.benchmarks import peers
+from dq_assets_tests.benchmarks.environments import QUIET, peer, python, queries
 from dq_assets_tests.benchmarks.shops import PRICE, SKU, Shop, assert_true_to, psql, truth
-from dq_assets_tests.benchmarks.timing import BIN, dq, forget, keep, median, note, once, row
+from dq_assets_tests.benchmarks.timing import dq, forget, keep, median, note, once, row
 from dq_assets_tests.support import databases
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import Lab, label
@@ -52,7 +52,7 @@ def as_dagster_run(lab, before, check):
     home = lab.folder / "dagster"
     home.mkdir(exist_ok=True)
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
-    command = [BIN / "python", "-m", "dq_assets_tests.benchmarks.with_dagster", label(Y)]
+    command = python("-m", "dq_assets_tests.benchmarks.with_dagster", label(Y))
     return median(command, before, check, DQ_PROJECT=str(lab.folder), DAGSTER_HOME=str(home))
 
 
@@ -71,17 +71,15 @@ def main_workload():
             dq(lab, "sync", day=Y - 7), lambda: forget(lab), lambda: assert_true_to(lab, expected)
         )
         row("First load", first, against(first), "1.4 x")
-        dlt = median(
-            peers.command("dlt", lab.db.url, lab.folder, peers.queries(lab)), **peers.QUIET
-        )
+        dlt = median(peer("dlt", lab.db.url, lab.folder, queries(lab)), **QUIET)
         with duckdb.connect(lab.folder / "peer.duckdb") as loaded:
             assert loaded.execute("SELECT count(*) FROM loaded.items").fetchone() == (ROWS,)
         row("First load by dlt", dlt, f"{dlt.seconds / first.seconds:.2f} x ours", "3 x")
         diff = median(dq(lab, "diff", day=Y - 7))
         row("Cross-check", diff, against(diff), "1.5 x")
         warehouse = lab.folder / "warehouse.duckdb"
-        peer = median(peers.command("reladiff", lab.db.url, warehouse, peers.queries(lab)))
-        row("Cross-check by reladiff", peer, f"{peer.seconds / diff.seconds:.2f} x ours", "3 x")
+        rival = median(peer("reladiff", lab.db.url, warehouse, queries(lab)))
+        row("Cross-check by reladiff", rival, f"{rival.seconds / diff.seconds:.2f} x ours", "3 x")
         days(lab, shop, base)
 
 
@@ -111,8 +109,8 @@ def days(lab, shop, base):
         f"{day.seconds / base.seconds:.2f} x baseline, {day.moved / base.moved:.1%} of its bytes"
     )
     row("One day, `dq sync`", day, against, "0.5 x, 10%")
-    python = [BIN / "python", "-c", f"import dq_assets; dq_assets.Project('{lab.folder}').sync()"]
-    row("One day, from Python", median(python, a_day_ago, check))
+    script = python("-c", f"import dq_assets; dq_assets.Project('{lab.folder}').sync()")
+    row("One day, from Python", median(script, a_day_ago, check))
     run = as_dagster_run(lab, a_day_ago, check)
     row("One day, as a Dagster run", run, f"{run.seconds - day.seconds:.1f} s more", "4 s")
     week = median(dq(lab, "sync"), a_week_ago, check)
@@ -237,7 +235,7 @@ def many():
         load = (
             "import dq_assets.definitions as d; d.defs.get_repository_def().load_all_definitions()"
         )
-        loading = median([BIN / "python", "-c", load], DQ_PROJECT=str(lab.folder))
+        loading = median(python("-c", load), DQ_PROJECT=str(lab.folder))
         row("300 elements, definitions load", loading, target="3 s")
         row("300 elements, `dq status`", median(dq(lab, "status")), target="0.5 s")
 
@@ -272,9 +270,7 @@ def feeds():
             ours = median(dq(lab, "ingest"), lambda lab=lab: forget(lab))
             counts = "SELECT (SELECT count(*) FROM orders), count(*) FROM dead_letters"
             assert lab.sql(counts) == [(valid, len(records) - valid)]
-            loop = median(
-                peers.command("loop", path, json.dumps(schema), lab.folder / "peer.duckdb")
-            )
+            loop = median(peer("loop", path, json.dumps(schema), lab.folder / "peer.duckdb"))
             row(f"{len(records):,} records of {name}", ours)
             row(
                 "The same by a plain loop", loop, f"{loop.seconds / ours.seconds:.2f} x ours", "5 x"

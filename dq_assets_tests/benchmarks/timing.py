@@ -7,13 +7,12 @@ import subprocess
 import sys
 import time
 from dataclasses import astuple, dataclass, replace
-from pathlib import Path
 
 import psutil
 
+from dq_assets_tests.benchmarks.environments import programs
 from dq_assets_tests.support.lab import after
 
-BIN = Path(sys.executable).parent
 REPEATS = int(os.environ.get("DQ_BENCH_REPEATS", 3))
 
 # Linux counts a parent's memory at the fork towards the child's peak, so a small process forks.
@@ -62,7 +61,7 @@ def median(command, before=None, check=None, repeats=REPEATS, **options):
 
 def dq(lab, *arguments, day=None):
     now = [] if day is None else ["--now", after(day).isoformat()]
-    return [BIN / "dq", "--project", lab.folder, *now, *arguments]
+    return [programs("dq-assets") / "dq", "--project", lab.folder, *now, *arguments]
 
 
 def forget(lab):

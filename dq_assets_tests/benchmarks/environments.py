@@ -1,0 +1,45 @@
+"""Each tool that is timed runs in an environment of its own, with what its users would install."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parents[2]
+NEEDS = {
+    "dq-assets": ["-c", ROOT / "constraints.txt", "-e", ROOT],
+    "dlt": [
+        "dlt[duckdb,sql_database]==1.31.*",
+        "connectorx",
+        "pyarrow",
+        "numpy",
+        "psycopg2-binary",
+    ],
+    "reladiff": ["reladiff[postgresql,duckdb]", "psycopg2-binary"],
+    "loop": ["jsonschema[format-nongpl]", "duckdb", "pyarrow"],
+}
+QUIET = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DO_NOT_TRACK": "1"}
+
+
+@cache
+def programs(tool):
+    home = BIN.parent / "peers" / tool
+    if not home.exists():
+        subprocess.run([BIN / "uv", "venv", "-q", "-p", BIN / "python", home], check=True)
+    install = [BIN / "uv", "pip", "install", "-q", "--compile-bytecode", "-p", home]
+    subprocess.run([*install, *NEEDS[tool]], check=True)
+    return home / "bin"
+
+
+def python(*arguments):
+    return [programs("dq-assets") / "python", *arguments]
+
+
+def peer(name, *arguments):
+    return [programs(name) / "python", Path(__file__).with_name(f"with_{name}.py"), *arguments]
+
+
+def queries(lab):
+    return json.dumps({element.name: element.query for element in lab.project().elements()})
