@@ -3,6 +3,7 @@
 import pytest
 
 from dq_assets.db import pgpack
+from dq_assets.sources.connections import open_snapshot
 from dq_assets_tests.support.lab import ordered
 
 pytestmark = pytest.mark.on("postgres")
@@ -100,3 +101,15 @@ def test_a_table_whose_pages_are_empty_lands_empty(lab, packs):
     lab.attribute("SELECT id, v FROM t")
     lab.sync("value", 0)
     assert (lab.table("value"), bool(packs)) == ([], True)
+
+
+@pytest.mark.parametrize(("partitions", "is_compiled"), [(1, True), (30, False)])
+def test_a_scan_is_compiled_unless_it_has_many_partitions(lab, partitions, is_compiled):
+    lab.db.run(
+        "CREATE TABLE t (id INT) PARTITION BY LIST (id)",
+        *(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES IN ({n})" for n in range(partitions)),
+        "INSERT INTO t VALUES (0)",
+    )
+    lab.attribute("SELECT id, 1 AS v FROM t WHERE current_setting('jit_above_cost') <> '-1'")
+    with open_snapshot(lab.project().config.elements["value"], None) as snapshot:
+        assert snapshot.total().rows == is_compiled

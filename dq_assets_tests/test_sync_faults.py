@@ -7,7 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -19,6 +21,7 @@ from dq_assets.sync.workshop import Workshop
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 from dq_assets_tests.support.servers import PASSWORD, eventually
 
+DAYS = range(1, 9)
 OWN_ADVISORY = (
     "locktype = 'advisory' "
     "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
@@ -83,6 +86,53 @@ def test_two_syncs_at_once_both_finish_and_do_each_day_once(lab):
     applied = [o["period"] for report in reports for o in report if o["outcome"] == "applied"]
     assert sorted(applied) == [label(day) for day in range(1, 21)]
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
+
+
+def test_small_tables_are_patched_side_by_side_by_rival_runs_and_each_day_once(lab):
+    lab.items(40)
+    names = [f"sku_{n}" for n in range(6)]
+    for name in names:
+        lab.attribute(SKU_QUERY, name, changed_at="at_", schema={"pattern": "^S"}, min_valid=0)
+    lab.project(0).sync()
+    lab.db.run(*(f"UPDATE items SET sku = 'D', at_ = {stamp(d)} WHERE id = {d}" for d in DAYS))
+    with ThreadPoolExecutor() as threads, lab.spawn("sync", day=DAYS[-1]) as process:
+        runs = list(threads.map(lambda _: lab.project(DAYS[-1]).sync(), range(2)))
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+    assert [str(outcome) for run in runs for outcome in run if isinstance(outcome, Failed)] == []
+    for name in names:
+        periods = lab.sql(f"SELECT period FROM _dq.history WHERE element = '{name}'")
+        assert sorted(periods) == [(label(day),) for day in (0, *DAYS)]
+        assert (len(lab.table(name)), len(lab.letters(name=name))) == (40 - len(DAYS), len(DAYS))
+
+
+def test_the_warehouse_is_handed_over_while_light_sessions_keep_overlapping(lab):
+    lab.items()
+    lab.sync("sku", 0)
+    warehouse, done, most = lab.project().warehouse, threading.Event(), []
+
+    def keep_busy():
+        while not done.is_set():
+            with warehouse.writing(is_light=True):
+                most.append(warehouse.database._users)
+                time.sleep(0.05)
+
+    with ThreadPoolExecutor() as threads:
+        busy = [threads.submit(keep_busy) for _ in range(3)]
+        try:
+            eventually(lambda: 3 in most)
+            answer, _ = lab.spawn("sql", "SELECT max(sku) FROM sku").communicate()
+        finally:
+            done.set()
+    assert ("S3" in answer, [one.exception() for one in busy]) == (True, [None] * 3)
+
+
+@pytest.mark.on("postgres")
+def test_waiting_for_a_seat_behind_the_same_run_is_no_timeout(lab, monkeypatch):
+    lab.save(sources={"shop": {"url": lab.db.url, "max_concurrent": 1, "timeout": "1s"}})
+    monkeypatch.setattr(retries, "_is_worth_retrying", lambda _: False)
+    lab.attribute("SELECT 1 AS id, 1 AS v")
+    outcomes = lab.project(0).iter_sync(on_rows=lambda *_: time.sleep(1.3))
+    assert [outcome.verified for outcome in outcomes] == [True, True]
 
 
 @pytest.mark.both_warehouses

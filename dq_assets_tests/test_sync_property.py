@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from dq_assets import Failed
-from dq_assets.db import ducksession
+from dq_assets.db import duckfile, pgpack
 from dq_assets.sync import fetch
 from dq_assets.warehouse import draft
 from dq_assets_tests.support.lab import label, ordered, stamp
@@ -96,7 +96,9 @@ class World:
 @pytest.mark.both_warehouses
 @pytest.mark.parametrize("seed", [0, 1])
 def test_at_lag_zero_every_table_equals_its_query(lab, seed, monkeypatch):
-    monkeypatch.setattr(ducksession, "_MOST_TOUCHED", 10**6 * seed)  # 0 copies in place of deleting
+    if seed:  # as large tables go: read in packs, and copied in place of deleting
+        monkeypatch.setattr(pgpack, "PAGES", 1)
+        monkeypatch.setattr(duckfile, "_BYTES_A_MARK", 10**12)
     monkeypatch.setattr(draft, "_FEW", 100 * seed + 200)
     monkeypatch.setattr(draft, "_SLACK", -45)  # so that digests are compacted every few days
     monkeypatch.setattr(fetch, "BUCKET_ROWS", 4)  # so that small tables are narrowed down too

@@ -25,7 +25,13 @@ from dq_assets.db.ducksession import (
     out_of_memory,
 )
 from dq_assets.db.turns import Turns
-from dq_assets.errors import DqError, PermanentError, StorageError, WarehouseBusyError
+from dq_assets.errors import (
+    DqError,
+    PermanentError,
+    StorageError,
+    SupersededError,
+    WarehouseBusyError,
+)
 
 _LINGER = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
@@ -73,6 +79,8 @@ class DuckFile:
             try:
                 yield session
             except duckdb.Error as error:
+                if is_shared and _is_conflict(error):  # another thread wrote the same element
+                    raise SupersededError from error
                 self._writable = self._writable and not isinstance(error, duckdb.FatalException)
                 raise self._explain(error) from error
 
@@ -192,6 +200,10 @@ class DuckFile:
         if isinstance(error, (*passing, duckdb.FatalException)):
             return StorageError(f"the warehouse says: {message}")
         return PermanentError(f"the warehouse says: {message}", "Run again with --debug for more.")
+
+
+def _is_conflict(error: duckdb.Error) -> bool:
+    return isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower()
 
 
 @cache

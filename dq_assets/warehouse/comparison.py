@@ -21,10 +21,14 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     held = tables.seal(tables.held)
     if patch.total == entry.read and tables.seal(draft.good) == held:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
-    draft.find_changed(entry)
+    draft.find_changed()
     [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM _dq_moved WHERE n <> 0")
-    theirs, ours = (_without_pending(rows, tables.key) for rows in (draft.good, tables.held))
-    if held == entry.held and len(set(tables.seals(theirs, ours))) == 1:
+    is_pending = f"one_side.{tables.key} IN (SELECT key FROM _dq_moved)"
+    theirs, ours = (
+        _where(rows, f"NOT {probing(is_pending)}") for rows in (draft.good, tables.held)
+    )
+    settled, outdated = tables.seals(theirs, _where(tables.held, is_pending))
+    if held == entry.held == settled + outdated:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=pending)
     _find_faults(tables, theirs, ours)
     counts = dict(session.rows("SELECT fault, sum(n) FROM _dq_faults GROUP BY fault"))
@@ -41,10 +45,8 @@ def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) ->
     return CrossCheck(name, now, missing, extra, different, pending, samples)
 
 
-def _without_pending(rows: str, key: str) -> str:
-    """Those whose keys have not changed in the source."""
-    pending = probing(f"one_side.{key} IN (SELECT key FROM _dq_moved)")
-    return f"(SELECT * FROM {rows} AS one_side WHERE NOT {pending})"
+def _where(rows: str, condition: str) -> str:
+    return f"(SELECT * FROM {rows} AS one_side WHERE {condition})"
 
 
 def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:

@@ -7,14 +7,17 @@ row's `n` says how many times its digest came, or went if it is negative.
 import uuid
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from dq_assets.db.slots import NULL_SLOT, Numbers, distinct, total_of
+from dq_assets.db.spool import Spool
 from dq_assets.model.elements import Column
 from dq_assets.model.ledger import Total
 from dq_assets.warehouse.store import Session, digests_table
 
 _WEIGHT = "n * CAST(digest AS DECIMAL(38,0))"
+_MOST_BUCKETS = 4_194_301  # a prime, so that ids in even steps spread too
 
 
 @dataclass(frozen=True)
@@ -82,18 +85,20 @@ class Digests:
             f"INSERT INTO {self.table} SELECT {self._stored} FROM _dq_moved WHERE n <> 0"
         )
 
-    def uneven(self, rows: str, rows_each: int, length: int) -> str:
+    def uneven(self, rows: Spool) -> str:
         """A condition that leaves out the many slots whose buckets add up as in `rows`."""
-        shift = self.bucket_shift(rows_each, length)
-        self._session.run(
-            f"""
-            CREATE TEMP TABLE _dq_uneven AS SELECT bucket FROM (
-                {self._bucket_totals(shift)}
-                UNION ALL SELECT slot >> {shift}, -count(*), -sum(digest) FROM {rows} GROUP BY 1
-            ) AS both_sides GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0
-            """
-        )
-        return f"slot >> {shift} IN (SELECT bucket FROM _dq_uneven)"
+        buckets = min(rows.rows | 1, _MOST_BUCKETS)
+        surplus = np.zeros(buckets, np.int64)  # wraps around, which hides no difference
+
+        def add(slots: pa.Array, digests: Numbers) -> None:
+            np.add.at(surplus, np.abs(np.fmod(slots.to_numpy(), buckets)), digests)
+
+        for batch in rows:
+            add(batch["slot"], batch["digest"].to_numpy())
+        for batch in self._session.batches(f"SELECT slot, digest, n FROM {self.table}"):
+            add(batch["slot"], batch["digest"].to_numpy() * -batch["n"].to_numpy())
+        self._session.stage("_dq_uneven", pa.table({"bucket": np.flatnonzero(surplus)}))
+        return f"abs(slot % {buckets}) IN (SELECT bucket FROM _dq_uneven)"
 
     def bucket_shift(self, rows_each: int, length: int) -> int:
         """By how many bits to shift the slots of `length` rows, for about `rows_each` a bucket."""

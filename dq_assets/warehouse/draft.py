@@ -44,7 +44,7 @@ class Draft:
         if base is None:
             self._session.run("CREATE TEMP VIEW _dq_staged AS SELECT * FROM _dq_incoming")
         else:
-            self.find_changed(base)
+            self.find_changed()
             changed = f"SELECT * FROM _dq_incoming WHERE {probing(_IS_CHANGED)}"
             self._session.run(f"CREATE TEMP TABLE _dq_staged AS {changed}")
         self._find_suspects()
@@ -54,10 +54,10 @@ class Draft:
         """The name of a relation with the rows that belong in the table, as `c0` and `c1`."""
         return "_dq_staged" if self._is_plain else "_dq_good"
 
-    def find_changed(self, base: Entry) -> None:
-        digests, in_patch, rows = self._tables.digests, self._in_patch, self._patch.rows.rows
-        if self._patch.slots is None and rows > _FEW:
-            uneven = digests.uneven("_dq_incoming", max(16, rows // 1_000_000), base.read.rows)
+    def find_changed(self) -> None:
+        digests, in_patch, rows = self._tables.digests, self._in_patch, self._patch.rows
+        if self._patch.slots is None and rows.rows > _FEW:
+            uneven = digests.uneven(rows)
             digests.find_moved(f"_dq_incoming WHERE {probing(uneven)}", uneven)
         else:
             digests.find_moved("_dq_incoming", in_patch)
