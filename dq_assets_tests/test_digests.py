@@ -4,6 +4,7 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.model.outcomes import Changes
+from dq_assets.sync import fetch
 from dq_assets.sync.rumours import Rumours
 from dq_assets.warehouse import draft
 from dq_assets_tests.support.lab import SKU_QUERY, ordered, stamp
@@ -57,6 +58,14 @@ def test_a_stamped_key_costs_its_own_rows_however_many_it_has(lab, query):
     read = []
     list(lab.project(1).iter_sync("things", on_rows=lambda _, rows: read.append(rows)))
     assert sum(read) == (5 if "%" in query else 1)
+
+
+def test_a_full_read_notices_that_the_id_0_has_gone(lab, monkeypatch):
+    monkeypatch.setattr(fetch, "SMALL", 100)
+    monkeypatch.setattr(draft, "_FEW", 0)
+    fill(lab, "INT", range(9))
+    lab.db.run("DELETE FROM items WHERE id = 0")
+    assert rows_read(lab, 1, "things") == 8
 
 
 def test_a_table_that_is_written_anew_still_reports_what_its_stamps_hid(lab):

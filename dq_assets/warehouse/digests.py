@@ -18,6 +18,7 @@ from dq_assets.warehouse.store import Session, digests_table
 
 _WEIGHT = "n * CAST(digest AS DECIMAL(38,0))"
 _MOST_BUCKETS = 4_194_301  # a prime, so that ids in even steps spread too
+_ONE_ROW = 0x5851F42D4C957F2D  # so that a row counts even if its digest is 0, as DuckDB's of 0 is
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,14 @@ class Digests:
         buckets = min(rows.rows | 1, _MOST_BUCKETS)
         surplus = np.zeros(buckets, np.int64)  # wraps around, which hides no difference
 
-        def add(slots: pa.Array, digests: Numbers) -> None:
-            np.add.at(surplus, np.abs(np.fmod(slots.to_numpy(), buckets)), digests)
+        def add(batch: pa.RecordBatch, times: Numbers | int) -> None:
+            slots, digests = batch["slot"].to_numpy(), batch["digest"].to_numpy()
+            np.add.at(surplus, np.abs(np.fmod(slots, buckets)), (digests + _ONE_ROW) * times)
 
         for batch in rows:
-            add(batch["slot"], batch["digest"].to_numpy())
+            add(batch, 1)
         for batch in self._session.batches(f"SELECT slot, digest, n FROM {self.table}"):
-            add(batch["slot"], batch["digest"].to_numpy() * -batch["n"].to_numpy())
+            add(batch, -batch["n"].to_numpy())
         self._session.stage("_dq_uneven", pa.table({"bucket": np.flatnonzero(surplus)}))
         return f"abs(slot % {buckets}) IN (SELECT bucket FROM _dq_uneven)"
 
