@@ -68,6 +68,13 @@ def test_a_full_read_notices_that_the_id_0_has_gone(lab, monkeypatch):
     assert rows_read(lab, 1, "things") == 8
 
 
+def test_a_deletion_arrives_even_if_somebody_removed_its_digest(lab):
+    fill(lab, "INT", range(400))
+    lab.sql("DELETE FROM _dq.digests__things WHERE slot = 7", write=True)
+    lab.db.run("DELETE FROM items WHERE id = 7")
+    assert rows_read(lab, 1, "things") == 2 * 399
+
+
 def test_a_table_that_is_written_anew_still_reports_what_its_stamps_hid(lab):
     fill(lab, "BIGINT", range(400))
     lab.db.run(

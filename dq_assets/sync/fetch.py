@@ -32,17 +32,17 @@ WORTH_NARROWING = 0.3  # the share of a table past which reading all of it is qu
 class Effort(IntEnum):
     GUESS = 0  # the stamped keys, and those that the anchor lost
     NARROW = 1  # the stamped keys, and the buckets of slots whose totals differ
-    EVERYTHING = 2
+    EVERYTHING = 2  # all rows, of which those that differ are written
+    ANEW = 3  # all rows, and all are written. That needs no proof
 
 
 @dataclass(frozen=True)
 class Catch:
     patch: Patch | None  # None if nothing has changed
     effort: Effort = Effort.EVERYTHING
-    total: Total | None = None  # the source's, which a partial patch must reach to be a proof
+    total: Total | None = None  # the source's, which the patch must reach to be a proof
     stamped: Numbers | None = None  # the slots that `changed_at` showed, if the patch has others
     narrowed: bool = False
-    rewrites: bool = False  # so much has changed that writing the table anew is quicker
 
 
 class Fetcher:
@@ -87,7 +87,8 @@ class Fetcher:
         patch = self.everything()
         if patch.total == entry.read and not entangled:
             return Catch(None)
-        return Catch(patch, stamped=self._shown(entry, stamped), rewrites=not is_few)
+        effort = max(least, Effort.EVERYTHING) if is_few else Effort.ANEW
+        return Catch(patch, effort, patch.total, self._shown(entry, stamped))
 
     def _in_part(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:
         element = self._element

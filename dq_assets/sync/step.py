@@ -78,7 +78,7 @@ class Step:
     def _is_light(self, reading: _Reading) -> bool:
         """Whether it patches a small table, and with little."""
         entry, patch = self._entry, reading.catch.patch
-        if entry is None or reading.plan.resync or entry.read.rows > _LIGHT_ROWS:
+        if entry is None or reading.catch.effort == Effort.ANEW or entry.read.rows > _LIGHT_ROWS:
             return False
         return patch is None or patch.rows.size <= _LIGHT_BYTES
 
@@ -103,7 +103,9 @@ class Step:
             plan = plan_resync(element, entry, self._request, why)
         fetcher = Fetcher(element, entry, snapshot, self._workshop, spools)
         if entry is None or plan.resync or plan.read_all:
-            catch = Catch(fetcher.everything())
+            patch = fetcher.everything()
+            effort = Effort.ANEW if plan.resync else max(least, Effort.EVERYTHING)
+            catch = Catch(patch, effort, patch.total)
         elif plan.verify:
             catch = fetcher.changes(entry, least)
         else:
@@ -157,8 +159,9 @@ class Step:
         assert catch.patch is not None
         element, plan, now = self._element, reading.plan, self._request.now
         day = plan.period.start.astimezone(element.cadence.zone).date()
-        draft = Draft(tables, catch.patch, None if plan.resync or catch.rewrites else self._entry)
-        if catch.total is not None and not draft.reaches(catch.total):
+        base = None if catch.effort == Effort.ANEW else self._entry
+        draft = Draft(tables, catch.patch, base)
+        if base and catch.total and not draft.reaches(catch.total):
             raise _UnprovenError(catch.effort)
         if not plan.verify:
             draft.leave_doubtful()

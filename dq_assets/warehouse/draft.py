@@ -81,8 +81,10 @@ class Draft:
         tables = self._tables
         if self._base.read + self._moved.total != total:
             return False
+        if self._element.cardinality != "1:1" or self._patch.slots is None:
+            return True
         # A 1:1 link's patch may name a second id that a row outside the patch has.
-        return self._element.cardinality != "1:1" or not self._session.rows(
+        return not self._session.rows(
             f"""
             SELECT 1 FROM {tables.held} AS held WHERE c1 IN (SELECT c1 FROM _dq_incoming)
             AND c0 NOT IN (
@@ -232,7 +234,7 @@ class Draft:
             self._session.delete(tables.table, replaced, "_dq_old", base.held.rows)
         self._session.run(f"INSERT INTO {tables.table} SELECT {tables.values} FROM {self.good}")
         digests.add_moved()
-        read = self._patch.total if self._patch.slots is None else base.read + self._moved.total
+        read = base.read + self._moved.total
         logged = base.logged + self._moved.length
         if logged > read.rows // 4 + _SLACK:
             digests.compact()
