@@ -81,7 +81,8 @@ def stamps_query(text: str, engine: Engine, changed_at: str, key: int, key_name:
 
 def with_stamps(text: str, engine: Engine, changed_at: str) -> str | None:
     """The user's own text with each row's stamp as a first column, if it is a plain SELECT."""
-    if (select := _plain_select(text, engine)) is None:
+    select = _plain_select(text, engine)
+    if select is None or select.is_star:  # MySQL takes no column before a star
         return None
     return _with_column(text, engine, _stamp_of(select, changed_at).sql(engine))
 

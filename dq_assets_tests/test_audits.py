@@ -67,6 +67,7 @@ def test_a_fault_under_a_pending_key_is_still_found(lab):
     ("kind", "value", "edit"),
     [
         ("TEXT", "ORD-0000-ITEM-02", "ORD-0009-ITEM-09"),
+        ("TEXT", "ORD-0000-ITEM-02" + "." * 800, "ORD-0009-ITEM-09" + "." * 800),
         ("BLOB", "ORD-0000-ITEM-02", "ORD-0009-ITEM-09"),
         ("DECIMAL(20,2)", "0", "-0.01"),
         ("UUID", "00000000-0000-0001-8000-000000000001", "00000000-0000-0002-8000-000000000002"),
@@ -103,6 +104,14 @@ def test_ids_of_unlike_number_types_are_joined_as_numbers(lab):
         (100, "a"),
     ]
     assert lab.project(0).references("value")[0].orphans == 2
+
+
+@pytest.mark.on("duckdb")
+def test_a_text_id_joins_the_decimal_that_is_spelled_so(lab):
+    lab.declare("anchors", "things", query="SELECT '1.50' AS id")
+    lab.attribute("SELECT 1.50 AS id, 'a' AS v")
+    lab.sync("*", 0)
+    assert lab.table("things__wide") == [("1.50", "a")]
 
 
 def test_a_new_one_to_one_conflict_is_pending_and_no_fault(lab):

@@ -60,6 +60,28 @@ def test_a_stamped_key_costs_its_own_rows_however_many_it_has(lab, query):
     assert sum(read) == (5 if "%" in query else 1)
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM pairs",
+        "SELECT CAST(code AS INTEGER), v FROM codes WHERE v IN (1, 2, 3, 4, 5, 6)",
+    ],
+)
+def test_a_star_or_a_shielded_cast_costs_no_full_read(lab, query):
+    rows = ", ".join(f"('{n or 'x'}', {int(n > 0)}, {stamp(0)})" for n in range(400))
+    lab.db.run(
+        f"CREATE TABLE codes (code VARCHAR(9), v INT, at_ {lab.timestamp})",
+        f"INSERT INTO codes VALUES {rows}",
+        "CREATE VIEW pairs AS SELECT code, at_ FROM codes",
+    )
+    lab.attribute(query, changed_at="at_")
+    lab.sync("value", 0)
+    lab.db.run(f"UPDATE codes SET v = 2, at_ = {stamp(1)} WHERE code = '7'")
+    read = []
+    [done] = lab.project(1).iter_sync("value", on_rows=lambda _, rows: read.append(rows))
+    assert (done.verified, sum(read)) == (True, 1)
+
+
 def test_a_full_read_notices_that_the_id_0_has_gone(lab, monkeypatch):
     monkeypatch.setattr(fetch, "SMALL", 100)
     monkeypatch.setattr(draft, "_FEW", 0)

@@ -253,6 +253,11 @@ def test_a_reload_by_truncate_is_never_seen_empty(lab, relation):
     ("relation", "swap"),
     [
         ("live", "ALTER TABLE live RENAME TO old; ALTER TABLE spare RENAME TO live"),
+        (
+            "spare",
+            "ALTER TABLE spare ADD w TEXT DEFAULT ''; UPDATE spare SET w = v; "
+            "ALTER TABLE spare DROP v; ALTER TABLE spare RENAME w TO v",
+        ),
         ("a_view", "CREATE OR REPLACE VIEW a_view AS TABLE spare"),
         (
             "whole",

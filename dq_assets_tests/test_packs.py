@@ -103,13 +103,16 @@ def test_a_table_whose_pages_are_empty_lands_empty(lab, packs):
     assert (lab.table("value"), bool(packs)) == ([], True)
 
 
-@pytest.mark.parametrize(("partitions", "is_compiled"), [(1, True), (30, False)])
-def test_a_scan_is_compiled_unless_it_has_many_partitions(lab, partitions, is_compiled):
+@pytest.mark.parametrize(
+    ("partitions", "branches", "is_compiled"), [(1, 1, True), (30, 1, False), (1, 200, False)]
+)
+def test_a_scan_is_compiled_only_if_its_plan_is_small(lab, partitions, branches, is_compiled):
     lab.db.run(
         "CREATE TABLE t (id INT) PARTITION BY LIST (id)",
         *(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES IN ({n})" for n in range(partitions)),
         "INSERT INTO t VALUES (0)",
     )
-    lab.attribute("SELECT id, 1 AS v FROM t WHERE current_setting('jit_above_cost') <> '-1'")
+    value = f"CASE id {' '.join(f'WHEN {n} THEN {n}' for n in range(branches))} END"
+    lab.attribute(f"SELECT id, {value} AS v FROM t WHERE current_setting('jit_above_cost') <> '-1'")
     with open_snapshot(lab.project().config.elements["value"], None) as snapshot:
         assert snapshot.total().rows == is_compiled

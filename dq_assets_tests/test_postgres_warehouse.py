@@ -118,6 +118,8 @@ def test_a_duckdb_warehouse_moves_over_whole_and_work_goes_on(lab, postgres):
     lab.use_warehouse(PostgresDatabase(postgres))
     assert lab.dq("move", lab.folder / "warehouse.duckdb").exit_code == 0
     assert contents() == before
+    mistaken = lab.dq("move", "postgresql://dq:hush@127.0.0.1/db")
+    assert (mistaken.exit_code, "hush" in mistaken.output) == (2, False)
     assert "in use already" in lab.dq("move", lab.folder / "warehouse.duckdb").stderr
     assert ({outcome.resync for outcome in lab.sync("*", 1)}, lab.ingest(1)) == ({None}, [])
     lab.project().replay(lab.project().dead_letters("orders").export(), lambda _: order(2))

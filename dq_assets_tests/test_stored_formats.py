@@ -61,6 +61,9 @@ def test_format_1_is_sealed_anew_unless_its_seal_was_broken(lab, monkeypatch):
         lab.project(0).sync()
     lab.sql("UPDATE edited SET sku = 'X'", write=True)
     lab.sql("DROP VIEW things__wide; DROP TABLE dropped", write=True)
+    for command in (["check"], ["status"], ["sql", "SELECT * FROM sku"]):
+        assert lab.dq(*command, day=0).exit_code == 0
+    assert lab.sql("SELECT version FROM _dq.format") == [(1,)]
     assert lab.project(0).diff("sku")[0].faults == 0
     resynced = {outcome.element for outcome in lab.project(1).sync() if outcome.resync}
     assert resynced == {"edited", "dropped"}
@@ -74,6 +77,7 @@ def test_a_later_migration_is_applied_by_the_first_reader(lab, monkeypatch):
     monkeypatch.setattr(
         migrations, "MIGRATIONS", (*migrations.MIGRATIONS, "CREATE TABLE _dq.later (n INT)")
     )
+    monkeypatch.setattr(migrations, "OLDEST_READABLE", 3)
     assert lab.status("sku", 0).state == "ok"
     assert (lab.sql("SELECT version FROM _dq.format"), len(lab.table("sku"))) == ([(3,)], 3)
 

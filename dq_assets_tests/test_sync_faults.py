@@ -16,6 +16,7 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.project import retries
+from dq_assets.sync import fetch
 from dq_assets.sync.step import Step
 from dq_assets.sync.workshop import Workshop
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
@@ -88,7 +89,8 @@ def test_two_syncs_at_once_both_finish_and_do_each_day_once(lab):
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
 
 
-def test_small_tables_are_patched_side_by_side_by_rival_runs_and_each_day_once(lab):
+def test_small_tables_are_patched_side_by_side_by_rival_runs_and_each_day_once(lab, monkeypatch):
+    monkeypatch.setattr(fetch, "SMALL", 100)
     lab.items(40)
     names = [f"sku_{n}" for n in range(6)]
     for name in names:

@@ -56,8 +56,11 @@ def first_line(error: Exception) -> str:
 
 def _hashed(column: str, type_: str) -> str:
     """What to hash for a column. DuckDB's hash is made for joins, and has blind spots."""
-    if type_ in ("TEXT", "BLOB"):  # it keeps only 8 bits of all eighth bytes, so those are moved
-        return f"{column}, CAST('....' AS {type_}) || {column}"
+    if type_ in ("TEXT", "BLOB"):  # it keeps only 8 bits of all eighth bytes
+        length = "strlen" if type_ == "TEXT" else "octet_length"
+        moved = f"hash(CAST('....' AS {type_}) || {column})"  # quicker than MD5, but a copy
+        again = f"WHEN {length}({column}) < 500 THEN {moved} ELSE hash(md5_number({column}))"
+        return f"{column}, CASE {again} END"
     if type_ == "UUID":  # it XORs the halves of 128 bits
         return f"{column}, CAST({column} AS UHUGEINT) >> 64"
     if (digits := re.match(r"DECIMAL\((\d+)", type_)) and int(digits[1]) > 18:

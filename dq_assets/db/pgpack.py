@@ -21,9 +21,9 @@ _FIXED = {
     "DOUBLE": ("float8send", "f8"),
 }
 
-# Of a plain heap, in which each row that our snapshot sees has one place below this.
+# Every row that our snapshot sees is on one of these. Anything but a plain table has none.
 PAGES_OF = """
-SELECT pg_relation_size(oid) / current_setting('block_size')::int FROM pg_class
+SELECT coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int FROM pg_class
 WHERE oid = to_regclass($1) AND relkind IN ('r', 'm') AND NOT relhassubclass
   AND relam = (SELECT oid FROM pg_am WHERE amname = 'heap') AND has_table_privilege(oid, 'SELECT')
 """

@@ -69,7 +69,7 @@ _COMPILING = {
     "jit_optimize_above_cost": "100000",
     "jit_inline_above_cost": "-1",
 }
-_MOST_COMPILED = 20  # lines of a plan. Each partition is compiled anew, which can take seconds
+_MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
 _PASSING_STATES = ("08", "25P03", "40", "53", "55P03", "57", "58", "72")
 _REFUSALS = re.compile(
     r"authentication failed|no password supplied|does not exist|pg_hba|permission denied"
@@ -92,6 +92,7 @@ WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= 16384
 """
 _SHAPES = """
 SELECT c.oid::regclass::text, concat_ws(' ', relname, nspname, relfilenode, relispartition,
+    (SELECT string_agg(attname, ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid),
     (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid),
     (SELECT sum(inhrelid::bigint) FROM pg_inherits WHERE inhparent = c.oid))
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -193,7 +194,8 @@ class PostgresReader(DigestingReader):
         as_of_snapshot = self._rows(shapes := _SHAPES.format(locked or "{}"))
         with self._cursor() as cursor:
             cursor.execute("ROLLBACK")
-        for table, _ in {*self._rows(shapes)} ^ {*as_of_snapshot}:
+        if changed := {*self._rows(shapes)} ^ {*as_of_snapshot}:
+            table, _ = min(changed)
             raise TransientError(
                 f"{table} was reloaded while it was being read.", "The next run catches up."
             )
@@ -235,7 +237,7 @@ class PostgresReader(DigestingReader):
         if "BLOB" in types or not (packs := self._packs(query, select, packing, element.width)):
             yield from self.batches(select(query), types)
             return
-        self._set(_COMPILING)
+        self.expect_scan(query)
         has_left_out = False
         with self._cursor() as cursor:
             for batch in read_batches(cursor, packs):
@@ -249,12 +251,16 @@ class PostgresReader(DigestingReader):
         self, query: str, select: Callable[[str], str], packing: pgpack.Packing, width: int
     ) -> str | None:
         """SQL for the query's rows in packs, where that is the same rows and no more pages."""
-        with_places, table = queries.with_places(query) or ("", "")
-        [(pages,)] = (table and self._rows(pgpack.PAGES_OF, table)) or [(0,)]
-        if pages < pgpack.PAGES or (own := self._plan(query))["Total Cost"] < pages:
+        if (plain := queries.with_places(query)) is None:
             return None
-        # Any step on top of the scan may need rows of other pages, or make any number of its own.
-        if "Relation Name" not in own:
+        with_places, table = plain
+        [(pages,)] = self._rows(pgpack.PAGES_OF, table)
+        if pages < pgpack.PAGES:
+            return None
+        own = self._plan(query)
+        if "Relation Name" not in own:  # a step on top of the scan may need or make other rows
+            return None
+        if own["Total Cost"] < pages:  # a page costs 1, so an index spares it some
             return None
         packs = packing.packs(select(pgpack.in_range(with_places, width)), pages)
         return packs if "Tid Range Scan" in str(self._plan(packs)) else None  # since version 14
@@ -291,7 +297,7 @@ class PostgresReader(DigestingReader):
         return f"hashint4extended(2, {other[1]} # {mixed})" if other else mixed
 
     def expect_scan(self, query: str) -> None:
-        if len(self._rows(f"EXPLAIN {query}")) <= _MOST_COMPILED:
+        if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MOST_COMPILED:
             self._set(_COMPILING)
 
     def bits(self, position: str) -> str:

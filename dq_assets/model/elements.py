@@ -130,5 +130,9 @@ class Column:
         return self.type not in ("TEXT", "BLOB")
 
     @property
+    def is_number(self) -> bool:
+        return self.is_integer or self.type.startswith(("UBIGINT", "DECIMAL", "REAL", "DOUBLE"))
+
+    @property
     def is_integer(self) -> bool:
         return self.type in ("SMALLINT", "INTEGER", "BIGINT")

@@ -10,12 +10,15 @@ from dq_assets.warehouse.transfer import transfer
 
 
 def move(site: Site, old_file: Path) -> dict[str, int]:
-    """In one transaction. The old file is only read."""
+    """In one transaction. The old file keeps its tables."""
+    if ":/" in old_file.as_posix()[2:]:  # a URL, which may hold a password
+        raise UsageError("only a file can be moved.", "Name the DuckDB file, and not a URL.")
     config, old_address = site.config, Address("duckdb", str(old_file.resolve()))
     if old_address == config.warehouse:
         raise UsageError(f"{old_file} is still the warehouse.", "Put the new URL in dq.yaml first.")
     old = Warehouse(old_address, config.lock_timeout, config.memory_limit, site.journal)
     try:
+        old.upgrade()
         with old.visiting() as source:
             if source is None:
                 raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")

@@ -86,7 +86,7 @@ class Snapshot:
             return self.stamped_rows(start, None)
         names = ", ".join(self._names)
         stamped = self._reader.stamped(self._stamps[1], start, None)
-        picked = f"SELECT {names} FROM _dq_stamped WHERE {stamped} AND c{element.key} IS NOT NULL"
+        picked = f"SELECT {names} FROM _dq_stamped WHERE {stamped}"
         return self._rows("TRUE", f"WITH _dq_stamped(stamp, {names}) AS (\n{query}\n) {picked}")
 
     def stamped_slots(self, start: datetime, end: datetime | None) -> Numbers:

@@ -20,15 +20,16 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
         plan = plan_step(element, entry, request)
         if session and entry and not (plan and plan.resync):
             tables = ElementTables(session, element, entry.columns)
-            # A step checks the seal itself, in the transaction that writes.
-            if not (tables.has_shape(entry) and (plan or tables.is_intact(entry))):
-                request = replace(request, resync=EDITED)
-                plan = plan_step(element, entry, request)
-            if plan is None:
-                validity = validity_of(session, element, entry.held.rows, entry.invalid)
+            if not tables.has_shape(entry):
+                plan = plan_resync(element, entry, request, EDITED)
+    if plan is None:
+        assert entry
+        with workshop.tables(element, entry, entry.columns, write=False) as tables:
+            if tables.is_intact(entry):
+                validity = validity_of(tables.session, element, entry.held.rows, entry.invalid)
                 newest = element.cadence.last_closed(entry.done_until)
                 return AlreadyDone(element.name, newest, validity)
-    assert plan is not None
+        plan = plan_resync(element, entry, request, EDITED)
     step = Step(element, entry, request, workshop)
     try:
         return step.run(plan)

@@ -3,12 +3,14 @@
 To verify, ever costlier patches are tried until one brings the digests to the source's total.
 """
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,6 +28,7 @@ BUCKET_ROWS = 64  # a quarter of that where no stamps take out most of the chang
 MOST_BUCKETS = 800_000  # in a table
 MOST_FETCHED_BUCKETS = 200_000
 SMALL = 5000  # rows, which are read quicker than they are narrowed down
+LIGHT_BYTES = 2 * 2**20
 WORTH_NARROWING = 0.3  # the share of a table past which reading all of it is quicker
 
 
@@ -43,6 +46,7 @@ class Catch:
     total: Total | None = None  # the source's, which the patch must reach to be a proof
     stamped: Numbers | None = None  # the slots that `changed_at` showed, if the patch has others
     narrowed: bool = False
+    is_light: bool = False  # whether the whole table is little work for the warehouse
 
 
 class Fetcher:
@@ -85,10 +89,11 @@ class Fetcher:
             if is_few and (catch := self._in_part(entry, stamped, least)):
                 return catch
         patch = self.everything()
-        if patch.total == entry.read and not entangled:
-            return Catch(None)
         effort = max(least, Effort.EVERYTHING) if is_few else Effort.ANEW
-        return Catch(patch, effort, patch.total, self._shown(entry, stamped))
+        is_light = self._are_few and effort < Effort.ANEW and patch.rows.size <= LIGHT_BYTES
+        if patch.total == entry.read and not entangled:
+            return Catch(None, is_light=is_light)
+        return Catch(patch, effort, patch.total, self._shown(entry, stamped), is_light=is_light)
 
     def _in_part(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:
         element = self._element
@@ -106,7 +111,8 @@ class Fetcher:
             return haul.patch()
         has_no_repeats = entry.read.rows == entry.held.rows + entry.invalid
         if least == Effort.GUESS and self._element.unique and has_no_repeats:
-            rows = self._snapshot.rows_stamped_since(entry.done_until)
+            stamped_rows = self._snapshot.rows_stamped_since(entry.done_until)
+            rows: Iterable[Rows] = (_outside(one, np.array([NULL_SLOT])) for one in stamped_rows)
         else:
             rows = self._snapshot.stamped_rows(entry.done_until, None)
         return haul.patch(_keyed(stamped), haul.take_some(rows))

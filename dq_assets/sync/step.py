@@ -19,9 +19,6 @@ from dq_assets.warehouse import dead_letters, history, views
 from dq_assets.warehouse.draft import Draft
 from dq_assets.warehouse.tables import ElementTables
 
-_LIGHT_ROWS = 50_000
-_LIGHT_BYTES = 2 * 2**20
-
 
 @dataclass(frozen=True)
 class _Reading:
@@ -69,18 +66,11 @@ class Step:
                 started = time.monotonic()
                 reading = self._read(plan, least, snapshot, spools)
             reading = self._with_rumours(reading, 1 + 5 * (time.monotonic() - started))
-            is_light = self._is_light(reading)
+            is_light = reading.catch.is_light
             with workshop.tables(element, self._entry, reading.columns, True, is_light) as tables:
                 entry, synced = self._write(reading, tables)
         workshop.warehouse.mirror(entry)
         return synced
-
-    def _is_light(self, reading: _Reading) -> bool:
-        """Whether it patches a small table, and with little."""
-        entry, patch = self._entry, reading.catch.patch
-        if entry is None or reading.catch.effort == Effort.ANEW or entry.read.rows > _LIGHT_ROWS:
-            return False
-        return patch is None or patch.rows.size <= _LIGHT_BYTES
 
     def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:
         """A guess, widened by the keys that the anchor lost. The source is free while it waits."""

@@ -89,7 +89,7 @@ class Digests:
     def uneven(self, rows: Spool) -> str:
         """A condition that leaves out the many slots whose buckets add up as in `rows`."""
         buckets = min(rows.rows | 1, _MOST_BUCKETS)
-        surplus = np.zeros(buckets, np.int64)  # wraps around, which hides no difference
+        surplus = np.zeros(buckets, np.int64)  # each sum wraps around
 
         def add(batch: pa.RecordBatch, times: Numbers | int) -> None:
             slots, digests = batch["slot"].to_numpy(), batch["digest"].to_numpy()
@@ -99,8 +99,8 @@ class Digests:
             add(batch, 1)
         for batch in self._session.batches(f"SELECT slot, digest, n FROM {self.table}"):
             add(batch, -batch["n"].to_numpy())
-        self._session.stage("_dq_uneven", pa.table({"bucket": np.flatnonzero(surplus)}))
-        return f"abs(slot % {buckets}) IN (SELECT bucket FROM _dq_uneven)"
+        self._session.stage("_dq_off", pa.table({"bucket": np.flatnonzero(surplus)}))
+        return f"abs(slot % {buckets}) IN (SELECT bucket FROM _dq_off)"
 
     def bucket_shift(self, rows_each: int, length: int) -> int:
         """By how many bits to shift the slots of `length` rows, for about `rows_each` a bucket."""

@@ -100,6 +100,7 @@ MIGRATIONS: tuple[str | Callable[[Session], None], ...] = (
     """,
     _seal_anew,
 )
+OLDEST_READABLE = 1  # later formats differ from it only in their seals
 
 
 def stored_version(session: Session) -> int:
@@ -113,7 +114,11 @@ def stored_version(session: Session) -> int:
 
 
 def is_current(session: Session, version: int) -> bool:
-    return version == len(MIGRATIONS) and session.columns_of("dead_letters") is not None
+    return version == len(MIGRATIONS) and is_readable(session, version)
+
+
+def is_readable(session: Session, version: int) -> bool:
+    return version >= OLDEST_READABLE and session.columns_of("dead_letters") is not None
 
 
 def migrate(session: Session) -> None:

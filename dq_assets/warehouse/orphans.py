@@ -13,14 +13,12 @@ def same_id(table: str, column: Column, other_table: str, other: Column) -> list
     """SQL for two columns of ids, in a form that can be compared."""
     ids = [f"{table}.{quote(column.name)}", f"{other_table}.{quote(other.name)}"]
     is_alike = column.type == other.type or (column.is_integer and other.is_integer)
-    return ids if is_alike else list(map(_spelled, ids, (column, other)))
-
-
-def _spelled(id_: str, column: Column) -> str:
-    """As text, since a cast to either type could overflow. 1.50 is 1.5, and 1.00 is 1."""
-    if column.type.startswith(("DECIMAL", "REAL", "DOUBLE")):
-        return rf"regexp_replace(CAST({id_} AS TEXT), '(\.\d*[1-9])0+$|\.0+$', '\1')"
-    return f"CAST({id_} AS TEXT)"
+    if is_alike:
+        return ids
+    texts = [f"CAST({id_} AS TEXT)" for id_ in ids]  # a cast to either type could overflow
+    if column.is_number and other.is_number:  # 1.50 is 1.5, and 1.00 is 1
+        return [rf"regexp_replace({text}, '(\.\d*[1-9])0+$|\.0+$', '\1')" for text in texts]
+    return texts
 
 
 def find_orphans(

@@ -11,7 +11,7 @@ from dq_assets.model.elements import Address
 from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries
-from dq_assets.warehouse.migrations import is_current, migrate, stored_version
+from dq_assets.warehouse.migrations import is_current, is_readable, migrate, stored_version
 
 __all__ = ["Session", "Warehouse", "digests_table", "quote", "write_entry"]
 
@@ -65,12 +65,21 @@ class Warehouse:
             if not self.database.is_checked and not (version := stored_version(session)):
                 yield None
                 return
-            if self.database.is_checked or is_current(session, version):
-                self.database.is_checked = True
+            if self.database.is_checked or is_readable(session, version):
+                self.database.is_checked = self.database.is_checked or is_current(session, version)
                 yield session
                 return
         with self.writing() as session:
             yield session
+
+    def upgrade(self) -> None:
+        """For those who go by seals. Other readers leave an older format as it is."""
+        if not self.database.is_checked:
+            with self.reading() as session:
+                is_old = session is not None and not self.database.is_checked
+            if is_old:
+                with self.writing():
+                    pass
 
     @contextmanager
     def visiting(self, wait: float | None = None) -> Iterator[Session | None]:
@@ -132,6 +141,7 @@ class Warehouse:
     @contextmanager
     def current(self, element: str) -> Iterator[tuple[Session | None, Entry | None]]:
         """A transaction that reads, with the element's entry as of it."""
+        self.upgrade()
         with self.reading(is_light=True) as session:
             if session is not None:
                 session.begin()
