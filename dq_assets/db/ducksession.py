@@ -88,7 +88,10 @@ class DuckSession(Session):
         "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE",
     }
 
-    noise = "BIGINT USING COMPRESSION uncompressed"
+    digest_columns = (  # which spares it trying every compression on them
+        "slot BIGINT USING COMPRESSION bitpacking, digest BIGINT USING COMPRESSION uncompressed, "
+        "n INTEGER USING COMPRESSION rle"
+    )
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, marks: Marks | None = None) -> None:
         self.connection = connection
@@ -110,7 +113,6 @@ class DuckSession(Session):
         # Kept in order, they leave row groups half full, which a checkpoint then writes again.
         self.run("SET SESSION preserve_insertion_order = false")
         super().fill(table, select)
-        self.run("RESET SESSION preserve_insertion_order")
 
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Where the marks of a DELETE would take too much, the rows that stay are copied."""

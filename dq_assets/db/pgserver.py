@@ -14,8 +14,7 @@ import pyarrow as pa
 from adbc_driver_postgresql import dbapi
 
 from dq_assets import queries
-from dq_assets.db.postgres import (
-    PostgresReader,
+from dq_assets.db.pgwire import (
     connect,
     is_passing,
     is_refusal,
@@ -23,6 +22,7 @@ from dq_assets.db.postgres import (
     read_batches,
     server_message,
 )
+from dq_assets.db.postgres import PostgresReader
 from dq_assets.db.session import Session
 from dq_assets.errors import (
     ConfigError,

@@ -1,7 +1,6 @@
-"""PostgreSQL as a source, read through ADBC."""
+"""PostgreSQL as a source."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -14,8 +13,8 @@ from adbc_driver_postgresql import dbapi
 from dq_assets import queries
 from dq_assets.db import pgpack
 from dq_assets.db.cells import OPEN_DECIMAL, Cells, decimal_type, hold
+from dq_assets.db.pgwire import connect, is_passing, is_refusal, read_batches, server_message
 from dq_assets.db.reader import (
-    BATCH_BYTES,
     DigestingReader,
     in_utc,
     not_atomic,
@@ -30,7 +29,7 @@ from dq_assets.errors import (
     SourceUnavailableError,
     TransientError,
 )
-from dq_assets.model.elements import Address, Column, Element
+from dq_assets.model.elements import Column, Element
 
 _READ_AS_IS = {
     "bool": "BOOLEAN",
@@ -70,11 +69,6 @@ _COMPILING = {
     "jit_inline_above_cost": "-1",
 }
 _MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
-_PASSING_STATES = ("08", "25P03", "40", "53", "55P03", "57", "58", "72")
-_REFUSALS = re.compile(
-    r"authentication failed|no password supplied|does not exist|pg_hba|permission denied"
-    r"|not permitted|invalid .*(option|value|parameter)|does not support SSL|certificate"
-)
 
 _STANDBY = """
 SELECT pg_is_wal_replay_paused(),
@@ -98,55 +92,6 @@ SELECT c.oid::regclass::text, concat_ws(' ', relname, nspname, relfilenode, reli
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE c.oid = ANY('{}') AND relkind NOT IN ('i', 'I')
 """
-
-
-def libpq_settings(address: Address) -> str:
-    settings = {
-        "host": address.host,
-        "port": address.port,
-        "dbname": address.database,
-        "user": address.user,
-        "password": address.password,
-        "application_name": "dq-assets",
-        "connect_timeout": 10,
-        "keepalives_idle": 60,
-        **address.options,
-        "client_encoding": "UTF8",
-    }
-    quoted = {k: re.sub(r"(['\\])", r"\\\1", str(v)) for k, v in settings.items() if v}
-    return " ".join(f"{name}='{value}'" for name, value in quoted.items())
-
-
-def connect(address: Address) -> dbapi.Connection:
-    return dbapi.connect(libpq_settings(address), autocommit=True)
-
-
-def read_batches(cursor: dbapi.Cursor, sql: str) -> Iterator[pa.RecordBatch]:
-    size = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
-    cursor.adbc_statement.set_options(**{size: str(BATCH_BYTES)})
-    cursor.execute(sql)
-    # The public reader drops the SQLSTATE, which tells transient from permanent.
-    return iter(cursor._results.reader.read_next_batch, None)
-
-
-def is_refusal(message: str) -> bool:
-    return bool(_REFUSALS.search(message))
-
-
-def is_passing(sqlstate: str | None) -> bool:
-    return sqlstate is None or sqlstate.startswith(_PASSING_STATES)
-
-
-def server_message(error: Exception) -> str:
-    """What the server said, without the statement that the driver adds."""
-    details = dict(getattr(error, "details", None) or [])
-    if primary := details.get(b"PG_DIAG_MESSAGE_PRIMARY"):
-        hint = details.get(b"PG_DIAG_MESSAGE_HINT", b"")
-        return f"{primary.decode()}. {hint.decode()}".strip()
-    text = str(error).partition("Query was:")[0].strip().partition("\n")[0]
-    return (
-        re.sub(r"^\w+: (\[libpq\] )?(Failed to connect: |.*ERROR: +)?", "", text).rstrip(". ") + "."
-    )
 
 
 class PostgresReader(DigestingReader):

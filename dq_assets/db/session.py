@@ -15,7 +15,7 @@ class Session(ABC):
     """One connection. Values in SQL are `$1`, `$2` and so on."""
 
     own_types: ClassVar[dict[str, str]]  # our types, where the database spells them otherwise
-    noise: ClassVar[str] = "BIGINT"  # declares a column of random numbers
+    digest_columns: ClassVar[str] = "slot BIGINT, digest BIGINT, n INTEGER"
 
     @staticmethod
     def quote(name: str) -> str:

@@ -22,7 +22,7 @@ class WarehouseResource(DuckDBResource):
     def get_connection(self) -> Iterator[Any]:
         project = Project(self.project)
         if not isinstance(file := project.warehouse.database, DuckFile):
-            from dq_assets.db.postgres import connect
+            from dq_assets.db.pgwire import connect
 
             with connect(project.config.warehouse) as connection:
                 yield connection

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -131,7 +131,7 @@ class Snapshot:
     def bucket_rows(self, shift: int, buckets: Numbers) -> Iterator[Rows]:
         assert self._server
         key = self._element.key
-        if self.columns[key].is_integer and len(buckets) << shift <= _MOST_LISTED:
+        if self._is_own_slot and len(buckets) << shift <= _MOST_LISTED:
             ids = (buckets[:, None] << shift) + np.arange(1 << shift)
             if NULL_SLOT not in ids:  # by name, the ids can be found through an index
                 return self._rows(self._server.among(f"c{key}", ids.ravel().tolist()))
@@ -191,7 +191,7 @@ class Snapshot:
     @property
     def _types(self) -> list[str]:
         """Of what `_marked` selects."""
-        marks = 0 if not self._server else 1 if self.columns[self._element.key].is_integer else 2
+        marks = 0 if not self._server else 1 if self._is_own_slot else 2
         return [column.type for column in self.columns] + ["BIGINT"] * marks
 
     def _as_rows(self, batch: list[Cells]) -> Rows:
@@ -204,22 +204,24 @@ class Snapshot:
 
     def _marked(self, query: str, condition: str = "TRUE") -> str:
         """A query's rows. A server adds digests, and slots unless the keys are those."""
-        select = partial(self._select, condition=condition, query=query)
         server, selected, names = self._server, self._selected, self._names
         if server is None:
-            return select(", ".join(selected))
-        is_own_slot, slot = self.columns[self._element.key].is_integer, self._slot(server)
-
-        def marked(values: list[str], slot: str) -> str:
-            marks = [self._digest(server, slot, values), *[slot] * (not is_own_slot)]
-            return ", ".join(values + marks)
-
-        if not server.fence or (is_own_slot and selected == names):
-            return select(marked(selected, slot))
+            return self._select(", ".join(selected), condition, query)
+        slot = self._slot(server)
+        if not server.fence or (self._is_own_slot and selected == names):
+            return self._select(self._with_marks(server, selected, slot), condition, query)
         # Spelling and hashing are much of the server's work, so each is done just once.
-        inner = select(", ".join([*selected, slot]))
+        inner = self._select(", ".join([*selected, slot]), condition, query)
         once = f"({inner} {server.fence}) AS once({', '.join(names)}, slot)"
-        return f"SELECT {marked(names, 'slot')} FROM {once}"
+        return f"SELECT {self._with_marks(server, names, 'slot')} FROM {once}"
+
+    def _with_marks(self, server: DigestingReader, values: list[str], slot: str) -> str:
+        digest = self._digest(server, slot, values)
+        return ", ".join([*values, digest] if self._is_own_slot else [*values, digest, slot])
+
+    @property
+    def _is_own_slot(self) -> bool:
+        return self.columns[self._element.key].is_integer
 
     def _set_only(self, batch: list[Cells]) -> list[Cells]:
         """Filtered here: in a WHERE, a server may test it before the filter that shields a cast."""

@@ -60,7 +60,7 @@ class Digests:
     def _fill(self, table: str, rows: str) -> None:
         key = f", key {self._key_type}" * (self.key == "key")
         session = self._session
-        session.run(f"CREATE TABLE {table} (slot BIGINT, digest {session.noise}, n INTEGER{key})")
+        session.run(f"CREATE TABLE {table} ({session.digest_columns}{key})")
         session.fill(table, f"SELECT {self._stored} FROM {rows}")
         session.index(table, "slot")
 
