@@ -29,6 +29,10 @@ def test_large_integers_stay_exact_beside_a_null(lab):
     assert land(lab, "BIGINT", 9007199254740993, "NULL") == ([9007199254740993], [])
 
 
+def test_a_whole_number_among_fractions_is_exact_or_a_dead_letter(lab):
+    assert land(lab, "NUMERIC", 0.5, 7, 2**53 + 1, 2**60) == ([0.5, 7, 2**60], [2**53 + 1])
+
+
 @pytest.mark.on("mysql", "duckdb")
 def test_unsigned_64_bit_ids_stay_exact(lab):
     kind = "BIGINT UNSIGNED" if lab.db.engine == "mysql" else "UBIGINT"

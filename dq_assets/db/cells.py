@@ -134,10 +134,10 @@ def hold_objects(objects: Sequence[Any], type_name: str) -> Cells:
     """Cells from Python values, in a column that may mix kinds."""
     target = arrow_type(type_name)
     kind = {"BIGINT": int, "DOUBLE": float, "TEXT": str, "BLOB": bytes}.get(type_name, bool)
-    if set(map(type, objects)) <= {kind, type(None)}:
+    if set(map(type, objects)) <= {kind, int if kind is float else kind, type(None)}:
         try:
             return Cells(pa.array(objects, target))
-        except (UnicodeEncodeError, OverflowError):
+        except (UnicodeEncodeError, OverflowError, pa.ArrowInvalid):  # as for an int past 2**53
             pass
     values = [_exactly(value, kind) for value in objects]
     misfits = [

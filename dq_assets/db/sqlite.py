@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +24,7 @@ _UNSETTLED = "by its values"
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 _UNUSABLE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_CORRUPT)
 _LOCK_WAIT = 10.0
+_YEAR = 366 * 86_400  # seconds
 _FETCHING = threading.Lock()
 
 
@@ -103,7 +105,9 @@ class SqliteReader(Reader):
         first, last = int(start.timestamp()), int(end.timestamp()) if end else 9_999_999_999
         first_day = f"{start - timedelta(days=1):%Y-%m-%d}"
         last_day = f"{end + timedelta(days=2):%Y-%m-%d}" if end else "9999-12-31"
-        is_epoch = f"stamp BETWEEN {first} AND {last} AND NOT instr(stamp, '-')"
+        # In a column of text, every date would lie below 9999999999.
+        near = min(last, int(time.time()) + _YEAR)
+        is_epoch = f"stamp BETWEEN {first} AND {near} AND NOT instr(stamp, '-')"
         return (
             f"(stamp BETWEEN '{first_day}' AND '{last_day}' OR {is_epoch}) "
             f"AND dq_epoch(stamp) BETWEEN {first} AND {last - 1}"
