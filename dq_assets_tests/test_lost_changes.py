@@ -231,6 +231,17 @@ def test_deleting_one_of_two_conflicting_rows_lands_the_other(lab):
     assert lab.letters("resolved") == [(1, "OTHER"), (1, "S1")]
 
 
+def sync_behind(lab, day, statements):
+    """Syncs `value` while it must wait for the locks of these statements, which then commit."""
+    with lab.db.connect() as upstream:
+        upstream.execute(f"BEGIN; {statements}")
+        reader = threading.Thread(target=lab.sync, args=("value", day))
+        reader.start()
+        eventually(lambda: lab.db.rows("SELECT FROM pg_locks WHERE NOT granted"))
+        upstream.execute("COMMIT")
+    reader.join()
+
+
 @pytest.mark.on("postgres")
 @pytest.mark.parametrize("relation", ["items", "a_view"])
 def test_a_reload_by_truncate_is_never_seen_empty(lab, relation):
@@ -238,13 +249,7 @@ def test_a_reload_by_truncate_is_never_seen_empty(lab, relation):
     lab.db.run("CREATE VIEW a_view AS SELECT * FROM items")
     lab.attribute(f"SELECT id, sku FROM {relation}")
     lab.sync("value", 0)
-    with lab.db.connect() as upstream:
-        upstream.execute("BEGIN; TRUNCATE items; INSERT INTO items VALUES (7, 'RELOADED')")
-        reader = threading.Thread(target=lab.sync, args=("value", 1))
-        reader.start()
-        eventually(lambda: lab.db.rows("SELECT FROM pg_locks WHERE NOT granted"))
-        upstream.execute("COMMIT")
-    reader.join()
+    sync_behind(lab, 1, "TRUNCATE items; INSERT INTO items VALUES (7, 'RELOADED')")
     assert lab.table("value") == [(7, "RELOADED")]
 
 
@@ -274,13 +279,7 @@ def test_a_table_that_is_swapped_in_is_never_seen_as_it_was_before(lab, relation
         "CREATE TABLE spare AS SELECT 1 AS id, 'last week' AS v",
     )
     lab.attribute(f"SELECT id, v FROM {relation}")
-    with lab.db.connect() as upstream:
-        upstream.execute(f"BEGIN; UPDATE spare SET v = 'today'; {swap}")
-        reader = threading.Thread(target=lab.sync, args=("value", 0))
-        reader.start()
-        eventually(lambda: lab.db.rows("SELECT FROM pg_locks WHERE NOT granted"))
-        upstream.execute("COMMIT")
-    reader.join()
+    sync_behind(lab, 0, f"UPDATE spare SET v = 'today'; {swap}")
     assert lab.table("value") == [(1, "today")]
 
 

@@ -116,9 +116,9 @@ class DuckSession(Session):
 
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Where the marks of a DELETE would take too much, the rows that stay are copied."""
-        marks, whole, touched = self._marks, table if rows <= self._marks.room else None, rows
-        if not whole:
-            touched = 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]
+        marks = self._marks
+        whole = table if rows <= marks.room else None
+        touched = rows if whole else 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]
         if touched <= marks.room and (marks.have_room(whole, touched) or self._free_marks()):
             marks.rows[whole] = touched + (0 if whole else marks.rows[None])
             super().delete(table, condition, picks, rows)

@@ -113,8 +113,8 @@ def stored_version(session: Session) -> int:
     return int(version)
 
 
-def is_current(session: Session, version: int) -> bool:
-    return version == len(MIGRATIONS) and is_readable(session, version)
+def is_current(version: int) -> bool:
+    return version == len(MIGRATIONS)
 
 
 def is_readable(session: Session, version: int) -> bool:

@@ -47,8 +47,10 @@ class Warehouse:
     def writing(self, is_light: bool = False) -> Iterator[Session]:
         """A session on the current format. Whatever it has not committed is rolled back."""
         with self.database.session(True, self.lock_timeout, is_light) as session:
-            if not (self.database.is_checked or is_current(session, stored_version(session))):
-                migrate(session)
+            if not self.database.is_checked:
+                version = stored_version(session)
+                if not (is_current(version) and is_readable(session, version)):
+                    migrate(session)
             self.database.is_checked = True
             yield session
 
@@ -62,11 +64,14 @@ class Warehouse:
             return
         wait = self.lock_timeout if wait is None else wait
         with self.database.session(False, wait, is_light) as session:
-            if not self.database.is_checked and not (version := stored_version(session)):
+            if self.database.is_checked:
+                yield session
+                return
+            if not (version := stored_version(session)):
                 yield None
                 return
-            if self.database.is_checked or is_readable(session, version):
-                self.database.is_checked = self.database.is_checked or is_current(session, version)
+            if is_readable(session, version):
+                self.database.is_checked = is_current(version)
                 yield session
                 return
         with self.writing() as session:
