@@ -39,6 +39,14 @@ def in_range(with_places: str, width: int) -> str:
     )
 
 
+def each_range(pack: str, pages: int) -> str:
+    """SQL that runs an aggregate over `in_range` for one range of pages after another."""
+    return (
+        f"SELECT pack.* FROM generate_series(0::bigint, {pages}, {PAGES}) AS _dq_page, "
+        f"LATERAL ({pack}) AS pack"
+    )
+
+
 class Packing:
     """For rows of these `types`. One with a NULL in an `optional` column is no row."""
 
@@ -50,14 +58,10 @@ class Packing:
             for name, t in self._columns.items()
         )
 
-    def packs(self, rows_in_range: str, pages: int) -> str:
-        """SQL for the packs. Their last column says whether a row had to be left out."""
-        packed = [f"{_packed(*pair)} FILTER (WHERE {self._fits})" for pair in self._columns.items()]
-        return (
-            f"SELECT pack.* FROM generate_series(0::bigint, {pages}, {PAGES}) AS _dq_page, "
-            f"LATERAL (SELECT {', '.join(packed)}, bool_or(NOT ({self._fits})) "
-            f"{self._from(rows_in_range)}) AS pack"
-        )
+    def pack(self, rows: str) -> str:
+        """SQL for one pack. Its last column says whether a row had to be left out."""
+        columns = [f"{packed(*pair)} FILTER (WHERE {self._fits})" for pair in self._columns.items()]
+        return f"SELECT {', '.join(columns)}, bool_or(NOT ({self._fits})) {self._from(rows)}"
 
     def left_out(self, rows: str) -> str:
         return f"SELECT * {self._from(rows)} AND NOT ({self._fits})"
@@ -65,21 +69,20 @@ class Packing:
     def unpack(self, packs: pa.RecordBatch) -> tuple[list[pa.Array], bool]:
         """The columns, and whether rows were left out."""
         *columns, left_out = packs.columns
-        unpacked = list(map(_unpacked, columns, self._columns.values()))
-        return unpacked, bool(left_out.true_count)
+        return list(map(unpacked, columns, self._columns.values())), bool(left_out.true_count)
 
     def _from(self, rows: str) -> str:
         # OFFSET keeps our tests from running before the filter that shields a user's cast.
         return f"FROM ({rows} OFFSET 0) AS r({', '.join(self._columns)}) WHERE {self._is_set}"
 
 
-def _packed(name: str, type_: str) -> str:
+def packed(name: str, type_: str) -> str:
     if type_ in _FIXED:
         return f"string_agg({_FIXED[type_][0]}({name}), '')"
     return f"string_agg(textsend({name}), decode('00', 'hex'))"  # which no text can hold
 
 
-def _unpacked(packs: pa.Array, type_: str) -> pa.Array:
+def unpacked(packs: pa.Array, type_: str) -> pa.Array:
     if type_ not in _FIXED:
         return pc.split_pattern(packs, b"\0").flatten().cast(pa.string())
     code = _FIXED[type_][1]

@@ -179,7 +179,10 @@ class PostgresReader(DigestingReader):
         self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
     ) -> Iterator[list[Cells]]:
         packing = pgpack.Packing(types, element.optional)
-        if "BLOB" in types or not (packs := self._packs(query, select, packing, element.width)):
+        packs = "BLOB" not in types and self._packs(
+            query, element.width, lambda part: packing.pack(select(part))
+        )
+        if not packs:
             yield from self.batches(select(query), types)
             return
         self.expect_scan(query)
@@ -192,10 +195,12 @@ class PostgresReader(DigestingReader):
         if has_left_out:
             yield from self.batches(packing.left_out(select(query)), types)
 
-    def _packs(
-        self, query: str, select: Callable[[str], str], packing: pgpack.Packing, width: int
-    ) -> str | None:
-        """SQL for the query's rows in packs, where that is the same rows and no more pages."""
+    def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
+        listed = pgpack.packed(f"({number})::int", "INTEGER")
+        return self._packs(query, 1, lambda part: select(listed, part))
+
+    def _packs(self, query: str, width: int, pack: Callable[[str], str]) -> str | None:
+        """SQL for a `pack` of each part of a query, if that is the same rows and no more pages."""
         if (plain := queries.with_places(query)) is None:
             return None
         with_places, table = plain
@@ -207,7 +212,7 @@ class PostgresReader(DigestingReader):
             return None
         if own["Total Cost"] < pages:  # a page costs 1, so an index spares it some
             return None
-        packs = packing.packs(select(pgpack.in_range(with_places, width)), pages)
+        packs = pgpack.each_range(pack(pgpack.in_range(with_places, width)), pages)
         return packs if "Tid Range Scan" in str(self._plan(packs)) else None  # since version 14
 
     def _plan(self, sql: str) -> Any:

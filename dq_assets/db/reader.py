@@ -105,6 +105,14 @@ class DigestingReader(Reader):
     def bits(self, position: str) -> str:
         """SQL for a BIGINT in which each row of a group sets one bit, from 0 to 63."""
 
+    def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
+        """SQL that lists a `number` for every row of an anchor's query, if that is quick.
+
+        `select` takes an aggregate and a part of the query. The aggregate is a BLOB with four bytes
+        a number, the highest first.
+        """
+        return None
+
     def expect_scan(self, query: str) -> None:
         """Gets ready to add up all the rows of a large query."""
 

@@ -30,6 +30,11 @@ def without(slots: Numbers, others: Numbers) -> NDArray[np.bool_]:
     return ~np.asarray(among.to_numpy(zero_copy_only=False), np.bool_)
 
 
+def added_up(rows: pa.Array, digests: pa.Array) -> Total:
+    """The total of many totals."""
+    return Total(*(int(pc.sum(part, min_count=0).as_py()) for part in (rows, digests)))
+
+
 def total_of(digests: Numbers, times: NDArray[Any] | None = None) -> Total:
     """The total of rows that each count once, or as many `times`."""
     halves = (digests >> 32, digests & 0xFFFFFFFF)  # whose sums cannot overflow

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from dq_assets import queries
 from dq_assets.db.cells import Cells, arrow_type
+from dq_assets.db.pgpack import unpacked
 from dq_assets.db.reader import DigestingReader
-from dq_assets.db.slots import NULL_SLOT, Numbers, distinct
+from dq_assets.db.slots import NULL_SLOT, Numbers, added_up, distinct
 from dq_assets.errors import ConfigError, QueryError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Total
@@ -23,7 +24,7 @@ _SHAPES = {
     "attribute": "two columns: the id, then the value",
     "link": "two columns: the ids of its anchors, in the order of `between`",
 }
-_MOST_LISTED = 300_000
+MOST_LISTED = 300_000
 _SUM = "DECIMAL(38,0)"
 _BUCKETS = {"bucket": "BIGINT", "n": "BIGINT", "digest": _SUM, "members": "BIGINT"}
 
@@ -104,8 +105,27 @@ class Snapshot:
         if not self._server:
             return None
         sql = self._select(self._sums(self._server))
-        [(rows, digest)] = list(self._scan(self._server, sql, ["BIGINT", _SUM]))
-        return Total(rows.values[0].as_py(), int(digest.values[0].as_py()))
+        [sums] = list(self._scan(self._server, sql, ["BIGINT", _SUM]))
+        return added_up(*(cells.values for cells in sums))
+
+    def roll_call(self, mask: int) -> Iterator[tuple[Total, Numbers]] | None:
+        """An anchor's integer ids, cut down to a `mask`, with the total of each lot.
+
+        None if the source has no quick way to list them.
+        """
+        server = self._server
+        assert server
+
+        def select(listed: str, part: str) -> str:
+            return self._select(f"{self._sums(server)}, {listed}", query=part)
+
+        sql = self._watchdog.call(lambda: server.listing(self._query, select, f"c0 & {mask}"))
+        if sql is None:
+            return None
+        return (
+            (added_up(rows.values, digests.values), unpacked(listed.values, "INTEGER").to_numpy())
+            for rows, digests, listed in self._scan(server, sql, ["BIGINT", _SUM, "BLOB"])
+        )
 
     def bucket_totals(self, shift: int, most: int) -> pa.Table | None:
         """The totals by `slot >> shift`, or None if there are more than `most`.
@@ -131,7 +151,7 @@ class Snapshot:
     def bucket_rows(self, shift: int, buckets: Numbers) -> Iterator[Rows]:
         assert self._server
         key = self._element.key
-        if self._is_own_slot and len(buckets) << shift <= _MOST_LISTED:
+        if self._is_own_slot and len(buckets) << shift <= MOST_LISTED:
             ids = (buckets[:, None] << shift) + np.arange(1 << shift)
             if NULL_SLOT not in ids:  # by name, the ids can be found through an index
                 return self._rows(self._server.among(f"c{key}", ids.ravel().tolist()))

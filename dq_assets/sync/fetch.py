@@ -11,16 +11,16 @@ from enum import IntEnum
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from dq_assets.db.slots import NO_SLOTS, NULL_SLOT, Numbers, without
+from dq_assets.db.slots import NO_SLOTS, NULL_SLOT, Numbers, added_up, without
 from dq_assets.db.spool import Spool
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.periods import Period
 from dq_assets.sources import Rows, Snapshot
+from dq_assets.sources.snapshot import MOST_LISTED
 from dq_assets.sync.haul import Haul
+from dq_assets.sync.roll import Roll
 from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse.tables import Patch, patch_schema
 
@@ -33,7 +33,7 @@ WORTH_NARROWING = 0.3  # the share of a table past which reading all of it is qu
 
 
 class Effort(IntEnum):
-    GUESS = 0  # the stamped keys, and those that the anchor lost
+    GUESS = 0  # the stamped keys and those that the anchor lost, or the anchor's roll call
     NARROW = 1  # the stamped keys, and the buckets of slots whose totals differ
     EVERYTHING = 2  # all rows, of which those that differ are written
     ANEW = 3  # all rows, and all are written. That needs no proof
@@ -99,6 +99,8 @@ class Fetcher:
         element = self._element
         # Where a guess is bound to fail again, the buckets' totals give the total too.
         is_hopeless = entry.narrowed and (element.kind == "anchor" or not element.changed_at)
+        if least == Effort.GUESS and is_hopeless and (catch := self._by_roll(entry, stamped)):
+            return catch
         if least > Effort.GUESS or is_hopeless:
             return self._narrowed(entry, stamped, least)
         if (total := self._snapshot.total()) == entry.read:
@@ -117,6 +119,32 @@ class Fetcher:
             rows = self._snapshot.stamped_rows(entry.done_until, None)
         return haul.patch(_keyed(stamped), haul.take_some(rows))
 
+    def _by_roll(self, entry: Entry, stamped: Numbers) -> Catch | None:
+        """The ids that an anchor gained or lost, where a roll call can tell them."""
+        if self._element.kind != "anchor" or not self._snapshot.columns[0].is_integer:
+            return None
+        with self._tables() as tables:
+            roll = Roll.around(*tables.digests.ends(), entry.read.rows)
+        if roll is None or (answers := self._snapshot.roll_call(roll.mask)) is None:
+            return None
+        total = Total()
+        for part, places in answers:
+            total += part
+            roll.hear(places)
+        if total == entry.read:
+            return Catch(None)
+        with self._tables() as tables:
+            roll.expect(tables.digests.counted_slots())
+        came, went = roll.came_and_went()
+        if len(came) > MOST_LISTED or len(went) > WORTH_NARROWING * entry.read.rows:
+            return None
+        self._workshop.rumours.tell(self._element, went)
+        haul = self._haul()
+        haul.take_some(self._snapshot.bucket_rows(0, came) if len(came) else ())
+        narrowed = bool(len(went) or without(came, stamped).any())
+        shown = self._shown(entry, stamped)
+        return Catch(haul.patch(came, went), Effort.GUESS, total, shown, narrowed)
+
     def _narrowed(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:
         """The stamped keys, and the buckets of slots whose totals differ even so."""
         rows = entry.read.rows
@@ -124,7 +152,9 @@ class Fetcher:
         with self._tables() as tables:
             shift = tables.digests.bucket_shift(max(rows_each, rows // MOST_BUCKETS), rows)
         totals = self._snapshot.bucket_totals(shift, most=3 * MOST_BUCKETS)
-        if totals is None or rows - (total := _sum_of(totals)).rows > WORTH_NARROWING * rows:
+        if totals is None:
+            return None
+        if rows - (total := added_up(totals["n"], totals["digest"])).rows > WORTH_NARROWING * rows:
             return None
         if total == entry.read:
             return Catch(None)
@@ -173,7 +203,3 @@ def _keyed(slots: Numbers) -> Numbers:
 def _outside(batch: Rows, slots: Numbers) -> Rows:
     wanted = without(batch.slots, slots)
     return Rows(batch.slots[wanted], batch.digests[wanted], [c.filter(wanted) for c in batch.cells])
-
-
-def _sum_of(totals: pa.Table) -> Total:
-    return Total(*(int(pc.sum(totals[name], min_count=0).as_py()) for name in ("n", "digest")))

@@ -5,6 +5,7 @@ row's `n` says how many times its digest came, or went if it is negative.
 """
 
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,7 @@ class Digests:
             is_wide = key.type == "BIGINT"
             self.key = "slot" if is_wide else f"CAST(nullif(slot, {NULL_SLOT}) AS {self._key_type})"
         self._stored = "slot, digest, n" + ("" if key.is_integer else ", key")
+        self._keyed = f"FROM {self.table} WHERE slot <> {NULL_SLOT}"
         self._log = f"(SELECT slot, digest, n, {self.key} AS key FROM {self.table}) AS log"
 
     def net(self, condition: str) -> str:
@@ -104,10 +106,19 @@ class Digests:
 
     def bucket_shift(self, rows_each: int, length: int) -> int:
         """By how many bits to shift the slots of `length` rows, for about `rows_each` a bucket."""
-        keyed = f"slot <> {NULL_SLOT}"
-        [ends] = self._session.rows(f"SELECT min(slot), max(slot) FROM {self.table} WHERE {keyed}")
-        span = 0 if None in ends else (ends[1] - ends[0] + 1) * rows_each // max(length, 1)
+        lowest, highest = self.ends()
+        span = (highest - lowest + 1) * rows_each // max(length, 1)
         return min(max(span.bit_length() - 1, 1), 62)
+
+    def ends(self) -> tuple[int, int]:
+        """The lowest and the highest slot of a key."""
+        [(lowest, highest)] = self._session.rows(f"SELECT min(slot), max(slot) {self._keyed}")
+        return lowest or 0, highest or 0
+
+    def counted_slots(self) -> Iterator[tuple[Numbers, Numbers]]:
+        """The slots of keys, each with how many times it came. One slot may be there again."""
+        for batch in self._session.batches(f"SELECT slot, n {self._keyed}"):
+            yield batch["slot"].to_numpy(), batch["n"].to_numpy()
 
     def differences(
         self, rows: str, condition: str, shift: int, source: pa.Table, most: int
