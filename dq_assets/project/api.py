@@ -16,6 +16,7 @@ from dq_assets.model.trouble import Problem
 from dq_assets.monitor.intakes import IntakeFacts
 from dq_assets.monitor.problems import Facts
 from dq_assets.project import due, housekeeping, watching
+from dq_assets.project.head_start import checking_seals
 from dq_assets.project.letters import Day, DeadLetters, Fix, Letter
 from dq_assets.project.publishing import publish
 from dq_assets.project.site import Site, matching, reads
@@ -70,8 +71,10 @@ class Project(Site):
         on_rows: OnRows | None = None,
     ) -> Iterator[Outcome]:
         """`sync` and `resync` as a stream: each outcome as soon as it is committed."""
-        from dq_assets.project.syncing import SyncRun
-        from dq_assets.sync import Request
+        elements = self.elements(*names)
+        with checking_seals(self, () if resync else elements) as sealed:
+            from dq_assets.project.syncing import SyncRun
+            from dq_assets.sync import Request
 
         now = self.now()
         request = Request(
@@ -80,8 +83,9 @@ class Project(Site):
             verify=verify,
             resync="asked for" if resync else None,
             force=force,
+            sealed=sealed,
         )
-        return SyncRun(self, self.elements(*names), request, on_rows).outcomes()
+        return SyncRun(self, elements, request, on_rows).outcomes()
 
     def diff(self, *names: str) -> list[CrossCheck | Failed]:
         """Cross-checks the tables against their queries, and changes no rows."""

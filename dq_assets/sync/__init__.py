@@ -25,7 +25,7 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
     if plan is None:
         assert entry
         with workshop.tables(element, entry, entry.columns, write=False) as tables:
-            if tables.is_intact(entry):
+            if tables.is_intact(entry, request.sealed):
                 validity = validity_of(tables.session, element, entry.held.rows, entry.invalid)
                 newest = element.cadence.last_closed(entry.done_until)
                 return AlreadyDone(element.name, newest, validity)

@@ -103,10 +103,10 @@ class Step:
         return _Reading(plan, columns, snapshot.recipe, catch)
 
     def _write(self, reading: _Reading, tables: ElementTables) -> tuple[Entry, Synced]:
-        element, plan = self._element, reading.plan
+        element, plan, sealed = self._element, reading.plan, self._request.sealed
         if self._entry is None:
             tables.refuse_stranger()
-        elif plan.verify and not plan.resync and not tables.is_intact(self._entry):
+        elif plan.verify and not plan.resync and not tables.is_intact(self._entry, sealed):
             raise _EditedError
         entry, changes = self._advanced(reading), Changes()
         if reading.catch.patch is not None:

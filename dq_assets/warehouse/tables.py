@@ -1,6 +1,6 @@
 """An element's own table, with its digests beside it, and the patches that change them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -51,9 +51,9 @@ class ElementTables:
         self.key = self.refs[element.key]
         self.held = by_position(element.name, len(columns))
 
-    def is_intact(self, entry: Entry) -> bool:
+    def is_intact(self, entry: Entry, sealed: Container[str]) -> bool:
         """Whether a table that `has_shape` is as our last commit left it."""
-        if self.seal(self.held) != entry.held:
+        if entry.token not in sealed and self.seal(self.held) != entry.held:
             return False
         return not entry.invalid or not self.session.rows(
             "SELECT 1 FROM _dq.dead_rows WHERE element = $1 "
