@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from dq_assets.cli.progress import showing
 from dq_assets.cli.render import count, failure_json, show_json, show_table
 from dq_assets.cli.shell import (
     Exit,
@@ -40,17 +41,15 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
     \b
     Example: tail -f orders.jsonl | dq ingest orders -
     """
-    from dq_assets.cli.progress import Bars
-
     given = [sys.stdin.buffer if file == "-" else file for file in files]
     reports, code, is_idle = list[object](), Exit.FINE, True
-    with Bars("Ingesting", {}) as bars:
-        for one in shell.project.iter_ingest(name, *given, on_records=bars.read):
+    with showing("Ingesting", {}) as progress:
+        for one in shell.project.iter_ingest(name, *given, on_records=progress.read):
             failed = Exit.NOT_DONE if one.outcome == "failed" else Exit.FINE
             code = max(code, failed, Exit(one.is_finding))
             reports += [_as_json(one)] if as_json else []
             is_idle = False
-            with bars.reporting(one.name):
+            with progress.reporting(one.name):
                 if not as_json or failed:
                     (complain if failed else say)(describe_file(one))
     if as_json:

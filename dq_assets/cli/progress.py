@@ -1,55 +1,28 @@
-"""Progress bars on stderr, shown only on a terminal."""
+"""Progress is shown only on a terminal. Elsewhere, not even its library is imported."""
 
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Self
-
-from rich import progress
-from rich.console import Console
 
 
-class Bars:
-    """One bar for the whole job, and one for each thing that is being read."""
-
-    def __init__(self, title: str, expected_rows: Mapping[str, int | None]) -> None:
-        self._expected = expected_rows
-        self._bars = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TextColumn("{task.completed:,.0f} {task.fields[unit]}"),
-            progress.TimeElapsedColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            disable=not sys.stderr.isatty(),
-        )
-        size = len(expected_rows)
-        self._whole = self._bars.add_task(
-            title, total=size or None, unit=f"of {size} done" if size else "done"
-        )
-        self._reading: dict[str, progress.TaskID] = {}
-
-    def __enter__(self) -> Self:
-        self._bars.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._bars.disable:
-            self._bars.stop()
+class Progress:
+    """Shows nothing."""
 
     def read(self, name: str, rows: int) -> None:
-        if name not in self._reading:
-            expected = self._expected.get(name)
-            self._reading[name] = self._bars.add_task(name, total=expected, unit="rows read")
-        self._bars.advance(self._reading[name], rows)
+        """Counts more rows of `name`."""
 
     @contextmanager
     def reporting(self, name: str, finished: bool = True) -> Iterator[None]:
         """Clears the screen for a result of `name`."""
-        if (task := self._reading.pop(name, None)) is not None:
-            self._bars.remove_task(task)
-        self._bars.advance(self._whole, finished)
-        self.__exit__()
         yield
-        self.__enter__()
+
+
+@contextmanager
+def showing(title: str, expected_rows: Mapping[str, int | None]) -> Iterator[Progress]:
+    if sys.stderr.isatty():
+        from dq_assets.cli.bars import Bars
+
+        with Bars(title, expected_rows) as bars:
+            yield bars
+    else:
+        yield Progress()

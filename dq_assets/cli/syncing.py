@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from dq_assets.cli.progress import showing
 from dq_assets.cli.render import complain_by_cause, count, failure_json, show_json
 from dq_assets.cli.shell import (
     Exit,
@@ -107,15 +108,14 @@ def move(shell: Shell, file: str) -> None:
 
 
 def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    from dq_assets.cli.progress import Bars
-
     project, outcomes = shell.project, []
-    rows = {one.element.name: one.status.rows for one in project.facts(*names)}
+    known = {name: entry.held.rows for name, entry in project.journal.ledger.all().items()}
+    rows = {element.name: known.get(element.name) for element in project.elements(*names)}
     width = max(map(len, rows), default=0)
-    with Bars("Syncing", rows) as bars:
-        for outcome in project.iter_sync(*names, on_rows=bars.read, **options):
+    with showing("Syncing", rows) as progress:
+        for outcome in project.iter_sync(*names, on_rows=progress.read, **options):
             outcomes.append(outcome)
-            with bars.reporting(outcome.element, finished=_is_last(outcome)):
+            with progress.reporting(outcome.element, finished=_is_last(outcome)):
                 if not (as_json or isinstance(outcome, Failed)):
                     say(describe(outcome, width))
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import click
 
+from dq_assets.cli.progress import showing
 from dq_assets.cli.render import complain_by_cause, count, failure_json, show_json, show_table
 from dq_assets.cli.shell import (
     Exit,
@@ -103,13 +104,11 @@ def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
     \b
     Example: dq diff items__sku
     """
-    from dq_assets.cli.progress import Bars
-
     project, results = shell.project, {}
     rows = {one.element.name: one.status.rows for one in project.facts(*names)}
-    with Bars("Cross-checking", rows) as bars:
-        for result in project.iter_diff(*names, on_rows=bars.read):
-            with bars.reporting(result.element):
+    with showing("Cross-checking", rows) as progress:
+        for result in project.iter_diff(*names, on_rows=progress.read):
+            with progress.reporting(result.element):
                 results[result.element] = result
     found = [one for name in rows if isinstance(one := results[name], CrossCheck)]
     failures = [one for one in results.values() if isinstance(one, Failed)]

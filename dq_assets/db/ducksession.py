@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,6 +16,7 @@ from dq_assets.errors import PermanentError, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_MANY_MARKS = 4_000_000  # rows, whose checkpoint takes longer than starting one does
 _SETTINGS = (
     "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; "
     "SET checkpoint_threshold = '128MB'"  # a checkpoint costs as much as a day's changes
@@ -124,6 +125,11 @@ class DuckSession(Session):
             super().delete(table, condition, picks, rows)
         else:
             self._keep_all_but(table, condition)
+
+    def settle(self) -> None:
+        if self._marks.rows.total() >= _MANY_MARKS:
+            with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
+                self._free_marks()
 
     def _free_marks(self) -> bool:
         """False if an open transaction is in the way."""

@@ -63,6 +63,9 @@ class Session(ABC):
         """Deletes about as many of the table's `rows` as `picks` has. Its alias is `old`."""
         self.run(f"DELETE FROM {table} AS old WHERE {condition}")
 
+    def settle(self) -> None:  # noqa: B027
+        """After a table's last commit for now: does what closing would, while sources are read."""
+
     def clear(self, table: str) -> bool:
         """Empties a table in place and returns True, if that is better than making it anew."""
         return False

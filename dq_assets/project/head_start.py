@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.project.site import Site
@@ -22,10 +23,12 @@ def checking_seals(site: Site, elements: Iterable[Element]) -> Iterator[set[str]
             if session and seal_of(session, entry) == entry.held:
                 sealed.add(entry.token)
 
-    ledger, worker = site.journal.ledger.all(), ThreadPoolExecutor(1)
-    for element in elements:
-        if (entry := ledger.get(element.name)) and entry.held.rows >= LARGE:
-            worker.submit(check, entry)
+    worker = ThreadPoolExecutor(1)
+    with suppress(DqError):  # each element reports it
+        ledger = site.warehouse.ledger(wait=0)
+        for entry in (ledger[element.name] for element in elements if element.name in ledger):
+            if entry.held.rows >= LARGE:
+                worker.submit(check, entry)
     try:
         yield sealed
     finally:

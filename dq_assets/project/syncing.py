@@ -29,8 +29,6 @@ class SyncRun(Run):
     def outcomes(self) -> Iterator[Outcome]:
         elements = self._elements
         self.site.journal.note_firsts([element.name for element in elements], self._request.now)
-        with suppress(DqError):  # each element reports it
-            self.site.warehouse.ledger(wait=0)
         yield from self.each(elements, self._work, finish=self._finish)
 
     def _finish(self) -> None:

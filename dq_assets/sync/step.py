@@ -69,6 +69,8 @@ class Step:
             is_light = reading.catch.is_light
             with workshop.tables(element, self._entry, reading.columns, True, is_light) as tables:
                 entry, synced = self._write(reading, tables)
+                if synced.verified:
+                    tables.session.settle()
         workshop.warehouse.mirror(entry)
         return synced
 
