@@ -9,8 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.model.elements import Element
+
 PAGES = 512  # to a pack. The server holds one at a time
 LONGEST = 500  # bytes. A row with a longer value travels alone
+LEFT_OUT = "dq_assets.left_out"  # a setting that is on, until the snapshot ends, if there is one
 
 _FIXED = {
     "BOOLEAN": ("boolsend", "?"),
@@ -29,13 +32,17 @@ WHERE oid = to_regclass($1) AND relkind IN ('r', 'm') AND NOT relhassubclass
 """
 
 
-def in_range(with_places: str, width: int) -> str:
-    """The rows of one pack, from a query that has each row's `ctid` as its first column."""
+def in_range(with_places: str, width: int, is_bare: bool) -> str:
+    """The rows of one pack, from a query that has each row's `ctid` as its first column.
+
+    Unless it selects bare columns, a fence keeps our tests from running before the filter that
+    shields a user's cast.
+    """
     names = ", ".join(f"c{position}" for position in range(width))
     first, last = (f"(SELECT format('(%s,0)', _dq_page + {n})::tid)" for n in (0, PAGES))
     return (
         f"SELECT {names} FROM (\n{with_places}\n) AS placed(place, {names}) "
-        f"WHERE place >= {first} AND place < {last}"
+        f"WHERE place >= {first} AND place < {last}{'' if is_bare else ' OFFSET 0'}"
     )
 
 
@@ -48,43 +55,46 @@ def each_range(pack: str, pages: int) -> str:
 
 
 class Packing:
-    """For rows of these `types`. One with a NULL in an `optional` column is no row."""
+    """For rows of these `types`: the element's columns, and then numbers that are never NULL."""
 
-    def __init__(self, types: Sequence[str], optional: Sequence[int]) -> None:
+    def __init__(self, types: Sequence[str], element: Element) -> None:
         self._columns = {f"v{position}": type_ for position, type_ in enumerate(types)}
-        self._is_set = " AND ".join([f"v{n} IS NOT NULL" for n in optional] or ["TRUE"])
+        self._is_set = " AND ".join([f"v{n} IS NOT NULL" for n in element.optional] or ["TRUE"])
         self._fits = " AND ".join(
-            f"{name} IS NOT NULL" + f" AND octet_length({name}) <= {LONGEST}" * (t not in _FIXED)
-            for name, t in self._columns.items()
+            f"v{n} IS NOT NULL" if type_ in _FIXED else f"octet_length(v{n}) <= {LONGEST}"
+            for n, type_ in enumerate(types[: element.width])
         )
 
     def pack(self, rows: str) -> str:
-        """SQL for one pack. Its last column says whether a row had to be left out."""
-        columns = [f"{packed(*pair)} FILTER (WHERE {self._fits})" for pair in self._columns.items()]
-        return f"SELECT {', '.join(columns)}, bool_or(NOT ({self._fits})) {self._from(rows)}"
+        """SQL for one pack. A row that must be left out sets a flag, which is quicker than an
+        aggregate that would have to see every row."""
+        flag = f"set_config('{LEFT_OUT}', 'on', true) IS NULL"
+        is_packed = f"CASE WHEN {self._fits} THEN TRUE WHEN {self._is_set} THEN {flag} END"
+        columns = ", ".join(map(packed, self._columns, self._columns.values()))
+        return f"SELECT {columns} {self._from(rows)} WHERE {is_packed}"
 
     def left_out(self, rows: str) -> str:
-        return f"SELECT * {self._from(rows)} AND NOT ({self._fits})"
+        fenced = self._from(f"{rows} OFFSET 0")
+        return f"SELECT * {fenced} WHERE {self._is_set} AND ({self._fits}) IS NOT TRUE"
 
-    def unpack(self, packs: pa.RecordBatch) -> tuple[list[pa.Array], bool]:
-        """The columns, and whether rows were left out."""
-        *columns, left_out = packs.columns
-        return list(map(unpacked, columns, self._columns.values())), bool(left_out.true_count)
+    def unpack(self, packs: pa.RecordBatch) -> list[pa.Array]:
+        return list(map(unpacked, packs.columns, self._columns.values()))
 
     def _from(self, rows: str) -> str:
-        # OFFSET keeps our tests from running before the filter that shields a user's cast.
-        return f"FROM ({rows} OFFSET 0) AS r({', '.join(self._columns)}) WHERE {self._is_set}"
+        return f"FROM ({rows}) AS r({', '.join(self._columns)})"
 
 
 def packed(name: str, type_: str) -> str:
     if type_ in _FIXED:
-        return f"string_agg({_FIXED[type_][0]}({name}), '')"
-    return f"string_agg(textsend({name}), decode('00', 'hex'))"  # which no text can hold
+        return f"string_agg({_FIXED[type_][0]}({name}), NULL)"
+    if type_ == "TEXT":
+        return f"string_agg(textsend({name}), decode('00', 'hex'))"  # which no text can hold
+    return f"string_agg({name}, ';')"  # nor has the spelling of a number, a time or a uuid this
 
 
 def unpacked(packs: pa.Array, type_: str) -> pa.Array:
     if type_ not in _FIXED:
-        return pc.split_pattern(packs, b"\0").flatten().cast(pa.string())
+        return pc.split_pattern(packs, "\0" if type_ == "TEXT" else ";").flatten().cast(pa.string())
     code = _FIXED[type_][1]
     parts = [np.frombuffer(pack.as_buffer(), f">{code}") for pack in packs.drop_null()]
     return pa.array(np.concatenate([np.empty(0, code), *parts], dtype=code))

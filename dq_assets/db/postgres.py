@@ -1,6 +1,7 @@
 """PostgreSQL as a source."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -178,7 +179,7 @@ class PostgresReader(DigestingReader):
     def all_batches(
         self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
     ) -> Iterator[list[Cells]]:
-        packing = pgpack.Packing(types, element.optional)
+        packing = pgpack.Packing(types, element)
         packs = "BLOB" not in types and self._packs(
             query, element.width, lambda part: packing.pack(select(part))
         )
@@ -186,13 +187,10 @@ class PostgresReader(DigestingReader):
             yield from self.batches(select(query), types)
             return
         self.expect_scan(query)
-        has_left_out = False
         with self._cursor() as cursor:
             for batch in read_batches(cursor, packs):
-                arrays, left_out = packing.unpack(batch)
-                has_left_out |= left_out
-                yield list(map(hold, arrays, types))
-        if has_left_out:
+                yield list(map(hold, packing.unpack(batch), types))
+        if self._rows(f"SELECT current_setting('{pgpack.LEFT_OUT}', true)") == [("on",)]:
             yield from self.batches(packing.left_out(select(query)), types)
 
     def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
@@ -212,11 +210,12 @@ class PostgresReader(DigestingReader):
             return None
         if own["Total Cost"] < pages:  # a page costs 1, so an index spares it some
             return None
-        packs = pgpack.each_range(pack(pgpack.in_range(with_places, width)), pages)
+        is_bare = all(re.fullmatch(r"[\w.]+", column) for column in own["Output"])
+        packs = pgpack.each_range(pack(pgpack.in_range(with_places, width, is_bare)), pages)
         return packs if "Tid Range Scan" in str(self._plan(packs)) else None  # since version 14
 
     def _plan(self, sql: str) -> Any:
-        return json.loads(self._rows(f"EXPLAIN (FORMAT JSON) {sql}")[0][0])[0]["Plan"]
+        return json.loads(self._rows(f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")[0][0])[0]["Plan"]
 
     def select(self, column: Column, ref: str) -> str:
         if column.source_type in _READ_AS_IS:
