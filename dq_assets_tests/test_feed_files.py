@@ -1,8 +1,12 @@
 """Files as people really save them."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
+import tarfile
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -15,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dq_assets.config.fields import fields_of
-from dq_assets.files import Guide, records
+from dq_assets.files import Guide, delimited, records
 from dq_assets.files.columns import read_column
 from dq_assets.files.spelling import Speller
 from dq_assets.model.elements import JsonSchema
@@ -67,6 +71,12 @@ def parquet():
     return saved.getvalue()
 
 
+def zipped(text):
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        archive.writestr("a.csv", text)
+    return saved.getvalue()
+
+
 SAVED = {
     "clean.csv": CLEAN,
     "title.csv": "Sales, April\n,,,,\n\n" + CLEAN.replace("\n770", "\n,,,,\n\n770") + "\n\n",
@@ -82,6 +92,8 @@ SAVED = {
     ),
     "trailing.csv": CLEAN.replace("\n", ",,\n"),
     "joined.csv": CLEAN.replace("770", CLEAN.split()[0] + "\n770"),
+    "joined marks.csv": "\ufeff" + CLEAN.replace("770", f"\ufeff{CLEAN.splitlines()[0]}\n770"),
+    "near names.csv": "_id,amount %," + CLEAN.replace("\n", "\n,,", 2),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "mac.csv": CLEAN.replace("\n", "\r"),
     "1252.csv": CLEAN.encode("cp1252"),
@@ -137,24 +149,46 @@ def test_a_fraction_after_many_integers_is_never_rounded(lab, kind, kept, dead):
     assert lab.letters() == dead
 
 
-def test_rows_above_a_fuller_header_are_not_taken_for_titles(lab):
+@pytest.mark.parametrize("fuller", ["paid", "paid,shop_name,sold_on"])
+def test_rows_above_a_fuller_header_are_not_taken_for_titles(lab, fuller):
     lab.feed(SALE)
-    lab.drop("a.csv", "id,amount\na,1\nid,amount,paid\nb,2,true\n")
+    lab.drop("a.csv", f"id,amount\na,1\nid,amount,{fuller}\nb,2,true\n")
     [ingested] = lab.ingest()
     assert (ingested.validity.valid, ingested.validity.invalid) == (1, 2)
 
 
-def test_every_sheet_with_a_header_is_read_and_an_error_cell_is_no_value(lab):
+def ingest_sheets(lab, *sheets):
     book, saved = openpyxl.Workbook(), io.BytesIO()
-    for row in (["id", "amount"], ["a", 1], ["#N/A", 2]):
-        book.active.append(row)
-    second = book.create_sheet()
-    for row in (["id", "amount", "paid"], ["b", 3, True], ["c", 4, "#DIV/0!"]):
-        second.append(row)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
     book.save(saved)
     lab.feed(SALE)
     lab.drop("a.xlsx", saved.getvalue())
     lab.ingest()
+
+
+def test_a_sheet_is_read_beside_a_fuller_template_and_a_glossary_is_not(lab):
+    glossary = [["Column", "Meaning", "Example"], ["id", "The sale's number", "00123"]]
+    ingest_sheets(lab, [["id", "amount"], ["a", 1]], [list(SALE["properties"])], glossary)
+    assert ([row[0] for row in lab.records()], lab.letters()) == (["a"], [])
+
+
+def test_rows_under_a_changed_header_or_past_its_end_are_letters_that_can_be_replayed(lab):
+    ingest_sheets(lab, [["id", "amount"], ["a", 1], [7, 2, "x"]], [["id", "sum"], ["c", 3.5]])
+    assert lab.sql("SELECT raw FROM dead_letters ORDER BY origin") == [
+        ('{"id": "7", "amount": "2", "column_3": "x"}',),
+        ('{"id": "c", "sum": "3.5"}',),
+    ]
+    project = lab.project()
+    project.replay(project.dead_letters().export(), lambda raw: raw.replace("sum", "amount"))
+    assert lab.sql("SELECT id, amount FROM orders ORDER BY id") == [("7", 2), ("a", 1), ("c", 3.5)]
+
+
+def test_every_sheet_with_a_header_is_read_and_an_error_cell_is_no_value(lab):
+    first = [["id", "amount"], ["a", 1], ["#N/A", 2]]
+    ingest_sheets(lab, first, [["id", "amount", "paid"], ["b", 3, True], ["c", 4, "#DIV/0!"]])
     assert ([row[0] for row in lab.records()], len(lab.letters())) == (["a", "b"], 2)
 
 
@@ -171,6 +205,78 @@ def test_one_stray_byte_does_not_garble_a_utf8_file(lab):
         [("Zoë",)],
         [("unreadable",)],
     )
+
+
+def test_one_line_that_is_utf8_by_chance_does_not_garble_a_windows_file(lab):
+    names = ["Café", "JOSÉ\u2019S BAR", "Zoë"]
+    one_column(lab, {"type": "string"}, "\n".join(["v", *names]).encode("cp1252"))
+    assert lab.records() == [(name,) for name in names]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "v\nMüller".encode("utf-8-sig")),
+        ("a.csv", "v\nMüller".encode("utf-16")),
+        ("a.csv", "v\nMüller".encode("cp850")),
+        ("a.jsonl", '{"v": "Müller"}'.encode()),
+        ("a.jsonl", '{"v": "Müller"}'.encode("cp850")),
+    ],
+    ids=range(5),
+)
+def test_a_stated_encoding_gives_way_to_a_file_that_tells_its_own(lab, name, content):
+    one_column(lab, {"type": "string"}, content, name, csv={"encoding": "cp850"})
+    assert lab.records() == [("Müller",)]
+
+
+NOON, TEXT = datetime(2026, 4, 27, 12), {"type": "string"}  # noqa: DTZ001
+
+
+@pytest.mark.parametrize(
+    ("schema", "column", "first"),
+    [
+        (TEXT, pa.array([b"abc", b"\xff"], pa.large_binary()), "abc"),
+        (TEXT, pa.array([b"abc", b"\xff"]).dictionary_encode(), "abc"),
+        (TEXT, pa.array([None, float("nan")]), None),
+        ({**TEXT, "format": "date"}, pa.array([NOON.replace(hour=0), NOON]), NOON.date()),
+        ({**TEXT, "format": "date"}, pa.array([0, 2**31 - 1], pa.date32()), date(1970, 1, 1)),
+        (
+            {**TEXT, "format": "date-time"},
+            pa.array([NOON, NOON.replace(month=10, day=25, hour=2)]),
+            NOON.replace(hour=10, tzinfo=UTC),
+        ),
+        ({}, pa.array([[0], [2**31 - 1]], pa.list_(pa.date32())), '["1970-01-01"]'),
+    ],
+    ids=range(7),
+)
+def test_an_odd_parquet_value_is_a_letter_and_changes_no_other(lab, schema, column, first):
+    pq.write_table(pa.table({"v": column}), saved := io.BytesIO())
+    lab.save(timezone="Europe/Berlin")
+    one_column(lab, schema, saved.getvalue(), "a.parquet")
+    assert (lab.records(), lab.sql("SELECT origin FROM dead_letters")) == (
+        [(first,)],
+        [("inbox/orders/a.parquet:2",)],
+    )
+
+
+def test_half_a_surrogate_pair_in_a_document_is_a_letter(lab):
+    texts = ["🙂" * 30_000, "cut \ud83d", "x\ud83déy", "\\ud83d"]
+    one_column(lab, TEXT, json.dumps([{"v": text} for text in texts]), "a.json")
+    assert lab.records() == [(texts[3],), (texts[0],)]
+    assert lab.sql("SELECT raw FROM dead_letters ORDER BY origin") == [
+        (r'{"v":"cut \ud83d"}',),
+        (r'{"v":"x\ud83déy"}',),
+    ]
+
+
+def test_stray_quotes_are_not_followed_to_the_end_again_and_again(lab, monkeypatch):
+    read, next_row = [], delimited._next_row
+    monkeypatch.setattr(delimited, "_next_row", lambda *a: read.append(r := next_row(*a)) or r)
+    lab.feed()
+    lab.drop("a.csv", "num,price\n" + '1,12","x\n' * 2000 + "2,2\n")
+    [ingested] = lab.ingest()
+    assert (lab.records(), ingested.validity.invalid) == ([(2, 2)], 2000)
+    assert sum(lines for *_, lines in read) < 20_000
 
 
 def test_a_byte_far_down_tells_the_encoding(lab):
@@ -257,13 +363,14 @@ def test_a_valid_value_that_its_column_would_bend_is_a_dead_letter(lab, schema, 
     ],
     ids=range(8),
 )
-def test_a_broken_line_is_one_dead_letter_and_the_rest_land(lab, broken):
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_a_broken_line_is_one_dead_letter_and_the_rest_land(lab, broken, name):
     lab.feed()
-    lab.drop("a.jsonl", b'{"num": 1, "price": 1}\n' + broken + b'\n\n{"num": 3, "price": 3}')
+    lab.drop(name, b'{"num": 1, "price": 1}\n' + broken + b'\n\n{"num": 3, "price": 3}')
     lab.ingest()
     assert lab.records() == [(1, 1), (3, 3)]
     assert lab.sql("SELECT reason, origin FROM dead_letters") == [
-        ("unreadable", "inbox/orders/a.jsonl:2")
+        ("unreadable", f"inbox/orders/{name}:2")
     ]
 
 
@@ -295,8 +402,14 @@ def test_a_record_past_the_limit_is_refused_by_itself(lab, name):
         ("mixed.csv", 'num,price\n1,1.234\n2,"12,5"\n', "decimal"),
         ("bare.csv", "1,1\n2,2\n", "is a header"),
         ("twice.csv", "num,price,Price\n1,1,2\n", "two columns are named 'price'"),
+        ("more.json", '[{"num": 1, "price": 1}]\n{"num": 2}\n[]', "follows an array"),
+        ("no mark.csv", "num,price\n1,1\n".encode("utf-16-le"), "encoding"),
+        ("a.csv.xz", lzma.compress(b"num,price\n1,1\n"), "Unpack it"),
+        ("a.csv.bz2", bz2.compress(b"num,price\n1,1\n"), "Unpack it"),
+        ("a.tar.gz", gzip.compress(tarfile.TarInfo("a.csv").tobuf()), "Unpack it"),
+        ("a.zip", zipped("num,price\n1,1\n"), "Unpack it"),
     ],
-    ids=range(8),
+    ids=range(14),
 )
 def test_a_file_that_cannot_be_trusted_lands_nothing(lab, name, content, cause):
     lab.feed()
@@ -349,5 +462,5 @@ def test_a_column_is_read_as_its_cells_are_one_by_one(field, cells, has_nulls):
     guide = Guide(
         [field], CsvSettings(decimal=".", nulls=("N/A", "0") * has_nulls), ZoneInfo("UTC")
     )
-    read = Speller(guide, ",", list).reader(field)
+    read = Speller(guide, {"delimiter": ","}, list).reader(field)
     assert read_column(cells, field, guide.csv, read) == list(map(read, cells))

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from datetime import date
+from itertools import accumulate
 
 import pytest
 
@@ -18,6 +19,8 @@ from dq_assets_tests.support.lab import ORDER, ordered
 from dq_assets_tests.support.servers import eventually
 
 pytestmark = pytest.mark.both_warehouses
+
+MOMENT = "2026-01-02T03:04:05.25Z"
 
 
 def order(num, price=1, **more):
@@ -73,17 +76,95 @@ def test_a_file_that_grew_gives_only_its_new_lines(lab, cut):
 
 
 @pytest.mark.parametrize(
-    ("start", "rest"), [("note,num\nkeep,1\nb,1", "2\n"), ('num,note\n1,keep\n12,"b\n', '"\n')]
+    "parts",
+    [
+        ("note,num\nkeep,1\nb,1", "2\n"),
+        ('num,note\n1,keep\n12,"b\n', '"\n'),
+        ('num,note\n1,keep\n12,"b\n1,inside\n', "more\n3,inside", '"\n'),
+    ],
 )
-def test_a_line_that_was_cut_leaves_no_trace(lab, start, rest):
+def test_a_line_that_was_cut_leaves_no_trace(lab, parts):
     lab.feed({"properties": {"num": {"type": "integer"}, "note": {"type": "string"}}}, key="num")
-    for content in (start, start + rest):
+    for content in accumulate(parts):
         lab.drop("a.csv", content)
         lab.ingest()
-    assert ([(n, note.strip()) for n, note in lab.records()], lab.letters()) == (
+    assert ([(n, note.split()[0]) for n, note in lab.records()], lab.letters()) == (
         [(1, "keep"), (12, "b")],
         [],
     )
+
+
+@pytest.mark.parametrize("broken", ["2,2,2", '2,"2'])
+def test_a_whole_line_that_was_replayed_stays_when_its_file_grows(lab, broken):
+    lab.feed()
+    lab.drop("a.csv", start := f"num,price\n1,1\n{broken}\n")
+    lab.ingest()
+    lab.project().replay(lab.project().dead_letters().export(), lambda _: "2,2")
+    lab.drop("a.csv", f"{start}3,3\n")
+    lab.ingest(1)
+    assert (lab.records(), lab.letters()) == ([(1, 1), (2, 2), (3, 3)], [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_may_grow_under_another_name(lab, encoding):
+    lab.feed()
+    lab.drop("monday.csv", "num,price\n1,1\n".encode(encoding))
+    lab.drop("tuesday.csv", "num,price\n1,1\n2,2\n".encode(encoding))
+    lab.ingest()
+    assert lab.records() == [(1, 1), (2, 2)]
+
+
+def test_a_keyed_file_may_return_to_an_earlier_value(lab):
+    lab.feed(key="num")
+    for day, rows in enumerate(["1,5\n", "1,0\n", "1,5\n2,7\n"]):
+        lab.drop(f"{day}.csv", f"num,price\n{rows}")
+        lab.ingest(day)
+    assert lab.records() == [(1, 5), (2, 7)]
+
+
+def test_blank_keys_are_letters_and_not_one_key(lab):
+    lab.feed({"properties": {"id": {"type": "string"}, "n": {"type": "integer"}}}, key="id")
+    lab.drop("a.csv", "id,n\na,1\n,2\n,3\n")
+    lab.ingest()
+    assert (lab.records(), lab.letters()) == ([("a", 1)], [("", 2), ("", 3)])
+
+
+def test_a_stream_that_was_cut_in_mid_line_leaves_no_letter_once_it_is_sent_whole(lab):
+    lab.feed()
+    whole = "".join(f"{json.dumps(order(num))}\n" for num in range(3))
+    for text in (whole[:30], '{"other', whole):
+        lab.dq("ingest", "orders", "-", input=text)
+    assert len(lab.records()) == 3
+    assert lab.sql("SELECT raw FROM dead_letters WHERE status = 'open'") == [('{"other',)]
+
+
+def test_a_stream_or_a_replay_does_not_keep_a_dropped_table_from_being_filled_again(lab):
+    lab.feed()
+    lab.drop("a.jsonl", [order(1), order(2, -1)])
+    lab.ingest()
+    lab.sql("DROP TABLE orders", write=True)
+    [refused] = lab.project().replay(lab.project().dead_letters().export(), lambda _: order(2))
+    assert "dropped" in refused.errors[0]
+    lab.dq("ingest", "orders", "-", input=json.dumps(order(3)))
+    lab.ingest(1)
+    assert lab.records() == [(1, 1), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("before", "value", "after", "stored"),
+    [
+        ({"type": ["string", "integer"]}, 'A"1', "string", 'A"1'),
+        ({"type": "number"}, 770, "string", "770"),
+        ({"type": "string", "format": "date-time"}, MOMENT, "string", MOMENT),
+        ({"type": "string", "format": "date-time"}, MOMENT, ["string", "array"], f'"{MOMENT}"'),
+    ],
+)
+def test_a_changed_type_keeps_values_as_they_were_sent(lab, before, value, after, stored):
+    for name, schema, record in [("a", before, {"v": value}), ("b", {"type": after}, {})]:
+        lab.feed({"properties": {"v": schema}})
+        lab.drop(f"{name}.jsonl", [record])
+        lab.ingest()
+    assert lab.sql("SELECT CAST(v AS TEXT) FROM orders WHERE v IS NOT NULL") == [(stored,)]
 
 
 def test_another_file_that_starts_alike_takes_nothing_back(lab):

@@ -193,6 +193,17 @@ class TestPlainSchemas:
         lab.drop("good.json", json.dumps({"MasterData": [part("a")]}), "wells")
         assert [one.outcome for one in lab.ingest()] == ["rejected", "landed"]
 
+    def test_manifests_that_came_backwards_all_land_in_one_replay(self, lab):
+        for id_, made_of in ("ab", "bc", "cd"):
+            send(lab, {"MasterData": [part(id_, made_of)]})
+        send(lab, {"MasterData": [part("d")]})
+        lab.project().replay(lab.project().dead_letters().export())
+        assert set(landed(lab)) == set("abcd")
+
+    def test_an_id_that_no_database_can_hold_rejects_its_manifest(self, lab):
+        rejected = send(lab, {"MasterData": [part("a\0"), part("b", "c\0")]})
+        assert (len(rejected.invalid_records), len(lab.letters())) == (2, 1)
+
     def test_a_schema_with_a_dangling_ref_accepts_nothing(self, lab):
         (lab.folder / "schemas/part.json").write_text('{"$ref": "osdu:wks:Missing:1.0.0"}')
         lab.drop("a.json", json.dumps({"MasterData": [part("a")]}), "wells")

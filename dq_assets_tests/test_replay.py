@@ -9,6 +9,7 @@ from dq_assets_tests.test_feeds import order
 
 pytestmark = pytest.mark.both_warehouses
 
+DAY = {"type": "string", "format": "date"}
 FIX = """
 import json
 
@@ -122,6 +123,14 @@ def test_elements_that_read_the_feed_are_brought_up_to_date(lab, exported):
     lab.sync("nums", 1)
     lab.dq("replay", "-", "--fix", "fix.py:mend", day=1, input=exported.read_text())
     assert lab.table("nums") == [(6,), (7,), (8,)]
+
+
+def test_a_mended_row_is_read_as_the_rest_of_its_file_proved(lab):
+    lab.feed({"properties": {"price": {"type": "number"}, "on": DAY}})
+    lab.drop("a.tsv", "price\ton\n12,50\t27/04/2026\n1.234\t03/04/2026\tragged\n")
+    lab.ingest()
+    lab.project().replay(lab.project().dead_letters().export(), lambda raw: raw[:-7])
+    assert lab.records() == [(12.5, date(2026, 4, 27)), (1234, date(2026, 4, 3))]
 
 
 def test_an_elements_letter_belongs_to_its_source(lab):

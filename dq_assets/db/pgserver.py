@@ -238,6 +238,11 @@ class PgServer:
             return TransientError("a lock in the warehouse was held too long.", "See pg_locks.")
         if is_passing(state):
             return TransientError(f"the warehouse says: {message}", "The next run catches up.")
+        if "system column name" in message:
+            return PermanentError(
+                f"the warehouse says: {message}",
+                "Rename it with AS in a query. In a feed's schema, move it to patternProperties.",
+            )
         return PermanentError(f"the warehouse says: {message}", "Mend that in the warehouse.")
 
 

@@ -99,7 +99,7 @@ def _guess(name: str, cells: set[Any], guide: Guide) -> dict[str, str]:
         def again(field: Field = field) -> Iterator[tuple[Field, str]]:
             return ((field, cell) for cell in cells if isinstance(cell, str))
 
-        read = Speller(guide, ",", again).reader(field)
+        read = Speller(guide, {"delimiter": ","}, again).reader(field)
         is_valid = jsonschema_rs.validator_for(schema, validate_formats=True).is_valid
         try:
             if all(is_valid(read(cell)) for cell in cells):

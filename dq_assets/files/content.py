@@ -1,5 +1,6 @@
 """A file's bytes and text, unpacked if it is gzipped."""
 
+import codecs
 import gzip
 import hashlib
 import io
@@ -17,6 +18,10 @@ from dq_assets.errors import UnreadableError
 from dq_assets.files.records import CHUNK, MAX_RECORD, storable
 
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
+_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_ARCHIVE = re.compile(
+    rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar(\x0000|  \0)"
+)
 _NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}")  # no Western word has so many accents in a row
 _MARKS = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _ENDINGS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
@@ -37,16 +42,25 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> IO[str]:
-    """Bytes that are no text become lone surrogates, so that only their record is lost."""
-    encoding = encoding or _encoding(_evidence(path), legacy)
+    """Bytes that are no text become lone surrogates, so that only their record is lost.
+
+    A byte order mark overrides `encoding`. So does any Unicode, but not in a `legacy` format.
+    """
+    evidence = _evidence(path)
+    if not (encoding and legacy) or b"".join(evidence).startswith(_ORDER_MARKS):
+        encoding = _unicode(evidence) or encoding or _other(evidence, legacy)
     encoding = "utf-8-sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding
     return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
 
 
-def _encoding(evidence: list[bytes], legacy: bool) -> str:
-    for line in evidence:
-        if found := charset_normalizer.from_bytes(line, cp_isolation=_UNICODE, threshold=9).best():
-            return found.encoding
+def _unicode(evidence: list[bytes]) -> str | None:
+    """By half of the lines at least. A word such as JOSÉ’S is UTF-8 by chance."""  # noqa: RUF002
+    read = (charset_normalizer.from_bytes(e, cp_isolation=_UNICODE, threshold=9) for e in evidence)
+    found = [matches[0].encoding for matches in read if matches]
+    return found[0] if found and 2 * len(found) >= len(evidence) else None
+
+
+def _other(evidence: list[bytes], legacy: bool) -> str:
     if legacy and any(map(_NOT_WESTERN.search, evidence)):
         raise UnreadableError(
             "its text is neither Unicode nor Windows-1252.",
@@ -59,26 +73,32 @@ def _evidence(path: Path) -> list[bytes]:
     """The first lines that are not plain ASCII, however far down they are."""
     with open_bytes(path) as file:
         while chunk := file.read(CHUNK) + file.readline(CHUNK):
-            if chunk.startswith((b"\xff\xfe", b"\xfe\xff")):
-                return [chunk[:8]]
+            if chunk.startswith(_ORDER_MARKS):
+                return [chunk[: 3 if chunk[0] == 0xEF else 8]]
             if not chunk.isascii():
                 return [line for line in chunk.splitlines() if not line.isascii()][:20]
     return []
 
 
 def line_chunks(text: IO[str]) -> Iterator[list[str]]:
-    """Lines with their ends, many at a time. One past the limit is cut just past it."""
+    """Lines with their ends, many at a time. One past the limit is cut just past it.
+
+    Files that were joined lose their byte order marks.
+    """
     while chunk := text.read(CHUNK):
         rest = text.readline(MAX_RECORD + 1)
         if len(rest) > MAX_RECORD:
             while (skipped := text.readline(CHUNK)) and skipped[-1] not in "\r\n":
                 pass
-        yield io.StringIO(chunk + rest, newline="").readlines()
+        whole = (chunk + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n")
+        yield io.StringIO(whole, newline="").readlines()
 
 
 def kind_of(path: Path) -> str:
     with unreadable_as("gzip"), open_bytes(path) as file:
         head = file.read(4096)
+    if _ARCHIVE.match(head):
+        raise packed()
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind := _MARKS.get(head[:4]) or _ENDINGS.get(ending):
         return kind
@@ -104,11 +124,12 @@ def _hash(file: IO[bytes], sizes: Collection[int]) -> Content:
         while stops and stops[-1] < size + len(chunk):
             cut = stops[-1] - size
             sha.update(chunk[hashed:cut])
-            around = chunk[cut - 1 : cut + 1] if cut else last + chunk[:1]
+            before = (last + chunk[max(cut - 2, 0) : cut]).removesuffix(b"\0")  # as in UTF-16
+            around = before[-1:] + chunk[cut : cut + 1]
             prefixes[stops.pop()] = sha.hexdigest(), b"\n" in around or b"\r" in around
             hashed = cut
         sha.update(chunk[hashed:])
-        size, last = size + len(chunk), chunk[-1:]
+        size, last = size + len(chunk), chunk[-2:]
     return Content(sha.hexdigest(), size, prefixes)
 
 
@@ -127,6 +148,10 @@ def unreadable_as(kind: str) -> Iterator[None]:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
         raise damaged(kind, error) from error
+
+
+def packed() -> UnreadableError:
+    return UnreadableError("it is an archive.", "Unpack it. Only gzip is read as it is.")
 
 
 def damaged(kind: str, error: object) -> UnreadableError:

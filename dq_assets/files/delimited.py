@@ -10,12 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from dq_assets.files.content import line_chunks, open_text
-from dq_assets.files.records import CHUNK, MAX_RECORD, TOO_LONG, Batch, Guide, Unreadable, storable
+from dq_assets.files.headers import HEADER_WITHIN, Row, header_among, header_score, no_header
+from dq_assets.files.records import (
+    CHUNK,
+    MAX_RECORD,
+    OPEN_QUOTE,
+    TOO_LONG,
+    Batch,
+    Guide,
+    Unreadable,
+    storable,
+)
 from dq_assets.files.spelling import ABSENT, Speller
-from dq_assets.files.tabular import HEADER_WITHIN, Row, Table, header_among, header_score, no_header
+from dq_assets.files.tabular import Table
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
+_BROKEN_QUOTE = "a quote is not closed where its cell ends"
 _DELIMITERS = ",;\t|"
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 
@@ -39,20 +50,20 @@ def read(path: Path, guide: Guide) -> Iterator[Batch]:
     def again() -> Iterator[Row]:
         return (row for some in parsed() for _, row, _ in some if not isinstance(row, str))
 
-    table = Table(layout["header"], guide, layout["delimiter"], again)
+    table = Table(layout, guide, again)
     for some in parsed():
-        yield _batch(table, some, layout)
+        yield _batch(table, some)
 
 
 def read_mended(text: str, layout: Mapping[str, Any], guide: Guide) -> Batch:
     """A line of a file with this layout, as somebody has mended it."""
-    table = Table(layout["header"], guide, layout["delimiter"], list)
-    return _batch(table, [*chain(*_parse([text.splitlines(keepends=True)], layout))], layout)
+    parsed = chain(*_parse([text.splitlines(keepends=True)], layout))
+    return _batch(Table(layout, guide, list), list(parsed))
 
 
 def respell(record: dict[str, Any], layout: Mapping[str, Any], guide: Guide) -> dict[str, Any]:
     """A record from such a file, with what stayed text read again by today's settings."""
-    speller = Speller(guide, layout["delimiter"], lambda: iter(()))
+    speller = Speller(guide, layout, list)
     readers = {field.name: speller.reader(field) for field in guide.fields}
     read = {n: readers[n](v) if n in readers and type(v) is str else v for n, v in record.items()}
     return {name: value for name, value in read.items() if value is not ABSENT}
@@ -88,7 +99,7 @@ def _reader(lines: Iterable[str], layout: Mapping[str, Any]) -> Iterator[list[st
 
 def _parse(chunks: Iterable[list[str]], layout: Mapping[str, Any]) -> Iterator[list[Parsed]]:
     """A broken quote costs one line: reading starts again at the next."""
-    chunks, line = iter(chunks), 1
+    chunks, line, doomed = iter(chunks), 1, 0
     for texts in chunks:
         rows: list[Row] = []
         if max(map(len, texts), default=0) <= MAX_RECORD:
@@ -100,7 +111,12 @@ def _parse(chunks: Iterable[list[str]], layout: Mapping[str, Any]) -> Iterator[l
             continue
         waiting, some, size = deque(texts), [], 0
         while waiting:
-            row, taken = _next_row(waiting, chunks, layout)
+            if line < doomed:  # a quote that opens here would fail just where an earlier one did
+                row, taken, _ = _next_row(deque([waiting.popleft()]), iter(()), layout)
+                row = _BROKEN_QUOTE if row == OPEN_QUOTE else row
+            else:
+                row, taken, tried = _next_row(waiting, chunks, layout)
+                doomed = line + tried - 1
             some.append((line, row, "".join(taken)))
             line, size = line + len(taken), size + len(some[-1][2])
             if size > CHUNK or not waiting:
@@ -110,7 +126,8 @@ def _parse(chunks: Iterable[list[str]], layout: Mapping[str, Any]) -> Iterator[l
 
 def _next_row(
     waiting: deque[str], chunks: Iterator[list[str]], layout: Mapping[str, Any]
-) -> tuple[Row | str, list[str]]:
+) -> tuple[Row | str, list[str], int]:
+    """The row or what is wrong with it, its lines, and how many were read to find that out."""
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -129,20 +146,21 @@ def _next_row(
         tabs = len(layout.get("header", ())) - 1
         return layout["delimiter"] == "\t" and {text.count("\t") for text in texts} == {tabs or -1}
 
+    problem = _BROKEN_QUOTE
     try:
         row = next(_reader(lines(), layout))
         if len(taken) == 1 or not are_rows(taken):
-            return row, taken
+            return row, taken, len(taken)
     except csv.Error as error:
         if len(taken) == 1 and str(error) == TOO_LONG:
-            return TOO_LONG, taken
+            return TOO_LONG, taken, 1
+        problem = OPEN_QUOTE if "end of data" in str(error) else problem
     waiting.extendleft(reversed(taken[1:]))
-    if are_rows(taken[:1]):
-        return taken[0].rstrip("\r\n").split("\t"), taken[:1]
-    return "a quote is not closed where its cell ends", taken[:1]
+    first = taken[0].rstrip("\r\n").split("\t") if are_rows(taken[:1]) else problem
+    return first, taken[:1], len(taken)
 
 
-def _batch(table: Table, some: list[Parsed], layout: Mapping[str, Any]) -> Batch:
+def _batch(table: Table, some: list[Parsed]) -> Batch:
     if _NOT_TEXT.search("".join([text for _, _, text in some if not text.isascii()])):
         problem = "it holds bytes that are not text; set `csv: {encoding: ...}` if all are so"
         some = [
@@ -152,5 +170,4 @@ def _batch(table: Table, some: list[Parsed], layout: Mapping[str, Any]) -> Batch
     lines, rows = [line for line, _, _ in whole], [row for _, row, _ in whole]
     batch = table.batch(lines, rows, lambda position: storable(whole[position][2]))
     batch.unreadable += [Unreadable(n, storable(t), r) for n, r, t in some if isinstance(r, str)]
-    batch.layout = layout
     return batch

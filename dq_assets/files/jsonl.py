@@ -31,6 +31,8 @@ from dq_assets.files.records import (
 # A line that a quick parser could bend, or that could pass a limit. All others are the common case.
 _NEEDS_CARE = rf"(^|[:,\[\s])-?([\d.]{{16}}|[\d.]+[eE])|(?s:[\[{{].*){{{MAX_DEPTH // 10}}}|^\s*$"
 _HALF_PAIR = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
+_ESCAPES = re.compile(r"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|u([dD][89a-fA-F]..))")
+_HALF = "\ufdd0\ufdd1"  # characters that Unicode keeps for a program's own use
 
 
 def parse_record(text: str, longest: int = MAX_RECORD) -> Any:
@@ -43,7 +45,8 @@ def parse_record(text: str, longest: int = MAX_RECORD) -> Any:
         raise ValueError(TOO_DEEP) from None
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, " if "\n" in text.strip() else ""
-        raise ValueError(f"not JSON: {error.msg} at {where}column {error.colno}") from None
+        what = error.msg.removesuffix(" at")
+        raise ValueError(f"not JSON: {what} at {where}column {error.colno}") from None
     if is_too_deep(record):
         raise ValueError(TOO_DEEP)
     if _HALF_PAIR.search(text):
@@ -99,7 +102,7 @@ def _parse_quickly(text: str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
-        return parse_record(text.removeprefix("\ufeff"))  # files that were joined keep their marks
+        return parse_record(text)
 
 
 def read_lines(path: Path, guide: Guide) -> Iterator[Batch]:
@@ -117,21 +120,26 @@ def read_document(path: Path, guide: Guide) -> Iterator[Batch]:
     if _is_json_lines(head):
         yield from read_lines(path, guide)
         return
-    with open_text(path, guide.csv.encoding) as text:
-        prefix = "item" if head.startswith("[") else ""
-        records = ijson.items(_Utf8(text), prefix, multiple_values=True) if head else iter(())
-        first = 1
-        try:
+    first, prefix = 1, "item" if head.startswith("[") else ""
+    try:
+        with open_text(path, guide.csv.encoding) as text:
+            records = ijson.items(_Utf8(text), prefix, multiple_values=True) if head else iter(())
             while some := list(islice(records, 2000)):
                 yield _checked(some, first)
                 first += len(some)
-        except (ijson.JSONError, ValueError, ArithmeticError) as error:
-            raise damaged("JSON", f"after record {first - 1:,} or later, {error}") from error
+        with open_text(path, guide.csv.encoding) as text:
+            events = ijson.parse(_Utf8(text), multiple_values=True) if prefix else ()
+            if any(not path and not event.endswith("_array") for path, event, _ in events):
+                raise ValueError("something other than an array follows an array")
+    except (ijson.JSONError, ValueError, ArithmeticError) as error:
+        raise damaged("JSON", f"after record {first - 1:,} or later, {error}") from error
 
 
 def _is_json_lines(head: str) -> bool:
     lines = [line.strip() for line in head.split("\n", 5)[:5] if line.strip()]
-    return len(lines) > 1 and lines[0][0] == "{" and lines[0] != "{" and lines[1][0] == "{"
+    if len(lines) < 2 or lines[0][0] != "{" or lines[0] == "{":
+        return False
+    return lines[1][0] == "{" or (lines[0][-1] == "}" and lines[1][0] not in ",]}")
 
 
 def _checked(records: list[Any], first: int) -> Batch:
@@ -142,7 +150,7 @@ def _checked(records: list[Any], first: int) -> Batch:
         if any(map(is_too_deep, records)):
             raise ValueError(TOO_DEEP) from None
         texts = [json_text(record) for record in records]
-    return parse_lines(texts, first)
+    return parse_lines([text.replace(_HALF, "\\u") for text in texts], first)
 
 
 def _as_written(number: Decimal) -> orjson.Fragment:
@@ -150,8 +158,13 @@ def _as_written(number: Decimal) -> orjson.Fragment:
 
 
 class _Utf8:
+    """ijson would turn half a surrogate pair into another character, so that passes in disguise."""
+
     def __init__(self, text: IO[str]) -> None:
         self._text = text
 
     def read(self, size: int) -> bytes:
-        return self._text.read(size).encode()
+        parts = [self._text.read(size)]
+        while "\\" in parts[-1][-12:]:  # so that no escape is cut in two
+            parts.append(self._text.read(256))
+        return _ESCAPES.sub(lambda m: _HALF + m[1] if m[1] else m[0], "".join(parts)).encode()

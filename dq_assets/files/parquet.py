@@ -4,39 +4,59 @@ import base64
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dq_assets.errors import UnreadableError
+from dq_assets.db.cells import json_text
 from dq_assets.files.content import damaged, open_bytes
-from dq_assets.files.records import BATCH_RECORDS, CHUNK, Batch, Guide
-from dq_assets.files.tabular import field_named
+from dq_assets.files.headers import fields_named
+from dq_assets.files.records import BATCH_RECORDS, CHUNK, Batch, Guide, Unreadable
+from dq_assets.files.spelling import is_on_the_clock_once
 from dq_assets.model.feeds import Field
+
+
+@dataclass(frozen=True)
+class _Unfit:
+    """A value that JSON has no way to say."""
+
+    shown: str
+    problem: str
+
+    def __str__(self) -> str:
+        return self.shown
 
 
 def read(path: Path, guide: Guide) -> Iterator[Batch]:
     # A table must put NULL where a record would leave the field out.
     nullable = {field.name for field in guide.fields if field.required and "null" in field.types}
-    line = 1
+    first = 1
     for batch in _batches(path):
-        fields = [field_named(name, n, guide) for n, name in enumerate(batch.schema.names, 1)]
+        fields = fields_named(batch.schema.names, guide)
         names = [field.name for field in fields]
-        if len(set(names)) < len(names):
-            raise UnreadableError("two columns have the same name.", "Rename one of them.")
-        columns = zip(batch.columns, fields, strict=True)
-        rows = zip(*(_values(_as_field(*column), guide) for column in columns), strict=True)
+        columns = [_values(*pair, guide) for pair in zip(batch.columns, fields, strict=True)]
         records = [
             {n: v for n, v in zip(names, row, strict=True) if v is not None or n in nullable}
-            for row in rows
+            for row in zip(*columns, strict=True)
         ]
-        yield Batch(range(line, line + len(records)), records)
-        line += len(records)
+        has_unfit = any(_Unfit in map(type, column) for column in columns)
+        lines = range(first, first := first + len(records))
+        yield _without_unfit(lines, records) if has_unfit else Batch(lines, records)
+
+
+def _without_unfit(lines: range, records: list[dict[str, Any]]) -> Batch:
+    fit, unreadable = {}, []
+    for line, record in zip(lines, records, strict=True):
+        if errors := [f"{n}: {v.problem}" for n, v in record.items() if type(v) is _Unfit]:
+            unreadable.append(Unreadable(line, json_text(record), "; ".join(errors)))
+        else:
+            fit[line] = record
+    return Batch(list(fit), list(fit.values()), unreadable=unreadable)
 
 
 def _batches(path: Path) -> Iterator[pa.RecordBatch]:
@@ -52,35 +72,46 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
         raise damaged("Parquet", error) from error
 
 
-def _as_field(column: pa.Array, field: Field) -> pa.Array:
-    """Writers often store text as bytes, and dates as midnights."""
-    with suppress(pa.ArrowInvalid):
-        if pa.types.is_binary(column.type) and field.column_type == "TEXT":
-            return column.cast(pa.string())
-        is_time = pa.types.is_timestamp(column.type) and field.format == "date"
-        if is_time and pc.floor_temporal(column, unit="day") == column:
-            return column.cast(pa.date32())
-    return column
-
-
-def _values(column: pa.Array, guide: Guide) -> list[Any]:
+def _values(column: pa.Array, field: Field, guide: Guide) -> list[Any]:
     kind = column.type
     if kind == pa.float32():  # 19.99 as it was written
         column = column.cast(pa.string()).cast(pa.float64())
     try:
         values = list(column.to_pylist(maps_as_pydicts="lossy"))
-    except (OverflowError, ValueError):  # a date past what Python can hold
-        return list(column.cast(pa.string()).to_pylist())
+    except (OverflowError, ValueError):
+        values = [_in_range(column, position) for position in range(len(column))]
     is_json = pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_decimal(kind)
-    return values if is_json else [_as_json(value, guide) for value in values]
+    return values if is_json else [_as_field(value, field, guide) for value in values]
+
+
+def _in_range(column: pa.Array, position: int) -> Any:
+    with suppress(OverflowError, ValueError):
+        return column[position].as_py(maps_as_pydicts="lossy")
+    shown = " ".join(column.slice(position, 1).to_string().split())
+    return _Unfit(shown, "it holds a time outside the years 1 to 9999")
+
+
+def _as_field(value: Any, field: Field, guide: Guide) -> Any:
+    """Writers often store text as bytes, and dates as midnights."""
+    match value:
+        case bytes() if field.column_type == "TEXT":
+            with suppress(UnicodeDecodeError):
+                return value.decode()
+            return _Unfit(_as_json(value, guide), "its bytes, here in base64, are not UTF-8 text")
+        case float() if not math.isfinite(value) and field.column_type == "TEXT":
+            return _Unfit(str(value), f"{value} is not a text")
+        case datetime() if field.format == "date" and value.time() == time():
+            return value.date().isoformat()
+    return _as_json(value, guide)
 
 
 def _as_json(value: Any, guide: Guide) -> Any:
     match value:
         case float() if not math.isfinite(value):
             return str(value)
-        case datetime():
-            return value.replace(tzinfo=value.tzinfo or guide.zone).isoformat()
+        case datetime() if value.tzinfo is None:
+            local = value.replace(tzinfo=guide.zone)
+            return (local if is_on_the_clock_once(local) else value).isoformat()
         case date() | time():
             return value.isoformat()
         case timedelta() | UUID():

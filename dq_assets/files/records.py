@@ -1,5 +1,6 @@
 """What every reader gives, and the limits that all share."""
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ BATCH_RECORDS = 20_000
 CHUNK = 2**21
 
 TOO_LONG = f"the record is longer than {MAX_RECORD:,} characters"
+OPEN_QUOTE = "a quote is not closed before the file ends"
 TOO_DEEP = f"the record nests deeper than {MAX_DEPTH} levels"
 
 
@@ -39,7 +41,14 @@ class Batch:
     records: Sequence[Any] = ()
     raws: Sequence[str] | None = None  # each record's own JSON text, where the file has one
     unreadable: list[Unreadable] = field(default_factory=list)
-    layout: Mapping[str, Any] = field(default_factory=dict)  # how to read a mended CSV line
+    layout: Mapping[str, Any] = field(default_factory=dict)  # how to read a table's mended row
+
+    def within(self, after: int, last: int) -> "Batch":
+        """Its records on the lines in between."""
+        some = slice(bisect(self.lines, after), bisect(self.lines, last))
+        unreadable = [one for one in self.unreadable if after < one.line <= last]
+        raws = self.raws and self.raws[some]
+        return Batch(self.lines[some], self.records[some], raws, unreadable, self.layout)
 
 
 def is_too_deep(value: object) -> bool:

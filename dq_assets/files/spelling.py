@@ -5,12 +5,13 @@ by the rest of the file, or else stops it.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any
 
 from dq_assets.errors import UnreadableError
@@ -20,6 +21,10 @@ from dq_assets.model.feeds import Field
 
 ABSENT: Any = object()
 
+FieldCells = Iterable[tuple[Field, str]]
+
+_SAMPLE = 10_000  # cells
+_ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
@@ -49,12 +54,31 @@ class Speller:
     """`cells` goes through the whole file again, and is called only for an ambiguous value."""
 
     def __init__(
-        self, guide: Guide, delimiter: str, cells: Callable[[], Iterator[tuple[Field, str]]]
+        self, guide: Guide, layout: Mapping[str, Any], cells: Callable[[], FieldCells]
     ) -> None:
         self._guide = guide
-        self._delimiter = delimiter
+        self._layout = layout
+        self._delimiter = layout["delimiter"]
         self._cells = cells
         self._nulls = {"", *guide.csv.nulls}
+
+    def proven(self) -> dict[str, list[Any]]:
+        """What a layout keeps of how the file spells. Unless a value asked, its start must do."""
+        points, orders = vars(self).get("_points"), vars(self).get("_orders")
+        return {"points": [*(points or self._start[0])], "orders": [*(orders or self._start[1])]}
+
+    @cached_property
+    def _start(self) -> tuple[set[str], set[bool]]:
+        cells = list(islice(self._cells(), _SAMPLE))
+        return _points_of(cells), _orders_of(cells)
+
+    @cached_property
+    def _points(self) -> set[str]:
+        return {*self._layout.get("points", ())} or _points_of(self._cells())
+
+    @cached_property
+    def _orders(self) -> set[bool]:
+        return {*self._layout.get("orders", ())} or _orders_of(self._cells())
 
     def reader(self, field: Field) -> Callable[[Any], Any]:
         """A function from a cell to its value, or to `ABSENT`."""
@@ -107,16 +131,6 @@ class Speller:
             raise _ambiguous(text, field, *readings.values(), "decimal: '.'", "decimal: ','")
         return readings[next(iter(self._points))]
 
-    @cached_property
-    def _points(self) -> set[str]:
-        """The decimal marks that the file's numbers are certain to use."""
-        found = set[str]()
-        for field, text in self._cells():
-            if "integer" in field.types and "string" not in field.types:
-                points = [p for p, number in _NUMBERS.items() if number.fullmatch(text.strip())]
-                found.update(points if len(points) == 1 else ())
-        return found
-
     def _moment(self, text: str, field: Field) -> str:
         day, clock = self._day_and_clock(text, field)
         if field.format == "date":
@@ -130,8 +144,8 @@ class Speller:
         offset = {"UTC": "Z"}.get(offset, offset)
         if not offset:
             local = datetime.combine(day, time(hours, int(minute)), self._guide.zone)
-            if local.utcoffset() != local.replace(fold=1).utcoffset():
-                return text  # the clocks skipped it, or showed it twice
+            if not is_on_the_clock_once(local):
+                return text
             offset = local.strftime("%z")[:5]
         if offset != "Z":
             offset = f"{offset[:3]}:{offset[3:].lstrip(':') or '00'}"
@@ -161,15 +175,27 @@ class Speller:
                 return datetime.strptime(text, named).date(), ""  # noqa: DTZ007
         raise ValueError(text)
 
-    @cached_property
-    def _orders(self) -> set[bool]:
-        """Whether the file's unambiguous dates have the day first."""
-        dates = (_SHORT_DATE.fullmatch(t.strip()) for f, t in self._cells() if _is_temporal(f))
-        pairs = ((int(match[1]), int(match[3])) for match in dates if match)
-        return {one > 12 for one, other in pairs if min(one, other) <= 12 < max(one, other) <= 31}
+
+def _points_of(cells: FieldCells) -> set[str]:
+    """The decimal marks that their numbers are certain to use."""
+    found = set[str]()
+    for field, text in cells:
+        if "integer" in field.types and "string" not in field.types:
+            points = [p for p, number in _NUMBERS.items() if number.fullmatch(text.strip())]
+            found.update(points if len(points) == 1 else ())
+    return found
 
 
-_ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
+def _orders_of(cells: FieldCells) -> set[bool]:
+    """Whether their unambiguous dates have the day first."""
+    dates = (_SHORT_DATE.fullmatch(text.strip()) for field, text in cells if _is_temporal(field))
+    pairs = ((int(match[1]), int(match[3])) for match in dates if match)
+    return {one > 12 for one, other in pairs if min(one, other) <= 12 < max(one, other) <= 31}
+
+
+def is_on_the_clock_once(local: datetime) -> bool:
+    """False for a time that the clocks skipped, or showed twice."""
+    return local.utcoffset() == local.replace(fold=1).utcoffset()
 
 
 def spell(cell: Any, field: Field | None = None) -> Any:
@@ -185,6 +211,8 @@ def spell(cell: Any, field: Field | None = None) -> Any:
             return cell.isoformat()
         case timedelta():
             return str(cell)
+        case ErrorCell():
+            return cell.text
     return cell
 
 

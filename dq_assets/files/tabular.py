@@ -1,73 +1,32 @@
-"""Rows of cells as records. The schema tells which row is the header, and each column's type."""
+"""Rows of cells as records, each cell read as the type that its field asks for."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress, repeat, zip_longest
 from operator import is_
 from typing import Any
 
-from dq_assets.config.fields import ANY
-from dq_assets.errors import UnreadableError
 from dq_assets.files.columns import read_column
+from dq_assets.files.headers import Row, fields_named
 from dq_assets.files.records import Batch, Guide, Unreadable
 from dq_assets.files.spelling import ABSENT, Speller, spell
 from dq_assets.model.feeds import Field
 
-HEADER_WITHIN = 50  # rows
-
 _BLANK = " \t\x1a"
-
-Row = Sequence[Any]
-
-
-def header_score(row: Row, guide: Guide) -> int:
-    """How much a row looks like the header."""
-    names = {_folded(str(cell)) for cell in row}
-    if guide.fields:
-        return len(names & {_folded(field.name) for field in guide.fields})
-    return len(names - {""})
-
-
-def header_among(rows: Sequence[Row], guide: Guide, best: int) -> int | None:
-    """The first row that will do as a header. A fuller one further down must not hide the rest."""
-    required = {_folded(field.name) for field in guide.fields if field.required}
-    enough = max(min(best, 2), (best + 1) // 2) if guide.fields else best
-    for position, row in enumerate(rows):
-        score = header_score(row, guide)
-        if score == best or (score >= enough and required <= {_folded(str(cell)) for cell in row}):
-            return position
-    return None
-
-
-def no_header(guide: Guide) -> UnreadableError:
-    names = ", ".join(field.name for field in guide.fields[:8])
-    return UnreadableError(
-        f"none of its first {HEADER_WITHIN} rows is a header with a field of the schema ({names}).",
-        "Add the header, or set `csv: {delimiter: ...}` or `csv: {encoding: ...}` on the feed.",
-    )
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
 
 
 class Table:
-    """The columns that a header names."""
+    """The columns that the `header` of a layout names. `again` goes through the rows anew."""
 
     def __init__(
-        self, header: Row, guide: Guide, delimiter: str, again: Callable[[], Iterable[Row]]
+        self, layout: Mapping[str, Any], guide: Guide, again: Callable[[], Iterable[Row]]
     ) -> None:
-        self.header = list(header)
+        self.header = list(layout["header"])
+        self._layout = layout
         self._csv = guide.csv
-        names = [str(spell(cell)).strip() for cell in header]
+        names = [cell.strip() for cell in self.header]
         while names and not names[-1]:
             names.pop()
-        self._fields = [field_named(name, number, guide) for number, name in enumerate(names, 1)]
-        if repeated := [
-            n for n, times in Counter(f.name for f in self._fields).items() if times > 1
-        ]:
-            raise UnreadableError(f"two columns are named {repeated[0]!r}.", "Rename one of them.")
+        self._fields = fields_named(names, guide)
 
         def cells() -> Iterator[tuple[Field, str]]:
             for row in again():
@@ -75,8 +34,19 @@ class Table:
                     (f, c) for f, c in zip(self._fields, row, strict=False) if type(c) is str
                 )
 
-        speller = Speller(guide, delimiter, cells)
-        self._readers = [speller.reader(field) for field in self._fields]
+        self._speller = Speller(guide, layout, cells)
+        self._readers = [self._speller.reader(field) for field in self._fields]
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """All that it takes to read one of its rows again, once that has been mended."""
+        return {**self._layout, **self._speller.proven()}
+
+    def named(self, row: Row) -> dict[str, Any]:
+        """A row's cells as they are, also those past the header's end."""
+        names = [field.name for field in self._fields]
+        names += [f"column_{number + 1}" for number in range(len(names), len(row))]
+        return {name: spell(cell) for name, cell in zip(names, row, strict=False) if cell != ""}
 
     def batch(self, lines: list[int], rows: list[Row], raw: Callable[[int], str]) -> Batch:
         """`raw` gives the text of the row at a position."""
@@ -86,7 +56,7 @@ class Table:
             and self.header not in rows
             and self._all_begin_with_text(rows)
         ):
-            return Batch(lines, self._records(rows))
+            return Batch(lines, self._records(rows), layout=self.layout)
         kept = [i for i, row in enumerate(rows) if self._is_record(row)]
         for position in (i for i in kept if len(rows[i]) != width and self._is_ragged(rows[i])):
             error = f"the row has {len(rows[position])} cells, and the header has {width}"
@@ -95,7 +65,7 @@ class Table:
             ragged = {unreadable.line for unreadable in batch.unreadable}
             kept = [i for i in kept if lines[i] not in ragged]
         batch.lines = [lines[i] for i in kept]
-        batch.records = self._records([rows[i] for i in kept])
+        batch.records, batch.layout = self._records([rows[i] for i in kept]), self.layout
         return batch
 
     @staticmethod
@@ -119,13 +89,3 @@ class Table:
             for record in compress(records, map(is_, values, repeat(ABSENT))):
                 del record[name]
         return records
-
-
-def field_named(name: str, number: int, guide: Guide) -> Field:
-    for same in (lambda f: f.name == name, lambda f: _folded(f.name) == _folded(name)):
-        if field := next(filter(same, guide.fields), None):
-            return field
-    types = (
-        ANY if name else frozenset(["string"])
-    )  # a nameless column counts only where it is filled
-    return Field(name or f"column_{number}", types, None, False, False, "JSON")

@@ -12,32 +12,65 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from dq_assets.db.cells import json_text
 from dq_assets.errors import UnreadableError
-from dq_assets.files.content import damaged, open_bytes
-from dq_assets.files.records import BATCH_RECORDS, Batch, Guide
-from dq_assets.files.spelling import ErrorCell
-from dq_assets.files.tabular import HEADER_WITHIN, Row, Table, header_among, header_score, no_header
+from dq_assets.files.content import damaged, open_bytes, packed
+from dq_assets.files.headers import (
+    HEADER_WITHIN,
+    Row,
+    header_among,
+    header_score,
+    names_in,
+    no_header,
+)
+from dq_assets.files.records import BATCH_RECORDS, Batch, Guide, Unreadable
+from dq_assets.files.spelling import ErrorCell, spell
+from dq_assets.files.tabular import Table
 
 MAX_UNPACKED = 1_000_000_000  # bytes; a workbook is read whole
+_WORKBOOK_PARTS = ("[Content_Types].xml", "xl/workbook.xml", "content.xml")
 
 
 def read(path: Path, guide: Guide) -> Iterator[Batch]:
     sheets = [rows for rows in _sheets(path, guide) if rows]
-    scores = (header_score(row, guide) for rows in sheets for row in rows[:HEADER_WITHIN])
-    best, above = max(scores, default=None), 0
-    if best == 0:
+    tops = [row for rows in sheets for row in rows[:HEADER_WITHIN]]
+    fullest, above = max(tops, key=lambda row: header_score(row, guide), default=[]), 0
+    if not (best := header_score(fullest, guide)) and sheets:
         raise no_header(guide)
     for rows in sheets:
-        if (header := header_among(rows[:HEADER_WITHIN], guide, best or 0)) is not None:
+        top = rows[:HEADER_WITHIN]
+        if (header := header_among(top, guide, best)) is not None:
             yield from _batches(rows, header, above, guide)
-            above += len(rows)
+        elif alike := [n for n, row in enumerate(top) if _resembles(row, fullest)]:
+            yield _set_aside(rows, alike[0], above, guide)
+        else:
+            continue
+        above += len(rows)
+
+
+def _resembles(row: Row, header: Row) -> bool:
+    ours, theirs = names_in(row), names_in(header)
+    return 2 * len(ours & theirs) >= max(len(ours), len(theirs))
+
+
+def _table(rows: list[Row], header: int, guide: Guide) -> Table:
+    layout = {"delimiter": "", "header": [str(spell(cell)) for cell in rows[header]]}
+    return Table(layout, guide, lambda: rows[header + 1 :])
 
 
 def _batches(rows: list[Row], header: int, above: int, guide: Guide) -> Iterator[Batch]:
-    table = Table(rows[header], guide, "", lambda: rows[header + 1 :])
+    table = _table(rows, header, guide)
     for start in range(header + 1, len(rows), BATCH_RECORDS):
         some = rows[start : start + BATCH_RECORDS]
         lines = list(range(above + start + 1, above + start + 1 + len(some)))
-        yield table.batch(lines, some, lambda position, some=some: json_text(some[position]))  # type: ignore[misc]
+        yield table.batch(lines, some, lambda at, some=some: json_text(table.named(some[at])))  # type: ignore[misc]
+
+
+def _set_aside(rows: list[Row], header: int, above: int, guide: Guide) -> Batch:
+    """A sheet that may be more of the same, under a header that somebody has changed."""
+    table = _table(rows, header, guide)
+    error = f"the header of its sheet is only in part the schema's: {', '.join(table.header)[:200]}"
+    named = enumerate(map(table.named, rows[header + 1 :]), above + header + 2)
+    letters = [Unreadable(line, json_text(row), error) for line, row in named if row]
+    return Batch(unreadable=letters, layout=table.layout)
 
 
 def _sheets(path: Path, guide: Guide) -> list[list[Row]]:
@@ -45,7 +78,10 @@ def _sheets(path: Path, guide: Guide) -> list[list[Row]]:
         content = BytesIO(file.read(MAX_UNPACKED + 1))
     size = content.getbuffer().nbytes
     with suppress(zipfile.BadZipFile):
-        size = sum(member.file_size for member in zipfile.ZipFile(content).infolist())
+        members = zipfile.ZipFile(content).infolist()
+        if not any(member.filename in _WORKBOOK_PARTS for member in members):
+            raise packed()
+        size = sum(member.file_size for member in members)
     if size > MAX_UNPACKED:
         raise UnreadableError("the workbook unpacks to more than 1 GB.", "Save it as CSV.")
     content.seek(0)

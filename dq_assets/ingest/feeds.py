@@ -1,17 +1,16 @@
 """Takes one file of a feed, in one transaction."""
 
 import gc
-import sys
-from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.errors import DqError, UnreadableError
-from dq_assets.files import Batch, Guide, read_records
-from dq_assets.files.content import Content, content_of, kind_of, raw_of
+from dq_assets.files import Guide, read_records
+from dq_assets.files.content import content_of, raw_of
 from dq_assets.ingest.dock import Dock, post_whole
+from dq_assets.ingest.growth import growth_of
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.sorting import Sorter
 from dq_assets.model.feeds import Delivery, Feed, Ingested
@@ -30,27 +29,26 @@ def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
             delivery = dock.arrival(name, path, content)
             if any(known.digest == content.digest for known in landed):
                 return Ingested(name, delivery.file, "known"), content.digest
-            validator = dock.validator(feed)
+            validator, guide = dock.validator(feed), Guide(feed.fields, feed.csv, dock.zone)
             try:
-                grown, is_cut = _grown_from(path, delivery.file, content, landed)
-                delivery = replace(delivery, last_line=grown.last_line - is_cut if grown else 0)
+                growth = growth_of(feed, path, delivery.file, content, landed, guide)
+                delivery = replace(delivery, last_line=growth.known)
                 sorter = Sorter(feed, validator, delivery, dock, spools)
-                for batch in read_records(path, Guide(feed.fields, feed.csv, dock.zone)):
-                    dock.on_records(
-                        name, sorter.take(_within(batch, delivery.last_line, sys.maxsize))
-                    )
-                if grown and is_cut and feed.key:  # the cut line may have displaced an earlier one
-                    start = Sorter(feed, validator, grown, dock, spools)
-                    for batch in read_records(path, Guide(feed.fields, feed.csv, dock.zone)):
-                        start.take(_within(batch, 0, delivery.last_line))
+                for batch in read_records(path, guide):
+                    dock.on_records(name, sorter.take(batch, growth.known))
+                if growth.cut and feed.key:  # a cut line may have displaced an earlier one
+                    start = Sorter(feed, validator, growth.cut[-1], dock, spools)
+                    for batch in read_records(path, guide):
+                        start.take(batch, 0, growth.known)
             except UnreadableError as error:
                 return _refuse(feed, path, delivery, earlier, error, dock), content.digest
         with dock.admitting(delivery, earlier) as (session, delivery):
             delivery = sorter.write(session, delivery)
             if sorter.halts:
                 delivery = refused_for(delivery, halt_error(delivery.invalid))
-            elif grown and is_cut:
-                Landing(session, name, feed.columns).retract_last_line(grown)
+            elif growth.cut:
+                for cut in growth.cut:
+                    Landing(session, name, feed.columns).retract(cut, after=growth.known)
                 deliveries.recount(session, name)
                 if feed.key:
                     start.restore(session)
@@ -87,31 +85,6 @@ def commit(
         failure = Failure("permanent", delivery.detail["cause"], delivery.detail["remedy"])
         return Ingested(delivery.name, delivery.file, "refused", validity, failure)
     return Ingested(delivery.name, delivery.file, "landed", validity)
-
-
-def _grown_from(
-    path: Path, file: str, content: Content, landed: Sequence[Delivery]
-) -> tuple[Delivery | None, bool]:
-    """The delivery that this file continues, and whether that one ended in mid-line."""
-    for known in sorted(landed, key=lambda delivery: -delivery.size):
-        digest, ends_line = content.prefixes.get(known.size, ("", True))
-        if digest == known.digest and known.last_line and kind_of(path) not in ("Parquet", "xlsx"):
-            if known.file == file:
-                return known, not ends_line or known.detail["ends_unreadable"]
-            if ends_line:  # nothing that landed is taken back for a file of another name
-                return known, False
-    return None, False
-
-
-def _within(batch: Batch, after: int, last: int) -> Batch:
-    some = slice(bisect(batch.lines, after), bisect(batch.lines, last))
-    return Batch(
-        batch.lines[some],
-        batch.records[some],
-        batch.raws and batch.raws[some],
-        [unreadable for unreadable in batch.unreadable if after < unreadable.line <= last],
-        batch.layout,
-    )
 
 
 def _refuse(

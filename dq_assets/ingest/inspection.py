@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from fnmatch import translate
 from typing import Any
 
+from dq_assets.files.records import storable
 from dq_assets.ingest.envelope import SURROGATE, Record, digest_of, give_ids, texts_in, unpack
 from dq_assets.model.feeds import ManifestSet
 from dq_assets.validation.kinds import REFERENCE, Kinds
@@ -53,7 +54,7 @@ class Inspection:
                         f"{path}: it depends on {cause.label} (dependent)"
                     ]
                     invalid.append(record)
-        return {label: tuple(errors) for label, errors in self._errors.items()}
+        return {storable(n): tuple(map(storable, errors)) for n, errors in self._errors.items()}
 
     def _envelope_errors(self, manifest: dict[str, Any]) -> list[str]:
         judge = self._kinds.envelope(manifest.get("kind"))
@@ -69,6 +70,8 @@ class Inspection:
             return
         if record.id is None:
             yield "id: it is not a text (type)"
+        elif "\0" in record.id:
+            yield "id: it holds the character U+0000 (type)"
         if record.misplaced:
             yield f"kind: {record.kind} does not belong in {record.place} (layout)"
         marked: set[str] = set()

@@ -60,15 +60,25 @@ def take_manifest(manifests: ManifestSet, path: Path, dock: Dock) -> tuple[Inges
 def replay_manifests(
     session: Session, manifests: ManifestSet, mended: list[Mended], dock: Dock, dry_run: bool
 ) -> Iterator[Replayed]:
-    """In their order of arrival. A dry run lands them too, for later ones, and is rolled back."""
+    """In their order of arrival, and again for as long as one lands that others may wait for.
+
+    A dry run lands them too, and is rolled back.
+    """
     name, kinds = manifests.inbox.name, Kinds(manifests.schemas, manifests.authority)
-    for one in sorted(mended, key=lambda one: one.delivery.received_at):
-        inspection = _inspect(one.raw, manifests, kinds)
-        if (errors := _conclude(session, name, inspection)) or isinstance(inspection, str):
-            yield Replayed(one.id, name, "invalid", tuple(_listed(errors)))
-        else:
-            _land(session, manifests, inspection, one.delivery, (one.id, dock.clock()))
-            yield Replayed(one.id, name, "replayed")
+    waiting = sorted(mended, key=lambda one: one.delivery.received_at)
+    while True:
+        invalid = {}
+        for one in waiting:
+            inspection = _inspect(one.raw, manifests, kinds)
+            if (errors := _conclude(session, name, inspection)) or isinstance(inspection, str):
+                invalid[one.id] = tuple(_listed(errors))
+            else:
+                _land(session, manifests, inspection, one.delivery, (one.id, dock.clock()))
+                yield Replayed(one.id, name, "replayed")
+        if len(invalid) == len(waiting):
+            break
+        waiting = [one for one in reversed(waiting) if one.id in invalid]  # they came backwards
+    yield from (Replayed(id_, name, "invalid", errors) for id_, errors in invalid.items())
 
 
 def _read(path: Path, manifests: ManifestSet) -> tuple[str, Inspection | str]:

@@ -57,6 +57,8 @@ def _read(raw: str, layout: Mapping[str, Any], guide: Guide) -> Any:
         return parse_record(raw)
     if raw.lstrip().startswith("{"):
         return respell(parse_record(raw), layout, guide)
+    if not layout["delimiter"]:
+        return parse_record(raw)
     batch = read_mended(raw, layout, guide)
     if batch.unreadable or len(batch.records) != 1:
         raise ValueError(batch.unreadable[0].error if batch.unreadable else "it is not one row")

@@ -1,5 +1,6 @@
 """Sorts a feed's records into those that land and dead letters, out of memory."""
 
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import pyarrow as pa
 from dq_assets.db.cells import json_text
 from dq_assets.db.spool import Spool
 from dq_assets.errors import PermanentError
-from dq_assets.files import Batch
+from dq_assets.files.records import OPEN_QUOTE, Batch
 from dq_assets.ingest.dock import LETTERS, Dock
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.validation.records import RecordValidator
@@ -41,7 +42,7 @@ class Sorter:
         self._letters = spools.enter_context(Spool(LETTERS, dock.scratch))
         self._read = 0
         self._last_line = delivery.last_line
-        self._last_unreadable = -1
+        self._open_quote: int | None = None  # a line whose end may be yet to come
         self._has_extras = False
         self._layout: dict[str, Any] = {}
 
@@ -49,7 +50,9 @@ class Sorter:
     def halts(self) -> bool:
         return self._feed.on_invalid == "halt" and self._letters.rows > 0
 
-    def take(self, batch: Batch) -> int:
+    def take(self, whole: Batch, after: int = 0, last: int = sys.maxsize) -> int:
+        """Sorts the records on the lines in between, and gives their number."""
+        batch = whole.within(after, last)
         verdict = self._validator.judge(batch.records)
         lines = [batch.lines[position] for position in verdict.valid]
         self._rows.add(pa.record_batch([lines, *verdict.columns], schema=self._rows.schema))
@@ -66,7 +69,8 @@ class Sorter:
             self._letters.add(pa.record_batch([ids, origins, *rest], schema=LETTERS))
         self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in dead), 0)
         self._layout = dict(batch.layout)
-        self._last_unreadable = max([self._last_unreadable, *(u.line for u in batch.unreadable)])
+        open_quotes = (bad.line for bad in whole.unreadable if bad.error == OPEN_QUOTE)
+        self._open_quote = self._open_quote or next(open_quotes, None)
         self._read += (read := len(batch.records) + len(batch.unreadable))
         return read
 
@@ -104,9 +108,5 @@ class Sorter:
             invalid=invalid,
             open=invalid,
             last_line=self._last_line,
-            detail={
-                **delivery.detail,
-                "layout": self._layout,
-                "ends_unreadable": self._last_unreadable == self._last_line,
-            },
+            detail={**delivery.detail, "layout": self._layout, "open_quote": self._open_quote},
         )

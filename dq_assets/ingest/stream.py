@@ -20,6 +20,7 @@ from dq_assets.ingest.feeds import commit, halt_error, refused_for
 from dq_assets.ingest.sorting import Sorter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
 from dq_assets.warehouse import Session, dead_letters, deliveries
+from dq_assets.warehouse.landing import Landing
 
 BATCH_LINES = 5000
 BATCH_SECONDS = 1.0
@@ -44,12 +45,12 @@ class _Taker:
         self._line = 0
         self._chain = ""
         self._known: set[str] = set()  # the hashes of the earlier batch that we are repeating
+        self._cut: list[Delivery] = []  # those of such batches that ended in mid-line
 
     def take(self, lines: list[bytes]) -> Ingested:
         hashes = [self._chain]
         for line in lines:
-            linked = hashes[-1].encode() + line.rstrip(b"\r\n")
-            hashes.append(hashlib.blake2b(linked, digest_size=_HASH // 2).hexdigest())
+            hashes.append(_linked(hashes[-1], line))
         with self._dock.warehouse.changing(self._feed.inbox.name) as session:
             seen = self._repeated(session, hashes)
             ingested = Ingested(self._feed.inbox.name, STDIN, "known")
@@ -65,6 +66,7 @@ class _Taker:
                 if self._feed.key:  # on, off and on again must end as on
                     condition += f" AND received_at >= ({_LATEST_START})"
                 following = deliveries.select(session, condition, self._feed.inbox.name, before)
+                self._cut += [batch for batch in following if batch.detail.get("cut")]
                 self._known = {h for batch in following for h in batch.detail["hashes"].split()}
                 if own not in self._known:
                     return seen
@@ -76,7 +78,8 @@ class _Taker:
         feed, dock, name = self._feed, self._dock, self._feed.inbox.name
         now = dock.clock()
         day, at = now.astimezone(dock.zone).date(), deliveries.next_arrival(session, name, now)
-        detail = {"hashes": " ".join(hashes[1:])}
+        cut = 0 if lines[-1].endswith(b"\n") else len(lines[-1])
+        detail = {"hashes": " ".join(hashes[1:]), "cut": cut}
         delivery = Delivery(name, STDIN, hashes[-1], 0, day, at, "landed", detail=detail)
         halted = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
         for refused in deliveries.select(session, halted, name, hashes[0], day):
@@ -89,7 +92,22 @@ class _Taker:
             delivery = sorter.write(session, delivery)
         if sorter.halts:
             delivery = refused_for(delivery, halt_error(delivery.invalid))
+        else:
+            self._retract_start_of(session, lines[0], hashes[0])
         return commit(session, feed, delivery, dock, after=hashes[0])
+
+    def _retract_start_of(self, session: Session, line: bytes, before: str) -> None:
+        """Takes back the last line of an earlier stream, if that was this one cut short."""
+        name, batches, self._cut = self._feed.inbox.name, self._cut, []
+        for batch in batches:
+            if _linked(before, line[: batch.detail["cut"]]) == batch.digest:
+                Landing(session, name, self._feed.columns).retract(batch, batch.last_line - 1)
+                deliveries.recount(session, name)
+
+
+def _linked(before: str, line: bytes) -> str:
+    linked = before.encode() + line.rstrip(b"\r\n")
+    return hashlib.blake2b(linked, digest_size=_HASH // 2).hexdigest()
 
 
 def _batches(stream: IO[bytes]) -> Iterator[list[bytes]]:

@@ -107,6 +107,7 @@ def ingest_stream(site: Site, name: str, stream: IO[bytes]) -> Iterator[Ingested
             f"{name} is a manifest set, and only a feed takes a stream.", "Name a file."
         )
     try:
+        _start_over_if_dropped(site, name)
         yield from take_stream(feed, stream, dock_of(site))
     finally:
         site.warehouse.release()

@@ -49,11 +49,11 @@ def _replay_batch(
     intakes, results = site.config.intakes, list[Replayed]()
     with site.warehouse.changing(*intakes) as session:
         session.stage("_dq_asked", pa.table({"id": list(texts)}))
-        found = _look_up(session)
+        found, dropped = _look_up(session), deliveries.dropped(session)
         mended: defaultdict[str, list[Mended]] = defaultdict(list)
         for id_, text in texts.items():
             name, status, delivery = found.get(id_, ("", "", None))
-            if obstacle := _obstacle(site, name, status, delivery, text):
+            if obstacle := _obstacle(site, name, status, delivery, text, name in dropped):
                 results.append(Replayed(id_, name, *obstacle))
             elif delivery and isinstance(text, str):
                 mended[name].append(Mended(id_, text, delivery))
@@ -83,7 +83,12 @@ def _look_up(session: Session) -> dict[str, tuple[str, str, Delivery | None]]:
 
 
 def _obstacle(
-    site: Site, name: str, status: str, delivery: Delivery | None, text: str | Exception | None
+    site: Site,
+    name: str,
+    status: str,
+    delivery: Delivery | None,
+    text: str | Exception | None,
+    is_dropped: bool,
 ) -> tuple[Any, tuple[str]] | None:
     if not name:
         return "refused", ("there is no dead letter with this id.",)
@@ -98,6 +103,8 @@ def _obstacle(
         why = "no feed claims its file. Declare one, or move the file, and run `dq ingest`."
     elif name not in site.config.intakes or delivery is None:
         why = f"{name} is no longer declared."
+    elif is_dropped:
+        why = "its table was dropped, so run `dq ingest` first, which lands the files again."
     elif delivery.status == "refused":
         why = "its whole file was refused, so mend the file or the feed and run `dq ingest`."
     elif isinstance(text, Exception):

@@ -14,6 +14,7 @@ from dq_assets.db.cells import Cells, arrow_type, hold, hold_objects, json_text,
 from dq_assets.model.feeds import EXTRA, Feed
 from dq_assets.validation.json_schema import Judge
 
+_NO_KEY = (None, "")
 _ADVICE = {
     "DOUBLE": "; give it a multipleOf for a decimal column",
     "TIMESTAMPTZ": "; without its format it lands as text",
@@ -44,7 +45,7 @@ class RecordValidator:
         if field := self._feed.environment_field:
             suspects.update(i for i, r in enumerate(objects) if r.get(field) != self._environment)
         for name in self._feed.key:
-            suspects.update(i for i, record in enumerate(objects) if record.get(name) is None)
+            suspects.update(i for i, record in enumerate(objects) if record.get(name) in _NO_KEY)
         invalid = {
             position: self._errors(records[position], objects[position]) for position in suspects
         }
@@ -61,7 +62,7 @@ class RecordValidator:
     def _errors(self, record: Any, fields: dict[str, Any]) -> tuple[str, list[str]]:
         errors = self._judge.errors(record)
         for name in self._feed.key:
-            if fields.get(name) is None and not any(e.startswith(f"{name}: ") for e in errors):
+            if fields.get(name) in _NO_KEY and not any(e.startswith(f"{name}: ") for e in errors):
                 errors.append(f"{name}: the feed's key has no value (key)")
         field, ours = self._feed.environment_field, self._environment
         if field is None or fields.get(field) == ours:

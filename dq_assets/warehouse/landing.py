@@ -14,6 +14,12 @@ AS_DELIVERED = (
 )
 AS_REPLAYED = "day, origin, received_at, letter, CAST($1 AS TIMESTAMPTZ)"
 
+# A stored value as the text that a file would have, where a cast spells it otherwise.
+_AS_SENT = {
+    "JSON": "CAST('[' || CAST({} AS TEXT) || ']' AS JSON) ->> 0",
+    "TIMESTAMPTZ": "replace(CAST({} AT TIME ZONE 'UTC' AS TEXT), ' ', 'T') || 'Z'",
+    "DOUBLE": "regexp_replace(CAST({} AS TEXT), '[.]0$', '')",
+}
 _TAG_NAMES = ", ".join(tag.name for tag in TAGS)
 _LINE = "CAST(split_part(_dq_origin, ':', -1) AS BIGINT)"
 
@@ -49,8 +55,15 @@ class Landing:
 
     def _retype(self, column: Column, stored: str) -> None:
         name, own = quote(column.name), self._session.own_type(column.type)
-        spelled = f"to_json({name})" if column.type == "JSON" else f"CAST({name} AS {own})"
-        if column.type != "JSON" and not self._session.casts_back(self.table, name, stored, own):
+        sent = {self._session.own_type(type_): sql for type_, sql in _AS_SENT.items()}
+        if column.type == "JSON":
+            is_time = stored == self._session.own_type("TIMESTAMPTZ")
+            spelled = f"to_json({sent[stored].format(name) if is_time else name})"
+        elif column.type == "TEXT":
+            spelled = sent.get(stored, "CAST({} AS TEXT)").format(name)
+        elif self._session.casts_back(self.table, name, stored, own):
+            spelled = f"CAST({name} AS {own})"
+        else:
             raise PermanentError(
                 f"the schema makes {column.name} a {column.type}, and not all of its stored "
                 f"{stored} values fit that.",
@@ -125,15 +138,22 @@ class Landing:
             f"AND _dq_line = {_LINE})"
         )
 
-    def retract_last_line(self, delivery: Delivery) -> None:
-        """Takes back a line that was read while only its start had been written."""
-        where = (delivery.received_at, f"{delivery.file}:{delivery.last_line}")
+    def retract(self, delivery: Delivery, after: int) -> None:
+        """Takes back a delivery's last lines, which were read while they were half written."""
+        self._session.run("DROP TABLE IF EXISTS _dq_cut")
         self._session.run(
-            f"DELETE FROM {self.table} WHERE _dq_ingested_at = $1 AND _dq_origin = $2", *where
+            f"CREATE TEMP TABLE _dq_cut AS SELECT $1 || ':' || line AS origin "
+            f"FROM generate_series({after + 1}, {delivery.last_line}) AS lines(line)",
+            delivery.file,
+        )
+        cut = "(SELECT origin FROM _dq_cut)"
+        self._session.run(
+            f"DELETE FROM {self.table} WHERE _dq_ingested_at = $1 AND _dq_origin IN {cut}",
+            delivery.received_at,
         )
         self._session.run(
             "UPDATE dead_letters SET status = 'resolved' "
-            "WHERE received_at = $1 AND origin = $2 AND name = $3 AND status = 'open'",
-            *where,
+            f"WHERE received_at = $1 AND origin IN {cut} AND name = $2 AND status = 'open'",
+            delivery.received_at,
             self._name,
         )

@@ -11,7 +11,8 @@ from dq_assets.warehouse.store import Session
 
 
 def landed_among(session: Session, name: str, ids: Collection[str]) -> set[str]:
-    session.stage("_dq_ids", pa.table({"id": pa.array(ids, pa.string())}))
+    storable = [id_ for id_ in ids if "\0" not in id_]
+    session.stage("_dq_ids", pa.table({"id": pa.array(storable, pa.string())}))
     found = session.rows(
         "SELECT id FROM _dq.versions WHERE name = $1 AND id IN (SELECT id FROM _dq_ids)", name
     )

@@ -1,0 +1,69 @@
+"""The schema tells which row of a table is its header, and which field each column is."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dq_assets.config.fields import ANY
+from dq_assets.errors import UnreadableError
+from dq_assets.files.records import Guide
+from dq_assets.model.feeds import Field
+
+HEADER_WITHIN = 50  # rows
+
+Row = Sequence[Any]
+
+
+def header_score(row: Row, guide: Guide) -> int:
+    """How much a row looks like the header."""
+    names = names_in(row)
+    return len(names & {_folded(field.name) for field in guide.fields} if guide.fields else names)
+
+
+def header_among(rows: Sequence[Row], guide: Guide, best: int) -> int | None:
+    """The first row that will do as a header. A fuller one further down must not hide the rest."""
+    required = {_folded(field.name) for field in guide.fields if field.required}
+    for position, row in enumerate(rows):
+        score, names = header_score(row, guide), names_in(row)
+        is_enough = score >= min(best, 2) and (2 * score >= best or score == len(names))
+        if score == best or (guide.fields and is_enough and required <= names):
+            return position
+    return None
+
+
+def no_header(guide: Guide) -> UnreadableError:
+    names = ", ".join(field.name for field in guide.fields[:8])
+    return UnreadableError(
+        f"none of its first {HEADER_WITHIN} rows is a header with a field of the schema ({names}).",
+        "Add the header, or set `csv: {delimiter: ...}` or `csv: {encoding: ...}` on the feed.",
+    )
+
+
+def names_in(row: Row) -> set[str]:
+    return {_folded(str(cell)) for cell in row} - {""}
+
+
+def fields_named(names: Sequence[str], guide: Guide) -> list[Field]:
+    """A field for each column. A name's case and marks count only where another name is closer."""
+    found: dict[int, Field] = {}
+    spellings: list[Callable[[str], str]] = [str, str.casefold, _folded]
+    for spelled in spellings:
+        taken = {field.name for field in found.values()} if spelled is _folded else set()
+        free = {spelled(f.name): f for f in reversed(guide.fields) if f.name not in taken}
+        found = {n: free[spelled(s)] for n, s in enumerate(names) if spelled(s) in free} | found
+    fields = [found.get(n) or _unnamed(name, n + 1) for n, name in enumerate(names)]
+    if repeated := [name for name, times in Counter(f.name for f in fields).items() if times > 1]:
+        raise UnreadableError(f"two columns are named {repeated[0]!r}.", "Rename one of them.")
+    return fields
+
+
+def _unnamed(name: str, number: int) -> Field:
+    """One that the schema does not name. With no name at all, it counts only where it is filled."""
+    types = ANY if name else frozenset(["string"])
+    return Field(name or f"column_{number}", types, None, False, False, "JSON")
+
+
+def _folded(name: str) -> str:
+    """NULs stay, since they tell of a wrong encoding."""
+    return re.sub(r"[^\w\0]|_", "", name.casefold()) or name.strip()
