@@ -2,9 +2,12 @@ import shutil
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from dq_assets.model.trouble import Incident
 from dq_assets_tests.support.inboxes import mail_server
 from dq_assets_tests.support.lab import SKU_QUERY
 from dq_assets_tests.test_sync_faults import analyst
+
+TWENTY = ", ".join(f"({n})" for n in range(20))
 
 
 def test_a_renamed_table_is_one_alert_for_thirty_elements(lab, webhook):
@@ -50,6 +53,50 @@ def test_a_probe_that_passes_does_not_end_a_failure_that_only_rows_show(lab, web
     lab.project(0).notify()
     lab.project("2026-04-27T12:00").notify()
     assert [alert["type"] for alert in webhook.alerts] == ["failure"]
+
+
+def two_tables(lab):
+    for name in "ab":
+        lab.db.run(f"CREATE TABLE {name} (id INT)", f"INSERT INTO {name} VALUES {TWENTY}")
+        lab.declare("anchors", name, query=f"SELECT id FROM {name}")
+    lab.sync("*", 0)
+
+
+def test_each_element_is_alerted_and_recovers_whatever_the_others_do(lab, webhook):
+    two_tables(lab)
+    for name in "ab":
+        lab.db.run(f"DELETE FROM {name}")
+        lab.fail(name, 0, verify=True)
+        lab.project(0).notify()
+    lab.sync("b", 0, resync=True, force=True)
+    lab.project(0).notify()
+    lab.project("2026-04-28T02:00").notify()
+    assert [title[:13] for title in webhook.titles] == [
+        "a: the shrink",
+        "b: the shrink",
+        "b: recovered",
+        "b: behind sch",
+    ]
+
+
+def test_an_incident_stored_for_several_elements_is_not_told_again(lab, webhook):
+    two_tables(lab)
+    project = lab.project("2026-04-28T02:00")
+    both = Incident("default", "lag", ("a", "b"), "error", "behind schedule", project.now())
+    project.journal.incidents.put({"default lag shop": both})
+    lab.sync("a", 1)
+    project.notify()
+    assert webhook.titles == ["a: recovered"]
+
+
+def test_an_alert_that_is_too_long_for_its_service_arrives_shorter(lab, webhook):
+    lab.save(alerts={"default": [], "team": [webhook.url()]})
+    for number in range(12):
+        lab.declare("anchors", f"ids_{number}", query="SELECT 1")
+    lab.sync("*", 0)
+    webhook.longest = 280
+    assert lab.project("2026-04-28T02:00").notify().undelivered == 0
+    assert webhook.titles == ["ids_0 and 11 more: behind schedule"]
 
 
 def test_alerts_go_to_the_owner_or_else_to_default(lab, webhook):

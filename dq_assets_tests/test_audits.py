@@ -225,6 +225,41 @@ def test_an_id_made_between_two_snapshots_is_no_orphan_unless_it_stays_one(lab):
     assert (found.examples, found.passed) == (("id=9",), False)
 
 
+def test_an_hourly_attributes_new_id_is_no_orphan_before_its_daily_anchor_is_read_again(lab):
+    lab.items(every="hour")
+    lab.declare("anchors", "things", query="SELECT id FROM items WHERE id <> 9")
+    lab.sync("*", 0)
+    lab.db.run("INSERT INTO items VALUES (4, 'S4', NULL), (9, 'S9', NULL)")
+    passed = []
+    for at in ("27T01", "27T02", "27T03", "28T00", "28T01"):
+        lab.sync("*", now := f"2026-04-{at}:05")
+        lab.db.run(f"INSERT INTO items VALUES ({len(passed) + 10}, 'S', NULL)")
+        passed += [found.passed for found in lab.project(now).references()]
+    assert passed == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize("theirs", ["analytics.duckdb", "notes.txt"])
+def test_publishing_replaces_nobody_elses_file(lab, theirs):
+    lab.items()
+    lab.save(publish=theirs)
+    (lab.folder / "notes.txt").write_text("mine")
+    duckdb.connect(lab.folder / "analytics.duckdb").execute("CREATE TABLE mine (n INT)").close()
+    before = (lab.folder / theirs).read_bytes()
+    for command in ("check", "sync"):
+        result = lab.dq(command, day=0)
+        assert (result.exit_code, "is not a copy that we made" in result.stderr) == (2, True)
+    assert ((lab.folder / theirs).read_bytes(), len(lab.table("sku"))) == (before, 3)
+
+
+def test_a_failure_to_publish_does_not_hide_an_elements(lab):
+    lab.declare("anchors", "ids", query="SELECT 1")
+    lab.declare("anchors", "lost", query="SELECT id FROM nowhere")
+    lab.save(publish="dq.yaml/analytics.duckdb")
+    result = lab.dq("sync", "--json", day=0)
+    assert len(json.loads(result.stdout)["outcomes"]) == 2
+    assert ("nowhere" in result.stderr, "cannot publish" in result.stderr) == (True, True)
+
+
 def test_analysts_hold_the_published_copy_and_block_nothing(lab):
     lab.items()
     lab.save(publish="out/analytics.duckdb", lock_timeout="1s")

@@ -43,6 +43,10 @@ def load(folder, text, encoding="utf-8"):
         (HEAD.replace("sqlite:///shop.db", "{url:mysql://u:hunter2@h}"), 2, "unknown key", "url"),
         (HEAD + "timezone: Europe/Berln", 6, "not a time zone", "Europe/Berlin"),
         (HEAD + "warehouse: shop.db", 6, "also a source", "its own"),
+        (HEAD + "warehouse: host=h password=hunter2", 6, "neither a file's", "postgresql://"),
+        (HEAD + "warehouse: postgresql:/u:hunter2@h/d", 6, "neither a file's", "postgresql://"),
+        (HEAD + "publish: ~no_such_user/copy", 6, "without a home", "~/"),
+        (HEAD + "    cross_check: 999999w", 6, "100 years", "Change"),
         (HEAD + "\tx: 1", 6, "not valid YAML", "Indent with spaces"),
         (HEAD.replace("SELECT id", "DELETE"), 5, "not a SELECT", "one SELECT"),
         (HEAD.replace("FROM items", "; DROP TABLE x"), 5, "more than one statement", "one SELECT"),
@@ -67,6 +71,12 @@ def test_a_mistake_is_reported_with_line_cause_and_remedy(tmp_path, text, line, 
     assert cause in caught.value.cause
     assert remedy in caught.value.remedy
     assert "hunter2" not in str(caught.value)
+
+
+def test_an_env_file_that_is_not_utf8_is_named(tmp_path):
+    (tmp_path / ".env").write_bytes("A=é".encode("utf-16"))
+    with pytest.raises(ConfigError, match=r"\.env is not UTF-8"):
+        load(tmp_path, HEAD)
 
 
 @pytest.mark.parametrize("text", ["a: &a [*a]", "a: " + "[" * 5000, "\0"])

@@ -7,7 +7,7 @@ from dq_assets import build_definitions
 from dq_assets.orchestration import WarehouseResource
 from dq_assets_tests.support.lab import SKU_QUERY, label, stamp
 from dq_assets_tests.support.runs import YESTERDAY as Y
-from dq_assets_tests.support.runs import materializations, materialize, outcomes
+from dq_assets_tests.support.runs import Sensors, materializations, materialize, outcomes
 
 
 def spec_of(lab, name):
@@ -45,6 +45,31 @@ def test_an_element_may_bear_a_name_that_dagster_reserves(lab, name):
     lab.declare("attributes", "two", anchor=name, query="SELECT 1, 2")
     assert materialize(lab, [name, "two"], Y).success
     assert materialize(lab, ["two"], Y).success
+
+
+@pytest.mark.parametrize("prefix", [None, "my-shop"])
+def test_an_element_may_be_named_like_anothers_check(lab, prefix):
+    lab.items(owner="a@x.c")
+    lab.attribute(SKU_QUERY, "sku_lag")
+    job = build_definitions(lab.folder, prefix).resolve_implicit_global_asset_job_def()
+    assert job.execute_in_process(partition_key=label(Y)).success
+    assert len(lab.table("sku_lag")) == 3
+
+
+def test_a_permanent_failure_fails_the_lag_check_before_there_is_any_lag(lab):
+    lab.items()
+    lab.project().sync()
+    with dg.instance_for_test() as instance:
+        sensors = Sensors(build_definitions(lab.folder), instance)
+        sensors.tick("dq_watch")
+        lab.db.run("ALTER TABLE items RENAME COLUMN sku TO code")
+        sensors.tick("dq_probe")
+        [lag] = sensors.events("sku")
+    assert (lag.check_name, lag.passed, "sku" in lag.metadata["failure"].value) == (
+        "lag",
+        False,
+        True,
+    )
 
 
 def test_materializing_a_day_does_the_owed_ones_before_it(lab):

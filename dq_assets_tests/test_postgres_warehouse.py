@@ -39,6 +39,22 @@ def test_one_element_commits_while_another_is_held_up(lab):
 
 
 @pytest.mark.usefixtures("served")
+def test_grants_outlast_a_new_column_and_a_new_attribute(lab):
+    lab.items()
+    lab.sync("*", 0)
+    lab.sql("GRANT SELECT ON sku, things__wide TO PUBLIC", write=True)
+    lab.attribute("SELECT id, sku AS code FROM items", "sku")
+    lab.attribute("SELECT id, 1 AS one FROM items", "one")
+    lab.sync("*", 0)
+    granted = "SELECT table_name FROM information_schema.table_privileges WHERE grantee = 'PUBLIC'"
+    assert lab.sql(f"{granted} AND table_schema = 'public' ORDER BY 1") == [
+        ("sku",),
+        ("things__wide",),
+    ]
+    assert lab.columns("things__wide") == ["id", "code", "one"]
+
+
+@pytest.mark.usefixtures("served")
 def test_a_resync_keeps_a_users_view_and_a_readers_snapshot(lab):
     lab.items()
     lab.sync("sku", 0)

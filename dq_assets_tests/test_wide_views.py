@@ -4,6 +4,7 @@ import dagster as dg
 import pytest
 
 from dq_assets import build_definitions
+from dq_assets.project.due import claim_due
 from dq_assets_tests.support.lab import label
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.runs import Sensors, materializations, materialize
@@ -40,6 +41,44 @@ def test_it_comes_back_if_it_is_dropped(lab):
     lab.sql("DROP VIEW things__wide", write=True)
     lab.sync("sku", Y - 2)
     assert len(lab.table("things__wide")) == 2
+
+
+def test_a_view_that_cannot_be_made_is_alerted_and_stops_nothing_else(lab, webhook):
+    lab.sql("CREATE TABLE more__wide (n INT)", write=True)
+    lab.declare("anchors", "more", query="SELECT id FROM items")
+    lab.attribute("SELECT id, length(sku) AS size FROM items", "sku")
+    lab.save(publish="copy.duckdb")
+    result = lab.dq("sync")
+    assert (result.exit_code, wide(lab)[0]) == (3, ["id", "size", "next_id"])
+    assert (lab.folder / "copy.duckdb").exists()
+    with dg.instance_for_test() as instance:
+        assert Sensors(build_definitions(lab.folder), instance).events("more__wide") == []
+    assert not materialize(lab, ["more__wide"], Y).success
+    lab.sql("DROP TABLE more__wide", write=True)
+    list(lab.project().audit())
+    lab.project().notify()
+    about_it = [title for title in webhook.titles if title.startswith("more__wide")]
+    assert about_it == ["more__wide: not working", "more__wide: recovered"]
+
+
+def test_an_element_whose_table_was_dropped_is_not_ok_and_is_due(lab):
+    lab.sync("*", Y)
+    lab.sql("DROP TABLE tags", write=True)
+    assert lab.status("tags", Y).state == "changed"
+    assert [element.name for element in claim_due(lab.project(Y), ()).syncs] == ["tags"]
+    lab.sync("tags", Y)
+    assert (lab.status("tags", Y).state, len(lab.table("tags"))) == ("ok", 2)
+
+
+def test_an_element_that_is_dropped_and_declared_again_starts_anew(lab):
+    links = lab.config["links"]
+    lab.db.run("ALTER TABLE items RENAME TO goods")
+    lab.fail("tags", Y)
+    lab.save(links={})
+    lab.dq("drop", "tags")
+    lab.save(links=links)
+    status = lab.status("tags", Y)
+    assert (status.state, status.lag.total_seconds()) == ("new", 0)
 
 
 def test_a_removed_element_keeps_its_table_until_it_is_dropped(lab):

@@ -18,7 +18,7 @@ from dq_assets.cli.shell import (
     pass_shell,
     say,
 )
-from dq_assets.errors import WarehouseBusyError
+from dq_assets.errors import DqError, WarehouseBusyError
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Probe, Synced
 
 
@@ -112,12 +112,21 @@ def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
     known = {name: entry.held.rows for name, entry in project.journal.ledger.all().items()}
     rows = {element.name: known.get(element.name) for element in project.elements(*names)}
     width = max(map(len, rows), default=0)
-    with showing("Syncing", rows) as progress:
-        for outcome in project.iter_sync(*names, on_rows=progress.read, **options):
-            outcomes.append(outcome)
-            with progress.reporting(outcome.element, finished=_is_last(outcome)):
-                if not (as_json or isinstance(outcome, Failed)):
-                    say(describe(outcome, width))
+    try:
+        with showing("Syncing", rows) as progress:
+            for outcome in project.iter_sync(*names, on_rows=progress.read, **options):
+                outcomes.append(outcome)
+                with progress.reporting(outcome.element, finished=_is_last(outcome)):
+                    if not (as_json or isinstance(outcome, Failed)):
+                        say(describe(outcome, width))
+    except DqError:  # a view or the published copy, which come last
+        if outcomes:
+            _report(shell, outcomes, as_json)
+        raise
+    leave(_report(shell, outcomes, as_json))
+
+
+def _report(shell: Shell, outcomes: list[Outcome], as_json: bool) -> Exit:
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
     if as_json:
         show_json(outcomes=[_as_json(outcome) for outcome in outcomes])
@@ -126,7 +135,7 @@ def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
     complain_by_cause([(failed.element, failed.failure, str(failed)) for failed in failures])
     judged = [o.validity for o in outcomes if _is_last(o) and o.validity]
     is_short = not all(validity.passed for validity in judged)
-    leave(Exit.NOT_DONE if failures else Exit.FINDING if is_short else Exit.FINE)
+    return Exit.NOT_DONE if failures else Exit.FINDING if is_short else Exit.FINE
 
 
 def _is_last(outcome: Outcome) -> bool:

@@ -29,7 +29,7 @@ from dq_assets.config.spec import (
     ManifestsSpec,
     SourceSpec,
 )
-from dq_assets.config.urls import parse_url
+from dq_assets.config.urls import parse_url, resolved
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import (
     Address,
@@ -42,6 +42,7 @@ from dq_assets.model.elements import (
 )
 from dq_assets.model.feeds import TAGS, Intake
 from dq_assets.model.periods import Cadence
+from dq_assets.model.wide import SUFFIX
 
 FILE_NAME = "dq.yaml"
 
@@ -78,7 +79,7 @@ class _Loader:
         self.path = path = document.path
         self.document = document
         self.spec = parse_project(self.document)
-        self.variables = {**dotenv_values(path.parent / ".env", encoding="utf-8-sig"), **os.environ}
+        self.variables = {**_variables_in(path.parent / ".env"), **os.environ}
         self.zone = self._zone(("timezone",), self.spec.timezone)
         self.sources = {name: self._source(name, spec) for name, spec in self.spec.sources.items()}
         self.taken: dict[str, Location] = {}
@@ -165,9 +166,12 @@ class _Loader:
     def _file(self, key: str, given: str, *taken: Path) -> Path:
         with self._at((key,)):
             text = self._expand(given).removeprefix("duckdb:///")
-            if "://" in text:
-                raise ConfigError("this is not a DuckDB file.", "Write the path of one.")
-            path = (self.path.parent / Path(text).expanduser()).resolve()
+            if re.search(r"\w\w:/|(^| )(host|password|dbname)=", text):
+                raise ConfigError(
+                    "this is neither a file's path nor a URL that it takes.",
+                    "Write the path of a DuckDB file. The warehouse may be postgresql://...",
+                )
+            path = resolved(self.path.parent, text)
             if path in (*taken, self.path, *(s.address.path for s in self.sources.values())):
                 raise ConfigError(
                     "this file is also a source or the warehouse.", "Give it its own."
@@ -177,7 +181,8 @@ class _Loader:
     def _routes(self) -> dict[str, tuple[str, ...]]:
         routes = {route: self._alert_urls(route) for route in self.spec.alerts}
         everybody = tuple(dict.fromkeys(url for urls in routes.values() for url in urls))
-        return {"default": everybody, **routes} if routes else {}  # no alert goes to nobody
+        default = routes.get("default") or everybody  # no alert goes to nobody
+        return {**routes, "default": default} if routes else {}
 
     def _alert_urls(self, route: str) -> tuple[str, ...]:
         with self._at(("alerts", route)):
@@ -252,7 +257,7 @@ class _Loader:
     def _claim(self, here: Location, name: str) -> None:
         folded = name.lower()  # the warehouse does not tell names apart by case
         with self._at(here):
-            _check_name(name, reserved=folded == "dead_letters" or folded.endswith("__wide"))
+            _check_name(name, reserved=folded == "dead_letters" or folded.endswith(SUFFIX))
             if (first := self.taken.setdefault(folded, here)) != here:
                 raise ConfigError(
                     f"this name is also used at {self.document.where(first)}.", "Rename one."
@@ -306,6 +311,13 @@ class _Loader:
             return None
         with self._at((*here, "schema")):
             return load_schema(spec.json_schema, self.path)
+
+
+def _variables_in(path: Path) -> Mapping[str, str | None]:
+    try:
+        return dotenv_values(path, encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path.name} is not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def _check_name(name: str, reserved: bool) -> None:

@@ -20,6 +20,8 @@ def _duration(value: object) -> timedelta:
     seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, value))
     if not seconds:
         raise ValueError("should be longer than zero")
+    if seconds > 36_500 * _UNITS["d"]:
+        raise ValueError("should be at most 100 years")
     return timedelta(seconds=seconds)
 
 

@@ -38,8 +38,15 @@ def parse_url(url: str, folder: Path) -> Address:
     if engine in ("sqlite", "duckdb"):
         if not rest.startswith("/"):
             raise ConfigError("the URL of a file needs three slashes before its path.", _FORMS)
-        return Address(engine, str((folder / Path(rest[1:]).expanduser()).resolve()))
+        return Address(engine, str(resolved(folder, rest[1:])))
     return _server_address(engine, rest)
+
+
+def resolved(folder: Path, path: str) -> Path:
+    try:
+        return (folder / Path(path).expanduser()).resolve()
+    except RuntimeError:
+        raise ConfigError("its path names a user without a home.", "Start it with ~/.") from None
 
 
 def _server_address(engine: Engine, rest: str) -> Address:

@@ -43,6 +43,12 @@ _SETTINGS = (
     # NOT IN turns quadratic once its list no longer fits.
     "SET work_mem = '128MB'; SET hash_mem_multiplier = 32"
 )
+_GRANTS = """
+SELECT format('GRANT %s ON %s TO %s%s', privilege_type, c.oid::regclass,
+              CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+              CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
+FROM pg_class c, aclexplode(relacl) WHERE c.oid = to_regclass($1) AND grantee <> relowner
+"""
 
 
 class PgSession(Session):
@@ -87,6 +93,14 @@ class PgSession(Session):
         # Grants and users' views stay, and readers see the old rows until we commit.
         self.run(f"DELETE FROM {table}")
         return True
+
+    @contextmanager
+    def keeping_grants(self, *names: str) -> Iterator[None]:
+        grants = {name: self.rows(_GRANTS, self.quote(name)) for name in names}
+        yield
+        for name, statements in grants.items():
+            for (statement,) in statements if self.has_table(name) else ():
+                self.run(statement)
 
     def run(self, sql: str, *values: object) -> None:
         with self.connection.cursor() as cursor:

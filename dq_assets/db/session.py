@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from dq_assets.model.elements import Column
@@ -62,6 +62,10 @@ class Session(ABC):
     def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
         """Deletes about as many of the table's `rows` as `picks` has. Its alias is `old`."""
         self.run(f"DELETE FROM {table} AS old WHERE {condition}")
+
+    def keeping_grants(self, *names: str) -> AbstractContextManager[None]:
+        """Around a block that drops these tables and views, and makes them anew."""
+        return nullcontext()
 
     def settle(self) -> None:  # noqa: B027
         """After a table's last commit for now: does what closing would, while sources are read."""

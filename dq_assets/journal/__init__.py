@@ -88,6 +88,17 @@ class Journal:
         with suppress(StorageError):
             self.standings.replace(standings)
 
+    def forget(self, *names: str) -> None:
+        """After this, a thing of such a name starts anew."""
+        for shelf in (
+            self.firsts,
+            self.setbacks,
+            self.launches,
+            self.cross_checks,
+            self.references,
+        ):
+            shelf.remove(*names)
+
     def note_firsts(self, things: Iterable[str], now: datetime) -> None:
         """Keeps `now` for each thing that has no time yet."""
         self.firsts.put(dict.fromkeys(set(things) - self.firsts.all().keys(), now))

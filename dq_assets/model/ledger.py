@@ -1,6 +1,6 @@
 """What the ledger says of an element: how far it is done, and what it then held."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pydantic import TypeAdapter
@@ -53,6 +53,14 @@ class Entry:
     invalid: int
     narrowed: bool = False  # whether the next verification is likely to have to look for changes
     logged: int = 0  # the rows added to its digests since those were compacted
+
+    def dropped(self) -> "Entry":
+        """As it counts while its table is gone: it fits no definition, so it is owed a re-sync."""
+        return replace(self, definition=replace(self.definition, rules=""))
+
+    @property
+    def is_dropped(self) -> bool:
+        return not self.definition.rules
 
     def to_json(self) -> str:
         """The stored form. A change to it needs a migration."""

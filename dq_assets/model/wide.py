@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from dq_assets.model.elements import Element
 
+SUFFIX = "__wide"
+
 
 @dataclass(frozen=True)
 class Wide:
@@ -13,7 +15,7 @@ class Wide:
 
     @property
     def name(self) -> str:
-        return f"{self.anchor.name}__wide"
+        return self.anchor.name + SUFFIX
 
     @property
     def elements(self) -> list[Element]:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import apprise
@@ -14,6 +14,7 @@ from dq_assets.model.trouble import Alert
 
 KEPT = 1000
 
+_SHORT = 250  # characters
 _TYPES = {
     "warning": apprise.NotifyType.WARNING,
     "error": apprise.NotifyType.FAILURE,
@@ -44,7 +45,7 @@ def deliver(outbox: Shelf[Alert], routes: Mapping[str, Sequence[str]], label: st
         for mark, url in urls.items():
             if mark in down or mark in alert.delivered_to:
                 continue
-            if _send(url, alert, label):
+            if any(_send(url, form, label) for form in _forms(alert)):
                 alert = replace(alert, delivered_to=(*alert.delivered_to, mark))
                 outbox.put({key: alert})
             else:
@@ -59,6 +60,13 @@ def ping(url: str) -> bool:
         return requests.get(url, timeout=5).ok
     except requests.RequestException:
         return False
+
+
+def _forms(alert: Alert) -> Iterator[Alert]:
+    """A service may refuse a long message, which would then hold up all later ones."""
+    yield alert
+    if len(alert.body) > _SHORT:
+        yield replace(alert, body=f"{alert.body[: _SHORT - 30]}... `dq status` has the rest.")
 
 
 def _send(url: str, alert: Alert, label: str) -> bool:

@@ -1,7 +1,7 @@
-"""Decides what to say: one message per cause when it starts, gets worse and ends."""
+"""Decides what to say when a thing's trouble starts, gets worse and ends: one message a cause."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,41 +10,51 @@ from dq_assets.model.trouble import Alert, Incident, Problem
 
 _STALE = ("failure", "lag")  # two faces of one trouble: the table is not being kept current
 _LISTED = 10
+_OF = "\x1f"  # in an incident's key, between the cause and the name
 
 
 def reconcile(
     problems: Iterable[Problem],
-    told: Mapping[str, Incident],
+    stored: Mapping[str, Incident],
     routes: Collection[str],
     now: datetime,
 ) -> tuple[dict[str, Incident], list[Alert]]:
-    """The incidents that are open now, and the alerts that the change from `told` calls for."""
-    incidents: dict[str, Incident] = {}
+    """The incidents that are open now, and the alerts that the change from `stored` calls for."""
+    told, incidents = dict(_one_by_one(stored)), {}
     news: defaultdict[tuple[str, str, str], list[Problem]] = defaultdict(list)
-    for key, (route, alike) in _by_cause(problems, told, routes).items():
-        worst = min(alike, key=lambda problem: problem.level != "error")
-        names = tuple(problem.name for problem in alike)
-        before = told.get(key)
-        incident = before or Incident(route, worst.topic, names, worst.level, worst.headline, now)
-        if before is None or (before.level, worst.level) == ("warning", "error"):
-            incident = replace(incident, level=worst.level)
-            news[route, worst.topic, worst.headline] += alike
-        incidents[key] = replace(incident, names=tuple(dict.fromkeys(incident.names + names)))
+    for cause, (route, alike) in _by_cause(problems, told, routes).items():
+        headline = _worst(alike).headline
+        for problem in sorted(alike, key=lambda problem: problem.level == "error"):
+            before = told.get(key := f"{cause}{_OF}{problem.name}")
+            incident = before or Incident(
+                route, problem.topic, (problem.name,), problem.level, headline, now
+            )
+            if before is None or (before.level, problem.level) == ("warning", "error"):
+                incident = replace(incident, level=problem.level)
+                news[route, problem.topic, headline].append(problem)
+            incidents[key] = incident
     alerts = [_start(route, alike) for (route, *_), alike in news.items()]
     return incidents, alerts + _recoveries(told, incidents, now)
+
+
+def _one_by_one(stored: Mapping[str, Incident]) -> Iterator[tuple[str, Incident]]:
+    """Up to 0.2.0, all the things with one cause were stored as one incident."""
+    for key, incident in stored.items():
+        for name in incident.names:
+            yield f"{key.partition(_OF)[0]}{_OF}{name}", replace(incident, names=(name,))
 
 
 def _by_cause(
     problems: Iterable[Problem], told: Mapping[str, Incident], routes: Collection[str]
 ) -> dict[str, tuple[str, list[Problem]]]:
     # What is still catching up after a failure has not yet recovered from it.
-    failed = {name: key for key, i in told.items() if i.topic == "failure" for name in i.names}
+    failed = {i.names[0]: key.partition(_OF)[0] for key, i in told.items() if i.topic == "failure"}
     problems = list(problems)
     stale = {problem.name for problem in problems if problem.topic in _STALE}
     groups: dict[str, tuple[str, list[Problem]]] = {}
     for problem in problems:
         route = problem.owner if problem.owner and problem.owner in routes else "default"
-        key = f"{route} {problem.topic} {problem.cause}"
+        key = f"{route} {problem.topic} {problem.cause}".replace(_OF, " ")
         if problem.topic == "lag":
             key = failed.get(problem.name, key)
         if route in routes and not (problem.topic == "overdue" and problem.name in stale):
@@ -52,8 +62,12 @@ def _by_cause(
     return groups
 
 
+def _worst(alike: Sequence[Problem]) -> Problem:
+    return min(alike, key=lambda problem: (problem.level != "error", problem.topic == "lag"))
+
+
 def _start(route: str, alike: Sequence[Problem]) -> Alert:
-    worst = min(alike, key=lambda problem: problem.level != "error")
+    worst = _worst(alike)
     lines = [f"{problem.name}: {problem.detail}" for problem in alike[:_LISTED]]
     if len(alike) > _LISTED:
         lines.append(f"And {len(alike) - _LISTED} more; `dq status` lists them.")

@@ -67,8 +67,8 @@ def problems_of(facts: Facts, now: datetime) -> Iterator[Problem]:
             topic="cross-check",
             headline="the table differed from its query",
             detail=str(last),
-            remedy="A scheduled cross-check re-syncs the table; otherwise run `dq resync`. "
-            "Find out who else writes to it.",
+            remedy="A scheduled cross-check re-syncs the table; otherwise run `dq resync`, and "
+            "then `dq diff`. Find out who else writes to it.",
         )
     due, every = facts.cross_check_due, element.cross_check
     if due and every and now > due + min(every, _GRACE):

@@ -20,7 +20,8 @@ def build_definitions(
     path: str | Path | None = None, key_prefix: str | None = None
 ) -> dg.Definitions:
     """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
-    project, keys = Project(path), Keys(tuple(key_prefix.split("/")) if key_prefix else ())
+    project = Project(path)
+    keys = Keys.among(project.elements(), key_prefix)
     mount = Mount(project, keys)
     sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
     elements = [element_assets(mount, cadence) for cadence in mount.by_cadence]

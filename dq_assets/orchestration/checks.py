@@ -12,11 +12,11 @@ from dq_assets.model.outcomes import Sample, Status, Validity
 from dq_assets.model.periods import spell
 from dq_assets.monitor.intakes import IntakeFacts, intake_problems
 from dq_assets.orchestration import metadata
-from dq_assets.orchestration.keys import Keys
+from dq_assets.orchestration.keys import Keys, checks_of
 
 _DESCRIPTIONS = {
     "schema": "At least `min_valid` of the rows pass the Pandera schema.",
-    "lag": "The oldest period that is not done closed less than `lag.warn` ago.",
+    "lag": "The oldest period that is not done closed under `lag.warn` ago, and nothing is broken.",
     "cross_check": "The table equals a whole new reading of its query, value by value.",
     "references": "Every id is in its anchor, and at least `min_coverage` of those have a row.",
 }
@@ -24,9 +24,8 @@ _DESCRIPTIONS = {
 
 def check_specs(keys: Keys, element: Element) -> list[dg.AssetCheckSpec]:
     return [
-        dg.AssetCheckSpec(name, asset=keys.of(element.name), description=description)
-        for name, description in _DESCRIPTIONS.items()
-        if name != "references" or element.anchors
+        dg.AssetCheckSpec(name, asset=keys.of(element.name), description=_DESCRIPTIONS[name])
+        for name in checks_of(element)
     ]
 
 
@@ -66,15 +65,16 @@ def of_validity(validity: Validity) -> Verdict:
 
 
 def of_lag(element: Element, status: Status) -> Verdict:
-    is_late = status.lag >= element.lag.error
+    is_broken = status.failure is not None and status.failure.kind == "permanent"
+    is_late = is_broken or status.lag >= element.lag.error
     done = f"done through {status.last_period}" if status.last_period else "never loaded"
     facts: metadata.Metadata = {"lag_seconds": int(status.lag.total_seconds())}
     if status.failure:
         facts["failure"] = dg.MetadataValue.text(status.failure.message)
     return Verdict(
         "lag",
-        status.lag < element.lag.warn,
-        f"The lag is {spell(status.lag)}; {done}.",
+        status.lag < element.lag.warn and not is_broken,
+        f"The lag is {spell(status.lag)}; {done}.{' It is failing.' * is_broken}",
         facts,
         dg.AssetCheckSeverity.ERROR if is_late else dg.AssetCheckSeverity.WARN,
     )

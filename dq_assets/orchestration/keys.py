@@ -1,9 +1,12 @@
 """Names as asset keys."""
 
 import keyword
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import dagster as dg
+
+from dq_assets.model.elements import Element
 
 # Dagster takes none of these for the name of an op's input or output.
 _RESERVED = {
@@ -13,13 +16,27 @@ _RESERVED = {
 }
 
 
+def checks_of(element: Element) -> list[str]:
+    return ["schema", "lag", "cross_check", *["references"] * bool(element.anchors)]
+
+
 @dataclass(frozen=True)
 class Keys:
     prefix: tuple[str, ...] = ()
+    shadowed: frozenset[str] = frozenset()
+
+    @classmethod
+    def among(cls, elements: Collection[Element], prefix: str | None) -> "Keys":
+        """Dagster would give the element `time_lag` the output of the check `lag` of `time`."""
+        outputs = {(f"{e.name}_{check}", e.cadence) for e in elements for check in checks_of(e)}
+        shadowed = frozenset(e.name for e in elements if (e.name, e.cadence) in outputs)
+        return cls(tuple(filter(None, (prefix or "").split("/"))), shadowed)
 
     def of(self, *names: str) -> dg.AssetKey:
         path = [*self.prefix, *names]
-        return dg.AssetKey([f"{path[0]}_"] if len(path) == 1 and path[0] in _RESERVED else path)
+        is_taken = len(names) == 1 and names[0] in self.shadowed
+        path[-1] += "_" * (is_taken or (len(path) == 1 and path[0] in _RESERVED))
+        return dg.AssetKey(path)
 
     def name(self, key: dg.AssetKey) -> str:
         stem = key.path[-1].removesuffix("_")

@@ -16,6 +16,7 @@ from dq_assets.orchestration.intakes import of_day
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.wide import proof_of
 from dq_assets.project import Project
+from dq_assets.project.housekeeping import broken_views
 from dq_assets.project.site import fingerprint
 from dq_assets.warehouse import dead_letters, history
 
@@ -89,7 +90,8 @@ class Mirror:
         return events
 
     def _views(self, facts: Mapping[str, Facts], busy: Collection[str]) -> Iterator[Event]:
-        for view in self._project.config.views:
+        broken = broken_views(self._project)
+        for view in (view for view in self._project.config.views if view.name not in broken):
             is_idle = not any(element.name in busy for element in view.elements)
             proof = proof_of(view, facts) if is_idle and self._mount.knows(view.anchor) else None
             if proof and self._is_new(view.name, str(proof["commits"])):

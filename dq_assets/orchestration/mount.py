@@ -67,4 +67,4 @@ class Mount:
 
     def name(self, stem: str) -> str:
         """The name of an op, job or sensor, which two mounted projects must not share."""
-        return "_".join([*self.keys.prefix, stem])
+        return "_".join([*self.keys.prefix, stem]).replace("-", "_")

@@ -72,9 +72,8 @@ def owners(owner: str | None) -> list[str]:
     """Dagster takes an email address, or a team."""
     if owner is None:
         return []
-    return [
-        owner if re.fullmatch(r"[\w.+-]+@[\w-]+(\.[\w-]+)+", owner) else f"team:{_plain(owner)}"
-    ]
+    is_address = re.fullmatch(r"\w[\w.+-]*@[a-z\d.-]+\.[a-z]{2,7}", owner, re.ASCII | re.IGNORECASE)
+    return [owner if is_address else f"team:{_plain(owner)}"]
 
 
 def window_policy(cadence: Cadence, lag: LagLimits) -> dg.FreshnessPolicy:

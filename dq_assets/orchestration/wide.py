@@ -1,13 +1,16 @@
 """Wide views as assets. One is materialized only at lag zero, so its freshness is always true."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import dagster as dg
 
+from dq_assets.errors import DqError
 from dq_assets.model.wide import Wide
 from dq_assets.monitor.problems import Facts
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.specs import deadline_policy, owners
+from dq_assets.project.housekeeping import broken_views
 from dq_assets.project.site import fingerprint
 
 
@@ -32,16 +35,22 @@ def wide_assets(mount: Mount) -> dg.AssetsDefinition:
     )
     def prove(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
         project = mount.current()
-        project.refresh_views()
+        with suppress(DqError):  # only the view that it concerns fails, below
+            project.refresh_views()
+        broken = broken_views(project)
         facts = {one.element.name: one for one in project.facts()}
         for view in project.config.views:
-            if (key := mount.keys.of(view.name)) not in context.selected_asset_keys:
+            key = mount.keys.of(view.name)
+            if key not in context.selected_asset_keys or view.name in broken:
                 continue
             if proof := proof_of(view, facts):
                 yield dg.MaterializeResult(asset_key=key, metadata=proof)
             else:
                 behind = [e.name for e in view.elements if not facts[e.name].is_current]
                 context.log.warning(f"{view.name} waits for {', '.join(behind)}.")
+        for name, setback in broken.items():
+            if mount.keys.of(name) in context.selected_asset_keys:
+                raise dg.Failure(f"{name}: {setback.failure.message}")
 
     return prove
 

@@ -18,7 +18,7 @@ from dq_assets.monitor.problems import Facts
 from dq_assets.project import due, housekeeping, watching
 from dq_assets.project.head_start import checking_seals
 from dq_assets.project.letters import Day, DeadLetters, Fix, Letter
-from dq_assets.project.publishing import publish
+from dq_assets.project.publishing import publish, refuse_stranger
 from dq_assets.project.site import Site, matching, reads
 from dq_assets.warehouse import dead_letters
 
@@ -44,6 +44,7 @@ class Project(Site):
         from dq_assets.project.probing import probe_all
 
         self._check_alert_urls()
+        refuse_stranger(self)
         with suppress(WarehouseBusyError), self.warehouse.visiting(wait=0):
             pass
         for manifests in self.config.intakes.values():
@@ -113,7 +114,7 @@ class Project(Site):
             watching.notify(self, self.problems())
             yield from self.iter_sync(*faulty, resync=True)
         yield from self._references_due()
-        publish(self)
+        housekeeping.refresh_and_publish(self)
 
     def status(self, *names: str) -> list[Status]:
         """Lag and state. It works while the warehouse is locked."""

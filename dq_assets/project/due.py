@@ -10,6 +10,7 @@ from dq_assets.model.periods import Cadence
 from dq_assets.model.trouble import PUBLISH
 from dq_assets.monitor.backoff import is_ready, next_launch
 from dq_assets.monitor.problems import Facts
+from dq_assets.project.housekeeping import broken_views
 from dq_assets.project.site import Site, fingerprint
 
 AUDIT = "(audit)"
@@ -34,7 +35,8 @@ def claim_due(site: Site, busy: Collection[str]) -> Due:
     moving = {*busy, *owed}
     settled = [f for f in facts if moving.isdisjoint([f.element.name, *f.element.anchors])]
     chores = [e.name for e in cross_checks_due(site, facts) + references_due(facts, settled)]
-    if chores or (site.config.publish and PUBLISH in site.journal.setbacks.all()):
+    is_unpublished = site.config.publish and PUBLISH in site.journal.setbacks.all()
+    if chores or is_unpublished or broken_views(site):
         owed[AUDIT] = fingerprint(chores, [one.entry and one.entry.token for one in facts])
     ready = {
         name: next_launch(launches.get(name), basis, now)
@@ -70,7 +72,7 @@ def references_basis(element: Element, ledger: Mapping[str, Entry]) -> str | Non
     ends = [entry.done_until for entry in entries]
     if Cadence("day", element.cadence.zone).period_at(min(ends)).end <= max(ends):
         return None
-    if any(entry.verified_until != entry.done_until for entry in entries):
+    if any(entry.verified_until != entry.done_until or entry.is_dropped for entry in entries):
         return None
     return fingerprint([entry.token for entry in entries], element.min_coverage)
 

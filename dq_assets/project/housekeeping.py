@@ -1,20 +1,46 @@
 """Keeps the wide views in step with `dq.yaml`, and deals with what that file no longer names."""
 
-from dq_assets.errors import UsageError
+from dq_assets.errors import DqError, UsageError
 from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.model.trouble import Setback
+from dq_assets.model.wide import SUFFIX
+from dq_assets.project.publishing import publish
+from dq_assets.project.retries import failure_of
 from dq_assets.project.site import Site, matching
 from dq_assets.warehouse import Session, dead_letters, deliveries, views
 from dq_assets.warehouse.store import digests_table, quote
 
 
 def refresh_views(site: Site) -> None:
-    warehouse = site.warehouse
-    with warehouse.reading() as session:
-        if session is None or views.stored_views(session) == _wanted(site, session):
-            return
-    with warehouse.changing(views.LOCK) as session:
-        views.refresh(session, _wanted(site, session))
-        session.run("COMMIT")
+    """Each by itself. One that cannot be made is noted, and raised once the others are made."""
+    with site.warehouse.reading() as session:
+        stored, wanted = (
+            (views.stored_views(session), _wanted(site, session)) if session else ({}, {})
+        )
+    errors = {}
+    for name in (name for name in {**stored, **wanted} if stored.get(name) != wanted.get(name)):
+        try:
+            with site.warehouse.changing(views.LOCK) as session:
+                views.remake(session, name, _wanted(site, session).get(name))
+                session.run("COMMIT")
+        except DqError as error:
+            errors[name] = error
+            site.journal.note_setback(name, Setback(failure_of(error), site.now(), False))
+    site.journal.setbacks.remove(*broken_views(site).keys() - errors.keys())
+    if errors:
+        raise next(iter(errors.values()))
+
+
+def refresh_and_publish(site: Site) -> None:
+    try:
+        refresh_views(site)
+    finally:
+        publish(site)
+        site.warehouse.release()
+
+
+def broken_views(site: Site) -> dict[str, Setback]:
+    return {name: one for name, one in site.journal.setbacks.all().items() if name.endswith(SUFFIX)}
 
 
 def _wanted(site: Site, session: Session) -> dict[str, str]:
@@ -38,13 +64,13 @@ def drop(site: Site, patterns: tuple[str, ...]) -> list[str]:
     if names:
         with site.warehouse.changing(*names, views.LOCK) as session:
             for name in names:
-                views.drop_readers_of(session, name)
-                session.run(f"DROP TABLE {quote(name)}")
+                with views.set_aside(session, name, lambda: _wanted(site, session)):
+                    session.run(f"DROP TABLE {quote(name)}")
                 session.run(f"DROP TABLE IF EXISTS {digests_table(name)}")
                 for table in ("elements", "dead_rows", "history"):
                     session.run(f"DELETE FROM _dq.{table} WHERE element = $1", name)
                 dead_letters.resolve_mended_rows(session, name)
                 deliveries.forget_all(session, name)
-            views.refresh(session, _wanted(site, session))
             site.warehouse.commit_intake(session)
+        site.journal.forget(*names)
     return names

@@ -6,6 +6,7 @@ from dq_assets.errors import UsageError
 from dq_assets.model.elements import Address
 from dq_assets.project.site import Site
 from dq_assets.warehouse import Warehouse
+from dq_assets.warehouse.store import digests_table
 from dq_assets.warehouse.transfer import transfer
 
 
@@ -16,12 +17,18 @@ def move(site: Site, old_file: Path) -> dict[str, int]:
     config, old_address = site.config, Address("duckdb", str(old_file.resolve()))
     if old_address == config.warehouse:
         raise UsageError(f"{old_file} is still the warehouse.", "Put the new URL in dq.yaml first.")
+    if not old_file.is_file():
+        raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
     old = Warehouse(old_address, config.lock_timeout, config.memory_limit, site.journal)
     try:
         old.upgrade()
         with old.visiting() as source:
             if source is None:
                 raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
+            if any(not source.columns_of(digests_table(n)) for n in old.standing_entries(source)):
+                raise UsageError(
+                    f"{old_file} has no digests, so it is a published copy.", "Name the warehouse."
+                )
             site.journal.notes.make_folder()
             with site.warehouse.changing(*site.named()) as target:
                 if target.rows("SELECT 1 FROM _dq.elements UNION SELECT 1 FROM _dq.deliveries"):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dq_assets.errors import DqError, StorageError
+from dq_assets.errors import ConfigError, DqError, StorageError, WarehouseBusyError
 from dq_assets.model.elements import Address
 from dq_assets.model.trouble import PUBLISH, Setback
 from dq_assets.project.retries import failure_of
@@ -19,16 +19,50 @@ def publish(site: Site) -> None:
         with site.warehouse.changing(PUBLISH) as turn:
             mark = fingerprint(target, site.warehouse.state(turn))
             if journal.marks.all().get(PUBLISH) != mark or not target.exists():
+                refuse_stranger(site)
                 _replace(site, turn, target)
                 journal.marks.put({PUBLISH: mark})
         journal.setbacks.remove(PUBLISH)
     except (DqError, OSError) as error:
-        cause = error.cause if isinstance(error, DqError) else f"{error.strerror}."
-        failure = StorageError(f"cannot publish to {target}: {cause}")
+        failure = _explained(error, target)
         journal.note_setback(PUBLISH, Setback(failure_of(failure), site.now(), False))
         raise failure from error
     finally:
         site.warehouse.release()
+
+
+def _explained(error: DqError | OSError, target: Path) -> DqError:
+    if isinstance(error, ConfigError):
+        return ConfigError(error.cause, error.remedy)
+    cause = error.cause if isinstance(error, DqError) else f"{error.strerror}."
+    return StorageError(f"cannot publish to {target}: {cause}")
+
+
+def refuse_stranger(site: Site) -> None:
+    """A copy replaces only an earlier copy."""
+    target = site.config.publish
+    if target and target.is_file() and target.stat().st_size and not _is_copy(site, target):
+        raise ConfigError(
+            f"{site.config.where('publish')}  publish: {target.name} is not a copy that we made.",
+            "Name another file, or delete this one.",
+        )
+
+
+def _is_copy(site: Site, file: Path) -> bool:
+    """A copy holds a warehouse. It is read-only, unless somebody has changed that since."""
+    is_read_only = not file.stat().st_mode & 0o222
+    try:
+        with _warehouse_in(site, file).visiting(wait=0) as session:
+            return session is not None and (is_read_only or PUBLISH in site.journal.marks.all())
+    except WarehouseBusyError:
+        return is_read_only
+    except DqError:
+        return False
+
+
+def _warehouse_in(site: Site, file: Path) -> Warehouse:
+    config, address = site.config, Address("duckdb", str(file))
+    return Warehouse(address, config.lock_timeout, config.memory_limit, site.journal)
 
 
 def _replace(site: Site, session: Session, target: Path) -> None:
@@ -50,10 +84,7 @@ def _replace(site: Site, session: Session, target: Path) -> None:
 def _transfer(site: Site, draft: Path) -> None:
     from dq_assets.warehouse.transfer import transfer
 
-    config = site.config
-    copy = Warehouse(
-        Address("duckdb", str(draft)), config.lock_timeout, config.memory_limit, site.journal
-    )
+    copy = _warehouse_in(site, draft)
     try:
         with site.warehouse.writing() as source, copy.changing() as target:
             source.begin()  # one snapshot of all tables

@@ -9,8 +9,7 @@ from dq_assets.errors import DqError, HaltError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome
 from dq_assets.model.trouble import Setback
-from dq_assets.project.housekeeping import refresh_views
-from dq_assets.project.publishing import publish
+from dq_assets.project.housekeeping import refresh_and_publish
 from dq_assets.project.running import OnRows, Run
 from dq_assets.project.site import Site
 from dq_assets.sync import Request, take_step
@@ -33,8 +32,7 @@ class SyncRun(Run):
 
     def _finish(self) -> None:
         if not self._retrier.is_warehouse_down:
-            refresh_views(self.site)
-            publish(self.site)
+            refresh_and_publish(self.site)
 
     def _work(self, element: Element) -> Iterator[Outcome]:
         yield from self._steps(element)

@@ -12,6 +12,7 @@ from dq_assets.model.trouble import PUBLISH, Alert, Problem
 from dq_assets.monitor.incidents import reconcile
 from dq_assets.monitor.intakes import IntakeFacts, intake_problems, unclaimed_problems
 from dq_assets.monitor.problems import Facts, problems_of
+from dq_assets.project.housekeeping import broken_views
 from dq_assets.project.site import Site
 
 _HEARTBEAT = timedelta(minutes=1)
@@ -30,9 +31,11 @@ def problems(site: Site, facts: Sequence[Facts], intakes: Sequence[IntakeFacts])
     found += [problem for one in intakes for problem in intake_problems(one)]
     if intakes and (unclaimed := site.journal.standings.all().get(UNCLAIMED)):
         found += unclaimed_problems(unclaimed)
+    broken = broken_views(site)
     if site.config.publish and (setback := site.journal.setbacks.all().get(PUBLISH)):
-        failure = setback.failure
-        found.append(project_problem("publish", DqError(failure.cause, failure.remedy)))
+        broken["publish"] = setback
+    for name, setback in broken.items():
+        found.append(project_problem(name, DqError(setback.failure.cause, setback.failure.remedy)))
     return found
 
 

@@ -48,10 +48,14 @@ def check_references(
     with workshop.warehouse.since(element.name, ledger[element.name], write=False) as session:
         orphans, examples, coverage = find_orphans(session, element, ledger)
     # Each table has its own snapshot, so an id made or removed between two looks like an orphan.
-    # It is one if it outlasts a cycle, or if the sources have not moved since they were read.
+    # It is one if it outlasts a cycle of each, or if the sources have not moved since then.
+    outlasts = (
+        previous is not None
+        and not set(previous.examples).isdisjoint(examples)
+        and (previous.confirmed or all(e.verified_at > previous.at for e in ledger.values()))
+    )
     confirmed = bool(orphans) and (
-        (previous is not None and not set(previous.examples).isdisjoint(examples))
-        or all(_is_as_read(*pair, workshop) for pair in related.values())
+        outlasts or all(_is_as_read(*pair, workshop) for pair in related.values())
     )
     return References(
         element.name, now, basis, orphans, examples, confirmed, coverage, element.min_coverage

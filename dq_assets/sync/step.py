@@ -15,7 +15,7 @@ from dq_assets.sources import Snapshot
 from dq_assets.sync.fetch import Catch, Effort, Fetcher
 from dq_assets.sync.plan import EDITED, Plan, Request, plan_resync, shrinks
 from dq_assets.sync.workshop import Workshop
-from dq_assets.warehouse import dead_letters, history, views
+from dq_assets.warehouse import Session, dead_letters, history, views
 from dq_assets.warehouse.draft import Draft
 from dq_assets.warehouse.tables import ElementTables
 
@@ -167,19 +167,22 @@ class Step:
             if not plan.verify:
                 return entry, Changes()
             raise ShrinkError(element.name, entry.verified_rows, rows, draft.example_error())
-        is_reshaped = self._entry is not None and draft.reshapes(self._entry, entry)
-        if is_reshaped:
-            tables.session.lock(views.LOCK)
-            views.drop_readers_of(tables.session, element.name)
-        entry = draft.write_rows(entry, keeps_shape=self._entry is not None and not is_reshaped)
-        if is_reshaped:  # in this transaction, so that no reader meets a view without its table
-            ledger = self._workshop.warehouse.standing_entries(tables.session) | {
-                element.name: entry
-            }
-            views.refresh(tables.session, views.wanted_views(self._workshop.views, ledger))
+        entry = self._write_rows(draft, tables.session, entry)
         if invalid or dead_letters.has_any(tables.session, element.name):
             draft.write_letters(day, now, rows_written=True)
         return replace(entry, invalid=invalid), changes
+
+    def _write_rows(self, draft: Draft, session: Session, entry: Entry) -> Entry:
+        if self._entry is None or not draft.reshapes(self._entry, entry):
+            return draft.write_rows(entry, keeps_shape=self._entry is not None)
+
+        def wanted() -> dict[str, str]:
+            ledger = self._workshop.warehouse.standing_entries(session)
+            return views.wanted_views(self._workshop.views, ledger | {entry.element: entry})
+
+        # In this transaction, so that no reader meets a view without its table.
+        with views.set_aside(session, entry.element, wanted):
+            return draft.write_rows(entry, keeps_shape=False)
 
     def _advanced(self, reading: _Reading) -> Entry:
         """The next entry, as it stands if no row changes."""

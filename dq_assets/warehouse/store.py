@@ -129,7 +129,8 @@ class Warehouse:
 
     def ledger(self, wait: float | None = None) -> dict[str, Entry]:
         with self.reading(wait) as session:
-            entries = self.entries(session) if session else {}
+            found, there = (self.entries(session), session.table_names()) if session else ({}, ())
+            entries = {n: e if n.lower() in there else e.dropped() for n, e in found.items()}
             self._mirror.mirror_ledger(entries)
         return entries
 

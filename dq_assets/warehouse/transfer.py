@@ -34,9 +34,8 @@ def transfer(
         # Each database hashes in its own way. A table that was meddled with keeps its broken seal.
         if seal_of(source, entry) == entry.held:
             write_entry(target, replace(entry, held=seal_of(target, entry)))
-    views.refresh(
-        target, {name: query for name, query in views.stored_views(source).items() if query}
-    )
+    for name, query in views.stored_views(source).items():
+        views.remake(target, name, query)
     return counts
 
 

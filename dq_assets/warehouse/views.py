@@ -1,6 +1,7 @@
 """The wide views. `_dq.views` keeps the query of each, so that only a changed one is made anew."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from dq_assets.errors import PermanentError
 from dq_assets.model.ledger import Entry
@@ -21,30 +22,44 @@ def stored_views(session: Session) -> dict[str, str]:
     return {name: query if name.lower() in existing else "" for name, query in stored}
 
 
-def refresh(session: Session, wanted: Mapping[str, str]) -> None:
-    stored = stored_views(session)
-    drop(session, [name for name in stored if stored[name] != wanted.get(name)])
-    for name in (name for name in wanted if stored.get(name) != wanted[name]):
-        if session.has_table(name):
-            raise PermanentError(
-                f"the warehouse has a {quote(name)} that is not our view.", "Drop or rename it."
-            )
-        session.run(f"CREATE VIEW {quote(name)} AS {wanted[name]}")
-        session.run("INSERT INTO _dq.views VALUES ($1, $2)", name, wanted[name])
+def remake(session: Session, name: str, query: str | None) -> None:
+    """Leaves the view with this query. With none, it is gone."""
+    with session.keeping_grants(name):
+        _drop(session, name)
+        if query:
+            _create(session, name, query)
 
 
-def drop(session: Session, names: Collection[str]) -> None:
-    for name in names:
+@contextmanager
+def set_aside(
+    session: Session, table: str, wanted: Callable[[], Mapping[str, str]]
+) -> Iterator[None]:
+    """Around a block that drops or reshapes a table. Its views come back as then `wanted`."""
+    session.lock(LOCK)
+    reads_it = "SELECT name FROM _dq.views WHERE strpos(query, $1) > 0"
+    names = [name for (name,) in session.rows(reads_it, f" {quote(table)} AS ")]
+    with session.keeping_grants(table, *names):
+        for name in names:
+            _drop(session, name)
+        yield
+        for name, query in wanted().items():
+            if name in names:
+                _create(session, name, query)
+
+
+def _drop(session: Session, name: str) -> None:
+    if session.rows("SELECT 1 FROM _dq.views WHERE name = $1", name):
         session.run(f"DROP VIEW IF EXISTS {quote(name)}")
         session.run("DELETE FROM _dq.views WHERE name = $1", name)
 
 
-def drop_readers_of(session: Session, table: str) -> None:
-    """Before a table changes its shape."""
-    found = session.rows(
-        "SELECT name FROM _dq.views WHERE strpos(query, $1) > 0", f" {quote(table)} AS "
-    )
-    drop(session, [name for (name,) in found])
+def _create(session: Session, name: str, query: str) -> None:
+    if session.has_table(name):
+        raise PermanentError(
+            f"the warehouse has a {quote(name)} that is not our view.", "Drop or rename it."
+        )
+    session.run(f"CREATE VIEW {quote(name)} AS {query}")
+    session.run("INSERT INTO _dq.views VALUES ($1, $2)", name, query)
 
 
 def _query(view: Wide, ledger: Mapping[str, Entry]) -> str:

@@ -15,6 +15,7 @@ class Webhook(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.alerts, self.pings, self.is_down = [], 0, False
+        self.longest = 10**6  # of the messages that it takes
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def url(self, path="hook", scheme="json"):
@@ -33,6 +34,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         alert = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         is_down = self.server.is_down in (True, self.path)
+        is_down |= len(alert["message"]) > self.server.longest
         if not is_down:
             self.server.alerts.append({**alert, "path": self.path})
         self._answer(503 if is_down else 200)
