@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 
 import click
 
@@ -50,6 +51,7 @@ for command in (
 
 def run() -> None:
     """`main`, as a whole process. It spends no time on collecting what the imports made."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's idle threads spin
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     main(prog_name="dq")

@@ -126,6 +126,14 @@ class DuckSession(Session):
         else:
             self._keep_all_but(table, condition)
 
+    def take_out(self, table: str, condition: str, into: str, rows: int) -> None:
+        if not self._marks.have_room(table, rows):
+            super().take_out(table, condition, into, rows)
+            return
+        gone = f"DELETE FROM {table} WHERE {condition} RETURNING *"  # one scan in place of two
+        if self.rows(f"CREATE TEMP TABLE {into} AS WITH gone AS ({gone}) FROM gone") != [(0,)]:
+            self._marks.rows[table] = rows
+
     def settle(self) -> None:
         if self._marks.rows.total() >= _MANY_MARKS:
             with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log

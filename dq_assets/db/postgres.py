@@ -214,6 +214,11 @@ class PostgresReader(DigestingReader):
         packs = pgpack.each_range(pack(pgpack.in_range(with_places, width, is_bare)), pages)
         return packs if "Tid Range Scan" in str(self._plan(packs)) else None  # since version 14
 
+    def has_unique_keys(self, query: str) -> bool:
+        # The planner drops a join that can neither add columns nor repeat rows.
+        one = f"(SELECT k FROM ({query}) AS stamps LIMIT 1)"
+        return "Join" not in str(self._plan(f"SELECT FROM {one} a LEFT JOIN ({query}) b USING (k)"))
+
     def _plan(self, sql: str) -> Any:
         return json.loads(self._rows(f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")[0][0])[0]["Plan"]
 

@@ -59,6 +59,10 @@ class Reader(ABC):
         """`batches` of what `select` makes of a whole query that may be large, in any order."""
         return self.batches(select(query), types)
 
+    def has_unique_keys(self, query: str) -> bool:
+        """True only if the database can prove that no two rows of a query have the same `k`."""
+        return False
+
     def own_text(self, query: str) -> str:
         """A user's query as it is sent."""
         return query

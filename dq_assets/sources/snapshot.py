@@ -75,20 +75,27 @@ class Snapshot:
 
     def stamped_rows(self, start: datetime, end: datetime | None) -> Iterator[Rows]:
         """All rows of the keys that were stamped in the interval."""
-        return self._rows(f"c{self._element.key} IN (SELECT k {self._stamped(start, end)})")
+        assert self._stamps
+        stamps, key = self._stamps[0], f"c{self._element.key}"
+        is_unique = self._watchdog.call(lambda: self._reader.has_unique_keys(stamps))
+        if is_unique and (query := self._bearing_stamps(start, end)):
+            return self._rows(f"{key} IS NOT NULL", query)
+        return self._rows(f"{key} IN (SELECT k {self._stamped(start, end)})")
 
     def rows_stamped_since(self, start: datetime) -> Iterator[Rows]:
-        """At least the rows that bear a stamp themselves, which spares looking their keys up."""
-        element = self._element
+        """At least the rows that bear a stamp themselves."""
+        query = self._bearing_stamps(start, None)
+        return self._rows("TRUE", query) if query else self.stamped_rows(start, None)
+
+    def _bearing_stamps(self, start: datetime, end: datetime | None) -> str | None:
+        """SQL for the query's rows that were stamped themselves, which spares looking keys up."""
+        element, names = self._element, ", ".join(self._names)
         assert element.changed_at
         assert self._stamps
         query = queries.with_stamps(self._query, element.source.address.engine, element.changed_at)
-        if query is None:
-            return self.stamped_rows(start, None)
-        names = ", ".join(self._names)
-        stamped = self._reader.stamped(self._stamps[1], start, None)
+        stamped = self._reader.stamped(self._stamps[1], start, end)
         picked = f"SELECT {names} FROM _dq_stamped WHERE {stamped}"
-        return self._rows("TRUE", f"WITH _dq_stamped(stamp, {names}) AS (\n{query}\n) {picked}")
+        return query and f"WITH _dq_stamped(stamp, {names}) AS (\n{query}\n) {picked}"
 
     def stamped_slots(self, start: datetime, end: datetime | None) -> Numbers:
         """The slots of those keys, whether or not the query still has rows for them."""

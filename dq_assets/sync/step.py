@@ -159,12 +159,14 @@ class Step:
             draft.leave_doubtful()
         changes, rows, invalid = draft.count(self._entry, catch.stamped)
         if plan.verify and element.on_invalid == "halt" and invalid:
+            draft.give_up()
             draft.write_letters(day, now, rows_written=False)
             example = draft.example_error()
             tables.session.run("COMMIT")
             raise HaltError(rows, invalid, example)
         if shrinks(entry.verified_rows, rows, element.max_delete) and not self._request.force:
             if not plan.verify:
+                draft.give_up()
                 return entry, Changes()
             raise ShrinkError(element.name, entry.verified_rows, rows, draft.example_error())
         entry = self._write_rows(draft, tables.session, entry)

@@ -6,7 +6,7 @@ A draft works the change out in temporary tables, so that it can be judged befor
     _dq_staged    the source's rows in their slots
     _dq_suspects  the distinct ones that have a flaw, or share a key with another
     _dq_good      the rows that belong in the table, if that is not all of them
-    _dq_old       the rows that they replace
+    _dq_old       the rows that they replace, which `count` takes out of the table
 """
 
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ from dq_assets.model.outcomes import Changes
 from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.digests import Moved
 from dq_assets.warehouse.row_letters import ROW_LETTERS, row_letters
+from dq_assets.warehouse.seals import by_position
 from dq_assets.warehouse.store import quote
 from dq_assets.warehouse.tables import ElementTables, Patch, probing
 
@@ -155,13 +156,10 @@ class Draft:
         tables = self._tables
         dead = 0 if self._is_plain else self._number_of("_dq_suspects WHERE dead")
         if self._base is not None:
-            self._session.run(
-                f"""
-                CREATE TEMP TABLE _dq_old AS SELECT * FROM {tables.held} AS held WHERE {tables.key}
-                IN (SELECT key FROM _dq_moved WHERE n < 0 UNION ALL SELECT key FROM _dq_staged)
-                """
-            )
-            changes = self._compare("_dq_old", None)
+            keys = "SELECT key FROM _dq_moved WHERE n < 0 UNION ALL SELECT key FROM _dq_staged"
+            replaced = f"{quote(tables.columns[self._element.key].name)} IN ({keys})"
+            self._session.take_out(tables.table, replaced, "_dq_old", self._base.held.rows)
+            changes = self._compare(self._old, None)
             if stamped is not None:
                 changes = replace(
                     changes, unstamped=int(without(self._moved.gained, stamped).sum())
@@ -172,6 +170,15 @@ class Draft:
         if self._has_same_types():
             return self._compare(tables.held, stamped), rows, dead
         return Changes(inserted=rows, deleted=previous.held.rows if previous else 0), rows, dead
+
+    def give_up(self) -> None:
+        """Undoes `count`, for a transaction that commits without the patch."""
+        if self._base is not None:
+            self._session.run(f"INSERT INTO {self._tables.table} SELECT * FROM _dq_old")
+
+    @property
+    def _old(self) -> str:
+        return by_position("_dq_old", self._element.width)
 
     def _number_of(self, rows: str) -> int:
         return int(self._session.rows(f"SELECT count(*) FROM {rows}")[0][0])
@@ -227,11 +234,7 @@ class Draft:
             tables.replace(self.good, keeps_shape)
             digests.replace("_dq_staged")
             return replace(entry, read=self._patch.total, held=tables.seal(tables.held), logged=0)
-        good, old = tables.seals(self.good, "_dq_old")
-        if old.rows:
-            key = quote(tables.columns[self._element.key].name)
-            replaced = f"{key} IN (SELECT {tables.key} FROM _dq_old)"
-            self._session.delete(tables.table, replaced, "_dq_old", base.held.rows)
+        good, old = tables.seals(self.good, self._old)
         self._session.run(f"INSERT INTO {tables.table} SELECT {tables.values} FROM {self.good}")
         digests.add_moved()
         read = base.read + self._moved.total
