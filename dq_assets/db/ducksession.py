@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -120,7 +121,9 @@ class DuckSession(Session):
         marks = self._marks
         whole = table if rows <= marks.room else None
         touched = rows if whole else 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]
-        if touched <= marks.room and (marks.have_room(whole, touched) or self._free_marks()):
+        if touched <= marks.room and (
+            marks.have_room(whole, touched) or self._free_marks(self.connection.cursor())
+        ):
             marks.rows[whole] = touched + (0 if whole else marks.rows[None])
             super().delete(table, condition, picks, rows)
         else:
@@ -134,15 +137,18 @@ class DuckSession(Session):
         if self.rows(f"CREATE TEMP TABLE {into} AS WITH gone AS ({gone}) FROM gone") != [(0,)]:
             self._marks.rows[table] = rows
 
-    def settle(self) -> None:
-        if self._marks.rows.total() >= _MANY_MARKS:
-            with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
-                self._free_marks()
+    @contextmanager
+    def settling(self) -> Iterator[None]:
+        """A checkpoint takes one core, so it is best not left for the end."""
+        with ThreadPoolExecutor(1) as worker:
+            if self._marks.rows.total() >= _MANY_MARKS:  # if it fails, it is tried again on closing
+                worker.submit(self._free_marks, self.connection.cursor())
+            yield
 
-    def _free_marks(self) -> bool:
+    def _free_marks(self, aside: duckdb.DuckDBPyConnection) -> bool:
         """False if an open transaction is in the way."""
         try:
-            with self.connection.cursor() as aside:
+            with aside:
                 aside.execute("CHECKPOINT")
         except duckdb.TransactionException:
             return False

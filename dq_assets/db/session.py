@@ -73,8 +73,9 @@ class Session(ABC):
         """Around a block that drops these tables and views, and makes them anew."""
         return nullcontext()
 
-    def settle(self) -> None:  # noqa: B027
-        """After a table's last commit for now: does what closing would, while sources are read."""
+    def settling(self) -> AbstractContextManager[None]:
+        """Around a block that writes only temporary tables. Meanwhile, it tidies the others."""
+        return nullcontext()
 
     def clear(self, table: str) -> bool:
         """Empties a table in place and returns True, if that is better than making it anew."""

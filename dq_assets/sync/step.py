@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 
 from dq_assets.config.definition import definition_of
@@ -69,8 +69,6 @@ class Step:
             is_light = reading.catch.is_light
             with workshop.tables(element, self._entry, reading.columns, True, is_light) as tables:
                 entry, synced = self._write(reading, tables)
-                if synced.verified:
-                    tables.session.settle()
         workshop.warehouse.mirror(entry)
         return synced
 
@@ -152,7 +150,8 @@ class Step:
         element, plan, now = self._element, reading.plan, self._request.now
         day = plan.period.start.astimezone(element.cadence.zone).date()
         base = None if catch.effort == Effort.ANEW else self._entry
-        draft = Draft(tables, catch.patch, base)
+        with tables.session.settling() if plan.verify and not catch.is_light else nullcontext():
+            draft = Draft(tables, catch.patch, base)
         if base and catch.total and not draft.reaches(catch.total):
             raise _UnprovenError(catch.effort)
         if not plan.verify:
