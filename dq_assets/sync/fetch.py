@@ -127,14 +127,14 @@ class Fetcher:
             roll = Roll.around(*tables.digests.ends(), entry.read.rows)
         if roll is None or (answers := self._snapshot.roll_call(roll.mask)) is None:
             return None
+        with self._tables() as tables:
+            roll.expect(tables.digests.counted_slots())
         total = Total()
         for part, places in answers:
             total += part
             roll.hear(places)
         if total == entry.read:
             return Catch(None)
-        with self._tables() as tables:
-            roll.expect(tables.digests.counted_slots())
         came, went = roll.came_and_went()
         if len(came) > MOST_LISTED or len(went) > WORTH_NARROWING * entry.read.rows:
             return None
