@@ -69,6 +69,7 @@ _COMPILING = {
     "jit_optimize_above_cost": "100000",
     "jit_inline_above_cost": "-1",
 }
+_MOST_PACKED = 2_000_000  # numbers in one value, which the server must hold
 _MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
 
 _STANDBY = """
@@ -192,6 +193,14 @@ class PostgresReader(DigestingReader):
                 yield list(map(hold, packing.unpack(batch), types))
         if self._rows(f"SELECT current_setting('{pgpack.LEFT_OUT}', true)") == [("on",)]:
             yield from self.batches(packing.left_out(select(query)), types)
+
+    def numbers(self, sql: str) -> Iterator[pa.Array]:
+        pack = (
+            f"SELECT {pgpack.packed('n', 'BIGINT')} FROM ({sql} LIMIT {_MOST_PACKED}) AS some_(n)"
+        )
+        [(cells,)] = list(self.batches(pack, ["BLOB"]))
+        numbers = pgpack.unpacked(cells.values, "BIGINT")
+        yield from [numbers] if len(numbers) < _MOST_PACKED else super().numbers(sql)
 
     def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
         listed = pgpack.packed(f"({number})::int", "INTEGER")

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar
 
+import pyarrow as pa
+
 from dq_assets.db.cells import Cells
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column, Element, Source
@@ -108,6 +110,11 @@ class DigestingReader(Reader):
     @abstractmethod
     def bits(self, position: str) -> str:
         """SQL for a BIGINT in which each row of a group sets one bit, from 0 to 63."""
+
+    def numbers(self, sql: str) -> Iterator[pa.Array]:
+        """The one column of a result, a BIGINT that is never NULL."""
+        for (cells,) in self.batches(sql, ["BIGINT"]):
+            yield cells.values
 
     def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
         """SQL that lists a `number` for every row of an anchor's query, if that is quick.

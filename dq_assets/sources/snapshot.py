@@ -101,8 +101,8 @@ class Snapshot:
         """The slots of those keys, whether or not the query still has rows for them."""
         key, stamped = self.columns[self._element.key], self._stamped(start, end)
         if self._server:
-            read = self._read(f"SELECT {self._server.slot(key, 'k')} {stamped}", ["BIGINT"])
-            parts = [slots.values.to_numpy() for (slots,) in read]
+            sql = f"SELECT {self._server.slot(key, 'k')} {stamped}"
+            parts = [slots.to_numpy() for slots in self._watchdog.stream(self._server.numbers(sql))]
         else:
             parts = [slots_of(keys) for (keys,) in self._read(f"SELECT k {stamped}", [key.type])]
         return distinct(*parts)
