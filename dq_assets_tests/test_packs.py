@@ -59,6 +59,7 @@ def test_packs_give_the_same_rows_letters_and_digests(lab, packs, monkeypatch, i
     [
         ("/* FROM */ SELECT* FROM public.t AS place -- all", True),
         ("SELECT id, substring(v FROM 2)::int AS v FROM ONLY t WHERE v <> 'odd'", True),
+        ("SELECT id, substring(v FROM 2)::int AS v FROM t WHERE lower(v || v) !~ 'odd'", True),
         ("SELECT id, v FROM t WHERE id = 5", False),
         ("SELECT ALL id, v FROM t", False),
         ("SELECT id, v FROM t ORDER BY id DESC LIMIT 2000", False),
@@ -83,6 +84,17 @@ def test_only_a_plain_scan_of_one_table_is_packed(lab, packs, query, is_packed):
     lab.attribute(query)
     lab.sync("value", 0)
     assert (lab.table("value"), bool(packs)) == (ordered(lab.db.rows(query)), is_packed)
+
+
+def test_a_row_that_was_left_out_is_not_looked_for_in_the_next_snapshot(lab, monkeypatch):
+    asked, left_out = [], pgpack.Packing.left_out
+    monkeypatch.setattr(pgpack.Packing, "left_out", lambda *a: asked.append(1) or left_out(*a))
+    fill(lab, value=f"repeat('x', CASE n WHEN 7 THEN {pgpack.LONGEST + 1} ELSE 1 END)")
+    lab.save(sources={"shop": {"url": lab.db.url, "max_concurrent": 1}})
+    lab.attribute("SELECT id, v FROM t", "a")
+    lab.attribute("SELECT id, v FROM t WHERE id <> 7", "b")
+    lab.sync("[ab]", 0)
+    assert (len(lab.table("a")), len(lab.table("b")), asked) == (ROWS, ROWS - 1, [1])
 
 
 def test_a_user_who_may_read_only_some_columns_reads_rows(lab, packs):
