@@ -3,6 +3,7 @@ import shutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from dq_assets.model.trouble import Incident
+from dq_assets.monitor import delivery
 from dq_assets_tests.support.inboxes import mail_server
 from dq_assets_tests.support.lab import SKU_QUERY
 from dq_assets_tests.test_sync_faults import analyst
@@ -89,12 +90,14 @@ def test_an_incident_stored_for_several_elements_is_not_told_again(lab, webhook)
     assert webhook.titles == ["a: recovered"]
 
 
-def test_an_alert_that_is_too_long_for_its_service_arrives_shorter(lab, webhook):
+def test_an_alert_that_is_too_long_for_its_service_arrives_shorter(lab, webhook, monkeypatch):
     lab.save(alerts={"default": [], "team": [webhook.url()]})
     for number in range(12):
         lab.declare("anchors", f"ids_{number}", query="SELECT 1")
     lab.sync("*", 0)
     webhook.longest = 280
+    assert lab.project("2026-04-28T02:00").notify().undelivered == 1
+    monkeypatch.setattr(delivery, "PATIENCE", 0)
     assert lab.project("2026-04-28T02:00").notify().undelivered == 0
     assert webhook.titles == ["ids_0 and 11 more: behind schedule"]
 

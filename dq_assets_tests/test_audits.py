@@ -251,6 +251,18 @@ def test_publishing_replaces_nobody_elses_file(lab, theirs):
     assert ((lab.folder / theirs).read_bytes(), len(lab.table("sku"))) == (before, 3)
 
 
+def test_a_copy_of_ours_that_is_damaged_is_replaced(lab):
+    lab.items()
+    lab.save(publish="copy.duckdb")
+    lab.sync("sku", 0)
+    (copy := lab.folder / "copy.duckdb").unlink()
+    copy.write_text("cut short")
+    copy.chmod(0o444)
+    lab.sync("sku", 1)
+    with duckdb.connect(copy, read_only=True) as fresh:
+        assert fresh.sql("SELECT count(*) FROM sku").fetchall() == [(3,)]
+
+
 def test_a_failure_to_publish_does_not_hide_an_elements(lab):
     lab.declare("anchors", "ids", query="SELECT 1")
     lab.declare("anchors", "lost", query="SELECT id FROM nowhere")

@@ -207,10 +207,16 @@ def test_one_stray_byte_does_not_garble_a_utf8_file(lab):
     )
 
 
-def test_one_line_that_is_utf8_by_chance_does_not_garble_a_windows_file(lab):
-    names = ["Café", "JOSÉ\u2019S BAR", "Zoë"]
-    one_column(lab, {"type": "string"}, "\n".join(["v", *names]).encode("cp1252"))
-    assert lab.records() == [(name,) for name in names]
+@pytest.mark.parametrize(
+    "content",
+    [
+        "v\nCafé\nJOSÉ\u2019S BAR\nZoë".encode("cp1252"),
+        "v\nMüller\n".encode() + b"Jos\xc3\nRen\xc3",
+    ],
+)
+def test_an_encoding_is_not_guessed_where_only_a_few_lines_are_utf8(lab, content):
+    refused = one_column(lab, {"type": "string"}, content)
+    assert (refused.outcome, "encoding" in refused.failure.remedy) == ("refused", True)
 
 
 @pytest.mark.parametrize(

@@ -122,11 +122,41 @@ def test_a_keyed_file_may_return_to_an_earlier_value(lab):
     assert lab.records() == [(1, 5), (2, 7)]
 
 
-def test_blank_keys_are_letters_and_not_one_key(lab):
-    lab.feed({"properties": {"id": {"type": "string"}, "n": {"type": "integer"}}}, key="id")
+def test_a_rotated_log_does_not_bring_an_earlier_value_back(lab):
+    lab.feed(key="num")
+    for name, records in [
+        ("a", [order(1, 5)]),
+        ("a", [order(1, 0)]),
+        ("a.1", [order(1, 5), order(2)]),
+    ]:
+        lab.drop(f"{name}.jsonl", records)
+        lab.ingest()
+    assert lab.records() == [(1, 0), (2, 1)]
+
+
+def test_a_cell_that_was_open_when_an_earlier_release_read_it_lands_when_it_is_closed(lab):
+    lab.feed({"properties": {"num": {"type": "integer"}, "note": {"type": "string"}}})
+    lab.drop("a.csv", start := 'num,note\n2,"first\n')
+    lab.ingest()
+    lab.sql("""UPDATE _dq.deliveries SET detail = '{"ends_unreadable": true}'""", write=True)
+    lab.drop("a.csv", f'{start}second"\n')
+    lab.ingest()
+    assert (lab.records(), lab.letters()) == ([(2, "first\nsecond")], [])
+
+
+@pytest.mark.parametrize(("key", "dead"), [("id", [("", 2), ("", 3)]), (["id", "n"], [])])
+def test_blank_keys_are_letters_and_not_one_key(lab, key, dead):
+    lab.feed({"properties": {"id": {"type": "string"}, "n": {"type": "integer"}}}, key=key)
     lab.drop("a.csv", "id,n\na,1\n,2\n,3\n")
     lab.ingest()
-    assert (lab.records(), lab.letters()) == ([("a", 1)], [("", 2), ("", 3)])
+    assert (len(lab.records()), lab.letters()) == (3 - len(dead), dead)
+
+
+def test_a_stream_that_was_cut_before_a_record_began_takes_nothing_back(lab):
+    lab.feed()
+    for rest in (" ", f"  {json.dumps(order(2))}\n"):
+        lab.dq("ingest", "orders", "-", input=f"{json.dumps(order(1))}\n{rest}")
+    assert lab.records() == [(1, 1), (2, 1)]
 
 
 def test_a_stream_that_was_cut_in_mid_line_leaves_no_letter_once_it_is_sent_whole(lab):

@@ -55,6 +55,16 @@ def test_grants_outlast_a_new_column_and_a_new_attribute(lab):
 
 
 @pytest.mark.usefixtures("served")
+def test_a_halt_touches_no_row(lab):
+    lab.items(schema={"pattern": "^S"}, on_invalid="halt")
+    lab.sync("sku", 0)
+    before = lab.sql("SELECT ctid::text, xmin::text FROM sku")
+    lab.db.run("UPDATE items SET sku = 'BAD' WHERE id = 1")
+    lab.fail("sku", 1)
+    assert lab.sql("SELECT ctid::text, xmin::text FROM sku") == before
+
+
+@pytest.mark.usefixtures("served")
 def test_a_resync_keeps_a_users_view_and_a_readers_snapshot(lab):
     lab.items()
     lab.sync("sku", 0)

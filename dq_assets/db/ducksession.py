@@ -129,13 +129,13 @@ class DuckSession(Session):
         else:
             self._keep_all_but(table, condition)
 
-    def take_out(self, table: str, condition: str, into: str, rows: int) -> None:
+    def pick(self, table: str, condition: str, into: str, rows: int) -> bool:
         if not self._marks.have_room(table, rows):
-            super().take_out(table, condition, into, rows)
-            return
+            return super().pick(table, condition, into, rows)
         gone = f"DELETE FROM {table} WHERE {condition} RETURNING *"  # one scan in place of two
         if self.rows(f"CREATE TEMP TABLE {into} AS WITH gone AS ({gone}) FROM gone") != [(0,)]:
             self._marks.rows[table] = rows
+        return True
 
     @contextmanager
     def settling(self) -> Iterator[None]:

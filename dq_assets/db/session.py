@@ -63,11 +63,10 @@ class Session(ABC):
         """Deletes about as many of the table's `rows` as `picks` has. Its alias is `old`."""
         self.run(f"DELETE FROM {table} AS old WHERE {condition}")
 
-    def take_out(self, table: str, condition: str, into: str, rows: int) -> None:
-        """`delete`, which leaves the deleted rows in a new temporary table."""
+    def pick(self, table: str, condition: str, into: str, rows: int) -> bool:
+        """Copies some of a table's `rows` to a temporary one. True if that has deleted them too."""
         self.run(f"CREATE TEMP TABLE {into} AS SELECT * FROM {table} WHERE {condition}")
-        if self.rows(f"SELECT 1 FROM {into} LIMIT 1"):
-            self.delete(table, condition, into, rows)
+        return False
 
     def keeping_grants(self, *names: str) -> AbstractContextManager[None]:
         """Around a block that drops these tables and views, and makes them anew."""

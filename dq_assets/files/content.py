@@ -48,25 +48,23 @@ def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> 
     """
     evidence = _evidence(path)
     if not (encoding and legacy) or b"".join(evidence).startswith(_ORDER_MARKS):
-        encoding = _unicode(evidence) or encoding or _other(evidence, legacy)
+        encoding = _encoding(evidence, encoding or ("cp1252" if legacy else "utf_8"), legacy)
     encoding = "utf-8-sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding
     return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
 
 
-def _unicode(evidence: list[bytes]) -> str | None:
-    """By half of the lines at least. A word such as JOSÉ’S is UTF-8 by chance."""  # noqa: RUF002
+def _encoding(evidence: list[bytes], otherwise: str, legacy: bool) -> str:
     read = (charset_normalizer.from_bytes(e, cp_isolation=_UNICODE, threshold=9) for e in evidence)
     found = [matches[0].encoding for matches in read if matches]
-    return found[0] if found and 2 * len(found) >= len(evidence) else None
-
-
-def _other(evidence: list[bytes], legacy: bool) -> str:
-    if legacy and any(map(_NOT_WESTERN.search, evidence)):
+    if found and 2 * len(found) >= len(evidence):
+        return found[0]
+    # A few such lines may be Unicode by chance, or the others may be damaged.
+    if legacy and (found or any(map(_NOT_WESTERN.search, evidence))):
         raise UnreadableError(
-            "its text is neither Unicode nor Windows-1252.",
-            "Set `csv: {encoding: ...}` on the feed, such as cp1251 or shift_jis.",
+            "its text is not plainly Unicode or Windows-1252.",
+            "Set `csv: {encoding: ...}` on the feed, such as utf-8, cp1252, cp1251 or shift_jis.",
         )
-    return "cp1252" if legacy and evidence else "utf_8"
+    return otherwise
 
 
 def _evidence(path: Path) -> list[bytes]:
@@ -81,17 +79,13 @@ def _evidence(path: Path) -> list[bytes]:
 
 
 def line_chunks(text: IO[str]) -> Iterator[list[str]]:
-    """Lines with their ends, many at a time. One past the limit is cut just past it.
-
-    Files that were joined lose their byte order marks.
-    """
+    """Lines with their ends, many at a time. One past the limit is cut just past it."""
     while chunk := text.read(CHUNK):
         rest = text.readline(MAX_RECORD + 1)
         if len(rest) > MAX_RECORD:
             while (skipped := text.readline(CHUNK)) and skipped[-1] not in "\r\n":
                 pass
-        whole = (chunk + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n")
-        yield io.StringIO(whole, newline="").readlines()
+        yield io.StringIO(chunk + rest, newline="").readlines()
 
 
 def kind_of(path: Path) -> str:

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +42,11 @@ def read(path: Path, guide: Guide) -> Iterator[Batch]:
     if not "".join(head).strip():
         return
     header_line, layout = _find_header(head, guide, path)
+    joined = "\ufeff" + head[header_line - 1]  # how the next file begins, where files were joined
 
     def parsed() -> Iterator[list[Parsed]]:
         for some in _parse(chunks(), layout):
-            yield list(dropwhile(lambda one: one[0] <= header_line, some))
+            yield [one for one in some if one[0] > header_line and one[2] != joined]
 
     def again() -> Iterator[Row]:
         return (row for some in parsed() for _, row, _ in some if not isinstance(row, str))

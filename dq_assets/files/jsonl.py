@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
@@ -32,7 +33,7 @@ from dq_assets.files.records import (
 _NEEDS_CARE = rf"(^|[:,\[\s])-?([\d.]{{16}}|[\d.]+[eE])|(?s:[\[{{].*){{{MAX_DEPTH // 10}}}|^\s*$"
 _HALF_PAIR = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _ESCAPES = re.compile(r"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|u([dD][89a-fA-F]..))")
-_HALF = "\ufdd0\ufdd1"  # characters that Unicode keeps for a program's own use
+_HALF = uuid.uuid4().hex  # which no file holds
 
 
 def parse_record(text: str, longest: int = MAX_RECORD) -> Any:
@@ -102,7 +103,7 @@ def _parse_quickly(text: str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
-        return parse_record(text)
+        return parse_record(text.removeprefix("\ufeff"))  # files that were joined keep their marks
 
 
 def read_lines(path: Path, guide: Guide) -> Iterator[Batch]:

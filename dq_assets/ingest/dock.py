@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from dq_assets.errors import SupersededError
+from dq_assets.files import Guide
 from dq_assets.files.content import Content
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.validation.records import RecordValidator
@@ -40,6 +41,9 @@ class Dock:
 
     def validator(self, feed: Feed) -> RecordValidator:
         return RecordValidator(feed, self.environment, self.warehouse.database.holds_nul)
+
+    def guide(self, feed: Feed) -> Guide:
+        return Guide(feed.fields, feed.csv, self.zone)
 
     def earlier(self, name: str) -> list[Delivery]:
         with self.warehouse.reading() as session:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.errors import DqError, UnreadableError
-from dq_assets.files import Guide, read_records
+from dq_assets.files import read_records
 from dq_assets.files.content import content_of, raw_of
 from dq_assets.ingest.dock import Dock, post_whole
 from dq_assets.ingest.growth import growth_of
@@ -29,9 +29,9 @@ def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
             delivery = dock.arrival(name, path, content)
             if any(known.digest == content.digest for known in landed):
                 return Ingested(name, delivery.file, "known"), content.digest
-            validator, guide = dock.validator(feed), Guide(feed.fields, feed.csv, dock.zone)
+            validator, guide = dock.validator(feed), dock.guide(feed)
             try:
-                growth = growth_of(feed, path, delivery.file, content, landed, guide)
+                growth = growth_of(feed, path, content, landed, dock)
                 delivery = replace(delivery, last_line=growth.known)
                 sorter = Sorter(feed, validator, delivery, dock, spools)
                 for batch in read_records(path, guide):

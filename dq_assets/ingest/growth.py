@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dq_assets.files import Guide, read_records
-from dq_assets.files.content import Content, kind_of
+from dq_assets.files.content import Content, content_of, kind_of
+from dq_assets.ingest.dock import Dock
 from dq_assets.model.feeds import Delivery, Feed
 
 
@@ -16,7 +17,7 @@ class Growth:
 
 
 def growth_of(
-    feed: Feed, path: Path, file: str, content: Content, landed: Sequence[Delivery], guide: Guide
+    feed: Feed, path: Path, content: Content, landed: Sequence[Delivery], dock: Dock
 ) -> Growth:
     """`landed` are the feed's deliveries, in their order of arrival."""
     starts = [
@@ -26,17 +27,31 @@ def growth_of(
     ]
     if not starts or kind_of(path) in ("Parquet", "xlsx"):
         return Growth()
+    file = dock.label(path)
     for start in starts:
         _, ends_line = content.prefixes[start.size]
         if start.file == file:
             known = start.last_line - (not ends_line)
-            if (line := start.detail.get("open_quote")) and _reads_now(path, guide, line):
+            if (line := _open_quote(start)) and _reads_now(path, dock.guide(feed), line):
                 known = line - 1
             return Growth(known, [s for s in starts if s.file == file and s.last_line > known])
-        # Nothing is taken back for a file of another name. And on, off and on must end as on.
-        if ends_line and (not feed.key or start is landed[-1]):
+        # On, off and on must end as on. A log that was rotated is no such return.
+        if feed.key and start is not landed[-1] and _is_still_there(dock.home / start.file, start):
+            continue
+        if ends_line:  # nothing that landed is taken back for a file of another name
             return Growth(start.last_line)
     return Growth()
+
+
+def _open_quote(delivery: Delivery) -> int | None:
+    """Up to 0.2.0, a delivery noted only whether its last line could be read."""
+    last = delivery.last_line if delivery.detail.get("ends_unreadable") else None
+    line: int | None = delivery.detail.get("open_quote", last)
+    return line
+
+
+def _is_still_there(path: Path, delivery: Delivery) -> bool:
+    return path.is_file() and content_of(path).digest == delivery.digest
 
 
 def _reads_now(path: Path, guide: Guide, line: int) -> bool:

@@ -29,7 +29,7 @@ class Mended:
 def replay_records(
     session: Session, feed: Feed, mended: list[Mended], dock: Dock, dry_run: bool
 ) -> Iterator[Replayed]:
-    name, guide = feed.inbox.name, Guide(feed.fields, feed.csv, dock.zone)
+    name, guide = feed.inbox.name, dock.guide(feed)
     ids, records = [], []
     for one in mended:
         try:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import IO
 
@@ -78,8 +79,7 @@ class _Taker:
         feed, dock, name = self._feed, self._dock, self._feed.inbox.name
         now = dock.clock()
         day, at = now.astimezone(dock.zone).date(), deliveries.next_arrival(session, name, now)
-        cut = 0 if lines[-1].endswith(b"\n") else len(lines[-1])
-        detail = {"hashes": " ".join(hashes[1:]), "cut": cut}
+        detail = {"hashes": " ".join(hashes[1:])}
         delivery = Delivery(name, STDIN, hashes[-1], 0, day, at, "landed", detail=detail)
         halted = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
         for refused in deliveries.select(session, halted, name, hashes[0], day):
@@ -90,6 +90,8 @@ class _Taker:
             sorter = Sorter(feed, self._validator, delivery, dock, spools)
             dock.on_records(name, sorter.take(parse_lines(texts, above + 1)))
             delivery = sorter.write(session, delivery)
+        if delivery.last_line == above + len(lines) and not lines[-1].endswith(b"\n"):
+            delivery = replace(delivery, detail={**delivery.detail, "cut": len(lines[-1])})
         if sorter.halts:
             delivery = refused_for(delivery, halt_error(delivery.invalid))
         else:

@@ -13,6 +13,7 @@ from dq_assets.journal import Shelf
 from dq_assets.model.trouble import Alert
 
 KEPT = 1000
+PATIENCE = 120  # seconds, for which only the whole message is tried
 
 _SHORT = 250  # characters
 _TYPES = {
@@ -45,7 +46,7 @@ def deliver(outbox: Shelf[Alert], routes: Mapping[str, Sequence[str]], label: st
         for mark, url in urls.items():
             if mark in down or mark in alert.delivered_to:
                 continue
-            if any(_send(url, form, label) for form in _forms(alert)):
+            if any(_send(url, form, label) for form in _forms(alert, posted=int(key))):
                 alert = replace(alert, delivered_to=(*alert.delivered_to, mark))
                 outbox.put({key: alert})
             else:
@@ -62,10 +63,10 @@ def ping(url: str) -> bool:
         return False
 
 
-def _forms(alert: Alert) -> Iterator[Alert]:
+def _forms(alert: Alert, posted: int) -> Iterator[Alert]:
     """A service may refuse a long message, which would then hold up all later ones."""
     yield alert
-    if len(alert.body) > _SHORT:
+    if len(alert.body) > _SHORT and time.time_ns() - posted > PATIENCE * 10**9:
         yield replace(alert, body=f"{alert.body[: _SHORT - 30]}... `dq status` has the rest.")
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dq_assets.errors import ConfigError, DqError, StorageError, WarehouseBusyError
+from dq_assets.errors import ConfigError, DqError, StorageError
 from dq_assets.model.elements import Address
 from dq_assets.model.trouble import PUBLISH, Setback
 from dq_assets.project.retries import failure_of
@@ -49,15 +49,13 @@ def refuse_stranger(site: Site) -> None:
 
 
 def _is_copy(site: Site, file: Path) -> bool:
-    """A copy holds a warehouse. It is read-only, unless somebody has changed that since."""
-    is_read_only = not file.stat().st_mode & 0o222
+    """A copy holds a warehouse. It is read-only, and the journal knows that we made one."""
+    signs = [not file.stat().st_mode & 0o222, PUBLISH in site.journal.marks.all()]
     try:
         with _warehouse_in(site, file).visiting(wait=0) as session:
-            return session is not None and (is_read_only or PUBLISH in site.journal.marks.all())
-    except WarehouseBusyError:
-        return is_read_only
-    except DqError:
-        return False
+            return session is not None and any(signs)
+    except DqError:  # it is damaged, or locked
+        return all(signs)
 
 
 def _warehouse_in(site: Site, file: Path) -> Warehouse:

@@ -14,7 +14,6 @@ from dq_assets.db.cells import Cells, arrow_type, hold, hold_objects, json_text,
 from dq_assets.model.feeds import EXTRA, Feed
 from dq_assets.validation.json_schema import Judge
 
-_NO_KEY = (None, "")
 _ADVICE = {
     "DOUBLE": "; give it a multipleOf for a decimal column",
     "TIMESTAMPTZ": "; without its format it lands as text",
@@ -45,7 +44,8 @@ class RecordValidator:
         if field := self._feed.environment_field:
             suspects.update(i for i, r in enumerate(objects) if r.get(field) != self._environment)
         for name in self._feed.key:
-            suspects.update(i for i, record in enumerate(objects) if record.get(name) in _NO_KEY)
+            empty = (i for i, record in enumerate(objects) if record.get(name) in (None, ""))
+            suspects.update(i for i in empty if self._unset_keys(objects[i]))
         invalid = {
             position: self._errors(records[position], objects[position]) for position in suspects
         }
@@ -59,10 +59,16 @@ class RecordValidator:
             valid = [position for position in valid if position not in invalid]
         return Verdict(valid, columns, invalid)
 
+    def _unset_keys(self, fields: dict[str, Any]) -> list[str]:
+        """An empty text will do for a part of the key, but not for all of it."""
+        key = self._feed.key
+        is_blank = all(fields.get(name) in (None, "") for name in key)
+        return [name for name in key if is_blank or fields.get(name) is None]
+
     def _errors(self, record: Any, fields: dict[str, Any]) -> tuple[str, list[str]]:
         errors = self._judge.errors(record)
-        for name in self._feed.key:
-            if fields.get(name) in _NO_KEY and not any(e.startswith(f"{name}: ") for e in errors):
+        for name in self._unset_keys(fields):
+            if not any(e.startswith(f"{name}: ") for e in errors):
                 errors.append(f"{name}: the feed's key has no value (key)")
         field, ours = self._feed.environment_field, self._environment
         if field is None or fields.get(field) == ours:

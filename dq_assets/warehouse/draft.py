@@ -6,7 +6,7 @@ A draft works the change out in temporary tables, so that it can be judged befor
     _dq_staged    the source's rows in their slots
     _dq_suspects  the distinct ones that have a flaw, or share a key with another
     _dq_good      the rows that belong in the table, if that is not all of them
-    _dq_old       the rows that they replace, which `count` takes out of the table
+    _dq_old       the rows that they replace, which `count` may already take out of the table
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,6 @@ from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.digests import Moved
 from dq_assets.warehouse.row_letters import ROW_LETTERS, row_letters
 from dq_assets.warehouse.seals import by_position
-from dq_assets.warehouse.store import quote
 from dq_assets.warehouse.tables import ElementTables, Patch, probing
 
 _FEW = 50_000
@@ -41,6 +40,7 @@ class Draft:
         self._patch = patch
         self._base = base
         self._is_plain = False  # whether no row is a suspect, which spares most of the work
+        self._is_old_gone = False
         self._in_patch = tables.stage(patch)
         if base is None:
             self._session.run("CREATE TEMP VIEW _dq_staged AS SELECT * FROM _dq_incoming")
@@ -157,8 +157,9 @@ class Draft:
         dead = 0 if self._is_plain else self._number_of("_dq_suspects WHERE dead")
         if self._base is not None:
             keys = "SELECT key FROM _dq_moved WHERE n < 0 UNION ALL SELECT key FROM _dq_staged"
-            replaced = f"{quote(tables.columns[self._element.key].name)} IN ({keys})"
-            self._session.take_out(tables.table, replaced, "_dq_old", self._base.held.rows)
+            self._is_old_gone = self._session.pick(
+                tables.table, f"{tables.key_name} IN ({keys})", "_dq_old", self._base.held.rows
+            )
             changes = self._compare(self._old, None)
             if stamped is not None:
                 changes = replace(
@@ -173,7 +174,7 @@ class Draft:
 
     def give_up(self) -> None:
         """Undoes `count`, for a transaction that commits without the patch."""
-        if self._base is not None:
+        if self._is_old_gone:
             self._session.run(f"INSERT INTO {self._tables.table} SELECT * FROM _dq_old")
 
     @property
@@ -235,6 +236,9 @@ class Draft:
             digests.replace("_dq_staged")
             return replace(entry, read=self._patch.total, held=tables.seal(tables.held), logged=0)
         good, old = tables.seals(self.good, self._old)
+        if old.rows and not self._is_old_gone:
+            replaced = f"{tables.key_name} IN (SELECT {tables.key_name} FROM _dq_old)"
+            self._session.delete(tables.table, replaced, "_dq_old", base.held.rows)
         self._session.run(f"INSERT INTO {tables.table} SELECT {tables.values} FROM {self.good}")
         digests.add_moved()
         read = base.read + self._moved.total

@@ -49,6 +49,7 @@ class ElementTables:
         self.refs = [f"c{position}" for position in range(len(columns))]
         self.values = ", ".join(self.refs)
         self.key = self.refs[element.key]
+        self.key_name = quote(columns[element.key].name)
         self.held = by_position(element.name, len(columns))
 
     def is_intact(self, entry: Entry, sealed: Container[str]) -> bool:
@@ -95,7 +96,7 @@ class ElementTables:
             session.run(f"CREATE TABLE {self.table} ({session.declared(self.columns)})")
         session.fill(self.table, f"SELECT {self.values} FROM {rows}")
         if is_new and key.is_indexable:
-            session.index(self.table, quote(key.name))
+            session.index(self.table, self.key_name)
 
     def stage(self, patch: Patch) -> str:
         """Makes the patch's rows the view `_dq_incoming`, and gives the condition on its slots."""
