@@ -11,7 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from dq_assets.db.pgserver import PgSession, pg_server
+from dq_assets.db.pgserver import pg_server
+from dq_assets.db.pgsession import PgSession
 from dq_assets.errors import DqError, FormatError
 from dq_assets.journal.notes import MIGRATIONS, Notes
 from dq_assets.model.elements import Address
