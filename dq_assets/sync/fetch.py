@@ -141,8 +141,9 @@ class Fetcher:
         self._workshop.rumours.tell(self._element, went)
         haul = self._haul()
         haul.take_some(self._snapshot.bucket_rows(0, came) if len(came) else ())
-        narrowed = bool(len(went) or without(came, stamped).any())
-        shown = self._shown(entry, stamped)
+        has_others = bool(without(came, stamped).any())
+        shown = self._shown(entry, stamped) if has_others else None
+        narrowed = has_others or len(went) > 0
         return Catch(haul.patch(came, went), Effort.GUESS, total, shown, narrowed)
 
     def _narrowed(self, entry: Entry, stamped: Numbers, least: Effort) -> Catch | None:

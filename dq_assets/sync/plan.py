@@ -1,7 +1,6 @@
 """Decides an element's next step from its ledger entry. Nothing here reads or writes."""
 
-from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from dq_assets.config.definition import is_redefined
@@ -21,7 +20,7 @@ class Request:
     verify: bool = False  # even if nothing is owed
     resync: str | None = None  # why the table must be built anew
     force: bool = False  # past the shrink guard
-    sealed: Container[str] = ()  # the tokens of entries whose seals this run has checked already
+    sealed: set[str] = field(default_factory=set)  # tokens of entries whose seals need no check
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ class Step:
             with workshop.tables(element, self._entry, reading.columns, True, is_light) as tables:
                 entry, synced = self._write(reading, tables)
         workshop.warehouse.mirror(entry)
+        if self._entry and self._entry.token in self._request.sealed:
+            self._request.sealed.add(entry.token)  # for the day that ends a catch-up
         return synced
 
     def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:

@@ -320,12 +320,18 @@ SECTIONS = {
     "memory": memory,
 }
 
-with SERVERS:
+
+def main(sections):
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    for section in sys.argv[1:] or SECTIONS:
+    for section in sections:
         print(f"\n| {section} | Seconds | Processor | Peak MiB | Ratio | Target |")
         print("|---|--:|--:|--:|---|---|")
         psutil.cpu_times_percent()
         SECTIONS[section]()
         stolen = getattr(psutil.cpu_times_percent(), "steal", 0)
         note("Taken by the machine's host", f"{stolen:.1f}% of the time", "run again if over 2%")
+
+
+if __name__ == "__main__":
+    with SERVERS:
+        main(sys.argv[1:] or SECTIONS)
