@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dq_assets.db.slots import NULL_SLOT, Numbers, distinct, total_of
+from dq_assets.db.slots import NO_SLOTS, NULL_SLOT, Numbers, distinct, total_of
 from dq_assets.db.spool import Spool
 from dq_assets.model.elements import Column
 from dq_assets.model.ledger import Total
@@ -26,7 +26,7 @@ _ONE_ROW = 0x5851F42D4C957F2D  # so that a row counts even if its digest is 0, a
 class Moved:
     total: Total  # what it adds
     length: int
-    gained: Numbers  # those with a digest that came
+    gained: Numbers  # the slot of each digest that came
 
 
 class Digests:
@@ -75,13 +75,13 @@ class Digests:
         self._session.run(f"CREATE TEMP TABLE _dq_moved AS {_added_up(both_sides)}")
 
     def moved(self) -> Moved:
-        total, length, gained = Total(), 0, []
+        total, length, gained = Total(), 0, [NO_SLOTS]
         for batch in self._session.batches("SELECT slot, digest, n FROM _dq_moved"):
             slots, digests, n = (column.to_numpy() for column in batch.columns)
             total += total_of(digests, n)
             length += len(n)
             gained.append(slots[n > 0])
-        return Moved(total, length, distinct(*gained))
+        return Moved(total, length, np.concatenate(gained))
 
     def add_moved(self) -> None:
         self._session.run(

@@ -16,7 +16,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from dq_assets.db.slots import Numbers, without
+from dq_assets.db.slots import Numbers, distinct, without
 from dq_assets.db.spool import Spool
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.model.outcomes import Changes
@@ -162,9 +162,8 @@ class Draft:
             )
             changes = self._compare(self._old, None)
             if stamped is not None:
-                changes = replace(
-                    changes, unstamped=int(without(self._moved.gained, stamped).sum())
-                )
+                unstamped = distinct(self._moved.gained[without(self._moved.gained, stamped)])
+                changes = replace(changes, unstamped=len(unstamped))
             kept = self._number_of(f"({self._still_dead()}) AS kept") if self._base.invalid else 0
             return changes, self._base.held.rows + changes.inserted - changes.deleted, dead + kept
         rows = self._patch.rows.rows if self._is_plain else self._number_of("_dq_good")
