@@ -251,6 +251,19 @@ def test_publishing_replaces_nobody_elses_file(lab, theirs):
     assert ((lab.folder / theirs).read_bytes(), len(lab.table("sku"))) == (before, 3)
 
 
+@pytest.mark.parametrize(("theirs", "mode"), [("backup", 0o644), ("backup", 0o444), ("txt", 0o444)])
+def test_having_published_one_file_is_no_licence_to_replace_another(lab, theirs, mode):
+    lab.items()
+    for warehouse in ("backup", lab.config.get("warehouse")):
+        lab.save(warehouse=warehouse, publish="copy.duckdb")
+        lab.sync("sku", 0)
+    (lab.folder / "txt").write_text("mine")
+    before = (file := lab.folder / theirs).read_bytes()
+    file.chmod(mode)
+    lab.save(publish=theirs)
+    assert (lab.dq("sync", day=1).exit_code, file.read_bytes() == before) == (2, True)
+
+
 def test_a_copy_of_ours_that_is_damaged_is_replaced(lab):
     lab.items()
     lab.save(publish="copy.duckdb")

@@ -45,6 +45,8 @@ def load(folder, text, encoding="utf-8"):
         (HEAD + "warehouse: shop.db", 6, "also a source", "its own"),
         (HEAD + "warehouse: host=h password=hunter2", 6, "neither a file's", "postgresql://"),
         (HEAD + "warehouse: postgresql:/u:hunter2@h/d", 6, "neither a file's", "postgresql://"),
+        (HEAD + "warehouse: postgresql//u:hunter2@h/d", 6, "neither a file's", "postgresql://"),
+        (HEAD + "warehouse: u:hunter2@h:5432/d", 6, "neither a file's", "postgresql://"),
         (HEAD + "publish: ~no_such_user/copy", 6, "without a home", "~/"),
         (HEAD + "    cross_check: 999999w", 6, "100 years", "Change"),
         (HEAD + "\tx: 1", 6, "not valid YAML", "Indent with spaces"),

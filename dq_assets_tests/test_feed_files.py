@@ -93,6 +93,8 @@ SAVED = {
     "trailing.csv": CLEAN.replace("\n", ",,\n"),
     "joined.csv": CLEAN.replace("770", CLEAN.split()[0] + "\n770"),
     "joined marks.csv": "\ufeff" + CLEAN.replace("770", f"\ufeff{CLEAN.splitlines()[0]}\n770"),
+    "joined ends.csv": "\ufeff" + CLEAN.replace("770", f"\ufeff{CLEAN.splitlines()[0]}\r\n770"),
+    "caption.csv": "Id,Amount\nS-1,13\n\n" + CLEAN,
     "near names.csv": "_id,amount %," + CLEAN.replace("\n", "\n,,", 2),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "mac.csv": CLEAN.replace("\n", "\r"),
@@ -149,12 +151,28 @@ def test_a_fraction_after_many_integers_is_never_rounded(lab, kind, kept, dead):
     assert lab.letters() == dead
 
 
-@pytest.mark.parametrize("fuller", ["paid", "paid,shop_name,sold_on"])
-def test_rows_above_a_fuller_header_are_not_taken_for_titles(lab, fuller):
+def test_rows_above_a_fuller_header_are_not_taken_for_titles(lab):
     lab.feed(SALE)
-    lab.drop("a.csv", f"id,amount\na,1\nid,amount,{fuller}\nb,2,true\n")
+    lab.drop("a.csv", "id,amount\na,1\nid,amount,paid\nb,2,true\n")
     [ingested] = lab.ingest()
     assert (ingested.validity.valid, ingested.validity.invalid) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"id,amount\na,1\n{CLEAN}",
+        f"id,amount\na,1\nb,2\n\n{CLEAN}",
+        "id,shop_name\na,b\nshop_name,id\nc,d\n",
+        "id,shop_name\na,b\nid,sold_on\nc,2026-04-27\n",
+    ],
+    ids=range(4),
+)
+def test_a_file_of_two_unlike_tables_is_refused(lab, content):
+    lab.feed(SALE)
+    lab.drop("a.csv", content)
+    [refused] = lab.ingest()
+    assert (refused.outcome, "two headers" in refused.failure.cause) == ("refused", True)
 
 
 def ingest_sheets(lab, *sheets):
@@ -173,6 +191,13 @@ def test_a_sheet_is_read_beside_a_fuller_template_and_a_glossary_is_not(lab):
     glossary = [["Column", "Meaning", "Example"], ["id", "The sale's number", "00123"]]
     ingest_sheets(lab, [["id", "amount"], ["a", 1]], [list(SALE["properties"])], glossary)
     assert ([row[0] for row in lab.records()], lab.letters()) == (["a"], [])
+
+
+@pytest.mark.parametrize("side", [["id", "amount"], ["id", "%", "paid", "%", "sold_on"]], ids=str)
+def test_a_side_sheet_neither_lands_nor_stops_the_records(lab, side):
+    ingest_sheets(lab, [list(SALE["properties"]), ["a", "B", 13]], [side, ["Total", 13]])
+    assert [row[0] for row in lab.records()] == ["a"]
+    assert lab.sql("SELECT count(*) FROM dead_letters WHERE raw LIKE '%Total%'") == [(1,)]
 
 
 def test_rows_under_a_changed_header_or_past_its_end_are_letters_that_can_be_replayed(lab):
@@ -200,9 +225,9 @@ def test_a_tsv_without_quoting_keeps_its_quotes(lab):
 
 
 def test_one_stray_byte_does_not_garble_a_utf8_file(lab):
-    one_column(lab, {"type": "string"}, b"v\ncaf\xe9\n" + "Zoë\n".encode())
+    one_column(lab, {"type": "string"}, b"v\ncaf\xe9\n" + "Zoë\nZoë\n".encode())
     assert (lab.records(), lab.sql("SELECT reason FROM dead_letters")) == (
-        [("Zoë",)],
+        [("Zoë",)] * 2,
         [("unreadable",)],
     )
 
@@ -210,11 +235,11 @@ def test_one_stray_byte_does_not_garble_a_utf8_file(lab):
 @pytest.mark.parametrize(
     "content",
     [
-        "v\nCafé\nJOSÉ\u2019S BAR\nZoë".encode("cp1252"),
+        "v\nCafé\nJOSÉ\u2019S BAR".encode("cp1252"),
         "v\nMüller\n".encode() + b"Jos\xc3\nRen\xc3",
     ],
 )
-def test_an_encoding_is_not_guessed_where_only_a_few_lines_are_utf8(lab, content):
+def test_an_encoding_is_not_guessed_unless_most_lines_are_utf8(lab, content):
     refused = one_column(lab, {"type": "string"}, content)
     assert (refused.outcome, "encoding" in refused.failure.remedy) == ("refused", True)
 
@@ -243,6 +268,8 @@ NOON, TEXT = datetime(2026, 4, 27, 12), {"type": "string"}  # noqa: DTZ001
     [
         (TEXT, pa.array([b"abc", b"\xff"], pa.large_binary()), "abc"),
         (TEXT, pa.array([b"abc", b"\xff"]).dictionary_encode(), "abc"),
+        (TEXT, pa.array([b"abc", b"\xff"]).view(pa.string()), "abc"),
+        ({**TEXT, "contentEncoding": "base64", "maxLength": 4}, pa.array([b"ab", b"abcd"]), "YWI="),
         (TEXT, pa.array([None, float("nan")]), None),
         ({**TEXT, "format": "date"}, pa.array([NOON.replace(hour=0), NOON]), NOON.date()),
         ({**TEXT, "format": "date"}, pa.array([0, 2**31 - 1], pa.date32()), date(1970, 1, 1)),
@@ -253,7 +280,7 @@ NOON, TEXT = datetime(2026, 4, 27, 12), {"type": "string"}  # noqa: DTZ001
         ),
         ({}, pa.array([[0], [2**31 - 1]], pa.list_(pa.date32())), '["1970-01-01"]'),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_an_odd_parquet_value_is_a_letter_and_changes_no_other(lab, schema, column, first):
     pq.write_table(pa.table({"v": column}), saved := io.BytesIO())
@@ -263,6 +290,12 @@ def test_an_odd_parquet_value_is_a_letter_and_changes_no_other(lab, schema, colu
         [(first,)],
         [("inbox/orders/a.parquet:2",)],
     )
+
+
+def test_joined_json_lines_may_keep_their_marks(lab):
+    lines = '\ufeff{"v": 1}\n\ufeff{"v": 2}\n\ufeff{"v": 0.30000000000000004}\n'
+    one_column(lab, {"type": "number"}, lines, "a.jsonl")
+    assert lab.records() == [(0.30000000000000004,), (1,), (2,)]
 
 
 def test_half_a_surrogate_pair_in_a_document_is_a_letter(lab):

@@ -114,10 +114,11 @@ def test_a_file_may_grow_under_another_name(lab, encoding):
     assert lab.records() == [(1, 1), (2, 2)]
 
 
-def test_a_keyed_file_may_return_to_an_earlier_value(lab):
+@pytest.mark.parametrize("names", ["abc", "aaa"])
+def test_a_keyed_file_may_return_to_an_earlier_value(lab, names):
     lab.feed(key="num")
     for day, rows in enumerate(["1,5\n", "1,0\n", "1,5\n2,7\n"]):
-        lab.drop(f"{day}.csv", f"num,price\n{rows}")
+        lab.drop(f"{names[day]}.csv", f"num,price\n{rows}")
         lab.ingest(day)
     assert lab.records() == [(1, 5), (2, 7)]
 

@@ -63,7 +63,8 @@ class _Reader:
         is_free = not rules.keys() & {"format", "pattern", "enum", "const", "anyOf", "oneOf"}
         takes_empty = "string" in types and is_free and not rules.get("minLength")
         column = _column_type(types - {"null"}, rules)
-        return Field(name, types, rules.get("format"), required, takes_empty, column)
+        format_ = rules.get("format", rules.get("contentEncoding"))
+        return Field(name, types, format_, required, takes_empty, column)
 
     def _types(self, part: Part, depth: int = 0) -> frozenset[str]:
         types = ANY

@@ -47,6 +47,7 @@ from dq_assets.model.wide import SUFFIX
 FILE_NAME = "dq.yaml"
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
+_LIKE_AN_ADDRESS = r"\w\w:/|:[^/\\]*@|^postgres(ql)?//|(^| )(host|password|dbname)="
 _DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
 
 
@@ -166,7 +167,7 @@ class _Loader:
     def _file(self, key: str, given: str, *taken: Path) -> Path:
         with self._at((key,)):
             text = self._expand(given).removeprefix("duckdb:///")
-            if re.search(r"\w\w:/|(^| )(host|password|dbname)=", text):
+            if re.search(_LIKE_AN_ADDRESS, text):
                 raise ConfigError(
                     "this is neither a file's path nor a URL that it takes.",
                     "Write the path of a DuckDB file. The warehouse may be postgresql://...",

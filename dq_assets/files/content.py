@@ -56,7 +56,7 @@ def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> 
 def _encoding(evidence: list[bytes], otherwise: str, legacy: bool) -> str:
     read = (charset_normalizer.from_bytes(e, cp_isolation=_UNICODE, threshold=9) for e in evidence)
     found = [matches[0].encoding for matches in read if matches]
-    if found and 2 * len(found) >= len(evidence):
+    if found and 2 * len(found) > len(evidence):
         return found[0]
     # A few such lines may be Unicode by chance, or the others may be damaged.
     if legacy and (found or any(map(_NOT_WESTERN.search, evidence))):

@@ -42,11 +42,12 @@ def read(path: Path, guide: Guide) -> Iterator[Batch]:
     if not "".join(head).strip():
         return
     header_line, layout = _find_header(head, guide, path)
-    joined = "\ufeff" + head[header_line - 1]  # how the next file begins, where files were joined
+    marked = "\ufeff" + head[header_line - 1].rstrip("\r\n")
+    joined = [marked + end for end in ("\n", "\r\n", "\r", "")]  # where files were joined
 
     def parsed() -> Iterator[list[Parsed]]:
         for some in _parse(chunks(), layout):
-            yield [one for one in some if one[0] > header_line and one[2] != joined]
+            yield [one for one in some if one[0] > header_line and one[2] not in joined]
 
     def again() -> Iterator[Row]:
         return (row for some in parsed() for _, row, _ in some if not isinstance(row, str))

@@ -23,13 +23,38 @@ def header_score(row: Row, guide: Guide) -> int:
 
 def header_among(rows: Sequence[Row], guide: Guide, best: int) -> int | None:
     """The first row that will do as a header. A fuller one further down must not hide the rest."""
-    required = {_folded(field.name) for field in guide.fields if field.required}
+    enough = max(min(best, 2), (best + 1) // 2)
     for position, row in enumerate(rows):
-        score, names = header_score(row, guide), names_in(row)
-        is_enough = score >= min(best, 2) and (2 * score >= best or score == len(names))
-        if score == best or (guide.fields and is_enough and required <= names):
+        score = header_score(row, guide)
+        if score >= best or (guide.fields and score >= enough and _has_required(row, guide)):
+            _refuse_table_in(rows[:position], guide)
             return position
     return None
+
+
+def is_short_header(row: Row, guide: Guide) -> bool:
+    """Whether a row has only names of fields. It may head records as well as a summary."""
+    is_all_names = header_score(row, guide) == len(names_in(row)) > 1
+    return bool(guide.fields) and is_all_names and _has_required(row, guide)
+
+
+def _has_required(row: Row, guide: Guide) -> bool:
+    return {_folded(field.name) for field in guide.fields if field.required} <= names_in(row)
+
+
+def _refuse_table_in(titles: Sequence[Row], guide: Guide) -> None:
+    """Names over one row of values, and then a gap, are a caption, as on a bank statement."""
+    for position, row in enumerate(titles):
+        filled = [bool(names_in(below)) for below in titles[position + 1 : position + 3]]
+        if is_short_header(row, guide) and filled not in ([], [False], [True, False]):
+            raise two_headers(row)
+
+
+def two_headers(row: Row) -> UnreadableError:
+    return UnreadableError(
+        f"it has two headers that differ. One is: {', '.join(map(str, row))[:200]}.",
+        "Save each table as a file of its own.",
+    )
 
 
 def no_header(guide: Guide) -> UnreadableError:
@@ -42,6 +67,12 @@ def no_header(guide: Guide) -> UnreadableError:
 
 def names_in(row: Row) -> set[str]:
     return {_folded(str(cell)) for cell in row} - {""}
+
+
+def without_repeats(names: Sequence[str]) -> list[str]:
+    """Each name once, and then blank."""
+    firsts = {_folded(name): position for position, name in reversed([*enumerate(names)])}
+    return [name * (firsts[_folded(name)] == position) for position, name in enumerate(names)]
 
 
 def fields_named(names: Sequence[str], guide: Guide) -> list[Field]:

@@ -90,7 +90,7 @@ def parse_lines(texts: Sequence[str], first_line: int) -> Batch:
         try:
             if needs_care and not text.strip(" \t\r\n\x1a\ufeff"):
                 continue
-            records.append(parse_record(text) if needs_care else _parse_quickly(text))
+            records.append(_parse_marked(text) if needs_care else _parse_quickly(text))
         except ValueError as error:
             unreadable.append(Unreadable(line, storable(text), str(error)))
         else:
@@ -103,7 +103,11 @@ def _parse_quickly(text: str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
-        return parse_record(text.removeprefix("\ufeff"))  # files that were joined keep their marks
+        return _parse_marked(text)
+
+
+def _parse_marked(text: str) -> Any:
+    return parse_record(text.removeprefix("\ufeff"))  # files that were joined keep their marks
 
 
 def read_lines(path: Path, guide: Guide) -> Iterator[Batch]:

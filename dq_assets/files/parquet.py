@@ -79,25 +79,32 @@ def _values(column: pa.Array, field: Field, guide: Guide) -> list[Any]:
     try:
         values = list(column.to_pylist(maps_as_pydicts="lossy"))
     except (OverflowError, ValueError):
-        values = [_in_range(column, position) for position in range(len(column))]
+        values = [_one_value(column, position) for position in range(len(column))]
     is_json = pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_decimal(kind)
     return values if is_json else [_as_field(value, field, guide) for value in values]
 
 
-def _in_range(column: pa.Array, position: int) -> Any:
-    with suppress(OverflowError, ValueError):
+def _one_value(column: pa.Array, position: int) -> Any:
+    try:
         return column[position].as_py(maps_as_pydicts="lossy")
-    shown = " ".join(column.slice(position, 1).to_string().split())
-    return _Unfit(shown, "it holds a time outside the years 1 to 9999")
+    except UnicodeDecodeError as error:
+        return _not_text(error.object)
+    except (OverflowError, ValueError):
+        shown = " ".join(column.slice(position, 1).to_string().split())
+        return _Unfit(shown, "it holds a time outside the years 1 to 9999")
+
+
+def _not_text(value: bytes) -> _Unfit:
+    return _Unfit(base64.b64encode(value).decode(), "its bytes, here in base64, are not UTF-8 text")
 
 
 def _as_field(value: Any, field: Field, guide: Guide) -> Any:
     """Writers often store text as bytes, and dates as midnights."""
     match value:
-        case bytes() if field.column_type == "TEXT":
+        case bytes() if field.column_type == "TEXT" and field.format not in ("base64", "byte"):
             with suppress(UnicodeDecodeError):
                 return value.decode()
-            return _Unfit(_as_json(value, guide), "its bytes, here in base64, are not UTF-8 text")
+            return _not_text(value)
         case float() if not math.isfinite(value) and field.column_type == "TEXT":
             return _Unfit(str(value), f"{value} is not a text")
         case datetime() if field.format == "date" and value.time() == time():

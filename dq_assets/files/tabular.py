@@ -6,7 +6,7 @@ from operator import is_
 from typing import Any
 
 from dq_assets.files.columns import read_column
-from dq_assets.files.headers import Row, fields_named
+from dq_assets.files.headers import Row, fields_named, two_headers
 from dq_assets.files.records import Batch, Guide, Unreadable
 from dq_assets.files.spelling import ABSENT, Speller, spell
 from dq_assets.model.feeds import Field
@@ -27,6 +27,7 @@ class Table:
         while names and not names[-1]:
             names.pop()
         self._fields = fields_named(names, guide)
+        self._names = {*names, *(field.name for field in guide.fields)} - {""}
 
         def cells() -> Iterator[tuple[Field, str]]:
             for row in again():
@@ -51,6 +52,7 @@ class Table:
     def batch(self, lines: list[int], rows: list[Row], raw: Callable[[int], str]) -> Batch:
         """`raw` gives the text of the row at a position."""
         width, batch = len(self._fields), Batch()
+        self._refuse_other_header(rows)
         if (
             {*map(len, rows)} == {width}
             and self.header not in rows
@@ -67,6 +69,14 @@ class Table:
         batch.lines = [lines[i] for i in kept]
         batch.records, batch.layout = self._records([rows[i] for i in kept]), self.layout
         return batch
+
+    def _refuse_other_header(self, rows: list[Row]) -> None:
+        """Where files were joined, the rows under one of the same width would look whole."""
+        names, width = self._names, len(self._fields)
+        for row in [row for row in rows if row and row[-1] in names]:
+            cells = [str(cell).removeprefix("\ufeff") for cell in row]
+            if cells != self.header and len(cells) == len(names & {*cells}) == width > 1:
+                raise two_headers(cells)
 
     @staticmethod
     def _all_begin_with_text(rows: list[Row]) -> bool:

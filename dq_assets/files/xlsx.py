@@ -18,8 +18,10 @@ from dq_assets.files.headers import (
     Row,
     header_among,
     header_score,
+    is_short_header,
     names_in,
     no_header,
+    without_repeats,
 )
 from dq_assets.files.records import BATCH_RECORDS, Batch, Guide, Unreadable
 from dq_assets.files.spelling import ErrorCell, spell
@@ -31,33 +33,46 @@ _WORKBOOK_PARTS = ("[Content_Types].xml", "xl/workbook.xml", "content.xml")
 
 def read(path: Path, guide: Guide) -> Iterator[Batch]:
     sheets = [rows for rows in _sheets(path, guide) if rows]
-    tops = [row for rows in sheets for row in rows[:HEADER_WITHIN]]
-    fullest, above = max(tops, key=lambda row: header_score(row, guide), default=[]), 0
+    fullest, above = _fullest(sheets, guide), 0
     if not (best := header_score(fullest, guide)) and sheets:
         raise no_header(guide)
     for rows in sheets:
         top = rows[:HEADER_WITHIN]
         if (header := header_among(top, guide, best)) is not None:
             yield from _batches(rows, header, above, guide)
-        elif alike := [n for n, row in enumerate(top) if _resembles(row, fullest)]:
+        elif alike := [n for n, row in enumerate(top) if _resembles(row, fullest, guide)]:
             yield _set_aside(rows, alike[0], above, guide)
         else:
             continue
         above += len(rows)
 
 
-def _resembles(row: Row, header: Row) -> bool:
+def _fullest(sheets: list[list[Row]], guide: Guide) -> Row:
+    """The row most like a header. One with no rows under it, as on a template, comes last."""
+    ranked = [
+        (score > 1 and position + 1 < len(rows), score, row)
+        for rows in sheets
+        for position, row in enumerate(rows[:HEADER_WITHIN])
+        if (score := header_score(row, guide))
+    ]
+    return max(ranked, key=lambda one: one[:2])[2] if ranked else []
+
+
+def _resembles(row: Row, header: Row, guide: Guide) -> bool:
     ours, theirs = names_in(row), names_in(header)
-    return 2 * len(ours & theirs) >= max(len(ours), len(theirs))
+    return is_short_header(row, guide) or 2 * len(ours & theirs) >= max(len(ours), len(theirs))
 
 
-def _table(rows: list[Row], header: int, guide: Guide) -> Table:
-    layout = {"delimiter": "", "header": [str(spell(cell)) for cell in rows[header]]}
-    return Table(layout, guide, lambda: rows[header + 1 :])
+def _names(header: Row) -> list[str]:
+    return [str(spell(cell)) for cell in header]
+
+
+def _table(names: list[str], rows: list[Row], guide: Guide) -> Table:
+    return Table({"delimiter": "", "header": names}, guide, lambda: rows)
 
 
 def _batches(rows: list[Row], header: int, above: int, guide: Guide) -> Iterator[Batch]:
-    table = _table(rows, header, guide)
+    table = _table(_names(rows[header]), rows[header + 1 :], guide)
     for start in range(header + 1, len(rows), BATCH_RECORDS):
         some = rows[start : start + BATCH_RECORDS]
         lines = list(range(above + start + 1, above + start + 1 + len(some)))
@@ -66,8 +81,12 @@ def _batches(rows: list[Row], header: int, above: int, guide: Guide) -> Iterator
 
 def _set_aside(rows: list[Row], header: int, above: int, guide: Guide) -> Batch:
     """A sheet that may be more of the same, under a header that somebody has changed."""
-    table = _table(rows, header, guide)
-    error = f"the header of its sheet is only in part the schema's: {', '.join(table.header)[:200]}"
+    names = _names(rows[header])
+    table = _table(without_repeats(names), rows[header + 1 :], guide)
+    error = (
+        f"the header of its sheet is only in part the schema's: {', '.join(names)[:200]}; "
+        "hide a sheet that holds no records"
+    )
     named = enumerate(map(table.named, rows[header + 1 :]), above + header + 2)
     letters = [Unreadable(line, json_text(row), error) for line, row in named if row]
     return Batch(unreadable=letters, layout=table.layout)

@@ -31,6 +31,8 @@ def growth_of(
     for start in starts:
         _, ends_line = content.prefixes[start.size]
         if start.file == file:
+            if feed.key and [d for d in landed if d.file == file][-1] not in starts:
+                continue  # it held something else in between
             known = start.last_line - (not ends_line)
             if (line := _open_quote(start)) and _reads_now(path, dock.guide(feed), line):
                 known = line - 1

@@ -6,7 +6,6 @@ from dq_assets.errors import UsageError
 from dq_assets.model.elements import Address
 from dq_assets.project.site import Site
 from dq_assets.warehouse import Warehouse
-from dq_assets.warehouse.store import digests_table
 from dq_assets.warehouse.transfer import transfer
 
 
@@ -25,7 +24,7 @@ def move(site: Site, old_file: Path) -> dict[str, int]:
         with old.visiting() as source:
             if source is None:
                 raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
-            if any(not source.columns_of(digests_table(n)) for n in old.standing_entries(source)):
+            if not all(old.digested(source)):
                 raise UsageError(
                     f"{old_file} has no digests, so it is a published copy.", "Name the warehouse."
                 )

@@ -9,6 +9,8 @@ from dq_assets.project.retries import failure_of
 from dq_assets.project.site import Site, fingerprint
 from dq_assets.warehouse import Session, Warehouse
 
+_TARGET = f"{PUBLISH} to"  # marks the file that we published last
+
 
 def publish(site: Site) -> None:
     """Replaces the copy, if the warehouse has changed since it was made."""
@@ -21,7 +23,7 @@ def publish(site: Site) -> None:
             if journal.marks.all().get(PUBLISH) != mark or not target.exists():
                 refuse_stranger(site)
                 _replace(site, turn, target)
-                journal.marks.put({PUBLISH: mark})
+                journal.marks.put({PUBLISH: mark, _TARGET: str(target)})
         journal.setbacks.remove(PUBLISH)
     except (DqError, OSError) as error:
         failure = _explained(error, target)
@@ -49,11 +51,11 @@ def refuse_stranger(site: Site) -> None:
 
 
 def _is_copy(site: Site, file: Path) -> bool:
-    """A copy holds a warehouse. It is read-only, and the journal knows that we made one."""
-    signs = [not file.stat().st_mode & 0o222, PUBLISH in site.journal.marks.all()]
+    """A copy is a warehouse without digests. It is read-only, and the journal names it."""
+    signs = [not file.stat().st_mode & 0o222, site.journal.marks.all().get(_TARGET) == str(file)]
     try:
-        with _warehouse_in(site, file).visiting(wait=0) as session:
-            return session is not None and any(signs)
+        with (held := _warehouse_in(site, file)).visiting(wait=0) as session:
+            return session is not None and any(signs) and not any(held.digested(session))
     except DqError:  # it is damaged, or locked
         return all(signs)
 

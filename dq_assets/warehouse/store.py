@@ -162,6 +162,10 @@ class Warehouse:
         existing = session.table_names()
         return {name: e for name, e in self.entries(session).items() if name.lower() in existing}
 
+    def digested(self, session: Session) -> list[bool]:
+        """Whether each of those has its digests, which a published copy lacks."""
+        return [bool(session.columns_of(digests_table(n))) for n in self.standing_entries(session)]
+
     def state(self, session: Session) -> object:
         """A value that changes with every commit."""
         return (
