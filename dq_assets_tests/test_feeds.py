@@ -81,6 +81,7 @@ def test_a_file_that_grew_gives_only_its_new_lines(lab, cut):
         ("note,num\nkeep,1\nb,1", "2\n"),
         ('num,note\n1,keep\n12,"b\n', '"\n'),
         ('num,note\n1,keep\n12,"b\n1,inside\n', "more\n3,inside", '"\n'),
+        ('num\tnote\n1\tkeep\n12\t"b\n', "more\n", '"\n'),
     ],
 )
 def test_a_line_that_was_cut_leaves_no_trace(lab, parts):
@@ -101,6 +102,16 @@ def test_a_whole_line_that_was_replayed_stays_when_its_file_grows(lab, broken):
     lab.ingest()
     lab.project().replay(lab.project().dead_letters().export(), lambda _: "2,2")
     lab.drop("a.csv", f"{start}3,3\n")
+    lab.ingest(1)
+    assert (lab.records(), lab.letters()) == ([(1, 1), (2, 2), (3, 3)], [])
+
+
+def test_a_quote_that_a_growing_tsv_never_closes_takes_back_no_replayed_row(lab):
+    lab.feed()
+    lab.drop("a.tsv", start := 'num\tprice\tnote\n1\t1\t"5 inch\n2\t-2\tb\n')
+    lab.ingest()
+    lab.project().replay(lab.project().dead_letters().export(), lambda _: order(2, 2))
+    lab.drop("a.tsv", f"{start}3\t3\tc\n")
     lab.ingest(1)
     assert (lab.records(), lab.letters()) == ([(1, 1), (2, 2), (3, 3)], [])
 

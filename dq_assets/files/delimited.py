@@ -14,7 +14,6 @@ from dq_assets.files.headers import HEADER_WITHIN, Row, header_among, header_sco
 from dq_assets.files.records import (
     CHUNK,
     MAX_RECORD,
-    OPEN_QUOTE,
     TOO_LONG,
     Batch,
     Guide,
@@ -27,10 +26,15 @@ from dq_assets.files.tabular import Table
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
 _BROKEN_QUOTE = "a quote is not closed where its cell ends"
+_OPEN_QUOTE = "a quote is not closed before the file ends"
 _DELIMITERS = ",;\t|"
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 
 Parsed = tuple[int, Row | str, str]  # the line, the row or what is wrong with it, and its text
+
+
+class _Unclosed(list[str]):
+    """A row of a TSV without quoting, unless the file grows and closes a quote in it."""
 
 
 def read(path: Path, guide: Guide) -> Iterator[Batch]:
@@ -115,7 +119,7 @@ def _parse(chunks: Iterable[list[str]], layout: Mapping[str, Any]) -> Iterator[l
         while waiting:
             if line < doomed:  # a quote that opens here would fail just where an earlier one did
                 row, taken, _ = _next_row(deque([waiting.popleft()]), iter(()), layout)
-                row = _BROKEN_QUOTE if row == OPEN_QUOTE else row
+                row = _BROKEN_QUOTE if row == _OPEN_QUOTE else row[:]  # a slice is not _Unclosed
             else:
                 row, taken, tried = _next_row(waiting, chunks, layout)
                 doomed = line + tried - 1
@@ -156,10 +160,12 @@ def _next_row(
     except csv.Error as error:
         if len(taken) == 1 and str(error) == TOO_LONG:
             return TOO_LONG, taken, 1
-        problem = OPEN_QUOTE if "end of data" in str(error) else problem
+        problem = _OPEN_QUOTE if "end of data" in str(error) else problem
     waiting.extendleft(reversed(taken[1:]))
-    first = taken[0].rstrip("\r\n").split("\t") if are_rows(taken[:1]) else problem
-    return first, taken[:1], len(taken)
+    if not are_rows(taken[:1]):
+        return problem, taken[:1], len(taken)
+    cells = taken[0].rstrip("\r\n").split("\t")
+    return _Unclosed(cells) if problem == _OPEN_QUOTE else cells, taken[:1], len(taken)
 
 
 def _batch(table: Table, some: list[Parsed]) -> Batch:
@@ -172,4 +178,6 @@ def _batch(table: Table, some: list[Parsed]) -> Batch:
     lines, rows = [line for line, _, _ in whole], [row for _, row, _ in whole]
     batch = table.batch(lines, rows, lambda position: storable(whole[position][2]))
     batch.unreadable += [Unreadable(n, storable(t), r) for n, r, t in some if isinstance(r, str)]
+    opened = (line for line, row, _ in some if row is _OPEN_QUOTE or type(row) is _Unclosed)
+    batch.open_quote = next(opened, None)
     return batch

@@ -15,7 +15,6 @@ BATCH_RECORDS = 20_000
 CHUNK = 2**21
 
 TOO_LONG = f"the record is longer than {MAX_RECORD:,} characters"
-OPEN_QUOTE = "a quote is not closed before the file ends"
 TOO_DEEP = f"the record nests deeper than {MAX_DEPTH} levels"
 
 
@@ -42,6 +41,7 @@ class Batch:
     raws: Sequence[str] | None = None  # each record's own JSON text, where the file has one
     unreadable: list[Unreadable] = field(default_factory=list)
     layout: Mapping[str, Any] = field(default_factory=dict)  # how to read a table's mended row
+    open_quote: int | None = None  # its first line with a quote that the file has yet to close
 
     def within(self, after: int, last: int) -> "Batch":
         """Its records on the lines in between."""

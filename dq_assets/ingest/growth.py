@@ -59,5 +59,5 @@ def _is_still_there(path: Path, delivery: Delivery) -> bool:
 def _reads_now(path: Path, guide: Guide, line: int) -> bool:
     for batch in read_records(path, guide):
         if batch.lines and batch.lines[-1] >= line:
-            return line in batch.lines
+            return line in batch.lines and line != batch.open_quote
     return False

@@ -10,7 +10,7 @@ import pyarrow as pa
 from dq_assets.db.cells import json_text
 from dq_assets.db.spool import Spool
 from dq_assets.errors import PermanentError
-from dq_assets.files.records import OPEN_QUOTE, Batch
+from dq_assets.files.records import Batch
 from dq_assets.ingest.dock import LETTERS, Dock
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.validation.records import RecordValidator
@@ -69,8 +69,7 @@ class Sorter:
             self._letters.add(pa.record_batch([ids, origins, *rest], schema=LETTERS))
         self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in dead), 0)
         self._layout = dict(batch.layout)
-        open_quotes = (bad.line for bad in whole.unreadable if bad.error == OPEN_QUOTE)
-        self._open_quote = self._open_quote or next(open_quotes, None)
+        self._open_quote = self._open_quote or whole.open_quote
         self._read += (read := len(batch.records) + len(batch.unreadable))
         return read
 
