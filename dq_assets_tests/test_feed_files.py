@@ -187,10 +187,13 @@ def ingest_sheets(lab, *sheets):
     lab.ingest()
 
 
-def test_a_sheet_is_read_beside_a_fuller_template_and_a_glossary_is_not(lab):
+def test_a_summary_is_a_letter_even_on_a_day_without_records_and_a_glossary_is_not(lab):
     glossary = [["Column", "Meaning", "Example"], ["id", "The sale's number", "00123"]]
-    ingest_sheets(lab, [["id", "amount"], ["a", 1]], [list(SALE["properties"])], glossary)
-    assert ([row[0] for row in lab.records()], lab.letters()) == (["a"], [])
+    ingest_sheets(lab, [["id", "amount"], ["Total", 0]], [list(SALE["properties"])], glossary)
+    assert (lab.records(), lab.sql("SELECT raw FROM dead_letters")) == (
+        [],
+        [('{"id": "Total", "amount": "0"}',)],
+    )
 
 
 @pytest.mark.parametrize("side", [["id", "amount"], ["id", "%", "paid", "%", "sold_on"]], ids=str)

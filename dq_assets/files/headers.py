@@ -26,7 +26,7 @@ def header_among(rows: Sequence[Row], guide: Guide, best: int) -> int | None:
     enough = max(min(best, 2), (best + 1) // 2)
     for position, row in enumerate(rows):
         score = header_score(row, guide)
-        if score >= best or (guide.fields and score >= enough and _has_required(row, guide)):
+        if score == best or (guide.fields and score >= enough and _has_required(row, guide)):
             _refuse_table_in(rows[:position], guide)
             return position
     return None
@@ -46,7 +46,7 @@ def _refuse_table_in(titles: Sequence[Row], guide: Guide) -> None:
     """Names over one row of values, and then a gap, are a caption, as on a bank statement."""
     for position, row in enumerate(titles):
         filled = [bool(names_in(below)) for below in titles[position + 1 : position + 3]]
-        if is_short_header(row, guide) and filled not in ([], [False], [True, False]):
+        if is_short_header(row, guide) and any(filled) and filled != [True, False]:
             raise two_headers(row)
 
 

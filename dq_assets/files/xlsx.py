@@ -33,7 +33,8 @@ _WORKBOOK_PARTS = ("[Content_Types].xml", "xl/workbook.xml", "content.xml")
 
 def read(path: Path, guide: Guide) -> Iterator[Batch]:
     sheets = [rows for rows in _sheets(path, guide) if rows]
-    fullest, above = _fullest(sheets, guide), 0
+    tops = [row for rows in sheets for row in rows[:HEADER_WITHIN]]
+    fullest, above = max(tops, key=lambda row: header_score(row, guide), default=[]), 0
     if not (best := header_score(fullest, guide)) and sheets:
         raise no_header(guide)
     for rows in sheets:
@@ -45,17 +46,6 @@ def read(path: Path, guide: Guide) -> Iterator[Batch]:
         else:
             continue
         above += len(rows)
-
-
-def _fullest(sheets: list[list[Row]], guide: Guide) -> Row:
-    """The row most like a header. One with no rows under it, as on a template, comes last."""
-    ranked = [
-        (score > 1 and position + 1 < len(rows), score, row)
-        for rows in sheets
-        for position, row in enumerate(rows[:HEADER_WITHIN])
-        if (score := header_score(row, guide))
-    ]
-    return max(ranked, key=lambda one: one[:2])[2] if ranked else []
 
 
 def _resembles(row: Row, header: Row, guide: Guide) -> bool:
