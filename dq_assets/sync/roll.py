@@ -1,7 +1,7 @@
 """A roll call: which of an anchor's ids came or went, from the low bits of every id in the source.
 
-A server lists those in half the time that it takes to add up buckets. An id far from all known ones
-is taken for another, so the answer is a guess until the total proves it.
+A server lists those quicker than it adds up buckets. An id far from all known ones is taken for
+another, so the answer is a guess until the total proves it.
 """
 
 from collections.abc import Iterable
