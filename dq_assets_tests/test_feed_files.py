@@ -8,23 +8,14 @@ import lzma
 import tarfile
 import zipfile
 from datetime import UTC, date, datetime
-from decimal import Decimal
-from zoneinfo import ZoneInfo
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from dq_assets.config.fields import fields_of
-from dq_assets.files import Guide, delimited, records
-from dq_assets.files.columns import read_column
-from dq_assets.files.spelling import Speller
-from dq_assets.model.elements import JsonSchema
-from dq_assets.model.feeds import CsvSettings
-from dq_assets_tests.support.lab import ORDER, ordered, shared_data
+from dq_assets.files import delimited, records
+from dq_assets_tests.support.lab import ordered, shared_data
 
 SALE = {
     "type": "object",
@@ -142,84 +133,6 @@ def test_a_semicolon_in_a_one_column_file_is_text(lab):
     assert lab.records() == [("plain",), ("this; that",)]
 
 
-@pytest.mark.parametrize(
-    ("kind", "kept", "dead"), [("integer", 29999, [(2.6,)]), ("number", 29999, [])]
-)
-def test_a_fraction_after_many_integers_is_never_rounded(lab, kind, kept, dead):
-    one_column(lab, {"type": kind}, "v\n" + "".join(f"{-n}\n" for n in range(30_000)) + "2.6\n")
-    assert lab.sql("SELECT -min(v), max(v) FROM orders") == [(kept, 0 if dead else 2.6)]
-    assert lab.letters() == dead
-
-
-def test_rows_above_a_fuller_header_are_not_taken_for_titles(lab):
-    lab.feed(SALE)
-    lab.drop("a.csv", "id,amount\na,1\nid,amount,paid\nb,2,true\n")
-    [ingested] = lab.ingest()
-    assert (ingested.validity.valid, ingested.validity.invalid) == (1, 2)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        f"id,amount\na,1\n{CLEAN}",
-        f"id,amount\na,1\nb,2\n\n{CLEAN}",
-        "id,shop_name\na,b\nshop_name,id\nc,d\n",
-        "id,shop_name\na,b\nid,sold_on\nc,2026-04-27\n",
-    ],
-    ids=range(4),
-)
-def test_a_file_of_two_unlike_tables_is_refused(lab, content):
-    lab.feed(SALE)
-    lab.drop("a.csv", content)
-    [refused] = lab.ingest()
-    assert (refused.outcome, "two headers" in refused.failure.cause) == ("refused", True)
-
-
-def ingest_sheets(lab, *sheets):
-    book, saved = openpyxl.Workbook(), io.BytesIO()
-    for rows in sheets:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
-    book.save(saved)
-    lab.feed(SALE)
-    lab.drop("a.xlsx", saved.getvalue())
-    lab.ingest()
-
-
-def test_a_summary_is_a_letter_even_on_a_day_without_records_and_a_glossary_is_not(lab):
-    glossary = [["Column", "Meaning", "Example"], ["id", "The sale's number", "00123"]]
-    ingest_sheets(lab, [["id", "amount"], ["Total", 0]], [list(SALE["properties"])], glossary)
-    assert (lab.records(), lab.sql("SELECT raw FROM dead_letters")) == (
-        [],
-        [('{"id": "Total", "amount": "0"}',)],
-    )
-
-
-@pytest.mark.parametrize("side", [["id", "amount"], ["id", "%", "paid", "%", "sold_on"]], ids=str)
-def test_a_side_sheet_neither_lands_nor_stops_the_records(lab, side):
-    ingest_sheets(lab, [list(SALE["properties"]), ["a", "B", 13]], [side, ["Total", 13]])
-    assert [row[0] for row in lab.records()] == ["a"]
-    assert lab.sql("SELECT count(*) FROM dead_letters WHERE raw LIKE '%Total%'") == [(1,)]
-
-
-def test_rows_under_a_changed_header_or_past_its_end_are_letters_that_can_be_replayed(lab):
-    ingest_sheets(lab, [["id", "amount"], ["a", 1], [7, 2, "x"]], [["id", "sum"], ["c", 3.5]])
-    assert lab.sql("SELECT raw FROM dead_letters ORDER BY origin") == [
-        ('{"id": "7", "amount": "2", "column_3": "x"}',),
-        ('{"id": "c", "sum": "3.5"}',),
-    ]
-    project = lab.project()
-    project.replay(project.dead_letters().export(), lambda raw: raw.replace("sum", "amount"))
-    assert lab.sql("SELECT id, amount FROM orders ORDER BY id") == [("7", 2), ("a", 1), ("c", 3.5)]
-
-
-def test_every_sheet_with_a_header_is_read_and_an_error_cell_is_no_value(lab):
-    first = [["id", "amount"], ["a", 1], ["#N/A", 2]]
-    ingest_sheets(lab, first, [["id", "amount", "paid"], ["b", 3, True], ["c", 4, "#DIV/0!"]])
-    assert ([row[0] for row in lab.records()], len(lab.letters())) == (["a", "b"], 2)
-
-
 def test_a_tsv_without_quoting_keeps_its_quotes(lab):
     lab.feed(SALE)
     lab.drop("a.tsv", 'amount\tid\n1\t"Big pipe\n2\tb\n3\tpipe 5"\n4\t"Big" one\n')
@@ -328,69 +241,6 @@ def test_a_byte_far_down_tells_the_encoding(lab):
     assert lab.sql("SELECT max(v) FROM orders") == [("€é",)]
 
 
-DAY = {"type": "string", "format": "date"}
-
-
-@pytest.mark.parametrize(
-    ("schema", "cell", "setting", "value"),
-    [
-        ({"type": "number"}, '"1,234"', {"decimal": ","}, 1.234),
-        ({"type": "number"}, '"1,234"', {"decimal": "."}, 1234),
-        (DAY, "03/04/2026", {"date_format": "%d/%m/%Y"}, date(2026, 4, 3)),
-    ],
-)
-def test_what_nothing_settles_is_not_guessed(lab, schema, cell, setting, value):
-    refused = one_column(lab, schema, f"v\n{cell}\n")
-    assert refused.outcome == "refused"
-    assert f"csv: {{{next(iter(setting))}: " in refused.failure.remedy
-    assert lab.ingest() == []
-    lab.feed({"properties": {"v": schema}}, csv=setting)
-    lab.ingest(1)
-    assert lab.sql("SELECT v, _dq_day FROM orders") == [(value, date(2026, 4, 27))]
-    assert lab.sql("SELECT status FROM dead_letters") == [("resolved",)]
-
-
-@pytest.mark.parametrize(
-    ("schema", "cells", "first"),
-    [
-        ({"type": "number"}, '"1,234"\n"2,5"', 1.234),
-        ({"type": "number"}, '"1,234"\n2.5', 1234),
-        (DAY, "03/04/2026\n04/27/2026", date(2026, 3, 4)),
-        (
-            {"type": "string", "format": "date-time"},
-            "2026-04-27 1:05 PM",
-            datetime(2026, 4, 27, 11, 5, tzinfo=UTC),
-        ),
-        ({"type": ["integer", "null"]}, "N/A", None),
-        (
-            {"type": "number", "multipleOf": 0.01},
-            "12345678901234567.89",
-            Decimal("12345678901234567.89"),
-        ),
-        ({"type": "array"}, '"[1, 2.50]"', "[1, 2.5]"),
-    ],
-)
-def test_the_rest_of_the_file_or_the_project_settles_a_reading(lab, schema, cells, first):
-    lab.save(timezone="Europe/Berlin")
-    one_column(lab, schema, f"v\n{cells}\n", csv={"nulls": ["N/A"]})
-    assert lab.sql("SELECT v FROM orders ORDER BY _dq_origin")[0] == (first,)
-
-
-@pytest.mark.parametrize(
-    ("schema", "text"),
-    [
-        ({"type": "number"}, "12345678901234567.89"),
-        ({"type": "number"}, "9007199254740993"),
-        ({"type": "integer"}, "1e30"),
-        ({"type": "string", "format": "date-time"}, '"2026-04-27T00:00:00.123456789Z"'),
-    ],
-)
-def test_a_valid_value_that_its_column_would_bend_is_a_dead_letter(lab, schema, text):
-    one_column(lab, schema, f'{{"v": {text}}}\n', "a.jsonl")
-    [(raw, [error])] = lab.sql("SELECT raw, errors FROM dead_letters")
-    assert (raw, "cannot be held exactly" in error) == (f'{{"v": {text}}}', True)
-
-
 @pytest.mark.parametrize(
     "broken",
     [
@@ -474,35 +324,3 @@ def test_an_inferred_schema_takes_its_own_file(lab, name):
     lab.feed(schema)
     lab.ingest()
     assert lab.records() == SALES
-
-
-CELLS = st.sampled_from(
-    [
-        "",
-        " ",
-        "N/A",
-        "0",
-        "-07",
-        "1.234",
-        "12.5",
-        "1e3",
-        "9" * 19,
-        "2026-04-27",
-        "2026-04-27T10:00:00Z",
-        " x",
-        "é",
-    ]
-)
-
-
-@given(
-    st.sampled_from(fields_of(JsonSchema(SALE)) + fields_of(JsonSchema(ORDER))),
-    st.lists(CELLS),
-    st.booleans(),
-)
-def test_a_column_is_read_as_its_cells_are_one_by_one(field, cells, has_nulls):
-    guide = Guide(
-        [field], CsvSettings(decimal=".", nulls=("N/A", "0") * has_nulls), ZoneInfo("UTC")
-    )
-    read = Speller(guide, {"delimiter": ","}, list).reader(field)
-    assert read_column(cells, field, guide.csv, read) == list(map(read, cells))

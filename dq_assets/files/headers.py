@@ -72,7 +72,7 @@ def names_in(row: Row) -> set[str]:
 def without_repeats(names: Sequence[str]) -> list[str]:
     """Each name once, and then blank."""
     firsts = {_folded(name): position for position, name in reversed([*enumerate(names)])}
-    return [name * (firsts[_folded(name)] == position) for position, name in enumerate(names)]
+    return [name if firsts[_folded(name)] == at else "" for at, name in enumerate(names)]
 
 
 def fields_named(names: Sequence[str], guide: Guide) -> list[Field]:
