@@ -1,6 +1,7 @@
 """Throwaway database servers on free loopback ports."""
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -17,9 +18,16 @@ import pytest
 PASSWORD = "s3cr@t/w0rd"
 
 
+# A port stays free until its server is up. So each worker has its own, below those the system deals.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = iter(random.sample(range(10_000 + _WORKER % 32, 32_000, 32), 600))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("this worker has used up its ports")
 
 
 def unavailable(reason):
