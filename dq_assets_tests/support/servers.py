@@ -18,7 +18,7 @@ import pytest
 PASSWORD = "s3cr@t/w0rd"
 
 
-# A port stays free until its server is up. So each worker has its own, below those the system deals.
+# A port looks free until its server is up, so each worker has its own, below the ephemeral ones.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _PORTS = iter(random.sample(range(10_000 + _WORKER % 32, 32_000, 32), 600))
 
