@@ -18,7 +18,7 @@ from dq_assets.db.ducksession import (
     is_locked,
     out_of_memory,
 )
-from dq_assets.db.reader import DigestingReader, in_utc, not_atomic, require_file
+from dq_assets.db.reader import DigestingReader, Value, in_utc, not_atomic, require_file
 from dq_assets.db.slots import NULL_SLOT
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column
@@ -96,11 +96,11 @@ class DuckReader(DigestingReader):
         number = f"CAST({ref} AS BIGINT)" if column.is_integer else _md5(ref)
         return f"CASE WHEN {ref} IS NULL THEN {NULL_SLOT} ELSE {number} END"
 
-    def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        if other is None:
+    def digest(self, slot: str, value: Value | None) -> str:
+        if value is None:
             return _hash(slot)
         # hash(a, b) only XORs its parts, so it is hashed once more.
-        column, ref = other
+        column, _, ref = value
         digest = _hash(f"hash({slot}, {ref if column.is_integer else _md5(ref)})")
         return f"CASE WHEN {ref} IS NOT NULL THEN {digest} END"
 

@@ -14,6 +14,7 @@ from pymysql.cursors import DictCursor, SSCursor
 from dq_assets.db.cells import Cells, decimal_type, hold
 from dq_assets.db.reader import (
     DigestingReader,
+    Value,
     not_atomic,
     refused,
     row_batches,
@@ -194,8 +195,10 @@ class MysqlReader(DigestingReader):
         number = f"CAST({ref} AS SIGNED)" if column.is_integer else _hash(spelled)
         return f"COALESCE({number}, {NULL_SLOT})"
 
-    def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        return _hash(f"CONCAT({slot}, ':', {_bytes(*other)})" if other else slot)
+    def digest(self, slot: str, value: Value | None) -> str:
+        if value is None:
+            return _hash(slot)
+        return _hash(f"CONCAT({slot}, ':', {_bytes(value.column, value.selected)})")
 
     def bits(self, position: str) -> str:
         return f"CAST(BIT_OR(1 << ({position})) AS SIGNED)"

@@ -17,6 +17,7 @@ from dq_assets.db.cells import OPEN_DECIMAL, Cells, decimal_type, hold
 from dq_assets.db.pgwire import connect, is_passing, is_refusal, read_batches, server_message
 from dq_assets.db.reader import (
     DigestingReader,
+    Value,
     in_utc,
     not_atomic,
     refused,
@@ -97,7 +98,7 @@ WHERE c.oid = ANY('{}') AND relkind NOT IN ('i', 'I')
 
 
 class PostgresReader(DigestingReader):
-    recipe = "postgres 1"
+    recipe = "postgres 2"
     fence = "OFFSET 0"
     driver_errors = (adbc_driver_manager.Error, pa.ArrowException, OSError)
     _connection: dbapi.Connection | None = None
@@ -250,14 +251,10 @@ class PostgresReader(DigestingReader):
             ref = f"trim_scale({ref})"  # 1.0 and 1.00 are one key
         elif column.type in ("REAL", "DOUBLE"):
             ref = f"({ref} + 0)"  # and so are 0 and -0
-        return f"coalesce({_hash(self.select(column, ref), '0')}, {NULL_SLOT})"
+        return f"coalesce({_hash(Value(column, ref, self.select(column, ref)), '0')}, {NULL_SLOT})"
 
-    def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        if other and not other[0].is_integer:
-            return _hash(other[1], slot)
-        # Numbers go in as seeds, which is quicker than spelling them and keeps all 64 bits.
-        mixed = f"hashint4extended(1, {slot})"
-        return f"hashint4extended(2, {other[1]} # {mixed})" if other else mixed
+    def digest(self, slot: str, value: Value | None) -> str:
+        return _hash(value, slot) if value else f"hashint4extended(1, {slot})"
 
     def expect_scan(self, query: str) -> None:
         if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MOST_COMPILED:
@@ -281,9 +278,20 @@ class PostgresReader(DigestingReader):
             return list(cursor.fetchall())
 
 
-def _hash(value: str, seed: str) -> str:
-    # The types' own hashes equate 5 with -5, and under some collations abc with ABC.
-    return f'hashtextextended(({value})::text COLLATE "C", {seed})'
+def _hash(value: Value, seed: str) -> str:
+    """Spelling a value is slow, but most types' own hashes equate values that we tell apart."""
+    column, ref, selected = value
+    match column.source_type:
+        case "bool" | "int2" | "int4":
+            return f"hashint4extended({ref}::int, {seed})"
+        case "int8":  # its own hash folds it in half, and a seed keeps all 64 bits
+            return f"hashint4extended(2, {ref} # hashint4extended(1, {seed}))"
+        case "uuid":
+            return f"uuid_hash_extended({ref}, {seed})"
+        case "numeric" if column.type != OPEN_DECIMAL:  # which may be infinite, and hash as NaN
+            # Its own hash drops the sign, and only XORs the exponent in.
+            return f"hashint4extended(numeric_cmp({ref}, 0), hash_numeric_extended({ref}, {seed}))"
+    return f'hashtextextended(({selected})::text COLLATE "C", {seed})'
 
 
 def _column(field: pa.Field) -> Column:

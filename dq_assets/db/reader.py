@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -14,6 +14,14 @@ from dq_assets.model.elements import Column, Element, Source
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 * 2**20
+
+
+class Value(NamedTuple):
+    """The column of a row that is not its key."""
+
+    column: Column
+    ref: str  # SQL for it as the query gives it
+    selected: str  # and as `Reader.select` does
 
 
 class Reader(ABC):
@@ -104,8 +112,8 @@ class DigestingReader(Reader):
         """SQL for the slot of a key. Keys that the warehouse takes for equal share one."""
 
     @abstractmethod
-    def digest(self, slot: str, other: tuple[Column, str] | None) -> str:
-        """SQL for a row's digest, from its slot and its other column as selected, or NULL."""
+    def digest(self, slot: str, value: Value | None) -> str:
+        """SQL for a row's digest. It is NULL where the value is."""
 
     @abstractmethod
     def bits(self, position: str) -> str:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dq_assets import queries
 from dq_assets.db.cells import Cells, arrow_type
 from dq_assets.db.pgpack import unpacked
-from dq_assets.db.reader import DigestingReader
+from dq_assets.db.reader import DigestingReader, Value
 from dq_assets.db.slots import NULL_SLOT, Numbers, added_up, distinct
 from dq_assets.errors import ConfigError, QueryError
 from dq_assets.model.elements import Column, Element
@@ -234,17 +234,21 @@ class Snapshot:
         server, selected, names = self._server, self._selected, self._names
         if server is None:
             return self._select(", ".join(selected), condition, query)
-        slot = self._slot(server)
+        slot, value = self._slot(server), self._value
         if not server.fence or (self._is_own_slot and selected == names):
-            return self._select(self._with_marks(server, selected, slot), condition, query)
+            return self._select(self._with_marks(server, selected, slot, value), condition, query)
         # Spelling and hashing are much of the server's work, so each is done just once.
-        inner = self._select(", ".join([*selected, slot]), condition, query)
-        once = f"({inner} {server.fence}) AS once({', '.join(names)}, slot)"
-        return f"SELECT {self._with_marks(server, names, 'slot')} FROM {once}"
+        ref = value.ref if value else "NULL"
+        inner = self._select(", ".join([*selected, slot, ref]), condition, query)
+        once = f"({inner} {server.fence}) AS once({', '.join(names)}, slot, given)"
+        value = value and Value(value.column, "given", ref)
+        return f"SELECT {self._with_marks(server, names, 'slot', value)} FROM {once}"
 
-    def _with_marks(self, server: DigestingReader, values: list[str], slot: str) -> str:
-        digest = self._digest(server, slot, values)
-        return ", ".join([*values, digest] if self._is_own_slot else [*values, digest, slot])
+    def _with_marks(
+        self, server: DigestingReader, cells: list[str], slot: str, value: Value | None
+    ) -> str:
+        digest = server.digest(slot, value)
+        return ", ".join([*cells, digest] if self._is_own_slot else [*cells, digest, slot])
 
     @property
     def _is_own_slot(self) -> bool:
@@ -271,14 +275,16 @@ class Snapshot:
     def _selected(self) -> list[str]:
         return list(map(self._reader.select, self.columns, self._names))
 
-    def _digest(self, server: DigestingReader, slot: str, selected: Sequence[str]) -> str:
-        other = 1 - self._element.key
-        rest = (self.columns[other], selected[other]) if self._element.width == 2 else None
-        return server.digest(slot, rest)
+    @property
+    def _value(self) -> Value | None:
+        if self._element.width == 1:
+            return None
+        at = 1 - self._element.key
+        return Value(self.columns[at], self._names[at], self._selected[at])
 
     def _sums(self, server: DigestingReader) -> str:
         # A NULL value makes a NULL digest, which spares the server a test of each row.
-        element, digest = self._element, self._digest(server, self._slot(server), self._selected)
+        element, digest = self._element, server.digest(self._slot(server), self._value)
         rows = f"c{1 - element.key}" if element.optional else "*"
         if element.key in element.optional:
             rows, digest = (_if_set([element.key], value) for value in (rows, digest))
