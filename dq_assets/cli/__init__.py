@@ -52,6 +52,6 @@ for command in (
 def run() -> None:
     """`main`, as a whole process. It spends no time on collecting what the imports made."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's idle threads spin
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     main(prog_name="dq")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
+from dq_assets.errors import DqError, TransientError
 from dq_assets.model.elements import Column
 from dq_assets.model.periods import Period
 
@@ -107,6 +108,12 @@ class Failure:
     kind: Literal["transient", "permanent"]
     cause: str
     remedy: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        error = DqError.of(error)
+        passes = isinstance(error, TransientError)
+        return cls("transient" if passes else "permanent", error.cause, error.remedy)
 
     @property
     def message(self) -> str:

@@ -2,10 +2,10 @@
 
 from dq_assets.errors import DqError, UsageError
 from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import Setback
 from dq_assets.model.wide import SUFFIX
 from dq_assets.project.publishing import publish
-from dq_assets.project.retries import failure_of
 from dq_assets.project.site import Site, matching
 from dq_assets.warehouse import Session, dead_letters, deliveries, views
 from dq_assets.warehouse.store import digests_table, quote
@@ -25,7 +25,7 @@ def refresh_views(site: Site) -> None:
                 session.run("COMMIT")
         except DqError as error:
             errors[name] = error
-            site.journal.note_setback(name, Setback(failure_of(error), site.now(), False))
+            site.journal.note_setback(name, Setback(Failure.of(error), site.now(), False))
     site.journal.setbacks.remove(*broken_views(site).keys() - errors.keys())
     if errors:
         raise next(iter(errors.values()))

@@ -12,10 +12,11 @@ from dq_assets.ingest import feeds, inbox, manifests
 from dq_assets.ingest.dock import Dock, post_whole
 from dq_assets.ingest.stream import take_stream
 from dq_assets.model.feeds import UNCLAIMED, Feed, Ingested
+from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import Setback
 from dq_assets.project.arrivals import Arrival, note_taken
 from dq_assets.project.publishing import publish
-from dq_assets.project.retries import Retrier, failure_of
+from dq_assets.project.retries import Retrier
 from dq_assets.project.site import Site
 from dq_assets.warehouse import deliveries
 
@@ -51,7 +52,7 @@ def ingest_files(
                 yield Ingested(name, label, "waiting")
             except DqError as error:
                 failed.add(name)
-                failure = failure_of(error)
+                failure = Failure.of(error)
                 named = replace(failure, cause=f"{label}: {failure.cause}")
                 site.journal.note_setback(name, Setback(named, site.now(), False))
                 yield Ingested(name, label, "failed", failure=failure)

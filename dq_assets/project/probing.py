@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from dq_assets.errors import DqError, SourceTimeoutError, SourceUnavailableError
 from dq_assets.model.elements import Column, Element
-from dq_assets.model.outcomes import Probe
+from dq_assets.model.outcomes import Failure, Probe
 from dq_assets.model.trouble import Setback
 from dq_assets.project.crew import Crew
-from dq_assets.project.retries import Retrier, failure_of
+from dq_assets.project.retries import Retrier
 from dq_assets.project.site import Site
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def probe_all(elements: Sequence[Element]) -> list[Probe]:
         try:
             columns = retrier.call(element.source.name, lambda: _columns(element, connections))
         except DqError as error:
-            yield Probe(element.name, element.declared_at, (), failure_of(error))
+            yield Probe(element.name, element.declared_at, (), Failure.of(error))
         else:
             yield Probe(element.name, element.declared_at, columns, None)
 

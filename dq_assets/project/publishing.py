@@ -4,8 +4,8 @@ from pathlib import Path
 
 from dq_assets.errors import ConfigError, DqError, StorageError
 from dq_assets.model.elements import Address
+from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import PUBLISH, Setback
-from dq_assets.project.retries import failure_of
 from dq_assets.project.site import Site, fingerprint
 from dq_assets.warehouse import Session, Warehouse
 
@@ -27,7 +27,7 @@ def publish(site: Site) -> None:
         journal.setbacks.remove(PUBLISH)
     except (DqError, OSError) as error:
         failure = _explained(error, target)
-        journal.note_setback(PUBLISH, Setback(failure_of(failure), site.now(), False))
+        journal.note_setback(PUBLISH, Setback(Failure.of(failure), site.now(), False))
         raise failure from error
     finally:
         site.warehouse.release()

@@ -15,7 +15,6 @@ from dq_assets.errors import (
     WarehouseBusyError,
     WarehouseUnavailableError,
 )
-from dq_assets.model.outcomes import Failure
 
 T = TypeVar("T")
 
@@ -25,12 +24,6 @@ FIRST_WAIT = 0.25  # seconds; it doubles each time
 _RACES = 100
 
 stamina.instrumentation.set_on_retry_hooks([])  # its log line would only repeat the failure
-
-
-def failure_of(error: Exception) -> Failure:
-    error = DqError.of(error)
-    passes = isinstance(error, TransientError)
-    return Failure("transient" if passes else "permanent", error.cause, error.remedy)
 
 
 class Retrier:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from dq_assets.model.elements import Element
-from dq_assets.model.outcomes import Failed, Validity
+from dq_assets.model.outcomes import Failed, Failure, Validity
 from dq_assets.project.crew import Crew
-from dq_assets.project.retries import Retrier, failure_of
+from dq_assets.project.retries import Retrier
 from dq_assets.project.seats import Seats
 from dq_assets.project.site import Site
 from dq_assets.sources import Connections
@@ -57,7 +57,7 @@ class Run:
     ) -> Failed:
         entry = self.site.journal.ledger.all().get(element.name)
         done = entry.last_period if entry else None
-        return Failed(element.name, failure_of(error), element.declared_at, done, validity, error)
+        return Failed(element.name, Failure.of(error), element.declared_at, done, validity, error)
 
     def _count(self, name: str, rows: int) -> None:
         self._crew.checkpoint()
