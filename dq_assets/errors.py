@@ -89,6 +89,15 @@ class FormatError(PermanentError):
         )
 
 
+class OutdatedError(PermanentError):
+    """An element's digests were made in another way than this release makes them."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "it cannot be cross-checked, since its digests are outdated.", "Run `dq sync --verify`."
+        )
+
+
 class SupersededError(TransientError):
     """Another process wrote the element after our snapshot began."""
 

@@ -1,14 +1,17 @@
 """A digest must tell apart all values that a table tells apart, also when two rows swap them."""
 
 from collections import Counter
+from datetime import timedelta
 from itertools import combinations
 
 import pytest
 
+from dq_assets import Project
 from dq_assets.db.postgres import PostgresReader
 from dq_assets.db.slots import total_of
 from dq_assets.model.ledger import Total
 from dq_assets.sources.connections import open_snapshot
+from dq_assets_tests.support.lab import after
 
 pytestmark = pytest.mark.on("postgres")
 
@@ -54,13 +57,25 @@ def test_digests_are_made_as_their_recipe_was_released(lab):
     assert sum((entry.read for entry in entries), Total()) == Total(12, 31277957755915043196)
 
 
-@pytest.mark.both_warehouses
-def test_digests_of_another_recipe_cause_one_resync_that_keeps_rows_and_letters(lab, monkeypatch):
-    lab.items(schema={"pattern": "[12]"})
+def load_by_another_recipe(lab, monkeypatch):
     with monkeypatch.context() as as_released:
         as_released.setattr(PostgresReader, "recipe", "postgres 1")
         as_released.setattr(PostgresReader, "digest", lambda self, slot, _: f"{slot} * 7")
         lab.sync("sku", 0)
+
+
+def test_an_audit_renews_outdated_digests_and_the_next_one_cross_checks(lab, monkeypatch):
+    lab.items(cross_check="1m")
+    load_by_another_recipe(lab, monkeypatch)
+    project = Project(lab.folder, now=after(0) + timedelta(minutes=2))
+    assert [one.resync for one in project.audit()] == ["its digests are outdated"]
+    assert [(one.element, one.faults) for one in project.audit()] == [("sku", 0)]
+
+
+@pytest.mark.both_warehouses
+def test_digests_of_another_recipe_cause_one_resync_that_keeps_rows_and_letters(lab, monkeypatch):
+    lab.items(schema={"pattern": "[12]"})
+    load_by_another_recipe(lab, monkeypatch)
     assert "dq sync --verify" in lab.dq("diff", "sku", day=0).stderr
     [done] = lab.sync("sku", 0, verify=True)
     assert done.resync == "its digests are outdated"

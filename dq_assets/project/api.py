@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
+from dq_assets.errors import ConfigError, DqError, OutdatedError, UsageError, WarehouseBusyError
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
@@ -109,7 +109,14 @@ class Project(Site):
         """Does the audits that are due. A table with faults is reported, and then re-synced."""
         names = [element.name for element in due.cross_checks_due(self, self.facts())]
         found = self.diff(*names) if names else []
-        yield from found
+        outdated = [
+            one.element
+            for one in found
+            if isinstance(one, Failed) and isinstance(one.error, OutdatedError)
+        ]
+        yield from (one for one in found if one.element not in outdated)
+        if outdated:  # after an upgrade. They stay due, so the next audit cross-checks them
+            yield from self.iter_sync(*outdated, verify=True)
         if faulty := [one.element for one in found if isinstance(one, CrossCheck) and one.faults]:
             watching.notify(self, self.problems())
             yield from self.iter_sync(*faulty, resync=True)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from dq_assets.config.definition import is_redefined
 from dq_assets.db.slots import total_of
-from dq_assets.errors import PermanentError
+from dq_assets.errors import OutdatedError, PermanentError
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry, Total
@@ -23,7 +23,7 @@ def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossChe
     with ExitStack() as spools:
         with workshop.snapshot(element, entry.done_until) as snapshot:
             if snapshot.recipe != entry.recipe:
-                raise _not_comparable("its digests are outdated")
+                raise OutdatedError
             if not snapshot.hold_as(entry.columns):
                 raise _not_comparable("its columns changed in the source")
             patch = Fetcher(element, entry, snapshot, workshop, spools).everything()
