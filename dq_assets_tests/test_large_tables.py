@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dq_assets.db import ducksession, pgpack
+from dq_assets.db import ducksession, postgres
 from dq_assets.project import head_start
 from dq_assets.project.head_start import checking_seals
 from dq_assets.sources.connections import open_snapshot
@@ -102,7 +102,7 @@ def test_a_day_keeps_the_unstamped_row_of_a_stamped_key(lab, index, is_unique):
 @pytest.mark.on("postgres")
 @pytest.mark.parametrize("most", [3, 4, 5])
 def test_all_stamped_slots_arrive_however_many_fit_in_one_value(lab, monkeypatch, most):
-    monkeypatch.setattr(pgpack, "MOST_ROWS", most)
+    monkeypatch.setattr(postgres, "_MOST_PACKED", most)
     lab.items(4)
     element = lab.project().config.elements["sku"]
     with open_snapshot(element, None) as snapshot:

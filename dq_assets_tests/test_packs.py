@@ -1,11 +1,10 @@
-"""PostgreSQL sends large tables and stamped rows in packs, which must give just what rows give."""
+"""A large PostgreSQL table is read in packs of pages, which must give just what its rows give."""
 
 import pytest
 
 from dq_assets.db import pgpack
-from dq_assets.db.postgres import PostgresReader
 from dq_assets.sources.connections import open_snapshot
-from dq_assets_tests.support.lab import label, ordered, stamp
+from dq_assets_tests.support.lab import ordered
 
 pytestmark = pytest.mark.on("postgres")
 
@@ -30,7 +29,7 @@ def loaded(lab):
     return lab.table("value"), lab.letters(), lab.project().ledger()["value"].read
 
 
-each_kind = pytest.mark.parametrize(
+@pytest.mark.parametrize(
     ("id_", "value"),
     [
         ("n::int2", "n % 3 = 0"),
@@ -43,9 +42,6 @@ each_kind = pytest.mark.parametrize(
         ("n", "CASE WHEN n > 2900 THEN '10.0.0.1'::inet + n END"),
     ],
 )
-
-
-@each_kind
 def test_packs_give_the_same_rows_letters_and_digests(lab, packs, monkeypatch, id_, value):
     fill(lab, id_, value)
     lab.attribute("SELECT id, v FROM t")
@@ -56,61 +52,6 @@ def test_packs_give_the_same_rows_letters_and_digests(lab, packs, monkeypatch, i
     assert sum(packs) == count > 5
     assert repr(in_packs) == repr(loaded(lab))
     assert len(in_packs[0]) >= 100
-
-
-def stamp_all(lab, query):
-    """Loads an empty table, and then gives it the rows of `t`, stamped on the first day."""
-    lab.db.run(
-        f"ALTER TABLE t ADD at_ TIMESTAMP DEFAULT {stamp(1)}", "CREATE TABLE kept AS TABLE t"
-    )
-    lab.db.run("DELETE FROM t")
-    lab.attribute(query, changed_at="at_")
-    lab.sync("value", 0)
-    lab.db.run("INSERT INTO t TABLE kept")
-
-
-@each_kind
-def test_stamped_packs_give_the_same_rows_letters_and_digests(lab, monkeypatch, id_, value):
-    fill(lab, id_, value)
-    stamp_all(lab, "SELECT id, v FROM t")
-    before = (warehouse := lab.folder / "warehouse.duckdb").read_bytes()
-    lab.sync("value", 3, through=label(1))
-    in_packs = loaded(lab)
-    warehouse.write_bytes(before)
-    monkeypatch.setattr(pgpack, "MOST_ROWS", 0)
-    lab.sync("value", 3, through=label(1))
-    assert repr(in_packs) == repr(loaded(lab))
-    assert len(in_packs[0]) >= 100
-
-
-@pytest.mark.parametrize(
-    ("value", "most", "is_packed"),
-    [
-        ("n", ROWS + 1, True),
-        ("n", ROWS, False),
-        ("nullif(n % 2, 0)", ROWS + 1, True),
-        ("n::text", 8 * ROWS, False),
-        (f"repeat('x', n / {ROWS} * {pgpack.LONGEST})", 9 * ROWS, True),
-        (f"repeat('x', n / {ROWS} * {pgpack.LONGEST + 1})", 9 * ROWS, False),
-        ("n::text::bytea", 9 * ROWS, False),
-    ],
-)
-def test_stamped_rows_that_fit_no_pack_travel_alone(lab, monkeypatch, value, most, is_packed):
-    fill(lab, value=value)
-    stamp_all(lab, "SELECT id, v FROM t")
-    alone, batches = [], PostgresReader.batches
-    monkeypatch.setattr(pgpack, "MOST_ROWS", most)
-    monkeypatch.setattr(PostgresReader, "batches", lambda *a: alone.append(1) or batches(*a))
-    lab.sync("value", 3, through=label(1))
-    assert lab.table("value") == ordered(lab.db.rows("SELECT id, v FROM t WHERE v IS NOT NULL"))
-    assert bool(alone) != is_packed
-
-
-def test_a_filter_still_shields_a_cast_from_stamped_rows(lab):
-    fill(lab, value="CASE n WHEN 77 THEN 'odd' ELSE n::text END")
-    stamp_all(lab, query := "SELECT id, v::int AS v FROM t WHERE lower(v || v) !~ 'odd'")
-    lab.sync("value", 3, through=label(1))
-    assert lab.table("value") == ordered(lab.db.rows(query))
 
 
 @pytest.mark.parametrize(

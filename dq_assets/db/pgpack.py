@@ -1,17 +1,17 @@
-"""Reads from PostgreSQL in packs: many rows as one, with each column as one value.
+"""Reads a large PostgreSQL table in packs: a range of its pages a row, each column as one value.
 
-Sending and decoding rows one by one is most of what a read costs. A pack is decoded at once. A
-large table gives one for each range of its pages.
+Sending and decoding rows one by one is most of what a full read costs. A pack is decoded at once.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.model.elements import Element
+
 PAGES = 512  # to a pack. The server holds one at a time
-MOST_ROWS = 2_000_000  # of numbers, in a pack that no range of pages bounds
 LONGEST = 500  # bytes. A row with a longer value travels alone
 LEFT_OUT = "dq_assets.left_out"  # a setting that is on, until the snapshot ends, if there is one
 
@@ -55,25 +55,23 @@ def each_range(pack: str, pages: int) -> str:
 
 
 class Packing:
-    """For rows of these `types`. One with a NULL at an `optional` position is not wanted."""
+    """For rows of these `types`: the element's columns, and then numbers that are never NULL."""
 
-    def __init__(self, types: Sequence[str], optional: Sequence[int], width: int) -> None:
-        """The columns past `width` are numbers that are never NULL."""
-        self.most = MOST_ROWS if set(types) <= set(_FIXED) else MOST_ROWS // 8
+    def __init__(self, types: Sequence[str], element: Element) -> None:
         self._columns = {f"v{position}": type_ for position, type_ in enumerate(types)}
-        self._is_set = _all(f"v{n} IS NOT NULL" for n in optional)
-        self._fits = _all(
+        self._is_set = " AND ".join([f"v{n} IS NOT NULL" for n in element.optional] or ["TRUE"])
+        self._fits = " AND ".join(
             f"v{n} IS NOT NULL" if type_ in _FIXED else f"octet_length(v{n}) <= {LONGEST}"
-            for n, type_ in enumerate(types[:width])
+            for n, type_ in enumerate(types[: element.width])
         )
 
     def pack(self, rows: str) -> str:
-        return f"SELECT {self._packed} {self._packable(rows)}"
-
-    def first_pack(self, rows: str) -> str:
-        """SQL for a pack of the `most` first of any number of rows."""
-        first = f"SELECT * {self._packable(f'{rows} OFFSET 0')} LIMIT {self.most}"
-        return f"SELECT {self._packed} {self._from(first)}"
+        """SQL for one pack. A row that must be left out sets a flag, which is quicker than an
+        aggregate that would have to see every row."""
+        flag = f"set_config('{LEFT_OUT}', 'on', true) IS NULL"
+        is_packed = f"CASE WHEN {self._fits} THEN TRUE WHEN {self._is_set} THEN {flag} END"
+        columns = ", ".join(map(packed, self._columns, self._columns.values()))
+        return f"SELECT {columns} {self._from(rows)} WHERE {is_packed}"
 
     def left_out(self, rows: str) -> str:
         fenced = self._from(f"{rows} OFFSET 0")
@@ -82,22 +80,8 @@ class Packing:
     def unpack(self, packs: pa.RecordBatch) -> list[pa.Array]:
         return list(map(unpacked, packs.columns, self._columns.values()))
 
-    @property
-    def _packed(self) -> str:
-        return ", ".join(map(packed, self._columns, self._columns.values()))
-
-    def _packable(self, rows: str) -> str:
-        """A row that is left out sets a flag, which is quicker than an aggregate over all rows."""
-        flag = f"set_config('{LEFT_OUT}', 'on', true) IS NULL"
-        fits = f"CASE WHEN {self._fits} THEN TRUE WHEN {self._is_set} THEN {flag} END"
-        return f"{self._from(rows)} WHERE {fits}"
-
     def _from(self, rows: str) -> str:
         return f"FROM ({rows}) AS r({', '.join(self._columns)})"
-
-
-def _all(conditions: Iterable[str]) -> str:
-    return " AND ".join(conditions) or "TRUE"
 
 
 def packed(name: str, type_: str) -> str:

@@ -70,6 +70,7 @@ _COMPILING = {
     "jit_optimize_above_cost": "100000",
     "jit_inline_above_cost": "-1",
 }
+_MOST_PACKED = 2_000_000  # numbers in one value, which the server must hold
 _MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
 
 _STANDBY = """
@@ -180,7 +181,7 @@ class PostgresReader(DigestingReader):
     def all_batches(
         self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
     ) -> Iterator[list[Cells]]:
-        packing = pgpack.Packing(types, element.optional, element.width)
+        packing = pgpack.Packing(types, element)
         packs = "BLOB" not in types and self._packs(
             query, element.width, lambda part: packing.pack(select(part))
         )
@@ -188,30 +189,19 @@ class PostgresReader(DigestingReader):
             yield from self.batches(select(query), types)
             return
         self.expect_scan(query)
-        yield from self._unpacked(packs, packing, types)
-        if self._has_left_out():
-            yield from self.batches(packing.left_out(select(query)), types)
-
-    def some_batches(
-        self, sql: str, types: Sequence[str], optional: Sequence[int] = (), width: int = 0
-    ) -> Iterator[list[Cells]]:
-        if "BLOB" not in types:
-            packing = pgpack.Packing(types, optional, width)
-            [batch] = self._unpacked(packing.first_pack(sql), packing, types)
-            if len(batch[0].values) < packing.most and not self._has_left_out():
-                yield batch
-                return
-        yield from self.batches(sql, types)
-
-    def _unpacked(
-        self, packs: str, packing: pgpack.Packing, types: Sequence[str]
-    ) -> Iterator[list[Cells]]:
         with self._cursor() as cursor:
             for batch in read_batches(cursor, packs):
                 yield list(map(hold, packing.unpack(batch), types))
+        if self._rows(f"SELECT current_setting('{pgpack.LEFT_OUT}', true)") == [("on",)]:
+            yield from self.batches(packing.left_out(select(query)), types)
 
-    def _has_left_out(self) -> bool:
-        return self._rows(f"SELECT current_setting('{pgpack.LEFT_OUT}', true)") == [("on",)]
+    def numbers(self, sql: str) -> Iterator[pa.Array]:
+        pack = (
+            f"SELECT {pgpack.packed('n', 'BIGINT')} FROM ({sql} LIMIT {_MOST_PACKED}) AS some_(n)"
+        )
+        [(cells,)] = list(self.batches(pack, ["BLOB"]))
+        numbers = pgpack.unpacked(cells.values, "BIGINT")
+        yield from [numbers] if len(numbers) < _MOST_PACKED else super().numbers(sql)
 
     def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
         listed = pgpack.packed(f"({number})::int", "INTEGER")

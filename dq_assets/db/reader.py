@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import pyarrow as pa
+
 from dq_assets.db.cells import Cells
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column, Element, Source
@@ -67,15 +69,6 @@ class Reader(ABC):
         """`batches` of what `select` makes of a whole query that may be large, in any order."""
         return self.batches(select(query), types)
 
-    def some_batches(
-        self, sql: str, types: Sequence[str], optional: Sequence[int] = (), width: int = 0
-    ) -> Iterator[list[Cells]]:
-        """`batches` of a part of a table, where rows with an `optional` NULL are not wanted.
-
-        The columns past `width` are numbers that are never NULL.
-        """
-        return self.batches(sql, types)
-
     def has_unique_keys(self, query: str) -> bool:
         """True only if the database can prove that no two rows of a query have the same `k`."""
         return False
@@ -125,6 +118,11 @@ class DigestingReader(Reader):
     @abstractmethod
     def bits(self, position: str) -> str:
         """SQL for a BIGINT in which each row of a group sets one bit, from 0 to 63."""
+
+    def numbers(self, sql: str) -> Iterator[pa.Array]:
+        """The one column of a result, a BIGINT that is never NULL."""
+        for (cells,) in self.batches(sql, ["BIGINT"]):
+            yield cells.values
 
     def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
         """SQL that lists a `number` for every row of an anchor's query, if that is quick.

@@ -69,7 +69,7 @@ class Snapshot:
 
     def rows(self, are_few: bool = False) -> Iterator[Rows]:
         if are_few:
-            return map(self._as_rows, self._read(self._marked(self._query), self._types))
+            return self._rows("TRUE")
         batches = self._reader.all_batches(self._query, self._marked, self._types, self._element)
         return map(self._as_rows, self._watchdog.stream(batches))
 
@@ -102,8 +102,7 @@ class Snapshot:
         key, stamped = self.columns[self._element.key], self._stamped(start, end)
         if self._server:
             sql = f"SELECT {self._server.slot(key, 'k')} {stamped}"
-            batches = self._watchdog.stream(self._server.some_batches(sql, ["BIGINT"]))
-            parts = [slots.values.to_numpy() for (slots,) in batches]
+            parts = [slots.to_numpy() for slots in self._watchdog.stream(self._server.numbers(sql))]
         else:
             parts = [slots_of(keys) for (keys,) in self._read(f"SELECT k {stamped}", [key.type])]
         return distinct(*parts)
@@ -213,9 +212,8 @@ class Snapshot:
         return f"FROM ({sql}) AS dq_stamps WHERE {self._reader.stamped(stamp, start, end)}"
 
     def _rows(self, condition: str, query: str | None = None) -> Iterator[Rows]:
-        sql, element = self._marked(query or self._query, condition), self._element
-        batches = self._reader.some_batches(sql, self._types, element.optional, element.width)
-        return map(self._as_rows, self._watchdog.stream(batches))
+        sql = self._marked(query or self._query, condition)
+        return map(self._as_rows, self._read(sql, self._types))
 
     @property
     def _types(self) -> list[str]:
