@@ -4,7 +4,7 @@ import pytest
 
 from dq_assets.db import pgpack
 from dq_assets.sources.connections import open_snapshot
-from dq_assets_tests.support.lab import ordered
+from dq_assets_tests.support.lab import after, ordered, stamp
 
 pytestmark = pytest.mark.on("postgres")
 
@@ -84,6 +84,37 @@ def test_only_a_plain_scan_of_one_table_is_packed(lab, packs, query, is_packed):
     lab.attribute(query)
     lab.sync("value", 0)
     assert (lab.table("value"), bool(packs)) == (ordered(lab.db.rows(query)), is_packed)
+
+
+@pytest.mark.parametrize("table", ["t", "a_view", "parts"])
+@pytest.mark.parametrize("type_", ["numeric(12,2)", "text", "interval"])
+def test_a_computed_value_is_worked_out_once_a_row(lab, table, type_):
+    fill(lab)
+    lab.db.run(
+        f"ALTER TABLE t ADD at_ TIMESTAMP DEFAULT {stamp(0)}",
+        "CREATE VIEW a_view AS TABLE t",
+        "CREATE TABLE parts (LIKE t) PARTITION BY LIST (id)",
+        "CREATE TABLE first PARTITION OF parts FOR VALUES IN (1)",
+        "CREATE TABLE rest PARTITION OF parts DEFAULT",
+        "INSERT INTO parts TABLE t",
+        "CREATE FUNCTION counted(int) RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN "
+        "set_config('my.calls', (current_setting('my.calls')::int + 1)::text, true); END $$",
+        f"ALTER DATABASE {lab.db.name} SET my.calls = 0",
+    )
+    lab.attribute(f"SELECT id, counted(id)::{type_} AS v FROM {table}", changed_at="at_")
+    with open_snapshot(*lab.project().elements("value"), None) as snapshot:
+        snapshot.total()
+        list(snapshot.rows())
+        list(snapshot.stamped_rows(after(-1), None))
+        assert snapshot._reader._rows("SHOW my.calls") == [(str(3 * ROWS),)]
+
+
+@pytest.mark.parametrize(("value", "repeats"), [("v", False), ('"A.b"', False), ("-id", True)])
+def test_only_a_query_that_computes_a_column_pays_for_a_fence(lab, value, repeats):
+    lab.db.run('CREATE TABLE t (id INT, v INT, "A.b" INT)')
+    lab.attribute(f"SELECT id, {value} AS v FROM t")
+    with open_snapshot(*lab.project().elements("value"), None) as snapshot:
+        assert bool(snapshot._fence) == repeats
 
 
 def test_a_row_that_was_left_out_is_not_looked_for_in_the_next_snapshot(lab, monkeypatch):

@@ -32,17 +32,13 @@ WHERE oid = to_regclass($1) AND relkind IN ('r', 'm') AND NOT relhassubclass
 """
 
 
-def in_range(with_places: str, width: int, is_bare: bool) -> str:
-    """The rows of one pack, from a query that has each row's `ctid` as its first column.
-
-    Unless it selects bare columns, a fence keeps our tests from running before the filter that
-    shields a user's cast.
-    """
+def in_range(with_places: str, width: int) -> str:
+    """The rows of one pack, from a query that has each row's `ctid` as its first column."""
     names = ", ".join(f"c{position}" for position in range(width))
     first, last = (f"(SELECT format('(%s,0)', _dq_page + {n})::tid)" for n in (0, PAGES))
     return (
         f"SELECT {names} FROM (\n{with_places}\n) AS placed(place, {names}) "
-        f"WHERE place >= {first} AND place < {last}{'' if is_bare else ' OFFSET 0'}"
+        f"WHERE place >= {first} AND place < {last}"
     )
 
 

@@ -73,6 +73,8 @@ _COMPILING = {
 _MOST_PACKED = 2_000_000  # numbers in one value, which the server must hold
 _MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
 
+_BARE_COLUMN = re.compile(r'(?:[\w.]|"[^"]*")+')
+
 _STANDBY = """
 SELECT pg_is_wal_replay_paused(),
        coalesce(pg_last_xact_replay_timestamp() >= '{at}', false)
@@ -220,9 +222,14 @@ class PostgresReader(DigestingReader):
             return None
         if own["Total Cost"] < pages:  # a page costs 1, so an index spares it some
             return None
-        is_bare = all(re.fullmatch(r"[\w.]+", column) for column in own["Output"])
-        packs = pgpack.each_range(pack(pgpack.in_range(with_places, width, is_bare)), pages)
+        packs = pgpack.each_range(pack(pgpack.in_range(with_places, width)), pages)
         return packs if "Tid Range Scan" in str(self._plan(packs)) else None  # since version 14
+
+    def repeats_work(self, query: str) -> bool:
+        plan = self._plan(query)
+        while "Output" not in plan and "Plans" in plan:  # partitions
+            plan = plan["Plans"][0]
+        return not all(map(_BARE_COLUMN.fullmatch, plan.get("Output", ())))
 
     def has_unique_keys(self, query: str) -> bool:
         # The planner drops a join that can neither add columns nor repeat rows.

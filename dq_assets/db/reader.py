@@ -124,6 +124,10 @@ class DigestingReader(Reader):
         for (cells,) in self.batches(sql, ["BIGINT"]):
             yield cells.values
 
+    def repeats_work(self, query: str) -> bool:
+        """Whether, short of a `fence`, each use of a query's column would work it out again."""
+        return False
+
     def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
         """SQL that lists a `number` for every row of an anchor's query, if that is quick.
 

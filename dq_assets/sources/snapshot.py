@@ -50,6 +50,7 @@ class Snapshot:
         self._query = reader.own_text(element.query)
         self.declared_columns = self._describe()
         self._stamps = self._describe_stamps()
+        self._fence = self._fence_for_query()
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -206,6 +207,13 @@ class Snapshot:
         )  # refuses its type
         return sql, stamp
 
+    def _fence_for_query(self) -> str:
+        """A fence also keeps our tests from running before the filter that shields a cast."""
+        server = self._server
+        if server and self._watchdog.call(lambda: server.repeats_work(self._query)):
+            return server.fence
+        return ""
+
     def _stamped(self, start: datetime, end: datetime | None) -> str:
         assert self._stamps
         sql, stamp = self._stamps
@@ -263,9 +271,12 @@ class Snapshot:
         return batch
 
     def _select(self, expressions: str, condition: str = "TRUE", query: str | None = None) -> str:
+        rows = f"_dq_query WHERE {condition}"
+        if self._fence:
+            rows = f"(SELECT * FROM {rows} {self._fence}) AS fenced"
         return (
             f"WITH _dq_query({', '.join(self._names)}) AS (\n{query or self._query}\n) "
-            f"SELECT {expressions} FROM _dq_query WHERE {condition}"
+            f"SELECT {expressions} FROM {rows}"
         )
 
     def _slot(self, server: DigestingReader) -> str:
