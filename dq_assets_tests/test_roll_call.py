@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dq_assets.db import pgpack
 from dq_assets.model.outcomes import Changes
-from dq_assets.sources import Snapshot
+from dq_assets.sources import Snapshot, open_snapshot
 from dq_assets.sync.roll import Roll
 from dq_assets_tests.support.lab import ordered, stamp
 from dq_assets_tests.test_digests import fill, rows_read
@@ -37,6 +37,15 @@ def test_a_roll_tells_just_what_came_and_went(first, went, came):
     roll.expect([(known, np.full(300, 2)), (known, np.full(300, -1))])
     roll.hear(np.array([first + n for n in {*range(300)} - went | came], np.int64) & roll.mask)
     assert [{int(id_) - first for id_ in ids} for ids in roll.came_and_went()] == [came, went]
+
+
+@on_postgres
+def test_a_roll_call_can_be_the_first_thing_asked_of_a_snapshot(lab):
+    fill(lab, "BIGINT", range(2000))
+    lab.save(sources={"shop": {"url": lab.db.url, "timeout": "20s"}})
+    with open_snapshot(*lab.project().elements("things"), None) as snapshot:
+        heard = np.concatenate([places for _, places in snapshot.roll_call(4095)])
+    assert sorted(heard) == [*range(2000)]
 
 
 @on_postgres

@@ -123,9 +123,10 @@ class Snapshot:
         """
         server = self._server
         assert server
+        sums = self._sums(server)  # here, since the watchdog's thread cannot call the watchdog
 
         def select(listed: str, part: str) -> str:
-            return self._select(f"{self._sums(server)}, {listed}", query=part)
+            return self._select(f"{sums}, {listed}", query=part)
 
         sql = self._watchdog.call(lambda: server.listing(self._query, select, f"c0 & {mask}"))
         if sql is None:
