@@ -89,13 +89,18 @@ class FormatError(PermanentError):
         )
 
 
-class OutdatedError(PermanentError):
+class NotComparableError(PermanentError):
+    """An element must be synced before it can be cross-checked."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"it cannot be cross-checked, since {why}.", "Run `dq sync --verify`.")
+
+
+class OutdatedError(NotComparableError):
     """An element's digests were made in another way than this release makes them."""
 
     def __init__(self) -> None:
-        super().__init__(
-            "it cannot be cross-checked, since its digests are outdated.", "Run `dq sync --verify`."
-        )
+        super().__init__("its digests are outdated")
 
 
 class SupersededError(TransientError):

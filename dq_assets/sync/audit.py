@@ -6,7 +6,7 @@ from datetime import datetime
 
 from dq_assets.config.definition import is_redefined
 from dq_assets.db.slots import total_of
-from dq_assets.errors import OutdatedError, PermanentError
+from dq_assets.errors import NotComparableError, OutdatedError
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry, Total
@@ -19,20 +19,17 @@ from dq_assets.warehouse.orphans import find_orphans
 def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossCheck:
     entry = workshop.warehouse.entry(element.name)
     if entry is None or is_redefined(element, entry.definition):
-        raise _not_comparable("it is not loaded yet" if entry is None else "its definition changed")
+        why = "it is not loaded yet" if entry is None else "its definition changed"
+        raise NotComparableError(why)
     with ExitStack() as spools:
         with workshop.snapshot(element, entry.done_until) as snapshot:
             if snapshot.recipe != entry.recipe:
                 raise OutdatedError
             if not snapshot.hold_as(entry.columns):
-                raise _not_comparable("its columns changed in the source")
+                raise NotComparableError("its columns changed in the source")
             patch = Fetcher(element, entry, snapshot, workshop, spools).everything()
         with workshop.tables(element, entry, entry.columns, write=False) as tables:
             return compare(tables, patch, entry, now)
-
-
-def _not_comparable(why: str) -> PermanentError:
-    return PermanentError(f"it cannot be cross-checked, since {why}.", "Run `dq sync --verify`.")
 
 
 def check_references(
