@@ -202,7 +202,14 @@ class _Loader:
             address = parse_url(self._expand(spec.url), self.path.parent)
         zone = self._zone(("sources", name, "timezone"), spec.timezone)
         return Source(
-            name, address, zone, spec.timeout, spec.max_concurrent, self.spec.memory_limit
+            name,
+            address,
+            zone,
+            spec.timeout,
+            spec.max_concurrent,
+            self.spec.memory_limit,
+            is_timeout_set="timeout" in spec.model_fields_set,
+            row_security=spec.row_security,
         )
 
     def _settings(self, spec: ElementSpec | InboxSpec) -> Defaults:

@@ -73,6 +73,7 @@ class SourceSpec(Spec):
     timezone: str = "UTC"
     timeout: Duration = timedelta(minutes=30)
     max_concurrent: Annotated[int, Field(ge=1, le=64)] = 2
+    row_security: bool = False
 
     @model_validator(mode="before")
     @classmethod

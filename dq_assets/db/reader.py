@@ -42,7 +42,18 @@ class Reader(ABC):
         return False
 
     def interrupt(self) -> None:  # noqa: B027
-        """Stops the running statement, where no server enforces the timeout."""
+        """Cancels the running statement, from another thread."""
+
+    def clock(self) -> datetime | None:
+        """The time by the server's own clock, from before the snapshot. A file has none."""
+        return None
+
+    def server_ids(self) -> tuple[str, str]:
+        """What identifies the database, whatever URL reaches it. Either id may be empty.
+
+        If the first differs, it is another database. If the second is equal, it is the same.
+        """
+        return "", ""
 
     @abstractmethod
     def close(self) -> None: ...

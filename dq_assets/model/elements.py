@@ -51,6 +51,8 @@ class Source:
     memory_limit: str  # for DuckDB, which runs in our process
     # Set for the source `warehouse`: its feeds' tables, which count as empty until they are made.
     own_tables: "Mapping[str, tuple[Column, ...]] | None" = None
+    is_timeout_set: bool = False  # if not, a shorter limit on the server is kept
+    row_security: bool = False  # whether rows that policies hide from us are meant to be left out
 
 
 @dataclass(frozen=True)

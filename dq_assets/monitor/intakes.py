@@ -1,11 +1,12 @@
 """How feeds and manifest sets stand: whether today's file came, and which files went wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import partial
 from zoneinfo import ZoneInfo
 
+from dq_assets.journal import Journal
 from dq_assets.model.feeds import UNCLAIMED, Delivery, Inbox, Standing
 from dq_assets.model.outcomes import Failure, State, Status, Validity
 from dq_assets.model.periods import spell
@@ -17,6 +18,29 @@ class IntakeFacts:
     inbox: Inbox
     standing: Standing
     status: Status
+
+
+def intake_facts(
+    inboxes: Sequence[Inbox],
+    standings: Mapping[str, Standing],
+    journal: Journal,
+    zone: ZoneInfo,
+    now: datetime,
+) -> list[IntakeFacts]:
+    setbacks, firsts, lasts = journal.setbacks.all(), journal.firsts.all(), journal.lasts.all()
+    found = []
+    for inbox in inboxes:
+        name = inbox.name
+        standing = standings.get(name, Standing())
+        days = [total.day for total in standing.days[-1:]]
+        if came := lasts.get(f"arrival {name}"):  # a file that was known already counts too
+            days.append(came.astimezone(zone).date())
+        first_day = min(firsts.get(name, now), now).astimezone(zone).date()
+        failure = setbacks[name].failure if name in setbacks else None
+        last_day = max(days, default=None)
+        status = intake_status(inbox, standing, failure, last_day, first_day, zone, now)
+        found.append(IntakeFacts(inbox, standing, status))
+    return found
 
 
 def intake_status(

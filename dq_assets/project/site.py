@@ -13,7 +13,7 @@ from dq_assets.journal import Journal
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
-from dq_assets.monitor.intakes import IntakeFacts, intake_status
+from dq_assets.monitor.intakes import IntakeFacts, intake_facts
 from dq_assets.monitor.problems import Facts
 from dq_assets.monitor.status import status_of
 from dq_assets.queries import tables_read
@@ -33,6 +33,10 @@ class Site:
 
     def now(self) -> datetime:
         return self._rehearsed or datetime.now(UTC)
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self._rehearsed is not None
 
     def elements(self, *names: str) -> list[Element]:
         known = self.config.elements
@@ -78,20 +82,8 @@ class Site:
     def intake_facts(self, *names: str) -> list[IntakeFacts]:
         if not (intakes := self.config.intakes):
             return []
-        journal, standings, now, zone = self.journal, self.standings(), self.now(), self.config.zone
-        setbacks, firsts, lasts = journal.setbacks.all(), journal.firsts.all(), journal.lasts.all()
-        found = []
-        for name in matching(names, intakes, "feed or manifest set"):
-            inbox, standing = intakes[name].inbox, standings.get(name, Standing())
-            days = [total.day for total in standing.days[-1:]]
-            if came := lasts.get(f"arrival {name}"):  # a file that was known already counts too
-                days.append(came.astimezone(zone).date())
-            first_day = min(firsts.get(name, now), now).astimezone(zone).date()
-            failure = setbacks[name].failure if name in setbacks else None
-            last_day = max(days, default=None)
-            status = intake_status(inbox, standing, failure, last_day, first_day, zone, now)
-            found.append(IntakeFacts(inbox, standing, status))
-        return found
+        inboxes = [intakes[name].inbox for name in matching(names, intakes, "feed or manifest set")]
+        return intake_facts(inboxes, self.standings(), self.journal, self.config.zone, self.now())
 
     def _past_moment(self, given: datetime | str) -> datetime:
         try:
