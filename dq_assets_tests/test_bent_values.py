@@ -52,8 +52,8 @@ def test_decimals_stay_exact(lab):
 def test_an_unconstrained_numeric_is_exact_or_a_dead_letter(lab):
     literals = ["0.00042", "12345678901234567.89", "1e30", "'NaN'", 2**128 + 1, "1 / 3e5"]
     kept, dead = land(lab, "numeric", *literals, "2." + "0" * 60)
-    assert kept == [Decimal("0.00042"), Decimal("12345678901234567.89"), 2]
-    assert dead == [str(10**30), "NaN", str(2**128 + 1), "0.000003333333333333333333"]
+    assert kept == [Decimal("0.00042"), Decimal("12345678901234567.89"), 10**30, 2]
+    assert dead == ["NaN", str(2**128 + 1), "0.000003333333333333333333"]
 
 
 @pytest.mark.on("postgres")
@@ -113,8 +113,8 @@ def test_long_texts_are_replaced_in_less_memory_than_they_take(lab):
 
 @pytest.mark.on("mysql")
 def test_a_decimal_wider_than_the_warehouses_is_exact_or_a_dead_letter(lab):
-    kept, dead = land(lab, "DECIMAL(65,30)", "19.99", 10**30)
-    assert (kept, len(dead)) == ([Decimal("19.99")], 1)
+    kept, dead = land(lab, "DECIMAL(65,30)", "19.99", 10**30, "0." + "1" * 30)
+    assert (kept, len(dead)) == ([Decimal("19.99"), 10**30], 1)
 
 
 @pytest.mark.on("postgres")

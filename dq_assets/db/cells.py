@@ -7,7 +7,8 @@ import base64
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MAX_DIGITS = 38
-OPEN_DECIMAL = "DECIMAL(38,20)"  # where no precision is stated; PostgreSQL divides to 20 places
+OPEN_DECIMAL = "DECIMAL"  # the type of a decimal column whose scale only its values can tell
 
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -78,9 +79,21 @@ def arrow_type(type_name: str) -> pa.DataType:
 
 def decimal_type(precision: int, scale: int) -> str:
     """The type for a source's DECIMAL(precision, scale), which may be wider than any of ours."""
-    if 0 <= scale <= precision <= MAX_DIGITS:
-        return f"DECIMAL({precision},{scale})"
-    return f"DECIMAL({MAX_DIGITS},{min(max(scale, 0), 18)})"
+    fits = 0 <= scale <= precision <= MAX_DIGITS
+    return f"DECIMAL({precision},{scale})" if fits else OPEN_DECIMAL
+
+
+def decimal_type_for(counts: Mapping[tuple[int, int], int]) -> str:
+    """The type with the least scale that holds the most values.
+
+    `counts` has the number of values by their digits before the point and after it.
+    """
+
+    def held(scale: int) -> int:
+        whole = MAX_DIGITS - scale
+        return sum(n for (before, after), n in counts.items() if before <= whole and after <= scale)
+
+    return f"DECIMAL({MAX_DIGITS},{max(range(MAX_DIGITS), key=held)})"
 
 
 def json_text(value: object) -> str:
@@ -103,9 +116,14 @@ def json_text(value: object) -> str:
     return text.encode(errors="backslashreplace").decode()  # half a surrogate pair is no UTF-8
 
 
-def hold(array: pa.Array, type_name: str) -> Cells:
-    """Cells from an array that has the right type already, or spells its values as text."""
+def hold(array: pa.Array, type_name: str, codec: str = "utf-8") -> Cells:
+    """Cells from an array that has the right type already, or has its values as text or bytes."""
     target = arrow_type(type_name)
+    if pa.types.is_binary(array.type) and type_name != "BLOB":
+        decoded = _decoded(array, codec)
+        if target == pa.string():
+            return decoded
+        array = decoded.values
     if not pa.types.is_string(array.type) or target == pa.string():
         return Cells(array.cast(target))
     parse = _decimals if pa.types.is_decimal(target) else _others
@@ -114,6 +132,16 @@ def hold(array: pa.Array, type_name: str) -> Cells:
         return Cells(values)
     lost = pc.if_else(values.is_null(), array, _NO_TEXT).to_pylist()
     return Cells(values, pa.array([None if v is None else json_text(v) for v in lost], pa.string()))
+
+
+def _decoded(array: pa.Array, codec: str) -> Cells:
+    """Bytes as text. Those that are no text in their encoding are misfits."""
+    with suppress(pa.ArrowInvalid):
+        text = array.cast(pa.string())
+        if codec == "utf-8" or pc.all(pc.string_is_ascii(text)).as_py():
+            return Cells(text)
+    values = [v if v is None else v.decode(codec, "surrogateescape") for v in array.to_pylist()]
+    return hold_objects(values, "TEXT")
 
 
 def without_nul(cells: Cells) -> Cells:

@@ -73,8 +73,9 @@ class Packing:
         fenced = self._from(f"{rows} OFFSET 0")
         return f"SELECT * {fenced} WHERE {self._is_set} AND ({self._fits}) IS NOT TRUE"
 
-    def unpack(self, packs: pa.RecordBatch) -> list[pa.Array]:
-        return list(map(unpacked, packs.columns, self._columns.values()))
+    def unpack(self, pack: Sequence[bytes | str | None]) -> list[pa.Array]:
+        columns = (pa.array([column], pa.binary()) for column in pack)
+        return list(map(unpacked, columns, self._columns.values()))
 
     def _from(self, rows: str) -> str:
         return f"FROM ({rows}) AS r({', '.join(self._columns)})"

@@ -1,39 +1,54 @@
 """The warehouse's SQL that is PostgreSQL's own."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from datetime import date
-from decimal import Decimal
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, ClassVar
-from uuid import UUID
 
-import adbc_driver_manager
+import psycopg
 import pyarrow as pa
-from adbc_driver_postgresql import dbapi
+from psycopg.adapt import Transformer
+from psycopg.pq import Format, TransactionStatus
 
 from dq_assets import queries
-from dq_assets.db.pgwire import (
-    read_batches,
-    server_message,
-)
+from dq_assets.db import pgviews
+from dq_assets.db.cells import OPEN_DECIMAL, arrow_type, hold
+from dq_assets.db.pgcopy import PARSED_ON_READING, ResultColumn, copy_in, copy_out, describe
+from dq_assets.db.pgwire import Connection, execute, server_message, set_local
+from dq_assets.db.postgres import column_of
 from dq_assets.db.session import Session
-from dq_assets.errors import (
-    ConfigError,
-    UsageError,
-)
+from dq_assets.errors import ConfigError, PermanentError, UsageError
+from dq_assets.model.elements import Column
 
-ERRORS = (adbc_driver_manager.Error, OSError)
-_QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
-_GRANTS = """
-SELECT format('GRANT %s ON %s TO %s%s', privilege_type, c.oid::regclass,
-              CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
-              CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
-FROM pg_class c, aclexplode(relacl) WHERE c.oid = to_regclass($1) AND grantee <> relowner
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "IntervalStyle": "iso_8601",
+    "extra_float_digits": 3,
+    "bytea_output": "hex",
+    "jit": "off",
+    "standard_conforming_strings": "on",
+    "client_min_messages": "error",
+    "idle_in_transaction_session_timeout": 0,  # an open transaction is how we hold a lock
+    "random_page_cost": 1.1,
+    "work_mem": "128MB",  # NOT IN turns quadratic once its list no longer fits
+    "hash_mem_multiplier": 32,
+}
+_LOCK_NUMBER = "hashtextextended('dq-assets ' || $1, 0)"
+_MISSING_GRANTS = """
+SELECT format('GRANT %s TO %I', what, current_user) FROM (VALUES
+    (format('CREATE ON DATABASE %I', current_database()),
+     to_regnamespace('_dq') IS NOT NULL OR has_database_privilege(current_database(), 'CREATE')),
+    (format('TEMPORARY ON DATABASE %I', current_database()),
+     has_database_privilege(current_database(), 'TEMPORARY')),
+    (format('USAGE, CREATE ON SCHEMA %I', coalesce(current_schema(), 'public')),
+     has_schema_privilege(current_schema(), 'CREATE'))
+) AS needed(what, is_held) WHERE is_held IS NOT TRUE
 """
 
 
 class PgSession(Session):
+    """Every statement is in a transaction, which carries our settings, locks and working tables."""
+
     own_types: ClassVar[dict[str, str]] = {
         **{name: name.lower() for name in ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "REAL")},
         **{name: name.lower() for name in ("TEXT", "UUID", "DATE", "JSON")},
@@ -45,28 +60,61 @@ class PgSession(Session):
         "TIMESTAMPTZ": "timestamp with time zone",
     }
 
-    def __init__(self, connection: dbapi.Connection) -> None:
+    def __init__(self, connection: Connection, lock_timeout: float) -> None:
         self.connection = connection
+        self._settings = {**_SETTINGS, "lock_timeout": max(int(lock_timeout * 1000), 1000)}
         self._staged: dict[str, object] = {}
 
     def own_type(self, type_name: str) -> str:
         return super().own_type(type_name).replace("DECIMAL", "numeric")
 
+    def stored_type(self, column: Column) -> str:
+        # With no scale of its own, it can widen without being dropped under users' views.
+        return "numeric" if column.is_scale_open else super().stored_type(column)
+
     def own_name(self, name: str) -> str:
         return name.encode()[:63].decode(errors="ignore")
 
     def begin(self, locks: Sequence[str] | None = None) -> None:
-        self.run(
-            "BEGIN ISOLATION LEVEL " + ("REPEATABLE READ" if locks is None else "READ COMMITTED")
-        )
+        level = "REPEATABLE READ" if locks is None else "READ COMMITTED"
+        earlier = "" if self._is_idle else "ROLLBACK;"  # which has only read
+        start = f"{earlier} BEGIN ISOLATION LEVEL {level}; {set_local(self._settings)}"
+        execute(self.connection, start)
+        self._staged.clear()
         for name in sorted(locks or ()):
             self.lock(name)
 
+    def commit(self) -> None:
+        if not self._is_idle:
+            self.run("DISCARD TEMP; COMMIT")
+
+    def release(self) -> bool:
+        """Rolls back what is not committed. If the connection cannot serve again, it is closed."""
+        with suppress(psycopg.Error):
+            if self.connection.info.transaction_status != TransactionStatus.ACTIVE:
+                self.connection.rollback()
+        if not self._is_idle:
+            self.connection.close()
+        return not self.connection.closed
+
     def lock(self, name: str) -> None:
-        self.rows(f"SELECT 1 FROM pg_advisory_xact_lock({_lock_number(name)})")
+        self.run(f"SELECT pg_advisory_xact_lock({_LOCK_NUMBER})", name)
 
     def try_lock(self, name: str) -> bool:
-        return bool(self.rows(f"SELECT pg_try_advisory_lock({_lock_number(name)})")[0][0])
+        # As text, since a portal that took parameters would keep its snapshot, and hold up vacuum.
+        number = _LOCK_NUMBER.replace("$1", psycopg.sql.quote(name, self.connection))
+        return bool(self.rows(f"SELECT pg_try_advisory_xact_lock({number})")[0][0])
+
+    def lock_table(self, table: str) -> None:
+        if self.columns_of(table):
+            self.run(f"LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE")
+
+    def check_rights(self) -> None:
+        if missing := [grant for (grant,) in self.rows(_MISSING_GRANTS)]:
+            raise PermanentError(
+                "our user may not create tables in the warehouse.",
+                f"Have its owner run: {'; '.join(missing)}.",
+            )
 
     def index(self, table: str, column: str) -> None:
         self.run(f"CREATE INDEX ON {table} ({column}); ANALYZE {table}")
@@ -76,48 +124,36 @@ class PgSession(Session):
         self.run(f"DELETE FROM {table}")
         return True
 
-    @contextmanager
-    def keeping_grants(self, *names: str) -> Iterator[None]:
-        grants = {name: self.rows(_GRANTS, self.quote(name)) for name in names}
-        yield
-        for name, statements in grants.items():
-            for (statement,) in statements if self.has_table(name) else ():
-                self.run(statement)
+    def recreating(self, *names: str) -> AbstractContextManager[None]:
+        return pgviews.recreating(self, names)
+
+    def extend_view(self, name: str, query: str) -> bool:
+        return pgviews.extend(self, name, query)
 
     def run(self, sql: str, *values: object) -> None:
-        with self.connection.cursor() as cursor:
-            for statement in re.findall(rf"""(?:{_QUOTED}|[^;'"]+)+""", sql):
-                if statement.strip():
-                    cursor.adbc_statement.set_sql_query(_filled(statement, values))
-                    cursor.adbc_statement.execute_update()
+        self.rows(sql, *values)
 
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        batches = self.batches(_filled(sql, values))
-        return [
-            row for b in batches for row in zip(*(c.to_pylist() for c in b.columns), strict=True)
-        ]
+        storable = (v.replace("\0", r"\x00") if isinstance(v, str) else v for v in values)
+        return execute(self._in_transaction, sql, *storable)
 
     def batches(self, sql: str, rows: int = 65_536) -> Iterator[pa.RecordBatch]:
-        with self.connection.cursor() as cursor:
-            for batch in read_batches(cursor, sql):
-                yield pa.record_batch(
-                    list(map(_plain, batch.schema, batch.columns)), batch.schema.names
-                )
+        columns = describe(self._in_transaction, sql)
+        types = [_type_of(column) or "TEXT" for column in columns]
+        for batch in copy_out(self.connection, sql, types):
+            arrays = [
+                self._loaded(c, cells.values) for c, cells in zip(columns, batch, strict=True)
+            ]
+            yield from pa.table(arrays, [column.name for column in columns]).to_batches(rows)
 
     def stage(self, name: str, rows: Any) -> None:
+        connection = self._in_transaction
         if self._staged.get(name) is rows:
             return
         self.run(f"DROP TABLE IF EXISTS pg_temp.{name} CASCADE")
-        # ADBC has no unsigned numbers.
-        fields = [
-            f.with_type(pa.decimal128(20)) if f.type == pa.uint64() else f for f in rows.schema
-        ]
-        reader = pa.RecordBatchReader.from_stream(rows).cast(pa.schema(fields))
-        with self.connection.cursor() as cursor:
-            count = cursor.adbc_ingest(name, reader, temporary=True)
-        self._staged[name] = rows
-        if count > 1000:
+        if copy_in(connection, name, pa.RecordBatchReader.from_stream(rows)) > 1000:
             self.run(f"ANALYZE {name}")
+        self._staged[name] = rows
 
     def table_names(self) -> set[str]:
         found = self.rows(
@@ -138,7 +174,7 @@ class PgSession(Session):
         back = f"CAST(CAST({column} AS {wanted}) AS {stored})::text"
         try:
             return not self.rows(f"SELECT 1 FROM {table} WHERE {back} <> {column}::text LIMIT 1")
-        except (adbc_driver_manager.DataError, adbc_driver_manager.ProgrammingError):
+        except (psycopg.DataError, psycopg.ProgrammingError):
             return False  # which ends the transaction, as our refusal will
 
     def row_hash(self, types: Mapping[str, str]) -> str:
@@ -150,50 +186,56 @@ class PgSession(Session):
     @contextmanager
     def select(self, sql: str) -> Iterator[pa.RecordBatchReader]:
         try:
-            query = f"SELECT * FROM (\n{queries.single_select(sql, 'postgres')}\n) AS q"
-            self.run("BEGIN READ ONLY")
-            with self.connection.cursor() as cursor:
-                cursor.execute(query)
-                result = cursor.fetch_arrow_table().combine_chunks()
+            query = queries.single_select(sql, "postgres")
+            self.run("SET TRANSACTION READ ONLY")
+            columns = describe(self.connection, query)
+            result = self._whole_result(query, columns)
         except ConfigError as error:
             raise UsageError(error.cause, "Write a SELECT.") from None
-        except ERRORS as error:
+        except psycopg.Error as error:
             raise UsageError(server_message(error), "Mend the query.") from None
-        columns = [
-            _plain(f, c.combine_chunks())
-            for f, c in zip(result.schema, result.columns, strict=True)
-        ]
-        yield pa.table(columns, result.schema.names).to_reader()
+        self.connection.rollback()  # so that a slow caller holds no locks
+        yield pa.table(result, [column.name for column in columns]).to_reader()
+
+    def _whole_result(self, query: str, columns: Sequence[ResultColumn]) -> list[pa.Array]:
+        """A column with a value that Arrow cannot hold, such as an infinite date, stays text."""
+        types = [_type_of(column) or "TEXT" for column in columns]
+        read_as = [type_ if type_ in PARSED_ON_READING else "TEXT" for type_ in types]
+        batches = list(copy_out(self.connection, query, read_as))
+        result = []
+        for position, (column, type_) in enumerate(zip(columns, types, strict=True)):
+            parts = [batch[position].values for batch in batches]
+            array = pa.chunked_array(parts, arrow_type(read_as[position])).combine_chunks()
+            with suppress(psycopg.DataError, pa.ArrowException, TypeError):
+                cells = hold(array, type_)
+                array = array if cells.misfits else self._loaded(column, cells.values)
+            result.append(array)
+        return result
+
+    def _loaded(self, column: ResultColumn, values: pa.Array) -> pa.Array:
+        """Arrays, and decimals with no stated scale, are parsed from their text by the driver."""
+        if _type_of(column):
+            return values
+        load = Transformer(self.connection).get_loader(column.type_oid, Format.TEXT).load
+        loaded = [text and load(text.encode()) for text in values.to_pylist()]
+        is_texts = column.type_oid == psycopg.postgres.types["text"].array_oid
+        return pa.array(loaded, pa.list_(pa.string()) if is_texts else None)
+
+    @property
+    def _is_idle(self) -> bool:
+        return self.connection.info.transaction_status == TransactionStatus.IDLE
+
+    @property
+    def _in_transaction(self) -> Connection:
+        if self._is_idle:
+            self.begin(locks=())
+        return self.connection
 
 
-def _lock_number(name: str) -> str:
-    return f"hashtextextended({_literal(f'dq-assets {name}')}, 0)"
-
-
-def _filled(sql: str, values: Sequence[object]) -> str:
-    """ADBC types a parameter by its value and not by its place, so values go in as literals."""
-    if not values:
-        return sql
-    return re.sub(
-        rf"{_QUOTED}|\$(\d+)", lambda m: _literal(values[int(m[1]) - 1]) if m[1] else m[0], sql
-    )
-
-
-def _literal(value: object) -> str:
-    if value is None or isinstance(value, int | float):
-        return "NULL" if value is None else repr(value)
-    text = value.isoformat() if isinstance(value, date) else str(value)
-    return "'" + text.replace("'", "''").replace("\0", r"\x00") + "'"
-
-
-def _plain(field: pa.Field, array: pa.Array) -> pa.Array:
-    """ADBC gives numbers as text, and uuids as bytes."""
-    source_type = (field.metadata or {}).get(b"POSTGRESQL:type")
-    array = array.storage if isinstance(array, pa.ExtensionArray) else array
-    if source_type == b"uuid":
-        return pa.array([v and str(UUID(bytes=v)) for v in array.to_pylist()], pa.string())
-    if source_type == b"numeric":
-        with suppress(pa.ArrowInvalid, TypeError):  # NaN, and more than 76 digits
-            numbers = [text and Decimal(text) for text in array.to_pylist()]
-            return pa.array(numbers, None if array.null_count < len(array) else pa.decimal128(1))
-    return array
+def _type_of(column: ResultColumn) -> str | None:
+    """Our type for a column of a result. None for an array, or a decimal with no stated scale."""
+    known = psycopg.postgres.types.get(column.type_oid)
+    if known is None or known.name == "money":
+        return "TEXT"
+    type_ = column_of(column, known.name).type
+    return None if column.type_oid == known.array_oid or type_ == OPEN_DECIMAL else type_

@@ -1,23 +1,35 @@
-"""Talking to PostgreSQL through ADBC, as a source or as the warehouse."""
+"""Connections to PostgreSQL, as a source or as the warehouse, and the errors that they raise.
+
+Nothing set on a connection outlasts a transaction, so a transaction pooler can sit in between.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
-import adbc_driver_postgresql
-import pyarrow as pa
-from adbc_driver_postgresql import dbapi
+import psycopg
+from psycopg.conninfo import make_conninfo
+from psycopg.types.string import TextLoader
 
-from dq_assets.db.reader import BATCH_BYTES
 from dq_assets.model.elements import Address
 
-_PASSING_STATES = ("08", "25P03", "40", "53", "55P03", "57", "58", "72")
+Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+
+# Has the server stop a statement whose client was killed. Only Linux can, from version 14 on.
+_NOTICE_LOST_CLIENT = """(
+    SELECT set_config(name, '1000', true)
+    FROM (VALUES ('client_connection_check_interval')) AS wanted(name)
+    WHERE current_setting(name, true) = '0' AND version() ~ 'linux'
+)"""
+_TRANSIENT_STATES = ("08", "25P03", "25P04", "40", "53", "55P03", "57", "58", "72")
 _REFUSALS = re.compile(
-    r"authentication failed|no password supplied|does not exist|pg_hba|permission denied"
-    r"|not permitted|invalid .*(option|value|parameter)|does not support SSL|certificate"
+    r"authentication failed|no password supplied|does not exist|no such (database|user)|pg_hba"
+    r"|permission denied|not permitted|(invalid|unsupported) .*(option|value|parameter)"
+    r"|does not support SSL|certificate"
 )
 
 
-def libpq_settings(address: Address) -> str:
+def libpq_settings(address: Address) -> dict[str, str]:
     settings = {
         "host": address.host,
         "port": address.port,
@@ -30,37 +42,48 @@ def libpq_settings(address: Address) -> str:
         **address.options,
         "client_encoding": "UTF8",
     }
-    quoted = {k: re.sub(r"(['\\])", r"\\\1", str(v)) for k, v in settings.items() if v}
-    return " ".join(f"{name}='{value}'" for name, value in quoted.items())
+    return {name: str(value) for name, value in settings.items() if value}
 
 
-def connect(address: Address) -> dbapi.Connection:
-    return dbapi.connect(libpq_settings(address), autocommit=True)
+def connect(address: Address) -> Connection:
+    """Connect in autocommit mode, with no prepared statements. JSON and uuids are read as text."""
+    settings = make_conninfo(**libpq_settings(address))
+    connection = psycopg.connect(settings, autocommit=True, prepare_threshold=None)
+    for type_name in ("json", "jsonb", "uuid"):
+        connection.adapters.register_loader(type_name, TextLoader)
+    return connection
 
 
-def read_batches(cursor: dbapi.Cursor, sql: str) -> Iterator[pa.RecordBatch]:
-    size = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
-    cursor.adbc_statement.set_options(**{size: str(BATCH_BYTES)})
-    cursor.execute(sql)
-    # The public reader drops the SQLSTATE, which tells transient from permanent.
-    return iter(cursor._results.reader.read_next_batch, None)
+def execute(connection: Connection, sql: str, *values: object) -> list[tuple[Any, ...]]:
+    """Run `sql` with `values` for `$1`, `$2` and so on, and return its rows, if it has any."""
+    with psycopg.RawCursor(connection) as cursor:
+        cursor.execute(sql.encode(), values or None)
+        return [] if cursor.description is None else cursor.fetchall()
+
+
+def set_local(settings: Mapping[str, object]) -> str:
+    """SQL that applies settings until the transaction ends."""
+    calls = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+    return f"SELECT {', '.join([*calls, _NOTICE_LOST_CLIENT])}"
 
 
 def is_refusal(message: str) -> bool:
+    """Whether a failure to connect will last. libpq gives no SQLSTATE for those."""
     return bool(_REFUSALS.search(message))
 
 
-def is_passing(sqlstate: str | None) -> bool:
-    return sqlstate is None or sqlstate.startswith(_PASSING_STATES)
+def is_transient(error: Exception) -> bool:
+    state = sqlstate(error)
+    return not state or state.startswith(_TRANSIENT_STATES)
+
+
+def sqlstate(error: Exception) -> str:
+    return (error.sqlstate or "") if isinstance(error, psycopg.Error) else ""
 
 
 def server_message(error: Exception) -> str:
-    """What the server said, without the statement that the driver adds."""
-    details = dict(getattr(error, "details", None) or [])
-    if primary := details.get(b"PG_DIAG_MESSAGE_PRIMARY"):
-        hint = details.get(b"PG_DIAG_MESSAGE_HINT", b"")
-        return f"{primary.decode()}. {hint.decode()}".strip()
-    text = str(error).partition("Query was:")[0].strip().partition("\n")[0]
-    return (
-        re.sub(r"^\w+: (\[libpq\] )?(Failed to connect: |.*ERROR: +)?", "", text).rstrip(". ") + "."
-    )
+    """What the server said and hinted, without the statement."""
+    if isinstance(error, psycopg.Error) and error.diag.message_primary:
+        return f"{error.diag.message_primary}. {error.diag.message_hint or ''}".strip()
+    first_line = str(error).strip().partition("\n")[0]
+    return first_line.removeprefix("connection failed: ").rstrip(". ") + "."

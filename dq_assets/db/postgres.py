@@ -2,19 +2,27 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-import adbc_driver_manager
-import adbc_driver_postgresql
+import psycopg
 import pyarrow as pa
-from adbc_driver_postgresql import dbapi
 
 from dq_assets import queries
 from dq_assets.db import pgpack
 from dq_assets.db.cells import OPEN_DECIMAL, Cells, decimal_type, hold
-from dq_assets.db.pgwire import connect, is_passing, is_refusal, read_batches, server_message
+from dq_assets.db.pgcopy import ResultColumn, copy_out, describe
+from dq_assets.db.pgwire import (
+    Connection,
+    connect,
+    execute,
+    is_refusal,
+    is_transient,
+    server_message,
+    set_local,
+    sqlstate,
+)
 from dq_assets.db.reader import (
     DigestingReader,
     Value,
@@ -44,7 +52,7 @@ _READ_AS_IS = {
     "varchar": "TEXT",
     "bytea": "BLOB",
 }
-# ADBC mangles money and infinite dates, and is slow on numeric, so these travel as text.
+# These travel as text that is the same under any settings, and the client parses it.
 _READ_AS_TEXT = {
     "bpchar": "TEXT",
     "numeric": OPEN_DECIMAL,
@@ -75,14 +83,28 @@ _MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE ta
 
 _BARE_COLUMN = re.compile(r'(?:[\w.]|"[^"]*")+')
 
-_STANDBY = """
-SELECT pg_is_wal_replay_paused(),
-       coalesce(pg_last_xact_replay_timestamp() >= '{at}', false)
-       OR (pg_last_wal_replay_lsn() >= pg_last_wal_receive_lsn() AND EXISTS (
-           SELECT FROM pg_stat_wal_receiver
-           WHERE coalesce(status = 'streaming' AND last_msg_receipt_time >= '{at}', true)))
-WHERE pg_is_in_recovery()
+_TYPES = """
+SELECT oid, typname, typcategory IN ('A', 'C') OR typname IN ('json', 'jsonb', 'hstore', 'record')
+FROM pg_type WHERE oid = ANY($1::oid[])
 """
+_START = """
+SELECT extract(epoch FROM now())::float8, pg_is_in_recovery(), setting::int
+FROM pg_settings WHERE name = 'statement_timeout'
+"""
+_IDS = """
+SELECT system_identifier::text, concat_ws(' ', system_identifier, timeline_id, current_database())
+FROM pg_control_system(), pg_control_checkpoint()
+"""
+# Each tells whether a standby has all that its primary had committed by $1. A standby's own
+# receiver proves nothing, since the server that it streams from may be a standby that is cut off.
+_HAS_REPLAYED = (
+    "SELECT pg_last_xact_replay_timestamp() >= $1 AND NOT pg_is_wal_replay_paused()",
+    """
+    SELECT now() - replica_lag_in_msec * interval '1 ms' >= $1 FROM aurora_replica_status()
+    WHERE server_id = aurora_db_instance_identifier()
+      AND 'MASTER_SESSION_ID' IN (SELECT session_id FROM aurora_replica_status())
+    """,
+)
 # A query reads tables as they are named, stored and joined now, and their rows as of its snapshot.
 # Had a reload changed the former in between, we would see rows that the query never returned.
 _LOCKED = """
@@ -95,61 +117,78 @@ SELECT c.oid::regclass::text, concat_ws(' ', relname, nspname, relfilenode, reli
     (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid),
     (SELECT sum(inhrelid::bigint) FROM pg_inherits WHERE inhparent = c.oid))
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE c.oid = ANY('{}') AND relkind NOT IN ('i', 'I')
+WHERE c.oid = ANY('{}') AND relkind NOT IN ('i', 'I') AND relpersistence <> 't'
 """
 
 
 class PostgresReader(DigestingReader):
     recipe = "postgres 2"
     fence = "OFFSET 0"
-    driver_errors = (adbc_driver_manager.Error, pa.ArrowException, OSError)
-    _connection: dbapi.Connection | None = None
+    driver_errors = (psycopg.Error, pa.ArrowException, OSError)
+    _connection: Connection | None = None
+    _ids: tuple[str, str] = ("", "")
+    _timeout = 0.0  # seconds
 
     def begin(self, closed_at: datetime | None) -> None:
-        if self._connection is None:
+        is_new = self._connection is None
+        if is_new:
             self._connection = connect(self.source.address)
-        self._prepare()
-        if closed_at is not None:
+        self._rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        [(seconds, is_standby, own_timeout)] = self._rows(_START)
+        self._clock = datetime.fromtimestamp(seconds, UTC)
+        if is_new:
+            [self._ids] = self._rows_if_supported(_IDS) or [("", "")]
+        if is_standby and closed_at is not None:
             self._refuse_stale_standby(closed_at)
-        timeout = int(self.source.timeout.total_seconds() * 1000)
+            self._rows("ROLLBACK AND CHAIN")  # for a snapshot that comes after the evidence
+        self._prepare()
+        timeout = min(int(self.source.timeout.total_seconds() * 1000), 2**31 - 1)
+        if own_timeout and not self.source.is_timeout_set:
+            timeout = min(timeout, own_timeout)
         settings = {
             **_SESSION,
+            "transaction_read_only": "on",
             "TimeZone": self.source.zone.key,
-            "statement_timeout": min(timeout, 2**31 - 1),
+            "statement_timeout": timeout,
+            "row_security": self.source.row_security,  # if off, a policy raises and hides nothing
         }
-        with self._cursor() as cursor:
-            # ADBC's own transactions fall back to READ COMMITTED and read-write.
-            cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        self._set(settings)
+        self._timeout = timeout / 1000
+        self._rows(set_local(settings))
 
-    def _set(self, settings: Mapping[str, object]) -> None:
-        self._rows(
-            "SELECT " + ", ".join(f"set_config('{k}', '{v}', true)" for k, v in settings.items())
-        )
+    def clock(self) -> datetime:
+        return self._clock
+
+    def server_ids(self) -> tuple[str, str]:
+        return self._ids
 
     def _prepare(self) -> None:
-        """Whatever must be done outside the read-only transaction."""
+        """Whatever must be done before the transaction turns read-only."""
 
     def _refuse_stale_standby(self, closed_at: datetime) -> None:
-        for paused, caught_up in self._rows(_STANDBY.format(at=closed_at.isoformat())):
-            if paused or not caught_up:
-                state = "its replay is paused" if paused else "it is behind its primary"
-                raise SourceUnavailableError(
-                    f"the source {self.source.name} is a standby, and {state}.",
-                    "The next run catches up once the standby has.",
-                )
+        if not any(self._rows_if_supported(sql, closed_at) == [(True,)] for sql in _HAS_REPLAYED):
+            raise SourceUnavailableError(
+                f"the source {self.source.name} is a standby that is paused, or has replayed no "
+                "commit that its primary made after the period closed.",
+                "The next run catches up once it has. Check its replication. An idle primary needs "
+                "a commit in each period, so schedule `SELECT pg_current_xact_id()` there.",
+            )
 
     def end(self) -> bool:
         [(locked,)] = self._rows(_LOCKED)
         as_of_snapshot = self._rows(shapes := _SHAPES.format(locked or "{}"))
-        with self._cursor() as cursor:
-            cursor.execute("ROLLBACK")
-        if changed := {*self._rows(shapes)} ^ {*as_of_snapshot}:
+        self._rows("ROLLBACK AND CHAIN")  # which keeps the same server behind a pooler
+        changed = {*self._rows(shapes)} ^ {*as_of_snapshot}
+        self._rows("ROLLBACK")
+        if changed:
             table, _ = min(changed)
             raise TransientError(
                 f"{table} was reloaded while it was being read.", "The next run catches up."
             )
         return True
+
+    def interrupt(self) -> None:
+        if self._connection is not None:
+            self._connection.cancel_safe(timeout=2)
 
     def close(self) -> None:
         if self._connection is not None:
@@ -157,43 +196,50 @@ class PostgresReader(DigestingReader):
 
     def explain(self, error: Exception) -> DqError:
         message = server_message(error)
-        state = getattr(error, "sqlstate", None)
-        if self._connection is None and is_refusal(message):
-            return refused(self.source, message)
-        if state == "57014":
-            return SourceTimeoutError(self.source.timeout.total_seconds())
         if self._connection is None:
-            return unreachable(self.source, message)
-        if is_passing(state):
+            return (refused if is_refusal(message) else unreachable)(self.source, message)
+        if sqlstate(error) == "57014" and "user request" not in message:
+            return SourceTimeoutError(self._timeout)
+        if is_transient(error):
             return TransientError(f"the source says: {message}", "The next run catches up.")
+        if isinstance(error, psycopg.Error) and error.diag.source_function == "check_enable_rls":
+            return QueryError(
+                f"row-level security may hide rows from us: {error.diag.message_primary}.",
+                "Give our user BYPASSRLS. If the visible rows are the ones wanted, set "
+                "`row_security: true` on the source.",
+            )
         return QueryError(f"the source says: {message}")
 
     def describe(self, query: str) -> list[Column]:
-        with self._cursor() as cursor:
-            cursor.execute(f"SELECT * FROM (\n{query}\n) AS q LIMIT 0")
-            return [_column(field) for field in cursor.fetch_arrow_table().schema]
+        self._rows("SAVEPOINT described")
+        try:
+            found = describe(self._open, query)
+        except psycopg.ProgrammingError:
+            self._rows("ROLLBACK TO described")  # the snapshot can go on without this query
+            raise
+        types = {oid: rest for oid, *rest in self._rows(_TYPES, [c.type_oid for c in found])}
+        return [column_of(column, *types[column.type_oid]) for column in found]
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:
-        with self._cursor() as cursor:
-            for batch in read_batches(cursor, sql):
-                yield [
-                    hold(array, type_) for array, type_ in zip(batch.columns, types, strict=True)
-                ]
+        return copy_out(self._open, sql, types)
 
     def all_batches(
         self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
     ) -> Iterator[list[Cells]]:
         packing = pgpack.Packing(types, element)
-        packs = "BLOB" not in types and self._packs(
-            query, element.width, lambda part: packing.pack(select(part))
+        is_utf8 = self._open.info.parameter_status("server_encoding") == "UTF8"
+        packs = (
+            is_utf8
+            and "BLOB" not in types
+            and self._packs(query, element.width, lambda part: packing.pack(select(part)))
         )
         if not packs:
             yield from self.batches(select(query), types)
             return
         self.expect_scan(query)
-        with self._cursor() as cursor:
-            for batch in read_batches(cursor, packs):
-                yield list(map(hold, packing.unpack(batch), types))
+        with self._open.cursor() as cursor:
+            for pack in cursor.stream(packs.encode(), binary=True):
+                yield list(map(hold, packing.unpack(pack), types))
         if self._rows(f"SELECT current_setting('{pgpack.LEFT_OUT}', true)") == [("on",)]:
             yield from self.batches(packing.left_out(select(query)), types)
 
@@ -201,8 +247,8 @@ class PostgresReader(DigestingReader):
         pack = (
             f"SELECT {pgpack.packed('n', 'BIGINT')} FROM ({sql} LIMIT {_MOST_PACKED}) AS some_(n)"
         )
-        [(cells,)] = list(self.batches(pack, ["BLOB"]))
-        numbers = pgpack.unpacked(cells.values, "BIGINT")
+        [(packed,)] = self._open.execute(pack.encode(), binary=True)
+        numbers = pgpack.unpacked(pa.array([packed], pa.binary()), "BIGINT")
         yield from [numbers] if len(numbers) < _MOST_PACKED else super().numbers(sql)
 
     def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
@@ -265,7 +311,7 @@ class PostgresReader(DigestingReader):
 
     def expect_scan(self, query: str) -> None:
         if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MOST_COMPILED:
-            self._set(_COMPILING)
+            self._rows(set_local(_COMPILING))
 
     def bits(self, position: str) -> str:
         return f"bit_or(1::bigint << ({position})::int)"
@@ -273,16 +319,21 @@ class PostgresReader(DigestingReader):
     def among(self, number: str, values: Sequence[Any]) -> str:
         return f"{number} IN (SELECT unnest('{{{','.join(map(str, values))}}}'::bigint[]))"
 
-    def _cursor(self) -> dbapi.Cursor:
+    @property
+    def _open(self) -> Connection:
         assert self._connection is not None
-        return self._connection.cursor()
+        return self._connection
 
-    def _rows(self, sql: str, *values: str) -> list[tuple[Any, ...]]:
-        with self._cursor() as cursor:
-            copy = adbc_driver_postgresql.StatementOptions.USE_COPY.value
-            cursor.adbc_statement.set_options(**{copy: "false"})  # COPY takes only a query
-            cursor.execute(sql, values or None)
-            return list(cursor.fetchall())
+    def _rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return execute(self._open, sql, *values)
+
+    def _rows_if_supported(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        """No rows where the server lacks a function or keeps it from us, as hosted ones do."""
+        try:
+            with self._open.transaction():
+                return self._rows(sql, *values)
+        except (psycopg.ProgrammingError, psycopg.NotSupportedError):
+            return []
 
 
 def _hash(value: Value, seed: str) -> str:
@@ -295,19 +346,15 @@ def _hash(value: Value, seed: str) -> str:
             return f"hashint4extended(2, {ref} # hashint4extended(1, {seed}))"
         case "uuid":
             return f"uuid_hash_extended({ref}, {seed})"
-        case "numeric" if column.type != OPEN_DECIMAL:  # which may be infinite, and hash as NaN
+        case "numeric" if not column.is_scale_open:  # which may be infinite, and hash as NaN
             # Its own hash drops the sign, and only XORs the exponent in.
             return f"hashint4extended(numeric_cmp({ref}, 0), hash_numeric_extended({ref}, {seed}))"
     return f'hashtextextended(({selected})::text COLLATE "C", {seed})'
 
 
-def _column(field: pa.Field) -> Column:
-    metadata = {k.decode(): v.decode() for k, v in (field.metadata or {}).items()}
-    source_type = metadata.get("POSTGRESQL:type", str(field.type))
-    if pa.types.is_nested(field.type) or source_type in ("json", "jsonb", "hstore", "record"):
-        raise not_atomic(field.name, source_type)
-    modifier = int(metadata.get("POSTGRESQL:typmod", -1)) - 4
-    if source_type == "numeric" and modifier >= 0:
-        scale = ((modifier & 0x7FF) ^ 0x400) - 0x400  # eleven bits, signed
-        return Column(field.name, decimal_type(modifier >> 16, scale), source_type)
-    return Column(field.name, (_READ_AS_IS | _READ_AS_TEXT).get(source_type, "TEXT"), source_type)
+def column_of(column: ResultColumn, source_type: str, is_nested: bool = False) -> Column:
+    if is_nested:
+        raise not_atomic(column.name, source_type)
+    if source_type == "numeric" and column.precision:
+        return Column(column.name, decimal_type(column.precision, column.scale), source_type)
+    return Column(column.name, (_READ_AS_IS | _READ_AS_TEXT).get(source_type, "TEXT"), source_type)

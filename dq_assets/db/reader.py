@@ -105,7 +105,7 @@ class Reader(ABC):
             return self.instant(instant)
         if stamp.type in ("TIMESTAMP", "DATE"):
             return f"TIMESTAMP '{instant.astimezone(self.source.zone):%Y-%m-%d %H:%M:%S}'"
-        if stamp.type.endswith(("INT", "INTEGER", "DOUBLE", ")")):
+        if stamp.is_number:
             return str(int(instant.timestamp()))
         raise QueryError(
             f"changed_at names a column of type {stamp.source_type}.",

@@ -25,6 +25,10 @@ class Session(ABC):
         """One of our types, as `columns_of` spells it."""
         return self.own_types.get(type_name, type_name)
 
+    def stored_type(self, column: Column) -> str:
+        """The type of a table's column, as `columns_of` spells it."""
+        return self.own_type(column.type)
+
     def own_name(self, name: str) -> str:
         """A column's name, as `columns_of` gives it."""
         return name
@@ -34,11 +38,11 @@ class Session(ABC):
 
     def has_columns(self, name: str, columns: Sequence[Column]) -> bool:
         """Whether there is such a table, with just these columns."""
-        wanted = [(self.own_name(c.name), self.own_type(c.type)) for c in columns]
+        wanted = [(self.own_name(c.name), self.stored_type(c)) for c in columns]
         return self.columns_of(self.quote(name)) == wanted
 
     def declared(self, columns: Sequence[Column]) -> str:
-        return ", ".join(f"{self.quote(c.name)} {self.own_type(c.type)}" for c in columns)
+        return ", ".join(f"{self.quote(c.name)} {self.stored_type(c)}" for c in columns)
 
     def stand_in(self, tables: Mapping[str, Sequence[Column]]) -> None:
         """Lets those of these tables that do not exist yet be read as empty."""
@@ -48,6 +52,13 @@ class Session(ABC):
     def begin(self, locks: Sequence[str] | None = None) -> None:
         """Starts a transaction: one that writes under these `locks`, or else one that reads."""
         self.run("BEGIN")
+
+    def commit(self) -> None:
+        """Commits the transaction. Its temporary tables must not be used again."""
+        self.run("COMMIT")
+
+    def lock_table(self, table: str) -> None:  # noqa: B027
+        """Keeps other programs from writing a table, where we would see that mid-transaction."""
 
     def lock(self, name: str) -> None:  # noqa: B027
         """Keeps other writers from `name` until the transaction ends."""
@@ -68,9 +79,16 @@ class Session(ABC):
         self.run(f"CREATE TEMP TABLE {into} AS SELECT * FROM {table} WHERE {condition}")
         return False
 
-    def keeping_grants(self, *names: str) -> AbstractContextManager[None]:
-        """Around a block that drops these tables and views, and makes them anew."""
+    def recreating(self, *names: str) -> AbstractContextManager[None]:
+        """Around a block that makes tables and views anew. Their grants and users' views stay."""
         return nullcontext()
+
+    def extend_view(self, name: str, query: str) -> bool:
+        """Adds columns to a view in place and returns True, if dropping it would disturb users."""
+        return False
+
+    def check_rights(self) -> None:  # noqa: B027
+        """Raises unless we may create all that a sync does."""
 
     def settling(self) -> AbstractContextManager[None]:
         """Around a block that writes only temporary tables. Meanwhile, it tidies the others."""

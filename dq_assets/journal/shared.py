@@ -65,7 +65,9 @@ class SharedNotes(Notes):
             return None
         try:
             with self._server.session(True, _WAIT) as session:
-                return work(session) if self._prepare(session, create) else None
+                result = work(session) if self._prepare(session, create) else None
+                session.commit()
+                return result
         except FormatError:
             raise
         except DqError:  # a host that does not answer is not waited for again and again
@@ -85,6 +87,7 @@ class SharedNotes(Notes):
             self._has_table = True
         for key, change in unsent:
             _apply(session, *json.loads(change))
+            session.commit()
             super().write(_UNSENT, {}, [key])
         return True
 
@@ -97,7 +100,7 @@ class SharedNotes(Notes):
             _apply(session, "(format)", {"version": str(len(MIGRATIONS))}, [])
             for shelf in self.shelves() - {_UNSENT, "ledger", "standings"}:
                 _apply(session, shelf, super().read(shelf), [])
-        session.run("COMMIT")
+        session.commit()
 
 
 def _apply(session: PgSession, shelf: str, values: Mapping[str, str], gone: list[str]) -> bool:

@@ -125,6 +125,7 @@ class Column:
     name: str
     type: str  # what the warehouse holds it as: BIGINT, DECIMAL(10,2), TEXT and so on
     source_type: str
+    is_scale_open: bool = False  # for a decimal whose scale follows its values
 
     @property
     def is_indexable(self) -> bool:

@@ -13,7 +13,7 @@ from dq_assets.project import Project
 class WarehouseResource(DuckDBResource):
     """A connection that queues for a DuckDB file like our own, and lets go after an error too.
 
-    For a PostgreSQL warehouse it is an ADBC connection that commits each statement.
+    For a PostgreSQL warehouse it is a psycopg connection that commits each statement.
     """
 
     project: str  # the path of dq.yaml, so that no password is in a run's configuration

@@ -22,7 +22,7 @@ def refresh_views(site: Site) -> None:
         try:
             with site.warehouse.changing(views.LOCK) as session:
                 views.remake(session, name, _wanted(site, session).get(name))
-                session.run("COMMIT")
+                session.commit()
         except DqError as error:
             errors[name] = error
             site.journal.note_setback(name, Setback(Failure.of(error), site.now(), False))

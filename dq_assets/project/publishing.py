@@ -73,7 +73,7 @@ def _replace(site: Site, session: Session, target: Path) -> None:
     if site.config.warehouse.engine == "duckdb":
         from dq_assets.db.duckcopy import copy_database
 
-        session.run("COMMIT")
+        session.commit()
         copy_database(session, draft)
     else:
         _transfer(site, draft)

@@ -1,7 +1,7 @@
 """One element's query, as of one moment in its source."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dq_assets import queries
-from dq_assets.db.cells import Cells, arrow_type
+from dq_assets.db.cells import OPEN_DECIMAL, Cells, arrow_type, decimal_type_for
 from dq_assets.db.pgpack import unpacked
 from dq_assets.db.reader import DigestingReader, Value
 from dq_assets.db.slots import NULL_SLOT, Numbers, added_up, distinct
@@ -48,6 +48,8 @@ class Snapshot:
         self._watchdog = watchdog
         self._names = ["c0", "c1"][: element.width]
         self._query = reader.own_text(element.query)
+        self._scales: dict[str, str] = {}
+        self._is_scale_exceeded = False
         self.declared_columns = self._describe()
         self._stamps = self._describe_stamps()
         self._fence = self._fence_for_query()
@@ -55,14 +57,43 @@ class Snapshot:
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         declared = list(self.declared_columns)
-        return tuple(self._watchdog.call(lambda: self._reader.settle(self._query, declared)))
+        settled = self._watchdog.call(lambda: self._reader.settle(self._query, declared))
+        return tuple(map(self._with_scale, settled, self._names))
 
     def hold_as(self, columns: tuple[Column, ...]) -> bool:
         """Reads the values as these types, unless the source now declares other kinds."""
-        kinds = [[(c.name, c.source_type) for c in one] for one in (columns, self.declared_columns)]
-        if kinds[0] == kinds[1]:
+        kinds = [(c.name, c.source_type, c.is_scale_open) for c in columns]
+        declared = [(c.name, c.source_type, c.type == OPEN_DECIMAL) for c in self.declared_columns]
+        if kinds == declared:
             self.columns = columns
-        return kinds[0] == kinds[1]
+        return kinds == declared
+
+    def keep_scales(self, known: Sequence[Column]) -> None:
+        """Gives open decimals the scales of these columns, which spares a scan to measure them."""
+        self._scales = {column.name: column.type for column in known if column.is_scale_open}
+
+    def rescale(self) -> bool:
+        """Measures kept scales anew if a value has not fitted one. True if the columns changed."""
+        if not (self._scales and self._is_scale_exceeded):
+            return False
+        before, self._scales = self.columns, {}
+        del self.columns
+        return self.columns != before
+
+    def _with_scale(self, column: Column, ref: str) -> Column:
+        if column.type != OPEN_DECIMAL:
+            return column
+        type_ = self._scales.get(column.name) or decimal_type_for(self._digit_counts(ref))
+        return replace(column, type=type_, is_scale_open=True)
+
+    def _digit_counts(self, ref: str) -> dict[tuple[int, int], int]:
+        before = f"CHAR_LENGTH(CONCAT(FLOOR(ABS({ref}))))"
+        fraction = f"TRIM(TRAILING '0' FROM CONCAT(MOD(ABS({ref}), 1)))"
+        after = f"GREATEST(CHAR_LENGTH({fraction}) - 2, 0)"
+        sql = f"{self._select(f'{before}, {after}, count({ref})')} GROUP BY 1, 2"
+        batches = [[c.values.to_pylist() for c in b] for b in self._read(sql, ["BIGINT"] * 3)]
+        rows = (row for batch in batches for row in zip(*batch, strict=True))
+        return {(whole, places): n for whole, places, n in rows if n}
 
     @property
     def has_totals(self) -> bool:
@@ -232,6 +263,8 @@ class Snapshot:
 
     def _as_rows(self, batch: list[Cells]) -> Rows:
         key, width, batch = self._element.key, self._element.width, self._set_only(batch)
+        for column, values in zip(self.columns, batch, strict=False):
+            self._is_scale_exceeded |= column.is_scale_open and values.misfits is not None
         if not self._server:
             return Rows(slots_of(batch[key]), digests_of(batch), batch)
         cells, (digest, *slot) = batch[:width], batch[width:]

@@ -61,6 +61,7 @@ def check_references(
 
 def _is_as_read(element: Element, entry: Entry, workshop: Workshop) -> bool:
     with workshop.snapshot(element, None) as snapshot:
+        snapshot.keep_scales(entry.columns)
         total = snapshot.total()
         if total is None:
             total = sum((total_of(batch.digests) for batch in snapshot.rows()), Total())

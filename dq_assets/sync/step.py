@@ -64,7 +64,11 @@ class Step:
         with ExitStack() as spools:
             with workshop.snapshot(element, plan.period.end) as snapshot:
                 started = time.monotonic()
+                if self._entry and not plan.resync:
+                    snapshot.keep_scales(self._entry.columns)
                 reading = self._read(plan, least, snapshot, spools)
+                if snapshot.rescale():
+                    reading = self._read(plan, least, snapshot, spools)
             reading = self._with_rumours(reading, 1 + 5 * (time.monotonic() - started))
             is_light = reading.catch.is_light
             with workshop.tables(element, self._entry, reading.columns, True, is_light) as tables:
@@ -163,7 +167,7 @@ class Step:
             draft.give_up()
             draft.write_letters(day, now, rows_written=False)
             example = draft.example_error()
-            tables.session.run("COMMIT")
+            tables.session.commit()
             raise HaltError(rows, invalid, example)
         if shrinks(entry.verified_rows, rows, element.max_delete) and not self._request.force:
             if not plan.verify:

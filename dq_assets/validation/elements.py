@@ -10,7 +10,7 @@ import pyarrow as pa
 from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
 
-from dq_assets.db.cells import OPEN_DECIMAL, Cells, Flaw, arrow_type
+from dq_assets.db.cells import Cells, Flaw, arrow_type
 from dq_assets.model.elements import Column, Element
 from dq_assets.validation.json_schema import Judge, as_json
 
@@ -101,7 +101,7 @@ class RowValidator:
         self, column: Column, cells: Cells, rows: pa.Array
     ) -> Iterator[tuple[int, list[str], str | None]]:
         misfits = cells.misfits.take(rows).to_pylist() if cells.misfits else [None] * len(rows)
-        advice = "; round or cast it in the query" * (column.type == OPEN_DECIMAL)
+        advice = "; round or cast it in the query" if column.is_scale_open else ""
         for row, misfit in zip(rows.to_pylist(), misfits, strict=True):
             problem = (
                 "the id is NULL (required)"

@@ -186,7 +186,7 @@ class Draft:
     def _has_same_types(self) -> bool:
         session, tables = self._session, self._tables
         stored = session.has_table(self._element.name) and session.columns_of(tables.table)
-        wanted = [session.own_type(column.type) for column in tables.columns]
+        wanted = [session.stored_type(column) for column in tables.columns]
         return [type_ for _, type_ in stored or []] == wanted
 
     def _compare(self, old: str, stamped: Numbers | None) -> Changes:

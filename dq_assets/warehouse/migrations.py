@@ -131,4 +131,5 @@ def migrate(session: Session) -> None:
             session.run(migration)
         else:
             migration(session)
-    session.run(f"UPDATE _dq.format SET version = {len(MIGRATIONS)}; COMMIT")
+    session.run(f"UPDATE _dq.format SET version = {len(MIGRATIONS)}")
+    session.commit()

@@ -117,14 +117,14 @@ class Warehouse:
     def commit(self, session: Session, entry: Entry, is_first: bool) -> None:
         """Commits the session's rows together with their line in the ledger."""
         write_entry(session, entry, is_first)
-        session.run("COMMIT")
+        session.commit()
 
     def mirror(self, entry: Entry) -> None:
         """For after the session that committed it, so that others need not wait for this."""
         self._mirror.mirror_entry(entry)
 
     def commit_intake(self, session: Session) -> None:
-        session.run("COMMIT")
+        session.commit()
         self._mirror.mirror_standings(deliveries.standings(session))
 
     def ledger(self, wait: float | None = None) -> dict[str, Entry]:

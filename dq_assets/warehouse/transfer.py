@@ -22,7 +22,9 @@ def transfer(
     for name in [*ledger, *feeds]:
         if target.has_table(name):
             raise PermanentError(f"the new warehouse has a table {name}.", "Use an empty database.")
-        counts[name] = _copy(source, target, quote(name), scratch, create=True)
+        if name in ledger and source.has_columns(name, columns := ledger[name].columns):
+            target.run(f"CREATE TABLE {quote(name)} ({target.declared(columns)})")
+        counts[name] = _copy(source, target, quote(name), scratch, not target.has_table(name))
     counts["dead_letters"] = _copy(source, target, "dead_letters", scratch)
     for book in _BOOKS:
         _copy(source, target, f"_dq.{book}", scratch)

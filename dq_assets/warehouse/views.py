@@ -24,7 +24,10 @@ def stored_views(session: Session) -> dict[str, str]:
 
 def remake(session: Session, name: str, query: str | None) -> None:
     """Leaves the view with this query. With none, it is gone."""
-    with session.keeping_grants(name):
+    if query and stored_views(session).get(name) and session.extend_view(name, query):
+        session.run("UPDATE _dq.views SET query = $2 WHERE name = $1", name, query)
+        return
+    with session.recreating(name):
         _drop(session, name)
         if query:
             _create(session, name, query)
@@ -38,7 +41,7 @@ def set_aside(
     session.lock(LOCK)
     reads_it = "SELECT name FROM _dq.views WHERE strpos(query, $1) > 0"
     names = [name for (name,) in session.rows(reads_it, f" {quote(table)} AS ")]
-    with session.keeping_grants(table, *names):
+    with session.recreating(table, *names):
         for name in names:
             _drop(session, name)
         yield
