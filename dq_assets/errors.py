@@ -1,10 +1,17 @@
 """Every error that dq-assets raises on purpose. Each states its cause and its remedy."""
 
+import shlex
+from typing import Self
+
 
 class DqError(Exception):
-    """The base of all errors here. The text is fit to show: short, and free of secrets."""
+    """The base of all errors here. Its text is short and free of secrets, and may quote data.
+
+    `model.disclosure` decides what an alert may say of one.
+    """
 
     seen_by_probe = False  # whether it shows without reading any rows
+    kind = ""  # the name of the driver's error behind it, if there is one
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
@@ -22,7 +29,15 @@ class DqError(Exception):
         return DqError(
             f"dq-assets met an unexpected {type(error).__name__}: {str(error)[:300]}",
             "Run again with --debug, and report what it shows.",
-        )
+        ).caused_by(error)
+
+    def caused_by(self, error: Exception) -> Self:
+        self.kind = type(error).__name__
+        return self
+
+
+class Stopped(BaseException):
+    """Unwinds a worker thread whose results nobody waits for any more."""
 
 
 class UsageError(DqError):
@@ -41,6 +56,34 @@ class PermanentError(DqError):
     """A failure that lasts until somebody mends something."""
 
 
+class SetupError(PermanentError):
+    """The project does not fit its source or its warehouse. The cause holds names, and no data."""
+
+
+class SourceChangedError(SetupError):
+    """A source's URL leads to another database than the one that an element was read from."""
+
+    seen_by_probe = True
+
+    def __init__(self, source: str, before: str, now: str) -> None:
+        there = "another server at that address" if before == now else now
+        super().__init__(
+            f"the source {source} was read from {before}, and is now {there}.",
+            "Restore its URL. If the change is right, accept it with `dq sync --verify`.",
+        )
+
+
+class WrongEnvironmentError(ConfigError):
+    """The warehouse belongs to another environment than the project does."""
+
+    def __init__(self, label: str, environment: str) -> None:
+        super().__init__(
+            f"the warehouse belongs to the environment {label}, and this project to {environment}.",
+            f"Name this project's own `warehouse`. If this is a copy, take it over with "
+            f"`dq relabel {shlex.quote(label)}`.",
+        )
+
+
 class SourceUnavailableError(TransientError):
     """The source cannot be read for now, whatever the query."""
 
@@ -55,12 +98,24 @@ class SourceTimeoutError(TransientError):
     def __init__(self, seconds: float) -> None:
         super().__init__(
             f"the source did not finish within {seconds:g} s.",
-            "If the query needs longer, raise the source's `timeout`.",
+            "If the query needs longer, set a longer `timeout` on the source.",
+        )
+
+
+class PeriodOpenError(TransientError):
+    """A period has closed by our clock, and not yet by the source's."""
+
+    def __init__(self, source: str, left: str) -> None:
+        super().__init__(
+            f"by the clock of the source {source}, the period closes only in {left}.",
+            "Correct whichever clock is wrong, this host's or the source's.",
         )
 
 
 class QueryError(PermanentError):
     """The source refuses the query, or its result is not the shape of an element."""
+
+    quotes_rows = False  # True where the source may have looked at rows to describe the query
 
     def __init__(
         self, cause: str, remedy: str = "Mend the query or the source; the next run catches up."
@@ -75,8 +130,10 @@ class WarehouseBusyError(TransientError):
 class StorageError(TransientError):
     """The warehouse or a scratch file could not be written, as on a full disk."""
 
+    REMEDY = "Check the disk's free space and permissions, then run again."
+
     def __init__(self, cause: str) -> None:
-        super().__init__(cause, "Check the disk's free space and permissions, then run again.")
+        super().__init__(cause, self.REMEDY)
 
 
 class FormatError(PermanentError):
@@ -97,10 +154,7 @@ class NotComparableError(PermanentError):
 
 
 class OutdatedError(NotComparableError):
-    """An element's digests were made in another way than this release makes them."""
-
-    def __init__(self) -> None:
-        super().__init__("its digests are outdated")
+    """An element's digests or columns are not those that its source now gives."""
 
 
 class SupersededError(TransientError):
@@ -110,27 +164,38 @@ class SupersededError(TransientError):
         super().__init__("another process keeps writing this element.", "Run again when it ends.")
 
 
-class ShrinkError(PermanentError):
+class RowsRefusedError(PermanentError):
+    """A rule keeps an element's new rows from landing. `example` is one invalid row's error."""
+
+    def __init__(self, refusal: str, example: str | None, remedy: str) -> None:
+        super().__init__(f"{refusal}; for example, {example}." if example else f"{refusal}.", remedy)
+        self.refusal = refusal
+        self.example = example
+
+
+class ShrinkError(RowsRefusedError):
     """The table would lose more rows than `max_delete` allows."""
 
     def __init__(self, element: str, before: int, after: int, example: str | None) -> None:
-        invalid = f" Some rows are invalid; for example, {example}." if example else ""
-        super().__init__(
-            f"the shrink guard refuses to go from {before:,} rows to {after:,}.{invalid}",
-            f"Check the source. If the loss is right, run `dq resync {element} --force`.",
-        )
+        refusal = f"the shrink guard refuses to go from {before:,} rows to {after:,}"
+        check = "Check the source."
+        if example:
+            refusal += ". Some rows are invalid"
+            check = "If they are good, mend the schema; if not, mend the source."
+        remedy = f"{check} Only if the loss is right, run `dq resync {element} --force`."
+        super().__init__(refusal, example, remedy)
         self.before = before
         self.after = after
 
 
-class HaltError(PermanentError):
+class HaltError(RowsRefusedError):
     """An element with `on_invalid: halt` met invalid rows."""
 
     def __init__(self, valid: int, invalid: int, example: str | None) -> None:
         rows = "1 row is" if invalid == 1 else f"{invalid:,} rows are"
-        such = f"; for example, {example}" if example else ""
         super().__init__(
-            f"{rows} invalid and on_invalid is halt{such}.",
+            f"{rows} invalid and on_invalid is halt",
+            example,
             "The rows are in dead_letters. Mend them in the source; the next run catches up.",
         )
         self.valid = valid

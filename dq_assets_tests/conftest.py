@@ -28,7 +28,10 @@ def pytest_generate_tests(metafunc):
         return
     on, both = map(metafunc.definition.get_closest_marker, ("on", "both_warehouses"))
     engines = ["sqlite"] if not on else databases.ENGINES if on.args == ("all",) else on.args
-    if any("engine" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")):
+    given = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if any("warehouse" in names for names in given):
+        return
+    if any("engine" in names for names in given):
         metafunc.parametrize("warehouse", ["duckdb", "postgres"] if both else ["duckdb"])
     elif on or both:
         pairs = [pytest.param(engine, "duckdb", id=engine) for engine in engines]

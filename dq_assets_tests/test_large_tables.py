@@ -1,57 +1,10 @@
 """The short cuts that only large tables take, tried on small ones."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from dq_assets.db import ducksession, postgres
-from dq_assets.project import head_start
-from dq_assets.project.head_start import checking_seals
 from dq_assets.sources.connections import open_snapshot
-from dq_assets.warehouse.tables import ElementTables
-from dq_assets_tests.support.lab import SKU_QUERY, label, stamp
-from dq_assets_tests.support.servers import eventually
-
-
-@pytest.mark.both_warehouses
-def test_a_head_start_vouches_only_for_tables_that_are_as_we_left_them(lab, monkeypatch):
-    monkeypatch.setattr(head_start, "LARGE", 1)
-    lab.items()
-    for name in ("edited", "dropped", "last"):
-        lab.attribute(SKU_QUERY, name)
-    lab.sync("*", 0)
-    lab.sql("UPDATE edited SET sku = 'X'", write=True)
-    lab.sql("DROP VIEW things__wide; DROP TABLE dropped", write=True)
-    project = lab.project(1)
-    tokens = {name: entry.token for name, entry in project.ledger().items()}
-    with checking_seals(project, project.elements()) as sealed:
-        eventually(lambda: tokens["last"] in sealed)
-    assert {name for name in tokens if tokens[name] in sealed} == {"things", "sku", "last"}
-    assert {one.element for one in project.sync() if one.resync} == {"edited", "dropped"}
-
-
-@pytest.mark.parametrize(("is_edited", "checks"), [(False, 0), (True, 1)])
-def test_a_catch_up_checks_a_seal_again_only_if_it_was_broken(lab, monkeypatch, is_edited, checks):
-    class Patient(ThreadPoolExecutor):
-        def shutdown(self, **_):
-            super().shutdown()
-
-    monkeypatch.setattr(head_start, "LARGE", 1)
-    monkeypatch.setattr(head_start, "ThreadPoolExecutor", Patient)
-    lab.items()
-    lab.sync("sku", 0)
-    lab.db.run(f"UPDATE items SET sku = 'NEW', at_ = {stamp(1)} WHERE id = 1")
-    if is_edited:
-        lab.sql("UPDATE sku SET sku = 'X' WHERE id = 2", write=True)
-    checked, is_intact = [], ElementTables.is_intact
-
-    def noting(tables, entry, sealed):
-        checked.append(entry.token not in sealed)
-        return is_intact(tables, entry, sealed)
-
-    monkeypatch.setattr(ElementTables, "is_intact", noting)
-    lab.sync("sku", 3)
-    assert (sum(checked), lab.table("sku")) == (checks, [(1, "NEW"), (2, "S2"), (3, "S3")])
+from dq_assets_tests.support.lab import label, stamp
 
 
 @pytest.mark.on("duckdb")

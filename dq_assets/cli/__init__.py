@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 
 import click
 
@@ -52,6 +53,7 @@ for command in (
 def run() -> None:
     """`main`, as a whole process. It spends no time on collecting what the imports made."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's idle threads spin
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cancels running queries
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     main(prog_name="dq")

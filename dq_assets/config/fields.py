@@ -43,6 +43,11 @@ def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
     return tuple(fields)
 
 
+def field_of(schema: JsonSchema) -> Field:
+    """The schema of one value, read as that of a property."""
+    return _Reader(schema).field("", [(schema.document, schema.uri)], required=True)
+
+
 class _Reader:
     def __init__(self, schema: JsonSchema) -> None:
         self._files = {schema.uri: schema.document, **schema.referred}

@@ -38,6 +38,7 @@ _READ_AS_TEXT = {
     **dict.fromkeys(("HUGEINT", "UHUGEINT", "BIGNUM"), "DECIMAL(38,0)"),
     "TIMESTAMP WITH TIME ZONE": "TIMESTAMPTZ",
 }
+_ABOUT_NAMES = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
 _NESTED = re.compile(r"(STRUCT|TUPLE|MAP|UNION)\(.*|JSON|VARIANT|.*\]", re.DOTALL)
 
 
@@ -71,7 +72,9 @@ class DuckReader(DigestingReader):
             )
         if self._connection is None:
             return SourceRefusedError(f"cannot open the source {name}: {message}", "Check its URL.")
-        return QueryError(f"the source says: {message}")
+        refusal = QueryError(f"the source says: {message}")
+        refusal.quotes_rows = not isinstance(error, _ABOUT_NAMES)  # it samples files that it binds
+        return refusal
 
     def describe(self, query: str) -> list[Column]:
         found = self._execute(f"SELECT * FROM (\n{query}\n) LIMIT 0").description

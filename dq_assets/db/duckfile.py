@@ -28,8 +28,10 @@ from dq_assets.db.turns import Turns
 from dq_assets.errors import (
     DqError,
     PermanentError,
+    SetupError,
     StorageError,
     SupersededError,
+    TransientError,
     WarehouseBusyError,
 )
 
@@ -55,8 +57,10 @@ class DuckFile:
         self._closer: threading.Thread | None = None
         self._used_at = self._asked_at = 0.0
         self.is_checked = False  # whether its format was found current since it was opened
+        self.environment: str | None = None
         self._is_wanted = False  # by another process
-        self._lock = threading.RLock()
+        self._user_queries = 0
+        self._lock = threading.Condition()
         self._turns = Turns()
         self._queue_path = path.with_name(f".{path.name}.queue")
 
@@ -70,10 +74,12 @@ class DuckFile:
         def may_share() -> bool:  # the file cannot be reopened or handed over while they do
             return is_light and self.is_checked and self._writable and not self._is_wanted
 
+        if write:
+            self._await_user_queries(wait)  # before the turn, so that readers can go on
         with (
             self._turns.take(may_share) as is_shared,
             nullcontext() if is_shared else self._lock,
-            self.shared(write or is_shared, wait) as connection,
+            self.shared(write, wait) as connection,
         ):
             session = DuckSession(connection, self._marks)
             try:
@@ -85,9 +91,44 @@ class DuckFile:
                 raise self._explain(error) from error
 
     @contextmanager
+    def user_session(self, wait: float) -> Iterator[DuckSession]:
+        """A session that only reads, for as long as its user likes. Writers wait for it."""
+        with self._lock:
+            self._user_queries += 1
+        try:
+            with self.shared(False, wait) as connection, self.without_memory_limit(connection):
+                yield DuckSession(connection)
+        finally:
+            with self._lock:
+                self._user_queries -= 1
+                self.close()  # a user's query leaves the whole database without file access
+                self._lock.notify_all()
+
+    @contextmanager
+    def without_memory_limit(self, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+        """For a user's own queries, which get DuckDB's default limit and not the pipeline's."""
+        with connection.cursor() as settings:
+            settings.execute("RESET memory_limit")
+            try:
+                yield
+            finally:
+                with suppress(duckdb.Error):  # it is set again when the file is next opened
+                    settings.execute(f"SET memory_limit = '{self.memory_limit}'")
+
+    def _await_user_queries(self, wait: float) -> None:
+        with self._lock:
+            if not self._lock.wait_for(lambda: not self._user_queries, wait):
+                raise WarehouseBusyError(
+                    f"{self.path.name} is held open by a select() in this process.",
+                    "End its `with` block first, or read the whole result with sql().",
+                )
+
+    @contextmanager
     def shared(self, write: bool, wait: float) -> Iterator[duckdb.DuckDBPyConnection]:
         """A connection that keeps the file open for as long as the block lasts."""
         with self._lock:
+            if write:
+                self._await_user_queries(wait)
             if write and not self._writable:
                 self.close()
             if self._connection is None:
@@ -193,13 +234,15 @@ class DuckFile:
                 "Close it there. Set `publish` to give analysts a copy that blocks nothing.",
             )
         if "not a valid DuckDB" in message or "is a SQLite" in message:
-            return PermanentError(f"{self.path} is not a DuckDB file.", "Check `warehouse`.")
+            return SetupError(f"{self.path} is not a DuckDB file.", "Check `warehouse`.")
         if isinstance(error, duckdb.OutOfMemoryException) and "offload" not in message:
             return out_of_memory(error)
-        passing = (duckdb.IOException, duckdb.TransactionException, duckdb.OutOfMemoryException)
-        if isinstance(error, (*passing, duckdb.FatalException)):
-            return StorageError(f"the warehouse says: {message}")
-        return PermanentError(f"the warehouse says: {message}", "Run again with --debug for more.")
+        said = f"the warehouse says: {message}"
+        if isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException):
+            return StorageError(said)
+        if isinstance(error, duckdb.TransactionException | duckdb.FatalException):
+            return TransientError(said, StorageError.REMEDY).caused_by(error)  # it may quote a key
+        return PermanentError(said, "Run again with --debug for more.").caused_by(error)
 
 
 def _is_conflict(error: duckdb.Error) -> bool:

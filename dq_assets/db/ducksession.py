@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import duckdb
 
 from dq_assets.db.session import Session
-from dq_assets.errors import PermanentError, UsageError
+from dq_assets.errors import SetupError, UsageError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -40,8 +40,8 @@ def arrow_stream(
     return connection.sql(sql).to_arrow_reader(rows)
 
 
-def out_of_memory(error: Exception) -> PermanentError:
-    return PermanentError(
+def out_of_memory(error: Exception) -> SetupError:
+    return SetupError(
         f"DuckDB ran out of memory: {first_line(error)}", "Raise `memory_limit` in dq.yaml."
     )
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import psycopg
 
@@ -20,6 +20,7 @@ from dq_assets.db.postgres import PostgresReader
 from dq_assets.errors import (
     DqError,
     PermanentError,
+    SetupError,
     TransientError,
     WarehouseUnavailableError,
 )
@@ -36,6 +37,7 @@ class PgServer:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.is_checked = False
+        self.environment: str | None = None
         self._idle: list[Connection] = []
 
     def exists(self) -> bool:
@@ -50,10 +52,13 @@ class PgServer:
         try:
             yield session
         except ERRORS as error:
-            raise self._explain(error, is_connecting=False) from None
+            raise self._explain(error, is_connecting=False).caused_by(error) from None
         finally:
             if session.release():
                 self._idle.append(session.connection)
+
+    def user_session(self, wait: float) -> AbstractContextManager[PgSession]:
+        return self.session(False, wait)
 
     def disconnect(self) -> None:
         while self._idle:
@@ -74,7 +79,7 @@ class PgServer:
     def _explain(self, error: Exception, is_connecting: bool) -> DqError:
         message = self.address.redact(server_message(error))
         if is_connecting and is_refusal(message):
-            return PermanentError(f"the warehouse turns us down: {message}", "Check its URL.")
+            return SetupError(f"the warehouse turns us down: {message}", "Check its URL.")
         if is_connecting:
             return WarehouseUnavailableError(
                 f"cannot reach the warehouse: {message}", "Check its URL, and that the server runs."
@@ -84,10 +89,12 @@ class PgServer:
         if is_transient(error):
             return TransientError(f"the warehouse says: {message}", "The next run catches up.")
         if "system column name" in message:
-            return PermanentError(
+            return SetupError(
                 f"the warehouse says: {message}",
                 "Rename it with AS in a query. In a feed's schema, move it to patternProperties.",
             )
+        if sqlstate(error) == "42501":
+            return SetupError(f"the warehouse says: {message}", "`dq check` lists missing grants.")
         return PermanentError(f"the warehouse says: {message}", "Mend that in the warehouse.")
 
 

@@ -16,7 +16,7 @@ from dq_assets.db.pgcopy import PARSED_ON_READING, ResultColumn, copy_in, copy_o
 from dq_assets.db.pgwire import Connection, execute, server_message, set_local
 from dq_assets.db.postgres import column_of
 from dq_assets.db.session import Session
-from dq_assets.errors import ConfigError, PermanentError, UsageError
+from dq_assets.errors import ConfigError, SetupError, UsageError
 from dq_assets.model.elements import Column
 
 _SETTINGS = {
@@ -111,7 +111,7 @@ class PgSession(Session):
 
     def check_rights(self) -> None:
         if missing := [grant for (grant,) in self.rows(_MISSING_GRANTS)]:
-            raise PermanentError(
+            raise SetupError(
                 "our user may not create tables in the warehouse.",
                 f"Have its owner run: {'; '.join(missing)}.",
             )

@@ -11,7 +11,7 @@ import psycopg
 
 from dq_assets.db.pgwire import server_message
 from dq_assets.db.session import Session
-from dq_assets.errors import PermanentError
+from dq_assets.errors import SetupError
 
 # The views that read the relations $1, directly or not, each after all that it reads.
 _DEPENDENTS = """
@@ -117,8 +117,8 @@ def _run_for(session: Session, ours: str, view: _View, statement: str) -> None:
         raise _blocked(ours, view, server_message(error)) from None
 
 
-def _blocked(ours: str, view: _View, why: str) -> PermanentError:
-    return PermanentError(
+def _blocked(ours: str, view: _View, why: str) -> SetupError:
+    return SetupError(
         f"{ours} must be made anew, and the view {view.name} that reads it cannot be: {why}",
         f"Drop {view.name}, and create it again after the next sync.",
     )

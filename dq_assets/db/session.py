@@ -136,6 +136,7 @@ class Session(ABC):
 class Database(Protocol):
     holds_nul: bool  # whether its text may contain the character U+0000
     is_checked: bool  # whether its format was found current since we connected
+    environment: str | None  # its label, as read by that check
 
     def exists(self) -> bool: ...
 
@@ -143,6 +144,9 @@ class Database(Protocol):
         self, write: bool, wait: float, is_light: bool = False
     ) -> AbstractContextManager[Session]:
         """One that `is_light` needs little memory, and touches only one element's rows."""
+
+    def user_session(self, wait: float) -> AbstractContextManager[Session]:
+        """One for a user's own query, which may stay open for long."""
 
     def close(self) -> None:
         """Lets go of whatever keeps other programs out."""

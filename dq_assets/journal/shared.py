@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from dq_assets.db import labels
 from dq_assets.db.pgserver import pg_server
 from dq_assets.db.pgsession import PgSession
 from dq_assets.errors import DqError, FormatError
@@ -24,8 +25,9 @@ _WAIT = 10.0  # seconds
 
 
 class SharedNotes(Notes):
-    def __init__(self, folder: Path, warehouse: Address) -> None:
+    def __init__(self, folder: Path, warehouse: Address, environment: str) -> None:
         super().__init__(folder)
+        self._environment = environment
         self._server = pg_server(warehouse)
         self._has_table = False
         self._away_until = 0.0
@@ -77,6 +79,7 @@ class SharedNotes(Notes):
     def _prepare(self, session: PgSession, create: bool) -> bool:
         unsent = sorted(super().read(_UNSENT).items())
         if not self._has_table:
+            labels.require(labels.read(session), self._environment)  # else our notes stay here
             if session.columns_of("_dq.notes") is None:
                 if not (create or unsent):
                     return False

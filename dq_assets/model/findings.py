@@ -52,8 +52,6 @@ class References:
         orphans = "No orphans"
         if self.orphans:
             orphans = f"Ids missing from their anchor: {self.orphans:,}"
-            if self.examples:
-                orphans += f" ({', '.join(example[:60] for example in self.examples[:3])})"
             orphans += "" if self.confirmed else ", pending until the next cycle"
         short = f", under min_coverage of {self.min_coverage * 100:g}%"
         coverage = f"{int(self.coverage * 10_000) / 100:g}%"

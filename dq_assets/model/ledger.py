@@ -1,11 +1,14 @@
 """What the ledger says of an element: how far it is done, and what it then held."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pydantic import TypeAdapter
 
 from dq_assets.model.elements import Column
+from dq_assets.model.identity import SourceIdentity
+
+CLOCK_SKEW = timedelta(minutes=1)  # by which the clocks of two machines may differ
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,17 @@ class Entry:
     invalid: int
     narrowed: bool = False  # whether the next verification is likely to have to look for changes
     logged: int = 0  # the rows added to its digests since those were compacted
+    checksum_version: str = ""  # how `held` was made; empty where that was not recorded
+    source: SourceIdentity | None = None
+    repaired_at: datetime | None = None  # when an outside edit was undone, for a day after that
+
+    def is_checked_as(self, checksum_version: str) -> bool:
+        """Whether `held` can be compared with a checksum of this version."""
+        return self.checksum_version in ("", checksum_version)
+
+    def is_ahead_of(self, real_time: datetime) -> bool:
+        """Whether it was written by a clock that was fast, so that its periods prove nothing."""
+        return max(self.done_until, self.verified_at) > real_time + CLOCK_SKEW
 
     def dropped(self) -> "Entry":
         """As it counts while its table is gone: it fits no definition, so it is owed a re-sync."""

@@ -4,9 +4,10 @@ import math
 import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Final, Literal
 
 from dq_assets.errors import DqError, TransientError
+from dq_assets.model import disclosure
 from dq_assets.model.elements import Column
 from dq_assets.model.periods import Period
 
@@ -83,6 +84,7 @@ class Synced:
     resync: str | None  # why the table was built anew, if it was
     seconds: float
     token: str
+    stamps_failure: Failure | None = None  # why `changed_at` could not be used, if it could not
 
     @property
     def rows(self) -> int:
@@ -106,23 +108,29 @@ class AlreadyDone:
 @dataclass(frozen=True)
 class Failure:
     kind: Literal["transient", "permanent"]
-    cause: str
+    cause: str  # for the operator: it may quote data
     remedy: str
+    public_cause: str = f"{disclosure.WITHHELD}."  # for alerts
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
         error = DqError.of(error)
-        passes = isinstance(error, TransientError)
-        return cls("transient" if passes else "permanent", error.cause, error.remedy)
+        kind: Final = "transient" if isinstance(error, TransientError) else "permanent"
+        return cls(kind, error.cause, error.remedy, disclosure.public_cause(error))
 
     @property
     def message(self) -> str:
         return f"{self.cause} {self.remedy}".strip()
 
     @property
+    def public_remedy(self) -> str:
+        is_whole = self.public_cause == self.cause
+        return self.remedy if is_whole else f"{self.remedy} {disclosure.WHERE_TO_READ}".strip()
+
+    @property
     def gist(self) -> str:
         """The cause without what varies between two reports of it: numbers and examples."""
-        return re.sub(r"\d[\d,]*", "#", self.cause.partition("; for example")[0])
+        return re.sub(r"\d[\d,]*", "#", self.public_cause.partition("; for example")[0])
 
 
 @dataclass(frozen=True)
@@ -159,6 +167,7 @@ class Probe:
     declared_at: str
     columns: tuple[Column, ...]
     failure: Failure | None
+    stops_syncs: bool = True  # False where only `changed_at` fails, which a sync can do without
 
     def __str__(self) -> str:
         problem = f"{self.failure.cause}\n{self.failure.remedy}" if self.failure else "ok"

@@ -1,7 +1,7 @@
 """The four checks of an element, from what the project knows."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 import dagster as dg
 
@@ -101,8 +101,7 @@ def of_references(found: References) -> Verdict:
     }
     if found.examples:
         facts["samples"] = metadata.table([{"orphan": id_[:200]} for id_ in found.examples[:10]])
-    without_ids = str(replace(found, examples=()))  # a description is Markdown
-    return Verdict("references", found.passed, without_ids, facts)
+    return Verdict("references", found.passed, str(found), facts)
 
 
 def intake_check_specs(keys: Keys, inbox: Inbox) -> list[dg.AssetCheckSpec]:

@@ -21,6 +21,8 @@ class WarehouseResource(DuckDBResource):
     @contextmanager
     def get_connection(self) -> Iterator[Any]:
         project = Project(self.project)
+        with project.warehouse.reading():  # which refuses another environment's
+            pass
         if not isinstance(file := project.warehouse.database, DuckFile):
             from dq_assets.db.pgwire import connect
 
@@ -28,7 +30,10 @@ class WarehouseResource(DuckDBResource):
                 yield connection
             return
         try:
-            with file.shared(write=True, wait=file.lock_timeout) as connection:
+            with (
+                file.shared(write=True, wait=file.lock_timeout) as connection,
+                file.without_memory_limit(connection),
+            ):
                 yield connection
         finally:
             file.close()

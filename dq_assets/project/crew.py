@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from dq_assets.errors import Stopped
 from dq_assets.model.elements import Element
 
 T = TypeVar("T")
@@ -14,14 +15,12 @@ T = TypeVar("T")
 _FINISHED = object()
 
 
-class Stopped(BaseException):
-    """Unwinds a worker whose results nobody waits for any more."""
-
-
 class Crew:
     """Threads that take elements in order, and hand over results as they come."""
 
-    def __init__(self) -> None:
+    def __init__(self, cancel: Callable[[], None]) -> None:
+        """`cancel` ends whatever the threads are waiting for, once the caller has gone."""
+        self._cancel = cancel
         self._results: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._stopping = threading.Event()
 
@@ -51,6 +50,7 @@ class Crew:
                     yield result  # type: ignore[misc]
         finally:
             self._stopping.set()
+            self._cancel()
             for thread in threads:
                 thread.join(timeout=2)
 

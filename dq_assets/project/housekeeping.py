@@ -67,9 +67,10 @@ def drop(site: Site, patterns: tuple[str, ...]) -> list[str]:
                 with views.set_aside(session, name, lambda: _wanted(site, session)):
                     session.run(f"DROP TABLE {quote(name)}")
                 session.run(f"DROP TABLE IF EXISTS {digests_table(name)}")
+                if name in site.warehouse.entries(session):
+                    dead_letters.resolve_all_but(session, name, "SELECT ''")
                 for table in ("elements", "dead_rows", "history"):
                     session.run(f"DELETE FROM _dq.{table} WHERE element = $1", name)
-                dead_letters.resolve_mended_rows(session, name)
                 deliveries.forget_all(session, name)
             site.warehouse.commit_intake(session)
         site.journal.forget(*names)

@@ -1,18 +1,19 @@
 """Tries each query against its source without reading rows."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from dq_assets.errors import DqError, SourceTimeoutError, SourceUnavailableError
-from dq_assets.model.elements import Column, Element
+from dq_assets.model.elements import Element
+from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure, Probe
 from dq_assets.model.trouble import Setback
 from dq_assets.project.crew import Crew
 from dq_assets.project.retries import Retrier
 from dq_assets.project.site import Site
+from dq_assets.validation.satisfiable import require_satisfiable
 
 if TYPE_CHECKING:
     from dq_assets.sources import Connections
@@ -21,23 +22,24 @@ _PATIENCE = timedelta(seconds=15)
 _WHILE_FAILING = timedelta(seconds=10)
 
 
-def probe_all(elements: Sequence[Element]) -> list[Probe]:
+def probe_all(site: Site, elements: Sequence[Element]) -> list[Probe]:
     if not elements:
         return []
     from dq_assets.sources import Connections  # most ticks probe nothing
 
     retrier, connections = Retrier(attempts=1), Connections()
+    try:
+        ledger = site.ledger()
+    except DqError:  # the sources can still be tried
+        ledger = site.journal.ledger.all()
 
     def probe(element: Element) -> Iterator[Probe]:
         try:
-            columns = retrier.call(element.source.name, lambda: _columns(element, connections))
+            yield retrier.call(element.source.name, lambda: _probe(site, element, ledger, connections))
         except DqError as error:
             yield Probe(element.name, element.declared_at, (), Failure.of(error))
-        else:
-            yield Probe(element.name, element.declared_at, columns, None)
 
-    with closing(connections):
-        probes = {found.element: found for found in Crew().run(elements, probe)}
+    probes = {found.element: found for found in Crew(connections.close).run(elements, probe)}
     return [probes[element.name] for element in elements]
 
 
@@ -55,13 +57,15 @@ def probe_due(site: Site, most: int | None = None) -> list[Probe]:
     due = sorted(
         filter(is_due, site.elements()), key=lambda e: str(lasts.get(f"probe {e.name}", 0))
     )
-    probes = probe_all(due[:most])
+    probes = probe_all(site, due[:most])
     journal.lasts.put({f"probe {probe.element}": now for probe in probes})
-    mended = [probe.element for probe in probes if not probe.failure and probe.element in broken]
+    usable = [probe for probe in probes if not (probe.failure and probe.stops_syncs)]
+    site.note_stamps({probe.element: probe.failure for probe in usable})
+    mended = [probe.element for probe in usable if probe.element in broken]
     breaking = {
         probe.element: Setback(probe.failure, now, seen_by_probe=True)
         for probe in probes
-        if probe.failure and probe.failure.kind == "permanent"
+        if probe.failure and probe.failure.kind == "permanent" and probe.stops_syncs
         if probe.element not in broken or setbacks[probe.element].failure != probe.failure
     }
     journal.setbacks.put(breaking, gone=mended)
@@ -69,10 +73,15 @@ def probe_due(site: Site, most: int | None = None) -> list[Probe]:
     return probes
 
 
-def _columns(element: Element, connections: "Connections") -> tuple[Column, ...]:
+def _probe(
+    site: Site, element: Element, ledger: Mapping[str, Entry], connections: "Connections"
+) -> Probe:
     source = replace(element.source, timeout=min(element.source.timeout, _PATIENCE))
     try:
         with connections.snapshot(replace(element, source=source), None) as snapshot:
-            return snapshot.declared_columns
+            snapshot.require_same_source(ledger.get(element.name), site.config.path.parent)
+            require_satisfiable(element, columns := snapshot.declared_columns)
+            failure = snapshot.stamps_failure
+            return Probe(element.name, element.declared_at, columns, failure, stops_syncs=False)
     except SourceTimeoutError as error:  # the other queries are then spared the same wait
         raise SourceUnavailableError(error.cause, "Look for a lock or a hung server.") from None

@@ -1,8 +1,12 @@
 """Keeps the analysts' copy of the warehouse current."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from dq_assets.errors import ConfigError, DqError, StorageError
+from dq_assets.errors import ConfigError, DqError, StorageError, TransientError
+from dq_assets.model.disclosure import public_cause
 from dq_assets.model.elements import Address
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import PUBLISH, Setback
@@ -10,6 +14,7 @@ from dq_assets.project.site import Site, fingerprint
 from dq_assets.warehouse import Session, Warehouse
 
 _TARGET = f"{PUBLISH} to"  # marks the file that we published last
+_LAYOUT = 2  # of a copy. A copy of another layout is replaced, even if nothing else has changed
 
 
 def publish(site: Site) -> None:
@@ -19,7 +24,7 @@ def publish(site: Site) -> None:
         return
     try:
         with site.warehouse.changing(PUBLISH) as turn:
-            mark = fingerprint(target, site.warehouse.state(turn))
+            mark = fingerprint(_LAYOUT, target, site.warehouse.state(turn))
             if journal.marks.all().get(PUBLISH) != mark or not target.exists():
                 refuse_stranger(site)
                 _replace(site, turn, target)
@@ -36,8 +41,11 @@ def publish(site: Site) -> None:
 def _explained(error: DqError | OSError, target: Path) -> DqError:
     if isinstance(error, ConfigError):
         return ConfigError(error.cause, error.remedy)
-    cause = error.cause if isinstance(error, DqError) else f"{error.strerror}."
-    return StorageError(f"cannot publish to {target}: {cause}")
+    if isinstance(error, OSError):
+        return StorageError(f"cannot publish to {target}: {error.strerror}.")
+    cause = f"cannot publish to {target}: {error.cause}"
+    is_public = public_cause(error) == error.cause
+    return StorageError(cause) if is_public else TransientError(cause, StorageError.REMEDY)
 
 
 def refuse_stranger(site: Site) -> None:
@@ -66,29 +74,48 @@ def _warehouse_in(site: Site, file: Path) -> Warehouse:
 
 
 def _replace(site: Site, session: Session, target: Path) -> None:
+    from dq_assets.db.duckcopy import create_copy
+
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.new")
     for stale in (draft, draft.with_name(f"{draft.name}.wal")):
-        stale.unlink(missing_ok=True)
-    if site.config.warehouse.engine == "duckdb":
-        from dq_assets.db.duckcopy import copy_database
-
-        session.commit()
-        copy_database(session, draft)
-    else:
-        _transfer(site, draft)
+        _despite_read_only(stale, partial(stale.unlink, missing_ok=True))
+    create_copy(draft)
+    _fill(site, session, draft)
     draft.chmod(draft.stat().st_mode & 0o555)  # a writer would leave a log for the next copy
-    draft.replace(target)
+    _despite_read_only(target, partial(draft.replace, target))
 
 
-def _transfer(site: Site, draft: Path) -> None:
+def _fill(site: Site, session: Session, draft: Path) -> None:
+    from dq_assets.db.duckcopy import copy_database
+    from dq_assets.warehouse import public_letters
     from dq_assets.warehouse.transfer import transfer
 
-    copy = _warehouse_in(site, draft)
-    try:
-        with site.warehouse.writing() as source, copy.changing() as target:
+    copy, scratch = _warehouse_in(site, draft), site.journal.folder
+    with ExitStack() as stack:
+        stack.callback(copy.release)
+        if site.config.warehouse.engine == "duckdb":
+            (source := session).commit()
+            copy_database(source, draft)
+            target = stack.enter_context(copy.changing())
+        else:
+            source = stack.enter_context(site.warehouse.writing())
             source.begin()  # one snapshot of all tables
-            transfer(source, target, site.warehouse, site.journal.folder, with_digests=False)
-            target.run("COMMIT; CHECKPOINT")
-    finally:
-        copy.release()
+            target = stack.enter_context(copy.changing())
+            transfer(source, target, site.warehouse, scratch, is_whole=False)
+        public_letters.write(target, stack.enter_context(public_letters.read(source, scratch)))
+        target.run("COMMIT; CHECKPOINT")
+
+
+def _despite_read_only(file: Path, remove: Callable[[], object]) -> None:
+    """Windows neither deletes nor replaces a read-only file."""
+    try:
+        remove()
+    except PermissionError:
+        mode = file.stat().st_mode
+        file.chmod(mode | 0o200)
+        try:
+            remove()
+        except PermissionError:
+            file.chmod(mode)
+            raise

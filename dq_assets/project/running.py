@@ -24,12 +24,14 @@ class Run:
     ) -> None:
         self.site = site
         self._on_rows = on_rows
-        self._crew = Crew()
+        connections = Connections()
+        self._crew = Crew(cancel=connections.close)
         self.workshop = Workshop(
             warehouse=site.warehouse,
             scratch=site.journal.folder,
             on_rows=self._count,
-            connections=Connections(),
+            connections=connections,
+            home=site.config.path.parent,
             rumours=Rumours(elements),
             views=site.config.views,
             seat=Seats(site.journal, self._crew.checkpoint).at,
@@ -46,7 +48,6 @@ class Run:
             yield from self._crew.run(elements, work, spare=2)  # to write or wait while others read
             finish()
         finally:
-            self.workshop.connections.close()
             self.site.warehouse.release()
 
     def attempt(self, element: Element, work: Callable[[], T]) -> T:

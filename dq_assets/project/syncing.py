@@ -53,6 +53,7 @@ class SyncRun(Run):
                 return
             if has_failed and outcome.verified:
                 self.site.journal.setbacks.remove(element.name)
+            self.site.note_stamps({element.name: outcome.stamps_failure})
             yield outcome
             following = element.cadence.period_at(outcome.period.end)
             if outcome.verified or following.end > request.through:

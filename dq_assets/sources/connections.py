@@ -1,14 +1,17 @@
 """Connections to sources. One to a server serves snapshot after snapshot, for as long as a run."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from importlib import import_module
+from weakref import WeakSet
 
 from dq_assets.db.reader import Reader
-from dq_assets.errors import PermanentError, TransientError
+from dq_assets.errors import PeriodOpenError, PermanentError, Stopped, TransientError
 from dq_assets.model.elements import Element, Source
+from dq_assets.model.periods import spell
 from dq_assets.sources.snapshot import Snapshot
 from dq_assets.sources.watchdog import Watchdog
 
@@ -35,8 +38,16 @@ def connect(source: Source) -> Watchdog:
 class Connections:
     def __init__(self) -> None:
         self._idle: defaultdict[str, list[Watchdog]] = defaultdict(list)
+        self._opened: WeakSet[Watchdog] = WeakSet()
+        self._lock = threading.Lock()
+        self._is_closed = False
 
     def close(self) -> None:
+        """Cancels what other threads are still reading, and closes the idle connections."""
+        with self._lock:
+            self._is_closed, opened = True, list(self._opened)
+        for watchdog in opened:
+            watchdog.cancel()
         for idle in list(self._idle.values()):
             while idle:
                 idle.pop().close()
@@ -63,16 +74,26 @@ class Connections:
     def _begin(self, source: Source, closed_at: datetime | None) -> Watchdog:
         with suppress(IndexError, TransientError):  # there is none, or the server has dropped it
             return _begun(self._idle[source.name].pop(), closed_at)
-        return _begun(connect(source), closed_at)
+        with self._lock:
+            if self._is_closed:
+                raise Stopped
+            self._opened.add(watchdog := connect(source))
+        return _begun(watchdog, closed_at)
 
 
 def _begun(watchdog: Watchdog, closed_at: datetime | None) -> Watchdog:
     try:
         watchdog.call(lambda: watchdog.reader.begin(closed_at))
+        _require_closed(watchdog.reader, closed_at)
     except BaseException:
         watchdog.close()
         raise
     return watchdog
+
+
+def _require_closed(reader: Reader, closed_at: datetime | None) -> None:
+    if closed_at and (clock := reader.clock()) and clock < closed_at:
+        raise PeriodOpenError(reader.source.name, spell(closed_at - clock))
 
 
 @contextmanager

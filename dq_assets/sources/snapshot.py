@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,11 @@ from dq_assets.db.cells import OPEN_DECIMAL, Cells, arrow_type, decimal_type_for
 from dq_assets.db.pgpack import unpacked
 from dq_assets.db.reader import DigestingReader, Value
 from dq_assets.db.slots import NULL_SLOT, Numbers, added_up, distinct
-from dq_assets.errors import ConfigError, QueryError
+from dq_assets.errors import ConfigError, DqError, QueryError, SourceChangedError
 from dq_assets.model.elements import Column, Element
-from dq_assets.model.ledger import Total
+from dq_assets.model.identity import SourceIdentity, identity_of
+from dq_assets.model.ledger import Entry, Total
+from dq_assets.model.outcomes import Failure
 from dq_assets.sources.digests import digests_of, slots_of
 from dq_assets.sources.watchdog import Watchdog
 
@@ -51,7 +54,12 @@ class Snapshot:
         self._scales: dict[str, str] = {}
         self._is_scale_exceeded = False
         self.declared_columns = self._describe()
-        self._stamps = self._describe_stamps()
+        self._stamps: tuple[str, Column] | None = None
+        self.stamps_failure: Failure | None = None  # why `changed_at` cannot be used
+        try:
+            self._stamps = self._describe_stamps()
+        except (ConfigError, QueryError) as error:
+            self.stamps_failure = _without_stamps(error)
         self._fence = self._fence_for_query()
 
     @cached_property
@@ -59,6 +67,17 @@ class Snapshot:
         declared = list(self.declared_columns)
         settled = self._watchdog.call(lambda: self._reader.settle(self._query, declared))
         return tuple(map(self._with_scale, settled, self._names))
+
+    def identity(self, home: Path) -> SourceIdentity | None:
+        """Of the database that is being read. The warehouse, as a source, needs none."""
+        source = self._element.source
+        is_own = source.own_tables is not None
+        return None if is_own else identity_of(source.address, home, self._reader.server_ids())
+
+    def require_same_source(self, entry: Entry | None, home: Path) -> None:
+        before, now = entry and entry.source, self.identity(home)
+        if before and now and not before.is_same(now):
+            raise SourceChangedError(self._element.source.name, before.location, now.location)
 
     def hold_as(self, columns: tuple[Column, ...]) -> bool:
         """Reads the values as these types, unless the source now declares other kinds."""
@@ -216,27 +235,12 @@ class Snapshot:
         if element.changed_at is None:
             return None
         key_name = self.declared_columns[element.key].name
-        try:
-            sql = self._reader.own_text(
-                queries.stamps_query(
-                    element.query,
-                    element.source.address.engine,
-                    element.changed_at,
-                    element.key,
-                    key_name,
-                )
-            )
-            *_, stamp = self._watchdog.call(lambda: self._reader.describe(sql))
-        except ConfigError as error:
-            raise QueryError(error.cause, error.remedy) from None
-        except QueryError as error:
-            raise QueryError(
-                f"changed_at does not work: {error.cause}",
-                "Name a column of the query's FROM table, or remove changed_at.",
-            ) from None
-        self._reader.stamped(
-            stamp, datetime.fromtimestamp(0).astimezone(), None
-        )  # refuses its type
+        engine = element.source.address.engine
+        sql = self._reader.own_text(
+            queries.stamps_query(element.query, engine, element.changed_at, element.key, key_name)
+        )
+        *_, stamp = self._watchdog.call(lambda: self._reader.describe(sql))
+        self._reader.stamped(stamp, datetime.now(UTC), None)  # which refuses a type that is no time
         return sql, stamp
 
     def _fence_for_query(self) -> str:
@@ -348,3 +352,13 @@ class Snapshot:
 def _if_set(positions: Sequence[int], value: str) -> str:
     is_set = " AND ".join(f"c{position} IS NOT NULL" for position in positions)
     return f"CASE WHEN {is_set} THEN {value} END" if positions else value
+
+
+def _without_stamps(error: DqError) -> Failure:
+    unusable = QueryError(
+        f"changed_at does not work: {error.cause}",
+        "Name a time column of the query's FROM table, or remove changed_at. Until then the table "
+        "stays right, but each sync verifies all owed periods at once.",
+    )
+    unusable.seen_by_probe, unusable.quotes_rows = True, getattr(error, "quotes_rows", False)
+    return Failure.of(unusable)

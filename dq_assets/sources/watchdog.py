@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from dq_assets.db.reader import Reader
-from dq_assets.errors import SourceTimeoutError
+from dq_assets.errors import SourceTimeoutError, Stopped
 
 T = TypeVar("T")
 
@@ -24,6 +24,7 @@ class Watchdog:
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
         self._calls = queue.SimpleQueue()
         self._last: Future[Any] | None = None
+        self._is_cancelled = False
         self._streams: list[Any] = []
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -40,15 +41,22 @@ class Watchdog:
             yield batch
         self._streams.remove(batches)
 
-    def close(self) -> None:
-        """Closes the connection, now or whenever a frozen driver lets it."""
+    def cancel(self) -> None:
+        """Cancels the running statement, from any thread. Every call then raises `Stopped`."""
+        self._is_cancelled = True
         if self._last is not None and not self._last.done():
             with suppress(*self.reader.driver_errors):
                 self.reader.interrupt()
+
+    def close(self) -> None:
+        """Closes the connection, now or whenever a frozen driver lets it."""
+        self.cancel()
         self._calls.put(None)
         self._thread.join(_GRACE)
 
     def _submit(self, function: Callable[[], T]) -> Future[T]:
+        if self._is_cancelled:
+            raise Stopped
         future: Future[T] = Future()
         self._calls.put((function, future))
         self._last = future
@@ -59,8 +67,10 @@ class Watchdog:
             error = future.exception(self._limit + _GRACE)
         except TimeoutError:
             raise SourceTimeoutError(self._limit) from None
+        if self._is_cancelled:
+            raise Stopped
         if isinstance(error, self.reader.driver_errors):
-            explained = self.reader.explain(error)
+            explained = self.reader.explain(error).caused_by(error)
             explained.cause = self.reader.source.address.redact(explained.cause)
             explained.args = (explained.cause, explained.remedy)
             raise explained from None  # the driver's own text is not redacted

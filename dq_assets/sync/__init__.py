@@ -16,16 +16,20 @@ __all__ = ["Request", "Workshop", "take_step"]
 
 def take_step(element: Element, request: Request, workshop: Workshop) -> Synced | AlreadyDone:
     """Does the oldest thing that the request leaves to do."""
-    with workshop.warehouse.current(element.name) as (session, entry):
+    warehouse = workshop.warehouse
+    with warehouse.current(element.name) as (session, entry):
+        if entry and entry.source and entry.source.has_moved(element.source, workshop.home):
+            request = replace(request, verify=True)  # only the source can tell if it is the same
         plan = plan_step(element, entry, request)
         if session and entry and not (plan and plan.resync):
-            tables = ElementTables(session, element, entry.columns)
-            if not tables.has_shape(entry):
+            if not entry.is_checked_as(warehouse.checksum_version(session)):
+                plan = plan_resync(element, entry, request, "its checksum is outdated")
+            elif not ElementTables(session, element, entry.columns).has_shape(entry):
                 plan = plan_resync(element, entry, request, EDITED)
     if plan is None:
         assert entry
         with workshop.tables(element, entry, entry.columns, write=False) as tables:
-            if tables.is_intact(entry, request.sealed):
+            if tables.is_intact(entry, warehouse.checksum_version(tables.session)):
                 validity = validity_of(tables.session, element, entry.held.rows, entry.invalid)
                 newest = element.cadence.last_closed(entry.done_until)
                 return AlreadyDone(element.name, newest, validity)

@@ -23,13 +23,15 @@ def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossChe
         raise NotComparableError(why)
     with ExitStack() as spools:
         with workshop.snapshot(element, entry.done_until) as snapshot:
+            snapshot.require_same_source(entry, workshop.home)
             if snapshot.recipe != entry.recipe:
-                raise OutdatedError
+                raise OutdatedError("its digests are outdated")
             if not snapshot.hold_as(entry.columns):
-                raise NotComparableError("its columns changed in the source")
+                raise OutdatedError("its columns have changed")
             patch = Fetcher(element, entry, snapshot, workshop, spools).everything()
         with workshop.tables(element, entry, entry.columns, write=False) as tables:
-            return compare(tables, patch, entry, now)
+            version = workshop.warehouse.checksum_version(tables.session)
+            return compare(tables, patch, entry, version, now)
 
 
 def check_references(

@@ -1,6 +1,6 @@
 """Decides an element's next step from its ledger entry. Nothing here reads or writes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
 from dq_assets.config.definition import is_redefined
@@ -16,11 +16,12 @@ EDITED = "its table was changed from outside"
 @dataclass(frozen=True)
 class Request:
     now: datetime
+    real_time: datetime  # which `now` is too, unless a past moment is rehearsed
     through: datetime  # do the periods that end by then
     verify: bool = False  # even if nothing is owed
     resync: str | None = None  # why the table must be built anew
     force: bool = False  # past the shrink guard
-    sealed: set[str] = field(default_factory=set)  # tokens of entries whose seals need no check
+    accept_source: bool = False  # even if its URL now leads to another database
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan |
     last_closed = element.cadence.last_closed(request.now)
     if entry is None:
         return Plan(last_closed, resync=FIRST_LOAD)
+    if entry.is_ahead_of(request.real_time):
+        return plan_resync(element, entry, request, "its ledger was ahead of the clock")
     if is_redefined(element, entry.definition):
         return plan_resync(element, entry, request, "its definition changed")
     if request.resync:
@@ -53,6 +56,8 @@ def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan |
 
 
 def plan_resync(element: Element, entry: Entry, request: Request, why: str) -> Plan:
+    if entry.is_ahead_of(request.real_time):
+        return Plan(element.cadence.last_closed(request.now), resync=why)
     owed = list(element.cadence.between(entry.done_until, request.through))
     *covered, newest = owed or [_newest_done(element, entry)]
     return Plan(newest, tuple(covered), resync=why)

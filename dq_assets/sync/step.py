@@ -4,20 +4,25 @@ import time
 import uuid
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from dq_assets.config.definition import definition_of
 from dq_assets.db.slots import distinct
-from dq_assets.errors import HaltError, ShrinkError
+from dq_assets.errors import HaltError, ShrinkError, SourceChangedError
 from dq_assets.model.elements import Column, Element
+from dq_assets.model.identity import SourceIdentity
 from dq_assets.model.ledger import Entry, Total
-from dq_assets.model.outcomes import Changes, Synced
+from dq_assets.model.outcomes import Changes, Failure, Synced
 from dq_assets.sources import Snapshot
 from dq_assets.sync.fetch import Catch, Effort, Fetcher
-from dq_assets.sync.plan import EDITED, Plan, Request, plan_resync, shrinks
+from dq_assets.sync.plan import EDITED, Plan, Request, plan_resync, plan_step, shrinks
 from dq_assets.sync.workshop import Workshop
+from dq_assets.validation.satisfiable import require_satisfiable
 from dq_assets.warehouse import Session, dead_letters, history, views
 from dq_assets.warehouse.draft import Draft
 from dq_assets.warehouse.tables import ElementTables
+
+_REPAIR_IS_NEWS = timedelta(hours=20)  # so the next day's verification ends its alert
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class _Reading:
     plan: Plan
     columns: tuple[Column, ...]
     recipe: str
+    source: SourceIdentity | None
     catch: Catch
 
 
@@ -34,8 +40,11 @@ class _UnprovenError(Exception):
     """The patch does not bring the digests to the source's total."""
 
 
-class _EditedError(Exception):
-    """The table is not as our last commit left it."""
+class _ReplanError(Exception):
+    """The step turns out to need another plan, and with it another snapshot."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
 
 class Step:
@@ -46,6 +55,7 @@ class Step:
         self._entry = entry  # read before the snapshot begins, as the commit requires
         self._request = request
         self._workshop = workshop
+        self._stamps_failure: Failure | None = None
         self._started = time.perf_counter()
 
     def run(self, plan: Plan) -> Synced:
@@ -55,15 +65,15 @@ class Step:
                 return self._try(plan, effort)
             except _UnprovenError as unproven:
                 effort = Effort(unproven.args[0] + 1)
-            except _EditedError:
-                assert self._entry
-                plan = plan_resync(self._element, self._entry, self._request, EDITED)
+            except _ReplanError as replan:
+                plan = replan.plan
 
     def _try(self, plan: Plan, least: Effort) -> Synced:
         element, workshop = self._element, self._workshop
         with ExitStack() as spools:
             with workshop.snapshot(element, plan.period.end) as snapshot:
                 started = time.monotonic()
+                self._check(plan, snapshot)
                 if self._entry and not plan.resync:
                     snapshot.keep_scales(self._entry.columns)
                 reading = self._read(plan, least, snapshot, spools)
@@ -74,9 +84,24 @@ class Step:
             with workshop.tables(element, self._entry, reading.columns, True, is_light) as tables:
                 entry, synced = self._write(reading, tables)
         workshop.warehouse.mirror(entry)
-        if self._entry and self._entry.token in self._request.sealed:
-            self._request.sealed.add(entry.token)  # for the day that ends a catch-up
         return synced
+
+    def _check(self, plan: Plan, snapshot: Snapshot) -> None:
+        """Raises if the snapshot cannot serve this plan."""
+        element, entry, request = self._element, self._entry, self._request
+        try:
+            snapshot.require_same_source(entry, self._workshop.home)
+        except SourceChangedError:
+            assert entry
+            if not request.accept_source:
+                raise
+            if not plan.resync:
+                raise _ReplanError(plan_resync(element, entry, request, "its source changed")) from None
+        require_satisfiable(element, snapshot.declared_columns)
+        if snapshot.stamps_failure:
+            self._stamps_failure = snapshot.stamps_failure
+            self._element = replace(element, changed_at=None)
+            raise _ReplanError(plan if plan.verify else plan_step(self._element, entry, request) or plan)
 
     def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:
         """A guess, widened by the keys that the anchor lost. The source is free while it waits."""
@@ -96,7 +121,7 @@ class Step:
             and (columns, snapshot.recipe) != (entry.columns, entry.recipe)
         ):
             why = "its columns changed" if columns != entry.columns else "its digests are outdated"
-            plan = plan_resync(element, entry, self._request, why)
+            raise _ReplanError(plan_resync(element, entry, self._request, why))
         fetcher = Fetcher(element, entry, snapshot, self._workshop, spools)
         if entry is None or plan.resync or plan.read_all:
             patch = fetcher.everything()
@@ -106,15 +131,17 @@ class Step:
             catch = fetcher.changes(entry, least)
         else:
             catch = Catch(fetcher.stamped(plan.period))
-        return _Reading(plan, columns, snapshot.recipe, catch)
+        source = snapshot.identity(self._workshop.home)
+        return _Reading(plan, columns, snapshot.recipe, source, catch)
 
     def _write(self, reading: _Reading, tables: ElementTables) -> tuple[Entry, Synced]:
-        element, plan, sealed = self._element, reading.plan, self._request.sealed
+        element, plan = self._element, reading.plan
+        version = self._workshop.warehouse.checksum_version(tables.session)
+        entry, changes = replace(self._advanced(reading), checksum_version=version), Changes()
         if self._entry is None:
             tables.refuse_stranger()
-        elif plan.verify and not plan.resync and not tables.is_intact(self._entry, sealed):
-            raise _EditedError
-        entry, changes = self._advanced(reading), Changes()
+        elif plan.verify:
+            entry = replace(entry, repaired_at=self._repair_time(plan, tables, version))
         if reading.catch.patch is not None:
             entry, changes = self._apply(reading, tables, entry)
         elif plan.verify and element.on_invalid == "halt" and entry.invalid:
@@ -143,10 +170,23 @@ class Step:
             resync=plan.resync,
             seconds=time.perf_counter() - self._started,
             token=entry.token,
+            stamps_failure=self._stamps_failure,
         )
         history.record(tables.session, element.name, synced.commit, self._request.now)
         self._workshop.warehouse.commit(tables.session, entry, is_first=self._entry is None)
         return entry, synced
+
+    def _repair_time(self, plan: Plan, tables: ElementTables, version: str) -> datetime | None:
+        """Checks the table for outside edits, and gives the time of the last one that is news."""
+        entry, now = self._entry, self._request.now
+        assert entry
+        tables.session.lock_table(tables.table)
+        if plan.resync != EDITED and tables.is_intact(entry, version):
+            is_news = entry.repaired_at and abs(now - entry.repaired_at) < _REPAIR_IS_NEWS
+            return entry.repaired_at if is_news else None
+        if not plan.resync:
+            raise _ReplanError(plan_resync(self._element, entry, self._request, EDITED))
+        return now
 
     def _apply(
         self, reading: _Reading, tables: ElementTables, entry: Entry
@@ -213,7 +253,7 @@ class Step:
             held=Total(),
             invalid=0,
         )
-        if period.end > entry.done_until:
+        if period.end > entry.done_until or entry.is_ahead_of(self._request.real_time):
             entry = replace(entry, done_until=period.end, last_period=period.label)
         return replace(
             entry,
@@ -222,4 +262,7 @@ class Step:
             columns=reading.columns,
             unique=self._element.unique,
             recipe=reading.recipe,
+            source=reading.source,
+            loaded_from=min(entry.loaded_from, period.start),
+            loaded_at=min(entry.loaded_at, self._request.real_time),
         )

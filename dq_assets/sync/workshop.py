@@ -18,6 +18,7 @@ from dq_assets.warehouse.tables import ElementTables
 @dataclass(frozen=True)
 class Workshop:
     warehouse: Warehouse
+    home: Path  # the project's folder
     scratch: Path
     on_rows: Callable[[str, int], None]
     connections: Connections

@@ -1,5 +1,6 @@
 """Compares an element's table with a whole new reading of its query, value by value."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.findings import CrossCheck, Difference
@@ -12,13 +13,17 @@ SAMPLES = 10
 _BUCKETS = 2**17
 
 
-def compare(tables: ElementTables, patch: Patch, entry: Entry, now: datetime) -> CrossCheck:
+def compare(
+    tables: ElementTables, patch: Patch, entry: Entry, checksum_version: str, now: datetime
+) -> CrossCheck:
     session, name = tables.session, tables.element.name
     draft = Draft(tables, patch, base=None)
     if not (session.has_table(name) and tables.has_shape(entry)):
         [(rows,)] = session.rows(f"SELECT count(*) FROM {draft.good}")
         return CrossCheck(name, now, missing=max(rows, 1), extra=0, different=0, pending=0)
     held = tables.seal(tables.held)
+    if not entry.is_checked_as(checksum_version):  # only its count can still be compared
+        entry = replace(entry, held=replace(held, rows=entry.held.rows))
     if patch.total == entry.read and tables.seal(draft.good) == held:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
     draft.find_changed()

@@ -28,6 +28,8 @@ def post(session: Session, name: str, letters: str, day: date, now: datetime) ->
         f"""
         UPDATE dead_letters SET
             errors = new.errors,
+            raw = CASE dead_letters.raw WHEN '' THEN new.raw ELSE dead_letters.raw END,
+            origin = CASE dead_letters.origin WHEN '' THEN new.origin ELSE dead_letters.origin END,
             day = CASE status WHEN 'resolved' THEN $2 ELSE day END,
             received_at = CASE status WHEN 'resolved' THEN $3 ELSE received_at END,
             status = CASE status WHEN 'resolved' THEN 'open' ELSE status END
@@ -50,10 +52,18 @@ def post(session: Session, name: str, letters: str, day: date, now: datetime) ->
 
 
 def resolve_all_but(session: Session, name: str, ids: str) -> None:
-    """Resolves the open letters whose id the query `ids` does not return."""
+    """Closes an element's letters whose id the query `ids` does not return, and empties them.
+
+    Their rows are gone from the source, so we keep none of their values either.
+    """
     session.run(
-        "UPDATE dead_letters SET status = 'resolved' "
-        f"WHERE name = $1 AND status = 'open' AND id NOT IN ({ids})",
+        f"""
+        UPDATE dead_letters SET raw = '', origin = '', errors = CAST(ARRAY[] AS TEXT[]),
+            status = CASE status WHEN 'open' THEN 'resolved' ELSE status END
+        WHERE name = $1 AND id NOT IN ({ids}) AND (
+            status = 'open' OR id IN (SELECT id FROM _dq.dead_rows WHERE element = $1)
+        )
+        """,
         name,
     )
 

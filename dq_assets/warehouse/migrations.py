@@ -99,8 +99,9 @@ MIGRATIONS: tuple[str | Callable[[Session], None], ...] = (
     FROM _dq.elements;
     """,
     _seal_anew,
+    "CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)",
 )
-OLDEST_READABLE = 1  # later formats differ from it only in their seals
+OLDEST_READABLE = 1  # later formats differ from it only in their seals and their settings
 
 
 def stored_version(session: Session) -> int:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Protocol
 
+from dq_assets.db import labels
 from dq_assets.db.session import Database, Session
 from dq_assets.errors import SupersededError
 from dq_assets.model.elements import Address
@@ -12,6 +13,7 @@ from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries
 from dq_assets.warehouse.migrations import is_current, is_readable, migrate, stored_version
+from dq_assets.warehouse.seals import checksum_version
 
 __all__ = ["Session", "Warehouse", "digests_table", "quote", "write_entry"]
 
@@ -30,8 +32,16 @@ class Mirror(Protocol):
 
 class Warehouse:
     def __init__(
-        self, address: Address, lock_timeout: timedelta, memory: str, mirror: Mirror
+        self,
+        address: Address,
+        lock_timeout: timedelta,
+        memory: str,
+        mirror: Mirror,
+        environment: str | None = None,
     ) -> None:
+        """With an `environment`, it labels a warehouse that has no label, and refuses another's."""
+        self._environment = environment
+        self._checksum_version = ""
         self.lock_timeout = lock_timeout.total_seconds()
         self.database = _database(address, self.lock_timeout, memory)
         self._mirror = mirror
@@ -51,8 +61,11 @@ class Warehouse:
                 version = stored_version(session)
                 if not (is_current(version) and is_readable(session, version)):
                     migrate(session)
+                self.database.environment = labels.read(session)
+            if self._environment and self.database.environment is None:
+                self.database.environment = labels.write_first(session, self._environment)
             self.database.is_checked = True
-            yield session
+            yield self._own(session)
 
     @contextmanager
     def reading(
@@ -65,17 +78,26 @@ class Warehouse:
         wait = self.lock_timeout if wait is None else wait
         with self.database.session(False, wait, is_light) as session:
             if self.database.is_checked:
-                yield session
+                yield self._own(session)
                 return
             if not (version := stored_version(session)):
                 yield None
                 return
             if is_readable(session, version):
+                self.database.environment = labels.read(session)
                 self.database.is_checked = is_current(version)
-                yield session
+                yield self._own(session)
                 return
         with self.writing() as session:
             yield session
+
+    def _own(self, session: Session) -> Session:
+        labels.require(self.database.environment, self._environment)
+        return session
+
+    def checksum_version(self, session: Session) -> str:
+        self._checksum_version = self._checksum_version or checksum_version(session)
+        return self._checksum_version
 
     def upgrade(self) -> None:
         """For those who go by seals. Other readers leave an older format as it is."""

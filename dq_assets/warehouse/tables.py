@@ -1,6 +1,6 @@
 """An element's own table, with its digests beside it, and the patches that change them."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -8,11 +8,11 @@ import pyarrow as pa
 from dq_assets.db.cells import arrow_type
 from dq_assets.db.slots import Numbers
 from dq_assets.db.spool import Spool
-from dq_assets.errors import PermanentError
+from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry, Total
 from dq_assets.warehouse.digests import Digests
-from dq_assets.warehouse.seals import by_position, seals
+from dq_assets.warehouse.seals import by_position, seal_of, seals
 from dq_assets.warehouse.store import Session, quote
 
 
@@ -52,9 +52,12 @@ class ElementTables:
         self.key_name = quote(columns[element.key].name)
         self.held = by_position(element.name, len(columns))
 
-    def is_intact(self, entry: Entry, sealed: Container[str]) -> bool:
-        """Whether a table that `has_shape` is as our last commit left it."""
-        if entry.token not in sealed and self.seal(self.held) != entry.held:
+    def is_intact(self, entry: Entry, checksum_version: str) -> bool:
+        """Whether the table is as our last commit left it, as far as its checksum can tell."""
+        if not (self.session.has_table(entry.element) and self.has_columns(entry)):
+            return False
+        held = seal_of(self.session, entry)
+        if held.rows != entry.held.rows or (held != entry.held and entry.is_checked_as(checksum_version)):
             return False
         return not entry.invalid or not self.session.rows(
             "SELECT 1 FROM _dq.dead_rows WHERE element = $1 "
@@ -83,7 +86,7 @@ class ElementTables:
     def refuse_stranger(self) -> None:
         """A first load must not replace a table that somebody else made."""
         if self.session.has_table(self.element.name):
-            raise PermanentError(
+            raise SetupError(
                 f"the warehouse has a table {self.table} that is not in the ledger.",
                 "Rename the element, or drop or rename that table.",
             )

@@ -5,37 +5,44 @@ from itertools import chain
 from pathlib import Path
 
 from dq_assets.db.spool import Spool
-from dq_assets.errors import PermanentError
+from dq_assets.errors import SetupError
+from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
 from dq_assets.warehouse import deliveries, views
-from dq_assets.warehouse.seals import seal_of
+from dq_assets.warehouse.seals import checksum_version, seal_of
 from dq_assets.warehouse.store import Session, Warehouse, digests_table, quote, write_entry
 
 _BOOKS = ("elements", "history", "deliveries", "versions", "dead_rows")
 
 
 def transfer(
-    source: Session, target: Session, warehouse: Warehouse, scratch: Path, with_digests: bool
+    source: Session, target: Session, warehouse: Warehouse, scratch: Path, is_whole: bool
 ) -> dict[str, int]:
-    """Fills an empty target within its transaction. Gives the rows of each table that users see."""
+    """Fills an empty target within its transaction. Gives the rows of each table that users see.
+
+    Unless it `is_whole`, the copy has no digests, no dead letters and only public bookkeeping.
+    """
     ledger, counts = warehouse.standing_entries(source), {}
     feeds = [name for name in deliveries.standings(source) if source.has_table(name)]
     for name in [*ledger, *feeds]:
         if target.has_table(name):
-            raise PermanentError(f"the new warehouse has a table {name}.", "Use an empty database.")
+            raise SetupError(f"the new warehouse has a table {name}.", "Use an empty database.")
         if name in ledger and source.has_columns(name, columns := ledger[name].columns):
             target.run(f"CREATE TABLE {quote(name)} ({target.declared(columns)})")
         counts[name] = _copy(source, target, quote(name), scratch, not target.has_table(name))
-    counts["dead_letters"] = _copy(source, target, "dead_letters", scratch)
+    if is_whole:
+        counts["dead_letters"] = _copy(source, target, "dead_letters", scratch)
     for book in _BOOKS:
-        _copy(source, target, f"_dq.{book}", scratch)
-    for name, entry in ledger.items() if with_digests else ():
+        if is_whole or book in PUBLISHED_BOOKKEEPING:
+            _copy(source, target, f"_dq.{book}", scratch)
+    for name, entry in ledger.items() if is_whole else ():
         _copy(source, target, digests := digests_table(name), scratch, create=True)
         target.index(digests, "slot")
         if (key := entry.columns[(*entry.unique, 0)[0]]).is_indexable:
             target.index(quote(name), quote(key.name))
         # Each database hashes in its own way. A table that was meddled with keeps its broken seal.
-        if seal_of(source, entry) == entry.held:
-            write_entry(target, replace(entry, held=seal_of(target, entry)))
+        if entry.is_checked_as(checksum_version(source)):
+            held = seal_of(target, entry) if seal_of(source, entry) == entry.held else entry.held
+            write_entry(target, replace(entry, held=held, checksum_version=checksum_version(target)))
     for name, query in views.stored_views(source).items():
         views.remake(target, name, query)
     return counts

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from dq_assets.errors import PermanentError
+from dq_assets.errors import SetupError
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import Wide
 from dq_assets.warehouse.orphans import same_id
@@ -58,7 +58,7 @@ def _drop(session: Session, name: str) -> None:
 
 def _create(session: Session, name: str, query: str) -> None:
     if session.has_table(name):
-        raise PermanentError(
+        raise SetupError(
             f"the warehouse has a {quote(name)} that is not our view.", "Drop or rename it."
         )
     session.run(f"CREATE VIEW {quote(name)} AS {query}")

@@ -185,3 +185,34 @@ class MariaDB(Server):
         options = ["--no-defaults", *login, "--default-character-set=utf8mb4", "-BNr", database]
         out = self.call(program("mariadb", "mariadb-client"), *options, input=sql)
         return [tuple(line.split("\t")) for line in out.splitlines()]
+
+
+class PgBouncer(Server):
+    """In transaction mode, with few connections to the server, so that clients must share them."""
+
+    def __init__(self, postgres, pool_size):
+        self.daemon = program("pgbouncer", "pgbouncer", "/usr/sbin")
+        super().__init__()
+        (self.folder / "users").write_text(f'"dq" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"""
+            [databases]
+            * = host=127.0.0.1 port={postgres.port}
+            [pgbouncer]
+            listen_addr = 127.0.0.1
+            listen_port = {self.port}
+            unix_socket_dir =
+            auth_type = plain
+            auth_file = users
+            pool_mode = transaction
+            default_pool_size = {pool_size}
+            server_round_robin = 1
+            """.replace("\n            ", "\n")
+        )
+
+    def command(self):
+        return [self.daemon, "pgbouncer.ini"]
+
+    def is_up(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0

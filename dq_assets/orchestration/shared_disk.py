@@ -1,0 +1,102 @@
+"""Notices runs that do not share the sensors' disk, as in containers of their own.
+
+Such a run would fill a DuckDB file that nobody else can see. So the sensors leave the time in a
+file beside the warehouse and in each run's tags, and a run that finds an older file fails.
+"""
+
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import dagster as dg
+
+from dq_assets.errors import SetupError
+from dq_assets.model.outcomes import Failure
+from dq_assets.model.trouble import RUNS, Setback
+from dq_assets.project import Project
+from dq_assets.project.site import fingerprint
+
+OURS = "dq/project"  # the tag of the runs that our sensors start
+
+_MARKED = ".dagster/dq_marked"  # tags with this prefix are hidden in the UI
+_UNSHARED = "dq/unshared_disk"
+_FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+
+
+def project_tag(project: Project) -> str:
+    return f"{project.config.path.parent.name}-{fingerprint(project.config.path)[:6]}"
+
+
+def run_tags(project: Project) -> dict[str, str]:
+    """The tags of a run that a sensor is about to start."""
+    tags = {OURS: project_tag(project)}
+    if marker := _marker(project):
+        with suppress(OSError):  # the run then fails on the same disk, and says why
+            tags[_MARKED] = f"{fingerprint(marker)} {_mark(marker)}"
+    return tags
+
+
+def require_shared(project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """Raises in a run that cannot see what the sensors wrote."""
+    if (marker := _marker(project)) is None:
+        return
+    started = [run] if _MARKED in run.tags else _latest_runs(project, instance, statuses=None)
+    for place, at in (one.tags[_MARKED].split() for one in started if _MARKED in one.tags):
+        if place == fingerprint(marker) and _marked_at(marker) < int(at):
+            instance.add_run_tags(run.run_id, {_UNSHARED: "true"})
+            raise _unshared(project)
+
+
+def note_unshared(project: Project, instance: dg.DagsterInstance) -> None:
+    """Keeps the failure of such a run where the sensors can see it, since the run could not."""
+    marker = _marker(project)
+    runs = _latest_runs(project, instance, _FINISHED) if marker else []
+    if any(_UNSHARED in run.tags for run in runs):
+        failure = Failure.of(_unshared(project))
+        project.journal.note_setback(RUNS, Setback(failure, project.now(), False))
+    else:
+        project.journal.setbacks.remove(RUNS)
+    if marker and runs and not marker.exists():  # somebody has deleted it
+        with suppress(OSError):
+            _mark(marker)
+
+
+def _latest_runs(
+    project: Project, instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus] | None
+) -> list[dg.DagsterRun]:
+    ours = dg.RunsFilter(tags={OURS: project_tag(project)}, statuses=statuses)
+    return list(instance.get_runs(ours, limit=1))
+
+
+def _marker(project: Project) -> Path | None:
+    warehouse = project.config.warehouse
+    is_file = warehouse.engine == "duckdb"
+    return warehouse.path.with_name(f".{warehouse.path.name}.sensors") if is_file else None
+
+
+def _mark(marker: Path) -> int:
+    at = max(time.time_ns(), _marked_at(marker))
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    draft = marker.with_name(f"{marker.name}.{uuid.uuid4().hex}")
+    try:
+        draft.write_text(str(at))
+        draft.replace(marker)
+    finally:
+        draft.unlink(missing_ok=True)
+    return at
+
+
+def _marked_at(marker: Path) -> int:
+    try:
+        return int(marker.read_text())
+    except (OSError, ValueError):
+        return 0
+
+
+def _unshared(project: Project) -> SetupError:
+    return SetupError(
+        f"runs do not share the sensors' disk, so they cannot reach {project.config.warehouse.path}.",
+        "Mount the project's folder and the warehouse in each run's container, at the same paths, "
+        "or use a PostgreSQL warehouse.",
+    )
