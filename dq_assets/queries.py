@@ -5,7 +5,6 @@ most a column is added to it. SQL generated here only picks keys, and verificati
 it picks wrongly.
 """
 
-import logging
 from functools import lru_cache
 
 import sqlglot
@@ -15,8 +14,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import Engine
-
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
+from dq_assets.model.logs import muted
 
 _OPENINGS = (TokenType.SELECT, TokenType.WITH, TokenType.L_PAREN, TokenType.FROM, TokenType.VALUES)
 _ONE_SELECT = "Write one SELECT in the source's own dialect."
@@ -65,6 +63,7 @@ def tables_read(text: str, engine: Engine) -> list[tuple[str, ...]]:
     return sorted(named - own)
 
 
+@muted("sqlglot")
 def stamps_query(text: str, engine: Engine, changed_at: str, key: int, key_name: str) -> str:
     """A query for (`k`, `stamp`): each key with its time of change.
 
@@ -79,6 +78,7 @@ def stamps_query(text: str, engine: Engine, changed_at: str, key: int, key_name:
     return f"{ctes.sql(engine, comments=False)} {body}" if ctes else body
 
 
+@muted("sqlglot")
 def with_stamps(text: str, engine: Engine, changed_at: str) -> str | None:
     """The user's own text with each row's stamp as a first column, if it is a plain SELECT."""
     select = _plain_select(text, engine)
@@ -87,6 +87,7 @@ def with_stamps(text: str, engine: Engine, changed_at: str) -> str | None:
     return _with_column(text, engine, _stamp_of(select, changed_at).sql(engine))
 
 
+@muted("sqlglot")
 def with_places(text: str) -> tuple[str, str] | None:
     """The same with PostgreSQL's `ctid`, and the table's name, if it reads nothing else."""
     select = _plain_select(text, "postgres")
@@ -181,6 +182,7 @@ def _tokens(text: str, engine: Engine) -> list[Token]:
 
 
 @lru_cache(maxsize=4096)
+@muted("sqlglot")
 def _parse(text: str, engine: Engine) -> exp.Expr | None:
     try:
         return sqlglot.parse_one(text, engine)

@@ -110,8 +110,8 @@ def test_alerts_go_to_the_owner_or_else_to_default(lab, webhook):
     lab.sync("*", 0)
     lab.project(0).notify()
     assert {alert["path"]: alert["title"] for alert in webhook.alerts} == {
-        "/catalog": "[production] sku: too many invalid rows",
-        "/default": "[production] value: too many invalid rows",
+        "/catalog": "[production, rehearsal] sku: too many invalid rows",
+        "/default": "[production, rehearsal] value: too many invalid rows",
     }
 
 
@@ -144,7 +144,7 @@ def test_an_alert_arrives_by_email(lab):
     [mail] = mails
     assert (mail["To"], mail["Subject"]) == (
         "owner@example.com",
-        "[production] ids: behind schedule",
+        "[production, rehearsal] ids: behind schedule",
     )
     assert "the lag is 2h 0m" in mail.get_body().get_content()
 
@@ -153,8 +153,8 @@ def test_notify_works_with_the_warehouse_locked_and_pings_the_heartbeat(lab, web
     late(lab)
     lab.save(heartbeat=webhook.url("beat", "http"))
     with analyst(lab, read_only=False):
-        lab.project("2026-04-28T02:00:00").notify()
-        lab.project("2026-04-28T02:00:30").notify()
+        lab.project().notify()
+        lab.project().notify()
     assert (webhook.titles, webhook.pings) == (["ids: behind schedule"], 1)
 
 

@@ -31,7 +31,10 @@ def test_every_note_of_format_1_is_read_and_written_back_alike(lab):
     for name, text in STORED["notes"].items():
         shelves.notes.write(name, {"it": json.dumps(text)}, [])
         getattr(shelves, name).put(getattr(shelves, name).all())
-        assert json.loads(shelves.notes.read(name)["it"]) == text
+        written = json.loads(shelves.notes.read(name)["it"])
+        if isinstance(text, dict):  # it may have gained fields
+            written = {field: written[field] for field in text}
+        assert written == text
 
 
 def test_an_unchanged_element_of_format_1_needs_no_resync(lab):

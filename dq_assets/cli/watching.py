@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import click
 
@@ -22,6 +23,9 @@ from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Failure, Status
 from dq_assets.model.periods import spell
 
+if TYPE_CHECKING:
+    from dq_assets.project.watching import Notified
+
 
 @click.command()
 @names_argument
@@ -40,9 +44,11 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
         project = shell.project
     except ConfigError as mistake:
         if notify:
-            watching.notify_mistake(shell.folder, mistake)
+            watching.notify_mistake(shell.folder, mistake, shell.now)
         raise
     project.named(*names)
+    if notify and project.is_rehearsal:
+        complain("This is a rehearsal. Its alerts say so, and none goes to an on-call service.")
     sent, is_away = project.notify() if notify else watching.Notified(), False
     try:
         facts, intakes = project.facts_named(*names)
@@ -67,12 +73,19 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
             if p.topic not in ("lag", "failure")
         ]
         complain_by_cause((name, cause, f"{name}: {text}") for name, cause, text in failures)
+    _complain_of_delivery(sent)
+    is_bad = any(p.level == "error" for p in problems) or any(one.failure for one in found)
+    is_undone = sent.undelivered or sent.journal_error or is_away
+    leave(Exit.FINDING if is_bad else Exit.NOT_DONE if is_undone else Exit.FINE)
+
+
+def _complain_of_delivery(sent: "Notified") -> None:
+    if sent.journal_error:
+        complain(sent.journal_error)
     if sent.undelivered:
         complain(f"{count(sent.undelivered, 'alert')} could not be sent, and will be sent later.")
     if sent.heartbeat_missed:
         complain("The heartbeat could not be reached. Check its URL.")
-    is_bad = any(p.level == "error" for p in problems) or any(one.failure for one in found)
-    leave(Exit.FINDING if is_bad else Exit.NOT_DONE if sent.undelivered or is_away else Exit.FINE)
 
 
 def _show_statuses(header: Sequence[str], found: Sequence[Status]) -> None:

@@ -5,14 +5,14 @@ Losing it loses no rows and no progress.
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from dq_assets.errors import StorageError
+from dq_assets.errors import DqError, PermanentError, StorageError
 from dq_assets.journal.notes import Notes
 from dq_assets.model.elements import Address
 from dq_assets.model.feeds import Standing
@@ -37,55 +37,96 @@ class Shelf(Generic[T]):
         self._kind: Any = kind
 
     def all(self) -> dict[str, T]:
-        stored = self._notes.read(self._name)
-        return {name: _adapter(self._kind).validate_json(text) for name, text in stored.items()}
+        try:
+            stored = self._notes.read(self._name)
+            return {name: _adapter(self._kind).validate_json(text) for name, text in stored.items()}
+        except ValueError:  # its text would quote the note
+            raise PermanentError(
+                f"the journal is damaged: a note on its shelf '{self._name}' cannot be read.",
+                "Delete .dq/journal.sqlite, and in a PostgreSQL warehouse also that shelf's rows "
+                "of _dq.notes. No rows of your tables are lost with them.",
+            ) from None
 
     def put(self, values: Mapping[str, T], gone: Iterable[str] = ()) -> None:
-        texts = {n: _adapter(self._kind).dump_json(v).decode() for n, v in values.items()}
+        self._write(self._texts(values), gone)
+
+    def remove(self, *names: str) -> None:
+        self._write({}, self._notes.read(self._name).keys() & names)
+
+    def replace(self, values: Mapping[str, T]) -> None:
+        stored = self._notes.read(self._name)
+        self._write(dict(self._texts(values).items() - stored.items()), stored.keys() - values)
+
+    def _texts(self, values: Mapping[str, T]) -> dict[str, str]:
+        return {name: _adapter(self._kind).dump_json(one).decode() for name, one in values.items()}
+
+    def _write(self, texts: Mapping[str, str], gone: Iterable[str]) -> None:
         if (gone := list(gone)) or texts:
             self._notes.write(self._name, texts, gone)
 
-    def remove(self, *names: str) -> None:
-        self.put({}, self._notes.read(self._name).keys() & names)
 
-    def replace(self, values: Mapping[str, T]) -> None:
-        stored = self.all()
-        changed = {name: value for name, value in values.items() if stored.get(name) != value}
-        self.put(changed, stored.keys() - values.keys())
+class _RehearsedSetbacks(Shelf[Setback]):
+    """The real failures, and those that a rehearsal's probes `put`, which only rehearsals see.
+
+    A rehearsed sync does real work, so `remove` ends both kinds.
+    """
+
+    def __init__(self, notes: Notes, real: Shelf[Setback]) -> None:
+        super().__init__(notes, "rehearsed setbacks", Setback)
+        self._real = real
+
+    def all(self) -> dict[str, Setback]:
+        return super().all() | self._real.all()
+
+    def remove(self, *names: str) -> None:
+        super().remove(*names)
+        self._real.remove(*names)
 
 
 class Journal:
-    def __init__(self, folder: Path, warehouse: Address) -> None:
+    """A rehearsal has shelves of its own for alerts, and for the times that lead to them."""
+
+    def __init__(self, folder: Path, warehouse: Address, is_rehearsal: bool = False) -> None:
+        own = "rehearsed " if is_rehearsal else ""
         self.folder = folder
         self.notes = notes = local = Notes(folder)
         if warehouse.engine == "postgres":
             from dq_assets.journal.shared import SharedNotes
 
             self.notes = notes = SharedNotes(folder, warehouse)
+        self._checked = Shelf(local, "checked", datetime)
         self.ledger = Shelf(local, "ledger", Entry)
         self.standings = Shelf(local, "standings", Standing)
         self.sightings = Shelf(notes, "sightings", Sighting)
-        self.firsts = Shelf(notes, "firsts", datetime)  # when each thing was first attempted
-        self.lasts = Shelf(notes, "lasts", datetime)  # when each chore was last done
+        self.firsts = Shelf(notes, f"{own}firsts", datetime)  # when each was first attempted
+        self.lasts = Shelf(notes, f"{own}lasts", datetime)  # when each chore was last done
         self.beats = Shelf(notes, "beats", datetime)  # each running run's last sign of life
         self.marks = Shelf(notes, "marks", str)
-        self.setbacks = Shelf(notes, "setbacks", Setback)
-        self.launches = Shelf(notes, "launches", Launch)
+        self._real_setbacks = real = Shelf(notes, "setbacks", Setback)
+        self.setbacks = _RehearsedSetbacks(notes, real) if is_rehearsal else real
+        self.launches = Shelf(notes, f"{own}launches", Launch)
         self.cross_checks = Shelf(notes, "cross_checks", list[CrossCheck])  # oldest first
         self.references = Shelf(notes, "references", References)
-        self.incidents = Shelf(notes, "incidents", Incident)
-        self.outbox = Shelf(notes, "outbox", Alert)
+        self.incidents = Shelf(notes, f"{own}incidents", Incident)
+        self.outbox = Shelf(notes, f"{own}outbox", Alert)
+
+    def check(self) -> None:
+        """Raises unless a note can be written, and all but the warehouse's mirror can be read."""
+        self._checked.put({"at": datetime.now(UTC)})
+        for shelf in vars(self).values():
+            if isinstance(shelf, Shelf) and shelf not in (self.ledger, self.standings):
+                shelf.all()
 
     def mirror_ledger(self, entries: Mapping[str, Entry]) -> None:
-        with suppress(StorageError):  # the ledger itself is safe, and the next open tries again
+        with suppress(DqError):  # the ledger itself is safe, and the next open tries again
             self.ledger.replace(entries)
 
     def mirror_entry(self, entry: Entry) -> None:
-        with suppress(StorageError):
+        with suppress(DqError):
             self.ledger.put({entry.element: entry})
 
     def mirror_standings(self, standings: Mapping[str, Standing]) -> None:
-        with suppress(StorageError):
+        with suppress(DqError):
             self.standings.replace(standings)
 
     def forget(self, *names: str) -> None:
@@ -100,9 +141,10 @@ class Journal:
             shelf.remove(*names)
 
     def note_firsts(self, things: Iterable[str], now: datetime) -> None:
-        """Keeps `now` for each thing that has no time yet."""
-        self.firsts.put(dict.fromkeys(set(things) - self.firsts.all().keys(), now))
+        """Keeps `now` for each thing that has no time yet, or a later one from a fast clock."""
+        known = {name for name, first in self.firsts.all().items() if first <= now}
+        self.firsts.put(dict.fromkeys(set(things) - known, now))
 
     def note_setback(self, name: str, setback: Setback) -> None:
         with suppress(StorageError):  # the failure may be a full disk
-            self.setbacks.put({name: setback})
+            self._real_setbacks.put({name: setback})

@@ -1,5 +1,6 @@
 """The journal's store on this machine: a SQLite file in the project's `.dq` folder."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -24,7 +25,7 @@ class Notes:
         self._path = folder / "journal.sqlite"
 
     def read(self, shelf: str) -> dict[str, str]:
-        if not self._path.exists():
+        if not os.path.exists(self._path):  # noqa: PTH110 - Path.exists raises if access is denied
             return {}
         with self._connection() as db:
             return dict(db.execute("SELECT name, value FROM notes WHERE shelf = ?", (shelf,)))
@@ -68,6 +69,7 @@ class Notes:
         try:
             self.make_folder()
             with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
+                db.text_factory = lambda text: text.decode(errors="replace")  # or errors quote it
                 if _version(db) != len(MIGRATIONS):
                     _migrate(db)
                 yield db

@@ -1,6 +1,6 @@
 """Failures, attempts and alerts. These are stored in the journal, so a change needs a migration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -53,6 +53,8 @@ class Incident:
     level: Level
     headline: str
     since: datetime
+    # The keys of its incidents at on-call services, each with its route. Empty up to 0.4.0.
+    paging_keys: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Alert:
     title: str
     body: str
     delivered_to: tuple[str, ...] = ()  # hashes of URLs, which are secret
+    paging_keys: tuple[str, ...] = ()  # of the on-call incidents that it triggers or resolves
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ def is_ready(launch: Launch | None, basis: str, setback: Setback | None, now: da
         return True
     first, longest = _WAITS[setback.failure.kind if setback else "transient"]
     wait = min(first * 2 ** min(launch.attempts - 1, 10), longest)
-    return now >= max(launch.at, setback.at if setback else launch.at) + wait
+    times = [launch.at, setback.at] if setback else [launch.at]
+    return all(abs(now - at) >= wait for at in times)  # a time far ahead is from a fast clock
 
 
 def next_launch(launch: Launch | None, basis: str, now: datetime) -> Launch:

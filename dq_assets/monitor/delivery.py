@@ -1,42 +1,34 @@
-"""Sends alerts through Apprise, and keeps those that do not arrive. URLs are never shown."""
+"""Sends each alert once to each URL of its route, and keeps those that do not arrive."""
 
 import hashlib
-import logging
+import os
+import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-
-import apprise
-import requests
+from pathlib import Path
 
 from dq_assets.journal import Shelf
 from dq_assets.model.trouble import Alert
+
+Send = Callable[[str, Alert], bool]  # takes a URL, and says whether the alert arrived
 
 KEPT = 1000
 PATIENCE = 120  # seconds, for which only the whole message is tried
 
 _SHORT = 250  # characters
-_TYPES = {
-    "warning": apprise.NotifyType.WARNING,
-    "error": apprise.NotifyType.FAILURE,
-    "recovered": apprise.NotifyType.SUCCESS,
-}
-_ASSET = apprise.AppriseAsset(app_id="dq-assets", app_desc="dq-assets", async_mode=False)
-
-for _chatty in ("apprise", "urllib3"):  # both log the URLs that they fail to reach
-    logging.getLogger(_chatty).propagate = False
-
-
-def is_usable(url: str) -> bool:
-    return bool(apprise.Apprise(asset=_ASSET).add(url))
+_USER = os.getuid() if hasattr(os, "getuid") else 0
+_UNWRITTEN_MARKERS: set[str] = set()
 
 
 def post(outbox: Shelf[Alert], alerts: Sequence[Alert]) -> None:
-    at = time.time_ns()
+    """Queues alerts behind those that wait, even if the clock has been set back since."""
+    at = max([time.time_ns(), *(int(key) + 1 for key in outbox.all())])
     outbox.put({f"{at + number:020}": alert for number, alert in enumerate(alerts)})
 
 
-def deliver(outbox: Shelf[Alert], routes: Mapping[str, Sequence[str]], label: str) -> int:
+def deliver(outbox: Shelf[Alert], routes: Mapping[str, Sequence[str]], send: Send) -> int:
     """Sends what is waiting, in order and once to each URL. Gives how many still wait."""
     waiting = sorted(outbox.all().items())
     outbox.put({}, gone=[key for key, _ in waiting[:-KEPT]])
@@ -46,7 +38,7 @@ def deliver(outbox: Shelf[Alert], routes: Mapping[str, Sequence[str]], label: st
         for mark, url in urls.items():
             if mark in down or mark in alert.delivered_to:
                 continue
-            if any(_send(url, form, label) for form in _forms(alert, posted=int(key))):
+            if any(send(url, form) for form in _forms(alert, posted=int(key))):
                 alert = replace(alert, delivered_to=(*alert.delivered_to, mark))
                 outbox.put({key: alert})
             else:
@@ -56,31 +48,62 @@ def deliver(outbox: Shelf[Alert], routes: Mapping[str, Sequence[str]], label: st
     return len(outbox.all())
 
 
-def ping(url: str) -> bool:
-    try:
-        return requests.get(url, timeout=5).ok
-    except requests.RequestException:
-        return False
+def deliver_without_journal(
+    alert: Alert, urls: Sequence[str], send: Send, folder: Path, name: str
+) -> list[bool]:
+    """Sends an alert to the URLs that have not had it, or a recovery to those that have.
+
+    Gives whether each of them got it. `name` stands for the trouble in the markers' names.
+    """
+    is_recovery, arrived = alert.tone == "recovered", []
+    for url in urls:
+        marker = _Marker(folder, f"{name}-{_mark(url)}.alerted")
+        if marker.exists() == is_recovery:
+            arrived.append(any(send(url, form) for form in _forms(alert, posted=0)))
+            if arrived[-1]:
+                marker.remove() if is_recovery else marker.make()
+    return arrived
+
+
+class _Marker:
+    """An empty file, which even a full disk has room for, that says that a URL was alerted.
+
+    It is made in the journal's folder and in the temporary one, since the first may be read-only
+    or get deleted. If neither takes it, only this process remembers.
+    """
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._name = name
+        self._paths = [folder / name]
+        with suppress(OSError):
+            self._paths.append(Path(tempfile.gettempdir(), name))
+
+    def exists(self) -> bool:
+        for path in self._paths:
+            with suppress(OSError):
+                if path.lstat().st_uid == _USER:  # another user's file must not silence an alert
+                    return True
+        return self._name in _UNWRITTEN_MARKERS
+
+    def make(self) -> None:
+        for path in self._paths:
+            with suppress(OSError):
+                path.touch(exist_ok=False)
+        if not self.exists():
+            _UNWRITTEN_MARKERS.add(self._name)
+
+    def remove(self) -> None:
+        _UNWRITTEN_MARKERS.discard(self._name)
+        for path in self._paths:
+            with suppress(OSError):
+                path.unlink()
 
 
 def _forms(alert: Alert, posted: int) -> Iterator[Alert]:
     """A service may refuse a long message, which would then hold up all later ones."""
     yield alert
-    if len(alert.body) > _SHORT and time.time_ns() - posted > PATIENCE * 10**9:
+    if len(alert.body) > _SHORT and abs(time.time_ns() - posted) > PATIENCE * 10**9:
         yield replace(alert, body=f"{alert.body[: _SHORT - 30]}... `dq status` has the rest.")
-
-
-def _send(url: str, alert: Alert, label: str) -> bool:
-    service = apprise.Apprise(asset=_ASSET)
-    return bool(
-        service.add(url)
-        and service.notify(
-            title=f"[{label}] {alert.title}",
-            body=alert.body,
-            notify_type=_TYPES[alert.tone],
-            body_format=apprise.NotifyFormat.TEXT,
-        )
-    )
 
 
 def _mark(url: str) -> str:

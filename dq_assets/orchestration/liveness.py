@@ -19,6 +19,7 @@ OURS = "dq/project"  # the tag of the runs that our sensors start
 _BEAT = timedelta(seconds=5)
 _SILENCE = timedelta(seconds=40)
 _START_UP = timedelta(minutes=3)
+_SKEW = timedelta(minutes=10)  # a time that is further ahead came from a wrong clock
 _STATUS = dg.DagsterRunStatus
 _WAITING = (_STATUS.QUEUED, _STATUS.NOT_STARTED)
 
@@ -56,11 +57,13 @@ def _live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagste
     for record in instance.get_run_records(unfinished):
         run, beat = record.dagster_run, beats.get(record.dagster_run.run_id)
         updated = record.update_timestamp.replace(tzinfo=UTC)
-        if run.status in _WAITING or (now - beat < _SILENCE if beat else now - updated < _START_UP):
+        age, limit = (now - beat, _SILENCE) if beat else (now - updated, _START_UP)
+        if run.status in _WAITING or -_SKEW < age < limit:
             live.append(run)
         elif beat or run.tags.get(OURS) == project_tag(project):
             instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
-    project.journal.beats.put({}, gone=[id_ for id_, at in beats.items() if now - at >= _SILENCE])
+    silent = [run_id for run_id, at in beats.items() if not -_SKEW < now - at < _SILENCE]
+    project.journal.beats.put({}, gone=silent)
     return live
 
 

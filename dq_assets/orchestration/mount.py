@@ -1,7 +1,10 @@
 """A project as it was when Dagster loaded it."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from typing import TypeVar
 
 import dagster as dg
 
@@ -13,16 +16,15 @@ from dq_assets.orchestration.partitions import first_instant, first_seen, partit
 from dq_assets.project import Project
 from dq_assets.project.lasting import Lasting
 
+T = TypeVar("T")
+
 
 class Mount:
     def __init__(self, project: Project, keys: Keys) -> None:
         self.project = project
         self.keys = keys
         self.lasting = Lasting(project)
-        try:
-            self.ledger = project.ledger()
-        except DqError:  # the sensors must still load, to say so
-            self.ledger = project.journal.ledger.all()
+        self.ledger = _first_readable(project.ledger, project.journal.ledger.all)
         self.by_cadence: dict[Cadence, list[Element]] = {}
         for element in project.elements():
             self.by_cadence.setdefault(element.cadence, []).append(element)
@@ -49,7 +51,8 @@ class Mount:
     def arrival_days(self) -> dg.TimeWindowPartitionsDefinition:
         """The partitions of feeds and manifest sets. Today is one of them."""
         zone = self.project.config.zone
-        firsts = [standing.days[0].day for standing in self.project.standings().values()]
+        standings = _first_readable(self.project.standings)
+        firsts = [standing.days[0].day for standing in standings.values()]
         first = min([first_seen(self.project).astimezone(zone).date(), *firsts])
         return dg.DailyPartitionsDefinition(start_date=str(first), timezone=zone.key, end_offset=1)
 
@@ -68,3 +71,11 @@ class Mount:
     def name(self, stem: str) -> str:
         """The name of an op, job or sensor, which two mounted projects must not share."""
         return "_".join([*self.keys.prefix, stem]).replace("-", "_")
+
+
+def _first_readable(*reads: Callable[[], dict[str, T]]) -> dict[str, T]:
+    """If the warehouse or the journal cannot be read, the sensors must still load, to say so."""
+    for read in reads:
+        with suppress(DqError):
+            return read()
+    return {}

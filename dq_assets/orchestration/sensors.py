@@ -115,7 +115,7 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
         default_status=ON,
         description="Watches lag, sends alerts, pings the heartbeat and mirrors the ledger.",
     )
-    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         project, mistake = mount.lasting.current()
         facts, intakes, problems = watching.survey(project)
         if mistake:
@@ -124,6 +124,9 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
         sent = watching.notify(project, problems)
         if sent.undelivered or sent.heartbeat_missed:
             context.log.warning("An alert or the heartbeat could not be sent; it is tried again.")
+        if sent.journal_error:
+            context.log.error(sent.journal_error)
+            return dg.SkipReason(sent.journal_error)
         mirror = Mirror(mount, project, context.instance, json.loads(context.cursor or "{}"))
         events = mirror.news(facts, intakes, busy_names(context.instance, mount, project))
         return dg.SensorResult(asset_events=list(events), cursor=json.dumps(mirror.marks))
@@ -139,7 +142,10 @@ def _probe(mount: Mount) -> dg.SensorDefinition:
         description="Tries each query without reading rows, for early warning of a broken one.",
     )
     def probe() -> dg.SkipReason:
-        probes = probe_due(mount.lasting.current()[0], most=_PROBES_PER_TICK)
+        try:
+            probes = probe_due(mount.lasting.current()[0], most=_PROBES_PER_TICK)
+        except DqError as error:  # dq_watch tells the owner
+            return dg.SkipReason(str(error))
         return dg.SkipReason(
             f"Probed {len(probes)}; {sum(bool(p.failure) for p in probes)} failed."
         )

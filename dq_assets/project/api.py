@@ -200,7 +200,8 @@ class Project(Site):
         """What the daemon's watch does, once: probes, checks references and sends due alerts."""
         from dq_assets.project.probing import probe_due
 
-        probe_due(self)
+        with suppress(DqError):  # a journal that cannot be used is alerted below
+            probe_due(self)
         with suppress(DqError):  # a warehouse that cannot be read is among the problems
             self._references_due(wait=False)
         return watching.notify(self, self.problems())
@@ -288,7 +289,7 @@ class Project(Site):
 
     def _check_alert_urls(self) -> None:
         for route, urls in self.config.alerts.items():
-            from dq_assets.monitor.delivery import is_usable
+            from dq_assets.monitor.services import is_usable
 
             for number, url in enumerate(urls, 1):
                 if not is_usable(url):

@@ -1,9 +1,9 @@
 """Which failures are tried again within a run, and which spare the other elements the wait."""
 
+import random
+import time
 from collections.abc import Callable
 from typing import TypeVar
-
-import stamina
 
 from dq_assets.errors import (
     DqError,
@@ -23,16 +23,12 @@ FIRST_WAIT = 0.25  # seconds; it doubles each time
 
 _RACES = 100
 
-stamina.instrumentation.set_on_retry_hooks([])  # its log line would only repeat the failure
-
 
 class Retrier:
     """Lasts for one run."""
 
     def __init__(self, attempts: int = ATTEMPTS) -> None:
-        self._caller = stamina.RetryingCaller(
-            attempts=attempts, timeout=None, wait_initial=FIRST_WAIT, wait_jitter=FIRST_WAIT
-        )
+        self._attempts = attempts
         self._down: dict[str | None, DqError] = {}  # by source; None is the warehouse
 
     @property
@@ -43,7 +39,7 @@ class Retrier:
         if error := self._down.get(None) or self._down.get(source):
             raise error
         try:
-            return self._caller(_is_worth_retrying, _until_unrivalled, work)
+            return _with_backoff(work, self._attempts)
         except (WarehouseBusyError, WarehouseUnavailableError) as error:
             self._down[None] = error
             raise
@@ -52,9 +48,15 @@ class Retrier:
             raise
 
 
-def _is_worth_retrying(error: BaseException) -> bool:
-    has_waited = isinstance(error, SourceTimeoutError | WarehouseBusyError)
-    return isinstance(error, TransientError) and not has_waited
+def _with_backoff(work: Callable[[], T], attempts: int) -> T:
+    for retry in range(attempts - 1):
+        try:
+            return _until_unrivalled(work)
+        except (SourceTimeoutError, WarehouseBusyError):  # these have waited long enough
+            raise
+        except TransientError:
+            time.sleep(FIRST_WAIT * (2**retry + random.random()))
+    return _until_unrivalled(work)
 
 
 def _until_unrivalled(work: Callable[[], T]) -> T:

@@ -25,7 +25,7 @@ class Site:
         self, path: str | Path | Config | None = None, *, now: datetime | str | None = None
     ) -> None:
         self.config = config = path if isinstance(path, Config) else load_config(path)
-        self.journal = Journal(config.state_folder, config.warehouse)
+        self.journal = Journal(config.state_folder, config.warehouse, is_rehearsal=now is not None)
         self.warehouse = Warehouse(
             config.warehouse, config.lock_timeout, config.memory_limit, self.journal
         )

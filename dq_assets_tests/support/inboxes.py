@@ -23,7 +23,8 @@ class Webhook(ThreadingHTTPServer):
 
     @property
     def titles(self):
-        return [alert["title"].removeprefix("[production] ") for alert in self.alerts]
+        """Without their label, which is [production] or [production, rehearsal]."""
+        return [alert["title"].partition("] ")[2] for alert in self.alerts]
 
 
 class _Handler(BaseHTTPRequestHandler):
