@@ -22,6 +22,8 @@ from dq_assets.model.trouble import Alert, Incident, Launch, Setback, Sighting
 
 T = TypeVar("T")
 
+_REHEARSED = "rehearsed "  # starts the names of the shelves that only rehearsals use
+
 
 @cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
@@ -72,7 +74,7 @@ class _RehearsedSetbacks(Shelf[Setback]):
     """
 
     def __init__(self, notes: Notes, real: Shelf[Setback]) -> None:
-        super().__init__(notes, "rehearsed setbacks", Setback)
+        super().__init__(notes, f"{_REHEARSED}setbacks", Setback)
         self._real = real
 
     def all(self) -> dict[str, Setback]:
@@ -87,7 +89,7 @@ class Journal:
     """A rehearsal has shelves of its own for alerts, and for the times that lead to them."""
 
     def __init__(self, folder: Path, warehouse: Address, is_rehearsal: bool = False) -> None:
-        own = "rehearsed " if is_rehearsal else ""
+        own = _REHEARSED if is_rehearsal else ""
         self.folder = folder
         self.notes = notes = local = Notes(folder)
         if warehouse.engine == "postgres":
@@ -131,14 +133,9 @@ class Journal:
 
     def forget(self, *names: str) -> None:
         """After this, a thing of such a name starts anew."""
-        for shelf in (
-            self.firsts,
-            self.setbacks,
-            self.launches,
-            self.cross_checks,
-            self.references,
-        ):
-            shelf.remove(*names)
+        either = ["firsts", "setbacks", "launches"]
+        for shelf in (*either, *(_REHEARSED + one for one in either), "cross_checks", "references"):
+            Shelf(self.notes, shelf, object).remove(*names)
 
     def note_firsts(self, things: Iterable[str], now: datetime) -> None:
         """Keeps `now` for each thing that has no time yet, or a later one from a fast clock."""

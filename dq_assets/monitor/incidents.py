@@ -44,9 +44,8 @@ def reconcile(
         held = [k for key in new for k, to in incidents[key].paging_keys.items() if to == route]
         keys = list(dict.fromkeys(held)) or [paging_key(project, *sorted(new))]
         for key in (key for key in new if not incidents[key].paging_keys):
-            incidents[key] = replace(
-                incidents[key], headline=headline, paging_keys={keys[0]: route}
-            )
+            first = {keys[0]: route}
+            incidents[key] = replace(incidents[key], headline=headline, paging_keys=first)
         alerts.append(alert_of(route, list(new.values()), keys))
     ended = _hand_over([one for key, one in told.items() if key not in incidents], incidents)
     return incidents, alerts + _recoveries(ended, incidents, now)
@@ -108,6 +107,7 @@ def _hand_over(gone: Iterable[Incident], still: dict[str, Incident]) -> list[Inc
     for incident in gone:
         if incident.topic in _STALE and (key := stale.get(incident.names)):
             keys = still[key].paging_keys | incident.paging_keys
+            # With paging keys, a headline is repeated in the recovery, so it must not be 0.4.0's.
             headline = (still[key] if still[key].paging_keys else incident).headline
             still[key] = replace(still[key], headline=headline, paging_keys=keys)
         else:

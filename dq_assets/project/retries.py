@@ -52,11 +52,16 @@ def _with_backoff(work: Callable[[], T], attempts: int) -> T:
     for retry in range(attempts - 1):
         try:
             return _until_unrivalled(work)
-        except (SourceTimeoutError, WarehouseBusyError):  # these have waited long enough
-            raise
-        except TransientError:
-            time.sleep(FIRST_WAIT * (2**retry + random.random()))
+        except DqError as error:
+            if not _is_worth_retrying(error):
+                raise
+        time.sleep(FIRST_WAIT * (2**retry + random.random()))
     return _until_unrivalled(work)
+
+
+def _is_worth_retrying(error: BaseException) -> bool:
+    has_waited = isinstance(error, SourceTimeoutError | WarehouseBusyError)
+    return isinstance(error, TransientError) and not has_waited
 
 
 def _until_unrivalled(work: Callable[[], T]) -> T:
