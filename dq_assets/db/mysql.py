@@ -1,17 +1,19 @@
 """MySQL and MariaDB as sources, read through PyMySQL."""
 
-import ssl
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
 import pymysql
 from pymysql.constants import FIELD_TYPE, FLAG
-from pymysql.cursors import DictCursor, SSCursor
+from pymysql.cursors import SSCursor
 
 from dq_assets.db.cells import Cells, decimal_type, hold
+from dq_assets.db.mysql_connection import connect, is_mariadb, text_rows, variables
+from dq_assets.db.mysql_replica import ReplicaCheck
 from dq_assets.db.reader import (
     DigestingReader,
     Value,
@@ -21,15 +23,8 @@ from dq_assets.db.reader import (
     unreachable,
 )
 from dq_assets.db.slots import NULL_SLOT
-from dq_assets.errors import (
-    DqError,
-    QueryError,
-    SourceRefusedError,
-    SourceTimeoutError,
-    SourceUnavailableError,
-    TransientError,
-)
-from dq_assets.model.elements import Column
+from dq_assets.errors import DqError, QueryError, SourceTimeoutError, TransientError
+from dq_assets.model.elements import Column, Source
 
 _TYPE_NAMES = {
     code: name.lower() for name, code in reversed(vars(FIELD_TYPE).items()) if name.isupper()
@@ -47,26 +42,47 @@ _TYPES = {
     "null": "TEXT",
 }
 _BINARY_CHARSET = 63
-_SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
-_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_mode", "charset")
+_VECTOR = 242  # a type of MySQL 9 that PyMySQL has no name for
 
 _REFUSED = {1044, 1045, 1049, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
 _TIMED_OUT = {1969, 3024}
 _PASSING = {0, 1021, 1037, 1041, 1047, 1053, 1114, 1205, 1213, 1226, 1317, 1412, 1927, 2006, 2013}
-_NOT_ALLOWED = 1227
+# MySQL has the uuid and MariaDB the uid. Clones and containers can share either, hence the host.
+_IDENTITY = ("server_uuid", "server_uid", "hostname")
+_INTERRUPT_TIMEOUT = 2  # seconds
+
+
+class _ServerTimeoutError(SourceTimeoutError):
+    """A statement ran past a limit that is set for our user or on the server."""
+
+    def __init__(self, setting: str, seconds: float) -> None:
+        TransientError.__init__(
+            self,
+            f"the source did not finish within its own {setting} of {seconds:g} s.",
+            "If the query needs longer, raise that limit, or override it with the source's "
+            "`timeout`.",
+        )
 
 
 class MysqlReader(DigestingReader):
     recipe = "mysql 2"
     driver_errors = (pymysql.Error, OSError)
-    _connection: Any = None
-    _cursor: Any = None
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._connection: Any = None
+        self._cursor: Any = None
+        self._clock: datetime | None = None
+        self._identity: dict[str, str] = {}
+        self._server_limit: tuple[str, float] | None = None  # its name and seconds, if it is kept
+        self._interrupted = threading.Event()
 
     def begin(self, closed_at: datetime | None) -> None:
         if self._connection is None:
             self._connect()
-        if closed_at is not None:
-            self._refuse_stale_replica(closed_at)
+        [row] = text_rows(self._connection, "SELECT UTC_TIMESTAMP(6) AS now")
+        self._clock = datetime.fromisoformat(row["now"]).replace(tzinfo=UTC)
+        ReplicaCheck(self._connection, self.source.name, self._interrupted).require(closed_at)
         with self._connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             # The first read takes the snapshot, when `describe` has locked the tables' names.
@@ -76,79 +92,54 @@ class MysqlReader(DigestingReader):
         self._connection.rollback()
         return True
 
+    def interrupt(self) -> None:
+        self._interrupted.set()
+        if self._connection is None:
+            return
+        with closing(connect(self.source, _INTERRUPT_TIMEOUT, _INTERRUPT_TIMEOUT)) as other:
+            # A load balancer may give us another server, where our thread's id is a stranger's.
+            if variables(other, *_IDENTITY) == self._identity:
+                other.cursor().execute(f"KILL QUERY {self._connection.thread_id()}")
+
+    def clock(self) -> datetime | None:
+        return self._clock
+
+    def server_ids(self) -> tuple[str, str]:
+        # A failover changes the server behind a URL, so another id is no proof of another database.
+        uuid, uid, host = (self._identity[name] for name in _IDENTITY)
+        return "", f"{uuid or uid}@{host}/{self.source.address.database}" if uuid or uid else ""
+
     def _connect(self) -> None:
-        address, seconds = self.source.address, self.source.timeout.total_seconds()
-        self._connection = pymysql.connect(
-            host=address.host or "localhost",
-            port=address.port or 3306,
-            user=address.user or None,
-            password=address.password.encode(),
-            database=address.database or None,
-            charset="utf8mb4",
-            conv={},  # values arrive as text, and Arrow parses them
-            autocommit=None,
-            connect_timeout=10,
-            read_timeout=seconds + 10,
-            program_name="dq-assets",
-            **self._transport(),
-        )
-        is_mariadb = "mariadb" in self._connection.get_server_info().lower()
-        limit = (
-            f"max_statement_time = {seconds}"
-            if is_mariadb
-            else f"max_execution_time = {int(seconds * 1000)}"
-        )
+        self._connection = connect(self.source, 10, self.source.timeout.total_seconds() + 10)
+        self._identity = variables(self._connection, *_IDENTITY)
+        self._limit_statements()
         with self._connection.cursor() as cursor:
             cursor.execute(
-                f"SET SESSION time_zone = '+00:00', net_write_timeout = 600, {limit}, "
+                "SET SESSION time_zone = '+00:00', net_write_timeout = 600, "
                 "sql_select_limit = 18446744073709551615, group_concat_max_len = 1073741824"
             )
-            with suppress(
-                pymysql.OperationalError
-            ):  # without zone tables, the session stays in UTC
+            # Without zone tables, the session stays in UTC.
+            with suppress(pymysql.OperationalError):
                 cursor.execute(f"SET SESSION time_zone = '{self.source.zone.key}'")
 
-    def _transport(self) -> dict[str, Any]:
-        options = {k.replace("-", "_").lower(): v for k, v in self.source.address.options.items()}
-        mode = options.get("ssl_mode", "verify_identity" if "ssl_ca" in options else "").lower()
-        if options.keys() - _OPTIONS or mode not in ("", *_SSL_MODES):
-            raise SourceRefusedError(
-                f"the URL of the source {self.source.name} has an unknown option or ssl_mode.",
-                f"Its options are {', '.join(_OPTIONS[:-1])}; "
-                f"ssl_mode is one of {', '.join(_SSL_MODES)}.",
-            )
-        transport: dict[str, Any] = {"unix_socket": options.get("unix_socket")}
-        if mode == "disabled":
-            transport["ssl_disabled"] = True
-        elif mode not in ("", "preferred") or "ssl_cert" in options:
-            context = transport["ssl"] = ssl.create_default_context(cafile=options.get("ssl_ca"))
-            context.check_hostname = mode not in ("required", "verify_ca")
-            context.verify_mode = ssl.CERT_NONE if mode == "required" else ssl.CERT_REQUIRED
-            if "ssl_cert" in options:
-                context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"))
-        return transport
-
-    def _refuse_stale_replica(self, closed_at: datetime) -> None:
-        with self._connection.cursor(DictCursor) as cursor:
-            try:
-                cursor.execute("SHOW REPLICA STATUS")
-            except pymysql.Error as error:
-                if error.args[0] == _NOT_ALLOWED:
-                    return
-                raise
-            for channel in cursor.fetchall():
-                behind = channel.get("Seconds_Behind_Source", channel.get("Seconds_Behind_Master"))
-                if behind is None or datetime.now(UTC) - timedelta(seconds=int(behind)) < closed_at:
-                    state = "its replication is stopped" if behind is None else "it is behind"
-                    raise SourceUnavailableError(
-                        f"the source {self.source.name} is a replica, and {state}.",
-                        "The next run catches up once the replica has.",
-                    )
+    def _limit_statements(self) -> None:
+        """Applies `timeout`, unless it is the default and the server has a shorter limit."""
+        ours = self.source.timeout.total_seconds()
+        if is_mariadb(self._connection):
+            name, per_second, value = "max_statement_time", 1, ours
+        else:
+            name, per_second, value = "max_execution_time", 1000, int(ours * 1000)
+        theirs = float(variables(self._connection, name)[name]) / per_second
+        if 0 < theirs < ours and not self.source.is_timeout_set:
+            self._server_limit = name, theirs
+        else:
+            self._connection.cursor().execute(f"SET SESSION {name} = {value}")
 
     def close(self) -> None:
         if self._cursor is not None:  # left alone, PyMySQL would read the rest of its result
             self._cursor.connection = None
         if self._connection is not None:
+            # PyMySQL has no public way to drop an unread result, not even after the link is lost.
             if unread := self._connection._result:
                 unread.unbuffered_active = False
             self._connection.close()
@@ -158,6 +149,8 @@ class MysqlReader(DigestingReader):
         said = str(error.args[-1] if error.args else error)
         message = said.partition("\n")[0].rstrip(".") + "."
         if code in _TIMED_OUT:
+            if self._server_limit:
+                return _ServerTimeoutError(*self._server_limit)
             return SourceTimeoutError(self.source.timeout.total_seconds())
         if self._connection is None:
             return (refused if code in _REFUSED else unreachable)(self.source, message)
@@ -212,7 +205,8 @@ class MysqlReader(DigestingReader):
 
 
 def _hold_text(values: Sequence[Any], type_: str) -> Cells:
-    return hold(pa.array(values, pa.binary() if type_ == "BLOB" else pa.string()), type_)
+    # The server lets text hold surrogates, which are not UTF-8, so `hold` decodes it.
+    return hold(pa.array(values, pa.binary() if type_ in ("BLOB", "TEXT") else pa.string()), type_)
 
 
 def _bytes(column: Column, value: str) -> str:
@@ -226,6 +220,16 @@ def _hash(text: str) -> str:
 
 
 def _column(field: Any) -> Column:
+    if field.type_code == _VECTOR:
+        raise QueryError(
+            f"the column {field.name!r} has type vector, which is not one atomic value.",
+            "Select it as text, with VECTOR_TO_STRING().",
+        )
+    if field.type_code not in _TYPE_NAMES:
+        raise QueryError(
+            f"the column {field.name!r} has an unknown type, with the code {field.type_code}.",
+            "Cast it to text in the query.",
+        )
     source_type, unsigned = _TYPE_NAMES[field.type_code], field.flags & FLAG.UNSIGNED
     if source_type == "json":
         raise not_atomic(field.name, source_type)

@@ -1,0 +1,75 @@
+"""Opens PyMySQL connections from a source's URL, and reads the server's own variables."""
+
+import ssl
+from typing import Any
+
+import pymysql
+
+from dq_assets.errors import SourceRefusedError
+from dq_assets.model.elements import Source
+
+_SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
+_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_mode", "charset")
+
+
+def connect(source: Source, connect_timeout: float, read_timeout: float) -> Any:
+    address = source.address
+    return pymysql.connect(
+        host=address.host or "localhost",
+        port=address.port or 3306,
+        user=address.user or None,
+        password=address.password.encode(),
+        database=address.database or None,
+        charset="utf8mb4",
+        conv={},
+        use_unicode=False,  # values arrive as bytes, and Arrow decodes and parses them
+        autocommit=True,
+        connect_timeout=connect_timeout,
+        read_timeout=read_timeout,
+        program_name="dq-assets",
+        **_transport(source),
+    )
+
+
+def is_mariadb(connection: Any) -> bool:
+    return "mariadb" in connection.get_server_info().lower()
+
+
+def text_rows(connection: Any, sql: str) -> list[dict[str, str]]:
+    """The rows of a small result, by column name. NULL is the empty string."""
+    with connection.cursor(pymysql.cursors.DictCursor) as cursor:
+        cursor.execute(sql)
+        return [
+            {name: (value or b"").decode(errors="replace") for name, value in row.items()}
+            for row in cursor.fetchall()
+        ]
+
+
+def variables(connection: Any, *names: str) -> dict[str, str]:
+    """The values of system variables. One that this server does not have is empty."""
+    listed = ", ".join(f"'{name}'" for name in names)
+    rows = text_rows(connection, f"SHOW VARIABLES WHERE Variable_name IN ({listed})")
+    return dict.fromkeys(names, "") | {row["Variable_name"]: row["Value"] for row in rows}
+
+
+def _transport(source: Source) -> dict[str, Any]:
+    options = {k.replace("-", "_").lower(): v for k, v in source.address.options.items()}
+    mode = options.get("ssl_mode", "verify_identity" if "ssl_ca" in options else "").lower()
+    if options.keys() - _OPTIONS or mode not in ("", *_SSL_MODES):
+        raise SourceRefusedError(
+            f"the URL of the source {source.name} has an unknown option or ssl_mode.",
+            f"Its options are {', '.join(_OPTIONS[:-1])}; "
+            f"ssl_mode is one of {', '.join(_SSL_MODES)}.",
+        )
+    transport: dict[str, Any] = {"unix_socket": options.get("unix_socket")}
+    if mode == "disabled":
+        transport["ssl_disabled"] = True
+    elif mode not in ("", "preferred") or "ssl_cert" in options:
+        context = transport["ssl"] = ssl.create_default_context(cafile=options.get("ssl_ca"))
+        # Python 3.13's strict checks reject the certificates that MySQL makes for itself.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.check_hostname = mode not in ("required", "verify_ca")
+        context.verify_mode = ssl.CERT_NONE if mode == "required" else ssl.CERT_REQUIRED
+        if "ssl_cert" in options:
+            context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"))
+    return transport
