@@ -30,7 +30,7 @@ def test_chinook_is_drafted_synced_and_cross_checked_with_no_line_written_by_han
         "M:N",
         ("track", "album"),
     )
-    assert elements["track__name"].schema.document == {"type": "string", "maxLength": 200}
+    assert [name for name, element in elements.items() if element.schema] == []
     assert (lab.dq("sync").exit_code, lab.dq("diff").exit_code) == (0, 0)
     assert lab.sql("SELECT count(*), count(Composer) FROM track__wide") == [(3503, 2526)]
 
@@ -84,18 +84,65 @@ def test_partitions_enums_json_and_schemas_on_postgres(lab):
     )
     said, elements = init(lab, "--table", "crm.*")
     assert list(elements) == ["crm_visits", *(f"crm_visits__{c}" for c in ("mood", "span", "wait"))]
-    assert elements["crm_visits__mood"].schema.document == {"enum": ["sad", "it's fine"]}
     assert said.count("not one atomic value") == 2
     assert (lab.folder / ".env").stat().st_mode & 0o077 == 0
     assert ".env" in (lab.folder / ".gitignore").read_text().split()
     assert lab.dq("sync").exit_code == 0
 
 
-def test_a_length_that_sqlite_data_does_not_keep_is_not_drafted(lab):
+@pytest.mark.on("all")
+def test_values_land_after_a_drafted_columns_type_length_or_labels_change(lab):
+    def create(amount, code, labels):
+        mood = {"postgres": "mood", "sqlite": "TEXT"}.get(lab.db.engine, f"ENUM({labels})")
+        lab.db.run("DROP TABLE IF EXISTS t")
+        if lab.db.engine == "postgres":
+            lab.db.run(f"DROP TYPE IF EXISTS mood; CREATE TYPE mood AS ENUM ({labels})")
+        lab.db.run(
+            f"CREATE TABLE t (id INT PRIMARY KEY, amount {amount}, code {code}, mood {mood})"
+        )
+
+    create("INT", "VARCHAR(2)", "'blob'")
+    lab.db.run("INSERT INTO t VALUES (1, 5, 'ab', 'blob')")
+    init(lab)
+    lab.sync("*", 0)
+    create("DECIMAL(5,2)", "VARCHAR(9)", "'blob', 'glad'")
+    lab.db.run("INSERT INTO t VALUES (1, 5.25, 'longer', 'glad')")
+    lab.sync("*", 1)
+    assert lab.sql("SELECT * FROM t__wide") == [(1, 5.25, "longer", "glad")]
+    assert lab.letters() == []
+
+
+@pytest.mark.on("all")
+def test_secrets_are_left_out_by_their_own_name_or_their_tables(lab):
     lab.db.run(
-        "CREATE TABLE t (id INTEGER PRIMARY KEY, v VARCHAR(2))", "INSERT INTO t VALUES (1, 'long')"
+        "CREATE TABLE organizations (id INT PRIMARY KEY, name TEXT, hmac_key TEXT, "
+        "stripe_key TEXT, sort_key TEXT, date_key INT, monkey TEXT, api_key_id INT, "
+        f"password_changed_at {lab.timestamp})",
+        "CREATE TABLE api_keys (id INT PRIMARY KEY, organization_id INT, name TEXT, value TEXT, "
+        f"plain TEXT, uses INT, created_at {lab.timestamp}, "
+        "FOREIGN KEY (organization_id) REFERENCES organizations (id))",
+        "CREATE TABLE recovery_codes (id INT PRIMARY KEY, code INT)",
+        "CREATE TABLE auth_tokens (value VARCHAR(40) PRIMARY KEY, name TEXT)",
+        "CREATE TABLE calls (id INT PRIMARY KEY, caller VARCHAR(40), "
+        "FOREIGN KEY (caller) REFERENCES auth_tokens (value))",
+        "CREATE TABLE sessions (id INT PRIMARY KEY, referrer TEXT, payload TEXT)",
+        "CREATE TABLE translation_keys (id INT PRIMARY KEY, value TEXT)",
+        "CREATE TABLE customers (customer_key VARCHAR(9) PRIMARY KEY, value TEXT)",
     )
-    assert init(lab)[1]["t__v"].schema.document == {"type": "string"}
+    said, elements = init(lab)
+    ordinary = {
+        "organizations": "name sort_key date_key monkey api_key_id password_changed_at",
+        "api_keys": "organization name uses created_at",
+        "recovery_codes": "",
+        "calls": "",
+        "sessions": "referrer",
+        "translation_keys": "value",
+        "customers": "value",
+    }
+    columns = {f"{table}__{name}" for table, names in ordinary.items() for name in names.split()}
+    assert set(elements) == {*ordinary, *columns}
+    for line in ("api_keys__value", "organizations__hmac_key", "auth_tokens: its key value"):
+        assert f"{line} looks secret" in said
 
 
 def test_init_never_overwrites_and_its_starter_loads(lab):

@@ -7,7 +7,7 @@ from dq_assets.model.elements import Engine
 
 @dataclass(frozen=True)
 class CatalogQueries:
-    columns: str  # schema, table, its kind, column, type, whether required, quoted enum values
+    columns: str  # schema, table, its kind, column, type, whether required
     keys: str  # schema, table, constraint, its kind, column, and the schema, table and column meant
     keywords: str
 
@@ -18,12 +18,10 @@ _POSTGRES = CatalogQueries(
                CASE WHEN c.relispartition THEN 'partition'
                     WHEN c.relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
                a.attname::text,
-               CASE WHEN t.typcategory = 'C' THEN 'struct'
+               CASE WHEN t.typcategory = 'C' THEN 'struct' WHEN t.typcategory = 'E' THEN 'enum'
                     WHEN t.typtype = 'd' THEN format_type(t.typbasetype, t.typtypmod)
                     ELSE format_type(a.atttypid, a.atttypmod) END,
-               CASE WHEN a.attnotnull THEN 'yes' END,
-               (SELECT string_agg('''' || replace(enumlabel, '''', '''''') || '''', ','
-                                  ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid)
+               CASE WHEN a.attnotnull THEN 'yes' END
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         JOIN pg_type t ON t.oid = a.atttypid
@@ -58,8 +56,7 @@ _POSTGRES = CatalogQueries(
 _MYSQL = CatalogQueries(
     columns="""
         SELECT '', c.table_name, IF(t.table_type = 'VIEW', 'view', 'table'), c.column_name,
-               CAST(c.column_type AS CHAR), IF(c.is_nullable = 'NO', 'yes', NULL),
-               IF(c.data_type = 'enum', CAST(c.column_type AS CHAR), NULL)
+               CAST(c.data_type AS CHAR), IF(c.is_nullable = 'NO', 'yes', NULL)
         FROM information_schema.columns c JOIN information_schema.tables t
           ON t.table_schema = c.table_schema AND BINARY t.table_name = BINARY c.table_name
         WHERE c.table_schema = DATABASE() AND t.table_schema = DATABASE()
@@ -87,11 +84,11 @@ _SQLITE_WORDS = (
 )
 _SQLITE = CatalogQueries(
     columns=r"""
-        SELECT '', t.name, t.type, c.name, c.type, CASE WHEN c."notnull" THEN 'yes' END, NULL
+        SELECT '', t.name, t.type, c.name, c.type, CASE WHEN c."notnull" THEN 'yes' END
         FROM sqlite_master t JOIN pragma_table_xinfo(t.name) c
         WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\' AND c.hidden <> 1
           AND t.sql NOT LIKE 'CREATE VIRTUAL%'
-        UNION ALL SELECT '', name, type, '', '', NULL, NULL FROM sqlite_master WHERE type = 'view'
+        UNION ALL SELECT '', name, type, '', '', NULL FROM sqlite_master WHERE type = 'view'
     """,
     keys="""
         WITH t AS (SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0)
@@ -111,9 +108,9 @@ _SQLITE = CatalogQueries(
 _DUCKDB = CatalogQueries(
     columns="""
         SELECT coalesce(nullif(c.schema_name, 'main'), ''), c.table_name,
-               CASE WHEN t.table_name IS NULL THEN 'view' ELSE 'table' END, column_name, data_type,
-               CASE WHEN NOT is_nullable THEN 'yes' END,
-               CASE WHEN data_type LIKE 'ENUM(%)' THEN data_type END
+               CASE WHEN t.table_name IS NULL THEN 'view' ELSE 'table' END, column_name,
+               CASE WHEN data_type LIKE 'ENUM(%)' THEN 'enum' ELSE data_type END,
+               CASE WHEN NOT is_nullable THEN 'yes' END
         FROM duckdb_columns() c LEFT JOIN duckdb_tables() t USING (table_oid)
         WHERE c.database_name = current_database() AND NOT c.internal ORDER BY 1, 2, column_index
     """,

@@ -1,10 +1,10 @@
 """What a database says of its own tables, columns and keys."""
 
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from dq_assets.db.catalogs import CATALOGS
@@ -20,8 +20,6 @@ class TableColumn:
     name: str
     type: str
     is_required: bool
-    length: int | None
-    choices: tuple[str, ...]
 
 
 @dataclass
@@ -57,6 +55,12 @@ class Catalog:
         )
 
 
+def snake(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", plain)
+    return re.sub(r"[^a-z0-9]+", "_", words.lower()).strip("_")
+
+
 def read_catalog(source: Source) -> Catalog:
     engine, queries = source.address.engine, CATALOGS[source.address.engine]
     with closing(connect(source)) as watchdog:
@@ -68,28 +72,18 @@ def read_catalog(source: Source) -> Catalog:
             ]
 
         watchdog.call(lambda: watchdog.reader.begin(None))
-        catalog = Catalog(engine, _tables(rows(queries.columns, 7)), None)
+        catalog = Catalog(engine, _tables(rows(queries.columns, 6)), None)
         _add_keys(catalog.tables, rows(queries.keys, 8))
         with suppress(QueryError):
             words = frozenset(word.lower() for (word,) in rows(queries.keywords, 1))
             catalog = Catalog(engine, catalog.tables, words)
-        if engine == "sqlite":
-            _drop_untrue_lengths(catalog, rows)
     return catalog
 
 
 def _tables(rows: list[tuple[Any, ...]]) -> dict[TableName, Table]:
     tables: dict[TableName, Table] = {}
-    for schema, table, kind, name, type_, is_required, choices in rows:
-        length = re.search(r"char[a-z ]*\((\d+)\)", type_.lower())
-        listed = re.findall(r"'((?:[^']|'')*)'", choices or "")
-        column = TableColumn(
-            name,
-            "enum" if listed else type_.lower(),
-            is_required == "yes",
-            int(length[1]) if length else None,
-            tuple(choice.replace("''", "'") for choice in listed),
-        )
+    for schema, table, kind, name, type_, is_required in rows:
+        column = TableColumn(name, type_.lower(), is_required == "yes")
         tables.setdefault((schema, table), Table(schema, table, kind)).columns.append(column)
     return tables
 
@@ -114,15 +108,3 @@ def _add_keys(tables: dict[TableName, Table], rows: list[tuple[Any, ...]]) -> No
                 target if target in tables else folded.get((target[0], target[1].lower()), target)
             )
             table.foreign[own] = target, theirs
-
-
-def _drop_untrue_lengths(
-    catalog: Catalog, rows: Callable[[str, int], list[tuple[Any, ...]]]
-) -> None:
-    """SQLite does not hold a column to its length, so we draft only one that the data keeps."""
-    for table in (table for table in catalog.tables.values() if table.kind == "table"):
-        for position, column in enumerate(table.columns):
-            longer = f"length({catalog.quote(column.name)}) > {column.length}"
-            probe = f"SELECT '' FROM {catalog.quote(table.name)} WHERE {longer} LIMIT 1"
-            if column.length and rows(probe, 1):
-                table.columns[position] = replace(column, length=None)

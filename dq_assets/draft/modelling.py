@@ -1,32 +1,22 @@
-"""From tables to elements: keys make anchors, columns attributes, and foreign keys links."""
+"""From tables to elements: keys make anchors, columns attributes, and foreign keys links.
+
+No element gets a schema. One that repeats a column's type, length or labels adds no check, and
+rejects good values once the column changes.
+"""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dq_assets.draft.catalog import Catalog, Table, TableColumn, TableName
+from dq_assets.draft.catalog import Catalog, Table, TableName, snake
+from dq_assets.draft.secrets import may_be_secret, names_a_secret
 
-_SECRET = re.compile(
-    r"(^|_)(pass(word|wd|phrase|code)?|pwd|secret|token|salt|otp|totp|pin|ssn|cvv|cvc|iban|credentials?"
-    r"|(api|private|access|secret|session|encryption)_?key|(credit_)?card_?(number|no)|credit_?card"
-    r"|social_security(_number)?)s?(_|$)|password"
-)
 _STAMP = re.compile(
     r"(last_?|date_|row_)?(updated?|modified|changed?|modification)(_?(at|on|date|time|ts|timestamp))?"
 )
-_NESTED = re.compile(r"jsonb?$|.*\]$|struct|map\(|union\(|hstore|variant")
+_NESTED = re.compile(r"jsonb?$|.*\]$|struct|map\(|union\(|hstore|variant|vector\b")
 _BINARY = re.compile(r".*blob|bytea|(var)?binary|geometry")
-_JSON_TYPES = (
-    (r"(u?(tiny|small|medium|big|huge)?int(eger)?\d?|year)\b(?!.*range)", {"type": "integer"}),
-    (r"numeric|decimal|real|double|float|money", {"type": "number"}),
-    (r".*(char|text|clob)", {"type": "string"}),
-    (r"bool", {"type": "boolean"}),
-    (r"date$", {"type": "string", "format": "date"}),
-    (r"timestamp|datetime", {"type": "string", "format": "date-time"}),
-    (r"uuid", {"type": "string", "format": "uuid"}),
-)
 
 
 @dataclass(frozen=True)
@@ -42,12 +32,6 @@ class Drafted:
 class Model:
     elements: list[Drafted] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # why, by table or column
-
-
-def snake(name: str) -> str:
-    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", plain)
-    return re.sub(r"[^a-z0-9]+", "_", words.lower()).strip("_")
 
 
 class Modeller:
@@ -71,7 +55,7 @@ class Modeller:
         key = next((key[0] for key in keys if len(key) == 1 and key[0] in readable), None)
         if key is None or _NESTED.match(readable[key].type):
             return False
-        if _SECRET.search(snake(key)) and not snake(key).endswith("_id"):
+        if names_a_secret(table, readable[key]):
             self.model.left_out[str(table)] = f"its key {key} looks secret"
             return True
         name = self._add("anchors", snake(str(table)) or "table", table, self._query(table, key))
@@ -95,14 +79,9 @@ class Modeller:
             elif _BINARY.match(column.type):
                 self.model.left_out[where] = "it is binary, and may be large"
             else:
-                spec = {
-                    "anchor": anchor,
-                    **self._query(table, key, column.name),
-                    **self._schema(column),
-                }
-                self._add(
-                    "attributes", f"{anchor}__{word}", table, spec, bool(_SECRET.search(word))
-                )
+                spec = {"anchor": anchor, **self._query(table, key, column.name)}
+                is_secret = may_be_secret(self._catalog, table, column)
+                self._add("attributes", f"{anchor}__{word}", table, spec, is_secret)
         for columns, (target_table, _) in table.foreign.items():
             if len(columns) > 1 or not self._target(table, columns[0]):
                 why = (
@@ -152,17 +131,6 @@ class Modeller:
             if is_loose or re.match("timestamp|date", column.type)
         ]
         return {"query": query, **({"changed_at": stamps[0]} if stamps else {})}
-
-    def _schema(self, column: TableColumn) -> dict[str, Any]:
-        if column.choices:
-            return {"schema": {"enum": list(column.choices)}}
-        types = _JSON_TYPES[:3] if self._catalog.engine == "sqlite" else _JSON_TYPES
-        schema: dict[str, Any] = next(
-            (dict(s) for type_, s in types if re.match(type_, column.type)), {}
-        )
-        if column.length:
-            schema["maxLength"] = column.length
-        return {"schema": schema} if schema else {}
 
     def _add(
         self, section: str, wanted: str, table: Table, spec: dict[str, Any], is_secret: bool = False

@@ -33,7 +33,7 @@ _EXAMPLE = """
 """
 _SECTIONS = {
     "anchors": "The ids of each countable thing.",
-    "attributes": "One value for each id. What fails its schema becomes a dead letter.",
+    "attributes": "One value for each id. Add your own rules, as in `schema: {minimum: 0}`.",
     "links": "Pairs of ids.",
 }
 _NOT_TEXT = ("true", "false", "null")
@@ -70,8 +70,6 @@ def _element(element: Drafted) -> list[str]:
 
 
 def _spelled(value: Any, in_flow: bool = False) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_spelled(v, True)}" for key, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(_spelled(item, True) for item in value) + "]"
     plain = r"[A-Za-z][\w-]*" if in_flow else r"[A-Za-z$](?:[\w ,.\"`/${}-]|:/)*(?<! )"

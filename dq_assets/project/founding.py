@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 from dotenv import dotenv_values
 
 from dq_assets.config.urls import parse_url
-from dq_assets.draft.catalog import Table, read_catalog
-from dq_assets.draft.modelling import Model, Modeller, snake
+from dq_assets.draft.catalog import Table, read_catalog, snake
+from dq_assets.draft.modelling import Model, Modeller
 from dq_assets.draft.writing import STARTER, project_text
 from dq_assets.errors import UsageError
 from dq_assets.model.elements import Address, Source
