@@ -30,6 +30,7 @@ from dq_assets.config.spec import (
     SourceSpec,
 )
 from dq_assets.config.urls import parse_url, resolved
+from dq_assets.config.variables import expand
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import (
     Address,
@@ -135,15 +136,7 @@ class _Loader:
             ) from None
 
     def _expand(self, text: str) -> str:
-        def value(match: re.Match[str]) -> str:
-            if not (found := self.variables.get(match[1])):
-                raise ConfigError(
-                    f"the environment variable {match[1]} is not set.",
-                    f"Export it, or put it in a .env file beside {self.path.name}.",
-                )
-            return found
-
-        return re.sub(r"\$\{(\w+)\}", value, text)
+        return expand(text, self.variables, self.path.name)
 
     def _zone(self, location: Location, name: str) -> ZoneInfo:
         with self._at(location):
