@@ -61,7 +61,7 @@ def load(folder, text, encoding="utf-8"):
         (ATTRIBUTE.replace("anchor: items", "anchor: item"), 8, "no anchor 'item'", "'items'"),
         (ATTRIBUTE + "    schema: {type: text}", 10, "not valid", "JSON Schema"),
         (ATTRIBUTE + "    schema: {minimun: 0}", 10, "unknown keyword", "Did you mean 'minimum'?"),
-        (ATTRIBUTE + "    schema: {format: datetime}", 10, "datetime", "JSON Schema"),
+        (ATTRIBUTE + "    schema: {format: datetime}", 10, "datetime", "date-time"),
         (ATTRIBUTE + "    schema: nowhere.json", 10, "cannot read", "Check the path"),
         (ATTRIBUTE + "    schema: {$ref: 'http://127.0.0.1:1/s'}", 10, "network", "Save that"),
     ],

@@ -21,7 +21,7 @@ KEYWORDS = {
     "multipleOf": st.sampled_from([1, 2, 10, Decimal("0.01"), Decimal("0.1"), Decimal("1E+1")]),
     "maxLength": st.integers(0, 3),
     "enum": st.just(["a", 5, None]),
-    "format": st.sampled_from(["date", "date-time", "email"]),
+    "format": st.sampled_from(["date", "date-time", "email", "int32", "uint64", "float", "byte"]),
 }
 WORDS = st.text("ab1 -.\n\r\té٣\u00a0", max_size=4)
 COLUMNS = st.one_of(

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import jsonschema_rs
 
 from dq_assets.config.document import read_document
+from dq_assets.config.formats import FORMATS, FormatKeyword
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import JsonSchema
 
@@ -38,6 +39,7 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
         )
     referred: dict[str, Any] = {}
     unreadable: list[ConfigError] = []
+    formats: list[str] = []
 
     def retrieve(uri: str) -> Any:
         try:
@@ -46,13 +48,17 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
             unreadable.append(error)
             raise
 
+    class NotedFormat(FormatKeyword):
+        def __init__(self, parent_schema: dict[str, Any], value: Any, path: list[Any]) -> None:
+            formats.append(value)
+
     try:
         jsonschema_rs.validator_for(
             document,
             base_uri=path.as_uri(),
             retriever=retrieve,
             validate_formats=True,
-            ignore_unknown_formats=False,
+            keywords={"format": NotedFormat},
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         problem = str(error).splitlines()[0].rstrip(".")
@@ -60,6 +66,7 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
             iter(unreadable),
             ConfigError(f"the schema is not valid: {problem}.", "Mend it to fit JSON Schema."),
         ) from None
+    _refuse_unknown_formats(formats)
     for schema in (document, *referred.values()):
         _refuse_misspelt_keywords(schema)
     return JsonSchema(document, path.as_uri(), referred)
@@ -78,6 +85,18 @@ def _read_referred(uri: str) -> Any:
             "Save that schema in the project, and refer to it by its relative path.",
         )
     return read_document(path_of(uri)).data
+
+
+def _refuse_unknown_formats(names: list[str]) -> None:
+    for name in names:
+        if name not in FORMATS:
+            close = get_close_matches(name.lower(), FORMATS, n=1, cutoff=0.8)
+            raise ConfigError(
+                f"the schema has an unknown format {name!r}.",
+                f"Did you mean {close[0]!r}?"
+                if close
+                else f"Remove it, write a `pattern` instead, or use one of {', '.join(FORMATS)}.",
+            )
 
 
 def _refuse_misspelt_keywords(document: object) -> None:

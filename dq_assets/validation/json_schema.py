@@ -3,12 +3,14 @@
 import base64
 import math
 from datetime import UTC, date, datetime, time
+from functools import partial
 from typing import Any
 
 import jsonschema_rs
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.config.formats import FormatKeyword
 from dq_assets.model.elements import JsonSchema
 from dq_assets.validation.screen import surely_valid
 
@@ -18,12 +20,17 @@ _LONGEST_MESSAGE = 300
 class Judge:
     def __init__(self, schema: JsonSchema) -> None:
         self.document = schema.document
-        self._validator = jsonschema_rs.validator_for(
+        build = partial(
+            jsonschema_rs.validator_for,
             schema.document,
             base_uri=schema.uri,
             retriever=lambda uri: schema.referred[uri],
             validate_formats=True,
         )
+        try:  # the library's own checks are quicker, so they serve if it knows every format
+            self._validator = build(ignore_unknown_formats=False)
+        except jsonschema_rs.ValidationError:
+            self._validator = build(keywords={"format": FormatKeyword})
         self.is_valid = self._validator.is_valid
 
     def errors(self, instance: Any, name: str = "") -> list[str]:

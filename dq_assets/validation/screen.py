@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.config.formats import FORMATS
+
 Verdict: TypeAlias = pa.Array | bool
 
 ANNOTATIONS = frozenset(
@@ -59,6 +61,9 @@ def _keyword(word: str, rule: Any, values: pa.Array) -> Verdict:
         return not types.isdisjoint([rule] if isinstance(rule, str) else rule)
     if word in _OF_NUMBERS:
         return _number(word, rule, values) if "number" in types else True
+    if word == "format" and "number" in types:
+        rules = FORMATS.get(rule, {})
+        return all_of([_number(key, rules[key], values) for key in _OF_NUMBERS if key in rules])
     if word in _OF_STRINGS:
         return _string(word, rule, values) if "string" in types else True
     if word == "enum" and pa.types.is_string(values.type):
