@@ -1,8 +1,11 @@
 """`dq sql`."""
 
 import csv
+import io
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -10,33 +13,39 @@ import click
 
 from dq_assets.cli.render import show_table
 from dq_assets.cli.shell import Shell, complain, json_option, pass_shell
+from dq_assets.errors import UsageError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _SHOWN = 1000
+# What a spreadsheet takes for the start of a formula, with the full-width forms of those signs.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
 @click.command()
 @click.argument("query")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Write CSV.")
+@click.option("--raw", is_flag=True, help="With --csv, leave text that looks like a formula as is.")
 @pass_shell
-def sql(shell: Shell, query: str, as_json: bool, as_csv: bool) -> None:
+def sql(shell: Shell, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
     """Run one SELECT on the warehouse.
 
     \b
     Example: dq sql "SELECT * FROM _dq.ledger"
     """
+    if raw and not as_csv:
+        raise UsageError("--raw applies only to CSV.", "Add --csv, or leave --raw out.")
     with shell.project.select(query) as reader:
         names, rows = reader.schema.names, _rows(reader)
         if as_json:
             _write_json(names, rows)
         elif as_csv:
-            csv.writer(sys.stdout, lineterminator="\n").writerows(chain([names], rows))
+            _write_csv(chain([names], rows), raw)
         else:
             shown = islice(rows, _SHOWN if sys.stdout.isatty() else None)
-            show_table(names, (["NULL" if v is None else v for v in row] for row in shown))
+            show_table(names, ([_text(value, "NULL") for value in row] for row in shown))
             if next(rows, None) is not None:
                 complain(f"These are the first {_SHOWN:,} rows. --csv and --json write them all.")
 
@@ -54,6 +63,44 @@ def _values(column: "pa.Array") -> list[object]:
     if str(column.type) == "month_day_nano_interval":
         return [v and f"P{v.months}M{v.days}DT{v.nanoseconds / 1e9:.15g}S" for v in values]
     return values
+
+
+def _text(value: object, null: str = "") -> str:
+    """A value for a table or CSV. Lists and structs are JSON."""
+    match value:
+        case None:
+            return null
+        case Decimal():
+            return f"{value:f}"
+        case list() | dict():
+            from dq_assets.db.cells import json_text
+
+            return json_text(_with_hex(value))
+    return str(_with_hex(value))
+
+
+def _with_hex(value: object) -> object:
+    match value:
+        case bytes():
+            return f"0x{value.hex()}"  # the prefix keeps a spreadsheet from reading a number
+        case list() | tuple():
+            return [_with_hex(item) for item in value]
+        case dict():
+            return {name: _with_hex(item) for name, item in value.items()}
+    return value
+
+
+def _write_csv(rows: Iterable[Sequence[object]], raw: bool) -> None:
+    # The writer quotes only the line breaks that its own line ending has, so it keeps CRLF.
+    writer = csv.writer(line := io.StringIO())
+    for row in rows:
+        writer.writerow(
+            f"'{v}" if not raw and isinstance(v, str) and _FORMULA.match(v) else _text(v)
+            for v in row
+        )
+        sys.stdout.write(line.getvalue().removesuffix("\r\n") + "\n")
+        line.seek(0)
+        line.truncate()
 
 
 def _write_json(names: list[str], rows: Iterator[tuple[object, ...]]) -> None:
