@@ -168,7 +168,9 @@ class RowsRefusedError(PermanentError):
     """A rule keeps an element's new rows from landing. `example` is one invalid row's error."""
 
     def __init__(self, refusal: str, example: str | None, remedy: str) -> None:
-        super().__init__(f"{refusal}; for example, {example}." if example else f"{refusal}.", remedy)
+        super().__init__(
+            f"{refusal}; for example, {example}." if example else f"{refusal}.", remedy
+        )
         self.refusal = refusal
         self.example = example
 

@@ -40,6 +40,7 @@ def test_a_schema_that_some_values_can_meet_judges_them(lab):
 @pytest.mark.on("all")
 def test_elements_go_on_without_their_changed_at_column_and_warn_once(lab, webhook):
     lab.items(30)
+    lab.declare("anchors", "things", query="SELECT id FROM items")
     lab.attribute(SKU_QUERY, "other", changed_at="at_")
     lab.sync("*", 0)
     lab.db.run("ALTER TABLE items RENAME COLUMN at_ TO later", "UPDATE items SET sku = 'NEW'")
@@ -49,7 +50,7 @@ def test_elements_go_on_without_their_changed_at_column_and_warn_once(lab, webho
     assert lab.table("sku") == lab.table("other") == ordered(lab.db.rows(SKU_QUERY))
     assert {(s.state, s.last_period) for s in lab.project(3).status()} == {("ok", label(3))}
     [warning] = webhook.alerts
-    assert (warning["type"], "changed_at does not work" in warning["title"]) == ("warning", True)
+    assert (warning["type"], "without changed_at" in warning["title"]) == ("warning", True)
     assert (lab.dq("check").exit_code, lab.dq("diff", day=3).exit_code) == (2, 0)
 
     lab.db.run("ALTER TABLE items RENAME COLUMN later TO at_")

@@ -89,7 +89,7 @@ def test_either_of_two_primaries_that_replicate_each_other_is_read(tmp_path, ser
     assert lab.sync("sku", 0)[0].rows == 3
     passive.catch_up_with(active)
     lab.save(sources={"shop": MysqlDatabase(passive, lab.db.name).url})
-    assert lab.sync("sku", 1, verify=True)[0].rows == 3
+    assert lab.sync("sku", 1, verify=True, accept_source=True)[0].rows == 3
 
 
 def test_a_user_who_cannot_see_a_replicas_state_is_told_the_grant(tmp_path, servers):
@@ -155,6 +155,9 @@ def test_a_link_that_went_dead_just_before_the_period_closed_is_not_trusted(tmp_
         primary.signal_all(signal.SIGCONT)
 
 
+AURORA = {"aurora_server_id": "reader-1", "innodb_read_only": "ON"}
+
+
 class ScriptedMysql:
     """A connection that answers as MySQL 8's manual says that a replica does."""
 
@@ -176,12 +179,12 @@ class ScriptedMysql:
         return [{name: str(value).encode() for name, value in row.items()} for row in self.rows]
 
 
-def check_mysql(commits=(), read_only="OFF", gtids="", **answers):
+def check_mysql(commits=(), read_only="OFF", gtids="", variables=(), **answers):
     """Checks a running replica at the time 2000, for a period that closed at 1000."""
     from dq_assets.db.mysql_replica import ReplicaCheck
 
     status = {"Replica_IO_Running": "Yes", "Seconds_Behind_Source": 0, "Read_Source_Log_Pos": 4}
-    settings = {"read_only": read_only, "server_uuid": "own"}
+    settings = {"read_only": read_only, "server_uuid": "own", **dict(variables)}
     usual = {
         "REPLICA": [{"Channel_Name": "", **status}],
         "performance_schema": [
@@ -212,8 +215,19 @@ def check_mysql(commits=(), read_only="OFF", gtids="", **answers):
         ({"REPLICA": 1227, "gtids": "own:1-9"}, "read"),
         ({"REPLICA": 1227, "gtids": "own:1-9,\nother:1-4"}, "REPLICATION CLIENT"),
         ({"REPLICA": 1227, "read_only": "ON"}, "REPLICATION CLIENT"),
+        ({"REPLICA": [], "variables": AURORA, "replica_host_status": [{"at": 1500}]}, "read"),
+        ({"REPLICA": [], "variables": AURORA, "replica_host_status": [{"at": 900}]}, "is behind"),
     ],
 )
 def test_mysql_is_judged_by_where_and_when_its_last_transaction_was_committed(server, verdict):
     said = check_mysql(**server)
     assert said == "read" if verdict == "read" else verdict in said
+
+
+@pytest.mark.parametrize(
+    ("variable", "wait"),
+    [("wsrep_on", "wsrep_sync_wait"), ("group_replication_group_name", "replication_consistency")],
+)
+def test_a_member_of_a_cluster_is_asked_to_wait_until_it_is_current(variable, wait):
+    with pytest.raises(pymysql.OperationalError):  # which shows that the statement was sent
+        check_mysql(variables={variable: "ON"}, **{wait: 1193})

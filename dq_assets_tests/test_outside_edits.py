@@ -54,6 +54,7 @@ def test_nobody_can_write_a_table_between_its_rows_and_their_checksum(lab, monke
 )
 def test_the_owner_is_told_once_of_a_repaired_table(lab, webhook, edit, options):
     lab.items(30)
+    lab.declare("anchors", "things", query="SELECT id FROM items")
     lab.sync("*", 0)
     lab.sql(edit, write=True)
     lab.sync("*", 1, **options)

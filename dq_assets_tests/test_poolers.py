@@ -77,7 +77,9 @@ def test_a_source_behind_a_pooler_syncs_and_leaves_nothing_behind(lab, pooler):
 
 def test_a_warehouse_behind_a_pooler_works_and_leaves_nothing_behind(lab, postgres, pooler):
     lab.use_warehouse(PostgresDatabase(postgres))
-    lab.save(warehouse=(url := PostgresDatabase(pooler, lab.warehouse.name).url), publish="p.duckdb")
+    lab.save(
+        warehouse=(url := PostgresDatabase(pooler, lab.warehouse.name).url), publish="p.duckdb"
+    )
     lab.items(40)
     lab.feed(key="num")
     lab.declare("anchors", "nums", source="warehouse", query="SELECT num FROM orders")

@@ -8,7 +8,6 @@ import pytest
 
 from dq_assets.model.periods import Cadence, Period
 from dq_assets_tests.support.databases import PostgresDatabase
-
 from dq_assets_tests.support.servers import PASSWORD, Postgres, eventually
 
 pytestmark = pytest.mark.on("postgres")
@@ -84,7 +83,8 @@ def test_a_reader_without_the_replication_functions_goes_by_what_it_has(lab, sta
         "CREATE TABLE status (server_id text, session_id text, replica_lag_in_msec real)",
         "GRANT SELECT ON status TO PUBLIC",
         "INSERT INTO status VALUES ('writer', 'MASTER_SESSION_ID', NULL), ('me', 'x', 1e12)",
-        "CREATE FUNCTION aurora_replica_status() RETURNS SETOF status AS 'TABLE status' LANGUAGE sql",
+        "CREATE FUNCTION aurora_replica_status() RETURNS SETOF status "
+        "AS 'TABLE status' LANGUAGE sql",
         "CREATE FUNCTION aurora_db_instance_identifier() RETURNS text RETURN 'me'",
     )
     eventually(lambda: standby.rows("SELECT FROM pg_proc WHERE proname ~ '^aurora_db'"))
@@ -132,7 +132,8 @@ def test_a_transaction_timeout_is_transient(lab):
 
 @pytest.mark.both_warehouses
 @pytest.mark.parametrize(
-    ("encoding", "good", "bad"), [("SQL_ASCII", r"\303\251", r"\351"), ("WIN1252", r"\351", r"\201")]
+    ("encoding", "good", "bad"),
+    [("SQL_ASCII", r"\303\251", r"\351"), ("WIN1252", r"\351", r"\201")],
 )
 def test_a_byte_that_is_no_text_is_one_dead_letter(lab, encoding, good, bad):
     name = f"old_{uuid.uuid4().hex[:8]}"
@@ -181,7 +182,9 @@ def test_stopping_a_sync_cancels_its_query(lab, stop):
 
 def test_the_query_of_a_killed_sync_ends_too(lab):
     lab.declare("anchors", "slow", query="SELECT length(pg_sleep(600)::text) AS id")
-    running = f"SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = '{lab.db.name}'"
+    running = (
+        f"SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = '{lab.db.name}'"
+    )
     with lab.spawn("sync") as process:
         eventually(lambda: lab.db.rows(running))
         process.kill()

@@ -30,7 +30,8 @@ def load_with_a_report(lab, owner):
     lab.sync("*", 0)
     lab.warehouse.run(
         f"CREATE SCHEMA marts AUTHORIZATION {owner}",
-        "CREATE VIEW marts.report WITH (security_barrier) AS SELECT id, qty, rate FROM things__wide",
+        "CREATE VIEW marts.report WITH (security_barrier) "
+        "AS SELECT id, qty, rate FROM things__wide",
         "CREATE VIEW marts.total AS SELECT sum(qty) FROM marts.report",
         f"ALTER VIEW marts.report OWNER TO {owner}; ALTER VIEW marts.total OWNER TO {owner}",
         f"GRANT SELECT ON things__wide TO {owner}; GRANT SELECT (qty) ON marts.report TO PUBLIC",

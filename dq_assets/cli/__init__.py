@@ -37,6 +37,7 @@ for command in (
     syncing.resync,
     syncing.drop,
     syncing.move,
+    syncing.relabel,
     drafting.init,
     watching.status,
     watching.diff,

@@ -54,7 +54,7 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
 @click.command()
 @names_argument
 @click.option("--through", metavar="PERIOD", help="Stop after this closed day or hour.")
-@click.option("--verify", is_flag=True, help="Verify against the source even if nothing is owed.")
+@click.option("--verify", is_flag=True, help="Verify even if nothing is owed; accept a new source.")
 @json_option
 @pass_shell
 def sync(
@@ -65,7 +65,7 @@ def sync(
     \b
     Example: dq sync items__sku --through 2026-04-27
     """
-    _run(shell, names, as_json, through=through, verify=verify)
+    _run(shell, names, as_json, through=through, verify=verify, accept_source=verify)
 
 
 @click.command()
@@ -79,7 +79,7 @@ def resync(shell: Shell, names: tuple[str, ...], force: bool, as_json: bool) -> 
     \b
     Example: dq resync items__sku --force
     """
-    _run(shell, names, as_json, resync=True, force=force)
+    _run(shell, names, as_json, resync=True, force=force, accept_source=True)
 
 
 @click.command()
@@ -105,6 +105,19 @@ def move(shell: Shell, file: str) -> None:
     """
     for name, rows in shell.project.move(file).items():
         say(f"{name}  {count(rows, 'row')}")
+
+
+@click.command()
+@click.argument("environment")
+@pass_shell
+def relabel(shell: Shell, environment: str) -> None:
+    """Give a copy of another ENVIRONMENT's warehouse to this project's environment.
+
+    \b
+    Example: dq relabel production
+    """
+    shell.project.relabel(environment)
+    say(f"The warehouse now belongs to {shell.project.config.environment}.")
 
 
 def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -159,6 +172,8 @@ def describe(outcome: Synced | AlreadyDone, width: int = 0) -> str:
     if validity.invalid:
         parts.append(count(validity.invalid, "dead letter"))
     lines = ["  ".join([outcome.element.ljust(width), outcome.period.label, *parts])]
+    if isinstance(outcome, Synced) and outcome.stamps_failure:
+        lines.append(outcome.stamps_failure.message)
     if _is_last(outcome) and not validity.passed:
         lines += [str(validity), *(f"{s.raw[:200]}  {s.errors[0]}" for s in validity.samples[:3])]
     return "\n  ".join(lines)

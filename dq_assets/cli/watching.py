@@ -19,9 +19,11 @@ from dq_assets.cli.shell import (
     say,
 )
 from dq_assets.errors import ConfigError, WarehouseUnavailableError
+from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Failure, Status
 from dq_assets.model.periods import spell
+from dq_assets.model.trouble import Problem
 
 if TYPE_CHECKING:
     from dq_assets.project.watching import Notified
@@ -68,7 +70,7 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
         _show_statuses(("feed", "state", "last file", "late by", "valid", "invalid"), feeds)
         failures = [(s.name, s.failure, s.failure.message) for s in found if s.failure]
         failures += [
-            (p.name, Failure("permanent", p.topic, p.cause), f"{p.headline}. {p.detail} {p.remedy}")
+            (p.name, Failure("permanent", p.topic, p.cause), _describe(p))
             for p in problems
             if p.topic not in ("lag", "failure")
         ]
@@ -77,6 +79,12 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
     is_bad = any(p.level == "error" for p in problems) or any(one.failure for one in found)
     is_undone = sent.undelivered or sent.journal_error or is_away
     leave(Exit.FINDING if is_bad else Exit.NOT_DONE if is_undone else Exit.FINE)
+
+
+def _describe(problem: Problem) -> str:
+    evidence = f" ({problem.evidence})" if problem.evidence else ""
+    remedy = problem.remedy.removesuffix(WHERE_TO_READ).strip()
+    return f"{problem.headline}. {problem.detail}{evidence} {remedy}"
 
 
 def _complain_of_delivery(sent: "Notified") -> None:

@@ -77,7 +77,11 @@ class DuckReader(DigestingReader):
         return refusal
 
     def describe(self, query: str) -> list[Column]:
-        found = self._execute(f"SELECT * FROM (\n{query}\n) LIMIT 0").description
+        try:
+            found = self._execute(f"SELECT * FROM (\n{query}\n) LIMIT 0").description
+        except _ABOUT_NAMES:
+            self._execute("ROLLBACK; BEGIN TRANSACTION READ ONLY")  # no rows have been read yet
+            raise
         return [_column(name, str(type_)) for name, type_, *_ in found]
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[Cells]]:

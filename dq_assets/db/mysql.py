@@ -45,6 +45,7 @@ _BINARY_CHARSET = 63
 _VECTOR = 242  # a type of MySQL 9 that PyMySQL has no name for
 
 _REFUSED = {1044, 1045, 1049, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
+_ABOUT_NAMES = {1046, 1052, 1054, 1055, 1060, 1064, 1142, 1143, 1146, 1305, 1356, 1370}
 _TIMED_OUT = {1969, 3024}
 _PASSING = {0, 1021, 1037, 1041, 1047, 1053, 1114, 1205, 1213, 1226, 1317, 1412, 1927, 2006, 2013}
 # MySQL has the uuid and MariaDB the uid. Clones and containers can share either, hence the host.
@@ -156,7 +157,9 @@ class MysqlReader(DigestingReader):
             return (refused if code in _REFUSED else unreachable)(self.source, message)
         if code in _PASSING or not self._connection.open:
             return TransientError(f"the source says: {message}", "The next run catches up.")
-        return QueryError(f"the source says: {message}")
+        refusal = QueryError(f"the source says: {message}")
+        refusal.quotes_rows = code not in _ABOUT_NAMES  # its planner may read a row
+        return refusal
 
     def describe(self, query: str) -> list[Column]:
         with self._connection.cursor() as cursor:

@@ -27,6 +27,13 @@ SELECT channel_name AS channel,
 FROM performance_schema.replication_applier_status_by_worker
 ORDER BY last_applied_transaction_immediate_commit_timestamp
 """
+_GROUP_NAME = "group_replication_group_name"
+_AURORA_READER = ("aurora_server_id", "innodb_read_only")  # a reader has both
+_AURORA_READ_UP_TO = """
+SELECT TIMESTAMPDIFF(SECOND, '1970-01-01', last_update_timestamp)
+       - replica_lag_in_milliseconds / 1000 AS at
+FROM information_schema.replica_host_status WHERE server_id = @@aurora_server_id
+"""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class ReplicaCheck:
 
     def require(self, closed_at: datetime | None) -> None:
         """Raises unless all commits up to `closed_at` are here. With None, only checks grants."""
+        if closed_at is not None:
+            self._require_cluster(closed_at.timestamp())
         if not self._channels() or closed_at is None:
             return
         closed, deadline = closed_at.timestamp(), time.monotonic() + _LONGEST_WAIT
@@ -67,6 +76,22 @@ class ReplicaCheck:
                 raise self._unavailable(
                     "it has not heard from its primary since the period closed",
                     "The next run catches up once the primary sends a commit or a heartbeat.",
+                )
+
+    def _require_cluster(self, closed: float) -> None:
+        """Cluster members have no channel. Galera and Group Replication can wait to catch up."""
+        found = variables(self._connection, "wsrep_on", _GROUP_NAME, *_AURORA_READER)
+        if found["wsrep_on"] == "ON":
+            text_rows(self._connection, "SET SESSION wsrep_sync_wait = 1")
+        if found[_GROUP_NAME]:
+            text_rows(self._connection, "SET SESSION group_replication_consistency = 'BEFORE'")
+        if all(found[name] not in ("", "OFF") for name in _AURORA_READER):
+            known = [
+                float(row["at"] or 0) for row in text_rows(self._connection, _AURORA_READ_UP_TO)
+            ]
+            if max(known, default=0) < closed:
+                raise self._unavailable(
+                    "it is behind", "The next run catches up once the reader has."
                 )
 
     def _refuse_stale(self, channel: _Channel, now: float, closed: float) -> None:

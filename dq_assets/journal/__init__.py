@@ -12,12 +12,13 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from dq_assets.errors import DqError, PermanentError, StorageError
+from dq_assets.errors import DqError, SetupError, StorageError
 from dq_assets.journal.notes import Notes
 from dq_assets.model.elements import Address
 from dq_assets.model.feeds import Standing
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
+from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import Alert, Incident, Launch, Setback, Sighting
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ class Shelf(Generic[T]):
             stored = self._notes.read(self._name)
             return {name: _adapter(self._kind).validate_json(text) for name, text in stored.items()}
         except ValueError:  # its text would quote the note
-            raise PermanentError(
+            raise SetupError(
                 f"the journal is damaged: a note on its shelf '{self._name}' cannot be read.",
                 "Delete .dq/journal.sqlite, and in a PostgreSQL warehouse also that shelf's rows "
                 "of _dq.notes. No rows of your tables are lost with them.",
@@ -88,14 +89,16 @@ class _RehearsedSetbacks(Shelf[Setback]):
 class Journal:
     """A rehearsal has shelves of its own for alerts, and for the times that lead to them."""
 
-    def __init__(self, folder: Path, warehouse: Address, is_rehearsal: bool = False) -> None:
+    def __init__(
+        self, folder: Path, warehouse: Address, environment: str, is_rehearsal: bool = False
+    ) -> None:
         own = _REHEARSED if is_rehearsal else ""
         self.folder = folder
         self.notes = notes = local = Notes(folder)
         if warehouse.engine == "postgres":
             from dq_assets.journal.shared import SharedNotes
 
-            self.notes = notes = SharedNotes(folder, warehouse)
+            self.notes = notes = SharedNotes(folder, warehouse, environment)
         self._checked = Shelf(local, "checked", datetime)
         self.ledger = Shelf(local, "ledger", Entry)
         self.standings = Shelf(local, "standings", Standing)
@@ -109,6 +112,7 @@ class Journal:
         self.launches = Shelf(notes, f"{own}launches", Launch)
         self.cross_checks = Shelf(notes, "cross_checks", list[CrossCheck])  # oldest first
         self.references = Shelf(notes, "references", References)
+        self.stamps_failures = Shelf(notes, "stamps_failures", Failure)  # of each `changed_at`
         self.incidents = Shelf(notes, f"{own}incidents", Incident)
         self.outbox = Shelf(notes, f"{own}outbox", Alert)
 
@@ -145,3 +149,10 @@ class Journal:
     def note_setback(self, name: str, setback: Setback) -> None:
         with suppress(StorageError):  # the failure may be a full disk
             self._real_setbacks.put({name: setback})
+
+    def note_stamps(self, failures: Mapping[str, Failure | None]) -> None:
+        """Keeps why these elements cannot use their `changed_at`, or that they can."""
+        known = self.stamps_failures.all()
+        changed = {name: one for name, one in failures.items() if known.get(name) != one}
+        broken = {name: failure for name, failure in changed.items() if failure}
+        self.stamps_failures.put(broken, gone=changed.keys() - broken.keys())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dq_assets.errors import FormatError, PermanentError, StorageError
+from dq_assets.errors import FormatError, SetupError, StorageError
 
 MIGRATIONS = (
     """CREATE TABLE notes (
@@ -76,7 +76,7 @@ class Notes:
         except (sqlite3.OperationalError, OSError) as error:
             raise StorageError(f"cannot use {self._path}: {error}.") from error
         except sqlite3.DatabaseError as error:
-            raise PermanentError(
+            raise SetupError(
                 f"{self._path} is damaged: {error}.", "Delete it. No rows are lost with it."
             ) from error
 

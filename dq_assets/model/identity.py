@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from dq_assets.model.elements import Address, Source
+from dq_assets.model.elements import Address
 
 _DEFAULT_PORTS = {"postgres": 5432, "mysql": 3306}
 
@@ -19,14 +19,14 @@ class SourceIdentity:
     def is_same(self, other: "SourceIdentity") -> bool:
         if self.cluster and other.cluster and self.cluster != other.cluster:
             return False
-        return self.location == other.location or (bool(self.instance) and self.instance == other.instance)
-
-    def has_moved(self, source: Source, home: Path) -> bool:
-        """Whether the source's URL alone no longer shows it to be this database."""
-        return source.own_tables is None and not self.is_same(identity_of(source.address, home))
+        return self.location == other.location or (
+            bool(self.instance) and self.instance == other.instance
+        )
 
 
-def identity_of(address: Address, home: Path, server_ids: tuple[str, str] = ("", "")) -> SourceIdentity:
+def identity_of(
+    address: Address, home: Path, server_ids: tuple[str, str] = ("", "")
+) -> SourceIdentity:
     """A file is also known by its path from the project's folder, `home`, which may move."""
     if address.engine not in _DEFAULT_PORTS:
         relative = os.path.relpath(address.path, home) if address.path.anchor == home.anchor else ""

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from dq_assets.model.elements import Column
-from dq_assets.model.identity import SourceIdentity
+from dq_assets.model.elements import Column, Source
+from dq_assets.model.identity import SourceIdentity, identity_of
 
 CLOCK_SKEW = timedelta(minutes=1)  # by which the clocks of two machines may differ
 
@@ -63,6 +64,12 @@ class Entry:
     def is_checked_as(self, checksum_version: str) -> bool:
         """Whether `held` can be compared with a checksum of this version."""
         return self.checksum_version in ("", checksum_version)
+
+    def source_has_moved(self, source: Source, home: Path) -> bool:
+        """Whether the source's URL alone no longer shows it to be the database that was read."""
+        if self.source is None or source.own_tables is not None:
+            return False
+        return not self.source.is_same(identity_of(source.address, home))
 
     def is_ahead_of(self, real_time: datetime) -> bool:
         """Whether it was written by a clock that was fast, so that its periods prove nothing."""

@@ -17,6 +17,34 @@ State = Literal["new", "ok", "warn", "late", "failing", "changed"]
 
 
 @dataclass(frozen=True)
+class Failure:
+    kind: Literal["transient", "permanent"]
+    cause: str  # for the operator: it may quote data
+    remedy: str
+    public_cause: str = f"{disclosure.WITHHELD}."  # for alerts
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        error = DqError.of(error)
+        kind: Final = "transient" if isinstance(error, TransientError) else "permanent"
+        return cls(kind, error.cause, error.remedy, disclosure.public_cause(error))
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
+    @property
+    def public_remedy(self) -> str:
+        is_whole = self.public_cause == self.cause
+        return self.remedy if is_whole else f"{self.remedy} {disclosure.WHERE_TO_READ}".strip()
+
+    @property
+    def gist(self) -> str:
+        """The cause without what varies between two reports of it: numbers and examples."""
+        return re.sub(r"\d[\d,]*", "#", self.public_cause.partition("; for example")[0])
+
+
+@dataclass(frozen=True)
 class Changes:
     inserted: int = 0
     updated: int = 0
@@ -103,34 +131,6 @@ class AlreadyDone:
     element: str
     period: Period
     validity: Validity
-
-
-@dataclass(frozen=True)
-class Failure:
-    kind: Literal["transient", "permanent"]
-    cause: str  # for the operator: it may quote data
-    remedy: str
-    public_cause: str = f"{disclosure.WITHHELD}."  # for alerts
-
-    @classmethod
-    def of(cls, error: Exception) -> "Failure":
-        error = DqError.of(error)
-        kind: Final = "transient" if isinstance(error, TransientError) else "permanent"
-        return cls(kind, error.cause, error.remedy, disclosure.public_cause(error))
-
-    @property
-    def message(self) -> str:
-        return f"{self.cause} {self.remedy}".strip()
-
-    @property
-    def public_remedy(self) -> str:
-        is_whole = self.public_cause == self.cause
-        return self.remedy if is_whole else f"{self.remedy} {disclosure.WHERE_TO_READ}".strip()
-
-    @property
-    def gist(self) -> str:
-        """The cause without what varies between two reports of it: numbers and examples."""
-        return re.sub(r"\d[\d,]*", "#", self.public_cause.partition("; for example")[0])
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dq_assets.model.outcomes import Failure
 Level = Literal["warning", "error"]
 
 PUBLISH = "(publish)"  # the name under which publishing fails; no element can have it
+RUNS = "(runs)"  # and the one under which Dagster's runs do, if they cannot reach the warehouse
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Problem:
-    """One thing that is wrong with one element, feed or the project."""
+    """One thing that is wrong with one element, feed or the project.
+
+    All but its `evidence` goes into alerts, and so must be what `model.disclosure` allows.
+    """
 
     topic: str  # lag, failure, validity and so on
     cause: str  # problems with the same topic and cause make one alert
@@ -41,6 +45,7 @@ class Problem:
     headline: str  # follows the names, as in "items__sku: behind schedule"
     detail: str
     remedy: str
+    evidence: str = ""  # for the operator alone: it may quote data
 
 
 @dataclass(frozen=True)

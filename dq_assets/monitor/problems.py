@@ -8,7 +8,7 @@ from functools import partial
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Status, Validity
+from dq_assets.model.outcomes import Failure, Status, Validity
 from dq_assets.model.periods import spell
 from dq_assets.model.trouble import Problem, Setback
 
@@ -26,6 +26,7 @@ class Facts:
     setback: Setback | None
     cross_checks: list[CrossCheck]
     references: References | None
+    stamps_failure: Failure | None
 
     @property
     def cross_check_due(self) -> datetime | None:
@@ -60,7 +61,33 @@ def problems_of(facts: Facts, now: datetime) -> Iterator[Problem]:
             topic="references",
             headline="out of step with its anchor",
             detail=str(facts.references),
+            evidence=", ".join(example[:60] for example in facts.references.examples[:3]),
             remedy="Mend the source, or make the queries agree on which ids exist.",
+        )
+    if failure := facts.stamps_failure:
+        yield problem(
+            topic="changed_at",
+            level="warning",
+            headline="syncs go on without changed_at",
+            detail=failure.public_cause,
+            remedy=failure.public_remedy,
+        )
+    yield from _differences(facts, now)
+
+
+def _differences(facts: Facts, now: datetime) -> Iterator[Problem]:
+    element, name = facts.element, facts.element.name
+    problem = partial(Problem, name=name, owner=element.owner, cause=name, level="error")
+    repaired_at = facts.entry and facts.entry.repaired_at
+    found = [check.at for check in facts.cross_checks if check.faults]  # and was alerted then
+    if repaired_at and not any(repaired_at - _GRACE < at <= repaired_at for at in found):
+        yield problem(
+            topic="edit",
+            cause=repaired_at.isoformat(),
+            level="warning",
+            headline="its table was changed from outside, and is repaired",
+            detail=f"It was re-synced at {repaired_at:%Y-%m-%d %H:%M} UTC.",
+            remedy="Find out who else writes to it, and what read it in the meantime.",
         )
     if facts.cross_checks and (last := facts.cross_checks[-1]).faults:
         yield problem(
@@ -91,9 +118,9 @@ def _unavailable(facts: Facts) -> Iterator[Problem]:
             topic="failure",
             cause=f"{element.source.name} {failure.gist}",
             level="error",
-            headline=failure.cause,
+            headline=failure.public_cause,
             detail=f"{done}; the table is unchanged ({element.declared_at}).",
-            remedy=failure.remedy,
+            remedy=failure.public_remedy,
         )
     elif status.lag >= element.lag.warn:
         yield problem(
@@ -102,7 +129,7 @@ def _unavailable(facts: Facts) -> Iterator[Problem]:
             level="error" if status.lag >= element.lag.error else "warning",
             headline="behind schedule",
             detail=f"{done}; the lag is {spell(status.lag)}.",
-            remedy=f"The last attempt failed: {failure.message}"
+            remedy=f"The last attempt failed: {failure.public_cause} {failure.public_remedy}"
             if failure
             else "Nothing has failed. Check that `dq dev` is running, or run `dq sync`.",
         )

@@ -1,6 +1,7 @@
 """An element's lag and state, from the ledger and never from its data."""
 
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from dq_assets.config.definition import is_redefined
 from dq_assets.model.elements import Element
@@ -13,16 +14,25 @@ def status_of(
     element: Element,
     entry: Entry | None,
     failure: Failure | None,
+    home: Path,
     first_attempt: datetime | None,
     now: datetime,
+    real_time: datetime,
 ) -> Status:
     if entry is None:
         behind = max(now - (first_attempt or now), timedelta(0))
+    elif entry.is_ahead_of(real_time):  # so it owes at least the newest period
+        behind = now - element.cadence.last_closed(now).end
     else:
         behind = lag(entry.done_until, element.cadence, now)
+    is_changed = entry is not None and (
+        is_redefined(element, entry.definition)
+        or entry.is_ahead_of(real_time)
+        or entry.source_has_moved(element.source, home)
+    )
     return Status(
         name=element.name,
-        state=_state(element, entry, failure, behind),
+        state=_state(element, entry, failure, is_changed, behind),
         last_period=entry.last_period if entry else None,
         lag=behind,
         failure=failure,
@@ -32,11 +42,15 @@ def status_of(
 
 
 def _state(
-    element: Element, entry: Entry | None, failure: Failure | None, behind: timedelta
+    element: Element,
+    entry: Entry | None,
+    failure: Failure | None,
+    is_changed: bool,
+    behind: timedelta,
 ) -> State:
     if failure:
         return "failing"
-    if entry and is_redefined(element, entry.definition):
+    if is_changed:
         return "changed"
     if behind >= element.lag.error:
         return "late"

@@ -94,6 +94,7 @@ class _Run:
             verify=True,
             resync=config.resync,
             force=config.force,
+            accept_source=config.resync,
         )
 
     def _materializations(self, outcome: Outcome) -> Iterator[Event]:

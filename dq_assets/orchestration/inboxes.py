@@ -11,8 +11,9 @@ from dq_assets.model.feeds import UNCLAIMED, Feed, Replayed
 from dq_assets.model.outcomes import Failed
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.intakes import op_name
-from dq_assets.orchestration.liveness import OURS, beating, busy_names, project_tag
+from dq_assets.orchestration.liveness import busy_names, working
 from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.shared_disk import run_tags
 from dq_assets.project import Project
 from dq_assets.project.arrivals import Arrival, claim_arrivals
 from dq_assets.project.letters import load_fix, read_letters
@@ -29,13 +30,15 @@ def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
 
     @dg.op(name=mount.name("sweep"))
     def sweep(context: dg.OpExecutionContext) -> None:
-        for ingested in mount.current().iter_ingest(UNCLAIMED):
+        with working(project := mount.current(), context):
+            found = project.ingest(UNCLAIMED)
+        for ingested in found:
             context.log.warning(str(ingested))
 
     unclaimed = mount.job("dq_unclaimed", sweep, "Makes dead letters of files that no feed claims.")
 
     def request(project: Project, arrival: Arrival) -> dg.RunRequest:
-        name, tags = arrival.name, {OURS: project_tag(project)}
+        name, tags = arrival.name, run_tags(project)
         if name == UNCLAIMED:
             return dg.RunRequest(job_name=unclaimed.name, tags=tags)
         one_file = {} if isinstance(intakes[name], Feed) else {"file": str(arrival.path)}
@@ -80,7 +83,7 @@ def replay_job(mount: Mount) -> dg.JobDefinition:
     def replay(context: dg.OpExecutionContext, config: ReplayConfig) -> None:
         counts, left, failures = Counter[str](), list[dict[str, str]](), []
         try:
-            with beating(project := mount.current(), context.run_id):
+            with working(project := mount.current(), context):
                 for result in _replay(project, config):
                     if isinstance(result, Failed):
                         failures.append(str(result))

@@ -10,11 +10,9 @@ import dagster as dg
 from dq_assets.errors import DqError
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.shared_disk import OURS, project_tag, require_shared
 from dq_assets.project import Project
 from dq_assets.project.due import AUDIT
-from dq_assets.project.site import fingerprint
-
-OURS = "dq/project"  # the tag of the runs that our sensors start
 
 _BEAT = timedelta(seconds=5)
 _SILENCE = timedelta(seconds=40)
@@ -24,13 +22,11 @@ _STATUS = dg.DagsterRunStatus
 _WAITING = (_STATUS.QUEUED, _STATUS.NOT_STARTED)
 
 
-def project_tag(project: Project) -> str:
-    return f"{project.config.path.parent.name}-{fingerprint(project.config.path)[:6]}"
-
-
 @contextmanager
-def beating(project: Project, run_id: str) -> Iterator[None]:
-    """Leaves a sign of life every few seconds, for as long as the block lasts."""
+def working(project: Project, context: dg.OpExecutionContext) -> Iterator[None]:
+    """Around a run's work: it must share our disk, and leaves a sign of life every few seconds."""
+    require_shared(project, context.instance, context.run)
+    run_id = context.run_id
     beats, ended = project.journal.beats, threading.Event()
 
     def beat() -> None:

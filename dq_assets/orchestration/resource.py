@@ -26,8 +26,8 @@ class WarehouseResource(DuckDBResource):
         if not isinstance(file := project.warehouse.database, DuckFile):
             from dq_assets.db.pgwire import connect
 
-            with connect(project.config.warehouse) as connection:
-                yield connection
+            with connect(project.config.warehouse) as server:
+                yield server
             return
         try:
             with (

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 import dagster as dg
@@ -9,9 +10,10 @@ import dagster as dg
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failed
-from dq_assets.orchestration.liveness import OURS, beating, busy_names, project_tag
+from dq_assets.orchestration.liveness import busy_names, working
 from dq_assets.orchestration.mirror import Mirror
 from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.shared_disk import note_unshared, run_tags
 from dq_assets.project import Project, watching
 from dq_assets.project.due import claim_due
 from dq_assets.project.probing import probe_due
@@ -58,7 +60,7 @@ def _catch_up(mount: Mount) -> dg.SensorDefinition:
             for group in _groups(project, list(filter(mount.knows, due.syncs)))
         ]
         if due.audit:
-            requests.append(dg.RunRequest(job_name=audit.name, tags={OURS: project_tag(project)}))
+            requests.append(dg.RunRequest(job_name=audit.name, tags=run_tags(project)))
         return dg.SensorResult(requests) if requests else dg.SkipReason("Nothing is due.")
 
     return catch_up
@@ -89,7 +91,7 @@ def _sync_request(mount: Mount, project: Project, job: str, group: list[Element]
         asset_selection=keys,
         asset_check_keys=[dg.AssetCheckKey(key, "schema") for key in keys],
         partition_key=group[0].cadence.last_closed(project.now()).label,  # owed ones come first
-        tags={OURS: project_tag(project)},
+        tags=run_tags(project),
     )
 
 
@@ -97,7 +99,7 @@ def _audit_job(mount: Mount) -> dg.JobDefinition:
     @dg.op(name=mount.name("audit"))
     def audit(context: dg.OpExecutionContext) -> None:
         project, failures = mount.current(), []
-        with beating(project, context.run_id):
+        with working(project, context):
             for result in project.audit():
                 if isinstance(result, Failed):
                     failures.append(result)
@@ -117,6 +119,8 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         project, mistake = mount.lasting.current()
+        with suppress(DqError):  # a journal that cannot be used is among the problems
+            note_unshared(project, context.instance)
         facts, intakes, problems = watching.survey(project)
         if mistake:
             problems.append(watching.project_problem(project.config.path.name, mistake))

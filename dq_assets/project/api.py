@@ -16,7 +16,6 @@ from dq_assets.model.trouble import Problem
 from dq_assets.monitor.intakes import IntakeFacts
 from dq_assets.monitor.problems import Facts
 from dq_assets.project import due, housekeeping, watching
-from dq_assets.project.head_start import checking_seals
 from dq_assets.project.letters import Day, DeadLetters, Fix, Letter
 from dq_assets.project.publishing import publish, refuse_stranger
 from dq_assets.project.site import Site, matching, reads
@@ -46,21 +45,24 @@ class Project(Site):
         self._check_alert_urls()
         refuse_stranger(self)
         with suppress(WarehouseBusyError), self.warehouse.visiting(wait=0):
-            pass
+            self.warehouse.check_rights()
         for manifests in self.config.intakes.values():
             if isinstance(manifests, ManifestSet):
                 from dq_assets.validation.kinds import Kinds
 
                 Kinds(manifests.schemas, manifests.authority)
-        return probe_all(self.elements(*names))
+        return probe_all(self, self.elements(*names))
 
     def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
-        """Does the owed periods, oldest first. With `verify`, also reads where none is owed."""
-        return list(self.iter_sync(*names, through=through, verify=verify))
+        """Does the owed periods, oldest first. With `verify`, also reads where none is owed.
+
+        `verify`, like `resync`, accepts a source whose URL now leads to another database.
+        """
+        return list(self.iter_sync(*names, through=through, verify=verify, accept_source=verify))
 
     def resync(self, *names: str, force: bool = False) -> list[Outcome]:
         """Builds the tables anew. `force` accepts a loss that the shrink guard refuses."""
-        return list(self.iter_sync(*names, resync=True, force=force))
+        return list(self.iter_sync(*names, resync=True, force=force, accept_source=True))
 
     def iter_sync(
         self,
@@ -69,22 +71,22 @@ class Project(Site):
         verify: bool = False,
         resync: bool = False,
         force: bool = False,
+        accept_source: bool = False,
         on_rows: OnRows | None = None,
     ) -> Iterator[Outcome]:
         """`sync` and `resync` as a stream: each outcome as soon as it is committed."""
-        elements = self.elements(*names)
-        with checking_seals(self, () if resync else elements) as sealed:
-            from dq_assets.project.syncing import SyncRun
-            from dq_assets.sync import Request
+        from dq_assets.project.syncing import SyncRun
+        from dq_assets.sync import Request
 
-        now = self.now()
+        elements, now = self.elements(*names), self.now()
         request = Request(
             now=now,
+            real_time=self.real_time(),
             through=self._end_of(through, now) if through else now,
             verify=verify,
             resync="asked for" if resync else None,
             force=force,
-            sealed=sealed,
+            accept_source=accept_source,
         )
         return SyncRun(self, elements, request, on_rows).outcomes()
 
@@ -231,8 +233,8 @@ class Project(Site):
         with self.warehouse.visiting() as session:
             if session is None:
                 raise UsageError("the warehouse holds nothing yet.", "Run `dq sync` first.")
-            with session.select(query) as reader:
-                yield reader
+        with self.warehouse.user_session() as session, session.select(query) as reader:
+            yield reader
 
     def refresh_views(self) -> None:
         """Every sync ends with this."""
@@ -257,6 +259,10 @@ class Project(Site):
         from dq_assets.project.moving import move
 
         return move(self, Path(old_file))
+
+    def relabel(self, old: str) -> None:
+        """Gives a copy of the environment `old`'s warehouse to this project's environment."""
+        self.warehouse.relabel(old)
 
     def validity(self, name: str) -> Validity | None:
         """An element's valid and invalid rows as of its last commit; None before the first."""

@@ -81,6 +81,7 @@ def _needs_sync(facts: Facts) -> bool:
     if (
         facts.entry is None
         or facts.status.lag
+        or facts.status.state == "changed"
         or is_redefined(facts.element, facts.entry.definition)
     ):
         return True

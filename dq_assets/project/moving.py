@@ -18,7 +18,9 @@ def move(site: Site, old_file: Path) -> dict[str, int]:
         raise UsageError(f"{old_file} is still the warehouse.", "Put the new URL in dq.yaml first.")
     if not old_file.is_file():
         raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
-    old = Warehouse(old_address, config.lock_timeout, config.memory_limit, site.journal, config.environment)
+    old = Warehouse(
+        old_address, config.lock_timeout, config.memory_limit, site.journal, config.environment
+    )
     try:
         old.upgrade()
         with old.visiting() as source:

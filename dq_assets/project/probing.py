@@ -35,7 +35,9 @@ def probe_all(site: Site, elements: Sequence[Element]) -> list[Probe]:
 
     def probe(element: Element) -> Iterator[Probe]:
         try:
-            yield retrier.call(element.source.name, lambda: _probe(site, element, ledger, connections))
+            yield retrier.call(
+                element.source.name, lambda: _probe(site, element, ledger, connections)
+            )
         except DqError as error:
             yield Probe(element.name, element.declared_at, (), Failure.of(error))
 
@@ -46,11 +48,13 @@ def probe_all(site: Site, elements: Sequence[Element]) -> list[Probe]:
 def probe_due(site: Site, most: int | None = None) -> list[Probe]:
     """The early warning: notes queries that have broken, and those that work again."""
     journal, now = site.journal, site.now()
-    setbacks, lasts = journal.setbacks.all(), journal.lasts.all()
+    setbacks, lasts, ledger = journal.setbacks.all(), journal.lasts.all(), journal.ledger.all()
     broken = {name for name, setback in setbacks.items() if setback.seen_by_probe}
 
     def is_due(element: Element) -> bool:
-        every = _WHILE_FAILING if element.name in broken else site.config.probe_every
+        entry = ledger.get(element.name)
+        has_moved = entry and entry.source_has_moved(element.source, site.config.path.parent)
+        every = _WHILE_FAILING if has_moved or element.name in broken else site.config.probe_every
         last = lasts.get(f"probe {element.name}")
         return element.source.own_tables is None and (last is None or abs(now - last) >= every)
 
@@ -60,7 +64,7 @@ def probe_due(site: Site, most: int | None = None) -> list[Probe]:
     probes = probe_all(site, due[:most])
     journal.lasts.put({f"probe {probe.element}": now for probe in probes})
     usable = [probe for probe in probes if not (probe.failure and probe.stops_syncs)]
-    site.note_stamps({probe.element: probe.failure for probe in usable})
+    journal.note_stamps({probe.element: probe.failure for probe in usable})
     mended = [probe.element for probe in usable if probe.element in broken]
     breaking = {
         probe.element: Setback(probe.failure, now, seen_by_probe=True)

@@ -12,7 +12,7 @@ from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.journal import Journal
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Standing
-from dq_assets.model.ledger import Entry
+from dq_assets.model.ledger import CLOCK_SKEW, Entry
 from dq_assets.monitor.intakes import IntakeFacts, intake_facts
 from dq_assets.monitor.problems import Facts
 from dq_assets.monitor.status import status_of
@@ -25,14 +25,23 @@ class Site:
         self, path: str | Path | Config | None = None, *, now: datetime | str | None = None
     ) -> None:
         self.config = config = path if isinstance(path, Config) else load_config(path)
-        self.journal = Journal(config.state_folder, config.warehouse, is_rehearsal=now is not None)
+        self.journal = Journal(
+            config.state_folder, config.warehouse, config.environment, is_rehearsal=now is not None
+        )
         self.warehouse = Warehouse(
-            config.warehouse, config.lock_timeout, config.memory_limit, self.journal
+            config.warehouse,
+            config.lock_timeout,
+            config.memory_limit,
+            self.journal,
+            config.environment,
         )
         self._rehearsed = None if now is None else self._past_moment(now)
 
     def now(self) -> datetime:
-        return self._rehearsed or datetime.now(UTC)
+        return self._rehearsed or self.real_time()
+
+    def real_time(self) -> datetime:
+        return datetime.now(UTC)
 
     @property
     def is_rehearsal(self) -> bool:
@@ -60,14 +69,18 @@ class Site:
         ledger = self.ledger() if ledger is None else ledger
         setbacks, firsts = journal.setbacks.all(), journal.firsts.all()
         cross_checks, references = journal.cross_checks.all(), journal.references.all()
+        stamps_failures, real_time = journal.stamps_failures.all(), self.real_time()
         found = []
         for element in self.elements(*names):
             name = element.name
             entry, setback = ledger.get(name), setbacks.get(name)
             failure = setback.failure if setback else None
-            status = status_of(element, entry, failure, firsts.get(name), now)
-            audits = (cross_checks.get(name, []), references.get(name)) if entry else ([], None)
-            found.append(Facts(element, entry, status, setback, *audits))
+            times = (firsts.get(name), now, real_time)
+            status = status_of(element, entry, failure, self.config.path.parent, *times)
+            checks = [one for one in cross_checks.get(name, []) if one.at <= real_time + CLOCK_SKEW]
+            audits = (checks, references.get(name)) if entry else ([], None)
+            stamps_failure = stamps_failures.get(name) if element.changed_at else None
+            found.append(Facts(element, entry, status, setback, *audits, stamps_failure))
         return found
 
     def standings(self) -> dict[str, Standing]:

@@ -24,6 +24,7 @@ class SyncRun(Run):
         self._elements = elements
         self._request = request
         self._failed_before = site.journal.setbacks.all().keys()
+        self._lacked_stamps = site.journal.stamps_failures.all().keys()
 
     def outcomes(self) -> Iterator[Outcome]:
         elements = self._elements
@@ -53,7 +54,8 @@ class SyncRun(Run):
                 return
             if has_failed and outcome.verified:
                 self.site.journal.setbacks.remove(element.name)
-            self.site.note_stamps({element.name: outcome.stamps_failure})
+            if outcome.stamps_failure or element.name in self._lacked_stamps:
+                self.site.journal.note_stamps({element.name: outcome.stamps_failure})
             yield outcome
             following = element.cadence.period_at(outcome.period.end)
             if outcome.verified or following.end > request.through:

@@ -9,7 +9,8 @@ from functools import partial
 from dq_assets.config import salvage_config
 from dq_assets.errors import ConfigError, DqError
 from dq_assets.model.feeds import UNCLAIMED
-from dq_assets.model.trouble import PUBLISH, Alert, Problem
+from dq_assets.model.outcomes import Failure
+from dq_assets.model.trouble import PUBLISH, RUNS, Alert, Problem
 from dq_assets.monitor import delivery
 from dq_assets.monitor.incidents import alert_of, paging_key, reconcile
 from dq_assets.monitor.intakes import IntakeFacts, intake_problems, unclaimed_problems
@@ -35,16 +36,17 @@ def problems(site: Site, facts: Sequence[Facts], intakes: Sequence[IntakeFacts])
     found += [problem for one in intakes for problem in intake_problems(one)]
     if intakes and (unclaimed := site.journal.standings.all().get(UNCLAIMED)):
         found += unclaimed_problems(unclaimed)
-    broken = broken_views(site)
-    if site.config.publish and (setback := site.journal.setbacks.all().get(PUBLISH)):
-        broken["publish"] = setback
-    for name, setback in broken.items():
-        found.append(project_problem(name, DqError(setback.failure.cause, setback.failure.remedy)))
-    return found
+    broken, setbacks = broken_views(site), site.journal.setbacks.all()
+    chores = [RUNS, PUBLISH] if site.config.publish else [RUNS]
+    broken |= {chore.strip("()"): setbacks[chore] for chore in chores if chore in setbacks}
+    return found + [project_problem(name, setback.failure) for name, setback in broken.items()]
 
 
-def project_problem(name: str, error: DqError) -> Problem:
-    return Problem(name, "", name, None, "error", "not working", error.cause, error.remedy)
+def project_problem(name: str, cause: Failure | DqError) -> Problem:
+    failure = cause if isinstance(cause, Failure) else Failure.of(cause)
+    detail, remedy = failure.public_cause, failure.public_remedy
+    evidence = "" if detail == failure.cause else failure.cause
+    return Problem(name, "", name, None, "error", "not working", detail, remedy, evidence)
 
 
 def notify_mistake(path: str | None, mistake: ConfigError, now: str | None) -> None:

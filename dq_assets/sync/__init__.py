@@ -18,7 +18,7 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
     """Does the oldest thing that the request leaves to do."""
     warehouse = workshop.warehouse
     with warehouse.current(element.name) as (session, entry):
-        if entry and entry.source and entry.source.has_moved(element.source, workshop.home):
+        if entry and entry.source_has_moved(element.source, workshop.home):
             request = replace(request, verify=True)  # only the source can tell if it is the same
         plan = plan_step(element, entry, request)
         if session and entry and not (plan and plan.resync):

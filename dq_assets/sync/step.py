@@ -96,12 +96,16 @@ class Step:
             if not request.accept_source:
                 raise
             if not plan.resync:
-                raise _ReplanError(plan_resync(element, entry, request, "its source changed")) from None
+                raise _ReplanError(
+                    plan_resync(element, entry, request, "its source changed")
+                ) from None
         require_satisfiable(element, snapshot.declared_columns)
         if snapshot.stamps_failure:
             self._stamps_failure = snapshot.stamps_failure
             self._element = replace(element, changed_at=None)
-            raise _ReplanError(plan if plan.verify else plan_step(self._element, entry, request) or plan)
+            raise _ReplanError(
+                plan if plan.verify else plan_step(self._element, entry, request) or plan
+            )
 
     def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:
         """A guess, widened by the keys that the anchor lost. The source is free while it waits."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from dq_assets.errors import PermanentError
+from dq_assets.errors import SetupError
 from dq_assets.model.elements import JsonSchema
 from dq_assets.validation.json_schema import Judge
 
@@ -31,7 +31,7 @@ class Kinds:
                 self._judges[kind] = Judge(self._by_kind[kind])
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 problem = str(error).partition("\n")[0].rstrip(".")
-                raise PermanentError(
+                raise SetupError(
                     f"the schema of {kind} cannot be used: {problem}.",
                     f"Mend it, or add what it refers to, in {self._folder.name}.",
                 ) from None
@@ -65,7 +65,7 @@ def _read(path: Path, authority: str) -> Any:
         text = path.read_text(encoding="utf-8-sig").replace("{{schema-authority}}", authority)
         return json.loads(text, parse_float=Decimal)
     except (OSError, ValueError, RecursionError) as error:
-        raise PermanentError(f"{path.name} is not JSON: {error}.", "Mend or remove it.") from None
+        raise SetupError(f"{path.name} is not JSON: {error}.", "Mend or remove it.") from None
 
 
 def _own_kinds(document: dict[str, Any]) -> Iterator[str]:

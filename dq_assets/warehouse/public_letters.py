@@ -24,8 +24,9 @@ _SCHEMA = pa.schema(
 # A record's origin is its file and line. A row's is its key, which is a value.
 _LETTERS = """
     SELECT id, name, day, received_at,
-           CASE WHEN name IN (SELECT name FROM _dq.deliveries EXCEPT SELECT element FROM _dq.elements)
-                THEN origin END AS origin,
+           CASE WHEN name IN (
+               SELECT name FROM _dq.deliveries EXCEPT SELECT element FROM _dq.elements
+           ) THEN origin END AS origin,
            reason, errors, status
     FROM dead_letters
 """

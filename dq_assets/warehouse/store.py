@@ -1,13 +1,13 @@
 """The warehouse as a whole: its sessions, its transactions and its ledger."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Protocol
 
 from dq_assets.db import labels
 from dq_assets.db.session import Database, Session
-from dq_assets.errors import SupersededError
+from dq_assets.errors import SupersededError, UsageError
 from dq_assets.model.elements import Address
 from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Entry
@@ -94,6 +94,32 @@ class Warehouse:
     def _own(self, session: Session) -> Session:
         labels.require(self.database.environment, self._environment)
         return session
+
+    def relabel(self, old: str) -> None:
+        """Labels the warehouse with our environment, provided that its label is `old`."""
+        assert self._environment
+        if not self.exists():
+            raise UsageError("there is no warehouse yet.", "The first sync labels it.")
+        try:
+            with self.database.session(True, self.lock_timeout) as session:
+                session.begin(["(format)"])
+                if (label := labels.read(session)) != old:
+                    raise UsageError(
+                        f"the warehouse does not belong to the environment {old}.",
+                        f"It belongs to {label}." if label else "It has no label, and needs none.",
+                    )
+                labels.write(session, self._environment)
+                session.commit()
+        finally:
+            self.release()
+
+    def check_rights(self) -> None:
+        if self.exists():
+            with self.database.session(False, wait=0) as session:
+                session.check_rights()
+
+    def user_session(self) -> AbstractContextManager[Session]:
+        return self.database.user_session(self.lock_timeout)
 
     def checksum_version(self, session: Session) -> str:
         self._checksum_version = self._checksum_version or checksum_version(session)

@@ -57,7 +57,9 @@ class ElementTables:
         if not (self.session.has_table(entry.element) and self.has_columns(entry)):
             return False
         held = seal_of(self.session, entry)
-        if held.rows != entry.held.rows or (held != entry.held and entry.is_checked_as(checksum_version)):
+        if held.rows != entry.held.rows or (
+            held != entry.held and entry.is_checked_as(checksum_version)
+        ):
             return False
         return not entry.invalid or not self.session.rows(
             "SELECT 1 FROM _dq.dead_rows WHERE element = $1 "

@@ -42,7 +42,9 @@ def transfer(
         # Each database hashes in its own way. A table that was meddled with keeps its broken seal.
         if entry.is_checked_as(checksum_version(source)):
             held = seal_of(target, entry) if seal_of(source, entry) == entry.held else entry.held
-            write_entry(target, replace(entry, held=held, checksum_version=checksum_version(target)))
+            write_entry(
+                target, replace(entry, held=held, checksum_version=checksum_version(target))
+            )
     for name, query in views.stored_views(source).items():
         views.remake(target, name, query)
     return counts
