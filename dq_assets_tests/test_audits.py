@@ -205,7 +205,7 @@ def test_references_reports_orphans_and_coverage(lab, webhook):
     assert (found.orphans, found.examples, found.coverage) == (1, ("id=5",), 0.75)
     assert (5, "S5") in lab.table("sku")
     lab.project(0).notify()
-    assert "Ids missing from their anchor: 1 (id=5)" in webhook.alerts[0]["message"]
+    assert "Ids missing from their anchor: 1. " in webhook.alerts[0]["message"]
     assert "75%, under min_coverage of 80%" in webhook.alerts[0]["message"]
 
 

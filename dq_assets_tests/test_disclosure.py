@@ -235,7 +235,7 @@ def test_the_letter_of_a_row_that_is_gone_keeps_no_value_until_it_returns(lab, s
     before = lab.sql(letter)
     lab.db.run("DELETE FROM items WHERE id = 3")
     lab.sync("sku", 1)
-    assert lab.sql(letter) == [("", "", [], status)]
+    assert lab.sql(letter) == [("", "{}", [], status)]
     lab.db.run("INSERT INTO items (id, sku) VALUES (3, 'S3')")
     lab.sync("sku", 2)
     assert lab.sql(letter) == before

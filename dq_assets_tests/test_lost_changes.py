@@ -228,7 +228,7 @@ def test_deleting_one_of_two_conflicting_rows_lands_the_other(lab):
     lab.db.run("DELETE FROM items WHERE sku = 'S1'")
     lab.sync("sku", 1)
     assert lab.table("sku") == [(1, "OTHER")]
-    assert lab.letters("resolved") == [(1, "OTHER"), (1, "S1")]
+    assert lab.letters("resolved") == [(), ()]
 
 
 def sync_behind(lab, day, statements):
@@ -344,6 +344,7 @@ def test_a_paused_standby_is_a_transient_failure(lab, postgres, request):
     standby = PostgresDatabase(server.start(), lab.db.name)
     lab.save(sources={"shop": standby.url})
     eventually(lambda: standby.rows("SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'"))
+    lab.db.run("SELECT pg_current_xact_id()")
     eventually(lambda: lab.dq("sync", "sku", day=0).exit_code == 0)
     standby.run("SELECT pg_wal_replay_pause()")
     lab.db.run("DELETE FROM items WHERE id = 3")

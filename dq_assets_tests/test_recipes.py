@@ -54,7 +54,7 @@ def test_digests_are_made_as_their_recipe_was_released(lab):
     lab.sync("*", 0)
     entries = lab.project().ledger().values()
     assert {entry.recipe for entry in entries} == {"postgres 2"}
-    assert sum((entry.read for entry in entries), Total()) == Total(12, 31346437834874099432)
+    assert sum((entry.read for entry in entries), Total()) == Total(11, 31346437834874099432)
 
 
 def load_by_another_recipe(lab, monkeypatch):

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from dq_assets import journal
-from dq_assets.db import ducksession
+from dq_assets.db import ducksession, labels
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import migrations
+from dq_assets.warehouse import migrations, store
 from dq_assets_tests.support.lab import SKU_QUERY
 
 STORED = json.loads(Path(__file__).with_name("stored_format_1.json").read_text())
@@ -26,15 +26,21 @@ def test_a_released_migration_never_changes():
         assert digest == STORED["migrations"][name]
 
 
+def without_new_fields(value, old):
+    if isinstance(old, dict):
+        return {field: without_new_fields(value[field], old[field]) for field in old}
+    if isinstance(old, list):
+        return [without_new_fields(*pair) for pair in zip(value, old, strict=True)]
+    return value
+
+
 def test_every_note_of_format_1_is_read_and_written_back_alike(lab):
     shelves = lab.project().journal
     for name, text in STORED["notes"].items():
         shelves.notes.write(name, {"it": json.dumps(text)}, [])
         getattr(shelves, name).put(getattr(shelves, name).all())
         written = json.loads(shelves.notes.read(name)["it"])
-        if isinstance(text, dict):  # it may have gained fields
-            written = {field: written[field] for field in text}
-        assert written == text
+        assert without_new_fields(written, text) == text
 
 
 def test_an_unchanged_element_of_format_1_needs_no_resync(lab):
@@ -61,6 +67,8 @@ def test_format_1_is_sealed_anew_unless_its_seal_was_broken(lab, monkeypatch):
     with monkeypatch.context() as as_released:
         as_released.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:1])
         as_released.setattr(ducksession, "_hashed", lambda column, _: column)
+        as_released.setattr(labels, "write_first", lambda *_: None)
+        as_released.setattr(store, "checksum_version", lambda _: "")
         lab.project(0).sync()
     lab.sql("UPDATE edited SET sku = 'X'", write=True)
     lab.sql("DROP VIEW things__wide; DROP TABLE dropped", write=True)
@@ -80,9 +88,9 @@ def test_a_later_migration_is_applied_by_the_first_reader(lab, monkeypatch):
     monkeypatch.setattr(
         migrations, "MIGRATIONS", (*migrations.MIGRATIONS, "CREATE TABLE _dq.later (n INT)")
     )
-    monkeypatch.setattr(migrations, "OLDEST_READABLE", 3)
+    monkeypatch.setattr(migrations, "OLDEST_READABLE", 4)
     assert lab.status("sku", 0).state == "ok"
-    assert (lab.sql("SELECT version FROM _dq.format"), len(lab.table("sku"))) == ([(3,)], 3)
+    assert (lab.sql("SELECT version FROM _dq.format"), len(lab.table("sku"))) == ([(4,)], 3)
 
 
 def test_what_a_later_release_wrote_is_refused_and_left_alone(lab):

@@ -50,10 +50,11 @@ def _live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagste
     """The runs that wait or work. Those of ours that have gone silent are marked as failed."""
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTING, _STATUS.STARTED])
     beats, now, live = project.journal.beats.all(), datetime.now(UTC), []
-    for record in instance.get_run_records(unfinished):
-        run, beat = record.dagster_run, beats.get(record.dagster_run.run_id)
-        updated = record.update_timestamp.replace(tzinfo=UTC)
-        age, limit = (now - beat, _SILENCE) if beat else (now - updated, _START_UP)
+    for run in instance.get_runs(unfinished):
+        beat = beats.get(run.run_id)
+        age, limit = (
+            (now - beat, _SILENCE) if beat else (now - _last_event(instance, run), _START_UP)
+        )
         if run.status in _WAITING or -_SKEW < age < limit:
             live.append(run)
         elif beat or run.tags.get(OURS) == project_tag(project):
@@ -61,6 +62,12 @@ def _live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagste
     silent = [run_id for run_id, at in beats.items() if not -_SKEW < now - at < _SILENCE]
     project.journal.beats.put({}, gone=silent)
     return live
+
+
+def _last_event(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
+    """Its record has a time too, but in the zone of Dagster's database, which is not known."""
+    last = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+    return datetime.fromtimestamp(last[0].timestamp, UTC) if last else datetime.now(UTC)
 
 
 def busy_names(instance: dg.DagsterInstance, mount: Mount, project: Project) -> set[str]:

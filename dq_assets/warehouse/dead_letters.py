@@ -28,7 +28,7 @@ def post(session: Session, name: str, letters: str, day: date, now: datetime) ->
         f"""
         UPDATE dead_letters SET
             errors = new.errors,
-            raw = CASE dead_letters.raw WHEN '' THEN new.raw ELSE dead_letters.raw END,
+            raw = CASE dead_letters.origin WHEN '' THEN new.raw ELSE dead_letters.raw END,
             origin = CASE dead_letters.origin WHEN '' THEN new.origin ELSE dead_letters.origin END,
             day = CASE status WHEN 'resolved' THEN $2 ELSE day END,
             received_at = CASE status WHEN 'resolved' THEN $3 ELSE received_at END,
@@ -58,7 +58,7 @@ def resolve_all_but(session: Session, name: str, ids: str) -> None:
     """
     session.run(
         f"""
-        UPDATE dead_letters SET raw = '', origin = '', errors = CAST(ARRAY[] AS TEXT[]),
+        UPDATE dead_letters SET raw = '{{}}', origin = '', errors = CAST(ARRAY[] AS TEXT[]),
             status = CASE status WHEN 'open' THEN 'resolved' ELSE status END
         WHERE name = $1 AND id NOT IN ({ids}) AND (
             status = 'open' OR id IN (SELECT id FROM _dq.dead_rows WHERE element = $1)
