@@ -12,6 +12,7 @@ __all__ = ["Batch", "Guide", "read_records"]
 def read_records(path: Path, guide: Guide) -> Iterator[Batch]:
     """Raises `UnreadableError` for a file of which no record can be trusted."""
     from dq_assets.files import delimited, jsonl, parquet, xlsx
+    from dq_assets.files.totals import without_total
 
     kind = kind_of(path)
     readers = {
@@ -22,4 +23,4 @@ def read_records(path: Path, guide: Guide) -> Iterator[Batch]:
         "xlsx": xlsx.read,
     }
     with unreadable_as(kind):
-        yield from readers[kind](path, guide)
+        yield from without_total(lambda: readers[kind](path, guide))

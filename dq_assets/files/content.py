@@ -34,6 +34,10 @@ class Content:
     # For each size asked about: the digest of that many bytes, and whether a line ends there.
     prefixes: dict[int, tuple[str, bool]]
 
+    def starts_with(self, size: int, digest: str) -> bool:
+        """Whether it is longer than an earlier file of a size asked about, and begins with it."""
+        return self.prefixes.get(size, ("",))[0] == digest
+
 
 def open_bytes(path: Path) -> IO[bytes]:
     with path.open("rb") as file:

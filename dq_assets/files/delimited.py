@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, compress, count, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -50,13 +50,16 @@ def read(path: Path, guide: Guide) -> Iterator[Batch]:
     joined = [marked + end for end in ("\n", "\r\n", "\r", "")]  # where files were joined
 
     def parsed() -> Iterator[list[Parsed]]:
-        for some in _parse(chunks(), layout):
+        for some in _parse(chunks(), layout, skips_empty=True):
             yield [one for one in some if one[0] > header_line and one[2] not in joined]
 
     def again() -> Iterator[Row]:
         return (row for some in parsed() for _, row, _ in some if not isinstance(row, str))
 
     table = Table(layout, guide, again)
+    titles = chain(*_parse([head[: header_line - 1]], layout))
+    above = [(line, () if isinstance(row, str) else row) for line, row, _ in titles]
+    yield table.records_above(above, lambda line: storable(head[line - 1]))
     for some in parsed():
         yield _batch(table, some)
 
@@ -103,16 +106,14 @@ def _reader(lines: Iterable[str], layout: Mapping[str, Any]) -> Iterator[list[st
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
 
 
-def _parse(chunks: Iterable[list[str]], layout: Mapping[str, Any]) -> Iterator[list[Parsed]]:
+def _parse(
+    chunks: Iterable[list[str]], layout: Mapping[str, Any], skips_empty: bool = False
+) -> Iterator[list[Parsed]]:
     """A broken quote costs one line: reading starts again at the next."""
     chunks, line, doomed = iter(chunks), 1, 0
     for texts in chunks:
-        rows: list[Row] = []
-        if max(map(len, texts), default=0) <= MAX_RECORD:
-            with suppress(csv.Error):
-                rows = list(_reader(texts, layout))
-        if len(rows) == len(texts):  # each row is one line, as in most files
-            yield list(zip(range(line, line + len(texts)), rows, texts, strict=True))
+        if (simple := _parse_one_line_rows(texts, line, layout, skips_empty)) is not None:
+            yield simple
             line += len(texts)
             continue
         waiting, some, size = deque(texts), [], 0
@@ -128,6 +129,22 @@ def _parse(chunks: Iterable[list[str]], layout: Mapping[str, Any]) -> Iterator[l
             if size > CHUNK or not waiting:
                 yield some
                 some, size = [], 0
+
+
+def _parse_one_line_rows(
+    texts: list[str], first: int, layout: Mapping[str, Any], skips_empty: bool
+) -> list[Parsed] | None:
+    """The rows, if each is one line, as in most files. Empty ones are costly to split."""
+    if max(map(len, texts), default=0) > MAX_RECORD:
+        return None
+    # A line inside quotes may be skipped too, but then the counts below differ.
+    empty = layout["delimiter"] + " \r\n" if skips_empty else ""
+    filled = list(map(str.lstrip, texts, repeat(empty)))
+    lines, kept = compress(count(first), filled), list(compress(texts, filled))
+    with suppress(csv.Error):
+        if len(rows := list(_reader(kept, layout))) == len(kept):
+            return list(zip(lines, rows, kept, strict=True))
+    return None
 
 
 def _next_row(

@@ -66,7 +66,7 @@ def no_header(guide: Guide) -> UnreadableError:
 
 
 def names_in(row: Row) -> set[str]:
-    return {_folded(str(cell)) for cell in row} - {""}
+    return {_folded(str(cell)) for cell in {*row}} - {""}
 
 
 def without_repeats(names: Sequence[str]) -> list[str]:
@@ -97,4 +97,4 @@ def _unnamed(name: str, number: int) -> Field:
 
 def _folded(name: str) -> str:
     """NULs stay, since they tell of a wrong encoding."""
-    return re.sub(r"[^\w\0]|_", "", name.casefold()) or name.strip()
+    return re.sub(r"[^\w\0]+|_+", "", name.casefold()) or name.strip()

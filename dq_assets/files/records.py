@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from dq_assets.model.feeds import CsvSettings, Field
 
 MAX_RECORD = 16_000_000  # characters
+MAX_COLUMNS = 20_000  # of a header; a sheet has 16,384
 MAX_DEPTH = 100
 MAX_DIGITS = 400  # of a number, before or after its point
 BATCH_RECORDS = 20_000
@@ -42,6 +43,7 @@ class Batch:
     unreadable: list[Unreadable] = field(default_factory=list)
     layout: Mapping[str, Any] = field(default_factory=dict)  # how to read a table's mended row
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
+    totals: Sequence[int] = ()  # the lines that were left out because they sum up the others
 
     def within(self, after: int, last: int) -> "Batch":
         """Its records on the lines in between."""

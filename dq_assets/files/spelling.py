@@ -37,6 +37,9 @@ _NUMBERS = {
     )
     for point, other in (".,", ",.")
 }
+# How a spreadsheet saves a number of 12 digits or more as CSV. Its last digits are lost.
+_ABBREVIATED = re.compile(r"\d[.,]\d{1,5}E\+(?:1[1-9]|[2-9]\d)")
+_EXACT = 2.0**53  # from here on, several whole numbers share one float
 _SHORT_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})(?:,? +|T|$)(.*)")
 _YEAR_FIRST = re.compile(r"(\d{4})([/.-])(\d{1,2})\2(\d{1,2})(?: +|T|$)(.*)")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%Y%m%d")
@@ -93,6 +96,8 @@ class Speller:
             if type(cell) is not str:
                 if isinstance(cell, ErrorCell):
                     return {"error": cell.text}  # which no schema of a plain value accepts
+                if type(cell) is float and _has_lost_digits(cell, field):
+                    return {"error": f"{cell!r} has more digits than a numeric cell can hold"}
                 cell = spell(cell, field)
                 if type(cell) is not str:
                     return cell
@@ -104,6 +109,8 @@ class Speller:
         return read if is_text else lru_cache(4096, typed=True)(read)
 
     def _typed(self, text: str, field: Field) -> Any:
+        if "number" not in field.types and _ABBREVIATED.fullmatch(text):
+            return text
         if "integer" in field.types and (number := self._number(text, field)) is not None:
             return number
         if "boolean" in field.types and text.lower() in _TRUTHS:
@@ -204,8 +211,13 @@ def spell(cell: Any, field: Field | None = None) -> Any:
     match cell:
         case bool():
             return cell if "boolean" in types else str(cell).upper()
+        case float() if abs(cell) >= _EXACT and "number" in types:
+            return cell
+        case int() | float() if cell % 1 == 0 and abs(cell) < _EXACT:
+            return int(cell) if "integer" in types else str(int(cell))
         case int() | float():
-            number = Decimal(f"{cell:.15g}" if isinstance(cell, float) else cell)  # as Excel shows
+            # A fraction is rounded to the 15 digits that Excel shows: 0.1 + 0.2 is 0.3.
+            number = Decimal(f"{cell:.15g}" if abs(cell) < 1e14 else repr(cell))
             return _read_number(f"{number:f}", ".") if "integer" in types else f"{number:f}"
         case datetime() | date() | time():
             return cell.isoformat()
@@ -214,6 +226,13 @@ def spell(cell: Any, field: Field | None = None) -> Any:
         case ErrorCell():
             return cell.text
     return cell
+
+
+def _has_lost_digits(cell: float, field: Field) -> bool:
+    """Whether a numeric cell may be a long id that was rounded. A quantity like 6.02e23 is not."""
+    if abs(cell) < _EXACT or field.column_type == "JSON":
+        return False
+    return "number" not in field.types or float(f"{cell:.15g}") != cell
 
 
 def _is_temporal(field: Field) -> bool:

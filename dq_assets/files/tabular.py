@@ -1,17 +1,19 @@
 """Rows of cells as records, each cell read as the type that its field asks for."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import compress, repeat, zip_longest
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress, repeat, takewhile, zip_longest
 from operator import is_
 from typing import Any
 
+from dq_assets.errors import UnreadableError
 from dq_assets.files.columns import read_column
 from dq_assets.files.headers import Row, fields_named, two_headers
-from dq_assets.files.records import Batch, Guide, Unreadable
+from dq_assets.files.records import MAX_COLUMNS, Batch, Guide, Unreadable
 from dq_assets.files.spelling import ABSENT, Speller, spell
 from dq_assets.model.feeds import Field
 
 _BLANK = " \t\x1a"
+_ABOVE_HEADER = "the row looks like a record, but stands above the header"
 
 
 class Table:
@@ -21,6 +23,11 @@ class Table:
         self, layout: Mapping[str, Any], guide: Guide, again: Callable[[], Iterable[Row]]
     ) -> None:
         self.header = list(layout["header"])
+        if len(self.header) > MAX_COLUMNS:
+            raise UnreadableError(
+                f"its header has more than {MAX_COLUMNS:,} columns.",
+                "Check its line ends, and delete the empty columns.",
+            )
         self._layout = layout
         self._csv = guide.csv
         names = [cell.strip() for cell in self.header]
@@ -28,6 +35,9 @@ class Table:
             names.pop()
         self._fields = fields_named(names, guide)
         self._names = {*names, *(field.name for field in guide.fields)} - {""}
+        # Joined files repeat their header. In a single column of text, that is a value like any.
+        is_one_text = len(self._fields) == 1 and self._fields[0].column_type in ("TEXT", "JSON")
+        self._repeated_header = None if is_one_text else self.header
 
         def cells() -> Iterator[tuple[Field, str]]:
             for row in again():
@@ -55,7 +65,7 @@ class Table:
         self._refuse_other_header(rows)
         if (
             {*map(len, rows)} == {width}
-            and self.header not in rows
+            and self._repeated_header not in rows
             and self._all_begin_with_text(rows)
         ):
             return Batch(lines, self._records(rows), layout=self.layout)
@@ -69,6 +79,25 @@ class Table:
         batch.lines = [lines[i] for i in kept]
         batch.records, batch.layout = self._records([rows[i] for i in kept]), self.layout
         return batch
+
+    def records_above(self, above: Sequence[tuple[int, Row]], raw: Callable[[int], str]) -> Batch:
+        """Dead letters for the numbered rows right above the header that are records, not titles.
+
+        Sorting a file can move its header down. `raw` gives the text of the row on a line.
+        """
+        found = takewhile(lambda numbered: self._has_numbers(numbered[1]), reversed(above))
+        letters = [Unreadable(line, raw(line), _ABOVE_HEADER) for line, _ in found]
+        return Batch(unreadable=letters, layout=self.layout)
+
+    def _has_numbers(self, row: Row) -> bool:
+        """Whether a row is as wide as the header, with a number in each numeric column."""
+        cells = [
+            str(cell).strip()
+            for field, cell in zip(self._fields, row, strict=False)
+            if "integer" in field.types and "string" not in field.types
+        ]
+        are_numbers = all(cell[-1:].isdigit() and cell[0] in "+-.0123456789" for cell in cells)
+        return bool(cells) and are_numbers and not self._is_ragged(row)
 
     def _refuse_other_header(self, rows: list[Row]) -> None:
         """Where files were joined, the rows under one of the same width would look whole."""
@@ -84,11 +113,11 @@ class Table:
 
     def _is_record(self, row: Row) -> bool:
         """Empty rows are not, nor is the header where files were joined."""
-        return row != self.header and any(str(cell).strip(_BLANK) for cell in row)
+        return row != self._repeated_header and any(str(cell).strip(_BLANK) for cell in {*row})
 
     def _is_ragged(self, row: Row) -> bool:
         width = len(self._fields)
-        return len(row) < width or any(str(cell).strip() for cell in row[width:])
+        return len(row) < width or any(str(cell).strip() for cell in {*row[width:]})
 
     def _records(self, rows: list[Row]) -> list[dict[str, Any]]:
         names = [field.name for field in self._fields]

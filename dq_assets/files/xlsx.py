@@ -1,14 +1,22 @@
 """Excel workbooks. Every visible sheet with the schema's header is read, and lines count on."""
 
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from dq_assets.db.cells import json_text
 from dq_assets.errors import UnreadableError
@@ -23,11 +31,17 @@ from dq_assets.files.headers import (
     no_header,
     without_repeats,
 )
-from dq_assets.files.records import BATCH_RECORDS, Batch, Guide, Unreadable
+from dq_assets.files.records import BATCH_RECORDS, CHUNK, Batch, Guide, Unreadable
 from dq_assets.files.spelling import ErrorCell, spell
 from dq_assets.files.tabular import Table
+from dq_assets.files.totals import without_total
 
 MAX_UNPACKED = 1_000_000_000  # bytes; a workbook is read whole
+# A sheet is read as the rectangle from A1 to its last row and column. All of them together may
+# span this many cells, or more if one cell in `MAX_SPARSENESS` is filled.
+MAX_AREA = 10_000_000
+MAX_SPARSENESS = 20
+_FILLED_CELL = re.compile(rb""" r=["']([A-Z]{1,3})(\d+)["'][^>]*(?<!/)>(?!</)""")
 _WORKBOOK_PARTS = ("[Content_Types].xml", "xl/workbook.xml", "content.xml")
 
 
@@ -40,7 +54,7 @@ def read(path: Path, guide: Guide) -> Iterator[Batch]:
     for rows in sheets:
         top = rows[:HEADER_WITHIN]
         if (header := header_among(top, guide, best)) is not None:
-            yield from _batches(rows, header, above, guide)
+            yield from without_total(partial(_batches, rows, header, above, guide))
         elif alike := [n for n, row in enumerate(top) if _resembles(row, fullest, guide)]:
             yield _set_aside(rows, alike[0], above, guide)
         else:
@@ -63,6 +77,8 @@ def _table(names: list[str], rows: list[Row], guide: Guide) -> Table:
 
 def _batches(rows: list[Row], header: int, above: int, guide: Guide) -> Iterator[Batch]:
     table = _table(_names(rows[header]), rows[header + 1 :], guide)
+    titles = dict(enumerate(rows[:header], above + 1))
+    yield table.records_above([*titles.items()], lambda line: json_text(table.named(titles[line])))
     for start in range(header + 1, len(rows), BATCH_RECORDS):
         some = rows[start : start + BATCH_RECORDS]
         lines = list(range(above + start + 1, above + start + 1 + len(some)))
@@ -83,43 +99,70 @@ def _set_aside(rows: list[Row], header: int, above: int, guide: Guide) -> Batch:
 
 
 def _sheets(path: Path, guide: Guide) -> list[list[Row]]:
+    content = BytesIO()
     with open_bytes(path) as file:
-        content = BytesIO(file.read(MAX_UNPACKED + 1))
-    size = content.getbuffer().nbytes
-    with suppress(zipfile.BadZipFile):
-        members = zipfile.ZipFile(content).infolist()
-        if not any(member.filename in _WORKBOOK_PARTS for member in members):
-            raise packed()
-        size = sum(member.file_size for member in members)
-    if size > MAX_UNPACKED:
-        raise UnreadableError("the workbook unpacks to more than 1 GB.", "Save it as CSV.")
+        while content.tell() <= MAX_UNPACKED and (chunk := file.read(CHUNK)):
+            content.write(chunk)
+    _check_size(content)
     content.seek(0)
     try:
         workbook = CalamineWorkbook.from_filelike(content)
-        shown = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        sheets: dict[str, list[list[Any]]] = {
-            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
-            for name in shown
-        }
-    except CalamineError as error:
-        raise damaged("xlsx", error) from error
-    for name, row, column, error_text in _error_cells(content, shown):
-        is_null = error_text in guide.csv.nulls
-        sheets[name][row][column] = error_text if is_null else ErrorCell(error_text)
-    return [list(rows) for rows in sheets.values()]
+        return [
+            _rows(workbook.get_sheet_by_name(sheet.name, load_merged_cells=False), guide)
+            for sheet in workbook.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+        ]
+    except BaseException as error:
+        # A panic in Rust is no `Exception`, and its class cannot be imported.
+        if isinstance(error, CalamineError) or type(error).__name__ == "PanicException":
+            raise damaged("xlsx", error) from error
+        raise
 
 
-def _error_cells(content: BytesIO, names: list[str]) -> Iterator[tuple[str, int, int, str]]:
-    """Calamine gives #DIV/0! as an empty cell, so a slower reader finds any such cells."""
-    if not zipfile.is_zipfile(content):
-        return
-    archive = zipfile.ZipFile(content)
-    parts = (part for part in archive.namelist() if part.startswith("xl/worksheets/"))
-    if any(b' t="e"' in archive.read(part) for part in parts):
-        import openpyxl
+def _rows(sheet: CalamineSheet, guide: Guide) -> list[Row]:
+    def readable(cell: Any) -> Any:
+        if type(cell) is not CellError:
+            return cell
+        return cell.value if cell.value in guide.csv.nulls else ErrorCell(cell.value)
 
-        workbook = openpyxl.load_workbook(content, read_only=True, data_only=True)
-        for name in names:
-            for cell in chain.from_iterable(workbook[name].iter_rows()):
-                if cell.data_type == "e":
-                    yield name, cell.row - 1, cell.column - 1, str(cell.value)
+    rows: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
+    return [[*map(readable, row)] if CellError in map(type, row) else row for row in rows]
+
+
+def _check_size(content: BytesIO) -> None:
+    """Refuses a workbook that is too large to read. Calamine would abort the process on it."""
+    size, extents = content.getbuffer().nbytes, []
+    # Calamine reports an archive that is damaged or encrypted.
+    with suppress(zipfile.BadZipFile, RuntimeError), zipfile.ZipFile(content) as archive:
+        if not any(name in _WORKBOOK_PARTS for name in archive.namelist()):
+            raise packed()
+        size = sum(member.file_size for member in archive.infolist())
+        for name in archive.namelist() if size <= MAX_UNPACKED else ():
+            if re.search(r"sheet.*\.xml$", name, re.IGNORECASE):
+                with archive.open(name) as xml:
+                    extents.append(_extent(xml))
+    if size > MAX_UNPACKED:
+        raise UnreadableError("the workbook unpacks to more than 1 GB.", "Save it as CSV.")
+    area, filled = sum(extent[0] for extent in extents), sum(extent[1] for extent in extents)
+    if area > max(MAX_AREA, MAX_SPARSENESS * filled):
+        raise UnreadableError(
+            f"a sheet reaches to {max(extents)[2]}, though only {filled:,} cells are filled.",
+            "Delete the stray cells far below or beside the table, or save it as CSV.",
+        )
+
+
+def _extent(xml: IO[bytes]) -> tuple[int, int, str]:
+    """A sheet's area, its number of filled cells, and its lower right corner, such as D20.
+
+    The size that a sheet declares is often wrong, so its cells are counted.
+    """
+    columns, height, filled, rest = {b"A"}, 0, 0, b""
+    while chunk := xml.read(CHUNK):
+        whole, _, rest = (rest + chunk).rpartition(b"</")  # so that no cell's tag is cut in two
+        if cells := _FILLED_CELL.findall(whole + b"</"):
+            letters, numbers = zip(*cells, strict=True)
+            columns.update(letters)
+            height, filled = max(height, *map(int, {*numbers})), filled + len(cells)
+    last = max(columns, key=lambda letters: (len(letters), letters))
+    width = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(last)))
+    return width * height, filled, f"{last.decode()}{height}"
