@@ -235,7 +235,7 @@ def test_a_day_without_a_file_is_late_from_expect_by(lab, webhook):
     assert lab.status("orders", "2026-04-28T06:00").state == "ok"
     assert lab.status("orders", "2026-04-29T05:00").lag.total_seconds() == 23 * 3600
     lab.project("2026-04-28T06:01").notify()
-    lab.drop("b.jsonl", [order(1)])  # nothing new in it, but it came
+    lab.drop("b.jsonl", [order(2)])
     lab.ingest("2026-04-28T07:00")
     lab.project("2026-04-28T07:01").notify()
     assert webhook.titles == ["orders: no file has come", "orders: recovered"]

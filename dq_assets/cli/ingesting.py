@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -52,6 +53,8 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
             with progress.reporting(one.name):
                 if not as_json or failed:
                     (complain if failed else say)(describe_file(one))
+            if shell.debug and one.error:
+                traceback.print_exception(one.error)
     if as_json:
         show_json(files=reports)
     elif is_idle:
@@ -80,6 +83,7 @@ def _as_json(one: Ingested) -> dict[str, object]:
         "invalid": one.validity.invalid if one.validity else 0,
         "failure": failure_json(one.failure),
         "invalid_records": one.invalid_records,
+        "notes": one.notes,
     }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -12,7 +12,9 @@ import pyarrow as pa
 from dq_assets.errors import SupersededError
 from dq_assets.files import Guide
 from dq_assets.files.content import Content
+from dq_assets.ingest import inbox
 from dq_assets.model.feeds import Delivery, Feed
+from dq_assets.model.trouble import Sighting
 from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, Warehouse, dead_letters, deliveries
 
@@ -33,11 +35,11 @@ class Dock:
     zone: ZoneInfo
     clock: Callable[[], datetime]
     on_records: Callable[[str, int], None]
+    ahead: Callable[[], Sequence[Path]] = tuple  # files that came earlier, and are yet to be taken
+    sighting: Sighting | None = None  # of the file at hand, when one of its name was last taken
 
     def label(self, path: Path) -> str:
-        """How a file is named in origins and messages."""
-        shown = path.relative_to(self.home) if path.is_relative_to(self.home) else path
-        return shown.as_posix().encode(errors="backslashreplace").decode()
+        return inbox.label(path, self.home)
 
     def validator(self, feed: Feed) -> RecordValidator:
         return RecordValidator(feed, self.environment, self.warehouse.database.holds_nul)
@@ -49,43 +51,32 @@ class Dock:
         with self.warehouse.reading() as session:
             return deliveries.files_of(session, name) if session else []
 
+    def is_latest(self, delivery: Delivery) -> bool:
+        """Whether nothing has arrived since, not even a file that is yet to land."""
+        with self.warehouse.reading() as session:
+            latest = deliveries.latest(session, delivery.name) if session else None
+        return latest == delivery and not self.ahead()
+
     def arrival(self, name: str, path: Path, content: Content) -> Delivery:
         now = self.clock()
         day = now.astimezone(self.zone).date()
-        return Delivery(name, self.label(path), content.digest, content.size, day, now, "landed")
+        file, detail = self.label(path), {"mtime": inbox.stamp_of(path)[1]}
+        return Delivery(name, file, content.digest, content.size, day, now, "landed", detail=detail)
 
     @contextmanager
-    def admitting(
-        self, delivery: Delivery, earlier: Sequence[Delivery]
-    ) -> Iterator[tuple[Session, Delivery]]:
-        """A transaction, and the delivery with its place in the order of arrival.
-
-        One that was turned away before keeps the place that it had then. A refused file is taken
-        as mended if another of its name comes on the same day; tomorrow's may be a new one.
-        """
-        with self.warehouse.changing(delivery.name) as session:
-            now_known = deliveries.files_of(session, delivery.name)
-            if [d.digest for d in now_known if d.status != "refused"] != [
-                d.digest for d in earlier if d.status != "refused"
-            ]:
+    def admitting(self, name: str, earlier: Sequence[Delivery]) -> Iterator[Session]:
+        """A transaction, provided that the deliveries of this name are still the `earlier` ones."""
+        with self.warehouse.changing(name) as session:
+            if deliveries.files_of(session, name) != list(earlier):
                 raise SupersededError
-            at = deliveries.next_arrival(session, delivery.name, delivery.received_at)
-            delivery = replace(delivery, received_at=at)
-            for refused in (d for d in now_known if d.status != "landed"):
-                is_mended = (refused.file, refused.day) == (delivery.file, delivery.day)
-                if refused.digest == delivery.digest:
-                    delivery = replace(delivery, day=refused.day, received_at=refused.received_at)
-                if refused.digest == delivery.digest or (is_mended and refused.status == "refused"):
-                    dead_letters.resolve_delivery(session, refused)
-                    deliveries.forget(session, refused)
-            yield session, delivery
+            yield session
 
 
 def post_whole(
     session: Session, delivery: Delivery, reason: str, raw: str, errors: list[str]
 ) -> None:
     """Opens the one dead letter that stands for a whole file."""
-    id_ = dead_letters.letter_id(delivery.name, delivery.digest)
+    id_ = dead_letters.letter_id(*delivery.identity)
     letter = {"id": id_, "origin": delivery.file, "reason": reason, "raw": raw, "errors": errors}
     session.stage("_dq_letters", pa.Table.from_pylist([letter], LETTERS))
     dead_letters.post(session, delivery.name, "_dq_letters", delivery.day, delivery.received_at)

@@ -26,12 +26,17 @@ class Record:
     place: str
     body: Any
     id: str | None = None
+    sent: Any = None  # the body, before it was given an id and its references were rewritten
     rewritten: set[str] = field(default_factory=set)  # the paths that held surrogate keys
 
     @property
     def kind(self) -> str | None:
         kind = self.body.get("kind") if isinstance(self.body, dict) else None
         return kind if isinstance(kind, str) else None
+
+    @property
+    def has_own_id(self) -> bool:
+        return self.label != self.place and not self.label.startswith(SURROGATE)
 
     @property
     def misplaced(self) -> bool:
@@ -62,11 +67,8 @@ def unpack(manifest: Any) -> tuple[list[Record], list[str]]:
 
 def _record(place: str, body: Any) -> Record:
     id_ = body.get("id") if isinstance(body, dict) else None
-    return (
-        Record(id_, place, body, id_)
-        if isinstance(id_, str) and id_
-        else Record(place, place, body)
-    )
+    id_ = id_ if isinstance(id_, str) and id_ else None
+    return Record(id_ or place, place, body, id_, body)
 
 
 def texts_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:

@@ -7,13 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.errors import DqError, UnreadableError
-from dq_assets.files import read_records
-from dq_assets.files.content import content_of, raw_of
+from dq_assets.files import Batch, read_records
+from dq_assets.files.content import Content, content_of, raw_of
+from dq_assets.files.partitions import partition_values, with_values
+from dq_assets.ingest import corrections
 from dq_assets.ingest.dock import Dock, post_whole
-from dq_assets.ingest.growth import growth_of
+from dq_assets.ingest.growth import Growth, growth_of
 from dq_assets.ingest.inbox import unchanged
+from dq_assets.ingest.ordering import place
+from dq_assets.ingest.repeats import is_skipped, numbered, repeats_last
 from dq_assets.ingest.sorting import Sorter
-from dq_assets.model.feeds import Delivery, Feed, Ingested
+from dq_assets.model.feeds import NOTHING_NEW, Delivery, Feed, Ingested
 from dq_assets.model.outcomes import Failure
 from dq_assets.warehouse import Session, dead_letters, deliveries
 from dq_assets.warehouse.landing import Landing
@@ -22,37 +26,124 @@ from dq_assets.warehouse.landing import Landing
 def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
     """What came of the file, and its digest."""
     name, earlier = feed.inbox.name, dock.earlier(feed.inbox.name)
-    landed = [delivery for delivery in earlier if delivery.status == "landed"]
     with ExitStack() as spools:
         with unchanged(path), _without_collector():
-            content = content_of(path, [delivery.size for delivery in landed])
-            delivery = dock.arrival(name, path, content)
-            if any(known.digest == content.digest for known in landed):
+            content = content_of(path, [delivery.size for delivery in earlier])
+            delivery = numbered(dock.arrival(name, path, content), earlier)
+            if is_skipped(delivery, earlier, dock, is_keyed=bool(feed.key)):
                 return Ingested(name, delivery.file, "known"), content.digest
-            validator, guide = dock.validator(feed), dock.guide(feed)
             try:
-                growth = growth_of(feed, path, content, landed, dock)
-                delivery = replace(delivery, last_line=growth.known)
-                sorter = Sorter(feed, validator, delivery, dock, spools)
-                for batch in read_records(path, guide):
-                    dock.on_records(name, sorter.take(batch, growth.known))
-                if growth.cut and feed.key:  # a cut line may have displaced an earlier one
-                    start = Sorter(feed, validator, growth.cut[-1], dock, spools)
-                    for batch in read_records(path, guide):
-                        start.take(batch, 0, growth.known)
+                file = _ReadFile(feed, path, content, delivery, earlier, dock, spools)
             except UnreadableError as error:
                 return _refuse(feed, path, delivery, earlier, error, dock), content.digest
-        with dock.admitting(delivery, earlier) as (session, delivery):
-            delivery = sorter.write(session, delivery)
-            if sorter.halts:
-                delivery = refused_for(delivery, halt_error(delivery.invalid))
-            elif growth.cut:
-                for cut in growth.cut:
-                    Landing(session, name, feed.columns).retract(cut, after=growth.known)
-                deliveries.recount(session, name)
-                if feed.key:
-                    start.restore(session)
-            return commit(session, feed, delivery, dock), content.digest
+        with dock.admitting(name, earlier) as session:
+            return file.write(session), content.digest
+
+
+class _ReadFile:
+    """A file whose records are validated and spooled. Only `write` holds the warehouse."""
+
+    def __init__(
+        self,
+        feed: Feed,
+        path: Path,
+        content: Content,
+        delivery: Delivery,
+        earlier: Sequence[Delivery],
+        dock: Dock,
+        spools: ExitStack,
+    ) -> None:
+        self._feed, self._path, self._earlier, self._dock = feed, path, earlier, dock
+        self._content = content
+        self._folder_values = partition_values(delivery.file, dock.guide(feed))
+        self._siblings = [d for d in earlier if d.shares_partition(delivery)]
+        landed = [d for d in self._siblings if d.status == "landed"]
+        self._growth = growth = growth_of(feed, path, content, landed, dock)
+        self._delivery = _continuing(delivery, growth)
+        validator = dock.validator(feed)
+        self._sorter = sorter = Sorter(feed, validator, self._delivery, dock, spools)
+        for batch in self._batches():
+            dock.on_records(delivery.name, sorter.take(batch, growth.known))
+        self._start = None
+        if growth.cut and feed.key:  # a cut line may have displaced an earlier one
+            self._start = Sorter(feed, validator, growth.cut[-1], dock, spools)
+            for batch in self._batches():
+                self._start.take(batch, 0, growth.known)
+        lands = sorter.valid > 0 and not sorter.halts
+        # The lines that a grown file skips mend nothing.
+        others = [d for d in self._siblings if not (growth.start and d.status == "landed")]
+        self._mended = corrections.mended_by(delivery, content, others, lands, self._has_sample)
+        if not (sorter.valid or sorter.invalid) and (growth.start or not raw_of(path).strip()):
+            self._delivery = self._delivery.noting(nothing_new=True)
+
+    def _batches(self) -> Iterator[Batch]:
+        for batch in read_records(self._path, self._dock.guide(self._feed)):
+            if values := self._folder_values:
+                batch.records = [with_values(record, values) for record in batch.records]
+            yield batch
+
+    def _has_sample(self, sample: corrections.Sample) -> bool:
+        records = (record for batch in self._batches() for record in batch.records)
+        return corrections.is_among(sample, records)
+
+    def write(self, session: Session) -> Ingested:
+        feed, sorter, growth = self._feed, self._sorter, self._growth
+        corrected = self._take_back_corrected(session)
+        ended = [*self._mended, *corrected]
+        is_mend = bool(feed.key) and not sorter.invalid
+        delivery = place(session, self._delivery, self._earlier, self._dock, ended, is_mend)
+        delivery = sorter.write(session, delivery)
+        adds_none = corrected and sum(one.valid for one in corrected) == delivery.valid
+        if adds_none or repeats_last(delivery, self._content, self._earlier):
+            delivery = delivery.noting(nothing_new=True)
+        if sorter.halts:
+            delivery = refused_for(delivery, halt_error(delivery.invalid))
+        elif growth.cut:
+            for cut in growth.cut:
+                Landing(session, delivery.name, feed.columns).retract(cut, after=growth.known)
+            deliveries.recount(session, delivery.name)
+            if self._start:
+                self._start.restore(session)
+        ingested = commit(session, feed, delivery, self._dock)
+        return replace(ingested, notes=tuple(self._notes(delivery, ended)))
+
+    def _take_back_corrected(self, session: Session) -> list[Delivery]:
+        """Finds the earlier version that this file repeats in full, and deletes its rows.
+
+        It also deletes what was replayed from a mended file that had no valid record.
+        """
+        sorter = self._sorter
+        versions = corrections.versions_before(self._delivery, self._siblings, bool(self._feed.key))
+        replayed = [[d] for d in self._mended if d.status == "landed" and d.open < d.invalid]
+        if sorter.halts or self._growth.start or not (sorter.valid and (versions or replayed)):
+            return []
+        landing = sorter.stage(session)
+        # Rows that landed up to 0.4.0 lack the values of their folders.
+        landing.hash_records("_dq_records", ignored=self._folder_values)
+        corrected = next(filter(landing.is_repeated, versions), [])
+        for version in filter(None, [corrected, *replayed]):
+            before = sum(delivery.valid + delivery.invalid for delivery in version)
+            landing.take_back(version, all_replayed=sorter.valid + sorter.invalid >= before)
+        return corrected
+
+    def _notes(self, delivery: Delivery, ended: Sequence[Delivery]) -> Iterator[str]:
+        if (start := self._growth.start) and self._growth.known:
+            yield f"Up to line {self._growth.known:,} it had landed already, from {start.file}."
+        for line in self._sorter.totals:
+            yield f"Line {line:,} is a total, and did not land."
+        yield from notes_of(delivery, ended)
+
+
+def notes_of(delivery: Delivery, ended: Sequence[Delivery]) -> Iterator[str]:
+    if ended:
+        yield f"It replaces {ended[-1].file} of {ended[-1].day}."
+    if "nothing_new" in delivery.detail:
+        yield NOTHING_NEW
+
+
+def _continuing(delivery: Delivery, growth: Growth) -> Delivery:
+    link = {"extends": growth.start.received_at.isoformat()} if growth.start else {}
+    return replace(delivery, last_line=growth.known).noting(**link)
 
 
 @contextmanager
@@ -95,12 +186,13 @@ def _refuse(
     error: DqError,
     dock: Dock,
 ) -> Ingested:
-    with dock.admitting(delivery, earlier) as (session, delivery):
+    with dock.admitting(delivery.name, earlier) as session:
+        delivery = place(session, delivery, earlier, dock)
         post_whole(session, delivery, "unreadable", raw_of(path), [f"{error.cause} {error.remedy}"])
         refused = refused_for(replace(delivery, invalid=1, open=1), error)
         return commit(session, feed, refused, dock)
 
 
 def refused_for(delivery: Delivery, error: DqError) -> Delivery:
-    why = {"cause": error.cause, "remedy": error.remedy}
-    return replace(delivery, status="refused", valid=0, detail=why)
+    refused = replace(delivery, status="refused", valid=0)
+    return refused.noting(cause=error.cause, remedy=error.remedy)

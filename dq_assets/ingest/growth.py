@@ -1,5 +1,6 @@
 """Tells which lines of a file have landed before, when it was shorter."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from dq_assets.model.feeds import Delivery, Feed
 class Growth:
     known: int = 0  # the last line that need not be read again
     cut: Sequence[Delivery] = ()  # those that read later lines half written, the longest first
+    start: Delivery | None = None  # the one that the file begins with
 
 
 def growth_of(
@@ -23,7 +25,7 @@ def growth_of(
     starts = [
         start
         for start in sorted(landed, key=lambda delivery: -delivery.size)
-        if start.last_line and content.prefixes.get(start.size, ("",))[0] == start.digest
+        if start.last_line and content.starts_with(start.size, start.digest)
     ]
     if not starts or kind_of(path) in ("Parquet", "xlsx"):
         return Growth()
@@ -36,12 +38,13 @@ def growth_of(
             known = start.last_line - (not ends_line)
             if (line := _open_quote(start)) and _reads_now(path, dock.guide(feed), line):
                 known = line - 1
-            return Growth(known, [s for s in starts if s.file == file and s.last_line > known])
+            cut = [s for s in starts if s.file == file and s.last_line > known]
+            return Growth(known, cut, start)
         # On, off and on must end as on. A log that was rotated is no such return.
-        if feed.key and start is not landed[-1] and _is_still_there(dock.home / start.file, start):
+        if feed.key and not (dock.is_latest(start) or _was_rotated(start, path, dock)):
             continue
         if ends_line:  # nothing that landed is taken back for a file of another name
-            return Growth(start.last_line)
+            return Growth(start.last_line, start=start)
     return Growth()
 
 
@@ -52,8 +55,11 @@ def _open_quote(delivery: Delivery) -> int | None:
     return line
 
 
-def _is_still_there(path: Path, delivery: Delivery) -> bool:
-    return path.is_file() and content_of(path).digest == delivery.digest
+def _was_rotated(start: Delivery, path: Path, dock: Dock) -> bool:
+    """Whether `app.log` has become `app.log.1` or `app-0427.log`, and has left its old name."""
+    old = dock.home / start.file
+    is_named_after = re.match(rf"{re.escape(old.stem)}[\W_]", path.name) is not None
+    return is_named_after and not (old.is_file() and content_of(old).digest == start.digest)
 
 
 def _reads_now(path: Path, guide: Guide, line: int) -> bool:

@@ -12,6 +12,8 @@ from dq_assets.model.feeds import Inbox
 SETTLE = timedelta(seconds=2)  # for a file that no feed claims
 PATIENCE = 30.0  # seconds for which a file that keeps growing is waited for
 
+GONE = (0, 0)  # the stamp of a file that is not there
+
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download", "~")
 
 
@@ -46,12 +48,18 @@ def _real_files(folder: Path, pattern: str) -> Iterator[Path]:
             yield path
 
 
+def label(path: Path, home: Path) -> str:
+    """How a file is named in origins and messages."""
+    shown = path.relative_to(home) if path.is_relative_to(home) else path
+    return shown.as_posix().encode(errors="backslashreplace").decode()
+
+
 def stamp_of(path: Path) -> tuple[int, int]:
-    """The size and time of a file, or zeros if it is gone."""
+    """The size and time of a file, or `GONE`."""
     try:
         stat = path.stat()
     except OSError:
-        return 0, 0
+        return GONE
     return stat.st_size, stat.st_mtime_ns
 
 

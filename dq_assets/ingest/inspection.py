@@ -7,11 +7,14 @@ from fnmatch import translate
 from typing import Any
 
 from dq_assets.files.records import storable
+from dq_assets.ingest.corrections import Sample, fingerprint
 from dq_assets.ingest.envelope import SURROGATE, Record, digest_of, give_ids, texts_in, unpack
 from dq_assets.model.feeds import ManifestSet
 from dq_assets.validation.kinds import REFERENCE, Kinds
 
 ENVELOPE = "(manifest)"
+
+_SAMPLED = 1000  # records
 
 # An id is partition:group--Type:key. A reference adds a colon, and perhaps a version.
 _OSDU_REFERENCE = re.compile(r"([\w.-]+:[\w.-]+--[\w.-]+:.+?)(?::\d*)?")
@@ -56,6 +59,21 @@ class Inspection:
                     invalid.append(record)
         return {storable(n): tuple(map(storable, errors)) for n, errors in self._errors.items()}
 
+    def identities(self) -> list[Any]:
+        """What each record is known by in another manifest: its id, or else all that it says."""
+        return [_identity(record) for record in self._all]
+
+    def sample(self) -> Sample:
+        """After `conclude`, what the mended form of a rejected manifest must hold.
+
+        That is each record with an id of its own, and the others unless they are at fault. If none
+        is left out, a manifest of any name that has them all leaves nothing to replay.
+        """
+        kept = [r for r in self._all if r.has_own_id or r.label not in self._errors]
+        hashes = [fingerprint(_identity(record)) for record in kept[:_SAMPLED]]
+        is_complete = len(hashes) == len(self._all) and ENVELOPE not in self._errors
+        return {"hashes": hashes, "is_complete": is_complete} if hashes else {}
+
     def _envelope_errors(self, manifest: dict[str, Any]) -> list[str]:
         judge = self._kinds.envelope(manifest.get("kind"))
         empty = {key: type(v)() if isinstance(v, list | dict) else v for key, v in manifest.items()}
@@ -88,3 +106,7 @@ class Inspection:
             osdu = "--" in text and _OSDU_REFERENCE.fullmatch(text)
             if path != "id" and (osdu or path in marked or text.startswith(SURROGATE)):
                 self._referrers[osdu[1] if osdu else text].append((record, path, text))
+
+
+def _identity(record: Record) -> Any:
+    return record.label if record.has_own_id else record.sent

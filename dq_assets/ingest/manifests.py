@@ -13,10 +13,14 @@ from dq_assets.errors import UnreadableError
 from dq_assets.files.content import content_of, open_text, raw_of, unreadable_as
 from dq_assets.files.jsonl import parse_record
 from dq_assets.files.records import storable
+from dq_assets.ingest.corrections import is_among, mended_by
 from dq_assets.ingest.dock import Dock, post_whole
 from dq_assets.ingest.envelope import digest_of
+from dq_assets.ingest.feeds import notes_of
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.inspection import ENVELOPE, Inspection
+from dq_assets.ingest.ordering import place
+from dq_assets.ingest.repeats import is_skipped, numbered, repeats_last
 from dq_assets.ingest.replay import Mended
 from dq_assets.model.feeds import Delivery, Ingested, ManifestSet, Replayed
 from dq_assets.model.outcomes import Failure, Validity
@@ -32,29 +36,43 @@ def take_manifest(manifests: ManifestSet, path: Path, dock: Dock) -> tuple[Inges
     """What came of the file, and its digest."""
     name, earlier = manifests.inbox.name, dock.earlier(manifests.inbox.name)
     with unchanged(path):
-        content = content_of(path)
-        delivery = dock.arrival(name, path, content)
-        if any(known.digest == content.digest and not known.open for known in earlier):
+        content = content_of(path, [delivery.size for delivery in earlier])
+        delivery = numbered(dock.arrival(name, path, content), earlier)
+        if is_skipped(delivery, earlier, dock, is_keyed=True):
             return Ingested(name, delivery.file, "known"), content.digest
         raw, inspection = _read(path, manifests)
-    with dock.admitting(delivery, earlier) as (session, delivery):
+    with dock.admitting(name, earlier) as session:
         errors = _conclude(session, name, inspection)
         if errors or isinstance(inspection, str):
-            reason = "unreadable" if isinstance(inspection, str) else "invalid"
-            post_whole(session, delivery, reason, raw, list(_listed(errors)))
-            failure = _rejection(errors)
-            why = {"cause": failure.cause}
-            delivery = replace(delivery, status="rejected", invalid=1, open=1, detail=why)
-            ingested = Ingested(name, delivery.file, "rejected", None, failure, errors)
+            ingested = _reject(
+                session, place(session, delivery, earlier, dock), raw, inspection, errors
+            )
         else:
+            has_sample = partial(is_among, records=inspection.identities())
+            mended = mended_by(delivery, content, earlier, True, has_sample)
+            delivery = place(session, delivery, earlier, dock, mended, is_mend=True)
+            if repeats_last(delivery, content, earlier):
+                delivery = delivery.noting(nothing_new=True)
             _land(session, manifests, inspection, delivery, (None, None))
-            delivery = replace(delivery, valid=1)
+            deliveries.record(session, replace(delivery, valid=1))
+            notes = tuple(notes_of(delivery, mended))
             validity = Validity(len(inspection.records), 0, 1)
-            ingested = Ingested(name, delivery.file, "landed", validity)
-        deliveries.record(session, delivery)
+            ingested = Ingested(name, delivery.file, "landed", validity, notes=notes)
         dead_letters.resolve_unclaimed(session, content.digest)
         dock.warehouse.commit_intake(session)
     return ingested, content.digest
+
+
+def _reject(
+    session: Session, delivery: Delivery, raw: str, inspection: Inspection | str, errors: Errors
+) -> Ingested:
+    reason = "unreadable" if isinstance(inspection, str) else "invalid"
+    post_whole(session, delivery, reason, raw, list(_listed(errors)))
+    failure = _rejection(errors)
+    sample = {} if isinstance(inspection, str) else inspection.sample()
+    rejected = replace(delivery, status="rejected", invalid=1, open=1)
+    deliveries.record(session, rejected.noting(cause=failure.cause, sample=sample))
+    return Ingested(delivery.name, delivery.file, "rejected", None, failure, errors)
 
 
 def replay_manifests(

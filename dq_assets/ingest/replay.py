@@ -10,6 +10,7 @@ from dq_assets.errors import UnreadableError
 from dq_assets.files import Guide
 from dq_assets.files.delimited import read_mended, respell
 from dq_assets.files.jsonl import parse_record
+from dq_assets.files.partitions import partition_values, with_values
 from dq_assets.ingest.dock import Dock
 from dq_assets.ingest.sorting import staged_schema
 from dq_assets.model.feeds import Delivery, Feed, Replayed
@@ -33,7 +34,8 @@ def replay_records(
     ids, records = [], []
     for one in mended:
         try:
-            records.append(_read(one.raw, one.delivery.detail.get("layout", {}), guide))
+            record = _read(one.raw, one.delivery.detail.get("layout", {}), guide)
+            records.append(with_values(record, partition_values(one.delivery.file, guide)))
             ids.append(one.id)
         except (ValueError, UnreadableError) as error:
             yield Replayed(one.id, name, "invalid", (str(error),))

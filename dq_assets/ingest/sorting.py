@@ -11,6 +11,7 @@ from dq_assets.db.cells import json_text
 from dq_assets.db.spool import Spool
 from dq_assets.errors import PermanentError
 from dq_assets.files.records import Batch
+from dq_assets.ingest.corrections import sample_of
 from dq_assets.ingest.dock import LETTERS, Dock
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.validation.records import RecordValidator
@@ -41,10 +42,21 @@ class Sorter:
         self._rows = spools.enter_context(Spool(schema, dock.scratch))
         self._letters = spools.enter_context(Spool(LETTERS, dock.scratch))
         self._read = 0
+        self._has_records = False  # valid or not, as against lines that cannot be read
         self._last_line = delivery.last_line
         self._open_quote: int | None = None  # a line whose end may be yet to come
         self._has_extras = False
         self._layout: dict[str, Any] = {}
+        self._sample: dict[str, Any] = {}
+        self.totals: list[int] = []  # the lines that the reader left out as totals
+
+    @property
+    def valid(self) -> int:
+        return self._rows.rows
+
+    @property
+    def invalid(self) -> int:
+        return self._letters.rows
 
     @property
     def halts(self) -> bool:
@@ -63,22 +75,29 @@ class Sorter:
             dead.append((batch.lines[position], reason, raw, errors))
         if dead:
             numbers, *rest = zip(*sorted(dead), strict=True)
-            name, file, digest = self._delivery.name, self._delivery.file, self._delivery.digest
-            ids = [dead_letters.letter_id(name, digest, str(line)) for line in numbers]
+            identity, file = self._delivery.identity, self._delivery.file
+            ids = [dead_letters.letter_id(*identity, str(line)) for line in numbers]
             origins = [f"{file}:{line}" for line in numbers]
             self._letters.add(pa.record_batch([ids, origins, *rest], schema=LETTERS))
         self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in dead), 0)
         self._layout = dict(batch.layout)
+        self._sample = self._sample or sample_of(batch.records, verdict)
+        self._has_records |= bool(batch.records)
+        self.totals += whole.totals
         self._open_quote = self._open_quote or whole.open_quote
         self._read += (read := len(batch.records) + len(batch.unreadable))
         return read
 
-    def restore(self, session: Session) -> None:
-        """Lands again those of an earlier delivery's records whose keys the table has lost."""
-        feed, delivery = self._feed, self._delivery
-        landing = Landing(session, delivery.name, feed.columns)
+    def stage(self, session: Session) -> Landing:
+        """Prepares the feed's table, and makes the valid records readable as `_dq_records`."""
+        landing = Landing(session, self._delivery.name, self._feed.columns)
         landing.prepare(self._has_extras)
         session.stage("_dq_records", self._rows)
+        return landing
+
+    def restore(self, session: Session) -> None:
+        """Lands again those of an earlier delivery's records whose keys the table has lost."""
+        feed, delivery, landing = self._feed, self._delivery, self.stage(session)
         tags = (delivery.day, delivery.file, delivery.received_at)
         landing.land(landing.with_new_keys("_dq_records", feed.key), AS_DELIVERED, feed.key, *tags)
 
@@ -90,12 +109,15 @@ class Sorter:
                 f"{self._read:,} records came in, but {valid + invalid:,} were accounted for.",
                 "Nothing was written. Please report this.",
             )
-        landing = Landing(session, delivery.name, feed.columns)
-        landing.prepare(self._has_extras and not self.halts)
+        detail = {**delivery.detail, "layout": self._layout, "open_quote": self._open_quote}
         if valid and not self.halts:
-            session.stage("_dq_records", self._rows)
             tags = (delivery.day, delivery.file, delivery.received_at)
-            landing.land("_dq_records", AS_DELIVERED, feed.key, *tags)
+            self.stage(session).land("_dq_records", AS_DELIVERED, feed.key, *tags)
+        else:
+            Landing(session, delivery.name, feed.columns).prepare()
+            detail["sample"] = self._sample
+        if invalid and not self._has_records:
+            detail["nothing_new"] = True
         if invalid:
             session.stage("_dq_letters", self._letters)
             dead_letters.post(
@@ -107,5 +129,5 @@ class Sorter:
             invalid=invalid,
             open=invalid,
             last_line=self._last_line,
-            detail={**delivery.detail, "layout": self._layout, "open_quote": self._open_quote},
+            detail=detail,
         )

@@ -18,16 +18,21 @@ from dq_assets.files.jsonl import parse_lines
 from dq_assets.files.records import CHUNK, MAX_RECORD
 from dq_assets.ingest.dock import Dock
 from dq_assets.ingest.feeds import commit, halt_error, refused_for
+from dq_assets.ingest.ordering import next_place
 from dq_assets.ingest.sorting import Sorter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
-from dq_assets.warehouse import Session, dead_letters, deliveries
+from dq_assets.warehouse import Session, dead_letters, deliveries, losses
 from dq_assets.warehouse.landing import Landing
 
 BATCH_LINES = 5000
 BATCH_SECONDS = 1.0
 
 _HASH = 16  # characters
-_LATEST_START = "SELECT max(received_at) FROM _dq.deliveries WHERE name = $1 AND after = ''"
+# When the latest stream began, or the latest file landed.
+_LATEST_START = (
+    "SELECT max(received_at) FROM _dq.deliveries "
+    "WHERE name = $1 AND (after = '' OR (after IS NULL AND valid > 0))"
+)
 
 
 def take_stream(feed: Feed, stream: IO[bytes], dock: Dock) -> Iterator[Ingested]:
@@ -57,6 +62,8 @@ class _Taker:
             ingested = Ingested(self._feed.inbox.name, STDIN, "known")
             if seen < len(lines):
                 ingested = self._land(session, lines[seen:], hashes[seen:], self._line + seen)
+                notes = (f"Up to line {self._line + seen:,} it repeats an earlier stream.",)
+                ingested = replace(ingested, notes=notes if seen else ())
         self._line, self._chain = self._line + len(lines), hashes[-1]
         return ingested
 
@@ -78,13 +85,10 @@ class _Taker:
     ) -> Ingested:
         feed, dock, name = self._feed, self._dock, self._feed.inbox.name
         now = dock.clock()
-        day, at = now.astimezone(dock.zone).date(), deliveries.next_arrival(session, name, now)
-        detail = {"hashes": " ".join(hashes[1:])}
-        delivery = Delivery(name, STDIN, hashes[-1], 0, day, at, "landed", detail=detail)
-        halted = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
-        for refused in deliveries.select(session, halted, name, hashes[0], day):
-            dead_letters.resolve_delivery(session, refused)
-            deliveries.forget(session, refused)
+        day, detail = now.astimezone(dock.zone).date(), {"hashes": " ".join(hashes[1:])}
+        delivery = Delivery(name, STDIN, hashes[-1], 0, day, now, "landed", detail=detail)
+        delivery = next_place(session, delivery, dock)
+        self._end_earlier_attempts(session, delivery, hashes)
         texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
         with ExitStack() as spools:
             sorter = Sorter(feed, self._validator, delivery, dock, spools)
@@ -97,6 +101,19 @@ class _Taker:
         else:
             self._retract_start_of(session, lines[0], hashes[0])
         return commit(session, feed, delivery, dock, after=hashes[0])
+
+    @staticmethod
+    def _end_earlier_attempts(session: Session, batch: Delivery, hashes: list[str]) -> None:
+        """Closes the trouble of the same lines, if they were halted today or are missing."""
+        halted = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
+        for refused in deliveries.select(session, halted, batch.name, hashes[0], batch.day):
+            dead_letters.resolve_delivery(session, refused)
+            deliveries.clear(session, [refused], "replaced")
+        missing = f"name = $1 AND file = '{STDIN}' AND status = 'missing'"
+        for lost in deliveries.select(session, missing, batch.name):
+            if lost.digest in hashes[1:]:
+                losses.delete_letter(session, lost)
+                deliveries.clear(session, [lost], "replaced")
 
     def _retract_start_of(self, session: Session, line: bytes, before: str) -> None:
         """Takes back the last line of an earlier stream, if that was this one cut short."""

@@ -1,15 +1,17 @@
 """What a project declares about files that arrive, and what becomes of each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from dq_assets.model.elements import Column, JsonSchema, LagLimits, OnInvalid
 from dq_assets.model.outcomes import Failure, Validity
 
 STDIN = "stdin"
+NOTHING_NEW = "It brings no new record."  # a note of a file that is not the day's delivery
 UNCLAIMED = "(inbox)"  # the name of the dead letters of files that no feed claims
 
 TAGS = (
@@ -91,6 +93,21 @@ class ManifestSet:
 
 Intake = Feed | ManifestSet
 
+DeliveryStatus = Literal[
+    "landed",
+    "rejected",  # a manifest with an invalid record, or a file that no feed claims
+    "refused",  # a feed's file of which nothing landed
+    "repeated",  # it added nothing, like a copy of the delivery before it
+    "replaced",  # its records have come again in a later delivery
+    "missing",  # the warehouse has lost its records, by a restore or with a dropped table
+]
+
+
+def partition_of(file: str) -> dict[str, str]:
+    """What a file's folders say of it: `store=a/part-0.parquet` gives `{"store": "a"}`."""
+    pairs = (folder.partition("=") for folder in file.split("/")[:-1])
+    return {unquote(name): unquote(value) for name, sign, value in pairs if name and sign}
+
 
 @dataclass(frozen=True)
 class Delivery:
@@ -102,12 +119,73 @@ class Delivery:
     size: int
     day: date
     received_at: datetime  # no two of one name share it, so it is also the order of arrival
-    status: Literal["landed", "rejected", "refused"]
+    status: DeliveryStatus
     valid: int = 0
     invalid: int = 0
     open: int = 0  # of its dead letters
     last_line: int = 0
     detail: Mapping[str, Any] = field(default_factory=dict)
+
+    def noting(self, **detail: Any) -> "Delivery":
+        return replace(self, detail={**self.detail, **detail})
+
+    def shares_partition(self, other: "Delivery") -> bool:
+        return partition_of(self.file) == partition_of(other.file)
+
+    def has_content_of(self, other: "Delivery") -> bool:
+        """Equal bytes are other records in another partition."""
+        return self.digest == other.digest and self.shares_partition(other)
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """What its dead letters' ids are made from. Equal bytes may land more than once."""
+        partition = (f"{name}={value}" for name, value in partition_of(self.file).items())
+        copy = [f"copy {self.detail['copy']}"] if self.detail.get("copy") else []
+        return (self.name, self.digest, *partition, *copy)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What this machine remembers of a delivery, so that a warehouse that has lost it is noticed.
+
+    A stream has one for each day, that of its last batch.
+    """
+
+    name: str
+    file: str
+    digest: str
+    size: int
+    day: date
+    received_at: datetime
+    has_records: bool
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} {self.day if self.file == STDIN else self.received_at.timestamp()}"
+
+    def as_lost(self) -> Delivery:
+        """The delivery, as it is recorded in a warehouse that does not have it."""
+        status: DeliveryStatus = "missing" if self.has_records else "repeated"
+        lost = (self.name, self.file, self.digest, self.size, self.day, self.received_at)
+        return Delivery(*lost, status, invalid=int(self.has_records), open=int(self.has_records))
+
+
+@dataclass(frozen=True)
+class FailedFile:
+    """A file that could not be ingested, and is to be tried again."""
+
+    name: str
+    path: str
+    stamp: tuple[int, int]  # its size and time
+    since: datetime
+
+
+@dataclass(frozen=True)
+class UnusableFile:
+    """The latest file of a feed that did not count as the day's delivery."""
+
+    day: date
+    why: str
 
 
 @dataclass(frozen=True)
@@ -120,6 +198,8 @@ class Ingested:
     validity: Validity | None = None
     failure: Failure | None = None
     invalid_records: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of a manifest
+    notes: tuple[str, ...] = ()  # a sentence for each thing that was left out or replaced
+    error: Exception | None = field(default=None, compare=False, repr=False)  # if it failed
 
     @property
     def is_finding(self) -> bool:
@@ -133,7 +213,7 @@ class Ingested:
             "no_schema": "no feed claims it, so it is a dead letter",
         }.get(self.outcome, self.outcome)
         detail = self.failure.message if self.failure else self.validity
-        return f"{self.file}: {said}. {detail or ''}".strip()
+        return " ".join(filter(None, [f"{self.file}: {said}.", str(detail or ""), *self.notes]))
 
 
 @dataclass(frozen=True)
@@ -153,6 +233,7 @@ class DayTotal:
     valid: int
     invalid: int
     open: int
+    is_delivered: bool = True  # False if all that came was repeated, unusable or without bytes
 
 
 @dataclass(frozen=True)
@@ -161,3 +242,4 @@ class Standing:
 
     days: tuple[DayTotal, ...] = ()  # oldest first
     troubled: tuple[Delivery, ...] = ()  # those with open dead letters, or refused
+    latest: datetime | None = None  # the last `received_at`

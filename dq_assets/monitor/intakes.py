@@ -1,16 +1,23 @@
 """How feeds and manifest sets stand: whether today's file came, and which files went wrong."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from zoneinfo import ZoneInfo
 
+from dq_assets.errors import StorageError
 from dq_assets.journal import Journal
-from dq_assets.model.feeds import UNCLAIMED, Delivery, Inbox, Standing
+from dq_assets.journal.intakes import IntakeJournal
+from dq_assets.model.feeds import STDIN, UNCLAIMED, Delivery, Inbox, Receipt, Standing
 from dq_assets.model.outcomes import Failure, State, Status, Validity
 from dq_assets.model.periods import spell
 from dq_assets.model.trouble import Problem
+
+FAILURE_GRACE = timedelta(hours=1)  # for which a failure that may pass by itself is not alerted
+
+_LISTED = 20  # missing files
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,8 @@ class IntakeFacts:
     inbox: Inbox
     standing: Standing
     status: Status
+    failing_for: timedelta = timedelta(0)
+    why_late: str = ""  # if a file has come since the last delivery, and did not count
 
 
 def intake_facts(
@@ -27,20 +36,62 @@ def intake_facts(
     zone: ZoneInfo,
     now: datetime,
 ) -> list[IntakeFacts]:
-    setbacks, firsts, lasts = journal.setbacks.all(), journal.firsts.all(), journal.lasts.all()
+    notes, today = IntakeJournal(journal), now.astimezone(zone).date()
+    setbacks, failed, unusable = journal.setbacks.all(), notes.failed.all(), notes.unusable.all()
+    # Read in the opposite order to their writing, so that a commit meanwhile shows no loss.
+    receipts, mirrored = notes.receipts.all().values(), journal.standings.all()
+    firsts, premature = _first_attempts(inboxes, journal), _premature_days(standings, notes, zone)
     found = []
     for inbox in inboxes:
-        name = inbox.name
-        standing = standings.get(name, Standing())
-        days = [total.day for total in standing.days[-1:]]
-        if came := lasts.get(f"arrival {name}"):  # a file that was known already counts too
-            days.append(came.astimezone(zone).date())
+        name, setback, note = inbox.name, setbacks.get(inbox.name), unusable.get(inbox.name)
+        own = [receipt for receipt in receipts if receipt.name == name]
+        standing = _with_lost(standings.get(name, Standing()), mirrored.get(name), own)
+        days = [t for t in standing.days if t.day <= today and (name, t.day) not in premature]
+        last_day = max((total.day for total in days if total.is_delivered), default=None)
         first_day = min(firsts.get(name, now), now).astimezone(zone).date()
-        failure = setbacks[name].failure if name in setbacks else None
-        last_day = max(days, default=None)
+        failure, since = (setback.failure, setback.at) if setback else (None, now)
+        since = min([since, *(one.since for one in failed.values() if one.name == name)])
         status = intake_status(inbox, standing, failure, last_day, first_day, zone, now)
-        found.append(IntakeFacts(inbox, standing, status))
+        why = note.why if note and (last_day or date.min) < note.day <= today else ""
+        found.append(IntakeFacts(inbox, standing, status, now - since, why))
     return found
+
+
+def _first_attempts(inboxes: Sequence[Inbox], journal: Journal) -> dict[str, datetime]:
+    """One that was noted while a clock was fast is set to the real time."""
+    now, firsts = datetime.now(UTC), journal.firsts.all()
+    mended = {inbox.name: now for inbox in inboxes if firsts.get(inbox.name, now) > now}
+    with suppress(StorageError):
+        journal.firsts.put(mended)
+    return firsts | mended
+
+
+def _premature_days(
+    standings: Mapping[str, Standing], notes: IntakeJournal, zone: ZoneInfo
+) -> set[tuple[str, date]]:
+    """The days, by name, whose deliveries all came before they began, while a clock was fast.
+
+    They are remembered, or they would count as delivered once they come. This goes by the real
+    time, since to a rehearsal the present is in the future.
+    """
+    today, stored = datetime.now(zone).date(), notes.premature.all()
+    totals = {f"{n} {t.day}": (n, t) for n, standing in standings.items() for t in standing.days}
+    future = {key: total.files for key, (_, total) in totals.items() if total.day > today}
+    with suppress(StorageError):
+        notes.premature.put(dict(future.items() - stored.items()))
+    early = stored | future
+    return {(name, t.day) for key, (name, t) in totals.items() if early.get(key) == t.files}
+
+
+def _with_lost(standing: Standing, mirror: Standing | None, receipts: list[Receipt]) -> Standing:
+    """Adds the deliveries that came after the warehouse's last. The next ingest records them."""
+    if standing.days and standing.latest is None:  # a mirror from before receipts were kept
+        return standing
+    known = [one.latest for one in (standing, mirror) if one and one.latest]
+    lost = [
+        r.as_lost() for r in receipts if r.has_records and all(r.received_at > k for k in known)
+    ]
+    return replace(standing, troubled=(*standing.troubled, *lost))
 
 
 def intake_status(
@@ -63,7 +114,10 @@ def intake_status(
         state = "late" if behind >= inbox.lag.error else "warn"
     if failure or any(delivery.status != "landed" for delivery in standing.troubled):
         state = "failing"
-    last = standing.days[-1] if standing.days else None
+    last = next(
+        (t for t in reversed(standing.days) if t.files and t.day <= now.astimezone(zone).date()),
+        None,
+    )
     validity = Validity(last.valid, last.invalid, inbox.min_valid) if last else None
     return Status(
         inbox.name, state, str(last_day) if last_day else None, behind, failure, validity, None
@@ -73,20 +127,31 @@ def intake_status(
 def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
     inbox, status = facts.inbox, facts.status
     problem = partial(Problem, name=inbox.name, owner=inbox.owner, cause=inbox.name, level="error")
-    if (failure := status.failure) and (failure.kind == "permanent" or status.lag):
+    failure, has_lasted = status.failure, facts.failing_for >= FAILURE_GRACE
+    if failure and (failure.kind == "permanent" or status.lag or has_lasted):
         yield problem(
             topic="failure",
-            headline=failure.cause,
-            detail="Nothing of it landed.",
+            headline="a file cannot be ingested",
+            detail=f"{failure.cause} Nothing of it landed.",
             remedy=failure.remedy,
         )
-    elif status.lag and status.lag >= inbox.lag.warn:
+    if status.lag and status.lag >= inbox.lag.warn:
+        expected = f"One was expected by {inbox.expect_by:%H:%M}, {spell(status.lag)} ago."
+        why = "A file has come, but it cannot be ingested." if failure else facts.why_late
         yield problem(
             level="error" if status.lag >= inbox.lag.error else "warning",
             topic="expected",
             headline="no file has come",
-            detail=f"One was expected by {inbox.expect_by:%H:%M}, {spell(status.lag)} ago.",
+            detail=f"{expected} {why}".strip(),
             remedy="Ask the supplier, and check that the sensor dq_inbox is on.",
+        )
+    if missing := [d for d in facts.standing.troubled if d.status == "missing"]:
+        yield problem(
+            topic="delivery",
+            headline="the warehouse has lost records",
+            detail=f"It was restored, or the table was dropped. Missing: {_listed(missing)}.",
+            remedy="Send these files again; `dq ingest` takes those that are still in the inbox. "
+            "Each is a dead letter with the reason `missing`: dismiss it to give the file up.",
         )
     for delivery in facts.standing.troubled:
         if trouble := _trouble(delivery, inbox.min_valid):
@@ -98,9 +163,18 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
             )
 
 
+def _listed(missing: Sequence[Delivery]) -> str:
+    ordered = sorted(missing, key=lambda delivery: delivery.received_at)
+    files = [f"{'the stream' if d.file == STDIN else d.file} of {d.day}" for d in ordered]
+    more = f", and {len(files) - _LISTED:,} more" if len(files) > _LISTED else ""
+    return ", ".join(files[:_LISTED]) + more
+
+
 def _trouble(delivery: Delivery, min_valid: float) -> tuple[str, str, str] | None:
     """The headline, detail and remedy."""
     replay = "Run `dq dead-letters list`; then export, fix and replay them, or dismiss them."
+    if delivery.status == "missing":  # all of those make one problem
+        return None
     if delivery.status == "refused":
         return "a file was refused", delivery.detail["cause"], delivery.detail["remedy"]
     if delivery.status == "rejected":
@@ -120,5 +194,5 @@ def unclaimed_problems(standing: Standing) -> Iterator[Problem]:
             level="error",
             headline="no feed claims a file",
             detail=delivery.file,
-            remedy="Declare a feed for it, move it to a feed's path, or dismiss its dead letter.",
+            remedy="Declare a feed for it, move it to a feed's path, or remove it.",
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
-from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
@@ -80,9 +79,7 @@ def _events(
 ) -> Iterator[Event]:
     key, taken = mount.keys.of(name), list[Ingested]()
     asked = list(context.partition_keys) if context.selected_asset_keys else []
-    for ingested in (
-        project.iter_ingest(name, *files) if (files := _files(project, name, config, asked)) else ()
-    ):
+    for ingested in _ingest(project, name, config) if asked else ():
         (context.log.error if ingested.failure else context.log.info)(str(ingested))
         for error in [f"{id_}: {e}" for id_, own in ingested.invalid_records.items() for e in own][
             :200
@@ -101,11 +98,17 @@ def _events(
         raise _failure(stopped)
 
 
-def _files(project: Project, name: str, config: IngestConfig, asked: list[str]) -> list[Path]:
-    if config.file or not asked:
-        return [project.config.path.parent / config.file] if asked else []
-    found = [arrival.path for arrival in new_arrivals(project, [name])]
-    return found if isinstance(project.config.intakes[name], Feed) else found[:1]  # a run each
+def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Ingested]:
+    """A manifest is a run of its own, unless those before it fail and would block it for good."""
+    if config.file:
+        yield from project.iter_ingest(name, project.config.path.parent / config.file)
+    elif isinstance(project.config.intakes[name], Feed):
+        yield from project.iter_ingest(name)
+    else:
+        for arrival in new_arrivals(project, [name]):
+            yield from (taken := project.ingest(name, arrival.path))
+            if taken[0].outcome != "failed":
+                return
 
 
 def _materializations(

@@ -1,15 +1,21 @@
 """Which files in the inboxes have not been taken yet."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dq_assets.errors import DqError, StorageError, WarehouseBusyError
 from dq_assets.ingest import inbox
-from dq_assets.model.feeds import UNCLAIMED, Feed, Intake
-from dq_assets.model.trouble import Sighting
+from dq_assets.journal.intakes import IntakeJournal
+from dq_assets.model.feeds import UNCLAIMED, FailedFile, Feed, Intake, partition_of
+from dq_assets.model.outcomes import Failure
+from dq_assets.model.trouble import Setback, Sighting
 from dq_assets.monitor.backoff import is_ready, next_launch
+from dq_assets.monitor.intakes import FAILURE_GRACE
+from dq_assets.project.losses import record_losses
 from dq_assets.project.site import Site, fingerprint
-from dq_assets.warehouse import deliveries
+from dq_assets.warehouse import dead_letters, deliveries
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,30 @@ def setup_of(site: Site, intake: Intake | None) -> str:
 
 
 def new_arrivals(site: Site, names: Iterable[str], wait: float | None = None) -> list[Arrival]:
-    """A file that looks as it did when it was taken is not read again."""
-    intakes, names = site.config.intakes, set(names)
+    """The files to take, oldest first. One that is as it was when it was taken is not read again.
+
+    It also records what has gone: files from the inboxes, and rows from the warehouse.
+    """
+    names = set(names)
+    present, sightings = _present(site, names), site.journal.sightings.all()
+    try:
+        record_losses(site, names, wait)
+        statuses = _statuses(site, names, present, wait)
+    except DqError as error:
+        is_polling = wait == 0 and isinstance(error, WarehouseBusyError)
+        for arrival in (a for a in present if not _is_unchanged(a, sightings)):
+            note_failure(site, arrival, Failure.of(error), is_polling)
+        raise
+    finally:
+        site.warehouse.release()
+    new = [arrival for arrival in present if not _is_taken(site, arrival, sightings, statuses)]
+    _note_gone(site, names, present, sightings)
+    site.journal.setbacks.remove(*names - {arrival.name for arrival in new})  # their cause is gone
+    return new
+
+
+def _present(site: Site, names: Collection[str]) -> list[Arrival]:
+    intakes = site.config.intakes
     present = [Arrival(n, path) for n, one in intakes.items() for path in inbox.files_in(one.inbox)]
     if UNCLAIMED in names:
         around = inbox.files_around(
@@ -41,35 +69,101 @@ def new_arrivals(site: Site, names: Iterable[str], wait: float | None = None) ->
         )
         unclaimed = around - {arrival.path for arrival in present} - site.config.own_files()
         present += [Arrival(UNCLAIMED, path) for path in sorted(unclaimed)]
-    present = [arrival for arrival in present if arrival.name in names]
-    known = _statuses(site, wait) if present else {}
-    sightings = site.journal.sightings.all()
-
-    def is_taken(arrival: Arrival) -> bool:
-        seen = sightings.get(arrival.key)
-        if seen is None or seen.stamp != inbox.stamp_of(arrival.path):
-            return False
-        status = known.get((arrival.name, seen.digest))
-        is_edited = seen.setup != setup_of(site, intakes.get(arrival.name))
-        return status is not None and not (status == "refused" and is_edited)
-
-    new = [arrival for arrival in present if not is_taken(arrival)]
-    site.journal.setbacks.remove(*names - {arrival.name for arrival in new})  # their cause is gone
-    return new
+    return [arrival for arrival in present if arrival.name in names]
 
 
-def _statuses(site: Site, wait: float | None) -> dict[tuple[str, str], str]:
-    with site.warehouse.visiting(wait) as session:
-        dropped = deliveries.dropped(session) if session else []
-        found = deliveries.statuses(session) if session else {}
-    return {(name, digest): found[name, digest] for name, digest in found if name not in dropped}
+# The file and status of each delivery, by name and digest.
+_Statuses = Mapping[tuple[str, str], Sequence[tuple[str, str]]]
+
+
+def _statuses(
+    site: Site, names: Collection[str], present: Sequence[Arrival], wait: float | None
+) -> _Statuses:
+    """A stray that has been removed is resolved first."""
+    with site.warehouse.reading(wait) as session:
+        found = deliveries.statuses(session) if session else []
+    home, statuses = site.config.path.parent, dict[tuple[str, str], list[tuple[str, str]]]()
+    strays = {inbox.label(arrival.path, home) for arrival in present if arrival.name == UNCLAIMED}
+    for name, file, digest, status, open_letters in found:
+        is_open_stray = name == UNCLAIMED and name in names and open_letters
+        if is_open_stray and not (file in strays or (home / file).exists()):
+            forget_strays(site, file)
+        else:
+            statuses.setdefault((name, digest), []).append((file, status))
+    return statuses
+
+
+def forget_strays(site: Site, file: str, but: str = "") -> None:
+    """Resolves the strays of this name, `but` the one with that digest."""
+    with site.warehouse.changing(UNCLAIMED) as session:
+        gone = "name = $1 AND file = $2 AND digest <> $3 AND open > 0"
+        if strays := deliveries.select(session, gone, UNCLAIMED, file, but):
+            for stray in strays:
+                dead_letters.resolve_delivery(session, stray)
+                deliveries.forget(session, stray)
+            site.warehouse.commit_intake(session)
+
+
+def _is_unchanged(arrival: Arrival, sightings: Mapping[str, Sighting]) -> bool:
+    return arrival.key in sightings and sightings[arrival.key].stamp == inbox.stamp_of(arrival.path)
+
+
+def _is_taken(
+    site: Site, arrival: Arrival, sightings: Mapping[str, Sighting], statuses: _Statuses
+) -> bool:
+    if not _is_unchanged(arrival, sightings):
+        return False
+    seen, file = sightings[arrival.key], inbox.label(arrival.path, site.config.path.parent)
+    alike = statuses.get((arrival.name, seen.digest), ())
+    if (file, "missing") in alike:
+        return False
+    is_stray, partition = arrival.name == UNCLAIMED, partition_of(file)
+    known = {status for other, status in alike if is_stray or partition_of(other) == partition}
+    if "refused" in known:
+        return seen.setup == setup_of(site, site.config.intakes.get(arrival.name))
+    return "landed" in known or (bool(known) and "missing" not in known)
+
+
+def _note_gone(
+    site: Site, names: Collection[str], present: Sequence[Arrival], seen: Mapping[str, Sighting]
+) -> None:
+    """After a file has left, one of its name and content is a new delivery."""
+    prefixes, keys = tuple(f"{name} " for name in names), {arrival.key for arrival in present}
+    left = [key for key in seen.keys() - keys if key.startswith(prefixes)]
+    failed = IntakeJournal(site.journal).failed
+    with suppress(StorageError):
+        site.journal.sightings.put(
+            {k: replace(seen[k], stamp=inbox.GONE) for k in left if seen[k].stamp != inbox.GONE}
+        )
+        failed.put({}, [k for k, one in failed.all().items() if not Path(one.path).exists()])
+
+
+def failed_paths(site: Site, name: str) -> list[Path]:
+    """The files that are still as they were when they could not be ingested, oldest first."""
+    failed = [one for one in IntakeJournal(site.journal).failed.all().values() if one.name == name]
+    ordered = sorted(failed, key=lambda one: (one.since, one.stamp[1]))
+    return [Path(one.path) for one in ordered if inbox.stamp_of(Path(one.path)) == one.stamp]
+
+
+def note_failure(site: Site, arrival: Arrival, failure: Failure, is_polling: bool = False) -> None:
+    """A poll often finds the warehouse busy, which is a failure only once it has lasted."""
+    shelf, now, since = IntakeJournal(site.journal).failed, site.now(), site.now()
+    with suppress(StorageError):  # the failure may be a full disk
+        since = min(now, before.since) if (before := shelf.all().get(arrival.key)) else now
+        path = str(arrival.path).encode(errors="backslashreplace").decode()
+        failed = FailedFile(arrival.name, path, inbox.stamp_of(arrival.path), since)
+        shelf.put({} if failed == before else {arrival.key: failed})
+    if not is_polling or now - since >= FAILURE_GRACE:
+        file = inbox.label(arrival.path, site.config.path.parent)
+        named = replace(failure, cause=f"{file}: {failure.cause}")
+        site.journal.note_setback(arrival.name, Setback(named, now, False))
 
 
 def note_taken(site: Site, arrival: Arrival, stamp: tuple[int, int], digest: str) -> None:
     setup = setup_of(site, site.config.intakes.get(arrival.name))
     site.journal.sightings.put({arrival.key: Sighting(stamp, digest, setup)})
     site.journal.launches.remove(arrival.key)
-    site.journal.lasts.put({f"arrival {arrival.name}": site.now()})
+    IntakeJournal(site.journal).failed.remove(arrival.key)
 
 
 def claim_arrivals(site: Site, names: Iterable[str]) -> list[Arrival]:

@@ -1,6 +1,7 @@
 """One run of ingestion: files one after another, each by itself."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,11 +11,20 @@ from dq_assets.errors import DqError, UsageError
 from dq_assets.files.content import content_of, raw_of
 from dq_assets.ingest import feeds, inbox, manifests
 from dq_assets.ingest.dock import Dock, post_whole
+from dq_assets.ingest.ordering import next_place
 from dq_assets.ingest.stream import take_stream
-from dq_assets.model.feeds import UNCLAIMED, Feed, Ingested
+from dq_assets.journal.intakes import IntakeJournal
+from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, UnusableFile
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import Setback
-from dq_assets.project.arrivals import Arrival, note_taken
+from dq_assets.project.arrivals import (
+    Arrival,
+    failed_paths,
+    forget_strays,
+    new_arrivals,
+    note_failure,
+    note_taken,
+)
+from dq_assets.project.losses import record_losses
 from dq_assets.project.publishing import publish
 from dq_assets.project.retries import Retrier
 from dq_assets.project.site import Site
@@ -38,49 +48,97 @@ def dock_of(site: Site, on_records: OnRecords | None = None) -> Dock:
 
 
 def ingest_files(
-    site: Site, arrivals: Iterable[Arrival], on_records: OnRecords | None
+    site: Site, arrivals: Sequence[Arrival], on_records: OnRecords | None
 ) -> Iterator[Ingested]:
-    dock, retrier, failed = dock_of(site, on_records), Retrier(), set[str]()
+    """No error in one file stops another, and a file that failed keeps its place before them."""
+    run = _Run(site, arrivals, on_records)
     try:
-        for arrival in arrivals:
-            name, label = arrival.name, dock.label(arrival.path)
-            try:
-                yield retrier.call(name, partial(_take, site, dock, arrival))
-                if name not in failed:
-                    site.journal.setbacks.remove(name)
-            except inbox.StillWritingError:
-                yield Ingested(name, label, "waiting")
-            except DqError as error:
-                failed.add(name)
-                failure = Failure.of(error)
-                named = replace(failure, cause=f"{label}: {failure.cause}")
-                site.journal.note_setback(name, Setback(named, site.now(), False))
-                yield Ingested(name, label, "failed", failure=failure)
+        yield from map(run.take, arrivals)
+        with suppress(DqError):  # the next run keeps the receipts, or reports the error
+            record_losses(site, {arrival.name for arrival in arrivals})
     finally:
         site.warehouse.release()
     publish(site)
 
 
-def _take(site: Site, dock: Dock, arrival: Arrival) -> Ingested:
-    intake, path = site.config.intakes.get(arrival.name), arrival.path
-    inbox.wait_until_settled(path, intake.inbox.settle if intake else inbox.SETTLE)
-    stamp = inbox.stamp_of(path)
-    _start_over_if_dropped(site, arrival.name)
-    if intake is None:
-        ingested, digest = _take_unclaimed(path, dock)
-    elif isinstance(intake, Feed):
-        ingested, digest = feeds.take_file(intake, path, dock)
+class _Run:
+    def __init__(
+        self, site: Site, arrivals: Sequence[Arrival], on_records: OnRecords | None
+    ) -> None:
+        self._site = site
+        self._dock = dock_of(site, on_records)
+        self._retrier = Retrier()
+        self._own = set(arrivals)
+        self._failed: list[Arrival] = []
+        self._others: dict[str, list[Path]] = {}  # by name, the files that wait for another run
+        self._sightings = site.journal.sightings.all()
+
+    def take(self, arrival: Arrival) -> Ingested:
+        site, name, label = self._site, arrival.name, self._dock.label(arrival.path)
+        try:
+            ingested = self._retrier.call(name, partial(self._take, arrival))
+        except inbox.StillWritingError:
+            return Ingested(name, label, "waiting")
+        except Exception as error:  # noqa: BLE001 - not even a bug may stop the other files
+            self._failed.append(arrival)
+            note_failure(site, arrival, failure := Failure.of(error))
+            return Ingested(name, label, "failed", failure=failure, error=error)
+        if not (any(one.name == name for one in self._failed) or failed_paths(site, name)):
+            site.journal.setbacks.remove(name)
+        return ingested
+
+    def _take(self, arrival: Arrival) -> Ingested:
+        site, name, path = self._site, arrival.name, arrival.path
+        intake = site.config.intakes.get(name)
+        inbox.wait_until_settled(path, intake.inbox.settle if intake else inbox.SETTLE)
+        stamp = inbox.stamp_of(path)
+        if intake is None:
+            ingested, digest = _take_unclaimed(path, self._dock)
+            forget_strays(site, ingested.file, but=digest)
+        else:
+            ahead, sighting = self._ahead_of(arrival), self._sightings.get(arrival.key)
+            dock = replace(self._dock, ahead=lambda: ahead, sighting=sighting)
+            if isinstance(intake, Feed):
+                ingested, digest = feeds.take_file(intake, path, dock)
+            else:
+                ingested, digest = manifests.take_manifest(intake, path, dock)
+            _note_if_unusable(site, ingested, size=stamp[0])
+        note_taken(site, arrival, stamp, digest)
+        return ingested
+
+    def _ahead_of(self, arrival: Arrival) -> list[Path]:
+        """The files that came before this one, and have failed or wait for another run."""
+        name = arrival.name
+        if name not in self._others:
+            self._others[name] = _waiting(self._site, name)
+        waiting = self._others[name]
+        if arrival.path in waiting:
+            waiting = waiting[: waiting.index(arrival.path)]
+        others = [path for path in waiting if Arrival(name, path) not in self._own]
+        return [*others, *(one.path for one in self._failed if one.name == name)]
+
+
+def _waiting(site: Site, name: str) -> list[Path]:
+    """The files that failed before, and then the other new ones."""
+    new = [arrival.path for arrival in new_arrivals(site, [name])]
+    return [*(path for path in failed_paths(site, name) if path not in new), *new]
+
+
+def _note_if_unusable(site: Site, ingested: Ingested, size: int) -> None:
+    """Keeps why a file was not the day's delivery, for the alert of a feed that is late."""
+    if ingested.outcome in ("refused", "rejected"):
+        why = f"was {ingested.outcome}"
+    elif not size:
+        why = "is empty"
+    elif ingested.outcome == "known":
+        why = "repeats an earlier file"
+    elif NOTHING_NEW in ingested.notes:
+        why = "brings no new record"
     else:
-        ingested, digest = manifests.take_manifest(intake, path, dock)
-    note_taken(site, arrival, stamp, digest)
-    return ingested
-
-
-def _start_over_if_dropped(site: Site, name: str) -> None:
-    with site.warehouse.changing(name) as session:
-        if name in deliveries.dropped(session):
-            deliveries.forget_all(session, name)
-            site.warehouse.commit_intake(session)
+        return
+    day = site.now().astimezone(site.config.zone).date()
+    note = UnusableFile(day, f"{ingested.file} came on {day}, but it {why}.")
+    IntakeJournal(site.journal).unusable.put({ingested.name: note})
 
 
 def _take_unclaimed(path: Path, dock: Dock) -> tuple[Ingested, str]:
@@ -90,7 +148,8 @@ def _take_unclaimed(path: Path, dock: Dock) -> tuple[Ingested, str]:
     delivery = replace(dock.arrival(UNCLAIMED, path, content), status="rejected", invalid=1, open=1)
     if any(known.digest == content.digest for known in earlier):
         return Ingested(UNCLAIMED, delivery.file, "known"), content.digest
-    with dock.admitting(delivery, earlier) as (session, delivery):
+    with dock.admitting(UNCLAIMED, earlier) as session:
+        delivery = next_place(session, delivery, dock)
         if deliveries.select(session, "digest = $1", content.digest):  # a feed's file, archived
             deliveries.record(session, replace(delivery, status="landed", invalid=0, open=0))
             dock.warehouse.commit_intake(session)
@@ -108,8 +167,10 @@ def ingest_stream(site: Site, name: str, stream: IO[bytes]) -> Iterator[Ingested
             f"{name} is a manifest set, and only a feed takes a stream.", "Name a file."
         )
     try:
-        _start_over_if_dropped(site, name)
-        yield from take_stream(feed, stream, dock_of(site))
+        waiting = _waiting(site, name)
+        dock = replace(dock_of(site), ahead=lambda: [*waiting, *failed_paths(site, name)])
+        yield from take_stream(feed, stream, dock)
+        record_losses(site, [name])
     finally:
         site.warehouse.release()
     publish(site)

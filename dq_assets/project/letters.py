@@ -9,6 +9,7 @@ from typing import Any
 
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.project.losses import record_losses
 from dq_assets.project.publishing import publish
 from dq_assets.project.site import Site, matching
 from dq_assets.warehouse import dead_letters, deliveries
@@ -55,9 +56,10 @@ class DeadLetters:
     def dismiss(self, ids: Iterable[str] = ()) -> int:
         """Closes them unreplayed, or those of them with `ids`. Gives how many."""
         warehouse = self._site.warehouse
-        if not warehouse.exists():
-            return 0
         try:
+            record_losses(self._site, self._site.config.intakes)
+            if not warehouse.exists():
+                return 0
             with warehouse.changing(*self._site.config.intakes, UNCLAIMED) as session:
                 dismissed = dead_letters.dismiss(session, self._choice, list(ids))
                 for name in dismissed:

@@ -105,6 +105,8 @@ def _obstacle(
         why = f"{name} is no longer declared."
     elif is_dropped:
         why = "its table was dropped, so run `dq ingest` first, which lands the files again."
+    elif delivery.status == "missing":
+        why = "it stands for a file whose records were lost, so send that again, or dismiss it."
     elif delivery.status == "refused":
         why = "its whole file was refused, so mend the file or the feed and run `dq ingest`."
     elif isinstance(text, Exception):

@@ -1,17 +1,25 @@
 """`_dq.deliveries`: the files and batches that have arrived. It commits with their records."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from datetime import UTC, datetime, timedelta
 
 from dq_assets.db.session import Session
-from dq_assets.model.feeds import STDIN, DayTotal, Delivery, Standing
+from dq_assets.model.feeds import STDIN, UNCLAIMED, DayTotal, Delivery, Receipt, Standing
 
 # Times are read as text, for which no driver imports a time zone library.
 _COLUMNS = (
     "name, file, digest, size, day, CAST(received_at AS TEXT), status, "
     "valid, invalid, open, last_line, detail"
 )
+
+# Whether a delivery is what `expect_by` waits for. A header alone says "no records today".
+_IS_DELIVERED = """
+    (status = 'landed' AND size + last_line > 0 AND detail NOT LIKE '%"nothing_new":%')
+    OR status = 'missing'
+    OR (name, received_at) IN (SELECT name, received_at FROM dead_letters WHERE status = 'replayed')
+"""
 
 
 def select(session: Session, condition: str, *values: object) -> list[Delivery]:
@@ -31,6 +39,12 @@ def _instant(text: str) -> datetime:
 
 def files_of(session: Session, name: str) -> list[Delivery]:
     return select(session, f"name = $1 AND file <> '{STDIN}'", name)
+
+
+def latest(session: Session, name: str) -> Delivery | None:
+    """The last file or batch of a stream to arrive, of those that have or may get rows."""
+    last = "SELECT max(received_at) FROM _dq.deliveries WHERE name = $1 AND valid + invalid > 0"
+    return next(iter(select(session, f"name = $1 AND received_at = ({last})", name)), None)
 
 
 def next_arrival(session: Session, name: str, now: datetime) -> datetime:
@@ -60,6 +74,18 @@ def forget(session: Session, delivery: Delivery) -> None:
     )
 
 
+def clear(session: Session, deliveries: Sequence[Delivery], status: str) -> None:
+    """Takes deliveries out of all counts. Their lines stay, so that they are not missed."""
+    for delivery in deliveries:
+        session.run(
+            "UPDATE _dq.deliveries SET status = $3, valid = 0, invalid = 0, open = 0 "
+            "WHERE name = $1 AND received_at = $2",
+            delivery.name,
+            delivery.received_at,
+            status,
+        )
+
+
 def recount(session: Session, name: str) -> None:
     """Brings each delivery's count of open dead letters up to date."""
     session.run(
@@ -75,30 +101,82 @@ def recount(session: Session, name: str) -> None:
 
 def standings(session: Session) -> dict[str, Standing]:
     days: dict[str, list[DayTotal]] = {}
-    for name, day, *counts in session.rows(
-        "SELECT name, day, count(*), sum(valid), sum(invalid), sum(open) "
-        "FROM _dq.deliveries GROUP BY name, day ORDER BY day"
+    last: dict[str, list[datetime]] = {}
+    for name, day, at, is_delivered, *counts in session.rows(
+        f"""
+        SELECT name, day, CAST(max(received_at) AS TEXT), bool_or({_IS_DELIVERED}),
+               count(*) FILTER (WHERE status NOT IN ('repeated', 'replaced')),
+               sum(valid), sum(invalid), sum(open)
+        FROM _dq.deliveries GROUP BY name, day ORDER BY day
+        """
     ):
-        days.setdefault(name, []).append(DayTotal(day, *map(int, counts)))
-    troubled: dict[str, list[Delivery]] = {}
-    for delivery in select(session, f"open > 0 AND file <> '{STDIN}'") if days else ():
-        why = {key: delivery.detail[key] for key in ("cause", "remedy") if key in delivery.detail}
-        troubled.setdefault(delivery.name, []).append(replace(delivery, detail=why))
+        files, valid, invalid, open_ = map(int, counts)
+        days.setdefault(name, []).append(DayTotal(day, files, valid, invalid, open_, is_delivered))
+        last.setdefault(name, []).append(_instant(at))
+    troubled = _troubled(session) if days else []
+    return {
+        name: Standing(tuple(totals), tuple(d for d in troubled if d.name == name), max(last[name]))
+        for name, totals in days.items()
+    }
+
+
+def _troubled(session: Session) -> list[Delivery]:
+    """Those with open letters, where a stream's day counts as one, and those of dropped tables."""
+    is_batch = f"file = '{STDIN}' AND status <> 'missing'"
+    found = [
+        replace(d, detail={key: d.detail[key] for key in ("cause", "remedy") if key in d.detail})
+        for d in select(session, f"open > 0 AND NOT ({is_batch})")
+    ]
     streams = f"""
         SELECT name, day, sum(valid), sum(invalid), sum(open), CAST(min(received_at) AS TEXT)
-        FROM _dq.deliveries WHERE file = '{STDIN}' GROUP BY name, day HAVING sum(open) > 0
+        FROM _dq.deliveries WHERE {is_batch} GROUP BY name, day HAVING sum(open) > 0
     """
-    for name, day, valid, invalid, open_, at in session.rows(streams) if days else ():
+    for name, day, valid, invalid, open_, at in session.rows(streams):
         whole_day = Delivery(name, STDIN, str(day), 0, day, _instant(at), "landed")
-        counted = replace(whole_day, valid=int(valid), invalid=int(invalid), open=int(open_))
-        troubled.setdefault(name, []).append(counted)
-    return {n: Standing(tuple(days[n]), tuple(troubled.get(n, []))) for n in days}
+        found.append(replace(whole_day, valid=int(valid), invalid=int(invalid), open=int(open_)))
+    for name in dropped(session):
+        found += [receipt.as_lost() for receipt in with_rows(session, name)]
+    return found
+
+
+def receipts(session: Session, condition: str = "TRUE", *values: object) -> list[Receipt]:
+    """Of the deliveries that meet the condition, in their order of arrival."""
+    found = session.rows(
+        f"""
+        SELECT name, file, digest, size, day, CAST(received_at AS TEXT), has_records FROM (
+            SELECT *, bool_or(valid + invalid > 0) OVER same AS has_records,
+                   max(received_at) OVER same AS last_at
+            FROM _dq.deliveries
+            WHERE {condition}
+            WINDOW same AS (
+                PARTITION BY name, day, CASE WHEN file <> '{STDIN}' THEN received_at END
+            )
+        ) AS each_one WHERE received_at = last_at ORDER BY last_at
+        """,
+        *values,
+    )
+    return [
+        Receipt(name, file, digest, size, day, _instant(at), has_records)
+        for name, file, digest, size, day, at, has_records in found
+    ]
+
+
+def with_rows(session: Session, name: str) -> list[Receipt]:
+    return receipts(session, "name = $1 AND status = 'landed' AND valid + invalid > 0", name)
 
 
 def dropped(session: Session) -> list[str]:
     """The feeds and manifest sets whose records have landed, and whose tables are gone."""
-    landed = "SELECT DISTINCT name FROM _dq.deliveries WHERE status = 'landed' AND valid > 0"
-    return [name for (name,) in session.rows(landed) if not session.has_table(name)]
+    came = session.rows("SELECT name, max(valid) FROM _dq.deliveries GROUP BY name")
+    tables = session.table_names() if came else ()
+    replayed = "SELECT 1 FROM dead_letters WHERE name = $1 AND status = 'replayed' LIMIT 1"
+    return [
+        name
+        for name, valid in came
+        if name != UNCLAIMED
+        and name.lower() not in tables
+        and (valid or session.rows(replayed, name))
+    ]
 
 
 def forget_all(session: Session, name: str) -> None:
@@ -111,7 +189,8 @@ def forget_all(session: Session, name: str) -> None:
     )
 
 
-def statuses(session: Session) -> dict[tuple[str, str], str]:
-    """The status of each file, by name and digest."""
-    found = session.rows(f"SELECT name, digest, status FROM _dq.deliveries WHERE file <> '{STDIN}'")
-    return {(name, digest): status for name, digest, status in found}
+def statuses(session: Session) -> list[tuple[str, str, str, str, int]]:
+    """The name, file, digest, status and open letters of each file."""
+    return session.rows(
+        f"SELECT name, file, digest, status, open FROM _dq.deliveries WHERE file <> '{STDIN}'"
+    )

@@ -1,6 +1,6 @@
 """The table of a feed or manifest set."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dq_assets.errors import PermanentError
 from dq_assets.model.elements import Column
@@ -24,6 +24,11 @@ _TAG_NAMES = ", ".join(tag.name for tag in TAGS)
 _LINE = "CAST(split_part(_dq_origin, ':', -1) AS BIGINT)"
 
 
+def _came_with(deliveries: Sequence[Delivery]) -> str:
+    times = (f"CAST('{d.received_at.isoformat()}' AS TIMESTAMPTZ)" for d in deliveries)
+    return f"_dq_ingested_at IN ({', '.join(times)})"
+
+
 class Landing:
     """Staged records have their columns by position, `c0` and so on, and then `extra`."""
 
@@ -32,6 +37,7 @@ class Landing:
         self._name = name
         self._columns = list(columns)
         self._has_extras = False
+        self._row_hash = ""  # SQL, from `hash_records`
         self.table = quote(name)
 
     def prepare(self, has_extras: bool = False) -> None:
@@ -74,11 +80,7 @@ class Landing:
     def land(self, records: str, tags: str, key: Sequence[str], *values: object) -> None:
         """Adds the rows of `records`. Of those that share a key, the last to arrive stays."""
         columns = [*self._columns, *[EXTRA] * self._has_extras]
-        refs = [*(f"c{position}" for position in range(len(self._columns))), "extra"]
-        selected = [
-            f"CAST({ref} AS {self._session.own_type(c.type)})"
-            for ref, c in zip(refs, columns, strict=False)
-        ]
+        selected = self._typed(columns)
         names = ", ".join([*(quote(column.name) for column in columns), _TAG_NAMES])
         incoming = f"(SELECT {', '.join([*selected, tags])} FROM {records}) AS new({names})"
         condition = ""
@@ -87,6 +89,41 @@ class Landing:
             condition = f"WHERE NOT {self._is_superseded('new')}"
         self._session.run(
             f"INSERT INTO {self.table} ({names}) SELECT * FROM {incoming} {condition}", *values
+        )
+
+    def _typed(self, columns: Sequence[Column]) -> list[str]:
+        refs = [*(f"c{position}" for position in range(len(self._columns))), "extra"]
+        return [
+            f"CAST({ref} AS {self._session.own_type(column.type)})"
+            for ref, column in zip(refs, columns, strict=False)
+        ]
+
+    def hash_records(self, records: str, ignored: Collection[str]) -> None:
+        """Prepares `is_repeated` and `take_back` to compare stored rows with these records."""
+        stored = {name for name, _ in self._session.columns_of(self.table) or []}
+        columns = [*self._columns, EXTRA] if EXTRA.name in stored else self._columns
+        compared = [column for column in columns if column.name not in ignored] or columns
+        self._row_hash = self._session.row_hash({quote(c.name): c.type for c in compared})
+        names = ", ".join(quote(column.name) for column in columns)
+        typed = f"(SELECT {', '.join(self._typed(columns))} FROM {records}) AS new({names})"
+        self._session.run(
+            "DROP TABLE IF EXISTS _dq_hashes; CREATE TEMP TABLE _dq_hashes AS "
+            f"SELECT {self._row_hash} AS _dq_hash FROM {typed}"
+        )
+
+    def is_repeated(self, deliveries: Sequence[Delivery]) -> bool:
+        """Whether these have rows, and each is among the hashed records. Replays do not count."""
+        rows = f"FROM {self.table} WHERE {_came_with(deliveries)} AND _dq_replay_of IS NULL"
+        others = f"SELECT {self._row_hash} {rows} EXCEPT ALL SELECT _dq_hash FROM _dq_hashes"
+        has_rows = self._session.rows(f"SELECT 1 {rows} LIMIT 1")
+        return bool(has_rows) and not self._session.rows(f"{others} LIMIT 1")
+
+    def take_back(self, deliveries: Sequence[Delivery], all_replayed: bool) -> None:
+        """Deletes their rows. A replayed one stays, unless `all_replayed` or it has come again."""
+        again = f"_dq_replay_of IS NULL OR {self._row_hash} IN (SELECT _dq_hash FROM _dq_hashes)"
+        self._session.run(
+            f"DELETE FROM {self.table} "
+            f"WHERE {_came_with(deliveries)} AND ({'TRUE' if all_replayed else again})"
         )
 
     def with_letters(self, records: str) -> str:

@@ -1,0 +1,21 @@
+"""What the journal keeps about the files of feeds and manifest sets."""
+
+from collections.abc import Collection
+
+from dq_assets.journal import Journal, Shelf
+from dq_assets.journal.notes import Notes
+from dq_assets.model.feeds import FailedFile, Receipt, UnusableFile
+
+
+class IntakeJournal:
+    def __init__(self, journal: Journal) -> None:
+        # Receipts stay on this machine, since shared notes are restored with their warehouse.
+        self.receipts = Shelf(Notes(journal.folder), "receipts", Receipt)
+        self.failed = Shelf(journal.notes, "failed_files", FailedFile)
+        self.unusable = Shelf(journal.notes, "unusable_files", UnusableFile)
+        # How many deliveries a day had before it began, because a clock was fast.
+        self.premature = Shelf(journal.notes, "premature_days", int)
+
+    def forget(self, names: Collection[str]) -> None:
+        """For tables that were dropped on purpose, so that their files are not missed."""
+        self.receipts.put({}, [key for key, r in self.receipts.all().items() if r.name in names])
