@@ -95,7 +95,7 @@ def test_an_unexpected_error_in_one_file_stops_no_other(lab, monkeypatch):
     lab.drop("b.jsonl", [order(2)])
     assert (outcomes(lab.project().ingest()), lab.records()) == (["failed", "landed"], [(2, 1)])
     [problem] = lab.project().problems()
-    assert "a.csv: dq-assets met an unexpected ZeroDivisionError" in problem.detail
+    assert "may quote data (ZeroDivisionError)" in problem.detail
 
 
 def with_stray_cell(declared_size):
@@ -216,3 +216,13 @@ def test_a_files_own_value_wins_over_its_folders(lab):
     lab.drop("sku=A/qty=__HIVE_DEFAULT_PARTITION__/0.jsonl", [{"sku": "B"}, {"price": 1}])
     lab.ingest()
     assert lab.records() == [("A", None, 1), ("B", None, None)]
+
+
+def test_a_schema_is_inferred_around_an_error_cell(lab):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 2], [2, "#DIV/0!"]):
+        book.active.append(row)
+    book.save(path := lab.folder / "sample.xlsx")
+    assert (
+        json.loads(lab.dq("schema", "infer", path).stdout)["properties"]["b"]["type"] == "integer"
+    )

@@ -79,7 +79,8 @@ def _of_table(records: Sequence[dict[str, Any]], guide: Guide) -> dict[str, Any]
     columns: defaultdict[str, list[Any]] = defaultdict(list)
     for record in records:
         for name, cell in record.items():
-            columns[name] += [] if cell == "" else [cell]
+            is_error = isinstance(cell, dict)  # as a workbook's #DIV/0! is read
+            columns[name] += [] if cell == "" or is_error else [cell]
     return {
         "type": "object",
         "properties": {name: _guess(name, set(cells), guide) for name, cells in columns.items()},

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-from dq_assets.errors import DqError, PermanentError
+from dq_assets.errors import DqError, SetupError
 from dq_assets.model.feeds import Inbox
 
 SETTLE = timedelta(seconds=2)  # for a file that no feed claims
@@ -82,6 +82,6 @@ def unchanged(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise PermanentError(f"it cannot be read: {error.strerror}.", "Check the file.") from error
+        raise SetupError(f"it cannot be read: {error.strerror}.", "Check the file.") from error
     if stamp_of(path) != before:
         raise StillWritingError

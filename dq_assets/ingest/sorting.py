@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dq_assets.db.cells import json_text
 from dq_assets.db.spool import Spool
-from dq_assets.errors import PermanentError
+from dq_assets.errors import SetupError
 from dq_assets.files.records import Batch
 from dq_assets.ingest.corrections import sample_of
 from dq_assets.ingest.dock import LETTERS, Dock
@@ -105,7 +105,7 @@ class Sorter:
         """Writes the records and the letters, and gives the delivery with their counts."""
         valid, invalid, feed = self._rows.rows, self._letters.rows, self._feed
         if valid + invalid != self._read:
-            raise PermanentError(
+            raise SetupError(
                 f"{self._read:,} records came in, but {valid + invalid:,} were accounted for.",
                 "Nothing was written. Please report this.",
             )

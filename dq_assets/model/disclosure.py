@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from dq_assets import errors
 
-WITHHELD = "an error that may quote data"
+WITHHELD = "it failed with an error whose text may quote data"
 WHERE_TO_READ = "`dq status` and the Dagster UI show the whole message."
 
 # Of the schema `_dq`, the tables whose rows are published.

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from dq_assets.errors import StorageError
 from dq_assets.journal import Journal
 from dq_assets.journal.intakes import IntakeJournal
+from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.feeds import STDIN, UNCLAIMED, Delivery, Inbox, Receipt, Standing
 from dq_assets.model.outcomes import Failure, State, Status, Validity
 from dq_assets.model.periods import spell
@@ -132,8 +133,8 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
         yield problem(
             topic="failure",
             headline="a file cannot be ingested",
-            detail=f"{failure.cause} Nothing of it landed.",
-            remedy=failure.remedy,
+            detail=f"{failure.public_cause} Nothing of it landed.",
+            remedy=failure.public_remedy,
         )
     if status.lag and status.lag >= inbox.lag.warn:
         expected = f"One was expected by {inbox.expect_by:%H:%M}, {spell(status.lag)} ago."
@@ -155,11 +156,15 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
         )
     for delivery in facts.standing.troubled:
         if trouble := _trouble(delivery, inbox.min_valid):
-            cause = f"{inbox.name} {delivery.digest[:16]}"
             headline, detail, remedy = trouble
-            detail = f"{delivery.file}: {detail}"
+            evidence = delivery.detail.get("cause", "")  # which may quote a record
             yield problem(
-                topic="delivery", cause=cause, headline=headline, detail=detail, remedy=remedy
+                topic="delivery",
+                cause=f"{inbox.name} {delivery.digest[:16]}",
+                headline=headline,
+                detail=f"{delivery.file}: {detail}",
+                remedy=f"{remedy} {WHERE_TO_READ}" if evidence else remedy,
+                evidence=evidence,
             )
 
 
@@ -176,9 +181,9 @@ def _trouble(delivery: Delivery, min_valid: float) -> tuple[str, str, str] | Non
     if delivery.status == "missing":  # all of those make one problem
         return None
     if delivery.status == "refused":
-        return "a file was refused", delivery.detail["cause"], delivery.detail["remedy"]
+        return "a file was refused", "Nothing of it landed.", delivery.detail["remedy"]
     if delivery.status == "rejected":
-        return "a manifest was rejected", delivery.detail["cause"], replay
+        return "a manifest was rejected", "Nothing of it landed.", replay
     # Letters that were replayed or dismissed no longer count against their file.
     validity = Validity(delivery.valid + delivery.invalid - delivery.open, delivery.open, min_valid)
     return None if validity.passed else ("too many invalid records", str(validity), replay)

@@ -155,7 +155,8 @@ def note_failure(site: Site, arrival: Arrival, failure: Failure, is_polling: boo
         shelf.put({} if failed == before else {arrival.key: failed})
     if not is_polling or now - since >= FAILURE_GRACE:
         file = inbox.label(arrival.path, site.config.path.parent)
-        named = replace(failure, cause=f"{file}: {failure.cause}")
+        cause, public_cause = f"{file}: {failure.cause}", f"{file}: {failure.public_cause}"
+        named = replace(failure, cause=cause, public_cause=public_cause)
         site.journal.note_setback(arrival.name, Setback(named, now, False))
 
 

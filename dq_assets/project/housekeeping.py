@@ -1,6 +1,7 @@
 """Keeps the wide views in step with `dq.yaml`, and deals with what that file no longer names."""
 
 from dq_assets.errors import DqError, UsageError
+from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import Setback
@@ -74,4 +75,5 @@ def drop(site: Site, patterns: tuple[str, ...]) -> list[str]:
                 deliveries.forget_all(session, name)
             site.warehouse.commit_intake(session)
         site.journal.forget(*names)
+        IntakeJournal(site.journal).forget(names)
     return names

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from dq_assets.errors import PermanentError
+from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column
 from dq_assets.model.feeds import EXTRA, TAGS, Delivery
 from dq_assets.warehouse.store import Session, quote
@@ -47,7 +47,7 @@ class Landing:
             session.run(f"CREATE TABLE {self.table} ({session.declared([*self._columns, *TAGS])})")
         stored = {name.lower(): type_ for name, type_ in session.columns_of(self.table) or []}
         if TAGS[0].name not in stored:
-            raise PermanentError(
+            raise SetupError(
                 f"the warehouse has a table {self.table} that is not a feed's.",
                 "Rename the feed, or drop or rename that table.",
             )
@@ -70,12 +70,13 @@ class Landing:
         elif self._session.casts_back(self.table, name, stored, own):
             spelled = f"CAST({name} AS {own})"
         else:
-            raise PermanentError(
+            raise SetupError(
                 f"the schema makes {column.name} a {column.type}, and not all of its stored "
                 f"{stored} values fit that.",
                 "Allow both types in the schema, or give the new property another name.",
             )
-        self._session.run(f"ALTER TABLE {self.table} ALTER {name} TYPE {own} USING {spelled}")
+        with self._session.recreating(self._name):
+            self._session.run(f"ALTER TABLE {self.table} ALTER {name} TYPE {own} USING {spelled}")
 
     def land(self, records: str, tags: str, key: Sequence[str], *values: object) -> None:
         """Adds the rows of `records`. Of those that share a key, the last to arrive stays."""
