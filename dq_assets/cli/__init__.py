@@ -14,7 +14,7 @@ from dq_assets.cli.shell import Commands, Shell
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--project", metavar="DIR", help="The folder of dq.yaml. [default: $DQ_PROJECT or .]")
 @click.option("--now", metavar="TIME", help="Rehearse a past moment, such as 2026-04-28T00:15.")
-@click.option("--debug", is_flag=True, help="Show tracebacks.")
+@click.option("--debug", is_flag=True, help="Show tracebacks, and all of Dagster's log.")
 @click.version_option(package_name="dq-assets")
 @click.pass_context
 def main(context: click.Context, project: str | None, now: str | None, debug: bool) -> None:

@@ -55,6 +55,12 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
                     (complain if failed else say)(describe_file(one))
             if shell.debug and one.error:
                 traceback.print_exception(one.error)
+    for outcome in shell.project.follow_feeds():
+        if isinstance(outcome, Failed):
+            complain(str(outcome))
+            code = Exit.NOT_DONE
+        elif not as_json:
+            say(describe(outcome))
     if as_json:
         show_json(files=reports)
     elif is_idle:
@@ -194,6 +200,9 @@ def _report_replay(results: Iterable[Replayed | Outcome], dry_run: bool, as_json
         f"{counts['replayed']:,} {'would be ' * dry_run}replayed, {counts['invalid']:,} still "
         f"invalid, {counts['refused']:,} cannot be replayed, {counts['skipped']:,} skipped."
     )
-    for line in [*(f"  {r.name} {r.id}: {'; '.join(r.errors[:5])}" for r in shown), *lines]:
+    for line in [
+        *(f"  {r.name} {r.origin or r.id}: {'; '.join(r.errors[:5])}" for r in shown),
+        *lines,
+    ]:
         say(line)
     return code

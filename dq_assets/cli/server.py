@@ -1,23 +1,29 @@
 """Runs `dagster dev` on a project, and reloads it whenever the project is edited."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import webbrowser
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
 import requests
 
+from dq_assets.cli.shell import complain
 from dq_assets.errors import UsageError
 from dq_assets.project import Project
 from dq_assets.project.lasting import Lasting
 
 HOST = "127.0.0.1"
+
+_LEVEL = re.compile(r" - (?:\x1b\[[\d;]*m)*(DEBUG|INFO|WARNING|ERROR|CRITICAL)(?:\x1b\[0m)* - ")
 
 
 def require_free(port: int) -> None:
@@ -27,22 +33,26 @@ def require_free(port: int) -> None:
         raise UsageError(f"port {port} is in use.", "Choose another with --port.") from None
 
 
-def serve(project: Project, port: int, open_browser: bool) -> int:
+def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> int:
     """Returns Dagster's exit code."""
     url, lasting = f"http://{HOST}:{port}", Lasting(project)
     # A job in the background of a script ignores SIGINT, and Dagster would inherit that.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    dagster = _start(project, port)
+    dagster = _start(project, port, is_verbose)
     # With no screen, a text browser would take over the terminal.
     open_browser &= sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ})
+    told = ""
     try:
         while dagster.poll() is None:
             time.sleep(2)
             if open_browser and _ask(url, "{ version }"):
                 webbrowser.open(f"{url}/asset-groups")
                 open_browser = False
-            edited, _ = lasting.current()
+            edited, mistake = lasting.current()
+            if mistake and str(mistake) != told:
+                complain(f"Nothing syncs until this is mended: {mistake}")
+            told = str(mistake)
             if edited is not project and _ask(url, "mutation { reloadWorkspace { __typename } }"):
                 project = edited
     except KeyboardInterrupt:
@@ -53,20 +63,46 @@ def serve(project: Project, port: int, open_browser: bool) -> int:
     return dagster.returncode
 
 
-def _start(project: Project, port: int) -> subprocess.Popen[bytes]:
+def _start(project: Project, port: int, is_verbose: bool) -> subprocess.Popen[str]:
     home = Path(os.environ.get("DAGSTER_HOME") or project.config.state_folder / "dagster")
     project.journal.notes.make_folder()
     home.mkdir(parents=True, exist_ok=True)
-    if not (settings := home / "dagster.yaml").exists():
-        settings.write_text((files("dq_assets.cli") / "dagster.yaml").read_text())
+    settings, ours = home / "dagster.yaml", (files("dq_assets.cli") / "dagster.yaml").read_text()
+    # Settings are only ever appended, so an earlier release's unedited file is the start of ours.
+    is_own_home = not os.environ.get("DAGSTER_HOME")
+    if not settings.exists() or (is_own_home and ours.startswith(settings.read_text())):
+        settings.write_text(ours)
     environment = {
         **os.environ,
         "DAGSTER_HOME": str(home.resolve()),
         "DAGSTER_DISABLE_TELEMETRY": "1",
+        "PYTHONWARNINGS": "ignore",  # Dagster's are for those who write its definitions
         "DQ_PROJECT": str(project.config.path),
     }
     command = ["dev", "-m", "dq_assets.definitions", "--host", HOST, "--port", str(port)]
-    return subprocess.Popen([sys.executable, "-m", "dagster", *command], env=environment, cwd=home)
+    dagster = subprocess.Popen(
+        [sys.executable, "-m", "dagster", *command],
+        env=environment,
+        cwd=home,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    threading.Thread(target=_relay, args=(dagster.stdout, is_verbose), daemon=True).start()
+    return dagster
+
+
+def _relay(lines: Iterable[str], is_verbose: bool) -> None:
+    """Passes on what goes wrong. A run's stack trace is in the UI, so it is left out too."""
+    is_shown = True
+    for line in lines:
+        if level := _LEVEL.search(line):
+            is_shown = level[1] in ("WARNING", "ERROR", "CRITICAL")
+        elif line.startswith("Stack Trace:"):
+            is_shown = False
+        if is_verbose or (is_shown and line.strip()):
+            sys.stderr.write(line)
 
 
 def _ask(url: str, query: str) -> bool:

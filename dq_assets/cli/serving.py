@@ -32,7 +32,7 @@ def dev(shell: Shell, port: int) -> None:
     """
     if shell.now:
         raise UsageError("the daemon lives in real time.", "Leave out --now.")
-    _serve(shell.project, port)
+    _serve(shell.project, port, shell.debug)
 
 
 @click.command()
@@ -53,7 +53,7 @@ def demo(shell: Shell, no_ui: bool, port: int) -> None:
         say(scene if isinstance(scene, str) else textwrap.indent(_told(scene), "   "))
     say(f"The project is in {folder}.")
     if not no_ui:
-        _serve(Project(folder), port, open_browser=True)
+        _serve(Project(folder), port, shell.debug, open_browser=True)
 
 
 def _told(result: Outcome | Ingested) -> str:
@@ -62,9 +62,9 @@ def _told(result: Outcome | Ingested) -> str:
     return str(result) if isinstance(result, Failed) else describe(result)
 
 
-def _serve(project: "Project", port: int, open_browser: bool = False) -> NoReturn:
+def _serve(project: "Project", port: int, is_verbose: bool, open_browser: bool = False) -> NoReturn:
     from dq_assets.cli import server
 
     server.require_free(port)
     complain(f"Starting the UI at http://{server.HOST}:{port}. Ctrl-C stops it.")
-    leave(Exit.NOT_DONE if server.serve(project, port, open_browser) else Exit.FINE)
+    leave(Exit.NOT_DONE if server.serve(project, port, open_browser, is_verbose) else Exit.FINE)

@@ -19,7 +19,6 @@ from dq_assets.cli.shell import (
     say,
 )
 from dq_assets.errors import ConfigError, WarehouseUnavailableError
-from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Failure, Status
 from dq_assets.model.periods import spell
@@ -70,6 +69,11 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
         _show_statuses(("feed", "state", "last file", "late by", "valid", "invalid"), feeds)
         failures = [(s.name, s.failure, s.failure.message) for s in found if s.failure]
         failures += [
+            (s.name, Failure("transient", s.change, ""), f"{s.change} Run `dq sync`.")
+            for s in found
+            if s.change
+        ]
+        failures += [
             (p.name, Failure("permanent", p.topic, p.cause), _describe(p))
             for p in problems
             if p.topic not in ("lag", "failure")
@@ -83,8 +87,7 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
 
 def _describe(problem: Problem) -> str:
     evidence = f" ({problem.evidence})" if problem.evidence else ""
-    remedy = problem.remedy.removesuffix(WHERE_TO_READ).strip()
-    return f"{problem.headline}. {problem.detail}{evidence} {remedy}"
+    return f"{problem.headline}. {problem.detail}{evidence} {problem.own_remedy}"
 
 
 def _complain_of_delivery(sent: "Notified") -> None:
@@ -159,7 +162,7 @@ def _show_diff(found: Sequence[CrossCheck], history: dict[str, list[int]]) -> No
 
 def _diff_json(one: CrossCheck, history: list[int]) -> dict[str, object]:
     fields = asdict(one)
-    del fields["at"]
+    del fields["at"], fields["commit"]
     return {"name": fields.pop("element"), **fields, "history": history}
 
 

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 
 from dq_assets import queries
 from dq_assets.model.elements import Element
+from dq_assets.model.feeds import Standing
 from dq_assets.model.ledger import Definition
 
 
@@ -20,3 +22,18 @@ def is_redefined(element: Element, stored: Definition) -> bool:
     engine = element.source.address.engine
     same_rules = stored.rules == definition_of(element).rules
     return not (same_rules and queries.same_query(stored.query, element.query, engine))
+
+
+def feeds_read(element: Element) -> list[str]:
+    """The feeds and manifest sets whose tables an element's query may read."""
+    if not (tables := element.source.own_tables):
+        return []
+    read = queries.tables_read(element.query, element.source.address.engine)
+    named = {parts[-1].lower() for parts in read}
+    return [table for table in tables if table.lower() in named or not named]
+
+
+def inputs_of(element: Element, standings: Mapping[str, Standing]) -> str:
+    """A text that changes with each delivery or replay to the feeds that an element reads."""
+    read = (standings[name] for name in feeds_read(element) if name in standings)
+    return "; ".join(f"{one.latest} {sum(day.landed for day in one.days)}" for one in read)

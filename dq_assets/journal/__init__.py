@@ -40,8 +40,14 @@ class Shelf(Generic[T]):
         self._kind: Any = kind
 
     def all(self) -> dict[str, T]:
+        return self._parsed(self._notes.read(self._name))
+
+    def get(self, name: str) -> T | None:
+        text = self._notes.read(self._name).get(name)
+        return None if text is None else self._parsed({name: text})[name]
+
+    def _parsed(self, stored: Mapping[str, str]) -> dict[str, T]:
         try:
-            stored = self._notes.read(self._name)
             return {name: _adapter(self._kind).validate_json(text) for name, text in stored.items()}
         except ValueError:  # its text would quote the note
             raise SetupError(
@@ -148,7 +154,7 @@ class Journal:
 
     def note_setback(self, name: str, setback: Setback) -> None:
         with suppress(StorageError):  # the failure may be a full disk
-            self._real_setbacks.put({name: setback})
+            self._real_setbacks.put({name: setback.following(self._real_setbacks.get(name))})
 
     def note_stamps(self, failures: Mapping[str, Failure | None]) -> None:
         """Keeps why these elements cannot use their `changed_at`, or that they can."""

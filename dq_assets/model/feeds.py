@@ -224,6 +224,7 @@ class Replayed:
     name: str
     outcome: Literal["replayed", "invalid", "skipped", "refused"]
     errors: tuple[str, ...] = ()
+    origin: str = ""  # its file and line
 
 
 @dataclass(frozen=True)
@@ -234,6 +235,11 @@ class DayTotal:
     invalid: int
     open: int
     is_delivered: bool = True  # False if all that came was repeated, unusable or without bytes
+    replayed: int = 0  # of the invalid ones
+
+    @property
+    def landed(self) -> int:
+        return self.valid + self.replayed
 
 
 @dataclass(frozen=True)
@@ -243,3 +249,9 @@ class Standing:
     days: tuple[DayTotal, ...] = ()  # oldest first
     troubled: tuple[Delivery, ...] = ()  # those with open dead letters, or refused
     latest: datetime | None = None  # the last `received_at`
+
+    @property
+    def failed_days(self) -> list[date]:
+        """The days on which files came and all were turned away."""
+        delivered = {total.day for total in self.days if total.is_delivered}
+        return sorted({delivery.day for delivery in self.troubled} - delivered)

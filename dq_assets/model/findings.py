@@ -21,6 +21,7 @@ class CrossCheck:
     different: int
     pending: int  # keys that changed in the source since the last cycle, which is no fault
     samples: tuple[Difference, ...] = ()
+    commit: str = ""  # the token of the commit that was checked
 
     @property
     def faults(self) -> int:

@@ -60,6 +60,7 @@ class Entry:
     checksum_version: str = ""  # how `held` was made; empty where that was not recorded
     source: SourceIdentity | None = None
     repaired_at: datetime | None = None  # when an outside edit was undone, for a day after that
+    inputs: str = ""  # the state of the feeds that it reads, when it was last verified
 
     def is_checked_as(self, checksum_version: str) -> bool:
         """Whether `held` can be compared with a checksum of this version."""

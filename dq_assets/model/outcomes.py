@@ -58,6 +58,7 @@ class Sample:
 
     raw: str
     errors: tuple[str, ...]
+    origin: str
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,8 @@ class Status:
     failure: Failure | None
     validity: Validity | None
     verified_at: datetime | None
+    due_at: datetime | None  # when its lag began, or will begin
+    change: str = ""  # why the ledger no longer vouches for its table
 
     @property
     def rows(self) -> int | None:

@@ -1,4 +1,4 @@
-"""Periods, and the lag that follows from which of them are done."""
+"""Periods: the days or hours into which time is divided."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -62,11 +62,6 @@ class Cadence:
             for midnight in (day, day + timedelta(days=1))
         )
         return Period(start, end, day.isoformat())
-
-
-def lag(done_until: datetime, cadence: Cadence, now: datetime) -> timedelta:
-    """How long ago the oldest period that is not done closed; zero while it is still open."""
-    return max(now - cadence.period_at(done_until).end, timedelta(0))
 
 
 def spell(duration: timedelta) -> str:

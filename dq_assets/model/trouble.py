@@ -1,10 +1,11 @@
 """Failures, attempts and alerts. These are stored in the journal, so a change needs a migration."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
-from dq_assets.model.outcomes import Failure
+from dq_assets.model.disclosure import WHERE_TO_READ
+from dq_assets.model.outcomes import Failure, Validity
 
 Level = Literal["warning", "error"]
 
@@ -19,6 +20,11 @@ class Setback:
     failure: Failure
     at: datetime
     seen_by_probe: bool  # then a probe that passes also ends it
+    since: datetime | None = None  # the time of the first failure, if this one followed others
+    validity: Validity | None = None  # of the rows that made it halt
+
+    def following(self, earlier: "Setback | None") -> "Setback":
+        return replace(self, since=min(earlier.since or earlier.at, self.at)) if earlier else self
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,11 @@ class Problem:
     detail: str
     remedy: str
     evidence: str = ""  # for the operator alone: it may quote data
+
+    @property
+    def own_remedy(self) -> str:
+        """The remedy for the operator, who is shown the evidence and need not be sent to it."""
+        return self.remedy.removesuffix(WHERE_TO_READ).strip()
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.feeds import STDIN, UNCLAIMED, Delivery, Inbox, Receipt, Standing
 from dq_assets.model.outcomes import Failure, State, Status, Validity
 from dq_assets.model.periods import spell
-from dq_assets.model.trouble import Problem
+from dq_assets.model.trouble import Problem, Setback
 
 FAILURE_GRACE = timedelta(hours=1)  # for which a failure that may pass by itself is not alerted
 
@@ -26,6 +26,7 @@ class IntakeFacts:
     inbox: Inbox
     standing: Standing
     status: Status
+    setback: Setback | None
     failing_for: timedelta = timedelta(0)
     why_late: str = ""  # if a file has come since the last delivery, and did not count
 
@@ -54,7 +55,7 @@ def intake_facts(
         since = min([since, *(one.since for one in failed.values() if one.name == name)])
         status = intake_status(inbox, standing, failure, last_day, first_day, zone, now)
         why = note.why if note and (last_day or date.min) < note.day <= today else ""
-        found.append(IntakeFacts(inbox, standing, status, now - since, why))
+        found.append(IntakeFacts(inbox, standing, status, setback, now - since, why))
     return found
 
 
@@ -105,11 +106,11 @@ def intake_status(
     now: datetime,
 ) -> Status:
     """Lag counts from `expect_by` on the first day since the last file."""
-    behind = timedelta(0)
+    behind, deadline = timedelta(0), None
     if inbox.expect_by:
         owed = last_day + timedelta(days=1) if last_day else first_day
-        deadline = datetime.combine(owed, inbox.expect_by, zone)
-        behind = max(timedelta(seconds=now.timestamp() - deadline.timestamp()), behind)
+        deadline = datetime.combine(owed, inbox.expect_by, zone).astimezone(UTC)
+        behind = max(now - deadline, behind)
     state: State = "ok" if last_day else "new"
     if behind and behind >= inbox.lag.warn:
         state = "late" if behind >= inbox.lag.error else "warn"
@@ -119,10 +120,9 @@ def intake_status(
         (t for t in reversed(standing.days) if t.files and t.day <= now.astimezone(zone).date()),
         None,
     )
-    validity = Validity(last.valid, last.invalid, inbox.min_valid) if last else None
-    return Status(
-        inbox.name, state, str(last_day) if last_day else None, behind, failure, validity, None
-    )
+    validity = Validity(last.landed, last.open, inbox.min_valid) if last else None
+    last_period = str(last_day) if last_day else None
+    return Status(inbox.name, state, last_period, behind, failure, validity, None, deadline)
 
 
 def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:

@@ -12,7 +12,6 @@ from dq_assets.model.outcomes import Failure, Status, Validity
 from dq_assets.model.periods import spell
 from dq_assets.model.trouble import Problem, Setback
 
-RECHECK = timedelta(hours=1)  # after a cross-check that found faults
 _GRACE = timedelta(days=1)
 
 
@@ -27,17 +26,26 @@ class Facts:
     cross_checks: list[CrossCheck]
     references: References | None
     stamps_failure: Failure | None
+    has_new_input: bool  # whether a feed that it reads has changed since it was verified
 
     @property
     def cross_check_due(self) -> datetime | None:
-        every = self.element.cross_check
-        if self.entry is None or every is None:
+        every, entry = self.element.cross_check, self.entry
+        if entry is None:
             return None
         if not self.cross_checks:
-            return self.entry.loaded_at + every
-        last = self.cross_checks[-1]
-        earlier_too = len(self.cross_checks) > 1 and self.cross_checks[-2].faults
-        return last.at + (min(every, RECHECK) if last.faults and not earlier_too else every)
+            return entry.loaded_at + every if every else None
+        *earlier, last = self.cross_checks
+        scheduled = last.at + every if every else None
+        if not last.faults or entry.token == last.commit:
+            return scheduled
+        # It has been repaired. If the repair before did not hold, it is not read again and again.
+        again = (
+            max(entry.verified_at, last.at + _GRACE)
+            if earlier and earlier[-1].faults
+            else entry.verified_at
+        )
+        return min(again, scheduled or again)
 
     @property
     def is_current(self) -> bool:

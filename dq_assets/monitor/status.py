@@ -7,7 +7,6 @@ from dq_assets.config.definition import is_redefined
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure, State, Status, Validity
-from dq_assets.model.periods import lag
 
 
 def status_of(
@@ -20,25 +19,36 @@ def status_of(
     real_time: datetime,
 ) -> Status:
     if entry is None:
-        behind = max(now - (first_attempt or now), timedelta(0))
+        due_at = first_attempt
     elif entry.is_ahead_of(real_time):  # so it owes at least the newest period
-        behind = now - element.cadence.last_closed(now).end
+        due_at = element.cadence.last_closed(now).end
     else:
-        behind = lag(entry.done_until, element.cadence, now)
-    is_changed = entry is not None and (
-        is_redefined(element, entry.definition)
-        or entry.is_ahead_of(real_time)
-        or entry.source_has_moved(element.source, home)
-    )
+        due_at = element.cadence.period_at(entry.done_until).end
+    behind = max(now - (due_at or now), timedelta(0))
+    change = _change(element, entry, home, real_time) if entry else ""
     return Status(
         name=element.name,
-        state=_state(element, entry, failure, is_changed, behind),
+        state=_state(element, entry, failure, bool(change), behind),
         last_period=entry.last_period if entry else None,
         lag=behind,
         failure=failure,
         validity=Validity(entry.held.rows, entry.invalid, element.min_valid) if entry else None,
         verified_at=entry.verified_at if entry else None,
+        due_at=due_at,
+        change=change,
     )
+
+
+def _change(element: Element, entry: Entry, home: Path, real_time: datetime) -> str:
+    if entry.is_dropped:
+        return "Its table has been dropped."
+    if is_redefined(element, entry.definition):
+        return "Its query, schema or source has been edited since its table was written."
+    if entry.is_ahead_of(real_time):
+        return "Its ledger was written by a clock that was fast."
+    if entry.source_has_moved(element.source, home):
+        return "Its source's URL has changed since its table was written."
+    return ""
 
 
 def _state(

@@ -1,23 +1,34 @@
-"""The four checks of an element, from what the project knows."""
+"""The checks of elements and wide views, worked out from the ledger and the journal."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
 
 import dagster as dg
 
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import Inbox
-from dq_assets.model.findings import CrossCheck, References
-from dq_assets.model.outcomes import Sample, Status, Validity
-from dq_assets.model.periods import spell
-from dq_assets.monitor.intakes import IntakeFacts, intake_problems
+from dq_assets.model.outcomes import Validity
+from dq_assets.model.trouble import Setback
+from dq_assets.model.wide import Wide
+from dq_assets.monitor.problems import Facts, problems_of
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.keys import Keys, checks_of
+from dq_assets.orchestration.markdown import job_link, moment, plain, remedy
+from dq_assets.orchestration.verdicts import (
+    ERROR,
+    WARN,
+    Finding,
+    Verdict,
+    letter_tables,
+    of_findings,
+    roughly,
+)
+from dq_assets.project import Project
 
 _DESCRIPTIONS = {
     "schema": "At least `min_valid` of the rows pass the Pandera schema.",
     "lag": "The oldest period that is not done closed under `lag.warn` ago, and nothing is broken.",
-    "cross_check": "The table equals a whole new reading of its query, value by value.",
+    "cross_check": "The last cross-check found no fault, value by value, and none is overdue.",
     "references": "Every id is in its anchor, and at least `min_coverage` of those have a row.",
 }
 
@@ -29,102 +40,143 @@ def check_specs(keys: Keys, element: Element) -> list[dg.AssetCheckSpec]:
     ]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """A check's result, which a run or a sensor can report."""
-
-    check: str
-    passed: bool
-    description: str
-    facts: metadata.Metadata
-    severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.ERROR
-
-    def evaluation(self, key: dg.AssetKey) -> dg.AssetCheckEvaluation:
-        return dg.AssetCheckEvaluation(
-            asset_key=key,
-            check_name=self.check,
-            passed=self.passed,
-            description=self.description,
-            metadata=self.facts,
-            severity=self.severity,
-        )
+def of_element(keys: Keys, project: Project, facts: Facts) -> list[Verdict]:
+    verdicts = [
+        _schema(keys, project, facts),
+        _lag(keys, facts),
+        _cross_check(keys, project, facts),
+    ]
+    return [*verdicts, _references(facts)] if facts.element.anchors else verdicts
 
 
-def of_validity(validity: Validity) -> Verdict:
-    facts: metadata.Metadata = {
+def of_failure(keys: Keys, name: str, setback: Setback) -> Finding:
+    failure = setback.failure
+    advice = remedy(keys, failure.remedy, name)
+    text = f"{plain(failure.cause[:1].upper() + failure.cause[1:])} {advice}"
+    severity = ERROR if failure.kind == "permanent" else WARN
+    return severity, f"{text}\n\nIt has been failing since {moment(setback.since or setback.at)}."
+
+
+def _schema(keys: Keys, project: Project, facts: Facts) -> Verdict:
+    element, entry, name = facts.element, facts.entry, facts.element.name
+    severity: dg.AssetCheckSeverity | None
+    if facts.setback and (validity := facts.setback.validity):
+        severity, text = ERROR, f"{validity} None of them has landed, since on_invalid is halt."
+    elif entry:
+        validity = Validity(entry.verified_rows, entry.verified_invalid, element.min_valid)
+        period = element.cadence.last_closed(entry.verified_until).label
+        severity, text = None if validity.passed else ERROR, f"As of {period}: {validity}"
+    else:
+        return Verdict("schema", None, "No rows have been read yet.", is_news=False)
+    counts = {
         "valid_share": validity.share,
         "min_valid": float(validity.min_valid),
         "valid": validity.valid,
         "invalid": validity.invalid,
     }
-    if validity.samples:
-        facts["failing_samples"] = metadata.table(
-            [{"row": s.raw[:500], "errors": "; ".join(s.errors)[:1000]} for s in validity.samples]
-        )
-    return Verdict("schema", validity.passed, str(validity), facts)
-
-
-def of_lag(element: Element, status: Status) -> Verdict:
-    is_broken = status.failure is not None and status.failure.kind == "permanent"
-    is_late = is_broken or status.lag >= element.lag.error
-    done = f"done through {status.last_period}" if status.last_period else "never loaded"
-    facts: metadata.Metadata = {"lag_seconds": int(status.lag.total_seconds())}
-    if status.failure:
-        facts["failure"] = dg.MetadataValue.text(status.failure.message)
-    return Verdict(
-        "lag",
-        status.lag < element.lag.warn and not is_broken,
-        f"The lag is {spell(status.lag)}; {done}.{' It is failing.' * is_broken}",
-        facts,
-        dg.AssetCheckSeverity.ERROR if is_late else dg.AssetCheckSeverity.WARN,
+    if not validity.invalid:
+        return Verdict("schema", severity, text, counts)
+    text += (
+        "\n\nMend the source, the query or the schema, and materialize the latest partition. "
+        f"{job_link(keys, 'List all the invalid rows', 'dead_letters', name)}."
     )
+    return Verdict("schema", severity, text, counts, partial(letter_tables, project, name))
 
 
-def of_cross_check(history: Sequence[CrossCheck]) -> Verdict:
+def _lag(keys: Keys, facts: Facts) -> Verdict:
+    status = facts.status
+    done = f"Done through {status.last_period}." if status.last_period else "Not loaded yet."
+    lag_seconds = {"lag_seconds": int(status.lag.total_seconds())}
+    verdict = of_findings("lag", list(_lag_findings(keys, facts)), done, lag_seconds)
+    return replace(verdict, is_news=bool(facts.entry or verdict.severity))
+
+
+def _lag_findings(keys: Keys, facts: Facts) -> Iterator[Finding]:
+    element, status = facts.element, facts.status
+    next_step = "Materialize its latest partition, since catch_up is off."
+    if element.catch_up:
+        next_step = (
+            "The sensor `dq_catch_up` mends that if it is on; or materialize the latest partition."
+        )
+    if facts.setback:
+        yield of_failure(keys, element.name, facts.setback)
+    elif status.change:
+        proven = (
+            f" It was last proven at {moment(status.verified_at)}." if status.verified_at else ""
+        )
+        yield WARN if element.catch_up else ERROR, f"{status.change}{proven} {next_step}"
+    if status.due_at and status.lag >= element.lag.warn:
+        done = (
+            f"It is done through {status.last_period}" if status.last_period else "It never loaded"
+        )
+        text = (
+            f"The lag is {roughly(status.lag)}. {done}, and behind since {moment(status.due_at)}."
+        )
+        is_explained = facts.setback or status.change
+        severity = ERROR if status.lag >= element.lag.error else WARN
+        yield severity, text if is_explained else f"{text} {next_step}"
+    if failure := facts.stamps_failure:
+        yield WARN, f"{plain(failure.cause)} {remedy(keys, failure.remedy, element.name)}"
+
+
+def _cross_check(keys: Keys, project: Project, facts: Facts) -> Verdict:
+    name, history, due = facts.element.name, facts.cross_checks, facts.cross_check_due
+    run_it = job_link(keys, "Cross-check it now", "cross_check", name)
+    problems = {problem.topic: problem for problem in problems_of(facts, project.now())}
+    findings: list[Finding] = []
+    if "cross-check" in problems:
+        text = f"At {moment(history[-1].at)} the table differed from its query: {history[-1]}"
+        repair = job_link(keys, "Re-sync it", "resync", name)
+        findings.append((ERROR, f"{text} {repair}, and find out who else writes to it."))
+    if edit := problems.get("edit"):
+        findings.append((WARN, f"The table was changed from outside. {edit.detail} {edit.remedy}"))
+    if due and "overdue" in problems:
+        findings.append((WARN, f"A cross-check has been due since {moment(due)}. {run_it}."))
+    if not history:
+        first = f"The first is due on {due:%Y-%m-%d}." if due else "None is scheduled."
+        verdict = of_findings("cross_check", findings, f"None has run yet. {first} {run_it}.")
+        return replace(verdict, is_news=bool(findings))
     last = history[-1]
-    facts: metadata.Metadata = {
+    counts: metadata.Metadata = {
         **{name: getattr(last, name) for name in ("missing", "extra", "different", "pending")},
         "faults": last.faults,
         "faults_so_far": " ".join(str(one.faults) for one in history[-12:]),
         "checked_at": last.at.isoformat(),
     }
     if last.samples:
-        facts["samples"] = metadata.table([asdict(sample) for sample in last.samples])
-    return Verdict("cross_check", not last.faults, str(last), facts)
+        counts["samples"] = metadata.table([asdict(sample) for sample in last.samples])
+    return of_findings("cross_check", findings, f"At {moment(last.at)}: {last}", counts)
 
 
-def of_references(found: References) -> Verdict:
-    facts: metadata.Metadata = {
+def _references(facts: Facts) -> Verdict:
+    if (found := facts.references) is None:
+        waiting = "They are checked once it stands at the same period as its anchors."
+        return Verdict("references", None, waiting, is_news=False)
+    counts: metadata.Metadata = {
         "orphans": found.orphans,
         "coverage": float(found.coverage),
         "checked_at": found.at.isoformat(),
     }
     if found.examples:
-        facts["samples"] = metadata.table([{"orphan": id_[:200]} for id_ in found.examples[:10]])
-    return Verdict("references", found.passed, str(found), facts)
+        counts["samples"] = metadata.table([{"orphan": id_[:200]} for id_ in found.examples[:10]])
+    text = f"At {moment(found.at)}: {plain(str(found))}"
+    if found.passed:
+        return Verdict("references", None, text, counts)
+    advice = "Mend the source, or make the queries agree on which ids exist."
+    return Verdict("references", ERROR, f"{text} {advice}", counts)
 
 
-def intake_check_specs(keys: Keys, inbox: Inbox) -> list[dg.AssetCheckSpec]:
-    wanted = {"schema": "No file has open dead letters past what `min_valid` allows."}
-    if inbox.expect_by:
-        wanted["lag"] = f"A file arrives each day by {inbox.expect_by:%H:%M}."
-    return [
-        dg.AssetCheckSpec(n, asset=keys.of(inbox.name), description=d) for n, d in wanted.items()
-    ]
-
-
-def of_deliveries(facts: IntakeFacts, samples: tuple[Sample, ...]) -> Verdict:
-    """The newest day's rate, which passes only if every file is in order."""
-    day = facts.standing.days[-1]
-    rate = of_validity(Validity(day.valid, day.invalid, facts.inbox.min_valid, samples))
-    short = [problem.detail for problem in intake_problems(facts) if problem.topic == "delivery"]
-    files = (
-        {"files_in_trouble": metadata.table([{"file": d} for d in short[-20:]])} if short else {}
-    )
-    description = f"On {day.day}, {day.valid:,} were valid and {day.invalid:,} were not."
-    return Verdict("schema", not short, description, {**rate.facts, "day": str(day.day), **files})
-
-
-def of_expected(status: Status) -> Verdict:
-    said = f"The file is {spell(status.lag)} late." if status.lag else "No file is late."
-    return Verdict("lag", not status.lag, said, {"lag_seconds": int(status.lag.total_seconds())})
+def of_view(keys: Keys, view: Wide, parts: Sequence[Facts], broken: Setback | None) -> Verdict:
+    """A view is as late, or as broken, as the worst of its elements."""
+    findings = [of_failure(keys, view.name, broken)] if broken else []
+    behind = [one for one in parts if one.status.state not in ("ok", "new")]
+    if behind:
+        worst = {_lag(keys, one).severity for one in behind}
+        names = ", ".join(f"`{one.element.name}`" for one in behind[:10])
+        more = f" and {len(behind) - 10} more" if len(behind) > 10 else ""
+        dues = [one.status.due_at for one in behind if one.status.due_at and one.status.lag]
+        since = f", since {moment(min(dues))}" if dues else ""
+        text = f"It waits for {names}{more}{since}. The check `lag` of each says what to do."
+        findings.append((ERROR if ERROR in worst else WARN, text))
+    verdict = of_findings("lag", findings, "All its elements are on time.")
+    return replace(verdict, is_news=bool(findings or parts[0].entry))

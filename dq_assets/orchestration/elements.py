@@ -11,14 +11,14 @@ from datetime import datetime
 import dagster as dg
 from pydantic import Field
 
-from dq_assets.model.findings import CrossCheck, References
-from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced, Validity
+from dq_assets.model.elements import Element
+from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced
 from dq_assets.model.periods import Cadence
-from dq_assets.orchestration import checks, metadata
-from dq_assets.orchestration.keys import Keys
+from dq_assets.orchestration import checks, event_log, freshness, metadata
+from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.specs import element_spec
-from dq_assets.orchestration.steps import asset_step
+from dq_assets.orchestration.verdicts import selected
 from dq_assets.project import Project
 
 Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
@@ -35,55 +35,59 @@ def element_assets(mount: Mount, cadence: Cadence) -> dg.AssetsDefinition:
     keys, elements, known = mount.keys, mount.by_cadence[cadence], mount.project.config.elements
 
     @dg.multi_asset(
-        name=mount.name(OP_NAMES[cadence.every]),
-        specs=[element_spec(keys, e, known, mount.ledger.get(e.name)) for e in elements],
+        name=mount.keys.named(OP_NAMES[cadence.every]),
+        specs=[
+            element_spec(keys, e, known, mount.ledger.get(e.name), mount.kind) for e in elements
+        ],
         check_specs=[spec for element in elements for spec in checks.check_specs(keys, element)],
         partitions_def=mount.partitions(cadence),
         backfill_policy=dg.BackfillPolicy.single_run(),
         can_subset=True,
     )
     def sync(context: dg.AssetExecutionContext, config: SyncConfig):  # type: ignore[no-untyped-def]
-        with asset_step(mount, context) as project:
-            yield from _Run(context, project, keys, mount.starts[cadence]).events(config)
+        with working(mount, context.op_execution_context) as project:
+            yield from _Run(context, project, mount, cadence).events(config)
 
     return sync
 
 
 class _Run:
     def __init__(
-        self, context: dg.AssetExecutionContext, project: Project, keys: Keys, start: datetime
+        self, context: dg.AssetExecutionContext, project: Project, mount: Mount, cadence: Cadence
     ) -> None:
         self._context = context
         self._project = project
-        self._keys = keys
-        self._start = start
+        self._mount = mount
+        self._keys = mount.keys
+        self._start = mount.starts[cadence]
+        self._dates = event_log.date_materializations(context)
         self._failures: list[Failed] = []
         self._has_other_steps = len(context.job_def.nodes) > 1
         self._outputs: dict[str, metadata.Metadata] = {}
-        self._names = sorted(map(keys.name, context.selected_asset_keys))
+        self._names = sorted(map(mount.keys.name, context.selected_asset_keys))
         self._asked = list(context.partition_keys) if self._names else []
         self._unreported = {name: list(self._asked) for name in self._names}
-        self._validity: dict[str, Validity | None] = {}
-        self._checks = defaultdict[str, set[str]](set)  # whose are asked for, and not yet reported
-        for key in context.selected_asset_check_keys:
-            self._checks[key.name].add(keys.name(key.asset_key))
+        self._commits: dict[str, str] = {}  # the latest token of each element
 
     def events(self, config: SyncConfig) -> Iterator[Event]:
+        for facts in self._project.facts(*self._names) if self._names else ():
+            if facts.entry and facts.status.due_at:
+                self._advance(facts.element, facts.entry.token, facts.status.due_at)
         for outcome in self._outcomes(config):
-            self._validity[outcome.element] = outcome.validity
             yield from self._materializations(outcome)
             if isinstance(outcome, Failed):
                 self._context.log.error(str(outcome))
                 self._failures.append(outcome)
-            if not (self._has_other_steps or self._unreported[outcome.element]):
-                yield from self._schema_check(outcome.element)
         yield from self._outputs_for_other_steps()
-        for name in sorted(self._checks["schema"]):
-            yield from self._schema_check(name)
-        for name, verdict in self._verdicts():
-            yield verdict.evaluation(self._keys.of(name))
+        yield from self._checks()
         if self._failures:
-            raise _failure(self._failures)
+            raise failure_of(self._failures)
+
+    def _advance(self, element: Element, token: str, due_at: datetime) -> None:
+        """From here on, the element's materializations tell of this commit and this lag."""
+        windows = freshness.of_element(self._mount.project.config.elements[element.name])
+        date = windows.date([(due_at, element.lag)], self._project.now())
+        self._dates[self._keys.of(element.name)], self._commits[element.name] = date, token[:8]
 
     def _outcomes(self, config: SyncConfig) -> Iterator[Outcome]:
         if not self._names:  # only checks were asked for
@@ -103,6 +107,7 @@ class _Run:
         element = self._project.config.elements[name]
         settled: dict[str, metadata.Metadata] = {}
         if isinstance(outcome, Synced):
+            self._advance(element, outcome.token, element.cadence.period_at(outcome.period.end).end)
             covered = outcome.covered
             if outcome.resync == FIRST_LOAD:
                 covered = tuple(element.cadence.between(self._start, outcome.period.start))
@@ -118,6 +123,7 @@ class _Run:
             unreported.remove(label)
             settled.setdefault(label, {"outcome": "already_done"})
         for label, facts in sorted(settled.items()):
+            facts |= self._commit_of(name)
             if isinstance(outcome, AlreadyDone):
                 facts["dagster/row_count"] = outcome.validity.valid
             if self._has_other_steps and [label] == self._asked:
@@ -134,33 +140,29 @@ class _Run:
         for element in self._project.elements(*self._names) if self._names else ():
             if self._has_other_steps and element.name not in failed:
                 facts = self._outputs.get(element.name, {"outcome": "already_done"})
+                facts |= self._commit_of(element.name)
                 yield dg.MaterializeResult(asset_key=self._keys.of(element.name), metadata=facts)
 
-    def _schema_check(self, name: str) -> Iterator[Event]:
-        """An evaluation, since a result would cost a second event."""
-        if name in self._checks["schema"]:
-            self._checks["schema"].remove(name)
-            is_synced = name in self._unreported
-            if validity := self._validity.get(name) if is_synced else self._project.validity(name):
-                yield checks.of_validity(validity).evaluation(self._keys.of(name))
+    def _commit_of(self, name: str) -> metadata.Metadata:
+        return {"commit": self._commits[name]} if name in self._commits else {}
 
-    def _verdicts(self) -> Iterator[tuple[str, checks.Verdict]]:
-        project, asked = self._project, self._checks
-        for facts in project.facts(*asked["lag"]) if asked["lag"] else ():
-            yield facts.element.name, checks.of_lag(facts.element, facts.status)
-        for found in project.references(*asked["references"]) if asked["references"] else ():
-            if isinstance(found, References):
-                yield found.element, checks.of_references(found)
+    def _checks(self) -> Iterator[Event]:
+        project, asked = self._project, set(self._context.selected_asset_check_keys)
+        whose = defaultdict[str, list[str]](list)
+        for key in asked:
+            whose[key.name].append(self._keys.name(key.asset_key))
+        if whose["references"]:
+            project.references(*whose["references"])
         # It reads everything, so it keeps its own cadence unless it is asked for by itself.
-        if alone := [name for name in sorted(asked["cross_check"]) if name not in self._names]:
-            results = project.diff(*alone)
-            self._failures += [result for result in results if isinstance(result, Failed)]
-            history = project.journal.cross_checks.all()
-            for name in (result.element for result in results if isinstance(result, CrossCheck)):
-                yield name, checks.of_cross_check(history[name])
+        if alone := [name for name in whose["cross_check"] if name not in self._names]:
+            self._failures += [one for one in project.diff(*alone) if isinstance(one, Failed)]
+        names = {name for some in whose.values() for name in some}
+        for facts in project.facts(*names) if names else ():
+            verdicts = checks.of_element(self._keys, project, facts)
+            yield from selected(asked, self._keys.of(facts.element.name), verdicts)
 
 
-def _failure(failures: Sequence[Failed]) -> dg.Failure:
+def failure_of(failures: Sequence[Failed]) -> dg.Failure:
     rows = [
         {"element": f.element, "kind": f.failure.kind, "message": f.failure.message}
         for f in failures

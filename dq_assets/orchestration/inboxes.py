@@ -1,37 +1,32 @@
-"""The sensor that takes new files, and the job that replays dead letters."""
-
-from collections import Counter
-from collections.abc import Iterator
+"""The sensor that takes new files."""
 
 import dagster as dg
-from pydantic import Field
 
 from dq_assets.errors import DqError
-from dq_assets.model.feeds import UNCLAIMED, Feed, Replayed
-from dq_assets.model.outcomes import Failed
-from dq_assets.orchestration import metadata
+from dq_assets.model.feeds import UNCLAIMED, Feed
+from dq_assets.orchestration.event_log import partition_colours
 from dq_assets.orchestration.intakes import op_name
-from dq_assets.orchestration.liveness import busy_names, working
+from dq_assets.orchestration.liveness import busy_names, live_runs, working
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.shared_disk import run_tags
 from dq_assets.project import Project
 from dq_assets.project.arrivals import Arrival, claim_arrivals
-from dq_assets.project.letters import load_fix, read_letters
+from dq_assets.project.site import fingerprint
 
 
 def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
     intakes = mount.project.config.intakes
     ingest = dg.define_asset_job(
-        mount.name("dq_ingest"),
+        mount.keys.named("dq_ingest"),
         dg.AssetSelection.assets(*map(mount.keys.of, intakes)),
         executor_def=dg.in_process_executor,
         description="Takes the new files of feeds, or one manifest.",
     )
 
-    @dg.op(name=mount.name("sweep"))
+    @dg.op(name=mount.keys.named("sweep"))
     def sweep(context: dg.OpExecutionContext) -> None:
-        with working(project := mount.current(), context):
-            found = project.ingest(UNCLAIMED)
+        with working(mount, context) as project:
+            found = list(project.iter_ingest(UNCLAIMED))
         for ingested in found:
             context.log.warning(str(ingested))
 
@@ -51,7 +46,7 @@ def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
         )
 
     @dg.sensor(
-        name=mount.name("dq_inbox"),
+        name=mount.keys.named("dq_inbox"),
         jobs=[ingest, unclaimed],
         minimum_interval_seconds=5,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -60,8 +55,11 @@ def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
     def inbox(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         try:
             project = mount.current()
-            idle = {*intakes, UNCLAIMED} - busy_names(context.instance, mount, project)
-            requests = [request(project, arrival) for arrival in claim_arrivals(project, idle)]
+            idle = {*intakes, UNCLAIMED} - busy_names(live_runs(context.instance, project), mount)
+            arrivals = claim_arrivals(project, idle)
+            requests = [request(project, arrival) for arrival in arrivals]
+            idle -= {arrival.name for arrival in arrivals}
+            requests += _failed_days(mount, project, context.instance, idle, ingest.name)
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))
         return dg.SensorResult(requests) if requests else dg.SkipReason("There are no new files.")
@@ -69,48 +67,25 @@ def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
     return inbox
 
 
-class ReplayConfig(dg.Config):
-    names: list[str] = Field(default=[], description="Feeds or manifest sets. Empty means all.")
-    first_day: str = Field(default="", description="Such as 2026-04-27.")
-    last_day: str = ""
-    file: str = Field(default="", description="An edited export, to replay in place of those.")
-    fix: str = Field(default="", description="SCRIPT.py:FUNC, relative to dq.yaml.")
-    dry_run: bool = False
-
-
-def replay_job(mount: Mount) -> dg.JobDefinition:
-    @dg.op(name=mount.name("replay"))
-    def replay(context: dg.OpExecutionContext, config: ReplayConfig) -> None:
-        counts, left, failures = Counter[str](), list[dict[str, str]](), []
-        try:
-            with working(project := mount.current(), context):
-                for result in _replay(project, config):
-                    if isinstance(result, Failed):
-                        failures.append(str(result))
-                    elif isinstance(result, Replayed):
-                        counts[result.outcome] += 1
-                        if result.outcome in ("invalid", "refused") and len(left) < 20:
-                            left.append(
-                                {"id": result.id, "errors": "; ".join(result.errors)[:1000]}
-                            )
-        except DqError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
-        context.log.info(
-            f"{'Dry run' if config.dry_run else 'Replay'}: {dict(counts) or 'nothing'}"
-        )
-        context.add_output_metadata(
-            {**counts, **({"left_open": metadata.table(left)} if left else {})}
-        )
-        if failures:
-            raise dg.Failure("\n\n".join(failures[:5]))
-
-    return mount.job("dq_replay", replay, "Fixes dead letters, validates them and ingests them.")
-
-
-def _replay(project: Project, config: ReplayConfig) -> Iterator[object]:
-    home = project.config.path.parent
-    days = {"start": config.first_day or None, "end": config.last_day or None}
-    chosen = project.dead_letters(*config.names or project.config.intakes, **days)
-    letters = read_letters(home / config.file) if config.file else chosen.export()
-    fix = load_fix(config.fix, home) if config.fix else None
-    return project.iter_replay(letters, fix, config.dry_run)
+def _failed_days(
+    mount: Mount, project: Project, instance: dg.DagsterInstance, names: set[str], job: str
+) -> list[dg.RunRequest]:
+    """Only a failed run turns a partition red. Files refused on the command line had none."""
+    requests = []
+    for name, standing in project.journal.standings.all().items():
+        days = [str(day) for day in standing.failed_days] if name in names - {UNCLAIMED} else []
+        days = list(filter(mount.arrival_days.has_partition_key, days))
+        key = mount.keys.of(name)
+        colours = partition_colours(instance, key, days, mount.arrival_days)
+        requests += [
+            dg.RunRequest(
+                run_key=f"{name} {day} {fingerprint(standing.latest)}",
+                job_name=job,
+                asset_selection=[key],
+                partition_key=day,
+                tags=run_tags(project),
+            )
+            for day in days
+            if colours[day] != "FAILED"
+        ][:1]
+    return requests

@@ -1,17 +1,19 @@
 """Feeds and manifest sets as assets, partitioned by the day on which their files arrive."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
 
 import dagster as dg
 from pydantic import Field
 
-from dq_assets.model.feeds import TAGS, DayTotal, Feed, Ingested, Intake, Standing
-from dq_assets.monitor.intakes import IntakeFacts
-from dq_assets.orchestration import checks, metadata
+from dq_assets.model.feeds import TAGS, Feed, Ingested, Intake
+from dq_assets.model.outcomes import Failed
+from dq_assets.monitor.intakes import IntakeFacts, intake_problems
+from dq_assets.orchestration import event_log, freshness, intake_checks, metadata
+from dq_assets.orchestration.expected import ExpectedIntake
+from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.specs import owners
-from dq_assets.orchestration.steps import asset_step
+from dq_assets.orchestration.verdicts import selected
 from dq_assets.project import Project
 from dq_assets.project.arrivals import new_arrivals
 
@@ -23,7 +25,7 @@ class IngestConfig(dg.Config):
 
 
 def op_name(mount: Mount, name: str) -> str:
-    return mount.name(f"ingest_{name}")
+    return mount.keys.named(f"ingest_{name}")
 
 
 def intake_asset(mount: Mount, intake: Intake) -> dg.AssetsDefinition:
@@ -32,40 +34,35 @@ def intake_asset(mount: Mount, intake: Intake) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=op_name(mount, name),
         specs=[_spec(mount, intake)],
-        check_specs=checks.intake_check_specs(mount.keys, intake.inbox),
+        check_specs=intake_checks.check_specs(mount.keys, intake.inbox),
         partitions_def=mount.arrival_days,
         backfill_policy=dg.BackfillPolicy.single_run(),
         can_subset=True,
     )
     def ingest(context: dg.AssetExecutionContext, config: IngestConfig):  # type: ignore[no-untyped-def]
-        with asset_step(mount, context) as project:
+        with working(mount, context.op_execution_context) as project:
             yield from _events(context, mount, project, name, config)
 
     return ingest
 
 
 def _spec(mount: Mount, intake: Intake) -> dg.AssetSpec:
-    inbox, is_feed, policy = intake.inbox, isinstance(intake, Feed), None
-    if inbox.expect_by and (
-        window := timedelta(hours=inbox.expect_by.hour, minutes=inbox.expect_by.minute)
-    ):
-        deadline = f"{inbox.expect_by.minute} {inbox.expect_by.hour} * * *"
-        zone = mount.project.config.zone.key
-        policy = dg.FreshnessPolicy.cron(deadline, min(window, timedelta(hours=22)), zone)
+    inbox, is_feed = intake.inbox, isinstance(intake, Feed)
+    windows = freshness.of_inbox(inbox)
     columns = [dg.TableColumn(column.name, column.type) for column in (*intake.columns, *TAGS)]
     usual = "Records, each validated as it arrives." if is_feed else "Manifests that landed whole."
     return dg.AssetSpec(
         mount.keys.of(inbox.name),
         description=inbox.description or usual,
         group_name="feeds" if is_feed else "manifests",
-        kinds={"duckdb", "feed" if is_feed else "manifests"},
+        kinds={mount.kind, "feed" if is_feed else "manifests"},
         owners=owners(inbox.owner),
         metadata={
             "dagster/table_name": inbox.name,
             "declared_at": inbox.declared_at,
             "dagster/column_schema": dg.TableSchema(columns),
         },
-        freshness_policy=policy,
+        freshness_policy=windows.policy if windows else None,
         skippable=True,
     )
 
@@ -77,25 +74,36 @@ def _events(
     name: str,
     config: IngestConfig,
 ) -> Iterator[Event]:
-    key, taken = mount.keys.of(name), list[Ingested]()
     asked = list(context.partition_keys) if context.selected_asset_keys else []
+    dates, taken = event_log.date_materializations(context), list[Ingested]()
     for ingested in _ingest(project, name, config) if asked else ():
-        (context.log.error if ingested.failure else context.log.info)(str(ingested))
-        for error in [f"{id_}: {e}" for id_, own in ingested.invalid_records.items() for e in own][
-            :200
-        ]:
-            context.log.error(error)
+        _log(context, ingested)
         taken.append(ingested)
     [facts] = project.intake_facts(name)
-    stopped = [one for one in taken if one.failure]
-    if not stopped or any(one.outcome == "landed" for one in taken):
-        yield from _materializations(key, facts.standing, asked, as_output=not stopped)
-    wanted = {check.name for check in context.selected_asset_check_keys}
-    for verdict in verdicts(project, facts):
-        if verdict.check in wanted:
-            yield verdict.evaluation(key)
-    if stopped:
-        raise _failure(stopped)
+    expected = ExpectedIntake(mount, project, facts)
+    failure = _failure(taken, facts, asked)
+    if expected.date:
+        dates[expected.key] = expected.date
+    for day in (day for day in asked if day in expected.days):
+        if len(asked) == 1 and not failure:  # only an output lets later steps go ahead
+            yield dg.MaterializeResult(asset_key=expected.key, metadata=expected.days[day])
+        else:
+            yield dg.AssetMaterialization(expected.key, partition=day, metadata=expected.days[day])
+    if asked and not (failure or expected.days.keys() & asked):
+        context.log.info(f"No file came on {', '.join(asked[:5])}, so nothing is materialized.")
+    yield from selected(context.selected_asset_check_keys, expected.key, expected.verdicts)
+    for outcome in project.follow_feeds() if taken else ():
+        if isinstance(outcome, Failed):  # it shows on that element, and the file has landed
+            context.log.error(str(outcome))
+    if failure:
+        raise failure
+
+
+def _log(context: dg.AssetExecutionContext, ingested: Ingested) -> None:
+    (context.log.error if ingested.failure else context.log.info)(str(ingested))
+    errors = [f"{id_}: {error}" for id_, own in ingested.invalid_records.items() for error in own]
+    for error in errors[:200]:
+        context.log.error(error)
 
 
 def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Ingested]:
@@ -111,37 +119,18 @@ def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Inges
                 return
 
 
-def _materializations(
-    key: dg.AssetKey, standing: Standing, asked: list[str], as_output: bool
-) -> Iterator[Event]:
-    totals = {str(total.day): total for total in standing.days}
-    for day in asked:
-        facts = of_day(totals.get(day) or DayTotal(date.fromisoformat(day), 0, 0, 0, 0))
-        if as_output and len(asked) == 1:
-            yield dg.MaterializeResult(asset_key=key, metadata=facts)
-        else:
-            yield dg.AssetMaterialization(key, partition=day, metadata=facts)
-
-
-def of_day(total: DayTotal) -> metadata.Metadata:
-    received = total.valid + total.invalid
-    return {
-        "deliveries": total.files,
-        "valid": total.valid,
-        "invalid": total.invalid,
-        "open_dead_letters": total.open,
-        "valid_share": total.valid / received if received else 1.0,
-    }
-
-
-def verdicts(project: Project, facts: IntakeFacts) -> Iterator[checks.Verdict]:
-    if facts.standing.days:
-        yield checks.of_deliveries(facts, project.samples(facts.inbox.name))
-    if facts.inbox.expect_by:
-        yield checks.of_expected(facts.status)
-
-
-def _failure(stopped: list[Ingested]) -> dg.Failure:
+def _failure(taken: list[Ingested], intake: IntakeFacts, asked: list[str]) -> dg.Failure | None:
+    """Of the files that this run turned away, or else of an asked day on which all were."""
+    if not (stopped := [one for one in taken if one.failure]):
+        days = [day for day in intake.standing.failed_days if str(day) in asked]
+        files = tuple(f"{one.file}:" for one in intake.standing.troubled if one.day in days)
+        problems = [one for one in intake_problems(intake) if one.detail.startswith(files)]
+        said = "\n".join(f"{one.detail} {one.evidence} {one.own_remedy}" for one in problems[:5])
+        return (
+            dg.Failure(f"No file of {days[0]} landed.\n{said}", allow_retries=False)
+            if days
+            else None
+        )
     invalid = {id_: errors for one in stopped for id_, errors in one.invalid_records.items()}
     facts: metadata.Metadata = {"files": dg.MetadataValue.json([one.file for one in stopped])}
     if invalid:

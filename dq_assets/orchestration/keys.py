@@ -16,6 +16,13 @@ _RESERVED = {
 }
 
 
+def project_name(taken: Collection[str]) -> str:
+    name = "dq_project"
+    while name in taken:
+        name += "_"
+    return name
+
+
 def checks_of(element: Element) -> list[str]:
     return ["schema", "lag", "cross_check", *["references"] * bool(element.anchors)]
 
@@ -41,3 +48,7 @@ class Keys:
     def name(self, key: dg.AssetKey) -> str:
         stem = key.path[-1].removesuffix("_")
         return stem if self.of(stem) == key else key.path[-1]
+
+    def named(self, stem: str) -> str:
+        """The name of an op, job or sensor, which two mounted projects must not share."""
+        return "_".join([*self.prefix, stem]).replace("-", "_")

@@ -1,7 +1,7 @@
 """Tells runs that are working from those that were killed. Dagster shows both as started."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -23,10 +23,23 @@ _WAITING = (_STATUS.QUEUED, _STATUS.NOT_STARTED)
 
 
 @contextmanager
-def working(project: Project, context: dg.OpExecutionContext) -> Iterator[None]:
-    """Around a run's work: it must share our disk, and leaves a sign of life every few seconds."""
-    require_shared(project, context.instance, context.run)
-    run_id = context.run_id
+def working(mount: Mount, context: dg.OpExecutionContext) -> Iterator[Project]:
+    """Around a step's work. It gives the project as it is now, and shows our errors as failures."""
+    try:
+        project = mount.current()
+        require_shared(project, context.instance, context.run)
+        try:
+            with _beating(project, context.run_id):
+                yield project
+        finally:
+            project.warehouse.release()
+    except DqError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+
+
+@contextmanager
+def _beating(project: Project, run_id: str) -> Iterator[None]:
+    """Leaves a sign of life every few seconds, for as long as the block lasts."""
     beats, ended = project.journal.beats, threading.Event()
 
     def beat() -> None:
@@ -46,7 +59,7 @@ def working(project: Project, context: dg.OpExecutionContext) -> Iterator[None]:
             beats.remove(run_id)
 
 
-def _live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
+def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
     """The runs that wait or work. Those of ours that have gone silent are marked as failed."""
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTING, _STATUS.STARTED])
     beats, now, live = project.journal.beats.all(), datetime.now(UTC), []
@@ -70,12 +83,13 @@ def _last_event(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
     return datetime.fromtimestamp(last[0].timestamp, UTC) if last else datetime.now(UTC)
 
 
-def busy_names(instance: dg.DagsterInstance, mount: Mount, project: Project) -> set[str]:
-    """What some live run has in hand: elements, feeds, manifest sets and chores."""
-    names = {mount.keys.of(name): name for name in project.named()}
-    chores = {mount.name("dq_audit"): AUDIT, mount.name("dq_unclaimed"): UNCLAIMED}
+def busy_names(runs: Iterable[dg.DagsterRun], mount: Mount) -> set[str]:
+    """What these runs have in hand: elements, views, feeds, manifest sets and chores."""
+    declared = [*mount.project.named(), *(view.name for view in mount.project.config.views)]
+    names = {mount.keys.of(name): name for name in declared}
+    chores = {mount.keys.named("dq_audit"): AUDIT, mount.keys.named("dq_unclaimed"): UNCLAIMED}
     busy = set()
-    for run in _live_runs(instance, project):
+    for run in runs:
         busy |= {names[key] for key in run.asset_selection or () if key in names}
         busy |= {chores[run.job_name]} if run.job_name in chores else set()
     return busy

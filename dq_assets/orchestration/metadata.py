@@ -51,7 +51,3 @@ def of_commit(element: Element, commit: Commit, columns: Sequence[Column]) -> Me
         "commit": commit.token[:8],
         "dagster/column_schema": column_schema(element, columns),
     }
-
-
-def of_record(record: dg.EventLogRecord) -> Metadata:
-    return dict(record.asset_materialization.metadata) if record.asset_materialization else {}

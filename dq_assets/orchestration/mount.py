@@ -11,7 +11,7 @@ import dagster as dg
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.periods import Cadence
-from dq_assets.orchestration.keys import Keys
+from dq_assets.orchestration.keys import Keys, project_name
 from dq_assets.orchestration.partitions import first_instant, first_seen, partitions_of
 from dq_assets.project import Project
 from dq_assets.project.lasting import Lasting
@@ -37,6 +37,16 @@ class Mount:
         """A tick costs more with each element, so a large project ticks less often."""
         return min(max(len(self.project.config.elements) // 5, 15), 60)
 
+    @property
+    def kind(self) -> str:
+        """The label that the warehouse's assets bear in the UI."""
+        return self.project.config.warehouse.engine
+
+    @property
+    def project_key(self) -> dg.AssetKey:
+        """Of the asset that stands for the project as a whole."""
+        return self.keys.of(project_name(self.project.named()))
+
     def current(self) -> Project:
         """The project as its files are now."""
         project, mistake = self.lasting.current()
@@ -57,7 +67,9 @@ class Mount:
         return dg.DailyPartitionsDefinition(start_date=str(first), timezone=zone.key, end_offset=1)
 
     def job(self, stem: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
-        @dg.job(name=self.name(stem), executor_def=dg.in_process_executor, description=description)
+        @dg.job(
+            name=self.keys.named(stem), executor_def=dg.in_process_executor, description=description
+        )
         def job() -> None:
             op()
 
@@ -67,10 +79,6 @@ class Mount:
         """Whether Dagster has this element's asset. After an edit it may need reloading."""
         loaded = self.project.config.elements.get(element.name)
         return loaded is not None and loaded.cadence == element.cadence
-
-    def name(self, stem: str) -> str:
-        """The name of an op, job or sensor, which two mounted projects must not share."""
-        return "_".join([*self.keys.prefix, stem]).replace("-", "_")
 
 
 def _first_readable(*reads: Callable[[], dict[str, T]]) -> dict[str, T]:

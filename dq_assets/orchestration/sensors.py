@@ -1,6 +1,5 @@
 """The sensors that run a project unattended. What is due or wrong is the project's to say."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -9,10 +8,19 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
-from dq_assets.model.outcomes import Failed
-from dq_assets.orchestration.liveness import busy_names, working
-from dq_assets.orchestration.mirror import Mirror
+from dq_assets.monitor.intakes import IntakeFacts
+from dq_assets.monitor.problems import Facts
+from dq_assets.orchestration import health
+from dq_assets.orchestration.expected import (
+    ExpectedAsset,
+    ExpectedElement,
+    ExpectedIntake,
+    of_views,
+)
+from dq_assets.orchestration.jobs import audit_job
+from dq_assets.orchestration.liveness import busy_names, live_runs
 from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.reconcile import Reconciler
 from dq_assets.orchestration.shared_disk import note_unshared, run_tags
 from dq_assets.project import Project, watching
 from dq_assets.project.due import claim_due
@@ -31,17 +39,17 @@ def sensors(mount: Mount) -> list[dg.SensorDefinition]:
 def _catch_up(mount: Mount) -> dg.SensorDefinition:
     jobs = {
         cadence: dg.define_asset_job(
-            mount.name(_JOB_NAMES[cadence.every]),
+            mount.keys.named(_JOB_NAMES[cadence.every]),
             dg.AssetSelection.assets(*(mount.keys.of(element.name) for element in elements)),
             executor_def=dg.in_process_executor,
             description="Does the periods that elements owe, oldest first.",
         )
         for cadence, elements in mount.by_cadence.items()
     }
-    audit = _audit_job(mount)
+    audit = audit_job(mount)
 
     @dg.sensor(
-        name=mount.name("dq_catch_up"),
+        name=mount.keys.named("dq_catch_up"),
         jobs=[*jobs.values(), audit],
         minimum_interval_seconds=mount.tick_seconds,
         default_status=ON,
@@ -50,11 +58,9 @@ def _catch_up(mount: Mount) -> dg.SensorDefinition:
     def catch_up(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         try:
             project = mount.current()
-            due = claim_due(project, busy_names(context.instance, mount, project))
+            due = claim_due(project, busy_names(live_runs(context.instance, project), mount))
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))
-        if unknown := [element.name for element in due.syncs if not mount.knows(element)]:
-            context.log.warning(f"Reload the definitions to start {', '.join(unknown)}.")
         requests = [
             _sync_request(mount, project, jobs[group[0].cadence].name, group)
             for group in _groups(project, list(filter(mount.knows, due.syncs)))
@@ -95,52 +101,53 @@ def _sync_request(mount: Mount, project: Project, job: str, group: list[Element]
     )
 
 
-def _audit_job(mount: Mount) -> dg.JobDefinition:
-    @dg.op(name=mount.name("audit"))
-    def audit(context: dg.OpExecutionContext) -> None:
-        project, failures = mount.current(), []
-        with working(project, context):
-            for result in project.audit():
-                if isinstance(result, Failed):
-                    failures.append(result)
-                context.log.info(f"{result.element}: {result}")
-        if failures:
-            raise dg.Failure("\n\n".join(map(str, failures[:5])))
-
-    return mount.job("dq_audit", audit, "Does the cross-checks and reference checks that are due.")
-
-
 def _watch(mount: Mount) -> dg.SensorDefinition:
     @dg.sensor(
-        name=mount.name("dq_watch"),
+        name=mount.keys.named("dq_watch"),
         minimum_interval_seconds=mount.tick_seconds,
         default_status=ON,
-        description="Watches lag, sends alerts, pings the heartbeat and mirrors the ledger.",
+        description="Sends alerts, pings the heartbeat and keeps the UI true to the ledger.",
     )
-    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
-        project, mistake = mount.lasting.current()
+    def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        instance, (project, mistake) = context.instance, mount.lasting.current()
+        runs = []
         with suppress(DqError):  # a journal that cannot be used is among the problems
-            note_unshared(project, context.instance)
+            note_unshared(project, instance)
+            runs += live_runs(instance, project)  # one that ends meanwhile is ahead of the survey
         facts, intakes, problems = watching.survey(project)
         if mistake:
             problems.append(watching.project_problem(project.config.path.name, mistake))
-            context.log.error(str(mistake))
         sent = watching.notify(project, problems)
-        if sent.undelivered or sent.heartbeat_missed:
-            context.log.warning("An alert or the heartbeat could not be sent; it is tried again.")
-        if sent.journal_error:
-            context.log.error(sent.journal_error)
-            return dg.SkipReason(sent.journal_error)
-        mirror = Mirror(mount, project, context.instance, json.loads(context.cursor or "{}"))
-        events = mirror.news(facts, intakes, busy_names(context.instance, mount, project))
-        return dg.SensorResult(asset_events=list(events), cursor=json.dumps(mirror.marks))
+        assets = [health.expected(mount, project, problems, sent)]
+        if not sent.journal_error:
+            runs += live_runs(instance, project)
+            assets += _expected(mount, project, facts, intakes)
+        try:
+            busy, run_ids = busy_names(runs, mount), {run.run_id for run in runs}
+            reconciler = Reconciler(instance, busy, run_ids, project.now())
+            context.update_cursor(reconciler.reconcile(assets, context.cursor))
+        finally:
+            project.warehouse.release()
+        return dg.SkipReason(sent.journal_error or f"Reported {reconciler.reported} events.")
 
     return watch
 
 
+def _expected(
+    mount: Mount, project: Project, facts: Sequence[Facts], intakes: Sequence[IntakeFacts]
+) -> list[ExpectedAsset]:
+    """Of the assets that Dagster has loaded. Views come after their elements."""
+    loaded = mount.project.config.intakes
+    return [
+        *(ExpectedIntake(mount, project, one) for one in intakes if one.inbox.name in loaded),
+        *(ExpectedElement(mount, project, one) for one in facts if mount.knows(one.element)),
+        *of_views(mount, project, {one.element.name: one for one in facts}),
+    ]
+
+
 def _probe(mount: Mount) -> dg.SensorDefinition:
     @dg.sensor(
-        name=mount.name("dq_probe"),
+        name=mount.keys.named("dq_probe"),
         minimum_interval_seconds=mount.tick_seconds,
         default_status=ON,
         description="Tries each query without reading rows, for early warning of a broken one.",

@@ -3,29 +3,23 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import timedelta
-from functools import cache
 
 import dagster as dg
 
 from dq_assets import queries
-from dq_assets.model.elements import Element, LagLimits
+from dq_assets.config.definition import feeds_read
+from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
-from dq_assets.model.periods import Cadence
-from dq_assets.orchestration import metadata
+from dq_assets.orchestration import freshness, metadata
 from dq_assets.orchestration.keys import Keys
-from dq_assets.project.site import reads
-
-_MINUTE = timedelta(minutes=1)
-_LENGTHS = {"day": timedelta(days=1), "hour": timedelta(hours=1)}
 
 
 def element_spec(
-    keys: Keys, element: Element, elements: Mapping[str, Element], entry: Entry | None
+    keys: Keys, element: Element, elements: Mapping[str, Element], entry: Entry | None, kind: str
 ) -> dg.AssetSpec:
     # Across cadences a dependency would make a backfill of hours wait for the day to close.
     anchors = [name for name in element.anchors if elements[name].cadence == element.cadence]
-    feeds = [name for name in element.source.own_tables or () if reads(element, [name])]
+    feeds = feeds_read(element)
     deps = [
         *(dg.AssetDep(keys.of(name)) for name in set(anchors)),
         *(dg.AssetDep(spec.key) for spec in source_specs(keys, element)),
@@ -49,10 +43,10 @@ def element_spec(
         deps=deps,
         description=element.description or _summary(element),
         group_name=element.anchor,
-        kinds={"duckdb", element.kind},
+        kinds={kind, element.kind},
         owners=owners(element.owner),
         metadata=facts,
-        freshness_policy=window_policy(element.cadence, element.lag),
+        freshness_policy=freshness.of_element(element).policy,
         skippable=True,
     )
 
@@ -74,29 +68,6 @@ def owners(owner: str | None) -> list[str]:
         return []
     is_address = re.fullmatch(r"\w[\w.+-]*@[a-z\d.-]+\.[a-z]{2,7}", owner, re.ASCII | re.IGNORECASE)
     return [owner if is_address else f"team:{_plain(owner)}"]
-
-
-def window_policy(cadence: Cadence, lag: LagLimits) -> dg.FreshnessPolicy:
-    """Stale a period and `lag.error` after the last materialization.
-
-    Unlike a deadline it can warn, and Dagster's daemon does not spend 12 ms a minute on each.
-    """
-    length = _LENGTHS[cadence.every]
-    warn = length + lag.warn if lag.warn < lag.error else None
-    return dg.FreshnessPolicy.time_window(length + lag.error, warn)
-
-
-@cache
-def deadline_policy(cadence: Cadence, lag: LagLimits) -> dg.FreshnessPolicy:
-    """Stale when no materialization has come within `lag.error` of a period's close."""
-    minutes = -(-lag.error // _MINUTE)
-    # Dagster refuses a window longer than the shortest period, which can be a day of 23 hours.
-    if minutes < 60 and cadence.every == "hour":
-        return dg.FreshnessPolicy.cron(f"{minutes} * * * *", minutes * _MINUTE)
-    if minutes < 23 * 60 and cadence.every == "day":
-        deadline = f"{minutes % 60} {minutes // 60} * * *"
-        return dg.FreshnessPolicy.cron(deadline, minutes * _MINUTE, cadence.zone.key)
-    return window_policy(cadence, lag)
 
 
 def _summary(element: Element) -> str:

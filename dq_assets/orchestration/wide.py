@@ -1,73 +1,73 @@
-"""Wide views as assets. One is materialized only at lag zero, so its freshness is always true."""
+"""Wide views as assets. Materializing one checks that all its elements are at lag zero."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.wide import Wide
-from dq_assets.monitor.problems import Facts
+from dq_assets.orchestration import event_log, freshness
+from dq_assets.orchestration.expected import of_views
+from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.mount import Mount
-from dq_assets.orchestration.specs import deadline_policy, owners
+from dq_assets.orchestration.specs import owners
+from dq_assets.orchestration.verdicts import selected
+from dq_assets.project import Project
 from dq_assets.project.housekeeping import broken_views
-from dq_assets.project.site import fingerprint
 
+Event = dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
-def proof_of(view: Wide, facts: Mapping[str, Facts]) -> dict[str, str | int] | None:
-    """The metadata of a materialization, or None unless all its elements are at lag zero."""
-    own = [facts[element.name] for element in view.elements]
-    entries = [one.entry for one in own if one.entry and one.is_current]
-    if len(entries) < len(own):
-        return None
-    return {
-        "dagster/row_count": entries[0].held.rows,
-        "done_through": min(entries, key=lambda entry: entry.done_until).last_period,
-        "commits": fingerprint([entry.token for entry in entries]),
-    }
+_LAG = "The view can be made, and none of its elements is late or failing."
 
 
 def wide_assets(mount: Mount) -> dg.AssetsDefinition:
+    specs = [_spec(mount, view) for view in mount.project.config.views]
+
     @dg.multi_asset(
-        name=mount.name("prove_wide_views"),
-        specs=[_spec(mount, view) for view in mount.project.config.views],
+        name=mount.keys.named("prove_wide_views"),
+        specs=specs,
+        check_specs=[dg.AssetCheckSpec("lag", asset=spec.key, description=_LAG) for spec in specs],
         can_subset=True,
     )
-    def prove(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-        project = mount.current()
-        with suppress(DqError):  # only the view that it concerns fails, below
-            project.refresh_views()
-        broken = broken_views(project)
-        facts = {one.element.name: one for one in project.facts()}
-        for view in project.config.views:
-            key = mount.keys.of(view.name)
-            if key not in context.selected_asset_keys or view.name in broken:
-                continue
-            if proof := proof_of(view, facts):
-                yield dg.MaterializeResult(asset_key=key, metadata=proof)
-            else:
-                behind = [e.name for e in view.elements if not facts[e.name].is_current]
-                context.log.warning(f"{view.name} waits for {', '.join(behind)}.")
-        for name, setback in broken.items():
-            if mount.keys.of(name) in context.selected_asset_keys:
-                raise dg.Failure(f"{name}: {setback.failure.message}")
+    def prove(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]
+        with working(mount, context.op_execution_context) as project:
+            yield from _events(context, mount, project)
 
     return prove
 
 
+def _events(context: dg.AssetExecutionContext, mount: Mount, project: Project) -> Iterator[Event]:
+    with suppress(DqError):  # only the view that it concerns fails, below
+        project.refresh_views()
+    dates, broken, obstacles = event_log.date_materializations(context), broken_views(project), []
+    for view in of_views(mount, project, {one.element.name: one for one in project.facts()}):
+        name = mount.keys.name(view.key)
+        if view.key not in context.selected_asset_keys:
+            pass
+        elif name in broken:
+            obstacles.append(f"{name}: {broken[name].failure.message}")
+        elif view.waits_for or view.date is None:
+            names = ", ".join(view.waits_for)
+            obstacles.append(f"{name} waits for {names}. Materialize the latest partition of each.")
+        else:
+            dates[view.key] = view.date
+            yield dg.MaterializeResult(asset_key=view.key, metadata=view.metadata)
+        yield from selected(context.selected_asset_check_keys, view.key, view.verdicts)
+    if obstacles:
+        raise dg.Failure("\n".join(obstacles), allow_retries=False)
+
+
 def _spec(mount: Mount, view: Wide) -> dg.AssetSpec:
-    hourly = [element for element in view.elements if element.cadence.every == "hour"]
-    pacing = hourly or view.elements
-    slowest = max(pacing, key=lambda element: element.lag.error)
     return dg.AssetSpec(
         mount.keys.of(view.name),
         deps=[mount.keys.of(element.name) for element in view.elements],
         description=f"`{view.anchor.name}` with its attributes and to-one links, as a view. "
-        "It is materialized only when all of those are at lag zero.",
+        "It is as fresh as the stalest of those.",
         group_name=view.anchor.name,
-        kinds={"duckdb", "view"},
+        kinds={mount.kind, "view"},
         owners=owners(view.anchor.owner),
         metadata={"dagster/table_name": view.name},
-        freshness_policy=deadline_policy(slowest.cadence, slowest.lag),
+        freshness_policy=freshness.of_view(view).policy,
         skippable=True,
     )

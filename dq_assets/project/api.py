@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from dq_assets.errors import ConfigError, DqError, OutdatedError, UsageError, Wa
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Failed, Outcome, Probe, Sample, Status, Validity
+from dq_assets.model.outcomes import Commit, Failed, Outcome, Probe, Sample, Status
 from dq_assets.model.periods import Cadence, Every
 from dq_assets.model.trouble import Problem
 from dq_assets.monitor.intakes import IntakeFacts
@@ -18,8 +18,9 @@ from dq_assets.monitor.problems import Facts
 from dq_assets.project import due, housekeeping, watching
 from dq_assets.project.letters import Day, DeadLetters, Fix, Letter
 from dq_assets.project.publishing import publish, refuse_stranger
-from dq_assets.project.site import Site, matching, reads
-from dq_assets.warehouse import dead_letters
+from dq_assets.project.site import Site, matching
+from dq_assets.warehouse import dead_letters, history
+from dq_assets.warehouse.dead_letters import Group
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,8 +139,21 @@ class Project(Site):
         return facts, [one for one in self.intake_facts() if one.inbox.name in chosen]
 
     def ingest(self, name: str = "*", *files: str | Path | IO[bytes]) -> list[Ingested]:
-        """Takes the new files in the inboxes, or these `files`. An open file is a stream."""
-        return list(self.iter_ingest(name, *files))
+        """Takes the new files in the inboxes, or these `files`. An open file is a stream.
+
+        It then syncs the elements that read their tables, whose failures `status` tells.
+        """
+        ingested = list(self.iter_ingest(name, *files))
+        list(self.follow_feeds())
+        return ingested
+
+    def follow_feeds(self, every_reader: bool = False) -> Iterator[Outcome]:
+        """Syncs the elements whose feeds have changed: those with `catch_up`, or `every_reader`."""
+        readers = [
+            e.name for e in self.elements() if e.source.own_tables and (e.catch_up or every_reader)
+        ]
+        owing = [f.element.name for f in self.facts(*readers) if f.has_new_input] if readers else []
+        yield from self.iter_sync(*owing) if owing else ()
 
     def iter_ingest(
         self, name: str = "*", *files: str | Path | IO[bytes], on_records: OnRows | None = None
@@ -183,15 +197,9 @@ class Project(Site):
     ) -> Iterator[Replayed | Outcome]:
         from dq_assets.project.replaying import replay
 
-        changed = set()
-        for result in replay(self, letters, fix, dry_run):
-            # After a kill, a letter that is replayed already may not have reached its readers.
-            changed |= {result.name} if result.outcome in ("replayed", "skipped") else set()
-            yield result
+        yield from replay(self, letters, fix, dry_run)
         if not dry_run:
-            loaded = self.ledger()
-            readers = [e.name for e in self.elements() if e.name in loaded and reads(e, changed)]
-            yield from self.iter_sync(*readers, verify=True) if readers else ()
+            yield from self.follow_feeds(every_reader=True)
             publish(self)
 
     def problems(self) -> list[Problem]:
@@ -264,18 +272,20 @@ class Project(Site):
         """Gives a copy of the environment `old`'s warehouse to this project's environment."""
         self.warehouse.relabel(old)
 
-    def validity(self, name: str) -> Validity | None:
-        """An element's valid and invalid rows as of its last commit; None before the first."""
-        [element] = self.elements(name)
-        with self.warehouse.visiting() as session:
-            if session is None or (entry := self.warehouse.entry(name)) is None:
-                return None
-            return dead_letters.validity_of(session, element, entry.held.rows, entry.invalid)
+    def commits(self, name: str, wait: float | None = None) -> list[Commit]:
+        """An element's commits, oldest first. Like `letter_summary`, it leaves the file open."""
+        with self.warehouse.reading(wait) as session:
+            return history.commits(session, name) if session else []
 
-    def samples(self, name: str, wait: float | None = None) -> tuple[Sample, ...]:
-        """A few of the newest open dead letters."""
-        with self.warehouse.visiting(wait) as session:
-            return dead_letters.samples(session, name) if session else ()
+    def letter_summary(
+        self, name: str, wait: float | None = None
+    ) -> tuple[list[Group], tuple[Sample, ...]]:
+        """The open dead letters of an element or feed, counted by error, and a few of them."""
+        with self.warehouse.reading(wait) as session:
+            if session is None:
+                return [], ()
+            everything = dead_letters.Choice([name], date.min, date.max)
+            return dead_letters.groups(session, everything), dead_letters.samples(session, name)
 
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
         """The Pandera schema of an element, from its rules and its source's column types."""

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from dq_assets.config.definition import is_redefined
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.periods import Cadence
@@ -78,12 +77,7 @@ def references_basis(element: Element, ledger: Mapping[str, Entry]) -> str | Non
 
 
 def _needs_sync(facts: Facts) -> bool:
-    if (
-        facts.entry is None
-        or facts.status.lag
-        or facts.status.state == "changed"
-        or is_redefined(facts.element, facts.entry.definition)
-    ):
+    if facts.entry is None or facts.status.lag or facts.status.change or facts.has_new_input:
         return True
     return facts.setback is not None and not facts.setback.seen_by_probe
 

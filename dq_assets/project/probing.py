@@ -67,7 +67,9 @@ def probe_due(site: Site, most: int | None = None) -> list[Probe]:
     journal.note_stamps({probe.element: probe.failure for probe in usable})
     mended = [probe.element for probe in usable if probe.element in broken]
     breaking = {
-        probe.element: Setback(probe.failure, now, seen_by_probe=True)
+        probe.element: Setback(probe.failure, now, seen_by_probe=True).following(
+            setbacks.get(probe.element)
+        )
         for probe in probes
         if probe.failure and probe.failure.kind == "permanent" and probe.stops_syncs
         if probe.element not in broken or setbacks[probe.element].failure != probe.failure

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from dq_assets.project.site import Site
 from dq_assets.warehouse import Session, dead_letters, deliveries
 
 _BATCH = 20_000
+_ASKED = "FROM dead_letters WHERE id IN (SELECT id FROM _dq_asked)"
 
 
 def replay(
@@ -50,6 +52,7 @@ def _replay_batch(
     with site.warehouse.changing(*intakes) as session:
         session.stage("_dq_asked", pa.table({"id": list(texts)}))
         found, dropped = _look_up(session), deliveries.dropped(session)
+        origins = dict(session.rows(f"SELECT id, origin {_ASKED}"))
         mended: defaultdict[str, list[Mended]] = defaultdict(list)
         for id_, text in texts.items():
             name, status, delivery = found.get(id_, ("", "", None))
@@ -67,18 +70,17 @@ def _replay_batch(
                 _settle(session, name, own)
         if not dry_run:
             site.warehouse.commit_intake(session)
-    return results
+    return [replace(result, origin=origins.get(result.id, "")) for result in results]
 
 
 def _look_up(session: Session) -> dict[str, tuple[str, str, Delivery | None]]:
-    asked = "FROM dead_letters WHERE id IN (SELECT id FROM _dq_asked)"
     came_with = deliveries.select(
-        session, f"(name, received_at) IN (SELECT name, received_at {asked})"
+        session, f"(name, received_at) IN (SELECT name, received_at {_ASKED})"
     )
     by_arrival = {(delivery.name, delivery.received_at): delivery for delivery in came_with}
     return {
         id_: (name, status, by_arrival.get((name, at)))
-        for id_, name, status, at in session.rows(f"SELECT id, name, status, received_at {asked}")
+        for id_, name, status, at in session.rows(f"SELECT id, name, status, received_at {_ASKED}")
     }
 
 

@@ -1,12 +1,13 @@
 """A project's parts, wired together: its configuration, warehouse, journal and clock."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dq_assets.config import Config, load_config
+from dq_assets.config.definition import inputs_of
 from dq_assets.config.mistakes import choose_from
 from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.journal import Journal
@@ -16,7 +17,6 @@ from dq_assets.model.ledger import CLOCK_SKEW, Entry
 from dq_assets.monitor.intakes import IntakeFacts, intake_facts
 from dq_assets.monitor.problems import Facts
 from dq_assets.monitor.status import status_of
-from dq_assets.queries import tables_read
 from dq_assets.warehouse import Warehouse
 
 
@@ -70,8 +70,9 @@ class Site:
         setbacks, firsts = journal.setbacks.all(), journal.firsts.all()
         cross_checks, references = journal.cross_checks.all(), journal.references.all()
         stamps_failures, real_time = journal.stamps_failures.all(), self.real_time()
-        found = []
-        for element in self.elements(*names):
+        elements, found = self.elements(*names), []
+        standings = self.standings() if any(one.source.own_tables for one in elements) else {}
+        for element in elements:
             name = element.name
             entry, setback = ledger.get(name), setbacks.get(name)
             failure = setback.failure if setback else None
@@ -80,7 +81,10 @@ class Site:
             checks = [one for one in cross_checks.get(name, []) if one.at <= real_time + CLOCK_SKEW]
             audits = (checks, references.get(name)) if entry else ([], None)
             stamps_failure = stamps_failures.get(name) if element.changed_at else None
-            found.append(Facts(element, entry, status, setback, *audits, stamps_failure))
+            has_new_input = entry is not None and entry.inputs != inputs_of(element, standings)
+            found.append(
+                Facts(element, entry, status, setback, *audits, stamps_failure, has_new_input)
+            )
         return found
 
     def standings(self) -> dict[str, Standing]:
@@ -123,15 +127,6 @@ def matching(patterns: Iterable[str], known: Iterable[str], what: str) -> list[s
             raise UsageError(f"no {what} matches {pattern!r}.", choose_from(pattern, names))
         chosen.update(found)
     return [name for name in names if name in chosen or not chosen]
-
-
-def reads(element: Element, tables: Collection[str]) -> bool:
-    """Whether an element's query may read one of these tables of the warehouse."""
-    named = {
-        parts[-1].lower() for parts in tables_read(element.query, element.source.address.engine)
-    }
-    is_own = element.source.own_tables is not None
-    return is_own and any(table.lower() in named or not named for table in tables)
 
 
 def fingerprint(*parts: object) -> str:

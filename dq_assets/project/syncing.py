@@ -68,6 +68,8 @@ class SyncRun(Run):
                 if session:
                     validity = validity_of(session, element, error.valid, error.invalid)
         failed = self.failed(element, error, validity)
-        setback = Setback(failed.failure, self.site.now(), DqError.of(error).seen_by_probe)
+        counts = validity and replace(validity, samples=())
+        seen_by_probe = DqError.of(error).seen_by_probe
+        setback = Setback(failed.failure, self.site.now(), seen_by_probe, validity=counts)
         self.site.journal.note_setback(element.name, setback)
         return failed

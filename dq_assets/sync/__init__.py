@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from dq_assets.config.definition import inputs_of
 from dq_assets.errors import QueryError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import AlreadyDone, Synced
 from dq_assets.sync.plan import EDITED, Request, plan_resync, plan_step
 from dq_assets.sync.step import Step
 from dq_assets.sync.workshop import Workshop
+from dq_assets.warehouse import deliveries
 from dq_assets.warehouse.dead_letters import validity_of
 from dq_assets.warehouse.tables import ElementTables
 
@@ -20,6 +22,10 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
     with warehouse.current(element.name) as (session, entry):
         if entry and entry.source_has_moved(element.source, workshop.home):
             request = replace(request, verify=True)  # only the source can tell if it is the same
+        feeds = deliveries.standings(session) if session and element.source.own_tables else {}
+        inputs = inputs_of(element, feeds)
+        if entry and entry.inputs != inputs:
+            request = replace(request, verify=True)
         plan = plan_step(element, entry, request)
         if session and entry and not (plan and plan.resync):
             if not entry.is_checked_as(warehouse.checksum_version(session)):
@@ -34,7 +40,7 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
                 newest = element.cadence.last_closed(entry.done_until)
                 return AlreadyDone(element.name, newest, validity)
         plan = plan_resync(element, entry, request, EDITED)
-    step = Step(element, entry, request, workshop)
+    step = Step(element, entry, inputs, request, workshop)
     try:
         return step.run(plan)
     except QueryError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.config.definition import is_redefined
@@ -31,7 +32,7 @@ def cross_check(element: Element, workshop: Workshop, now: datetime) -> CrossChe
             patch = Fetcher(element, entry, snapshot, workshop, spools).everything()
         with workshop.tables(element, entry, entry.columns, write=False) as tables:
             version = workshop.warehouse.checksum_version(tables.session)
-            return compare(tables, patch, entry, version, now)
+            return replace(compare(tables, patch, entry, version, now), commit=entry.token)
 
 
 def check_references(

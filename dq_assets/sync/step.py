@@ -49,10 +49,16 @@ class _ReplanError(Exception):
 
 class Step:
     def __init__(
-        self, element: Element, entry: Entry | None, request: Request, workshop: Workshop
+        self,
+        element: Element,
+        entry: Entry | None,
+        inputs: str,
+        request: Request,
+        workshop: Workshop,
     ) -> None:
         self._element = element
         self._entry = entry  # read before the snapshot begins, as the commit requires
+        self._inputs = inputs  # likewise
         self._request = request
         self._workshop = workshop
         self._stamps_failure: Failure | None = None
@@ -158,6 +164,7 @@ class Step:
                 entry,
                 verified_at=self._request.now,
                 verified_until=entry.done_until,
+                inputs=self._inputs,
                 verified_rows=entry.held.rows,
                 verified_invalid=entry.invalid,
                 narrowed=reading.catch.narrowed or plan.resync is not None,

@@ -86,13 +86,23 @@ def open_counts(session: Session) -> dict[str, int]:
 def samples(
     session: Session, name: str, among: str = "TRUE", *values: object
 ) -> tuple[Sample, ...]:
+    """A few open letters, taken in turn from the newest files, so that one does not fill them."""
     found = session.rows(
-        "SELECT left(raw, 2000), errors FROM dead_letters WHERE name = $1 AND status = 'open' "
-        f"AND {among} ORDER BY received_at DESC, length(origin), origin, id LIMIT {SAMPLES}",
+        f"""
+        WITH chosen AS (
+            SELECT id, row_number() OVER (
+                PARTITION BY received_at ORDER BY length(origin), origin, id
+            ) AS turn
+            FROM dead_letters WHERE name = $1 AND status = 'open' AND {among}
+            ORDER BY turn, received_at DESC LIMIT {SAMPLES}
+        )
+        SELECT left(raw, 2000), errors, origin FROM dead_letters JOIN chosen USING (id)
+        WHERE name = $1 ORDER BY received_at DESC, turn
+        """,
         name,
         *values,
     )
-    return tuple(Sample(raw, tuple(errors)) for raw, errors in found)
+    return tuple(Sample(raw, tuple(errors), origin) for raw, errors, origin in found)
 
 
 def validity_of(session: Session, element: Element, valid: int, invalid: int) -> Validity:

@@ -15,6 +15,11 @@ _COLUMNS = (
 )
 
 # Whether a delivery is what `expect_by` waits for. A header alone says "no records today".
+_REPLAYED = """
+    SELECT name, day, count(*) FROM dead_letters WHERE status = 'replayed'
+    AND (name, received_at) IN (SELECT name, received_at FROM _dq.deliveries WHERE invalid > 0)
+    GROUP BY name, day
+"""
 _IS_DELIVERED = """
     (status = 'landed' AND size + last_line > 0 AND detail NOT LIKE '%"nothing_new":%')
     OR status = 'missing'
@@ -102,6 +107,7 @@ def recount(session: Session, name: str) -> None:
 def standings(session: Session) -> dict[str, Standing]:
     days: dict[str, list[DayTotal]] = {}
     last: dict[str, list[datetime]] = {}
+    replayed = {(name, day): count for name, day, count in session.rows(_REPLAYED)}
     for name, day, at, is_delivered, *counts in session.rows(
         f"""
         SELECT name, day, CAST(max(received_at) AS TEXT), bool_or({_IS_DELIVERED}),
@@ -111,7 +117,10 @@ def standings(session: Session) -> dict[str, Standing]:
         """
     ):
         files, valid, invalid, open_ = map(int, counts)
-        days.setdefault(name, []).append(DayTotal(day, files, valid, invalid, open_, is_delivered))
+        total = DayTotal(
+            day, files, valid, invalid, open_, is_delivered, replayed.get((name, day), 0)
+        )
+        days.setdefault(name, []).append(total)
         last.setdefault(name, []).append(_instant(at))
     troubled = _troubled(session) if days else []
     return {

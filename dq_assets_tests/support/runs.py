@@ -50,12 +50,16 @@ class Sensors:
         )
         result = self.defs.resolve_sensor_def(name).evaluate_tick(context)
         self.cursors[name] = result.cursor
-        for event in result.asset_events:
-            self.instance.report_runless_asset_event(event)
         return result
 
-    def events(self, name):
-        return [e for e in self.tick("dq_watch").asset_events if e.asset_key == dg.AssetKey(name)]
+    def events(self, name=None):
+        """What a tick of `dq_watch` reports, of one asset or of all."""
+        before = self.instance.get_records_for_run("")
+        self.tick("dq_watch")
+        records = self.instance.get_records_for_run("", before.cursor).records
+        told = [record.event_log_entry.dagster_event.event_specific_data for record in records]
+        events = [getattr(event, "materialization", event) for event in told]
+        return [event for event in events if name is None or event.asset_key == dg.AssetKey(name)]
 
     def run(self, request):
         job = self.defs.resolve_job_def(request.job_name)

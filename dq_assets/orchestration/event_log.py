@@ -1,0 +1,132 @@
+"""Reads what Dagster shows of assets, and writes materializations with a date of our choice.
+
+Dagster has no public way to do either. This is the only module that relies on its internals, which
+is why pyproject.toml pins its minor version.
+"""
+
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+from dagster._core.events import StepMaterializationData
+
+_NO_RUN = ""  # the run id and job name of an event that belongs to no run
+
+
+@dataclass(frozen=True)
+class ShownCheck:
+    run_id: str
+    evaluation: dg.AssetCheckEvaluation | None  # None if that run has not reported it
+    is_hidden: bool  # the UI hides a result that is older than another run's materialization
+
+
+@dataclass(frozen=True)
+class ShownAsset:
+    dated: datetime | None = None  # of the last materialization
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # likewise
+    revision: object = None  # changes whenever a partition's colour may have
+    is_last_run_empty: bool = False  # whether the latest run that selected it materialized nothing
+    wiped_at: float = 0
+    checks: Mapping[str, ShownCheck] = field(default_factory=dict)
+
+
+def read(
+    instance: dg.DagsterInstance, checks: Collection[dg.AssetCheckKey]
+) -> dict[dg.AssetKey, ShownAsset]:
+    """What Dagster shows of the assets that these checks belong to, in two queries."""
+    found: dict[dg.AssetKey, dict[str, Any]] = {check.asset_key: {} for check in checks}
+    storage = instance.event_log_storage
+    for key, execution in storage.get_latest_asset_check_execution_by_key(list(checks)).items():
+        found[key.asset_key][key.name] = execution
+    records = instance.get_asset_records(list(found)) if found else ()
+    entries = {record.asset_entry.asset_key: record.asset_entry for record in records}
+    return {key: _shown(entries.get(key), executions) for key, executions in found.items()}
+
+
+def _shown(entry: Any, executions: Mapping[str, Any]) -> ShownAsset:
+    last = entry and entry.last_materialization_record
+    checks = {}
+    for name, execution in executions.items():
+        result = execution.evaluation
+        if not isinstance(result, dg.AssetCheckEvaluation):
+            checks[name] = ShownCheck(execution.run_id, None, is_hidden=False)
+            continue
+        is_older = bool(last) and execution.event.timestamp <= last.timestamp
+        checks[name] = ShownCheck(
+            execution.run_id, result, is_older and last.run_id != execution.run_id
+        )
+    wiped_at = _wiped_at(entry)
+    if not last:
+        return ShownAsset(wiped_at=wiped_at, checks=checks)
+    return ShownAsset(
+        dated=datetime.fromtimestamp(last.timestamp, UTC),
+        metadata=values_of(last),
+        revision=(last.storage_id, entry.last_run_id),
+        is_last_run_empty=entry.last_run_id != last.run_id,
+        wiped_at=wiped_at,
+        checks=checks,
+    )
+
+
+def values_of(record: dg.EventLogRecord) -> dict[str, Any]:
+    """The metadata of a materialization, as plain values."""
+    event = record.asset_materialization
+    return {name: one.value for name, one in event.metadata.items()} if event else {}
+
+
+def partition_colours(
+    instance: dg.DagsterInstance,
+    key: dg.AssetKey,
+    labels: Sequence[str],
+    partitions: dg.TimeWindowPartitionsDefinition,
+) -> dict[str, str]:
+    """Each is MATERIALIZED, FAILED, IN_PROGRESS or MISSING."""
+    found = (labels and instance.get_status_by_partition(key, labels, partitions)) or {}
+    return {label: getattr(found.get(label), "name", "MISSING") for label in labels}
+
+
+def timestamp(date: datetime | None, wiped_at: float) -> float:
+    """The nearest to `date` that Dagster can show: not in the future, and after any wipe."""
+    now = time.time()
+    return now if date is None else min(max(date.timestamp(), wiped_at + 0.001), now)
+
+
+def report(instance: dg.DagsterInstance, event: dg.AssetMaterialization, at: float) -> None:
+    """Stores a materialization that belongs to no run."""
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION.value
+    stored = dg.DagsterEvent(kind, _NO_RUN, event_specific_data=StepMaterializationData(event))
+    instance.report_dagster_event(stored, _NO_RUN, timestamp=at)
+
+
+def is_hidden(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:
+    """Whether an asset was wiped and has no event dated later, so that its record is hidden."""
+    return not instance.get_asset_records([key])
+
+
+def date_materializations(context: dg.AssetExecutionContext) -> dict[dg.AssetKey, datetime]:
+    """Gives the dates of a step's materializations, for the step to fill in before it yields each.
+
+    A step's events pass through its logger. Dagster's remark on checks that were reported without
+    an output of their own is dropped there too, since an output would double their events.
+    """
+    dates: dict[dg.AssetKey, datetime] = {}
+    keys = list(context.selected_asset_keys)
+    entries = [one.asset_entry for one in context.instance.get_asset_records(keys)] if keys else []
+    wipes = {entry.asset_key: _wiped_at(entry) for entry in entries}
+
+    def redate(record: logging.LogRecord) -> bool:
+        event = getattr(record, "dagster_event", None)
+        if event and event.is_step_materialization and (key := event.asset_key) in dates:
+            record.created = timestamp(dates[key], wipes.get(key, 0))
+        return "did not yield or return expected outputs" not in str(record.msg)
+
+    context.log.addFilter(redate)
+    return dates
+
+
+def _wiped_at(entry: Any) -> float:
+    return (entry and entry.asset_details and entry.asset_details.last_wipe_timestamp) or 0

@@ -1,0 +1,60 @@
+"""Freshness policies that pass, warn and fail exactly when the lag does.
+
+Dagster judges a policy by the age of an asset's last materialization. So each materialization is
+dated as of its data, at the end of the last period done, and not when it was written.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+import dagster as dg
+
+from dq_assets.model.elements import Element, LagLimits
+from dq_assets.model.feeds import Inbox
+from dq_assets.model.wide import Wide
+
+_LENGTHS = {"day": timedelta(days=1), "hour": timedelta(hours=1)}
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The ages of the last materialization at which a policy warns and fails."""
+
+    warn: timedelta
+    fail: timedelta
+
+    @property
+    def policy(self) -> dg.FreshnessPolicy:
+        return dg.FreshnessPolicy.time_window(
+            self.fail, self.warn if self.warn < self.fail else None
+        )
+
+    def state(self, age: timedelta) -> Literal["pass", "warn", "fail"]:
+        return "fail" if age >= self.fail else "warn" if age >= self.warn else "pass"
+
+    def date(self, dues: Iterable[tuple[datetime, LagLimits]], now: datetime) -> datetime:
+        """How to date a materialization, given when the lag of each of its parts begins."""
+        limits = [(due + lag.warn, due + lag.error) for due, lag in dues]
+        warns_at, fails_at = min(warn for warn, _ in limits), min(fail for _, fail in limits)
+        return warns_at - self.warn if now < warns_at else fails_at - self.fail
+
+
+def of_element(element: Element) -> Windows:
+    length = _LENGTHS[element.cadence.every]
+    return Windows(length + element.lag.warn, length + element.lag.error)
+
+
+def of_view(view: Wide) -> Windows:
+    """Wide enough to show the state of whichever of its elements is worst."""
+    each = list(map(of_element, view.elements))
+    return Windows(min(one.warn for one in each), max(one.fail for one in each))
+
+
+def of_inbox(inbox: Inbox) -> Windows | None:
+    """Deliveries are dated at the start of their day, and the next is due a day later."""
+    if inbox.expect_by is None:
+        return None
+    wait = timedelta(days=1, hours=inbox.expect_by.hour, minutes=inbox.expect_by.minute)
+    return Windows(wait + inbox.lag.warn, wait + inbox.lag.error)

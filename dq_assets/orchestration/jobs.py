@@ -1,0 +1,171 @@
+"""Jobs for what the remedies ask people to do, and the job that audits unattended."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import dagster as dg
+from pydantic import Field
+
+from dq_assets.model.feeds import Replayed
+from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Synced
+from dq_assets.orchestration import metadata
+from dq_assets.orchestration.elements import failure_of
+from dq_assets.orchestration.liveness import working
+from dq_assets.orchestration.mount import Mount
+from dq_assets.project import Project
+from dq_assets.project.letters import DeadLetters, load_fix, read_letters
+
+_LISTED = 1000  # dead letters in a run's table
+
+
+class CrossCheckConfig(dg.Config):
+    names: list[str] = Field(min_length=1, description="Elements. Globs such as * are taken.")
+
+
+class ResyncConfig(CrossCheckConfig):
+    force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
+
+
+class LettersConfig(dg.Config):
+    names: list[str] = Field(default=[], description="Whose dead letters. Empty means all.")
+    first_day: str = Field(default="", description="Such as 2026-04-27.")
+    last_day: str = ""
+
+    def letters(self, project: Project, otherwise: Iterable[str] = ()) -> DeadLetters:
+        days = {"start": self.first_day or None, "end": self.last_day or None}
+        return project.dead_letters(*self.names or otherwise, **days)
+
+
+class DismissConfig(LettersConfig):
+    names: list[str] = Field(min_length=1, description="Whose dead letters. * means all.")
+    ids: list[str] = Field(default=[], description="Only the letters with these ids.")
+
+
+class ReplayConfig(LettersConfig):
+    file: str = Field(default="", description="An edited export, to replay in place of those.")
+    fix: str = Field(default="", description="SCRIPT.py:FUNC, relative to dq.yaml.")
+    dry_run: bool = False
+
+
+def jobs(mount: Mount) -> list[dg.JobDefinition]:
+    def job(
+        stem: str, work: Callable[[dg.OpExecutionContext, Project, Any], None]
+    ) -> dg.JobDefinition:
+        def run(context: dg.OpExecutionContext, config: Any) -> None:
+            with working(mount, context) as project:
+                work(context, project, config)
+
+        run.__annotations__["config"] = work.__annotations__["config"]  # Dagster reads it there
+        return mount.job(f"dq_{stem}", dg.op(name=mount.keys.named(stem))(run), work.__doc__ or "")
+
+    found = [job("dead_letters", _list), job("dismiss", _dismiss)]
+    if mount.project.config.elements:
+        found += [job("resync", _resync), job("cross_check", _cross_check)]
+    return [*found, job("replay", _replay)] if mount.project.config.intakes else found
+
+
+def audit_job(mount: Mount) -> dg.JobDefinition:
+    @dg.op(name=mount.keys.named("audit"))
+    def audit(context: dg.OpExecutionContext) -> None:
+        with working(mount, context) as project:
+            _log(context, project.audit())
+
+    return mount.job("dq_audit", audit, "Does the cross-checks and reference checks that are due.")
+
+
+def _resync(context: dg.OpExecutionContext, project: Project, config: ResyncConfig) -> None:
+    """Builds tables anew from their queries. It accepts a source whose URL has changed."""
+    names, force = config.names, config.force
+    _log(context, project.iter_sync(*names, resync=True, force=force, accept_source=True))
+
+
+def _cross_check(
+    context: dg.OpExecutionContext, project: Project, config: CrossCheckConfig
+) -> None:
+    """Compares tables with their queries, value by value. It changes no rows."""
+    found = project.diff(*config.names)
+    _log(context, found)
+    if faulty := [one for one in found if isinstance(one, CrossCheck) and one.faults]:
+        lines = [f"{one.element}: {one}" for one in faulty[:20]]
+        raise dg.Failure(
+            "\n".join([*lines, "The job dq_resync repairs them."]), allow_retries=False
+        )
+
+
+def _list(context: dg.OpExecutionContext, project: Project, config: LettersConfig) -> None:
+    """Lists open dead letters, with their origins and errors."""
+    rows = [
+        {
+            "origin": letter["origin"][:200],
+            "errors": "; ".join(letter["errors"])[:500],
+            "raw": letter["raw"][:500],
+            "name": letter["name"],
+            "id": letter["id"],
+        }
+        for letter in islice(config.letters(project).export(), _LISTED + 1)
+    ]
+    if len(rows) > _LISTED:
+        context.log.warning(f"These are the first {_LISTED:,}. Choose fewer days for the rest.")
+    context.add_output_metadata(
+        {"dead_letters": metadata.table(rows[:_LISTED]) if rows else "none"}
+    )
+
+
+def _dismiss(context: dg.OpExecutionContext, project: Project, config: DismissConfig) -> None:
+    """Closes dead letters without a replay. They stay in the table."""
+    context.log.info(f"Dismissed {config.letters(project).dismiss(config.ids):,} dead letters.")
+
+
+def _replay(context: dg.OpExecutionContext, project: Project, config: ReplayConfig) -> None:
+    """Fixes dead letters, validates them and ingests them."""
+    counts, left, outcomes = Counter[str](), list[Replayed](), list[Outcome]()
+    for result in _replayed(project, config):
+        if not isinstance(result, Replayed):
+            outcomes.append(result)
+            continue
+        counts[result.outcome] += 1
+        if result.outcome in ("invalid", "refused") and len(left) < _LISTED:
+            left.append(result)
+    done = "would replay" if config.dry_run else "replayed"
+    summary = (
+        f"{done.capitalize()} {counts['replayed']:,}; "
+        f"{counts['invalid'] + counts['refused']:,} stay open; skipped {counts['skipped']:,}."
+    )
+    facts: metadata.Metadata = {done.replace(" ", "_"): counts.pop("replayed", 0), **counts}
+    context.log.info(summary)
+    context.add_output_metadata(facts)
+    _log(context, outcomes)
+    if left:
+        rows = [{"origin": one.origin, "errors": "; ".join(one.errors)[:1000]} for one in left]
+        lines = [f"{row['origin']}: {row['errors']}" for row in rows[:5]]
+        facts["left_open"] = metadata.table(rows)
+        raise dg.Failure("\n".join([summary, *lines]), facts, allow_retries=False)
+
+
+def _replayed(project: Project, config: ReplayConfig) -> Iterator[Replayed | Outcome]:
+    home = project.config.path.parent
+    chosen = config.letters(project, otherwise=project.config.intakes)
+    letters = read_letters(home / config.file) if config.file else chosen.export()
+    fix = load_fix(config.fix, home) if config.fix else None
+    return project.iter_replay(letters, fix, config.dry_run)
+
+
+def _log(
+    context: dg.OpExecutionContext, results: Iterable[Outcome | CrossCheck | References]
+) -> None:
+    """Logs each result, and then fails the run if any element failed."""
+    failures = []
+    for result in results:
+        if isinstance(result, Failed):
+            failures.append(result)
+        elif isinstance(result, Synced | AlreadyDone):
+            context.log.info(
+                f"{result.element}: done through {result.period.label}. {result.validity}"
+            )
+        else:
+            context.log.info(f"{result.element}: {result}")
+    if failures:
+        raise failure_of(failures)
