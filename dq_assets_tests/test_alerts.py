@@ -189,3 +189,17 @@ def test_metrics_are_prometheus_text(lab):
     assert values["dq_valid_ratio", None] == 0.75
     assert values["dq_open_dead_letters", None] == 1
     assert (values["dq_cross_check_rows", "missing"], values["dq_state", "ok"]) == (0, 1)
+
+
+def test_each_trouble_in_one_alert_has_its_own_remedy(lab, webhook):
+    lab.feed()
+    lab.drop("a.csv", "num\tprice\n1\t1,234\n")
+    lab.drop("b.csv", "no,header\nhere,either\n")
+    lab.ingest()
+    lab.project(0).notify()
+    [alert] = webhook.alerts
+    lines = alert["message"].splitlines()[1:]
+    assert sorted(("a.csv" in line, "decimal" in line) for line in lines) == [
+        (False, False),
+        (True, True),
+    ]

@@ -26,8 +26,7 @@ def test_an_element_is_a_partitioned_asset_with_lineage_owner_and_query(lab):
     assert spec.partitions_def.get_partition_keys() == [label(Y - 2), label(Y - 1), label(Y)]
     windows = timedelta(hours=25), timedelta(hours=24, minutes=45)
     assert spec.freshness_policy == dg.FreshnessPolicy.time_window(*windows)
-    deadline = dg.FreshnessPolicy.cron("0 1 * * *", timedelta(hours=1))
-    assert spec_of(lab, "things__wide").freshness_policy == deadline
+    assert spec_of(lab, "things__wide").freshness_policy == spec.freshness_policy
 
 
 @pytest.mark.parametrize("every", ["day", "hour"])
@@ -65,11 +64,8 @@ def test_a_permanent_failure_fails_the_lag_check_before_there_is_any_lag(lab):
         lab.db.run("ALTER TABLE items RENAME COLUMN sku TO code")
         sensors.tick("dq_probe")
         [lag] = sensors.events("sku")
-    assert (lag.check_name, lag.passed, "sku" in lag.metadata["failure"].value) == (
-        "lag",
-        False,
-        True,
-    )
+    assert (lag.check_name, lag.passed) == ("lag", False)
+    assert lag.description.startswith("The source says: no such column: sku. Mend the query")
 
 
 def test_materializing_a_day_does_the_owed_ones_before_it(lab):
@@ -126,7 +122,11 @@ def test_the_schema_check_fails_with_samples(lab, on_invalid):
     [check] = [c for c in result.get_asset_check_evaluations() if c.check_name == "schema"]
     assert (result.success, check.passed) == (on_invalid != "halt", False)
     assert [record.data for record in check.metadata["failing_samples"].records] == [
-        {"row": '{"id": 3, "sku": "S3"}', "errors": 'sku: "S3" does not match "[12]" (pattern)'}
+        {
+            "origin": "id=3",
+            "row": '{"id": 3, "sku": "S3"}',
+            "errors": 'sku: "S3" does not match "[12]" (pattern)',
+        }
     ]
 
 

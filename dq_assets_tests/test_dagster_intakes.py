@@ -37,7 +37,7 @@ def test_the_sensor_takes_a_new_file_into_todays_partition(lab, sensors):
     assert (checks["schema"].passed, checks["lag"].passed) == (False, True)
     assert "minimum" in checks["schema"].metadata["failing_samples"].records[0].data["errors"]
     assert sensors.tick("dq_inbox").run_requests == []
-    assert [event.check_name for event in sensors.events("orders")] == ["lag"]
+    assert sensors.events("orders") == []
 
 
 def test_the_sensor_makes_a_dead_letter_of_a_stray_file(lab, sensors):

@@ -239,3 +239,17 @@ def test_the_letter_of_a_row_that_is_gone_keeps_no_value_until_it_returns(lab, s
     lab.db.run("INSERT INTO items (id, sku) VALUES (3, 'S3')")
     lab.sync("sku", 2)
     assert lab.sql(letter) == before
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize("cast", ["int", "regclass::int"])
+def test_no_value_that_the_planner_meets_is_alerted(lab, webhook, cast):
+    marks = Marks(6)
+    lab.db.run(
+        f"CREATE TABLE t AS SELECT 1 AS id, '{marks['setting']}' AS v",
+        f"CREATE FUNCTION least_id() RETURNS int STABLE RETURN (SELECT v::{cast} FROM t)",
+    )
+    lab.declare("anchors", "ids", query="SELECT id FROM t WHERE id > least_id()")
+    assert marks.found_in(lab.fail("ids", 0).cause)
+    lab.project(0).notify()
+    assert (len(webhook.alerts), marks.found_in(json.dumps(webhook.alerts))) == (1, set())

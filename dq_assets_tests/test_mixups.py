@@ -94,6 +94,32 @@ def test_another_server_at_the_same_address_is_a_change(lab, request):
     assert "another server at that address" in lab.fail("sku", 1).cause
 
 
+@pytest.mark.on("postgres")
+def test_a_clone_of_the_servers_disk_is_a_change(lab, postgres, request):
+    lab.items()
+    lab.sync("sku", 0)
+    request.addfinalizer((clone := Postgres(primary=postgres)).remove)
+    (clone.data / "standby.signal").unlink()
+    lab.save(sources={"shop": type(lab.db)(clone.start(), lab.db.name).url})
+    assert f":{clone.port}/" in lab.fail("sku", 1).cause
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize("has_own_table", [True, False])
+def test_another_user_is_a_change_only_if_it_finds_other_tables(lab, has_own_table):
+    lab.items()
+    lab.sync("sku", 0)
+    role = f"stg_{lab.db.name}"
+    lab.db.run(f"CREATE ROLE {role} LOGIN SUPERUSER PASSWORD '{PASSWORD}'; CREATE SCHEMA {role}")
+    lab.save(sources={"shop": lab.db.url.replace("//dq:", f"//{role}:")})
+    if has_own_table:
+        lab.db.run(f"CREATE TABLE {role}.items AS TABLE items")
+        cause = lab.fail("sku", 1).cause
+        assert ("(public.items)" in cause, f"({role}.items)" in cause) == (True, True)
+    else:
+        assert lab.sync("sku", 1)[0].resync is None
+
+
 def test_a_moved_project_folder_is_no_change(lab, tmp_path_factory):
     lab.items()
     lab.save(sources={"shop": "sqlite:///shop.sqlite"})

@@ -168,7 +168,7 @@ def test_a_database_has_one_id_whatever_the_login(lab):
         with begun(lab) as reader:
             ids.append(reader.server_ids())
     assert ids[0] == ids[1] != ids[2]
-    assert [first for first, _ in ids] == [""] * 3
+    assert [one.cluster for one in ids] == [""] * 3
 
 
 @pytest.mark.parametrize("before", range(4))

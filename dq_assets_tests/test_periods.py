@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dq_assets.model.periods import Cadence, lag
+from dq_assets.model.periods import Cadence
 
 BERLIN = Cadence("day", ZoneInfo("Europe/Berlin"))
 ODD_ZONES = ["America/Santiago", "America/Havana", "Australia/Lord_Howe", "Asia/Kathmandu", "UTC"]
@@ -17,10 +17,11 @@ def test_a_day_lasts_as_long_as_its_zone_says(day, hours):
     assert period.end - period.start == timedelta(hours=hours)
 
 
-def test_lag_is_in_real_seconds_across_a_change_of_clocks():
-    done_until = BERLIN.period_named("2026-10-23").end
-    noon = datetime(2026, 10, 25, 12, tzinfo=BERLIN.zone)
-    assert lag(done_until, BERLIN, noon) == timedelta(hours=13)
+def test_lag_is_in_real_seconds_across_a_change_of_clocks(lab):
+    lab.save(timezone="Europe/Berlin")
+    lab.items()
+    lab.sync("sku", "2026-10-24T00:15")
+    assert lab.status("sku", "2026-10-25T12:00").lag == timedelta(hours=13)
 
 
 @given(

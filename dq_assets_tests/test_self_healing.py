@@ -103,7 +103,7 @@ def test_command_line_work_appears_once_and_an_idle_project_adds_no_events(lab, 
     lab.project().references()
     told = [getattr(e, "check_name", None) or e.partition for e in sensors.events("sku")]
     assert told == [label(Y - 1), label(Y), "schema", "lag", "cross_check", "references"]
-    assert sensors.tick("dq_watch").asset_events == []
+    assert sensors.events() == []
     assert sensors.tick("dq_catch_up").run_requests == []
 
 

@@ -56,7 +56,9 @@ def test_a_result_from_postgres_keeps_its_types(lab):
         "ARRAY[1, 2]": [1, 2],
         "'{\"a\": 1.10}'::jsonb": '{"a": 1.10}',
         "NULL::numeric": None,
+        "ARRAY[INTERVAL '1 day']": "{P1D}",
     }
     with lab.project().select(f"SELECT {', '.join(values)}") as reader:
         assert [column[0].as_py() for column in reader.read_all()] == list(values.values())
     assert len(lab.project().sql("SELECT *, 1 / 3.0 FROM sku WHERE false")) == 0
+    assert lab.dq("sql", "SELECT").exit_code == 0

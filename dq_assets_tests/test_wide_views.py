@@ -52,7 +52,8 @@ def test_a_view_that_cannot_be_made_is_alerted_and_stops_nothing_else(lab, webho
     assert (result.exit_code, wide(lab)[0]) == (3, ["id", "size", "next_id"])
     assert (lab.folder / "copy.duckdb").exists()
     with dg.instance_for_test() as instance:
-        assert Sensors(build_definitions(lab.folder), instance).events("more__wide") == []
+        [lag] = Sensors(build_definitions(lab.folder), instance).events("more__wide")
+    assert (lag.passed, "is not our view" in lag.description) == (False, True)
     assert not materialize(lab, ["more__wide"], Y).success
     lab.sql("DROP TABLE more__wide", write=True)
     list(lab.project().audit())
@@ -92,15 +93,18 @@ def test_a_removed_element_keeps_its_table_until_it_is_dropped(lab):
     assert lab.sql("SELECT count(*) FROM _dq.ledger WHERE element = 'sku'") == [(0,)]
 
 
-def test_its_asset_is_materialized_only_when_all_its_elements_are_at_lag_zero(lab):
+def test_its_asset_is_materialized_again_only_when_all_its_elements_are_at_lag_zero(lab):
     with dg.instance_for_test() as instance:
         sensors = Sensors(build_definitions(lab.folder), instance)
+        sensors.tick("dq_watch")
         lab.project().sync("things", "link")
-        assert sensors.events("things__wide") == []
-        assert not materializations(materialize(lab, ["things__wide"], Y), "things__wide")
+        assert [event.check_name for event in sensors.events("things__wide")] == ["lag"]
+        waiting = materialize(lab, ["things__wide"], Y)
+        failure = waiting.failure_data_for_node("prove_wide_views").user_failure_data
+        assert failure.description.startswith("things__wide waits for sku.")
         lab.project().sync("sku")
-        [event] = sensors.events("things__wide")
-        assert event.metadata["done_through"].value == label(Y)
+        event, lag = sensors.events("things__wide")
+        assert (event.metadata["done_through"].value, lag.passed) == (label(Y), True)
         assert sensors.events("things__wide") == []
 
 

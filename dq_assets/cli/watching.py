@@ -86,8 +86,7 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
 
 
 def _describe(problem: Problem) -> str:
-    evidence = f" ({problem.evidence})" if problem.evidence else ""
-    return f"{problem.headline}. {problem.detail}{evidence} {problem.own_remedy}"
+    return f"{problem.headline}. {problem.evidence or problem.detail} {problem.own_remedy}"
 
 
 def _complain_of_delivery(sent: "Notified") -> None:

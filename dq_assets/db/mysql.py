@@ -25,6 +25,7 @@ from dq_assets.db.reader import (
 from dq_assets.db.slots import NULL_SLOT
 from dq_assets.errors import DqError, QueryError, SourceTimeoutError, TransientError
 from dq_assets.model.elements import Column, Source
+from dq_assets.model.identity import ServerIds
 
 _TYPE_NAMES = {
     code: name.lower() for name, code in reversed(vars(FIELD_TYPE).items()) if name.isupper()
@@ -105,10 +106,11 @@ class MysqlReader(DigestingReader):
     def clock(self) -> datetime | None:
         return self._clock
 
-    def server_ids(self) -> tuple[str, str]:
+    def server_ids(self) -> ServerIds:
         # A failover changes the server behind a URL, so another id is no proof of another database.
         uuid, uid, host = (self._identity[name] for name in _IDENTITY)
-        return "", f"{uuid or uid}@{host}/{self.source.address.database}" if uuid or uid else ""
+        instance = f"{uuid or uid}@{host}/{self.source.address.database}"
+        return ServerIds(instance=instance if uuid or uid else "")
 
     def _connect(self) -> None:
         self._connection = connect(self.source, 10, self.source.timeout.total_seconds() + 10)

@@ -189,7 +189,7 @@ class PgSession(Session):
             query = queries.single_select(sql, "postgres")
             self.run("SET TRANSACTION READ ONLY")
             columns = describe(self.connection, query)
-            result = self._whole_result(query, columns)
+            result = self._whole_result(query, columns) if columns else []
         except ConfigError as error:
             raise UsageError(error.cause, "Write a SELECT.") from None
         except psycopg.Error as error:
@@ -206,7 +206,7 @@ class PgSession(Session):
         for position, (column, type_) in enumerate(zip(columns, types, strict=True)):
             parts = [batch[position].values for batch in batches]
             array = pa.chunked_array(parts, arrow_type(read_as[position])).combine_chunks()
-            with suppress(psycopg.DataError, pa.ArrowException, TypeError):
+            with suppress(psycopg.DataError, pa.ArrowException, NotImplementedError, TypeError):
                 cells = hold(array, type_)
                 array = array if cells.misfits else self._loaded(column, cells.values)
             result.append(array)

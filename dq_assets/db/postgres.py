@@ -40,6 +40,7 @@ from dq_assets.errors import (
     TransientError,
 )
 from dq_assets.model.elements import Column, Element
+from dq_assets.model.identity import ServerIds
 
 _READ_AS_IS = {
     "bool": "BOOLEAN",
@@ -81,6 +82,7 @@ _COMPILING = {
 _MOST_PACKED = 2_000_000  # numbers in one value, which the server must hold
 _MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
 
+_ABOUT_NAMES = ("0A", "3F", "42")  # classes of SQLSTATE
 _BARE_COLUMN = re.compile(r'(?:[\w.]|"[^"]*")+')
 
 _TYPES = """
@@ -91,9 +93,17 @@ _START = """
 SELECT extract(epoch FROM now())::float8, pg_is_in_recovery(), setting::int
 FROM pg_settings WHERE name = 'statement_timeout'
 """
+# A clone shares all of its original's ids, so only the same running server is the same instance.
 _IDS = """
-SELECT system_identifier::text, concat_ws(' ', system_identifier, timeline_id, current_database())
-FROM pg_control_system(), pg_control_checkpoint()
+SELECT system_identifier::text,
+       concat_ws(' ', lineage, extract(epoch FROM pg_postmaster_start_time())),
+       lineage, pg_is_in_recovery()
+FROM pg_control_system(), pg_control_checkpoint(),
+     concat_ws(' ', system_identifier, timeline_id, current_database()) AS lineage
+"""
+_SCHEMAS = """
+SELECT relname::text, relnamespace::regnamespace::text FROM pg_class
+WHERE relname = ANY($1::name[]) AND pg_table_is_visible(oid)
 """
 # Each tells whether a standby has all that its primary had committed by $1. A standby's own
 # receiver proves nothing, since the server that it streams from may be a standby that is cut off.
@@ -126,7 +136,7 @@ class PostgresReader(DigestingReader):
     fence = "OFFSET 0"
     driver_errors = (psycopg.Error, pa.ArrowException, OSError)
     _connection: Connection | None = None
-    _ids: tuple[str, str] = ("", "")
+    _ids = ServerIds()
     _timeout = 0.0  # seconds
 
     def begin(self, closed_at: datetime | None) -> None:
@@ -137,7 +147,7 @@ class PostgresReader(DigestingReader):
         [(seconds, is_standby, own_timeout)] = self._rows(_START)
         self._clock = datetime.fromtimestamp(seconds, UTC)
         if is_new:
-            [self._ids] = self._rows_if_supported(_IDS) or [("", "")]
+            self._ids = ServerIds(*next(iter(self._rows_if_supported(_IDS)), ()))
         if is_standby and closed_at is not None:
             self._refuse_stale_standby(closed_at)
             self._rows("ROLLBACK AND CHAIN")  # for a snapshot that comes after the evidence
@@ -158,8 +168,11 @@ class PostgresReader(DigestingReader):
     def clock(self) -> datetime:
         return self._clock
 
-    def server_ids(self) -> tuple[str, str]:
+    def server_ids(self) -> ServerIds:
         return self._ids
+
+    def schemas_of(self, tables: Sequence[str]) -> dict[str, str]:
+        return dict(self._rows(_SCHEMAS, [*tables, *(name.lower() for name in tables)]))
 
     def _prepare(self) -> None:
         """Whatever must be done before the transaction turns read-only."""
@@ -208,7 +221,11 @@ class PostgresReader(DigestingReader):
                 "Give our user BYPASSRLS. If the visible rows are the ones wanted, set "
                 "`row_security: true` on the source.",
             )
-        return QueryError(f"the source says: {message}")
+        refusal = QueryError(f"the source says: {message}")
+        # The planner runs stable functions, and those may read rows.
+        is_in_function = isinstance(error, psycopg.Error) and error.diag.context
+        refusal.quotes_rows = bool(is_in_function) or not sqlstate(error).startswith(_ABOUT_NAMES)
+        return refusal
 
     def describe(self, query: str) -> list[Column]:
         self._rows("SAVEPOINT described")

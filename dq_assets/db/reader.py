@@ -11,6 +11,7 @@ import pyarrow as pa
 from dq_assets.db.cells import Cells
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column, Element, Source
+from dq_assets.model.identity import ServerIds
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 * 2**20
@@ -48,12 +49,13 @@ class Reader(ABC):
         """The time by the server's own clock, from before the snapshot. A file has none."""
         return None
 
-    def server_ids(self) -> tuple[str, str]:
-        """What identifies the database, whatever URL reaches it. Either id may be empty.
+    def server_ids(self) -> ServerIds | None:
+        """None for a file."""
+        return None
 
-        If the first differs, it is another database. If the second is equal, it is the same.
-        """
-        return "", ""
+    def schemas_of(self, tables: Sequence[str]) -> dict[str, str]:
+        """The schema in which each of these names is found, where a search path decides that."""
+        return {}
 
     @abstractmethod
     def close(self) -> None: ...

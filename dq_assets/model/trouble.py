@@ -51,7 +51,7 @@ class Problem:
     headline: str  # follows the names, as in "items__sku: behind schedule"
     detail: str
     remedy: str
-    evidence: str = ""  # for the operator alone: it may quote data
+    evidence: str = ""  # the operator's form of `detail`, which may quote data
 
     @property
     def own_remedy(self) -> str:

@@ -87,12 +87,16 @@ def _worst(alike: Sequence[Problem]) -> Problem:
 
 def alert_of(route: str, alike: Sequence[Problem], paging_keys: Iterable[str]) -> Alert:
     worst = _worst(alike)
-    lines = [f"{problem.name}: {problem.detail}" for problem in alike[:_LISTED]]
+    is_one_remedy = all(problem.remedy == worst.remedy for problem in alike[:_LISTED])
+    lines = [
+        f"{problem.name}: {problem.detail}" + ("" if is_one_remedy else f" {problem.remedy}")
+        for problem in alike[:_LISTED]
+    ]
     if len(alike) > _LISTED:
         lines.append(f"And {len(alike) - _LISTED} more; `dq status` lists them.")
     title = f"{_subject([problem.name for problem in alike])}: {worst.headline}"
     cause = f"{worst.headline[0].upper()}{worst.headline[1:].rstrip('.')}."
-    body = "\n".join([cause, *lines, worst.remedy])
+    body = "\n".join([cause, *lines, worst.remedy] if is_one_remedy else [cause, *lines])
     return Alert(route, worst.level, title[:200], body, paging_keys=tuple(paging_keys))
 
 

@@ -157,14 +157,14 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
     for delivery in facts.standing.troubled:
         if trouble := _trouble(delivery, inbox.min_valid):
             headline, detail, remedy = trouble
-            evidence = delivery.detail.get("cause", "")  # which may quote a record
+            cause = delivery.detail.get("cause")  # which may quote a record
             yield problem(
                 topic="delivery",
                 cause=f"{inbox.name} {delivery.digest[:16]}",
                 headline=headline,
                 detail=f"{delivery.file}: {detail}",
-                remedy=f"{remedy} {WHERE_TO_READ}" if evidence else remedy,
-                evidence=evidence,
+                remedy=f"{remedy} {WHERE_TO_READ}" if cause else remedy,
+                evidence=f"{delivery.file}: {cause}" if cause else "",
             )
 
 

@@ -65,11 +65,12 @@ def problems_of(facts: Facts, now: datetime) -> Iterator[Problem]:
             remedy="Read them in the table dead_letters, and mend the source or the query.",
         )
     if facts.references and not facts.references.passed:
+        examples = ", ".join(example[:60] for example in facts.references.examples[:3])
         yield problem(
             topic="references",
             headline="out of step with its anchor",
             detail=str(facts.references),
-            evidence=", ".join(example[:60] for example in facts.references.examples[:3]),
+            evidence=f"{facts.references} For example: {examples}." if examples else "",
             remedy="Mend the source, or make the queries agree on which ids exist.",
         )
     if failure := facts.stamps_failure:

@@ -57,7 +57,7 @@ def _schema(keys: Keys, project: Project, facts: IntakeFacts) -> Verdict:
     summary = f"Valid so far: {valid:,}. Open dead letters: {still_open:,}"
     if still_open:
         since = min(day.day for day in days if day.open)
-        actions = (("List them all", "dead_letters"), ("replay", "replay"), ("dismiss", "dismiss"))
+        actions = (("List", "dead_letters"), ("replay", "replay"), ("dismiss", "dismiss"))
         summary += ", since {}. {}, {} or {} them".format(
             since, *(job_link(keys, text, op, name) for text, op in actions)
         )
@@ -68,14 +68,16 @@ def _schema(keys: Keys, project: Project, facts: IntakeFacts) -> Verdict:
         "invalid": validity.invalid,
     }
     if troubles:
-        counts["files_in_trouble"] = metadata.table([{"file": p.detail} for p in troubles[-200:]])
+        counts["files_in_trouble"] = metadata.table(
+            [{"file": p.evidence or p.detail} for p in troubles[-200:]]
+        )
     text = "\n\n".join(filter(None, (verdict.description, f"{summary}.")))
     details = partial(letter_tables, project, name) if still_open else None
     return Verdict("schema", verdict.severity, text, counts, details)
 
 
 def _of_trouble(keys: Keys, name: str, problem: Problem) -> Finding:
-    text = f"{problem.headline.capitalize()}. {problem.detail} {problem.evidence}"
+    text = f"{problem.headline.capitalize()}. {problem.evidence or problem.detail}"
     is_about_letters = "dq dead-letters list" in problem.remedy  # the summary has those links
     advice = "" if is_about_letters else remedy(keys, problem.own_remedy, name)
     return ERROR, f"{plain(text)} {advice}".strip()

@@ -125,7 +125,7 @@ def _failure(taken: list[Ingested], intake: IntakeFacts, asked: list[str]) -> dg
         days = [day for day in intake.standing.failed_days if str(day) in asked]
         files = tuple(f"{one.file}:" for one in intake.standing.troubled if one.day in days)
         problems = [one for one in intake_problems(intake) if one.detail.startswith(files)]
-        said = "\n".join(f"{one.detail} {one.evidence} {one.own_remedy}" for one in problems[:5])
+        said = "\n".join(f"{one.evidence or one.detail} {one.own_remedy}" for one in problems[:5])
         return (
             dg.Failure(f"No file of {days[0]} landed.\n{said}", allow_retries=False)
             if days

@@ -61,6 +61,9 @@ class Snapshot:
         except (ConfigError, QueryError) as error:
             self.stamps_failure = _without_stamps(error)
         self._fence = self._fence_for_query()
+        read = queries.tables_read(element.query, element.source.address.engine)
+        unqualified = [parts[0] for parts in read if len(parts) == 1]
+        self._schemas = watchdog.call(lambda: reader.schemas_of(unqualified))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -71,13 +74,19 @@ class Snapshot:
     def identity(self, home: Path) -> SourceIdentity | None:
         """Of the database that is being read. The warehouse, as a source, needs none."""
         source = self._element.source
-        is_own = source.own_tables is not None
-        return None if is_own else identity_of(source.address, home, self._reader.server_ids())
+        if source.own_tables is not None:
+            return None
+        known = identity_of(source.address, home)
+        return replace(
+            known, server=self._reader.server_ids() or known.server, schemas=self._schemas
+        )
 
     def require_same_source(self, entry: Entry | None, home: Path) -> None:
         before, now = entry and entry.source, self.identity(home)
         if before and now and not before.is_same(now):
-            raise SourceChangedError(self._element.source.name, before.location, now.location)
+            raise SourceChangedError(
+                self._element.source.name, before.beside(now), now.beside(before)
+            )
 
     def hold_as(self, columns: tuple[Column, ...]) -> bool:
         """Reads the values as these types, unless the source now declares other kinds."""

@@ -12,13 +12,15 @@ YESTERDAY = (datetime.now(UTC) - DAY_0).days - 1
 
 
 def materialize(lab, names, first, last=None, config=None, extra=None, **options):
+    """`first` and `last` are numbers of days, or partition keys."""
+    first, last = (label(day) if isinstance(day, int) else day for day in (first, last))
     defs = dg.Definitions.merge(build_definitions(lab.folder), extra or dg.Definitions())
     job = defs.resolve_implicit_global_asset_job_def()
-    days = {"dagster/partition": label(first)}
+    days = {"dagster/partition": first}
     if last is not None:
         days = {
-            "dagster/asset_partition_range_start": label(first),
-            "dagster/asset_partition_range_end": label(last),
+            "dagster/asset_partition_range_start": first,
+            "dagster/asset_partition_range_end": last,
         }
     return job.execute_in_process(
         asset_selection=[Keys().of(name) for name in names],
@@ -71,3 +73,10 @@ class Sensors:
         return job.execute_in_process(
             request.run_config, self.instance, raise_on_error=False, tags=request.tags
         )
+
+    def tick_and_run(self, name):
+        return [self.run(request) for request in self.tick(name).run_requests]
+
+    def launch(self, job, **config):
+        run_config = {"ops": {job.removeprefix("dq_"): {"config": config}}}
+        return self.run(dg.RunRequest(job_name=job, run_config=run_config))

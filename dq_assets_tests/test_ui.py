@@ -1,0 +1,281 @@
+"""What the Dagster UI shows after ordinary jobs, and what it tells people to do."""
+
+import json
+import re
+from urllib.parse import unquote
+
+import dagster as dg
+import pytest
+
+from dq_assets import build_definitions
+from dq_assets.orchestration import standalone_definitions
+from dq_assets_tests.support.lab import SKU_QUERY, label
+from dq_assets_tests.support.runs import YESTERDAY as Y
+from dq_assets_tests.support.runs import Sensors, materialize
+from dq_assets_tests.support.screen import Screen
+
+TODAY = Y + 1
+
+
+class Ui(Screen):
+    def __init__(self, lab, instance, load=build_definitions):
+        super().__init__(Sensors(load(lab.folder), instance))
+        self.lab = lab
+
+    def watch(self):
+        return self.sensors.events()
+
+    def materialize(self, *names, days=(Y,)):
+        return materialize(self.lab, names, *days, instance=self.instance)
+
+    def text(self, name, check):
+        return self.evaluation(name, check).description
+
+    def click(self, name, check, link, **more):
+        """Follows a link in a check's description, and launches the job that it fills in."""
+        pattern = rf"\[[^\]]*{link}[^\]]*\]\(/guess/(\w+)/playground/setup\?config=(\S+?)\)"
+        job, config = re.search(pattern, self.text(name, check)).groups()
+        [op] = json.loads(unquote(config))["ops"].values()
+        return self.sensors.launch(job, **op["config"], **more)
+
+
+@pytest.fixture
+def instance():
+    with dg.instance_for_test() as instance:
+        yield instance
+
+
+@pytest.fixture
+def ui(lab, instance):
+    """On 30 items that are at lag zero."""
+    lab.items(30, catch_up=False)
+    lab.declare("anchors", "things", query="SELECT id FROM items")
+    lab.sync("*", Y - 1)
+    lab.project().sync()
+    (ui := Ui(lab, instance)).watch()
+    return ui
+
+
+@pytest.fixture
+def feed(lab, instance):
+    lab.feed()
+    return Ui(lab, instance)
+
+
+def failure_of(result):
+    [event] = result.get_step_failure_events()
+    return event.event_specific_data.user_failure_data
+
+
+def orders(*prices):
+    return [{"num": number, "price": price} for number, price in enumerate(prices)]
+
+
+def test_freshness_fails_during_and_after_a_partial_backfill(lab, instance, monkeypatch):
+    lab.items()
+    lab.sync("*", Y - 4)
+    (ui := Ui(lab, instance)).watch()
+    assert (ui.freshness("sku"), ui.freshness("things__wide")) == ("FAIL", "FAIL")
+    seen, store = [], instance.handle_new_event
+
+    def store_and_look(event, **options):
+        store(event, **options)
+        seen.append(ui.freshness("sku"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(instance, "handle_new_event", store_and_look)
+        assert ui.materialize("sku", days=(Y - 3, Y - 2)).success
+    assert (set(seen), list(ui.partitions("sku"))[-1]) == ({"FAIL"}, label(Y - 2))
+    assert ui.materialize("things", "sku", "things__wide").success
+    assert ui.materialize("sku", days=(Y - 3,)).success  # an old day does not move it back
+    assert (ui.freshness("sku"), ui.freshness("things__wide")) == ("PASS", "PASS")
+
+
+def test_a_wiped_asset_is_filled_in_again_once(ui):
+    ui.instance.wipe_assets([dg.AssetKey("sku")])
+    for _ in range(2):
+        ui.watch()
+    assert set(ui.partitions("sku").values()) == {"MATERIALIZED"}
+    assert (ui.check("sku", "lag"), ui.watch()) == ("SUCCEEDED", [])
+
+
+def test_a_typo_is_red_with_its_line_and_remedy_also_after_a_reload(lab, ui, webhook):
+    good = (lab.folder / "dq.yaml").read_text()
+    (lab.folder / "dq.yaml").write_text(good.replace('"anchor"', '"anchr"'))
+    for screen in (ui, Ui(lab, ui.instance, standalone_definitions)):
+        screen.watch()
+        assert screen.check("dq_project", "config") == "ERROR"
+        assert re.search(
+            r"dq.yaml:\d+ .* Did you mean 'anchor'", screen.text("dq_project", "config")
+        )
+    assert webhook.titles == ["dq.yaml: not working"]
+    (lab.folder / "dq.yaml").write_text(good)
+    ui.watch()
+    assert ui.check("dq_project", "config") == "SUCCEEDED"
+
+
+def test_an_element_that_heals_turns_green_with_no_click(lab, ui):
+    lab.save(probe_every="0.001s")
+    lab.db.run("ALTER TABLE items RENAME COLUMN sku TO code")
+    assert not ui.materialize("sku").success
+    ui.watch()
+    assert (ui.partitions("sku")[label(Y)], ui.check("sku", "lag")) == ("FAILED", "ERROR")
+    assert re.match(r"The source says: .* Mend .*\n\n.* since \d{4}-", ui.text("sku", "lag"))
+    assert ui.check("sku", "cross_check") == "SUCCEEDED"
+    lab.db.run("ALTER TABLE items RENAME COLUMN code TO sku")
+    ui.sensors.tick("dq_probe")
+    ui.watch()
+    assert (ui.partitions("sku")[label(Y)], ui.check("sku", "lag")) == ("MATERIALIZED", "SUCCEEDED")
+
+
+@pytest.mark.parametrize("why", ["dropped", "edited"])
+def test_a_table_that_nothing_will_mend_fails_its_lag_check(lab, ui, why):
+    if why == "dropped":
+        lab.sql("DROP VIEW things__wide; DROP TABLE sku", write=True)
+    else:
+        lab.attribute(f"{SKU_QUERY} AND id > 1", "sku", catch_up=False)
+    ui.watch()
+    assert (ui.check("sku", "lag"), why in ui.text("sku", "lag")) == ("ERROR", True)
+    assert ui.check("things__wide", "lag") == "ERROR"
+
+
+def test_the_checks_are_evaluated_again_after_the_daemon_syncs_an_edit(lab, ui):
+    lab.project().diff()
+    lab.attribute(f"{SKU_QUERY} AND id > 1", "sku")
+    assert ui.sensors.tick_and_run("dq_catch_up")[0].success
+    ui.watch()
+    assert {ui.check("sku", check) for check in ("schema", "lag", "cross_check")} == {"SUCCEEDED"}
+
+
+def test_a_cross_check_keeps_its_result_and_runs_again_after_a_repair(lab, ui):
+    lab.sql("UPDATE sku SET sku = 'X' WHERE id = 1", write=True)
+    assert (
+        "1 different" in failure_of(ui.sensors.launch("dq_cross_check", names=["sku"])).description
+    )
+    ui.watch()
+    assert ui.materialize("sku").success
+    assert ui.check("sku", "cross_check") == "ERROR"
+    assert [
+        run.job_name for run in (r.dagster_run for r in ui.sensors.tick_and_run("dq_catch_up"))
+    ] == ["dq_audit"]
+    ui.watch()
+    assert ui.check("sku", "cross_check") == "SUCCEEDED"
+
+
+def test_a_loss_is_accepted_by_the_link_in_the_check(lab, ui):
+    lab.db.run("DELETE FROM items WHERE id > 2")
+    assert not ui.materialize("sku").success
+    assert ui.click("sku", "lag", "--force").success
+    ui.watch()
+    assert (len(lab.table("sku")), ui.check("sku", "lag")) == (2, "SUCCEEDED")
+
+
+def test_a_sources_words_are_not_taken_for_markdown(lab, ui):
+    lab.attribute('SELECT id, "[x](http://y) <b>" FROM items', "sku")
+    ui.materialize("sku")
+    assert r"\[x\](http\://y) \<b\>" in ui.text("sku", "lag")
+
+
+def test_a_run_logs_no_remark_on_its_outputs(ui):
+    logs = ui.instance.all_logs(ui.materialize("sku", "things__wide").run_id)
+    assert [entry.message for entry in logs if "did not yield" in entry.message] == []
+
+
+@pytest.mark.parametrize("warehouse", ["postgres"])
+def test_assets_are_labelled_with_their_warehouse(lab):
+    lab.items()
+    lab.feed()
+    specs = {
+        spec.key.path[-1]: spec for spec in build_definitions(lab.folder).resolve_all_asset_specs()
+    }
+    assert all("postgres" in specs[name].kinds for name in ("sku", "orders", "things__wide"))
+
+
+@pytest.mark.parametrize("way", ["daemon", "command", "python", "stream"])
+def test_elements_follow_each_delivery(lab, instance, way):
+    lab.feed()
+    lab.declare("anchors", "nums", source="warehouse", query="SELECT num FROM orders")
+    lab.project().sync()
+    ui = Ui(lab, instance)
+    path = lab.drop("a.jsonl", orders(1, 2))
+    if way == "daemon":
+        ui.sensors.tick_and_run("dq_inbox")
+    elif way == "command":
+        assert "nums" in lab.dq("ingest").stdout
+    elif way == "python":
+        lab.project().ingest()
+    else:  # which never ends, so the daemon must follow it
+        with path.open("rb") as stream:
+            list(lab.project().iter_ingest("orders", stream))
+        ui.sensors.tick_and_run("dq_catch_up")
+    assert lab.table("nums") == [(0,), (1,)]
+    assert ui.sensors.tick("dq_catch_up").run_requests == []
+
+
+def test_a_stray_file_is_red_until_it_is_dismissed(lab, feed):
+    lab.drop("notes.txt", "hello", folder="other")
+    feed.sensors.tick_and_run("dq_inbox")
+    feed.watch()
+    assert feed.check("dq_project", "inbox") == "ERROR"
+    assert "inbox/other/notes.txt. Declare a feed" in feed.text("dq_project", "inbox")
+    assert feed.click("dq_project", "inbox", "dismiss").success
+    feed.watch()
+    assert feed.check("dq_project", "inbox") == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("is_command", [False, True])
+def test_a_day_without_a_file_is_missing_and_one_with_a_refused_file_fails(lab, feed, is_command):
+    assert feed.materialize("orders", days=(TODAY,)).success
+    assert feed.partitions("orders") == {}
+    lab.drop("a.csv", "no,header\nhere,either\n")
+    if is_command:
+        lab.dq("ingest")
+    [run] = feed.sensors.tick_and_run("dq_inbox")
+    assert "inbox/orders/a.csv" in failure_of(run).description
+    assert not feed.materialize("orders", days=(TODAY,)).success
+    feed.watch()
+    assert feed.partitions("orders") == {label(TODAY): "FAILED"}
+    assert feed.sensors.tick("dq_inbox").run_requests == []
+
+
+def test_bad_records_are_counted_by_error_and_shown_with_their_origins(lab, feed):
+    for number in range(5):
+        lab.drop(f"{number}.jsonl", orders(*[-1 - number] * 4, "text"))
+    feed.sensors.tick_and_run("dq_inbox")
+    facts = feed.evaluation("orders", "schema").metadata
+    assert [row.data["count"] for row in facts["errors"].records] == [20, 5]
+    origins = {row.data["origin"] for row in facts["failing_samples"].records}
+    assert origins == {f"inbox/orders/{file}.jsonl:{line}" for file in range(5) for line in (1, 2)}
+    [output] = feed.click("orders", "schema", "List").filter_events(
+        lambda e: e.is_successful_output
+    )
+    assert len(output.event_specific_data.metadata["dead_letters"].records) == 25
+
+
+def test_a_replay_says_what_it_did_and_the_check_agrees_with_the_table(lab, feed):
+    lab.drop("a.jsonl", orders(1, -2, -3))
+    feed.sensors.tick_and_run("dq_inbox")
+    (lab.folder / "fix.py").write_text(
+        "def mend(raw): return raw.replace('-', '')\ndef fail(raw): raise KeyError('cost')"
+    )
+    failed = failure_of(feed.click("orders", "schema", "replay", fix="fix.py:fail"))
+    assert "inbox/orders/a.jsonl:2: the fix raised KeyError('cost')" in failed.description
+    dry = feed.click("orders", "schema", "replay", fix="fix.py:mend", dry_run=True)
+    assert any("Would replay 2;" in entry.message for entry in feed.instance.all_logs(dry.run_id))
+    assert feed.click("orders", "schema", "replay", fix="fix.py:mend").success
+    feed.watch()
+    status, facts = lab.status("orders", None), feed.evaluation("orders", "schema").metadata
+    assert feed.text("orders", "schema") == "Valid so far: 3. Open dead letters: 0."
+    assert (facts["valid"].value, facts["invalid"].value) == (status.rows, status.invalid) == (3, 0)
+
+
+def test_the_check_follows_min_valid_and_a_dismissal(lab, feed):
+    lab.drop("a.jsonl", orders(1, -2))
+    feed.sensors.tick_and_run("dq_inbox")
+    for min_valid, shown in ((0.5, "SUCCEEDED"), (0.9, "ERROR")):
+        lab.feed(min_valid=min_valid)
+        feed.watch()
+        assert feed.check("orders", "schema") == shown
+    assert feed.click("orders", "schema", "dismiss").success
+    feed.watch()
+    assert (feed.check("orders", "schema"), lab.letters("dismissed")) == ("SUCCEEDED", [(1, -2)])

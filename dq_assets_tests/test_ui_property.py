@@ -1,0 +1,181 @@
+"""Whatever happens to a project, Dagster shows what `dq status` says."""
+
+import json
+import random
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import duckdb
+import pytest
+import time_machine
+
+from dq_assets import build_definitions
+from dq_assets_tests.support.lab import SKU_QUERY
+from dq_assets_tests.support.runs import Sensors, materialize
+from dq_assets_tests.support.screen import Screen
+
+START = datetime(2026, 10, 22, 9, tzinfo=UTC)  # three days before a day of 25 hours in Berlin
+STEPS = 45
+DAILY = ("things", "sku", "manual", "nums")
+VIEWS = {"things__wide": ("things", "sku", "manual", "hourly"), "nums__wide": ("nums",)}
+MINUTES = {"manual": (120, 1800), "orders": (30, 240), "hourly": (600, 1200)}  # warn and error
+WORST_FIRST = ("FAIL", "WARN", "PASS")
+
+
+class World:
+    """Each method whose name begins with `step_` is something that may happen."""
+
+    def __init__(self, lab, clock, instance, seed):
+        self.lab, self.clock, self.random = lab, clock, random.Random(seed)
+        lags = {n: {"warn": f"{w}m", "error": f"{e}m"} for n, (w, e) in MINUTES.items()}
+        lab.save(timezone="Europe/Berlin", defaults={"source": "shop"})
+        lab.items(5, schema={"pattern": "^S"})
+        lab.declare("anchors", "things", query="SELECT id FROM items")
+        lab.attribute(SKU_QUERY, "manual", changed_at="at_", catch_up=False, lag=lags["manual"])
+        lab.attribute("SELECT id, 1 AS one FROM items", "hourly", every="hour", lag=lags["hourly"])
+        lab.feed(expect_by="06:00", lag=lags["orders"], key="num")
+        lab.declare("anchors", "nums", source="warehouse", query="SELECT num FROM orders")
+        (lab.folder / "fix.py").write_text("def mend(raw): return raw.replace('-', '')")
+        self.files, self.is_renamed = 0, False
+        self.step_good_file()
+        lab.dq("ingest")
+        lab.dq("sync")
+        self.sensors = Sensors(build_definitions(lab.folder), instance)
+        self.screen = Screen(self.sensors)
+
+    def step_time_passes(self):
+        self.clock.shift(timedelta(minutes=self.random.choice([7, 50, 200, 900, 1440, 3000])))
+
+    def step_a_threshold_passes(self):
+        """To just before or after the next moment at which a table or the feed gets worse."""
+        statuses = self.lab.project().status()
+        moments = [
+            status.due_at + timedelta(minutes=minutes + self.random.choice([-1, 1]))
+            for status in statuses
+            for minutes in MINUTES.get(status.name, (45, 60))
+        ]
+        now = datetime.now(UTC)
+        self.clock.move_to(min((one for one in moments if one > now), default=now))
+
+    def step_rows_change(self):
+        sku = self.random.choice(["S9", "S8", "bad"])
+        at = f"{datetime.now(UTC):%F %T}"
+        column = "code" if self.is_renamed else "sku"
+        self.lab.db.run(f"UPDATE items SET {column} = '{sku}', at_ = '{at}' WHERE id = 1")
+
+    def step_the_daemon_works(self):
+        for sensor in ("dq_probe", "dq_inbox", "dq_catch_up"):
+            self.sensors.tick_and_run(sensor)
+
+    def step_a_backfill(self):
+        name = self.random.choice(DAILY)
+        labels = self.screen.node(name).partitions_def.get_partition_keys()
+        first, last = sorted(self.random.choices(labels, k=2))
+        names = [name, "things__wide"] if self.random.random() < 0.3 else [name]
+        materialize(self.lab, names, first, last, instance=self.sensors.instance)
+
+    def step_a_query_is_edited(self):
+        spec = self.lab.config["attributes"][self.random.choice(["sku", "manual"])]
+        spec["query"] = f"{SKU_QUERY} AND id < {self.random.randrange(10, 9999)}"
+        self.lab.save()
+
+    def step_a_column_is_renamed(self):
+        old, new = ("code", "sku") if self.is_renamed else ("sku", "code")
+        self.lab.db.run(f"ALTER TABLE items RENAME COLUMN {old} TO {new}")
+        self.is_renamed = not self.is_renamed
+
+    def step_a_table_is_edited(self):
+        edit = self.random.choice(["DELETE FROM sku WHERE id = 2", "DROP TABLE manual"])
+        with suppress(duckdb.CatalogException):
+            self.lab.sql(edit, write=True)
+
+    def step_good_file(self, price=1):
+        self.files += 1
+        self.lab.drop(f"{self.files}.jsonl", [{"num": self.files, "price": price}])
+
+    def step_bad_file(self):
+        if self.random.random() < 0.5:
+            return self.step_good_file(price=-1)
+        self.files += 1
+        return self.lab.drop(f"{self.files}.csv", f"no,header\n{self.files},here\n")
+
+    def step_a_job(self):
+        job, config = self.random.choice(
+            [
+                ("dq_replay", {"fix": "fix.py:mend"}),
+                ("dq_dismiss", {"names": ["orders"]}),
+                ("dq_resync", {"names": [self.random.choice(DAILY)]}),
+                ("dq_cross_check", {"names": ["sku"]}),
+            ]
+        )
+        self.sensors.launch(job, **config)
+
+    def step_a_command(self):
+        command = self.random.choice([["sync"], ["sync", "sku", "things"], ["ingest"], ["diff"]])
+        self.lab.dq(*command)
+        if command == ["ingest"]:  # only a run can turn a partition red
+            self.sensors.tick_and_run("dq_inbox")
+
+    def compare(self):
+        report = json.loads(self.lab.dq("status", "--json").stdout)
+        statuses = {one["name"]: one for one in report["elements"] + report["feeds"]}
+        troubles = {(one.name, one.topic) for one in self.lab.project().problems()}
+        for name, status in statuses.items():
+            assert self.screen.freshness(name) == freshness_of(status), name
+            (self.compare_feed if name == "orders" else self.compare_element)(status, troubles)
+        for view, names in VIEWS.items():
+            worst = min((freshness_of(statuses[name]) for name in names), key=WORST_FIRST.index)
+            assert self.screen.freshness(view) == worst, view
+            self.assert_check(view, "lag", any(statuses[name]["state"] != "ok" for name in names))
+
+    def compare_element(self, status, troubles):
+        name, shown = status["name"], self.screen.partitions(status["name"])
+        for label in self.screen.node(name).partitions_def.get_partition_keys():
+            allowed = {None, "FAILED"}
+            if label <= status["last_period"]:
+                allowed = {"MATERIALIZED", "FAILED"} if status["failure"] else {"MATERIALIZED"}
+            assert shown.get(label) in allowed, (name, label)
+        self.assert_check(name, "lag", status["state"] != "ok")
+        self.assert_check(name, "schema", (name, "validity") in troubles)
+        topics = {topic for whose, topic in troubles if whose == name}
+        is_red = bool(topics & {"cross-check", "overdue", "edit"})
+        self.assert_check(name, "cross_check", is_red, may_be_missing=not is_red)
+        if name in VIEWS["things__wide"][1:]:
+            is_red = "references" in topics
+            self.assert_check(name, "references", is_red, may_be_missing=not is_red)
+
+    def compare_feed(self, status, troubles):
+        days = "SELECT DISTINCT CAST(day AS TEXT) FROM _dq.deliveries WHERE name = 'orders' AND {}"
+        landed = {day for (day,) in self.lab.sql(days.format("status = 'landed'"))}
+        refused = {day for (day,) in self.lab.sql(days.format("status = 'refused' AND open > 0"))}
+        shown = self.screen.partitions("orders")
+        assert {day for day in shown if shown[day] == "MATERIALIZED"} == landed
+        assert {shown.get(day) for day in refused - landed} <= {"FAILED"}
+        self.assert_check("orders", "lag", freshness_of(status) != "PASS")
+        self.assert_check("orders", "schema", ("orders", "delivery") in troubles)
+
+    def assert_check(self, name, check, is_red, may_be_missing=False):
+        allowed = {"WARN", "ERROR"} if is_red else {"SUCCEEDED"}
+        shown = self.screen.check(name, check)
+        assert shown in allowed or (may_be_missing and shown == "NOT_EVALUATED"), (name, check)
+
+
+def freshness_of(status):
+    warn, error = MINUTES.get(status["name"], (45, 60))
+    minutes = status["lag_seconds"] / 60
+    return "FAIL" if minutes >= error else "WARN" if minutes >= warn else "PASS"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_dagster_agrees_with_the_ledger_after_every_step(lab, seed):
+    steps = [name for name in vars(World) if name.startswith("step_")]
+    steps += ["step_a_threshold_passes", "step_the_daemon_works", "step_a_command"]
+    with time_machine.travel(START) as clock, dg.instance_for_test() as instance:
+        world = World(lab, clock, instance, seed)
+        for step in world.random.choices(steps, k=STEPS):
+            print(datetime.now(UTC), step)
+            getattr(world, step)()
+            world.sensors.tick("dq_watch")
+            world.compare()
+        assert world.sensors.events() == []
