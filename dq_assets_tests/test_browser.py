@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from dagster._core.scheduler.instigation import InstigatorType, TickStatus
 from playwright.sync_api import expect
 
 from dq_assets_tests.support.browser import browser_page
@@ -51,3 +52,24 @@ def test_a_user_launches_a_backfill_materializes_a_day_and_reads_a_failed_check(
         lab.db.run("UPDATE items SET sku = 'MENDED' WHERE id = 2")
         launch(page, f"{dev.url}/assets/value", "Latest")
         eventually(lambda: dev.materialized("value")[2:] == days, 120, "the materialization")
+
+
+def test_a_late_table_fails_its_freshness_until_it_is_backfilled(lab):
+    lab.items(catch_up=False)
+    lab.declare("anchors", "things", query="SELECT id FROM items")
+    lab.sync("*", Y - 3)
+    with dq_dev(lab) as dev, browser_page() as page:
+
+        def is_shown(freshness):
+            page.goto(f"{dev.url}/assets/sku")
+            expect(page.get_by_text("Freshness policy").first).to_be_visible(timeout=60_000)
+            page.wait_for_load_state("networkidle")
+            return page.get_by_text(freshness, exact=True).count()
+
+        eventually(lambda: is_shown("Failing"), 120, "the failing freshness")
+        launch(page, f"{dev.url}/assets/sku", "All")
+        eventually(lambda: is_shown("Passing"), 120, "the passing freshness")
+        assert not is_shown("Failing")
+        ticks = dev.instance.get_tick_retention_settings(InstigatorType.SENSOR)
+    assert ticks[TickStatus.SKIPPED] == 1
+    assert dev.log.read_text().splitlines() == [f"Starting the UI at {dev.url}. Ctrl-C stops it."]

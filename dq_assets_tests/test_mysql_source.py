@@ -145,7 +145,7 @@ def test_an_interrupt_cancels_the_running_statement(lab):
         reader.interrupt()
         with pytest.raises(pymysql.OperationalError, match="1317"):
             reading.result()
-    assert lab.db.rows(running) == []
+    eventually(lambda: not lab.db.rows(running), 5, "the statement's end")
 
 
 def test_the_clock_is_the_servers_and_is_read_for_each_snapshot(lab, request):

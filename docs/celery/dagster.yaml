@@ -3,6 +3,9 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+retention:
+  sensor:
+    purge_after_days: {skipped: 1, started: 7, success: 7, failure: 7}
 storage:
   postgres:
     postgres_url:

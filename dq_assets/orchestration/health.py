@@ -9,7 +9,8 @@ import dagster as dg
 from dq_assets.errors import ConfigError
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.trouble import Problem
-from dq_assets.orchestration.expected import ExpectedAsset
+from dq_assets.orchestration.event_log import ShownAsset
+from dq_assets.orchestration.expected import ExpectedAsset, Materializations
 from dq_assets.orchestration.keys import Keys, project_name
 from dq_assets.orchestration.markdown import job_link, plain
 from dq_assets.orchestration.mount import Mount
@@ -24,6 +25,15 @@ _CHECKS = {
 }
 _PARTS = ("warehouse", "journal", "runs", "publish")
 _RELOAD = "Reload the definitions. Under `dq dev` that happens by itself."
+
+
+class ExpectedProject(ExpectedAsset):
+    """It is materialized once, since the UI marks an asset that never was as missing."""
+
+    def materializations(
+        self, wrong: list[str], shown: ShownAsset, now: datetime
+    ) -> Materializations:
+        return [] if shown.dated else [(None, {})]
 
 
 def project_spec(key: dg.AssetKey) -> dg.AssetSpec:
@@ -52,7 +62,7 @@ def expected(
     verdicts = [_config(mount, project, problems), _health(problems, sent)]
     if mount.project.config.intakes:
         verdicts.append(_inbox(mount.keys, problems))
-    return ExpectedAsset(mount.project_key, verdicts, ())
+    return ExpectedProject(mount.project_key, verdicts, ())
 
 
 def definitions_of_mistake(path: Path, mistake: ConfigError) -> dg.Definitions:
@@ -70,7 +80,7 @@ def definitions_of_mistake(path: Path, mistake: ConfigError) -> dg.Definitions:
         description=f"Shows and alerts the mistake in {path.name}.",
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        asset = ExpectedAsset(key, [_of_file(path, notify=True)], ())
+        asset = ExpectedProject(key, [_of_file(path, notify=True)], ())
         Reconciler(context.instance, (), (), datetime.now(UTC)).reconcile([asset], None)
         return dg.SkipReason(str(mistake))
 
