@@ -60,16 +60,15 @@ def test_a_late_table_fails_its_freshness_until_it_is_backfilled(lab):
     lab.sync("*", Y - 3)
     with dq_dev(lab) as dev, browser_page() as page:
 
-        def is_shown(freshness):
+        def freshness():
             page.goto(f"{dev.url}/assets/sku")
-            expect(page.get_by_text("Freshness policy").first).to_be_visible(timeout=60_000)
-            page.wait_for_load_state("networkidle")
-            return page.get_by_text(freshness, exact=True).count()
+            status = page.get_by_text("Freshness policy").first.locator("..")
+            expect(status).to_contain_text(re.compile(r"policy\w"), timeout=60_000)
+            return status.text_content().removeprefix("Freshness policy")
 
-        eventually(lambda: is_shown("Failing"), 120, "the failing freshness")
+        eventually(lambda: freshness() == "Failed", 90, "the failing freshness")
         launch(page, f"{dev.url}/assets/sku", "All")
-        eventually(lambda: is_shown("Passing"), 120, "the passing freshness")
-        assert not is_shown("Failing")
+        eventually(lambda: freshness() == "Passing", 90, "the passing freshness")
         ticks = dev.instance.get_tick_retention_settings(InstigatorType.SENSOR)
     assert ticks[TickStatus.SKIPPED] == 1
     assert dev.log.read_text().splitlines() == [f"Starting the UI at {dev.url}. Ctrl-C stops it."]
