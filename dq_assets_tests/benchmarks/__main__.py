@@ -11,9 +11,12 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
+import dagster as dg
 import duckdb
 import psutil
+import time_machine
 
+from dq_assets import build_definitions
 from dq_assets_tests.benchmarks.environments import QUIET, peer, python, queries
 from dq_assets_tests.benchmarks.shops import PRICE, SKU, Shop, assert_true_to, psql, truth
 from dq_assets_tests.benchmarks.timing import dq, forget, keep, median, note, once, row
@@ -21,6 +24,7 @@ from dq_assets_tests.support import databases
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import Lab, label
 from dq_assets_tests.support.runs import YESTERDAY as Y
+from dq_assets_tests.support.runs import Sensors
 from dq_assets_tests.support.servers import MariaDB, Postgres, eventually
 from dq_assets_tests.test_manifests import declare_parts, part
 
@@ -165,6 +169,25 @@ def idle():
             for process, share in zip(processes, shares, strict=True):
                 note(" ".join(process.cmdline()[1:5])[:50], f"{share:.1f}% of a core")
             note("All", f"{sum(shares):.1f}% of a core, {later - events} new events", "5%, 0")
+
+
+def history():
+    """What Dagster stores for 300 elements, over days of the sensors' work on a moved clock."""
+    with lab_on("postgres") as lab, time_machine.travel(time.time() - 3 * 86400) as clock:
+        three_hundred(lab)
+        (home := lab.folder / "dagster").mkdir()
+        (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+        sizes = []
+        for _ in range(4):
+            with dg.DagsterInstance.from_config(str(home)) as instance:
+                sensors = Sensors(build_definitions(lab.folder), instance)
+                while runs := sensors.tick_and_run("dq_catch_up") or sensors.events():
+                    assert all(getattr(run, "success", True) for run in runs)
+            os.system(f"du -ak {home} | sort -n | tail -8")
+            sizes.append(sum(path.stat().st_size for path in home.rglob("*") if path.is_file()))
+            clock.shift(86400)
+        note("The first day", f"{sizes[0] / 300e3:.0f} kB an element")
+        note("Each later day", f"{(sizes[-1] - sizes[0]) / 3 / 300e3:.0f} kB an element")
 
 
 def intake_limits():
@@ -316,6 +339,7 @@ SECTIONS = {
     "wide": wide,
     "postgres": on_postgres,
     "idle": idle,
+    "history": history,
     "intake": intake_limits,
     "memory": memory,
 }
