@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl.chart import BarChart, Reference
 
-from dq_assets.files import delimited, headers
+from dq_assets.files import delimited, headers, xlsx
 from dq_assets_tests.test_feeds import order, outcomes
 
 TEXT, INTEGER, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
@@ -181,10 +181,39 @@ def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab, last, valid
     assert (validity.valid, validity.invalid) == (valid, invalid)
 
 
+@pytest.mark.parametrize(
+    ("rows", "valid", "invalid"),
+    [
+        ("id,sku,qty 1,partial,10 2,partial,20 3,total,75", 3, 0),
+        ("line,sku,qty 10,partial,10 20,partial,20 30,total,75", 3, 0),
+        ("sku,claim_id,qty partial,1,10 partial,2,20 total,3,75", 3, 0),
+        ("id,sku,qty 1,partial,10 2,partial,20 3,total,30", 2, 1),
+        ("year,sku,qty 2026,A,1 2026,B,2 2026,Total,3", 2, 0),
+        ("qty,sku 1,A 2,B 3,Total", 2, 0),
+        ("sku,qty Total,0", 1, 0),
+        ("sku,qty Shell,7 Total,7", 1, 1),
+        ("sku,qty Shell,0 BP,0 Total,0", 2, 1),
+        ("sku,city,qty Shell,Bonn,7 Total,,7", 1, 0),
+        ("sku,qty A,1 B,2 Total,3 Generated, Confidential,", 4, 0),
+    ],
+)
+def test_only_a_row_that_is_proven_a_total_is_left_out(lab, rows, valid, invalid):
+    validity = take(lab, "a.csv", rows.replace(" ", "\n")).validity
+    assert (validity.valid, validity.invalid) == (valid, invalid)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_a_total_and_the_notes_under_it_may_be_in_different_batches(lab, monkeypatch, batch):
+    monkeypatch.setattr(xlsx, "BATCH_RECORDS", batch)
+    rows = [["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3], ["Generated"], ["Confidential"]]
+    take(lab, "a.xlsx", saved(book_of(rows)))
+    assert lab.sql("SELECT count(*), sum(qty) FROM orders") == [(4, 3)]
+
+
 def test_each_sheet_may_have_a_total(lab):
-    sheets = [[["sku", "qty"], [sku, qty], ["Total", qty]] for sku, qty in (("A", 1), ("B", 2))]
+    sheets = [[["sku", "qty"], [sku, 1], [sku, 2], ["Total", 3]] for sku in "AB"]
     take(lab, "a.xlsx", saved(book_of(*sheets)))
-    assert lab.records() == [("A", 1, None), ("B", 2, None)]
+    assert lab.records() == [(sku, qty, None) for sku in "AB" for qty in (1, 2)]
 
 
 def test_a_report_with_subtotals_is_refused(lab):
