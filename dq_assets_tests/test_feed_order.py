@@ -148,10 +148,10 @@ def test_a_manifest_returns_to_an_earlier_version(lab):
 
 
 @pytest.mark.parametrize("spec", [{"on_invalid": "halt"}, {}], ids=str)
-def test_mondays_mended_file_does_not_overwrite_tuesdays(lab, spec):
+def test_a_mended_file_is_a_new_arrival(lab, spec):
     lab.feed(key="num", **spec)
     lab.drop("monday.jsonl", [order(1, 1), order(2, -1), order(3)])
     say(lab, "tuesday", 2, 1)
     lab.drop("monday.jsonl", [order(1, 1), order(2, 1), order(3)])
     lab.ingest(2)
-    assert (lab.records(), lab.letters()) == ([(1, 2), (2, 1), (3, 1)], [])
+    assert (lab.records(), lab.letters()) == ([(1, 1), (2, 1), (3, 1)], [])

@@ -5,16 +5,17 @@ keeps a sample of its records, as hashes, and is mended by a file that has those
 """
 
 import hashlib
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dq_assets.db.cells import json_text
 from dq_assets.files.content import Content
+from dq_assets.ingest.ordering import sent_as
 from dq_assets.model.feeds import Delivery
 from dq_assets.validation.records import Verdict
 
 # `hashes` of records without the fields in `omit`, and whether it `is_complete`.
+# `valid` is the number of valid records in a halted file.
 Sample = Mapping[str, Any]
 
 _SAMPLED = 100  # records
@@ -26,11 +27,16 @@ def sample_of(records: Sequence[Any], verdict: Verdict) -> dict[str, Any]:
     positions, omit = verdict.valid[:_SAMPLED], set[str]()
     if not positions:
         positions = sorted(verdict.invalid)[:_SAMPLED]
-        errors = (error for position in positions for error in verdict.invalid[position][1])
-        omit = {re.split(r"[.\[]|: ", error)[0] for error in errors}
+        omit = omit.union(*(fields_at_fault(verdict.invalid[p][1]) for p in positions))
     kept = [p for p in positions if type(records[p]) is dict and records[p].keys() - omit]
     hashes = [fingerprint(records[position], omit) for position in kept]
     return {"hashes": hashes, "omit": sorted(omit)} if hashes else {}
+
+
+def fields_at_fault(errors: Iterable[str]) -> set[str]:
+    """An error begins with a path, like `items[0].sku: `. A field's own name may have a dot too."""
+    paths = [error.partition(": ")[0] for error in errors]
+    return {path[:end] for path in paths for end, sign in enumerate(f"{path}.") if sign in ".["}
 
 
 def fingerprint(record: Any, omit: Collection[str] = ()) -> str:
@@ -57,7 +63,8 @@ def mended_by(
 ) -> list[Delivery]:
     """The deliveries that landed no row, and that this file mends. `lands` is whether it does."""
     failed = [d for d in earlier if d.invalid and not (d.valid or d.has_content_of(delivery))]
-    named = [d for d in failed if d.file == delivery.file][-_VERSIONS:]
+    failed = [d for d in failed if "corrected_by" not in d.detail]
+    named = [d for d in failed if sent_as(d) == delivery.file][-_VERSIONS:]
 
     def is_mended(old: Delivery) -> bool:
         is_continued = content.starts_with(old.size, old.digest)
@@ -68,7 +75,7 @@ def mended_by(
             return False
         if sample:
             may_be = old in named or (sample.get("is_complete") and is_untouched)
-            return bool(may_be and (lands or is_untouched)) and has_sample(sample)
+            return bool(may_be) and has_sample(sample)
         is_again = old in named and (is_continued or _is_sent_again(old, delivery, earlier))
         return lands and is_untouched and is_again
 
@@ -81,26 +88,43 @@ def _is_sent_again(old: Delivery, delivery: Delivery, earlier: Sequence[Delivery
     return not days or (delivery.day == old.day and days.count(days[-1]) == 1)
 
 
+def with_open_letters(delivery: Delivery, earlier: Sequence[Delivery]) -> list[Delivery]:
+    """The latest files of this name that landed, and have dead letters open."""
+    named = [d for d in earlier if d.status == "landed" and sent_as(d) == delivery.file]
+    return [d for d in named if d.open][-_VERSIONS:]
+
+
 def versions_before(
-    delivery: Delivery, earlier: Sequence[Delivery], is_keyed: bool
+    delivery: Delivery, earlier: Sequence[Delivery], start: Delivery | None
 ) -> list[list[Delivery]]:
     """The earlier files of this name that it may correct, the newest first.
 
-    Those are the ones with open letters and, where no key prevents doubles, the last one. A file
-    that grew is all the deliveries that landed its lines.
+    Those are the ones that had dead letters, and the last one if it came on the same day. If this
+    file begins with the delivery `start`, it can correct only what came after that.
     """
+    found = []
+    for age, chain in enumerate(_versions(delivery.file, earlier)):
+        if start in chain or (start is None and any(d.valid for d in chain)):
+            rest = chain[chain.index(start) + 1 :] if start else chain
+            version = [*corrected_by(chain, earlier), *rest]
+            is_same_day = bool(rest) and not age and rest[-1].day == delivery.day
+            if is_same_day or any(d.invalid for d in version):
+                found.append(version)
+    return found[:_VERSIONS]
+
+
+def _versions(file: str, earlier: Sequence[Delivery]) -> Iterator[list[Delivery]]:
+    """The files of a name, the newest first. One that grew is all that landed its lines."""
     landed = {d.received_at.isoformat(): d for d in earlier if d.status == "landed"}
-    versions, seen = list[list[Delivery]](), set[str]()
-    for last in reversed([at for at, d in landed.items() if d.file == delivery.file]):
-        version, at = list[Delivery](), last
-        while at in landed and at not in seen:
-            seen.add(at)
-            version.insert(0, landed[at])
-            at = landed[at].detail.get("extends", "")
-        if any(d.valid for d in version):
-            versions.append(version)
-    return [
-        version
-        for age, version in enumerate(versions)
-        if any(d.open for d in version) or not (age or is_keyed)
-    ][:_VERSIONS]
+    for at, last in reversed([*landed.items()]):
+        if at in landed and sent_as(last) == file and "corrected_by" not in last.detail:
+            chain = [landed.pop(at)]
+            while before := landed.pop(chain[0].detail.get("extends", ""), None):
+                chain.insert(0, before)
+            yield chain
+
+
+def corrected_by(files: Sequence[Delivery], earlier: Sequence[Delivery]) -> list[Delivery]:
+    """The deliveries that these files corrected in part, and that still have dead letters."""
+    times = {d.received_at.isoformat() for d in files}
+    return [d for d in earlier if d.invalid and d.detail.get("corrected_by") in times]

@@ -10,12 +10,12 @@ from dq_assets.errors import DqError, UnreadableError
 from dq_assets.files import Batch, read_records
 from dq_assets.files.content import Content, content_of, raw_of
 from dq_assets.files.partitions import partition_values, with_values
-from dq_assets.ingest import corrections
 from dq_assets.ingest.dock import Dock, post_whole
 from dq_assets.ingest.growth import Growth, growth_of
-from dq_assets.ingest.inbox import unchanged
+from dq_assets.ingest.inbox import StillWritingError, stamp_of, unchanged
 from dq_assets.ingest.ordering import place
 from dq_assets.ingest.repeats import is_skipped, numbered, repeats_last
+from dq_assets.ingest.replacing import Replacement
 from dq_assets.ingest.sorting import Sorter
 from dq_assets.model.feeds import NOTHING_NEW, Delivery, Feed, Ingested
 from dq_assets.model.outcomes import Failure
@@ -56,8 +56,8 @@ class _ReadFile:
         self._feed, self._path, self._earlier, self._dock = feed, path, earlier, dock
         self._content = content
         self._folder_values = partition_values(delivery.file, dock.guide(feed))
-        self._siblings = [d for d in earlier if d.shares_partition(delivery)]
-        landed = [d for d in self._siblings if d.status == "landed"]
+        siblings = [d for d in earlier if d.shares_partition(delivery)]
+        landed = [d for d in siblings if d.status == "landed"]
         self._growth = growth = growth_of(feed, path, content, landed, dock)
         self._delivery = _continuing(delivery, growth)
         validator = dock.validator(feed)
@@ -69,10 +69,9 @@ class _ReadFile:
             self._start = Sorter(feed, validator, growth.cut[-1], dock, spools)
             for batch in self._batches():
                 self._start.take(batch, 0, growth.known)
-        lands = sorter.valid > 0 and not sorter.halts
-        # The lines that a grown file skips mend nothing.
-        others = [d for d in self._siblings if not (growth.start and d.status == "landed")]
-        self._mended = corrections.mended_by(delivery, content, others, lands, self._has_sample)
+        self._replacement = Replacement(
+            feed, delivery, content, siblings, growth, sorter, self._batches, dock
+        )
         if not (sorter.valid or sorter.invalid) and (growth.start or not raw_of(path).strip()):
             self._delivery = self._delivery.noting(nothing_new=True)
 
@@ -81,20 +80,16 @@ class _ReadFile:
             if values := self._folder_values:
                 batch.records = [with_values(record, values) for record in batch.records]
             yield batch
-
-    def _has_sample(self, sample: corrections.Sample) -> bool:
-        records = (record for batch in self._batches() for record in batch.records)
-        return corrections.is_among(sample, records)
+        if stamp_of(self._path)[1] != self._delivery.detail["mtime"]:  # `write` may read it again
+            raise StillWritingError
 
     def write(self, session: Session) -> Ingested:
         feed, sorter, growth = self._feed, self._sorter, self._growth
-        corrected = self._take_back_corrected(session)
-        ended = [*self._mended, *corrected]
-        is_mend = bool(feed.key) and not sorter.invalid
-        delivery = place(session, self._delivery, self._earlier, self._dock, ended, is_mend)
-        delivery = sorter.write(session, delivery)
-        adds_none = corrected and sum(one.valid for one in corrected) == delivery.valid
-        if adds_none or repeats_last(delivery, self._content, self._earlier):
+        replacement = self._replacement
+        replacement.compare(session)
+        delivery = place(session, self._delivery, self._earlier, self._dock, replacement.ended)
+        delivery = replacement.write(session, sorter.write(session, delivery))
+        if repeats_last(delivery, self._content, self._earlier):
             delivery = delivery.noting(nothing_new=True)
         if sorter.halts:
             delivery = refused_for(delivery, halt_error(delivery.invalid))
@@ -105,33 +100,15 @@ class _ReadFile:
             if self._start:
                 self._start.restore(session)
         ingested = commit(session, feed, delivery, self._dock)
-        return replace(ingested, notes=tuple(self._notes(delivery, ended)))
+        return replace(ingested, notes=tuple(self._notes(delivery)))
 
-    def _take_back_corrected(self, session: Session) -> list[Delivery]:
-        """Finds the earlier version that this file repeats in full, and deletes its rows.
-
-        It also deletes what was replayed from a mended file that had no valid record.
-        """
-        sorter = self._sorter
-        versions = corrections.versions_before(self._delivery, self._siblings, bool(self._feed.key))
-        replayed = [[d] for d in self._mended if d.status == "landed" and d.open < d.invalid]
-        if sorter.halts or self._growth.start or not (sorter.valid and (versions or replayed)):
-            return []
-        landing = sorter.stage(session)
-        # Rows that landed up to 0.4.0 lack the values of their folders.
-        landing.hash_records("_dq_records", ignored=self._folder_values)
-        corrected = next(filter(landing.is_repeated, versions), [])
-        for version in filter(None, [corrected, *replayed]):
-            before = sum(delivery.valid + delivery.invalid for delivery in version)
-            landing.take_back(version, all_replayed=sorter.valid + sorter.invalid >= before)
-        return corrected
-
-    def _notes(self, delivery: Delivery, ended: Sequence[Delivery]) -> Iterator[str]:
+    def _notes(self, delivery: Delivery) -> Iterator[str]:
         if (start := self._growth.start) and self._growth.known:
             yield f"Up to line {self._growth.known:,} it had landed already, from {start.file}."
         for line in self._sorter.totals:
             yield f"Line {line:,} is a total, and did not land."
-        yield from notes_of(delivery, ended)
+        yield from notes_of(delivery, self._replacement.replaced)
+        yield from self._replacement.notes
 
 
 def notes_of(delivery: Delivery, ended: Sequence[Delivery]) -> Iterator[str]:

@@ -50,7 +50,7 @@ def take_manifest(manifests: ManifestSet, path: Path, dock: Dock) -> tuple[Inges
         else:
             has_sample = partial(is_among, records=inspection.identities())
             mended = mended_by(delivery, content, earlier, True, has_sample)
-            delivery = place(session, delivery, earlier, dock, mended, is_mend=True)
+            delivery = place(session, delivery, earlier, dock, mended)
             if repeats_last(delivery, content, earlier):
                 delivery = delivery.noting(nothing_new=True)
             _land(session, manifests, inspection, delivery, (None, None))

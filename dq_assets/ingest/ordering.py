@@ -23,17 +23,16 @@ def place(
     earlier: Sequence[Delivery],
     dock: Dock,
     ended: Sequence[Delivery] = (),
-    is_mend: bool = False,
 ) -> Delivery:
     """The file's delivery in its place. Closes the `ended` deliveries, which it replaces.
 
-    Content that was turned away or lost gets the day and the place that it had then. If it
-    `is_mend`, it gets the place of the file that it mends, so that it overwrites no later record.
+    Content that was turned away or lost gets the day and the place that it had then. Any other
+    file is a new arrival, even if it mends an earlier one.
     """
-    if former := _same_content(delivery, earlier):
-        delivery = _in_place_of(former, replace(delivery, day=former.day))
-    elif is_mend and (former := _mended(delivery, earlier, ended)):
-        delivery = _in_place_of(former, delivery)
+    if former := former_of(delivery, earlier):
+        kept = {key: value for key, value in former.detail.items() if key == "reserved"}
+        delivery = replace(delivery, day=former.day, received_at=former.received_at)
+        delivery = delivery.noting(**kept, sent_as=sent_as(former))
     elif at := _reserved(session, delivery.name).get(
         _mark(delivery.file, delivery.detail["mtime"])
     ):
@@ -43,8 +42,7 @@ def place(
     for one in [*ended, *filter(None, [former])]:
         losses.delete_letter(session, one)
         dead_letters.resolve_delivery(session, one)
-        # The content of a corrected file stays known, so that it does not land again.
-        deliveries.clear(session, [one], "landed" if one.status == "landed" else "replaced")
+        deliveries.clear(session, one)
     return delivery
 
 
@@ -75,21 +73,13 @@ def _reserved(session: Session, name: str) -> dict[str, datetime]:
     return {mark: at for mark, at in places.items() if at not in used}
 
 
-def _same_content(delivery: Delivery, earlier: Sequence[Delivery]) -> Delivery | None:
+def former_of(delivery: Delivery, earlier: Sequence[Delivery]) -> Delivery | None:
+    """The delivery of this very content that was turned away or lost."""
     waiting = ("refused", "rejected", "missing")
     found = [d for d in earlier if d.status in waiting and d.has_content_of(delivery)]
     return min(found, key=lambda d: d.file != delivery.file, default=None)
 
 
-def _mended(
-    delivery: Delivery, earlier: Sequence[Delivery], ended: Sequence[Delivery]
-) -> Delivery | None:
-    """The last file of this name, if it ends with all its letters open, and others followed."""
-    last = next((d for d in reversed(earlier) if d.file == delivery.file), None)
-    is_ended = last is not None and last in ended and last.open == last.invalid > 0
-    return last if is_ended and last is not earlier[-1] else None
-
-
-def _in_place_of(former: Delivery, delivery: Delivery) -> Delivery:
-    kept = {key: value for key, value in former.detail.items() if key == "reserved"}
-    return replace(delivery, received_at=former.received_at).noting(**kept)
+def sent_as(delivery: Delivery) -> str:
+    """The name that its content first came under. A lost file may come again under another."""
+    return str(delivery.detail.get("sent_as", delivery.file))

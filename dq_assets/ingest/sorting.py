@@ -48,6 +48,7 @@ class Sorter:
         self._has_extras = False
         self._layout: dict[str, Any] = {}
         self._sample: dict[str, Any] = {}
+        self.invalid_lines: set[int] = set()
         self.totals: list[int] = []  # the lines that the reader left out as totals
 
     @property
@@ -75,6 +76,7 @@ class Sorter:
             dead.append((batch.lines[position], reason, raw, errors))
         if dead:
             numbers, *rest = zip(*sorted(dead), strict=True)
+            self.invalid_lines.update(numbers)
             identity, file = self._delivery.identity, self._delivery.file
             ids = [dead_letters.letter_id(*identity, str(line)) for line in numbers]
             origins = [f"{file}:{line}" for line in numbers]
@@ -115,7 +117,7 @@ class Sorter:
             self.stage(session).land("_dq_records", AS_DELIVERED, feed.key, *tags)
         else:
             Landing(session, delivery.name, feed.columns).prepare()
-            detail["sample"] = self._sample
+            detail["sample"] = self._sample and {**self._sample, "valid": valid}
         if invalid and not self._has_records:
             detail["nothing_new"] = True
         if invalid:

@@ -108,12 +108,12 @@ class _Taker:
         halted = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
         for refused in deliveries.select(session, halted, batch.name, hashes[0], batch.day):
             dead_letters.resolve_delivery(session, refused)
-            deliveries.clear(session, [refused], "replaced")
+            deliveries.clear(session, refused)
         missing = f"name = $1 AND file = '{STDIN}' AND status = 'missing'"
         for lost in deliveries.select(session, missing, batch.name):
             if lost.digest in hashes[1:]:
                 losses.delete_letter(session, lost)
-                deliveries.clear(session, [lost], "replaced")
+                deliveries.clear(session, lost)
 
     def _retract_start_of(self, session: Session, line: bytes, before: str) -> None:
         """Takes back the last line of an earlier stream, if that was this one cut short."""

@@ -1,7 +1,6 @@
 """`_dq.deliveries`: the files and batches that have arrived. It commits with their records."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import astuple, replace
 from datetime import UTC, datetime, timedelta
 
@@ -25,6 +24,8 @@ _IS_DELIVERED = """
     OR status = 'missing'
     OR (name, received_at) IN (SELECT name, received_at FROM dead_letters WHERE status = 'replayed')
 """
+# A file that was corrected is never asked for again, since it would double its correction's rows.
+_HAS_RECORDS = """valid + invalid > 0 AND detail NOT LIKE '%"corrected_by":%'"""
 
 
 def select(session: Session, condition: str, *values: object) -> list[Delivery]:
@@ -79,16 +80,15 @@ def forget(session: Session, delivery: Delivery) -> None:
     )
 
 
-def clear(session: Session, deliveries: Sequence[Delivery], status: str) -> None:
-    """Takes deliveries out of all counts. Their lines stay, so that they are not missed."""
-    for delivery in deliveries:
-        session.run(
-            "UPDATE _dq.deliveries SET status = $3, valid = 0, invalid = 0, open = 0 "
-            "WHERE name = $1 AND received_at = $2",
-            delivery.name,
-            delivery.received_at,
-            status,
-        )
+def clear(session: Session, delivery: Delivery) -> None:
+    """Takes a delivery out of all counts. Its content stays known, so it does not land again."""
+    session.run(
+        "UPDATE _dq.deliveries SET status = $3, valid = 0, invalid = 0, open = 0 "
+        "WHERE name = $1 AND received_at = $2",
+        delivery.name,
+        delivery.received_at,
+        "landed" if delivery.status == "landed" else "replaced",
+    )
 
 
 def recount(session: Session, name: str) -> None:
@@ -133,7 +133,11 @@ def _troubled(session: Session) -> list[Delivery]:
     """Those with open letters, where a stream's day counts as one, and those of dropped tables."""
     is_batch = f"file = '{STDIN}' AND status <> 'missing'"
     found = [
-        replace(d, detail={key: d.detail[key] for key in ("cause", "remedy") if key in d.detail})
+        replace(
+            d,
+            valid=d.valid + d.detail.get("records_replaced", 0),  # for the share of its letters
+            detail={key: d.detail[key] for key in ("cause", "remedy") if key in d.detail},
+        )
         for d in select(session, f"open > 0 AND NOT ({is_batch})")
     ]
     streams = f"""
@@ -153,7 +157,7 @@ def receipts(session: Session, condition: str = "TRUE", *values: object) -> list
     found = session.rows(
         f"""
         SELECT name, file, digest, size, day, CAST(received_at AS TEXT), has_records FROM (
-            SELECT *, bool_or(valid + invalid > 0) OVER same AS has_records,
+            SELECT *, bool_or({_HAS_RECORDS}) OVER same AS has_records,
                    max(received_at) OVER same AS last_at
             FROM _dq.deliveries
             WHERE {condition}
@@ -171,7 +175,7 @@ def receipts(session: Session, condition: str = "TRUE", *values: object) -> list
 
 
 def with_rows(session: Session, name: str) -> list[Receipt]:
-    return receipts(session, "name = $1 AND status = 'landed' AND valid + invalid > 0", name)
+    return receipts(session, f"name = $1 AND status = 'landed' AND {_HAS_RECORDS}", name)
 
 
 def dropped(session: Session) -> list[str]:

@@ -100,31 +100,54 @@ class Landing:
         ]
 
     def hash_records(self, records: str, ignored: Collection[str]) -> None:
-        """Prepares `is_repeated` and `take_back` to compare stored rows with these records."""
+        """Prepares `is_repeated` and `repeats` to compare stored rows with these records."""
         stored = {name for name, _ in self._session.columns_of(self.table) or []}
         columns = [*self._columns, EXTRA] if EXTRA.name in stored else self._columns
         compared = [column for column in columns if column.name not in ignored] or columns
         self._row_hash = self._session.row_hash({quote(c.name): c.type for c in compared})
         names = ", ".join(quote(column.name) for column in columns)
-        typed = f"(SELECT {', '.join(self._typed(columns))} FROM {records}) AS new({names})"
+        typed = f"(SELECT line, {', '.join(self._typed(columns))} FROM {records})"
         self._session.run(
             "DROP TABLE IF EXISTS _dq_hashes; CREATE TEMP TABLE _dq_hashes AS "
-            f"SELECT {self._row_hash} AS _dq_hash FROM {typed}"
+            f"SELECT _dq_line, {self._row_hash} AS _dq_hash FROM {typed} AS new(_dq_line, {names})"
         )
 
     def is_repeated(self, deliveries: Sequence[Delivery]) -> bool:
-        """Whether these have rows, and each is among the hashed records. Replays do not count."""
+        """Whether each of their rows is among the hashed records. Replays do not count."""
         rows = f"FROM {self.table} WHERE {_came_with(deliveries)} AND _dq_replay_of IS NULL"
         others = f"SELECT {self._row_hash} {rows} EXCEPT ALL SELECT _dq_hash FROM _dq_hashes"
-        has_rows = self._session.rows(f"SELECT 1 {rows} LIMIT 1")
-        return bool(has_rows) and not self._session.rows(f"{others} LIMIT 1")
+        return not self._session.rows(f"{others} LIMIT 1")
 
-    def take_back(self, deliveries: Sequence[Delivery], all_replayed: bool) -> None:
-        """Deletes their rows. A replayed one stays, unless `all_replayed` or it has come again."""
-        again = f"_dq_replay_of IS NULL OR {self._row_hash} IN (SELECT _dq_hash FROM _dq_hashes)"
+    def repeats(self, deliveries: Sequence[Delivery]) -> dict[int, str | None]:
+        """Pairs their rows one to one with equal hashed records.
+
+        Gives the line of each such record, and the id of its row's dead letter if it was replayed.
+        """
+        return dict(
+            self._session.rows(
+                f"""
+                SELECT _dq_line, _dq_replay_of FROM (
+                    SELECT *, row_number() OVER (PARTITION BY _dq_hash ORDER BY _dq_line) AS nth
+                    FROM _dq_hashes
+                ) AS new JOIN (
+                    SELECT *, row_number() OVER (
+                        PARTITION BY _dq_hash ORDER BY _dq_replay_of NULLS FIRST
+                    ) AS nth FROM (
+                        SELECT {self._row_hash} AS _dq_hash, _dq_replay_of FROM {self.table}
+                        WHERE {_came_with(deliveries)}
+                    ) AS hashed
+                ) AS old USING (_dq_hash, nth)
+                """
+            )
+        )
+
+    def take_back(self, deliveries: Sequence[Delivery]) -> None:
+        """Deletes their rows. A replayed one stays, unless its dead letter has been resolved."""
+        resolved = "SELECT id FROM dead_letters WHERE name = $1 AND status = 'resolved'"
         self._session.run(
-            f"DELETE FROM {self.table} "
-            f"WHERE {_came_with(deliveries)} AND ({'TRUE' if all_replayed else again})"
+            f"DELETE FROM {self.table} WHERE {_came_with(deliveries)} "
+            f"AND (_dq_replay_of IS NULL OR _dq_replay_of IN ({resolved}))",
+            self._name,
         )
 
     def with_letters(self, records: str) -> str:

@@ -1,0 +1,115 @@
+"""Finds the line on which a later file has a dead letter's record, mended or not.
+
+That line is the letter's counterpart. It has the same key, or else it is the same record apart
+from the fields at fault. If nothing is left to compare, as with a line that could not be read, it
+is on the same line and has the same words.
+"""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from dq_assets.db.cells import json_text
+from dq_assets.files.jsonl import parse_record
+from dq_assets.files.records import Batch
+from dq_assets.ingest.corrections import fields_at_fault
+from dq_assets.validation.records import RecordValidator
+from dq_assets.warehouse.feed_letters import Letter
+
+
+class Counterparts:
+    """Letters, indexed by what their counterparts must have. A folder's fields are `ignored`."""
+
+    def __init__(
+        self,
+        letters: Sequence[Letter],
+        key: Sequence[str],
+        validator: RecordValidator,
+        ignored: Collection[str],
+    ) -> None:
+        self._key, self._ignored = set(key).difference(ignored), frozenset(ignored)
+        self._has_key = bool(key)
+        self._by_key: dict[Hashable, list[str]] = defaultdict(list)
+        self._by_rest: dict[frozenset[str], dict[Hashable, deque[str]]] = {}  # by omitted fields
+        self._by_line: dict[int, list[Letter]] = defaultdict(list)
+        records = [_record_of(letter) for letter in letters]
+        # A replay that fails stores its own errors, which may name only some of the faults.
+        verdicts = validator.judge(records).invalid
+        for position, (letter, record) in enumerate(zip(letters, records, strict=True)):
+            _, errors = verdicts.get(position, ("", []))
+            self._add(letter, record, fields_at_fault([*letter.errors, *errors]))
+
+    def _add(self, letter: Letter, record: dict[str, Any], faults: set[str]) -> None:
+        omit = self._ignored | faults
+        if self._has_key and self._key <= record.keys() - faults:
+            self._by_key[_values(record, self._key)].append(letter.id)
+        elif record.keys() - omit:
+            rests = self._by_rest.setdefault(omit, defaultdict(deque))
+            rests[self._rest(letter.line, record, omit)].append(letter.id)
+        else:
+            self._by_line[letter.line].append(letter)
+
+    def _rest(self, line: int, record: dict[str, Any], omit: frozenset[str]) -> Hashable:
+        """On a keyed feed, little tells records apart but their keys, so the line counts too."""
+        return line if self._has_key else 0, _values(record, record.keys() - omit)
+
+    def find(self, batches: Iterable[Batch], taken: Collection[int]) -> dict[str, int]:
+        """The counterpart's line by letter id. The lines that are `taken` are other records."""
+        found: dict[str, int] = {}
+        for batch in batches:
+            for line, record in zip(batch.lines, batch.records, strict=True):
+                if line not in taken:
+                    found.update(dict.fromkeys(self._claim(line, record), line))
+            for bad in batch.unreadable:
+                found.update(dict.fromkeys(self._claim_line(bad.line, bad.raw), bad.line))
+        return found
+
+    def _claim(self, line: int, record: Any) -> list[str]:
+        """A record answers all the letters of its key, and else one letter."""
+        if type(record) is not dict:
+            return self._claim_line(line, record)
+        if self._by_key and (ids := self._by_key.pop(_values(record, self._key), None)):
+            return ids
+        for omit, rests in self._by_rest.items():
+            if waiting := rests.get(self._rest(line, record, omit)):
+                return [waiting.popleft()]
+        if line not in self._by_line:
+            return []
+        return self._claim_line(line, {k: v for k, v in record.items() if k not in self._ignored})
+
+    def _claim_line(self, line: int, content: Any) -> list[str]:
+        return [one.id for one in self._by_line.get(line, ()) if _has_words(one.raw, content)][:1]
+
+
+def _record_of(letter: Letter) -> dict[str, Any]:
+    """Empty if the letter holds no JSON object. A doubtful total is unreadable, but holds one."""
+    try:
+        record = parse_record(letter.raw)
+    except ValueError:
+        return {}
+    return record if type(record) is dict else {}
+
+
+def _values(record: dict[str, Any], names: Iterable[str]) -> Hashable:
+    return frozenset((name, _comparable(record.get(name))) for name in names)
+
+
+def _comparable(value: Any) -> Hashable:
+    """Equal for equal values, such as 1.5 and 1.50."""
+    if type(value) in (str, int, Decimal):
+        return (value,)
+    return (Decimal(str(value)),) if type(value) is float else json_text(value)
+
+
+def _has_words(raw: str, content: Any) -> bool:
+    """Whether a mend of `raw` has only dropped some words and numbers, or only added some."""
+    old, values = _words(raw), content.values() if type(content) is dict else [content]
+    new = {word for value in values for word in _words(value)}
+    names = _words(list(content)) if type(content) is dict else set()
+    return bool(new and old - names) and (new <= old or old - names <= new)
+
+
+def _words(value: Any) -> set[str]:
+    return set(re.findall(r"\w+", value if type(value) is str else json_text(value)))
