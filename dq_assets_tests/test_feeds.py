@@ -260,7 +260,8 @@ def test_an_element_reads_a_feed_even_before_its_first_file(lab):
     lab.sync("nums", 0)
     lab.drop("a.jsonl", [order(1), order(2)])
     lab.ingest(0)
-    assert [step.changes.inserted for step in lab.sync("nums", 2)] == [2, 0]
+    assert lab.sql("SELECT count(*) FROM nums") == [(2,)]
+    assert [step.changes.inserted for step in lab.sync("nums", 2)] == [0, 0]
 
 
 def test_a_stream_commits_while_it_is_still_open(lab):
