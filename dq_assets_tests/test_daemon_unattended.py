@@ -38,6 +38,7 @@ def test_it_stops_whole_when_started_in_the_background_of_a_script(lab):
     inherited = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         with dq_dev(lab) as dev:
+            dev.process.send_signal(signal.SIGINT)
             dev.process.terminate()
             assert dev.process.wait(90) == 0
             require_free(dev.port)

@@ -2,10 +2,13 @@
 
 import json
 import re
+import shutil
+from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
 import dagster as dg
 import pytest
+import time_machine
 
 from dq_assets import build_definitions
 from dq_assets.orchestration import standalone_definitions
@@ -24,6 +27,10 @@ class Ui(Screen):
 
     def watch(self):
         return self.sensors.events()
+
+    def is_settled(self):
+        """Whether another tick has nothing to report."""
+        return self.sensors.tick("dq_watch").skip_message == "Reported 0 events."
 
     def materialize(self, *names, days=(Y,)):
         return materialize(self.lab, names, *days, instance=self.instance)
@@ -121,7 +128,7 @@ def test_an_element_that_heals_turns_green_with_no_click(lab, ui):
     ui.watch()
     assert (ui.partitions("sku")[label(Y)], ui.check("sku", "lag")) == ("FAILED", "ERROR")
     assert re.match(r"The source says: .* Mend .*\n\n.* since \d{4}-", ui.text("sku", "lag"))
-    assert ui.check("sku", "cross_check") == "SUCCEEDED"
+    assert ui.check("sku", "cross_check") == "SKIPPED"
     lab.db.run("ALTER TABLE items RENAME COLUMN code TO sku")
     ui.sensors.tick("dq_probe")
     ui.watch()
@@ -230,12 +237,16 @@ def test_a_day_without_a_file_is_missing_and_one_with_a_refused_file_fails(lab, 
     lab.drop("a.csv", "no,header\nhere,either\n")
     if is_command:
         lab.dq("ingest")
-    [run] = feed.sensors.tick_and_run("dq_inbox")
-    assert "inbox/orders/a.csv" in failure_of(run).description
-    assert not feed.materialize("orders", days=(TODAY,)).success
+    else:
+        [run] = feed.sensors.tick_and_run("dq_inbox")
+        assert "inbox/orders/a.csv" in failure_of(run).description
     feed.watch()
     assert feed.partitions("orders") == {label(TODAY): "FAILED"}
-    assert feed.sensors.tick("dq_inbox").run_requests == []
+    again = feed.materialize("orders", days=(TODAY,))
+    assert "inbox/orders/a.csv" in failure_of(again).description
+    assert feed.click("orders", "schema", "dismiss").success
+    feed.watch()
+    assert (feed.partitions("orders"), feed.is_settled()) == ({}, True)
 
 
 def test_bad_records_are_counted_by_error_and_shown_with_their_origins(lab, feed):
@@ -279,3 +290,81 @@ def test_the_check_follows_min_valid_and_a_dismissal(lab, feed):
     assert feed.click("orders", "schema", "dismiss").success
     feed.watch()
     assert (feed.check("orders", "schema"), lab.letters("dismissed")) == ("SUCCEEDED", [(1, -2)])
+
+
+def test_a_dead_letter_is_exported_edited_and_replayed_by_jobs(lab, feed):
+    lab.drop("a.jsonl", orders(-2))
+    feed.sensors.tick_and_run("dq_inbox")
+    assert feed.click("orders", "schema", "List", file="letters.jsonl").success
+    assert (
+        "File exists"
+        in failure_of(feed.click("orders", "schema", "List", file="dq.yaml")).description
+    )
+    letter = json.loads((path := lab.folder / "letters.jsonl").read_text())
+    path.write_text(json.dumps(letter | {"raw": letter["raw"].replace("-", "")}))
+    assert feed.click("orders", "schema", "replay", file="letters.jsonl").success
+    assert lab.sql("SELECT price FROM orders") == [(2,)]
+
+
+def test_periods_and_files_that_a_restore_took_away_turn_red(lab, instance):
+    lab.items(catch_up=False)
+    lab.feed()
+    lab.drop("a.jsonl", orders(1))
+    lab.ingest(Y - 2)
+    lab.sync("*", Y - 2)
+    shutil.copy(warehouse := lab.folder / "warehouse.duckdb", lab.folder / "backup")
+    path = lab.drop("b.jsonl", orders(5, 6))
+    lab.project().ingest()
+    lab.project().sync()
+    path.unlink()
+    (ui := Ui(lab, instance)).watch()
+    shutil.copy(lab.folder / "backup", warehouse)
+    ui.sensors.tick_and_run("dq_inbox")
+    ui.watch()
+    assert list(ui.partitions("sku").values())[-3:] == ["MATERIALIZED", "FAILED", "FAILED"]
+    assert (ui.partitions("orders")[label(TODAY)], ui.is_settled()) == ("FAILED", True)
+    [run] = instance.get_runs(dg.RunsFilter(job_name="dq_watch"))
+    assert any(
+        "sku: the warehouse no longer has" in e.message for e in instance.all_logs(run.run_id)
+    )
+    lab.project().sync()
+    ui.watch()
+    assert set(ui.partitions("sku").values()) == {"MATERIALIZED"}
+
+
+def test_an_element_that_fails_on_the_command_line_has_a_red_partition(lab, ui):
+    lab.db.run("ALTER TABLE items RENAME COLUMN sku TO code")
+    lab.dq("sync", "--verify")
+    ui.watch()
+    assert (ui.partitions("sku")[label(Y)], ui.is_settled()) == ("FAILED", True)
+    assert re.match(r"It waits for `sku`, since \d{4}-", ui.text("things__wide", "lag"))
+
+
+def test_a_check_that_has_not_run_neither_passes_nor_fails(lab, instance):
+    lab.items(catch_up=False)
+    lab.sync("*", Y - 3)
+    ui = Ui(lab, instance)
+    assert ui.materialize("sku", days=(Y - 2,)).success
+    ui.watch()
+    assert {ui.check("sku", check) for check in ("references", "cross_check")} == {"NOT_EVALUATED"}
+
+
+def test_what_never_loaded_fails_its_freshness_once_it_is_late(lab, instance):
+    lab.items()
+    lab.feed(expect_by="01:00")
+    lab.db.run("DROP TABLE items")
+    with time_machine.travel(datetime.now(UTC) - timedelta(days=3)):
+        lab.project().sync()
+        lab.project().notify()
+    (ui := Ui(lab, instance)).watch()
+    assert (ui.freshness("sku"), ui.freshness("orders"), ui.is_settled()) == ("FAIL", "FAIL", True)
+    assert "MATERIALIZED" not in (ui.partitions("sku") | ui.partitions("orders")).values()
+
+
+def test_a_removed_element_asks_for_a_reload(lab, ui):
+    lab.save(attributes={})
+    ui.watch()
+    assert (ui.check("dq_project", "config"), "sku" in ui.text("dq_project", "config")) == (
+        "WARN",
+        True,
+    )

@@ -114,8 +114,6 @@ class World:
     def step_a_command(self):
         command = self.random.choice([["sync"], ["sync", "sku", "things"], ["ingest"], ["diff"]])
         self.lab.dq(*command)
-        if command == ["ingest"]:  # only a run can turn a partition red
-            self.sensors.tick_and_run("dq_inbox")
 
     def compare(self):
         report = json.loads(self.lab.dq("status", "--json").stdout)
@@ -136,6 +134,7 @@ class World:
             if label <= status["last_period"]:
                 allowed = {"MATERIALIZED", "FAILED"} if status["failure"] else {"MATERIALIZED"}
             assert shown.get(label) in allowed, (name, label)
+        assert "FAILED" in shown.values() or not status["failure"], name
         self.assert_check(name, "lag", status["state"] != "ok")
         self.assert_check(name, "schema", (name, "validity") in troubles)
         topics = {topic for whose, topic in troubles if whose == name}
@@ -151,14 +150,17 @@ class World:
         refused = {day for (day,) in self.lab.sql(days.format("status = 'refused' AND open > 0"))}
         shown = self.screen.partitions("orders")
         assert {day for day in shown if shown[day] == "MATERIALIZED"} == landed
-        assert {shown.get(day) for day in refused - landed} <= {"FAILED"}
+        assert {day for day in shown if shown[day] == "FAILED"} == refused - landed
         self.assert_check("orders", "lag", freshness_of(status) != "PASS")
         self.assert_check("orders", "schema", ("orders", "delivery") in troubles)
 
     def assert_check(self, name, check, is_red, may_be_missing=False):
         allowed = {"WARN", "ERROR"} if is_red else {"SUCCEEDED"}
         shown = self.screen.check(name, check)
-        assert shown in allowed or (may_be_missing and shown == "NOT_EVALUATED"), (name, check)
+        assert shown in allowed or (may_be_missing and shown in ("NOT_EVALUATED", "SKIPPED")), (
+            name,
+            check,
+        )
 
 
 def freshness_of(status):
@@ -178,4 +180,4 @@ def test_dagster_agrees_with_the_ledger_after_every_step(lab, seed):
             getattr(world, step)()
             world.sensors.tick("dq_watch")
             world.compare()
-        assert world.sensors.events() == []
+        assert world.sensors.tick("dq_watch").skip_message == "Reported 0 events."

@@ -136,10 +136,7 @@ def export(shell: Shell, names: tuple[str, ...], **days: Any) -> None:
     \b
     Example: dq dead-letters export orders > letters.jsonl
     """
-    import orjson
-
-    for letter in shell.project.dead_letters(*names, **days).export():
-        sys.stdout.buffer.write(orjson.dumps(letter, option=orjson.OPT_APPEND_NEWLINE))
+    shell.project.dead_letters(*names, **days).write(sys.stdout.buffer)
 
 
 @_chosen

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import webbrowser
 from collections.abc import Iterable
 from contextlib import suppress
@@ -36,31 +35,29 @@ def require_free(port: int) -> None:
 def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> int:
     """Returns Dagster's exit code."""
     url, lasting = f"http://{HOST}:{port}", Lasting(project)
+    stopping = threading.Event()
     # A job in the background of a script ignores SIGINT, and Dagster would inherit that.
     for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+        signal.signal(stop, lambda *_: stopping.set())
     dagster = _start(project, port, is_verbose)
     # With no screen, a text browser would take over the terminal.
     open_browser &= sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ})
     told = ""
-    try:
-        while dagster.poll() is None:
-            time.sleep(2)
-            if open_browser and _ask(url, "{ version }"):
-                webbrowser.open(f"{url}/asset-groups")
-                open_browser = False
-            edited, mistake = lasting.current()
-            if mistake and str(mistake) != told:
-                complain(f"Nothing syncs until this is mended: {mistake}")
-            told = str(mistake)
-            if edited is not project and _ask(url, "mutation { reloadWorkspace { __typename } }"):
-                project = edited
-    except KeyboardInterrupt:
-        dagster.terminate()
-        with suppress(KeyboardInterrupt):
-            dagster.wait()
-        return 0
-    return dagster.returncode
+    while not stopping.wait(2):
+        if dagster.poll() is not None:
+            return dagster.returncode
+        if open_browser and _ask(url, "{ version }"):
+            webbrowser.open(f"{url}/asset-groups")
+            open_browser = False
+        edited, mistake = lasting.current()
+        if mistake and str(mistake) != told:
+            complain(f"Nothing syncs until this is mended: {mistake}")
+        told = str(mistake)
+        if edited is not project and _ask(url, "mutation { reloadWorkspace { __typename } }"):
+            project = edited
+    dagster.terminate()
+    dagster.wait()
+    return 0
 
 
 def _start(project: Project, port: int, is_verbose: bool) -> subprocess.Popen[str]:

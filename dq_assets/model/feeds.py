@@ -252,6 +252,8 @@ class Standing:
 
     @property
     def failed_days(self) -> list[date]:
-        """The days on which files came and all were turned away."""
+        """The days on which all files were turned away, or of which one is missing."""
         delivered = {total.day for total in self.days if total.is_delivered}
-        return sorted({delivery.day for delivery in self.troubled} - delivered)
+        return sorted(
+            {d.day for d in self.troubled if d.status == "missing" or d.day not in delivered}
+        )

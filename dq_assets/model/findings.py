@@ -44,6 +44,7 @@ class References:
     confirmed: bool  # False while the orphans may be due to tables read at different moments
     coverage: float  # the share of the anchor's ids that have a row
     min_coverage: float
+    failing_since: datetime | None = None  # of the checks before this one
 
     @property
     def passed(self) -> bool:

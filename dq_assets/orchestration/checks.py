@@ -28,8 +28,10 @@ from dq_assets.project import Project
 _DESCRIPTIONS = {
     "schema": "At least `min_valid` of the rows pass the Pandera schema.",
     "lag": "The oldest period that is not done closed under `lag.warn` ago, and nothing is broken.",
-    "cross_check": "The last cross-check found no fault, value by value, and none is overdue.",
-    "references": "Every id is in its anchor, and at least `min_coverage` of those have a row.",
+    "cross_check": "The last cross-check found no fault, value by value, and none is overdue. "
+    "Execute it by itself to run one now.",
+    "references": "Every id is in its anchor, and at least `min_coverage` of those have a row. "
+    "It is checked when the table stands at the same period as its anchors.",
 }
 
 
@@ -67,7 +69,7 @@ def _schema(keys: Keys, project: Project, facts: Facts) -> Verdict:
         period = element.cadence.last_closed(entry.verified_until).label
         severity, text = None if validity.passed else ERROR, f"As of {period}: {validity}"
     else:
-        return Verdict("schema", None, "No rows have been read yet.", is_news=False)
+        return Verdict("schema", None, "", is_checked=False)
     counts = {
         "valid_share": validity.share,
         "min_valid": float(validity.min_valid),
@@ -85,10 +87,10 @@ def _schema(keys: Keys, project: Project, facts: Facts) -> Verdict:
 
 def _lag(keys: Keys, facts: Facts) -> Verdict:
     status = facts.status
-    done = f"Done through {status.last_period}." if status.last_period else "Not loaded yet."
+    done = f"Done through {status.last_period}."
     lag_seconds = {"lag_seconds": int(status.lag.total_seconds())}
     verdict = of_findings("lag", list(_lag_findings(keys, facts)), done, lag_seconds)
-    return replace(verdict, is_news=bool(facts.entry or verdict.severity))
+    return replace(verdict, is_checked=bool(facts.entry or verdict.severity))
 
 
 def _lag_findings(keys: Keys, facts: Facts) -> Iterator[Finding]:
@@ -133,9 +135,7 @@ def _cross_check(keys: Keys, project: Project, facts: Facts) -> Verdict:
     if due and "overdue" in problems:
         findings.append((WARN, f"A cross-check has been due since {moment(due)}. {run_it}."))
     if not history:
-        first = f"The first is due on {due:%Y-%m-%d}." if due else "None is scheduled."
-        verdict = of_findings("cross_check", findings, f"None has run yet. {first} {run_it}.")
-        return replace(verdict, is_news=bool(findings))
+        return replace(of_findings("cross_check", findings, ""), is_checked=bool(findings))
     last = history[-1]
     counts: metadata.Metadata = {
         **{name: getattr(last, name) for name in ("missing", "extra", "different", "pending")},
@@ -150,8 +150,7 @@ def _cross_check(keys: Keys, project: Project, facts: Facts) -> Verdict:
 
 def _references(facts: Facts) -> Verdict:
     if (found := facts.references) is None:
-        waiting = "They are checked once it stands at the same period as its anchors."
-        return Verdict("references", None, waiting, is_news=False)
+        return Verdict("references", None, "", is_checked=False)
     counts: metadata.Metadata = {
         "orphans": found.orphans,
         "coverage": float(found.coverage),
@@ -163,7 +162,8 @@ def _references(facts: Facts) -> Verdict:
     if found.passed:
         return Verdict("references", None, text, counts)
     advice = "Mend the source, or make the queries agree on which ids exist."
-    return Verdict("references", ERROR, f"{text} {advice}", counts)
+    since = f"It has been failing since {moment(found.failing_since or found.at)}."
+    return Verdict("references", ERROR, f"{text} {advice}\n\n{since}", counts)
 
 
 def of_view(keys: Keys, view: Wide, parts: Sequence[Facts], broken: Setback | None) -> Verdict:
@@ -175,8 +175,9 @@ def of_view(keys: Keys, view: Wide, parts: Sequence[Facts], broken: Setback | No
         names = ", ".join(f"`{one.element.name}`" for one in behind[:10])
         more = f" and {len(behind) - 10} more" if len(behind) > 10 else ""
         dues = [one.status.due_at for one in behind if one.status.due_at and one.status.lag]
+        dues += [one.setback.since or one.setback.at for one in behind if one.setback]
         since = f", since {moment(min(dues))}" if dues else ""
         text = f"It waits for {names}{more}{since}. The check `lag` of each says what to do."
         findings.append((ERROR if ERROR in worst else WARN, text))
     verdict = of_findings("lag", findings, "All its elements are on time.")
-    return replace(verdict, is_news=bool(findings or parts[0].entry))
+    return replace(verdict, is_checked=bool(findings or parts[0].entry))

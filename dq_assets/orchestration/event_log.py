@@ -1,4 +1,4 @@
-"""Reads what Dagster shows of assets, and writes materializations with a date of our choice.
+"""Reads what Dagster shows of assets, and writes events with a date or a run of our choice.
 
 Dagster has no public way to do either. This is the only module that relies on its internals, which
 is why pyproject.toml pins its minor version.
@@ -6,13 +6,19 @@ is why pyproject.toml pins its minor version.
 
 import logging
 import time
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal, cast
 
 import dagster as dg
-from dagster._core.events import StepMaterializationData
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationPlanned,
+)
+from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
+
+Colour = Literal["MATERIALIZED", "FAILED", "IN_PROGRESS", "MISSING"]
 
 _NO_RUN = ""  # the run id and job name of an event that belongs to no run
 
@@ -61,7 +67,7 @@ def _shown(entry: Any, executions: Mapping[str, Any]) -> ShownAsset:
         )
     wiped_at = _wiped_at(entry)
     if not last:
-        return ShownAsset(wiped_at=wiped_at, checks=checks)
+        return ShownAsset(revision=entry and entry.last_run_id, wiped_at=wiped_at, checks=checks)
     return ShownAsset(
         dated=datetime.fromtimestamp(last.timestamp, UTC),
         metadata=values_of(last),
@@ -83,10 +89,9 @@ def partition_colours(
     key: dg.AssetKey,
     labels: Sequence[str],
     partitions: dg.TimeWindowPartitionsDefinition,
-) -> dict[str, str]:
-    """Each is MATERIALIZED, FAILED, IN_PROGRESS or MISSING."""
+) -> dict[str, Colour]:
     found = (labels and instance.get_status_by_partition(key, labels, partitions)) or {}
-    return {label: getattr(found.get(label), "name", "MISSING") for label in labels}
+    return {label: cast(Colour, getattr(found.get(label), "name", "MISSING")) for label in labels}
 
 
 def timestamp(date: datetime | None, wiped_at: float) -> float:
@@ -100,6 +105,40 @@ def report(instance: dg.DagsterInstance, event: dg.AssetMaterialization, at: flo
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION.value
     stored = dg.DagsterEvent(kind, _NO_RUN, event_specific_data=StepMaterializationData(event))
     instance.report_dagster_event(stored, _NO_RUN, timestamp=at)
+
+
+def report_run(
+    instance: dg.DagsterInstance,
+    status: dg.DagsterRunStatus,
+    messages: Sequence[str],
+    partitions: Mapping[dg.AssetKey, Sequence[str]],
+    checks: Collection[dg.AssetCheckKey] = (),
+) -> None:
+    """Stores a run of `dq_watch` that selected these, and did nothing.
+
+    Only a failed run turns a partition red. One that succeeds takes the red away, and shows its
+    checks as skipped.
+    """
+    run = instance.add_run(
+        dg.DagsterRun(
+            "dq_watch", str(uuid.uuid4()), status=status, tags={"dagster/max_retries": "0"}
+        )
+    )
+    kinds = dg.DagsterEventType
+    planned: list[tuple[dg.DagsterEventType, Any]] = [
+        (kinds.ASSET_MATERIALIZATION_PLANNED, AssetMaterializationPlannedData(key, label))
+        for key, labels in partitions.items()
+        for label in labels
+    ]
+    for key in checks:
+        check = AssetCheckEvaluationPlanned(asset_key=key.asset_key, check_name=key.name)
+        planned.append((kinds.ASSET_CHECK_EVALUATION_PLANNED, check))
+    for kind, data in planned:
+        event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
+        instance.report_dagster_event(event, run.run_id, logging.DEBUG)
+    for message in messages:
+        instance.report_engine_event(message, run)
+    instance.wipe_asset_cached_status(list(partitions))  # it would keep a partition red
 
 
 def is_hidden(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:

@@ -11,7 +11,7 @@ from dq_assets.model.wide import Wide
 from dq_assets.monitor.intakes import IntakeFacts
 from dq_assets.monitor.problems import Facts
 from dq_assets.orchestration import checks, event_log, freshness, intake_checks, metadata
-from dq_assets.orchestration.event_log import ShownAsset
+from dq_assets.orchestration.event_log import Colour, ShownAsset
 from dq_assets.orchestration.keys import checks_of
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.verdicts import Verdict
@@ -31,6 +31,8 @@ class ExpectedAsset:
     windows: freshness.Windows | None = None
     date: datetime | None = None  # that its materializations should have
     version: object = None  # changes whenever its partitions should
+    is_failing = False
+    why_failed = ""  # of the partitions that should be red
 
     def __init__(self, key: dg.AssetKey, verdicts: Sequence[Verdict], names: Sequence[str]) -> None:
         """A run that has one of `names` in hand reports the materializations itself."""
@@ -38,15 +40,23 @@ class ExpectedAsset:
         self.verdicts = verdicts
         self.names = names
 
-    def wrong_partitions(self, instance: dg.DagsterInstance) -> list[str]:
-        """Those that Dagster should show as done and does not. This costs queries."""
-        return []
+    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, Colour]:
+        """Those that Dagster shows in the wrong colour, with the right one. This costs queries."""
+        return {}
 
     def materializations(
         self, wrong: list[str], shown: ShownAsset, now: datetime
     ) -> Materializations:
-        """The events that mend the `wrong` partitions, and the date and metadata of the latest."""
+        """The events that turn the `wrong` partitions green, and mend the date of the latest."""
         return []
+
+    def nothing_loaded(self, shown: ShownAsset, now: datetime) -> Materializations:
+        """An event of no partition, where freshness would otherwise miss that an asset is late."""
+        if self.windows is None or self.date is None:
+            return []
+        is_on_time = shown.dated is None and self.windows.state(now - self.date) == "pass"
+        is_right = is_on_time or self.is_dated_right(shown, now, exactly=False)
+        return [] if is_right else [(None, {"outcome": "nothing_loaded"})]
 
     def is_dated_right(self, shown: ShownAsset, now: datetime, exactly: bool = True) -> bool:
         if shown.dated is None or self.windows is None or self.date is None:
@@ -66,27 +76,44 @@ class ExpectedElement(ExpectedAsset):
         self._mount, self._project, self._facts = mount, project, facts
         self.windows = freshness.of_element(loaded)
         self.date = _date(self.windows, [facts], project.now())
-        self.version = (entry and entry.token, facts.setback is None)
-
-    def wrong_partitions(self, instance: dg.DagsterInstance) -> list[str]:
-        cadence, entry = self._facts.element.cadence, self._facts.entry
-        if entry is None:
-            return []
-        until = min(entry.done_until, self._project.now())
-        done = [period.label for period in cadence.between(self._mount.starts[cadence], until)]
-        # While the element fails, a partition that failed with it stays red.
-        right = ("MATERIALIZED", "FAILED") if self._facts.setback else ("MATERIALIZED",)
-        colours = event_log.partition_colours(
-            instance, self.key, done, self._mount.partitions(cadence)
+        failure = facts.setback and facts.setback.failure
+        self.is_failing = bool(failure)
+        self.version = (entry and entry.token, failure and failure.kind)
+        self.why_failed = f"{element.name}: " + (
+            failure.message
+            if failure
+            else "the warehouse no longer has these periods. Materialize the latest partition."
         )
-        return [label for label in done if colours[label] not in right]
+
+    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, Colour]:
+        cadence, entry, setback = (
+            self._facts.element.cadence,
+            self._facts.entry,
+            self._facts.setback,
+        )
+        closed = list(cadence.between(self._mount.starts[cadence], self._project.now()))
+        shown = event_log.partition_colours(
+            instance, self.key, [period.label for period in closed], self._mount.partitions(cadence)
+        )
+        wrong: dict[str, Colour] = {}
+        for period in closed:
+            colour, is_done = shown[period.label], entry and period.end <= entry.done_until
+            # While the element fails, a partition that failed with it stays red.
+            if is_done and colour != "MATERIALIZED" and not (setback and colour == "FAILED"):
+                wrong[period.label] = "MATERIALIZED"
+            elif not is_done and colour == "MATERIALIZED":
+                wrong[period.label] = "FAILED"
+        is_broken = setback and setback.failure.kind == "permanent"
+        if closed and is_broken and {"FAILED", "IN_PROGRESS"}.isdisjoint(shown.values()):
+            wrong.setdefault(closed[-1].label, "FAILED")  # the catalog shows no failed check
+        return wrong
 
     def materializations(
         self, wrong: list[str], shown: ShownAsset, now: datetime
     ) -> Materializations:
         element, entry = self._facts.element, self._facts.entry
         if entry is None:
-            return []
+            return self.nothing_loaded(shown, now)
         is_latest = shown.metadata.get("commit") == entry.token[:8]
         newest = element.cadence.last_closed(min(entry.done_until, now))
         if newest.start < self._mount.starts[element.cadence]:  # its cadence has just changed
@@ -155,29 +182,43 @@ class ExpectedIntake(ExpectedAsset):
         )
         self._partitions = mount.arrival_days
         today = project.now().astimezone(project.config.zone).date()
+        self._failed_days = [str(day) for day in facts.standing.failed_days]
         self.days = {
             str(total.day): _of_day(total)
             for total in facts.standing.days
-            if total.is_delivered and self._partitions.start.date() <= total.day <= today
+            if total.is_delivered
+            and self._partitions.start.date() <= total.day <= today
+            and str(total.day) not in self._failed_days
         }
-        self.version = self.days
+        self.is_failing = facts.setback is not None
+        self.version = (self.days, self._failed_days, self.is_failing)
+        self.why_failed = f"{name}: a file was refused or is lost. Its check `schema` says which."
         self.windows = freshness.of_inbox(loaded)
         if self.windows and due_at:
             self.date = self.windows.date([(due_at, facts.inbox.lag)], project.now())
 
-    def wrong_partitions(self, instance: dg.DagsterInstance) -> list[str]:
-        colours = event_log.partition_colours(instance, self.key, list(self.days), self._partitions)
+    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, Colour]:
+        days = self._partitions.get_partition_keys()
+        shown = event_log.partition_colours(instance, self.key, days, self._partitions)
         records = instance.fetch_materializations(self.key, limit=_RECENT_EVENTS).records
         told = {record.partition_key: event_log.values_of(record) for record in reversed(records)}
-        return [
-            day
-            for day, facts in self.days.items()
-            if colours[day] != "MATERIALIZED" or told.get(day, facts) != facts
-        ]
+        wrong: dict[str, Colour] = {}
+        for day, colour in shown.items():
+            if counts := self.days.get(day):
+                if colour != "MATERIALIZED" or told.get(day, counts) != counts:
+                    wrong[day] = "MATERIALIZED"
+            elif day in self._failed_days:
+                if colour != "FAILED":
+                    wrong[day] = "FAILED"
+            elif colour == "FAILED" and not self.is_failing:
+                wrong[day] = "MISSING"
+        return wrong
 
     def materializations(
         self, wrong: list[str], shown: ShownAsset, now: datetime
     ) -> Materializations:
+        if not self.days:
+            return self.nothing_loaded(shown, now)
         days = wrong or ([] if self.is_dated_right(shown, now) else list(self.days)[-1:])
         return [(day, self.days[day]) for day in days]
 

@@ -12,14 +12,14 @@ from dq_assets.model.trouble import Problem
 from dq_assets.orchestration.event_log import ShownAsset
 from dq_assets.orchestration.expected import ExpectedAsset, Materializations
 from dq_assets.orchestration.keys import Keys, project_name
-from dq_assets.orchestration.markdown import job_link, plain
+from dq_assets.orchestration.markdown import job_link, plain, remedy
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.reconcile import Reconciler
 from dq_assets.orchestration.verdicts import ERROR, WARN, Finding, Verdict, of_findings
 from dq_assets.project import Project, watching
 
 _CHECKS = {
-    "config": "`dq.yaml` loads, and Dagster has loaded all that it declares.",
+    "config": "`dq.yaml` loads, and Dagster has loaded just what it declares.",
     "health": "The warehouse, the journal, runs, the published copy and alerts all work.",
     "inbox": "A feed claims every file in the inboxes.",
 }
@@ -37,7 +37,7 @@ class ExpectedProject(ExpectedAsset):
 
 
 def project_spec(key: dg.AssetKey) -> dg.AssetSpec:
-    description = "The project as a whole. Its checks show what is wrong with no single table."
+    description = "The project as a whole. Its checks show trouble that belongs to no single table."
     return dg.AssetSpec(key, description=description, group_name="dq_project", kinds={"yaml"})
 
 
@@ -59,7 +59,7 @@ def project_checks(mount: Mount) -> dg.AssetChecksDefinition:
 def expected(
     mount: Mount, project: Project, problems: Sequence[Problem], sent: watching.Notified
 ) -> ExpectedAsset:
-    verdicts = [_config(mount, project, problems), _health(problems, sent)]
+    verdicts = [_config(mount, project, problems), _health(mount.keys, problems, sent)]
     if mount.project.config.intakes:
         verdicts.append(_inbox(mount.keys, problems))
     return ExpectedProject(mount.project_key, verdicts, ())
@@ -84,8 +84,7 @@ def definitions_of_mistake(path: Path, mistake: ConfigError) -> dg.Definitions:
         Reconciler(context.instance, (), (), datetime.now(UTC)).reconcile([asset], None)
         return dg.SkipReason(str(mistake))
 
-    spec = project_spec(key).replace_attributes(description=_stopped(str(mistake)))
-    return dg.Definitions(assets=[spec], asset_checks=[config], sensors=[watch])
+    return dg.Definitions(assets=[project_spec(key)], asset_checks=[config], sensors=[watch])
 
 
 def _of_file(path: Path, notify: bool = False) -> Verdict:
@@ -107,16 +106,19 @@ def _config(mount: Mount, project: Project, problems: Sequence[Problem]) -> Verd
     findings: list[Finding] = [(ERROR, _stopped(f"{one.detail} {one.remedy}")) for one in mistakes]
     unknown = [element.name for element in project.elements() if not mount.knows(element)]
     unknown += project.config.intakes.keys() - mount.project.config.intakes.keys()
+    unknown += {*mount.project.named()} - {*project.named()}
     if unknown:
-        findings.append(
-            (WARN, f"Dagster has not loaded {plain(', '.join(sorted(unknown)[:10]))}. {_RELOAD}")
-        )
+        names = plain(", ".join(sorted(unknown)[:10]))
+        findings.append((WARN, f"Dagster has not loaded the edit of {names}. {_RELOAD}"))
     return of_findings("config", findings, "It loads.")
 
 
-def _health(problems: Sequence[Problem], sent: watching.Notified) -> Verdict:
+def _health(keys: Keys, problems: Sequence[Problem], sent: watching.Notified) -> Verdict:
     findings: list[Finding] = [
-        (ERROR, plain(f"{one.name}: {one.evidence or one.detail} {one.own_remedy}"))
+        (
+            ERROR,
+            plain(f"{one.name}: {one.evidence or one.detail} ") + remedy(keys, one.own_remedy, "*"),
+        )
         for one in problems
         if one.topic in _PARTS and not (one.topic == "journal" and sent.journal_error)
     ]

@@ -4,14 +4,12 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.feeds import UNCLAIMED, Feed
-from dq_assets.orchestration.event_log import partition_colours
 from dq_assets.orchestration.intakes import op_name
 from dq_assets.orchestration.liveness import busy_names, live_runs, working
 from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.shared_disk import run_tags
 from dq_assets.project import Project
 from dq_assets.project.arrivals import Arrival, claim_arrivals
-from dq_assets.project.site import fingerprint
 
 
 def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
@@ -56,36 +54,9 @@ def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
         try:
             project = mount.current()
             idle = {*intakes, UNCLAIMED} - busy_names(live_runs(context.instance, project), mount)
-            arrivals = claim_arrivals(project, idle)
-            requests = [request(project, arrival) for arrival in arrivals]
-            idle -= {arrival.name for arrival in arrivals}
-            requests += _failed_days(mount, project, context.instance, idle, ingest.name)
+            requests = [request(project, arrival) for arrival in claim_arrivals(project, idle)]
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))
         return dg.SensorResult(requests) if requests else dg.SkipReason("There are no new files.")
 
     return inbox
-
-
-def _failed_days(
-    mount: Mount, project: Project, instance: dg.DagsterInstance, names: set[str], job: str
-) -> list[dg.RunRequest]:
-    """Only a failed run turns a partition red. Files refused on the command line had none."""
-    requests = []
-    for name, standing in project.journal.standings.all().items():
-        days = [str(day) for day in standing.failed_days] if name in names - {UNCLAIMED} else []
-        days = list(filter(mount.arrival_days.has_partition_key, days))
-        key = mount.keys.of(name)
-        colours = partition_colours(instance, key, days, mount.arrival_days)
-        requests += [
-            dg.RunRequest(
-                run_key=f"{name} {day} {fingerprint(standing.latest)}",
-                job_name=job,
-                asset_selection=[key],
-                partition_key=day,
-                tags=run_tags(project),
-            )
-            for day in days
-            if colours[day] != "FAILED"
-        ][:1]
-    return requests

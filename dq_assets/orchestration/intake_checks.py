@@ -51,15 +51,16 @@ def _schema(keys: Keys, project: Project, facts: IntakeFacts) -> Verdict:
         findings.append((ERROR, f"{len(troubles) - _DESCRIBED:,} more files are in trouble."))
     verdict = of_findings("schema", findings, "")
     if validity is None:
-        text = verdict.description or "No file has come yet."
-        return replace(verdict, description=text, is_news=bool(findings))
+        return replace(verdict, is_checked=bool(findings))
     valid, still_open = sum(day.landed for day in days), sum(day.open for day in days)
     summary = f"Valid so far: {valid:,}. Open dead letters: {still_open:,}"
     if still_open:
         since = min(day.day for day in days if day.open)
-        actions = (("List", "dead_letters"), ("replay", "replay"), ("dismiss", "dismiss"))
-        summary += ", since {}. {}, {} or {} them".format(
-            since, *(job_link(keys, text, op, name) for text, op in actions)
+        link = partial(job_link, keys, name=name)
+        summary += (
+            f", since {since}. {link('List them', 'dead_letters')}, "
+            f"{link('replay the bad records', 'replay')}, or "
+            f"{link('dismiss all, or some by id', 'dismiss')}"
         )
     counts: metadata.Metadata = {
         "valid_share": validity.share,

@@ -89,7 +89,7 @@ def _events(
             yield dg.MaterializeResult(asset_key=expected.key, metadata=expected.days[day])
         else:
             yield dg.AssetMaterialization(expected.key, partition=day, metadata=expected.days[day])
-    if asked and not (failure or expected.days.keys() & asked):
+    if asked and not (taken or failure or expected.days.keys() & asked):
         context.log.info(f"No file came on {', '.join(asked[:5])}, so nothing is materialized.")
     yield from selected(context.selected_asset_check_keys, expected.key, expected.verdicts)
     for outcome in project.follow_feeds() if taken else ():
@@ -120,17 +120,14 @@ def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Inges
 
 
 def _failure(taken: list[Ingested], intake: IntakeFacts, asked: list[str]) -> dg.Failure | None:
-    """Of the files that this run turned away, or else of an asked day on which all were."""
-    if not (stopped := [one for one in taken if one.failure]):
-        days = [day for day in intake.standing.failed_days if str(day) in asked]
-        files = tuple(f"{one.file}:" for one in intake.standing.troubled if one.day in days)
-        problems = [one for one in intake_problems(intake) if one.detail.startswith(files)]
+    """Of the files that this run turned away. If it took none, of an asked day that failed."""
+    days = [day for day in intake.standing.failed_days if str(day) in asked]
+    if days and not taken:
+        problems = [one for one in intake_problems(intake) if one.topic == "delivery"]
         said = "\n".join(f"{one.evidence or one.detail} {one.own_remedy}" for one in problems[:5])
-        return (
-            dg.Failure(f"No file of {days[0]} landed.\n{said}", allow_retries=False)
-            if days
-            else None
-        )
+        return dg.Failure(f"A file of {days[0]} has not landed.\n{said}", allow_retries=False)
+    if not (stopped := [one for one in taken if one.failure]):
+        return None
     invalid = {id_: errors for one in stopped for id_, errors in one.invalid_records.items()}
     facts: metadata.Metadata = {"files": dg.MetadataValue.json([one.file for one in stopped])}
     if invalid:

@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from dq_assets.errors import UsageError
 from dq_assets.model.feeds import Replayed
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Synced
@@ -27,6 +28,7 @@ class CrossCheckConfig(dg.Config):
 
 class ResyncConfig(CrossCheckConfig):
     force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
+    rebuild: bool = Field(default=True, description="If false, write only the rows that differ.")
 
 
 class LettersConfig(dg.Config):
@@ -37,6 +39,10 @@ class LettersConfig(dg.Config):
     def letters(self, project: Project, otherwise: Iterable[str] = ()) -> DeadLetters:
         days = {"start": self.first_day or None, "end": self.last_day or None}
         return project.dead_letters(*self.names or otherwise, **days)
+
+
+class ListConfig(LettersConfig):
+    file: str = Field(default="", description="A new file to export all to, relative to dq.yaml.")
 
 
 class DismissConfig(LettersConfig):
@@ -78,8 +84,10 @@ def audit_job(mount: Mount) -> dg.JobDefinition:
 
 def _resync(context: dg.OpExecutionContext, project: Project, config: ResyncConfig) -> None:
     """Builds tables anew from their queries. It accepts a source whose URL has changed."""
-    names, force = config.names, config.force
-    _log(context, project.iter_sync(*names, resync=True, force=force, accept_source=True))
+    outcomes = project.iter_sync(
+        *config.names, verify=True, resync=config.rebuild, force=config.force, accept_source=True
+    )
+    _log(context, outcomes)
 
 
 def _cross_check(
@@ -95,8 +103,16 @@ def _cross_check(
         )
 
 
-def _list(context: dg.OpExecutionContext, project: Project, config: LettersConfig) -> None:
-    """Lists open dead letters, with their origins and errors."""
+def _list(context: dg.OpExecutionContext, project: Project, config: ListConfig) -> None:
+    """Lists open dead letters, with their origins and errors. It can export them, to be edited."""
+    if config.file:
+        path = project.config.path.parent / config.file
+        try:
+            with path.open("xb") as file:
+                config.letters(project).write(file)
+        except OSError as error:
+            raise UsageError(f"{path}: {error.strerror}.", "Name a new file.") from None
+        context.log.info(f"Edit each `raw` in {path}, and give that file to the job dq_replay.")
     rows = [
         {
             "origin": letter["origin"][:200],

@@ -7,13 +7,13 @@ from urllib.parse import quote
 
 from dq_assets.orchestration.keys import Keys
 
-# The start of a command, and the job that does its work.
-_JOBS = {
-    "dq resync": "resync",
-    "dq sync --verify": "resync",
-    "dq diff": "cross_check",
-    "dq dead-letters list": "dead_letters",
-    "dq dead-letters dismiss": "dismiss",
+# The start of a command, and the job that does its work, with any config that it needs.
+_JOBS: dict[str, tuple[str, dict[str, object]]] = {
+    "dq resync": ("resync", {}),
+    "dq sync --verify": ("resync", {"names": ["*"], "rebuild": False}),
+    "dq diff": ("cross_check", {}),
+    "dq dead-letters list": ("dead_letters", {}),
+    "dq dead-letters dismiss": ("dismiss", {}),
 }
 
 
@@ -37,9 +37,11 @@ def remedy(keys: Keys, text: str, name: str) -> str:
     """A remedy for the element or feed `name`, with a link for each command that has a job."""
 
     def render(code: str) -> str:
-        op = next((op for command, op in _JOBS.items() if code.startswith(command)), None)
-        force = {"force": True} if code.endswith("--force") else {}
-        return job_link(keys, f"`{code}`", op, name, **force) if op else f"`{code}`"
+        for command, (op, config) in _JOBS.items():
+            if code.startswith(command):
+                force = {"force": True} if code.endswith("--force") else {}
+                return job_link(keys, f"`{code}`", op, name, **config, **force)
+        return f"`{code}`"
 
     parts = re.split(r"`([^`\n]+)`", text)
     return "".join(render(part) if n % 2 else plain(part) for n, part in enumerate(parts))

@@ -1,16 +1,17 @@
 """Compares what Dagster shows with what it should show, and reports the difference."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 
 import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.orchestration import event_log
-from dq_assets.orchestration.event_log import ShownAsset, ShownCheck
+from dq_assets.orchestration.event_log import Colour, ShownAsset, ShownCheck
 from dq_assets.orchestration.expected import ExpectedAsset
 from dq_assets.orchestration.verdicts import Verdict
 from dq_assets.project.site import fingerprint
@@ -30,10 +31,15 @@ class Reconciler:
     ) -> None:
         self.reported = 0
         self._instance = instance
+        self._run_by_id = cache(instance.get_run_by_id)
         self._busy = set(busy)
         self._live_run_ids = live_run_ids
         self._now = now
         self._is_complete = True
+        # What only a run can show. A tick stores one run that fails, and one that succeeds.
+        self._to_fail: dict[ExpectedAsset, list[str]] = {}
+        self._to_clear: dict[dg.AssetKey, list[str]] = {}
+        self._to_skip: list[dg.AssetCheckKey] = []
 
     def reconcile(self, assets: Sequence[ExpectedAsset], agreed: str | None) -> str:
         """Gives a digest of both sides if they agree, to be passed as `agreed` at the next tick.
@@ -51,6 +57,7 @@ class Reconciler:
         for asset in assets:
             for verdict in asset.verdicts:
                 self._evaluate(asset.key, verdict, shown[asset.key].checks.get(verdict.check))
+        self._report_runs()
         return digest if is_agreed else ""
 
     def _read(self, assets: Sequence[ExpectedAsset]) -> dict[dg.AssetKey, ShownAsset]:
@@ -61,8 +68,8 @@ class Reconciler:
         if self.reported >= EVENTS_PER_TICK:
             return
         try:
-            wrong = asset.wrong_partitions(self._instance) if read_partitions else []
-            events = asset.materializations(wrong[-EVENTS_PER_TICK:], shown, self._now)
+            wrong = asset.wrong_partitions(self._instance) if read_partitions else {}
+            events = asset.materializations(_wanting("MATERIALIZED", wrong), shown, self._now)
         except DqError:  # a locked warehouse can wait for the next tick
             self._is_complete = False
             return
@@ -72,15 +79,44 @@ class Reconciler:
             self.reported += 1
         if events and shown.dated is None and event_log.is_hidden(self._instance, asset.key):
             self._materialize(asset, replace(shown, wiped_at=time.time()), read_partitions=True)
+            return
+        if events and asset.is_failing:  # they may have turned its red partition green
+            wrong = asset.wrong_partitions(self._instance)
+        if failed := _wanting("FAILED", wrong):
+            self._to_fail[asset] = failed
+        if cleared := _wanting("MISSING", wrong):
+            self._to_clear[asset.key] = cleared
+        self.reported += len(failed) + len(cleared)
 
     def _evaluate(self, key: dg.AssetKey, verdict: Verdict, shown: ShownCheck | None) -> None:
-        if shown is None or shown.is_hidden:
-            is_due = verdict.is_news
-        elif shown.evaluation is None:
-            is_due = shown.run_id not in self._live_run_ids
-        else:
-            is_due = not verdict.is_shown_by(shown.evaluation)
-        if is_due and self.reported < EVENTS_PER_TICK:
+        is_running = shown and not shown.evaluation and shown.run_id in self._live_run_ids
+        if is_running or self.reported >= EVENTS_PER_TICK:
+            return
+        if not verdict.is_checked:
+            if shown and self._has_result(shown):
+                self._to_skip.append(dg.AssetCheckKey(key, verdict.check))
+                self.reported += 1
+        elif not shown or shown.is_hidden or not verdict.is_shown_by(shown.evaluation):
             with suppress(DqError):  # its samples are in a warehouse that is locked
                 self._instance.report_runless_asset_event(verdict.evaluation(key, wait=0))
                 self.reported += 1
+
+    def _has_result(self, shown: ShownCheck) -> bool:
+        """A check that a failed run left out is shown as failed."""
+        if shown.evaluation:
+            return not shown.is_hidden
+        return bool((run := self._run_by_id(shown.run_id)) and run.is_failure)
+
+    def _report_runs(self) -> None:
+        if self._to_fail:
+            reasons = [asset.why_failed for asset in self._to_fail]
+            failed = {asset.key: labels for asset, labels in self._to_fail.items()}
+            event_log.report_run(self._instance, dg.DagsterRunStatus.FAILURE, reasons, failed)
+        if self._to_clear or self._to_skip:
+            reasons = ["These partitions no longer fail, and these checks have not run yet."]
+            status = dg.DagsterRunStatus.SUCCESS
+            event_log.report_run(self._instance, status, reasons, self._to_clear, self._to_skip)
+
+
+def _wanting(colour: Colour, wrong: Mapping[str, Colour]) -> list[str]:
+    return [label for label in wrong if wrong[label] == colour][-EVENTS_PER_TICK:]

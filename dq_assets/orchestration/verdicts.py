@@ -25,7 +25,7 @@ class Verdict:
     description: str
     facts: metadata.Metadata = field(default_factory=dict)
     details: Callable[[float | None], metadata.Metadata] | None = None  # read from the warehouse
-    is_news: bool = True  # False where nothing has been checked yet
+    is_checked: bool = True  # False where there is nothing to judge yet. It then has no result
 
     def evaluation(self, key: dg.AssetKey, wait: float | None = None) -> dg.AssetCheckEvaluation:
         """`wait` limits the seconds for which a locked warehouse is waited for."""
@@ -38,7 +38,9 @@ class Verdict:
             severity=self.severity or ERROR,
         )
 
-    def is_shown_by(self, shown: dg.AssetCheckEvaluation) -> bool:
+    def is_shown_by(self, shown: dg.AssetCheckEvaluation | None) -> bool:
+        if shown is None:
+            return False
         severity = None if shown.passed else shown.severity
         return (severity, shown.description) == (self.severity, self.description)
 
@@ -60,9 +62,9 @@ def of_findings(
 def selected(
     asked: Container[dg.AssetCheckKey], key: dg.AssetKey, verdicts: Sequence[Verdict]
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """The results that a run was asked for. Any that it left out would show as skipped."""
+    """The results that a run was asked for. Those that it leaves out show as skipped."""
     for verdict in verdicts:
-        if dg.AssetCheckKey(key, verdict.check) in asked:
+        if verdict.is_checked and dg.AssetCheckKey(key, verdict.check) in asked:
             with suppress(DqError):  # the warehouse is away, and the sensor reports it later
                 yield verdict.evaluation(key)
 

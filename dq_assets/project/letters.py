@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import UNCLAIMED
@@ -52,6 +52,13 @@ class DeadLetters:
         with spool:
             for batch in spool:
                 yield from batch.to_pylist()
+
+    def write(self, file: IO[bytes]) -> None:
+        """Exports them as JSON Lines."""
+        import orjson
+
+        for letter in self.export():
+            file.write(orjson.dumps(letter, option=orjson.OPT_APPEND_NEWLINE))
 
     def dismiss(self, ids: Iterable[str] = ()) -> int:
         """Closes them unreplayed, or those of them with `ids`. Gives how many."""

@@ -57,8 +57,17 @@ def check_references(
     confirmed = bool(orphans) and (
         outlasts or all(_is_as_read(*pair, workshop) for pair in related.values())
     )
+    since = (previous.failing_since or previous.at) if previous and not previous.passed else None
     return References(
-        element.name, now, basis, orphans, examples, confirmed, coverage, element.min_coverage
+        element.name,
+        now,
+        basis,
+        orphans,
+        examples,
+        confirmed,
+        coverage,
+        element.min_coverage,
+        since,
     )
 
 

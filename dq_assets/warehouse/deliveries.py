@@ -13,12 +13,12 @@ _COLUMNS = (
     "valid, invalid, open, last_line, detail"
 )
 
-# Whether a delivery is what `expect_by` waits for. A header alone says "no records today".
 _REPLAYED = """
     SELECT name, day, count(*) FROM dead_letters WHERE status = 'replayed'
     AND (name, received_at) IN (SELECT name, received_at FROM _dq.deliveries WHERE invalid > 0)
     GROUP BY name, day
 """
+# Whether a delivery is what `expect_by` waits for. A header alone says "no records today".
 _IS_DELIVERED = """
     (status = 'landed' AND size + last_line > 0 AND detail NOT LIKE '%"nothing_new":%')
     OR status = 'missing'

@@ -183,7 +183,6 @@ def history():
                 sensors = Sensors(build_definitions(lab.folder), instance)
                 while runs := sensors.tick_and_run("dq_catch_up") or sensors.events():
                     assert all(getattr(run, "success", True) for run in runs)
-            os.system(f"du -ak {home} | sort -n | tail -8")
             sizes.append(sum(path.stat().st_size for path in home.rglob("*") if path.is_file()))
             clock.shift(86400)
         note("The first day", f"{sizes[0] / 300e3:.0f} kB an element")
