@@ -116,8 +116,8 @@ def report_run(
 ) -> None:
     """Stores a run of `dq_watch` that selected these, and did nothing.
 
-    Only a failed run turns a partition red. One that succeeds takes the red away, and shows its
-    checks as skipped.
+    Only a failed run turns a partition red. One that succeeds takes the red away, and the
+    results of its checks.
     """
     run = instance.add_run(
         dg.DagsterRun(
