@@ -6,7 +6,6 @@ is why pyproject.toml pins its minor version.
 
 import logging
 import time
-import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -119,11 +118,9 @@ def report_run(
     Only a failed run turns a partition red. One that succeeds takes the red away, and the
     results of its checks.
     """
-    run = instance.add_run(
-        dg.DagsterRun(
-            "dq_watch", str(uuid.uuid4()), status=status, tags={"dagster/max_retries": "0"}
-        )
-    )
+    job = dg.GraphDefinition("dq_watch").to_job()
+    tags = {"dagster/sensor_name": job.name, "dagster/max_retries": "0"}
+    run = instance.create_run_for_job(job, status=status, tags=tags)
     kinds = dg.DagsterEventType
     planned: list[tuple[dg.DagsterEventType, Any]] = [
         (kinds.ASSET_MATERIALIZATION_PLANNED, AssetMaterializationPlannedData(key, label))
@@ -136,8 +133,9 @@ def report_run(
     for kind, data in planned:
         event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
         instance.report_dagster_event(event, run.run_id, logging.DEBUG)
-    for message in messages:
-        instance.report_engine_event(message, run)
+    for kind, text in ((kinds.RUN_START, ""), (kinds[f"RUN_{status.name}"], "\n".join(messages))):
+        event = dg.DagsterEvent(kind.value, run.job_name, message=text)
+        instance.report_dagster_event(event, run.run_id)
     instance.wipe_asset_cached_status(list(partitions))  # it would keep a partition red
 
 
