@@ -64,7 +64,9 @@ def tables_read(text: str, engine: Engine) -> list[tuple[str, ...]]:
 
 
 @muted("sqlglot")
-def stamps_query(text: str, engine: Engine, changed_at: str, key: int, key_name: str) -> str:
+def change_timestamps_query(
+    text: str, engine: Engine, changed_at: str, key: int, key_name: str
+) -> str:
     """A query for (`k`, `stamp`): each key with its time of change.
 
     The filters go, because a row that no longer passes them is a change too.

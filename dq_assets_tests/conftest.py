@@ -3,8 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from dq_assets.db import pgserver
-from dq_assets.project import retries
+from dq_assets.engines.postgres import server as pgserver
+from dq_assets.runtime import retries
 from dq_assets.sync import fetch
 from dq_assets_tests.support import databases
 from dq_assets_tests.support.inboxes import Webhook

@@ -7,7 +7,7 @@ import signal
 
 import click
 
-from dq_assets.cli import drafting, ingesting, querying, serving, syncing, watching
+from dq_assets.cli import ingesting, querying, scaffold, serving, syncing, watching
 from dq_assets.cli.shell import Commands, Shell
 
 
@@ -38,14 +38,14 @@ for command in (
     syncing.drop,
     syncing.move,
     syncing.relabel,
-    drafting.init,
+    scaffold.init,
     watching.status,
     watching.diff,
     watching.metrics,
     ingesting.ingest,
     ingesting.dead_letters,
     ingesting.replay,
-    drafting.schema,
+    scaffold.schema,
     querying.sql,
 ):
     main.add_command(command)

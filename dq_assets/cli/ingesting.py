@@ -163,7 +163,7 @@ def replay(shell: Shell, file: str, fix: str | None, dry_run: bool, as_json: boo
     \b
     Example: dq replay letters.jsonl --fix fix.py:mend --dry-run
     """
-    from dq_assets.project.letters import load_fix, read_letters
+    from dq_assets.ingest.dead_letters import load_fix, read_letters
 
     project = shell.project
     function = load_fix(fix, project.config.path.parent) if fix else None

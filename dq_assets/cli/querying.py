@@ -73,7 +73,7 @@ def _text(value: object, null: str = "") -> str:
         case Decimal():
             return f"{value:f}"
         case list() | dict():
-            from dq_assets.db.cells import json_text
+            from dq_assets.batches.columns import json_text
 
             return json_text(_with_hex(value))
     return str(_with_hex(value))
@@ -104,7 +104,7 @@ def _write_csv(rows: Iterable[Sequence[object]], raw: bool) -> None:
 
 
 def _write_json(names: list[str], rows: Iterator[tuple[object, ...]]) -> None:
-    from dq_assets.db.cells import json_text
+    from dq_assets.batches.columns import json_text
 
     names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
     sys.stdout.write("[")

@@ -18,7 +18,7 @@ import requests
 from dq_assets.cli.shell import complain
 from dq_assets.errors import UsageError
 from dq_assets.project import Project
-from dq_assets.project.lasting import Lasting
+from dq_assets.project.reloader import ProjectReloader
 
 HOST = "127.0.0.1"
 
@@ -34,7 +34,7 @@ def require_free(port: int) -> None:
 
 def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> int:
     """Returns Dagster's exit code."""
-    url, lasting = f"http://{HOST}:{port}", Lasting(project)
+    url, reloader = f"http://{HOST}:{port}", ProjectReloader(project)
     stopping = threading.Event()
     # A job in the background of a script ignores SIGINT, and Dagster would inherit that.
     for stop in (signal.SIGINT, signal.SIGTERM):
@@ -49,7 +49,7 @@ def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> 
         if open_browser and _ask(url, "{ version }"):
             webbrowser.open(f"{url}/asset-groups")
             open_browser = False
-        edited, mistake = lasting.current()
+        edited, mistake = reloader.current()
         if mistake and str(mistake) != told:
             complain(f"Nothing syncs until this is mended: {mistake}")
         told = str(mistake)
@@ -62,7 +62,7 @@ def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> 
 
 def _start(project: Project, port: int, is_verbose: bool) -> subprocess.Popen[str]:
     home = Path(os.environ.get("DAGSTER_HOME") or project.config.state_folder / "dagster")
-    project.journal.notes.make_folder()
+    project.journal.store.make_folder()
     home.mkdir(parents=True, exist_ok=True)
     settings, ours = home / "dagster.yaml", (files("dq_assets.cli") / "dagster.yaml").read_text()
     # Settings are only ever appended, so an earlier release's unedited file is the start of ours.

@@ -122,7 +122,9 @@ def relabel(shell: Shell, environment: str) -> None:
 
 def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
     project, outcomes = shell.project, []
-    known = {name: entry.held.rows for name, entry in project.journal.ledger.all().items()}
+    known = {
+        name: entry.table_checksum.rows for name, entry in project.journal.ledger.all().items()
+    }
     rows = {element.name: known.get(element.name) for element in project.elements(*names)}
     width = max(map(len, rows), default=0)
     try:
@@ -172,8 +174,8 @@ def describe(outcome: Synced | AlreadyDone, width: int = 0) -> str:
     if validity.invalid:
         parts.append(count(validity.invalid, "dead letter"))
     lines = ["  ".join([outcome.element.ljust(width), outcome.period.label, *parts])]
-    if isinstance(outcome, Synced) and outcome.stamps_failure:
-        lines.append(outcome.stamps_failure.message)
+    if isinstance(outcome, Synced) and outcome.changed_at_failure:
+        lines.append(outcome.changed_at_failure.message)
     if _is_last(outcome) and not validity.passed:
         lines += [str(validity), *(f"{s.raw[:200]}  {s.errors[0]}" for s in validity.samples[:3])]
     return "\n  ".join(lines)

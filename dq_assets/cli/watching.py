@@ -21,11 +21,11 @@ from dq_assets.cli.shell import (
 from dq_assets.errors import ConfigError, WarehouseUnavailableError
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Failure, Status
-from dq_assets.model.periods import spell
+from dq_assets.model.periods import format_duration
 from dq_assets.model.trouble import Problem
 
 if TYPE_CHECKING:
-    from dq_assets.project.watching import Notified
+    from dq_assets.monitor.alerts import Notified
 
 
 @click.command()
@@ -39,7 +39,7 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
     \b
     Example: dq status --notify
     """
-    from dq_assets.project import watching
+    from dq_assets.monitor import alerts as watching
 
     try:
         project = shell.project
@@ -52,10 +52,10 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
         complain("This is a rehearsal. Its alerts say so, and none goes to an on-call service.")
     sent, is_away = project.notify() if notify else watching.Notified(), False
     try:
-        facts, intakes = project.facts_named(*names)
+        facts, intakes = project.states_named(*names)
     except WarehouseUnavailableError as away:
         complain(f"{away}\nThis is what was last known on this machine.")
-        facts, intakes = project.facts_named(*names, ledger=project.journal.ledger.all())
+        facts, intakes = project.states_named(*names, ledger=project.journal.ledger.all())
         is_away = True
     elements, feeds = [one.status for one in facts], [one.status for one in intakes]
     found, problems = elements + feeds, watching.problems(project, facts, intakes)
@@ -99,7 +99,9 @@ def _complain_of_delivery(sent: "Notified") -> None:
 
 
 def _show_statuses(header: Sequence[str], found: Sequence[Status]) -> None:
-    rows = [(s.name, s.state, s.last_period, spell(s.lag), s.rows, s.invalid) for s in found]
+    rows = [
+        (s.name, s.state, s.last_period, format_duration(s.lag), s.rows, s.invalid) for s in found
+    ]
     if rows:
         show_table(header, rows)
 
@@ -128,7 +130,7 @@ def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
     Example: dq diff items__sku
     """
     project, results = shell.project, {}
-    rows = {one.element.name: one.status.rows for one in project.facts(*names)}
+    rows = {one.element.name: one.status.rows for one in project.element_states(*names)}
     with showing("Cross-checking", rows) as progress:
         for result in project.iter_diff(*names, on_rows=progress.read):
             with progress.reporting(result.element):

@@ -229,7 +229,7 @@ class _Loader:
         with self._at((*here, "source") if spec.source or not settings.source else ("defaults",)):
             source = self._source_named(settings.source)
         with self._at((*here, "query")):
-            query = queries.single_select(spec.query, source.address.engine)
+            query = queries.single_select(spec.query, source.address.dialect)
         with self._at((*here, "lag")):
             lag = self._lag(spec)
         cardinality: Cardinality = spec.cardinality if isinstance(spec, LinkSpec) else "N:1"

@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dq_assets.demo.shop import Shop
+from dq_assets.ingest.dead_letters import load_fix
 from dq_assets.model.feeds import Ingested
 from dq_assets.model.outcomes import Failed, Outcome
-from dq_assets.model.periods import spell
+from dq_assets.model.periods import format_duration
 from dq_assets.project import Project
-from dq_assets.project.letters import load_fix
 
 Scene = str | Outcome | Ingested
 
@@ -52,9 +52,9 @@ class Story:
         self._trade(-7, -6, -5)
         project = self._project(-4, 2)
         for day in (-7, -6, -5):
-            yield f"   The lag is {spell(project.status(_SHOWN)[0].lag)}."
+            yield f"   The lag is {format_duration(project.status(_SHOWN)[0].lag)}."
             yield from _shown(project.sync(through=f"{self._at(day):%F}"), _SHOWN)
-        yield f"   The lag is {spell(project.status(_SHOWN)[0].lag)}."
+        yield f"   The lag is {format_duration(project.status(_SHOWN)[0].lag)}."
 
     def _rename(self) -> Iterator[Scene]:
         yield "\n4. A column is renamed upstream. One element fails, and the others go on."

@@ -8,8 +8,8 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from dq_assets.db.cells import json_text
-from dq_assets.files.content import Content
+from dq_assets.batches.columns import json_text
+from dq_assets.ingest.formats.content import Content
 from dq_assets.ingest.ordering import sent_as
 from dq_assets.model.feeds import Delivery
 from dq_assets.validation.records import Verdict

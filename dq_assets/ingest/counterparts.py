@@ -11,10 +11,10 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from dq_assets.db.cells import json_text
-from dq_assets.files.jsonl import parse_record
-from dq_assets.files.records import Batch
+from dq_assets.batches.columns import json_text
 from dq_assets.ingest.corrections import fields_at_fault
+from dq_assets.ingest.formats.jsonl import parse_record
+from dq_assets.ingest.formats.records import Batch
 from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse.feed_letters import Letter
 

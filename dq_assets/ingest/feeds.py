@@ -7,23 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.errors import DqError, UnreadableError
-from dq_assets.files import Batch, read_records
-from dq_assets.files.content import Content, content_of, raw_of
-from dq_assets.files.partitions import partition_values, with_values
-from dq_assets.ingest.dock import Dock, post_whole
+from dq_assets.ingest.context import IngestContext, post_whole
+from dq_assets.ingest.formats import Batch, read_records
+from dq_assets.ingest.formats.content import Content, content_of, raw_of
+from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.growth import Growth, growth_of
-from dq_assets.ingest.inbox import StillWritingError, stamp_of, unchanged
+from dq_assets.ingest.inbox import StillWritingError, file_stat, unchanged
 from dq_assets.ingest.ordering import place
 from dq_assets.ingest.repeats import is_skipped, numbered, repeats_last
 from dq_assets.ingest.replacing import Replacement
-from dq_assets.ingest.sorting import Sorter
+from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import NOTHING_NEW, Delivery, Feed, Ingested
 from dq_assets.model.outcomes import Failure
 from dq_assets.warehouse import Session, dead_letters, deliveries
 from dq_assets.warehouse.landing import Landing
 
 
-def take_file(feed: Feed, path: Path, dock: Dock) -> tuple[Ingested, str]:
+def take_file(feed: Feed, path: Path, dock: IngestContext) -> tuple[Ingested, str]:
     """What came of the file, and its digest."""
     name, earlier = feed.inbox.name, dock.earlier(feed.inbox.name)
     with ExitStack() as spools:
@@ -50,7 +50,7 @@ class _ReadFile:
         content: Content,
         delivery: Delivery,
         earlier: Sequence[Delivery],
-        dock: Dock,
+        dock: IngestContext,
         spools: ExitStack,
     ) -> None:
         self._feed, self._path, self._earlier, self._dock = feed, path, earlier, dock
@@ -61,12 +61,12 @@ class _ReadFile:
         self._growth = growth = growth_of(feed, path, content, landed, dock)
         self._delivery = _continuing(delivery, growth)
         validator = dock.validator(feed)
-        self._sorter = sorter = Sorter(feed, validator, self._delivery, dock, spools)
+        self._sorter = sorter = RecordSplitter(feed, validator, self._delivery, dock, spools)
         for batch in self._batches():
             dock.on_records(delivery.name, sorter.take(batch, growth.known))
         self._start = None
         if growth.cut and feed.key:  # a cut line may have displaced an earlier one
-            self._start = Sorter(feed, validator, growth.cut[-1], dock, spools)
+            self._start = RecordSplitter(feed, validator, growth.cut[-1], dock, spools)
             for batch in self._batches():
                 self._start.take(batch, 0, growth.known)
         self._replacement = Replacement(
@@ -80,7 +80,7 @@ class _ReadFile:
             if values := self._folder_values:
                 batch.records = [with_values(record, values) for record in batch.records]
             yield batch
-        if stamp_of(self._path)[1] != self._delivery.detail["mtime"]:  # `write` may read it again
+        if file_stat(self._path)[1] != self._delivery.detail["mtime"]:  # `write` may read it again
             raise StillWritingError
 
     def write(self, session: Session) -> Ingested:
@@ -143,7 +143,7 @@ def halt_error(invalid: int) -> DqError:
 
 
 def commit(
-    session: Session, feed: Feed, delivery: Delivery, dock: Dock, after: str | None = None
+    session: Session, feed: Feed, delivery: Delivery, dock: IngestContext, after: str | None = None
 ) -> Ingested:
     deliveries.record(session, delivery, after)
     dead_letters.resolve_unclaimed(session, delivery.digest)
@@ -161,7 +161,7 @@ def _refuse(
     delivery: Delivery,
     earlier: Sequence[Delivery],
     error: DqError,
-    dock: Dock,
+    dock: IngestContext,
 ) -> Ingested:
     with dock.admitting(delivery.name, earlier) as session:
         delivery = place(session, delivery, earlier, dock)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dq_assets.files import Guide, read_records
-from dq_assets.files.content import Content, content_of, kind_of
-from dq_assets.ingest.dock import Dock
+from dq_assets.ingest.context import IngestContext
+from dq_assets.ingest.formats import ReadOptions, read_records
+from dq_assets.ingest.formats.content import Content, content_of, kind_of
 from dq_assets.model.feeds import Delivery, Feed
 
 
@@ -19,7 +19,7 @@ class Growth:
 
 
 def growth_of(
-    feed: Feed, path: Path, content: Content, landed: Sequence[Delivery], dock: Dock
+    feed: Feed, path: Path, content: Content, landed: Sequence[Delivery], dock: IngestContext
 ) -> Growth:
     """`landed` are the feed's deliveries, in their order of arrival."""
     starts = [
@@ -55,14 +55,14 @@ def _open_quote(delivery: Delivery) -> int | None:
     return line
 
 
-def _was_rotated(start: Delivery, path: Path, dock: Dock) -> bool:
+def _was_rotated(start: Delivery, path: Path, dock: IngestContext) -> bool:
     """Whether `app.log` has become `app.log.1` or `app-0427.log`, and has left its old name."""
     old = dock.home / start.file
     is_named_after = re.match(rf"{re.escape(old.stem)}[\W_]", path.name) is not None
     return is_named_after and not (old.is_file() and content_of(old).digest == start.digest)
 
 
-def _reads_now(path: Path, guide: Guide, line: int) -> bool:
+def _reads_now(path: Path, guide: ReadOptions, line: int) -> bool:
     for batch in read_records(path, guide):
         if batch.lines and batch.lines[-1] >= line:
             return line in batch.lines and line != batch.open_quote

@@ -25,7 +25,7 @@ class StillWritingError(DqError):
 def files_in(inbox: Inbox) -> list[Path]:
     """Oldest first, which is their order of arrival."""
     found = _real_files(inbox.folder, inbox.pattern) if inbox.pattern else []
-    return sorted(found, key=lambda path: (stamp_of(path)[1], path))
+    return sorted(found, key=lambda path: (file_stat(path)[1], path))
 
 
 def files_around(inboxes: Iterable[Inbox], home: Path) -> set[Path]:
@@ -54,7 +54,7 @@ def label(path: Path, home: Path) -> str:
     return shown.as_posix().encode(errors="backslashreplace").decode()
 
 
-def stamp_of(path: Path) -> tuple[int, int]:
+def file_stat(path: Path) -> tuple[int, int]:
     """The size and time of a file, or `GONE`."""
     try:
         stat = path.stat()
@@ -64,7 +64,7 @@ def stamp_of(path: Path) -> tuple[int, int]:
 
 
 def is_settled(path: Path, settle: timedelta) -> bool:
-    return abs(time.time() - stamp_of(path)[1] / 1e9) >= settle.total_seconds()
+    return abs(time.time() - file_stat(path)[1] / 1e9) >= settle.total_seconds()
 
 
 def wait_until_settled(path: Path, settle: timedelta) -> None:
@@ -78,10 +78,10 @@ def wait_until_settled(path: Path, settle: timedelta) -> None:
 @contextmanager
 def unchanged(path: Path) -> Iterator[None]:
     """A block that reads the file more than once, and must see the same content each time."""
-    before = stamp_of(path)
+    before = file_stat(path)
     try:
         yield
     except OSError as error:
         raise SetupError(f"it cannot be read: {error.strerror}.", "Check the file.") from error
-    if stamp_of(path) != before:
+    if file_stat(path) != before:
         raise StillWritingError

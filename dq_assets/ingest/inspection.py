@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from fnmatch import translate
 from typing import Any
 
-from dq_assets.files.records import storable
 from dq_assets.ingest.corrections import Sample, fingerprint
 from dq_assets.ingest.envelope import SURROGATE, Record, digest_of, give_ids, texts_in, unpack
+from dq_assets.ingest.formats.records import storable
 from dq_assets.model.feeds import ManifestSet
 from dq_assets.validation.kinds import REFERENCE, Kinds
 

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from dq_assets.db.cells import json_text
+from dq_assets.batches.columns import json_text
 from dq_assets.errors import UnreadableError
-from dq_assets.files.content import content_of, open_text, raw_of, unreadable_as
-from dq_assets.files.jsonl import parse_record
-from dq_assets.files.records import storable
+from dq_assets.ingest.context import IngestContext, post_whole
 from dq_assets.ingest.corrections import is_among, mended_by
-from dq_assets.ingest.dock import Dock, post_whole
 from dq_assets.ingest.envelope import digest_of
 from dq_assets.ingest.feeds import notes_of
+from dq_assets.ingest.formats.content import content_of, open_text, raw_of, unreadable_as
+from dq_assets.ingest.formats.jsonl import parse_record
+from dq_assets.ingest.formats.records import storable
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.inspection import ENVELOPE, Inspection
 from dq_assets.ingest.ordering import place
 from dq_assets.ingest.repeats import is_skipped, numbered, repeats_last
-from dq_assets.ingest.replay import Mended
+from dq_assets.ingest.replay import FixedRecord
 from dq_assets.model.feeds import Delivery, Ingested, ManifestSet, Replayed
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.validation.kinds import Kinds
@@ -32,7 +32,7 @@ MAX_MANIFEST = 100_000_000  # characters
 Errors = Mapping[str, tuple[str, ...]]
 
 
-def take_manifest(manifests: ManifestSet, path: Path, dock: Dock) -> tuple[Ingested, str]:
+def take_manifest(manifests: ManifestSet, path: Path, dock: IngestContext) -> tuple[Ingested, str]:
     """What came of the file, and its digest."""
     name, earlier = manifests.inbox.name, dock.earlier(manifests.inbox.name)
     with unchanged(path):
@@ -76,7 +76,11 @@ def _reject(
 
 
 def replay_manifests(
-    session: Session, manifests: ManifestSet, mended: list[Mended], dock: Dock, dry_run: bool
+    session: Session,
+    manifests: ManifestSet,
+    mended: list[FixedRecord],
+    dock: IngestContext,
+    dry_run: bool,
 ) -> Iterator[Replayed]:
     """In their order of arrival, and again for as long as one lands that others may wait for.
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from dq_assets.ingest.dock import Dock
-from dq_assets.ingest.inbox import stamp_of
+from dq_assets.ingest.context import IngestContext
+from dq_assets.ingest.inbox import file_stat
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import Session, dead_letters, deliveries, losses
 
@@ -21,7 +21,7 @@ def place(
     session: Session,
     delivery: Delivery,
     earlier: Sequence[Delivery],
-    dock: Dock,
+    dock: IngestContext,
     ended: Sequence[Delivery] = (),
 ) -> Delivery:
     """The file's delivery in its place. Closes the `ended` deliveries, which it replaces.
@@ -46,10 +46,10 @@ def place(
     return delivery
 
 
-def next_place(session: Session, delivery: Delivery, dock: Dock) -> Delivery:
+def next_place(session: Session, delivery: Delivery, dock: IngestContext) -> Delivery:
     """The delivery after all others, and after the files that are still waiting ahead of it."""
     at = deliveries.next_arrival(session, delivery.name, delivery.received_at)
-    marks = dict.fromkeys(_mark(dock.label(path), stamp_of(path)[1]) for path in dock.ahead())
+    marks = dict.fromkeys(_mark(dock.label(path), file_stat(path)[1]) for path in dock.ahead())
     taken = _reserved(session, delivery.name) if marks else {}
     new = [mark for mark in marks if mark not in taken]
     places = {mark: (at + number * _TICK).isoformat() for number, mark in enumerate(new)}

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dq_assets.files.content import Content
-from dq_assets.ingest.dock import Dock
-from dq_assets.ingest.inbox import GONE, stamp_of
+from dq_assets.ingest.context import IngestContext
+from dq_assets.ingest.formats.content import Content
+from dq_assets.ingest.inbox import GONE, file_stat
 from dq_assets.ingest.ordering import next_place
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import deliveries
@@ -31,7 +31,9 @@ def repeats_last(delivery: Delivery, content: Content, earlier: Sequence[Deliver
     )
 
 
-def is_skipped(delivery: Delivery, earlier: Sequence[Delivery], dock: Dock, is_keyed: bool) -> bool:
+def is_skipped(
+    delivery: Delivery, earlier: Sequence[Delivery], dock: IngestContext, is_keyed: bool
+) -> bool:
     """Without a key, content lands once. With one, a return to earlier values is news.
 
     So a keyed file is skipped only if it was taken itself, or if it repeats the latest delivery.
@@ -68,7 +70,7 @@ def _says_no_records(delivery: Delivery) -> bool:
     return not delivery.last_line and "layout" in detail and "nothing_new" not in detail
 
 
-def _was_taken(delivery: Delivery, earlier: Sequence[Delivery], dock: Dock) -> bool:
+def _was_taken(delivery: Delivery, earlier: Sequence[Delivery], dock: IngestContext) -> bool:
     """Whether this very file has been in the inbox since it was taken, renamed or touched."""
     named = [d for d in earlier if d.file == delivery.file]
     if named and named[-1].digest != delivery.digest:
@@ -79,14 +81,14 @@ def _was_taken(delivery: Delivery, earlier: Sequence[Delivery], dock: Dock) -> b
     untimed = (d for d in earlier if d.status == "landed" and "mtime" not in d.detail)
     if any(delivery.detail["mtime"] / 1e9 <= d.received_at.timestamp() for d in untimed):
         return True
-    if seen := dock.sighting:
-        return seen.digest == delivery.digest and seen.stamp != GONE
+    if seen := dock.seen_file:
+        return seen.digest == delivery.digest and seen.stat != GONE
     return bool(named)
 
 
-def _is_same_file(taken: Delivery, delivery: Delivery, dock: Dock) -> bool:
+def _is_same_file(taken: Delivery, delivery: Delivery, dock: IngestContext) -> bool:
     """A file keeps its time when it is renamed."""
     mtime = delivery.detail["mtime"]
     return taken.detail.get("mtime") == mtime and (
-        taken.file == delivery.file or stamp_of(dock.home / taken.file)[1] != mtime
+        taken.file == delivery.file or file_stat(dock.home / taken.file)[1] != mtime
     )

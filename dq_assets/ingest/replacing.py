@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
-from dq_assets.files.content import Content
-from dq_assets.files.partitions import partition_values
-from dq_assets.files.records import Batch
 from dq_assets.ingest import corrections
+from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.counterparts import Counterparts
-from dq_assets.ingest.dock import Dock
+from dq_assets.ingest.formats.content import Content
+from dq_assets.ingest.formats.partitions import partition_values
+from dq_assets.ingest.formats.records import Batch
 from dq_assets.ingest.growth import Growth
 from dq_assets.ingest.ordering import former_of, sent_as
-from dq_assets.ingest.sorting import Sorter
+from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters
 from dq_assets.warehouse.feed_letters import Letter
@@ -34,9 +34,9 @@ class Replacement:
         content: Content,
         earlier: Sequence[Delivery],
         growth: Growth,
-        sorter: Sorter,
+        sorter: RecordSplitter,
         batches: Callable[[], Iterator[Batch]],
-        dock: Dock,
+        dock: IngestContext,
     ) -> None:
         if former := former_of(delivery, earlier):  # it corrects what it would have then
             delivery = replace(delivery, file=sent_as(former), day=former.day)

@@ -7,19 +7,19 @@ from typing import Any
 import pyarrow as pa
 
 from dq_assets.errors import UnreadableError
-from dq_assets.files import Guide
-from dq_assets.files.delimited import read_mended, respell
-from dq_assets.files.jsonl import parse_record
-from dq_assets.files.partitions import partition_values, with_values
-from dq_assets.ingest.dock import Dock
-from dq_assets.ingest.sorting import staged_schema
+from dq_assets.ingest.context import IngestContext
+from dq_assets.ingest.formats import ReadOptions
+from dq_assets.ingest.formats.delimited import read_mended, respell
+from dq_assets.ingest.formats.jsonl import parse_record
+from dq_assets.ingest.formats.partitions import partition_values, with_values
+from dq_assets.ingest.splitter import staged_schema
 from dq_assets.model.feeds import Delivery, Feed, Replayed
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.landing import AS_REPLAYED, Landing
 
 
 @dataclass(frozen=True)
-class Mended:
+class FixedRecord:
     """An open dead letter, with the text that should take its place."""
 
     id: str
@@ -28,7 +28,7 @@ class Mended:
 
 
 def replay_records(
-    session: Session, feed: Feed, mended: list[Mended], dock: Dock, dry_run: bool
+    session: Session, feed: Feed, mended: list[FixedRecord], dock: IngestContext, dry_run: bool
 ) -> Iterator[Replayed]:
     name, guide = feed.inbox.name, dock.guide(feed)
     ids, records = [], []
@@ -53,7 +53,7 @@ def replay_records(
         yield Replayed(ids[position], name, "invalid", tuple(errors))
 
 
-def _read(raw: str, layout: Mapping[str, Any], guide: Guide) -> Any:
+def _read(raw: str, layout: Mapping[str, Any], guide: ReadOptions) -> Any:
     """JSON, or else a line in the layout of the CSV file that it came from."""
     if not layout:
         return parse_record(raw)

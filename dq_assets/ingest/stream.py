@@ -14,12 +14,12 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import IO
 
-from dq_assets.files.jsonl import parse_lines
-from dq_assets.files.records import CHUNK, MAX_RECORD
-from dq_assets.ingest.dock import Dock
+from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.feeds import commit, halt_error, refused_for
+from dq_assets.ingest.formats.jsonl import parse_lines
+from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD
 from dq_assets.ingest.ordering import next_place
-from dq_assets.ingest.sorting import Sorter
+from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
 from dq_assets.warehouse import Session, dead_letters, deliveries, losses
 from dq_assets.warehouse.landing import Landing
@@ -35,7 +35,7 @@ _LATEST_START = (
 )
 
 
-def take_stream(feed: Feed, stream: IO[bytes], dock: Dock) -> Iterator[Ingested]:
+def take_stream(feed: Feed, stream: IO[bytes], dock: IngestContext) -> Iterator[Ingested]:
     taker = _Taker(feed, dock)
     for lines in _batches(stream):
         yield (ingested := taker.take(lines))
@@ -44,7 +44,7 @@ def take_stream(feed: Feed, stream: IO[bytes], dock: Dock) -> Iterator[Ingested]
 
 
 class _Taker:
-    def __init__(self, feed: Feed, dock: Dock) -> None:
+    def __init__(self, feed: Feed, dock: IngestContext) -> None:
         self._feed = feed
         self._dock = dock
         self._validator = dock.validator(feed)
@@ -57,7 +57,7 @@ class _Taker:
         hashes = [self._chain]
         for line in lines:
             hashes.append(_linked(hashes[-1], line))
-        with self._dock.warehouse.changing(self._feed.inbox.name) as session:
+        with self._dock.warehouse.transaction(self._feed.inbox.name) as session:
             seen = self._repeated(session, hashes)
             ingested = Ingested(self._feed.inbox.name, STDIN, "known")
             if seen < len(lines):
@@ -91,7 +91,7 @@ class _Taker:
         self._end_earlier_attempts(session, delivery, hashes)
         texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
         with ExitStack() as spools:
-            sorter = Sorter(feed, self._validator, delivery, dock, spools)
+            sorter = RecordSplitter(feed, self._validator, delivery, dock, spools)
             dock.on_records(name, sorter.take(parse_lines(texts, above + 1)))
             delivery = sorter.write(session, delivery)
         if delivery.last_line == above + len(lines) and not lines[-1].endswith(b"\n"):

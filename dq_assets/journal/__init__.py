@@ -13,13 +13,13 @@ from typing import Any, Generic, TypeVar
 from pydantic import TypeAdapter
 
 from dq_assets.errors import DqError, SetupError, StorageError
-from dq_assets.journal.notes import Notes
+from dq_assets.journal.store import StateStore
 from dq_assets.model.elements import Address
-from dq_assets.model.feeds import Standing
+from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import Alert, Incident, Launch, Setback, Sighting
+from dq_assets.model.trouble import Alert, Attempt, Incident, LastFailure, SeenFile
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-class Shelf(Generic[T]):
+class Namespace(Generic[T]):
     """Values of one type by name, stored as JSON."""
 
-    def __init__(self, notes: Notes, name: str, kind: type[T]) -> None:
+    def __init__(self, notes: StateStore, name: str, kind: type[T]) -> None:
         self._notes = notes
         self._name = name
         self._kind: Any = kind
@@ -67,24 +67,27 @@ class Shelf(Generic[T]):
         self._write(dict(self._texts(values).items() - stored.items()), stored.keys() - values)
 
     def _texts(self, values: Mapping[str, T]) -> dict[str, str]:
-        return {name: _adapter(self._kind).dump_json(one).decode() for name, one in values.items()}
+        return {
+            name: _adapter(self._kind).dump_json(one, by_alias=True).decode()
+            for name, one in values.items()
+        }
 
     def _write(self, texts: Mapping[str, str], gone: Iterable[str]) -> None:
         if (gone := list(gone)) or texts:
             self._notes.write(self._name, texts, gone)
 
 
-class _RehearsedSetbacks(Shelf[Setback]):
+class _RehearsedFailures(Namespace[LastFailure]):
     """The real failures, and those that a rehearsal's probes `put`, which only rehearsals see.
 
     A rehearsed sync does real work, so `remove` ends both kinds.
     """
 
-    def __init__(self, notes: Notes, real: Shelf[Setback]) -> None:
-        super().__init__(notes, f"{_REHEARSED}setbacks", Setback)
+    def __init__(self, notes: StateStore, real: Namespace[LastFailure]) -> None:
+        super().__init__(notes, f"{_REHEARSED}setbacks", LastFailure)
         self._real = real
 
-    def all(self) -> dict[str, Setback]:
+    def all(self) -> dict[str, LastFailure]:
         return super().all() | self._real.all()
 
     def remove(self, *names: str) -> None:
@@ -100,33 +103,39 @@ class Journal:
     ) -> None:
         own = _REHEARSED if is_rehearsal else ""
         self.folder = folder
-        self.notes = notes = local = Notes(folder)
-        if warehouse.engine == "postgres":
-            from dq_assets.journal.shared import SharedNotes
+        self.store = notes = local = StateStore(folder)
+        if not warehouse.is_file:
+            from dq_assets.journal.shared import SharedStateStore
 
-            self.notes = notes = SharedNotes(folder, warehouse, environment)
-        self._checked = Shelf(local, "checked", datetime)
-        self.ledger = Shelf(local, "ledger", Entry)
-        self.standings = Shelf(local, "standings", Standing)
-        self.sightings = Shelf(notes, "sightings", Sighting)
-        self.firsts = Shelf(notes, f"{own}firsts", datetime)  # when each was first attempted
-        self.lasts = Shelf(notes, f"{own}lasts", datetime)  # when each chore was last done
-        self.beats = Shelf(notes, "beats", datetime)  # each running run's last sign of life
-        self.marks = Shelf(notes, "marks", str)
-        self._real_setbacks = real = Shelf(notes, "setbacks", Setback)
-        self.setbacks = _RehearsedSetbacks(notes, real) if is_rehearsal else real
-        self.launches = Shelf(notes, f"{own}launches", Launch)
-        self.cross_checks = Shelf(notes, "cross_checks", list[CrossCheck])  # oldest first
-        self.references = Shelf(notes, "references", References)
-        self.stamps_failures = Shelf(notes, "stamps_failures", Failure)  # of each `changed_at`
-        self.incidents = Shelf(notes, f"{own}incidents", Incident)
-        self.outbox = Shelf(notes, f"{own}outbox", Alert)
+            self.store = notes = SharedStateStore(folder, warehouse, environment)
+        self._checked = Namespace(local, "checked", datetime)
+        self.ledger = Namespace(local, "ledger", Entry)
+        self.feed_summaries = Namespace(local, "standings", FeedSummary)
+        self.seen_files = Namespace(notes, "sightings", SeenFile)
+        self.first_attempts = Namespace(
+            notes, f"{own}firsts", datetime
+        )  # when each was first attempted
+        self.last_done = Namespace(notes, f"{own}lasts", datetime)  # when each chore was last done
+        self.heartbeats = Namespace(
+            notes, "beats", datetime
+        )  # each running run's last sign of life
+        self.marks = Namespace(notes, "marks", str)
+        self._real_failures = real = Namespace(notes, "setbacks", LastFailure)
+        self.last_failures = _RehearsedFailures(notes, real) if is_rehearsal else real
+        self.attempts = Namespace(notes, f"{own}launches", Attempt)
+        self.cross_checks = Namespace(notes, "cross_checks", list[CrossCheck])  # oldest first
+        self.references = Namespace(notes, "references", References)
+        self.changed_at_failures = Namespace(
+            notes, "stamps_failures", Failure
+        )  # of each `changed_at`
+        self.incidents = Namespace(notes, f"{own}incidents", Incident)
+        self.outbox = Namespace(notes, f"{own}outbox", Alert)
 
     def check(self) -> None:
         """Raises unless a note can be written, and all but the warehouse's mirror can be read."""
         self._checked.put({"at": datetime.now(UTC)})
         for shelf in vars(self).values():
-            if isinstance(shelf, Shelf) and shelf not in (self.ledger, self.standings):
+            if isinstance(shelf, Namespace) and shelf not in (self.ledger, self.feed_summaries):
                 shelf.all()
 
     def mirror_ledger(self, entries: Mapping[str, Entry]) -> None:
@@ -137,28 +146,28 @@ class Journal:
         with suppress(DqError):
             self.ledger.put({entry.element: entry})
 
-    def mirror_standings(self, standings: Mapping[str, Standing]) -> None:
+    def mirror_feed_summaries(self, feed_summaries: Mapping[str, FeedSummary]) -> None:
         with suppress(DqError):
-            self.standings.replace(standings)
+            self.feed_summaries.replace(feed_summaries)
 
     def forget(self, *names: str) -> None:
         """After this, a thing of such a name starts anew."""
         either = ["firsts", "setbacks", "launches"]
         for shelf in (*either, *(_REHEARSED + one for one in either), "cross_checks", "references"):
-            Shelf(self.notes, shelf, object).remove(*names)
+            Namespace(self.store, shelf, object).remove(*names)
 
-    def note_firsts(self, things: Iterable[str], now: datetime) -> None:
+    def record_first_attempts(self, things: Iterable[str], now: datetime) -> None:
         """Keeps `now` for each thing that has no time yet, or a later one from a fast clock."""
-        known = {name for name, first in self.firsts.all().items() if first <= now}
-        self.firsts.put(dict.fromkeys(set(things) - known, now))
+        known = {name for name, first in self.first_attempts.all().items() if first <= now}
+        self.first_attempts.put(dict.fromkeys(set(things) - known, now))
 
-    def note_setback(self, name: str, setback: Setback) -> None:
+    def record_failure(self, name: str, last_failure: LastFailure) -> None:
         with suppress(StorageError):  # the failure may be a full disk
-            self._real_setbacks.put({name: setback.following(self._real_setbacks.get(name))})
+            self._real_failures.put({name: last_failure.following(self._real_failures.get(name))})
 
-    def note_stamps(self, failures: Mapping[str, Failure | None]) -> None:
+    def record_changed_at_failures(self, failures: Mapping[str, Failure | None]) -> None:
         """Keeps why these elements cannot use their `changed_at`, or that they can."""
-        known = self.stamps_failures.all()
+        known = self.changed_at_failures.all()
         changed = {name: one for name, one in failures.items() if known.get(name) != one}
         broken = {name: failure for name, failure in changed.items() if failure}
-        self.stamps_failures.put(broken, gone=changed.keys() - broken.keys())
+        self.changed_at_failures.put(broken, gone=changed.keys() - broken.keys())

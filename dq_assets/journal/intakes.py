@@ -2,19 +2,19 @@
 
 from collections.abc import Collection
 
-from dq_assets.journal import Journal, Shelf
-from dq_assets.journal.notes import Notes
+from dq_assets.journal import Journal, Namespace
+from dq_assets.journal.store import StateStore
 from dq_assets.model.feeds import FailedFile, Receipt, UnusableFile
 
 
 class IntakeJournal:
     def __init__(self, journal: Journal) -> None:
         # Receipts stay on this machine, since shared notes are restored with their warehouse.
-        self.receipts = Shelf(Notes(journal.folder), "receipts", Receipt)
-        self.failed = Shelf(journal.notes, "failed_files", FailedFile)
-        self.unusable = Shelf(journal.notes, "unusable_files", UnusableFile)
+        self.receipts = Namespace(StateStore(journal.folder), "receipts", Receipt)
+        self.failed = Namespace(journal.store, "failed_files", FailedFile)
+        self.unusable = Namespace(journal.store, "unusable_files", UnusableFile)
         # How many deliveries a day had before it began, because a clock was fast.
-        self.premature = Shelf(journal.notes, "premature_days", int)
+        self.premature = Namespace(journal.store, "premature_days", int)
 
     def forget(self, names: Collection[str]) -> None:
         """For tables that were dropped on purpose, so that their files are not missed."""

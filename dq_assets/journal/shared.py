@@ -11,12 +11,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from dq_assets.db import labels
-from dq_assets.db.pgserver import pg_server
-from dq_assets.db.pgsession import PgSession
+from dq_assets.engines.postgres.server import pg_server
+from dq_assets.engines.postgres.session import PgSession
 from dq_assets.errors import DqError, FormatError
-from dq_assets.journal.notes import MIGRATIONS, Notes
+from dq_assets.journal.store import MIGRATIONS, StateStore
 from dq_assets.model.elements import Address
+from dq_assets.warehouse import environment as labels
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _UNSENT = "(unsent)"
 _WAIT = 10.0  # seconds
 
 
-class SharedNotes(Notes):
+class SharedStateStore(StateStore):
     def __init__(self, folder: Path, warehouse: Address, environment: str) -> None:
         super().__init__(folder)
         self._environment = environment

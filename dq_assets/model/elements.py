@@ -30,6 +30,16 @@ class Address:
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
+    def is_file(self) -> bool:
+        """Whether the database is a file, and not on a server."""
+        return self.engine in ("sqlite", "duckdb")
+
+    @property
+    def dialect(self) -> Engine:
+        """SQLGlot's name for the database's SQL."""
+        return self.engine
+
+    @property
     def path(self) -> Path:
         return Path(self.database)
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from dq_assets.model.elements import Column, JsonSchema, LagLimits, OnInvalid
 from dq_assets.model.outcomes import Failure, Validity
+from dq_assets.model.stored import stored_as
 
 STDIN = "stdin"
 NOTHING_NEW = "It brings no new record."  # a note of a file that is not the day's delivery
@@ -176,7 +177,7 @@ class FailedFile:
 
     name: str
     path: str
-    stamp: tuple[int, int]  # its size and time
+    stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and time
     since: datetime
 
 
@@ -243,7 +244,7 @@ class DayTotal:
 
 
 @dataclass(frozen=True)
-class Standing:
+class FeedSummary:
     """How a feed or manifest set stands. The journal mirrors it."""
 
     days: tuple[DayTotal, ...] = ()  # oldest first

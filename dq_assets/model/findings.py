@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Annotated
+
+from dq_assets.model.stored import stored_as
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class CrossCheck:
 class References:
     element: str
     at: datetime
-    basis: str  # the commits and settings that it is true of
+    fingerprint: Annotated[str, stored_as("basis")]  # the commits and settings that it is true of
     orphans: int  # ids that their anchor lacks
     examples: tuple[str, ...]
     confirmed: bool  # False while the orphans may be due to tables read at different moments

@@ -3,27 +3,29 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import TypeAdapter
 
 from dq_assets.model.elements import Column, Source
 from dq_assets.model.identity import SourceIdentity, identity_of
+from dq_assets.model.stored import stored_as
 
 CLOCK_SKEW = timedelta(minutes=1)  # by which the clocks of two machines may differ
 
 
 @dataclass(frozen=True)
-class Total:
+class Checksum:
     """A number of rows and the sum of their digests. Equal totals mean equal rows."""
 
     rows: int = 0
     digest: int = 0
 
-    def __add__(self, other: "Total") -> "Total":
-        return Total(self.rows + other.rows, self.digest + other.digest)
+    def __add__(self, other: "Checksum") -> "Checksum":
+        return Checksum(self.rows + other.rows, self.digest + other.digest)
 
-    def __sub__(self, other: "Total") -> "Total":
-        return Total(self.rows - other.rows, self.digest - other.digest)
+    def __sub__(self, other: "Checksum") -> "Checksum":
+        return Checksum(self.rows - other.rows, self.digest - other.digest)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Entry:
     definition: Definition
     columns: tuple[Column, ...]
     unique: tuple[int, ...]  # the positions of the columns in which no value occurs twice
-    recipe: str  # how the digests were made
+    digest_version: Annotated[str, stored_as("recipe")]  # how the digests were made
     loaded_from: datetime  # the start of the period that the first load marked done
     loaded_at: datetime
     done_until: datetime
@@ -52,8 +54,10 @@ class Entry:
     verified_until: datetime
     verified_rows: int
     verified_invalid: int
-    read: Total  # of the source's rows as last read, valid or not
-    held: Total  # of the table itself, which shows whether anybody else wrote to it
+    source_checksum: Annotated[
+        Checksum, stored_as("read")
+    ]  # of all rows as last read, even invalid
+    table_checksum: Annotated[Checksum, stored_as("held")]  # shows whether others wrote to it
     invalid: int
     narrowed: bool = False  # whether the next verification is likely to have to look for changes
     logged: int = 0  # the rows added to its digests since those were compacted
@@ -86,7 +90,7 @@ class Entry:
 
     def to_json(self) -> str:
         """The stored form. A change to it needs a migration."""
-        return _ENTRY.dump_json(self).decode()
+        return _ENTRY.dump_json(self, by_alias=True).decode()
 
     @staticmethod
     def from_json(text: str) -> "Entry":

@@ -113,7 +113,7 @@ class Synced:
     resync: str | None  # why the table was built anew, if it was
     seconds: float
     token: str
-    stamps_failure: Failure | None = None  # why `changed_at` could not be used, if it could not
+    changed_at_failure: Failure | None = None  # why `changed_at` could not be used, if it could not
 
     @property
     def rows(self) -> int:

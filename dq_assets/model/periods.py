@@ -64,7 +64,7 @@ class Cadence:
         return Period(start, end, day.isoformat())
 
 
-def spell(duration: timedelta) -> str:
+def format_duration(duration: timedelta) -> str:
     """A duration as people read it: `50h 0m`, `15m 0s`, `0s`."""
     minutes, seconds = divmod(int(duration.total_seconds()), 60)
     hours, minutes = divmod(minutes, 60)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.outcomes import Failure, Validity
+from dq_assets.model.stored import stored_as
 
 Level = Literal["warning", "error"]
 
@@ -14,7 +15,7 @@ RUNS = "(runs)"  # and the one under which Dagster's runs do, if they cannot rea
 
 
 @dataclass(frozen=True)
-class Setback:
+class LastFailure:
     """An element's latest failure."""
 
     failure: Failure
@@ -23,16 +24,16 @@ class Setback:
     since: datetime | None = None  # the time of the first failure, if this one followed others
     validity: Validity | None = None  # of the rows that made it halt
 
-    def following(self, earlier: "Setback | None") -> "Setback":
+    def following(self, earlier: "LastFailure | None") -> "LastFailure":
         return replace(self, since=min(earlier.since or earlier.at, self.at)) if earlier else self
 
 
 @dataclass(frozen=True)
-class Launch:
+class Attempt:
     """The latest time that some work was started unattended."""
 
     at: datetime
-    basis: str  # the state that it started from; while that lasts, it has got nowhere
+    fingerprint: Annotated[str, stored_as("basis")]  # of the state that it started from
     attempts: int
 
 
@@ -84,9 +85,9 @@ class Alert:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class SeenFile:
     """A file as it was when it was last taken."""
 
-    stamp: tuple[int, int]  # its size and time
+    stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and time
     digest: str
     setup: str

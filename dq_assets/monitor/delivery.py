@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dq_assets.journal import Shelf
+from dq_assets.journal import Namespace
 from dq_assets.model.trouble import Alert
 
 Send = Callable[[str, Alert], bool]  # takes a URL, and says whether the alert arrived
@@ -22,13 +22,13 @@ _USER = os.getuid() if hasattr(os, "getuid") else 0
 _UNWRITTEN_MARKERS: set[str] = set()
 
 
-def post(outbox: Shelf[Alert], alerts: Sequence[Alert]) -> None:
+def post(outbox: Namespace[Alert], alerts: Sequence[Alert]) -> None:
     """Queues alerts behind those that wait, even if the clock has been set back since."""
     at = max([time.time_ns(), *(int(key) + 1 for key in outbox.all())])
     outbox.put({f"{at + number:020}": alert for number, alert in enumerate(alerts)})
 
 
-def deliver(outbox: Shelf[Alert], routes: Mapping[str, Sequence[str]], send: Send) -> int:
+def deliver(outbox: Namespace[Alert], routes: Mapping[str, Sequence[str]], send: Send) -> int:
     """Sends what is waiting, in order and once to each URL. Gives how many still wait."""
     waiting = sorted(outbox.all().items())
     outbox.put({}, gone=[key for key, _ in waiting[:-KEPT]])

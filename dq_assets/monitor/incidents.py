@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from dq_assets.model.periods import spell
+from dq_assets.model.periods import format_duration
 from dq_assets.model.trouble import Alert, Incident, Problem
 
 _STALE = ("failure", "lag")  # two faces of one trouble: the table is not being kept current
@@ -134,7 +134,9 @@ def _recoveries(
     for (route, was), incidents in groups.items():
         subject = _subject([name for incident in incidents for name in incident.names])
         since = min(incident.since for incident in incidents)
-        lasted = f" after {spell(now - since)}" if since <= now else ""  # the clock was set back
+        lasted = (
+            f" after {format_duration(now - since)}" if since <= now else ""
+        )  # the clock was set back
         keys = {key for one in incidents for key, to in one.paging_keys.items() if to == route}
         title, body = f"{subject}: recovered", f"Recovered{lasted}: {subject}.{was}"
         alerts.append(Alert(route, "recovered", title, body, (), tuple(sorted(keys - held))))

@@ -11,65 +11,75 @@ from dq_assets.errors import StorageError
 from dq_assets.journal import Journal
 from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.model.disclosure import WHERE_TO_READ
-from dq_assets.model.feeds import STDIN, UNCLAIMED, Delivery, Inbox, Receipt, Standing
+from dq_assets.model.feeds import STDIN, UNCLAIMED, Delivery, FeedSummary, Inbox, Receipt
 from dq_assets.model.outcomes import Failure, State, Status, Validity
-from dq_assets.model.periods import spell
-from dq_assets.model.trouble import Problem, Setback
-
-FAILURE_GRACE = timedelta(hours=1)  # for which a failure that may pass by itself is not alerted
+from dq_assets.model.periods import format_duration
+from dq_assets.model.trouble import LastFailure, Problem
+from dq_assets.runtime.backoff import FAILURE_GRACE
 
 _LISTED = 20  # missing files
 
 
 @dataclass(frozen=True)
-class IntakeFacts:
+class IntakeState:
     inbox: Inbox
-    standing: Standing
+    summary: FeedSummary
     status: Status
-    setback: Setback | None
+    last_failure: LastFailure | None
     failing_for: timedelta = timedelta(0)
     why_late: str = ""  # if a file has come since the last delivery, and did not count
 
 
-def intake_facts(
+def intake_states(
     inboxes: Sequence[Inbox],
-    standings: Mapping[str, Standing],
+    feed_summaries: Mapping[str, FeedSummary],
     journal: Journal,
     zone: ZoneInfo,
     now: datetime,
-) -> list[IntakeFacts]:
+) -> list[IntakeState]:
     notes, today = IntakeJournal(journal), now.astimezone(zone).date()
-    setbacks, failed, unusable = journal.setbacks.all(), notes.failed.all(), notes.unusable.all()
+    last_failures, failed, unusable = (
+        journal.last_failures.all(),
+        notes.failed.all(),
+        notes.unusable.all(),
+    )
     # Read in the opposite order to their writing, so that a commit meanwhile shows no loss.
-    receipts, mirrored = notes.receipts.all().values(), journal.standings.all()
-    firsts, premature = _first_attempts(inboxes, journal), _premature_days(standings, notes, zone)
+    receipts, mirrored = notes.receipts.all().values(), journal.feed_summaries.all()
+    first_attempts, premature = (
+        _first_attempts(inboxes, journal),
+        _premature_days(feed_summaries, notes, zone),
+    )
     found = []
     for inbox in inboxes:
-        name, setback, note = inbox.name, setbacks.get(inbox.name), unusable.get(inbox.name)
+        name, last_failure, note = (
+            inbox.name,
+            last_failures.get(inbox.name),
+            unusable.get(inbox.name),
+        )
         own = [receipt for receipt in receipts if receipt.name == name]
-        standing = _with_lost(standings.get(name, Standing()), mirrored.get(name), own)
-        days = [t for t in standing.days if t.day <= today and (name, t.day) not in premature]
+        summary = _with_lost(feed_summaries.get(name, FeedSummary()), mirrored.get(name), own)
+        days = [t for t in summary.days if t.day <= today and (name, t.day) not in premature]
         last_day = max((total.day for total in days if total.is_delivered), default=None)
-        first_day = min(firsts.get(name, now), now).astimezone(zone).date()
-        failure, since = (setback.failure, setback.at) if setback else (None, now)
+        first_day = min(first_attempts.get(name, now), now).astimezone(zone).date()
+        failure, since = (last_failure.failure, last_failure.at) if last_failure else (None, now)
         since = min([since, *(one.since for one in failed.values() if one.name == name)])
-        status = intake_status(inbox, standing, failure, last_day, first_day, zone, now)
+        status = intake_status(inbox, summary, failure, last_day, first_day, zone, now)
         why = note.why if note and (last_day or date.min) < note.day <= today else ""
-        found.append(IntakeFacts(inbox, standing, status, setback, now - since, why))
+        found.append(IntakeState(inbox, summary, status, last_failure, now - since, why))
     return found
 
 
 def _first_attempts(inboxes: Sequence[Inbox], journal: Journal) -> dict[str, datetime]:
     """One that was noted while a clock was fast is set to the real time."""
-    now, firsts = datetime.now(UTC), journal.firsts.all()
-    mended = {inbox.name: now for inbox in inboxes if firsts.get(inbox.name, now) > now}
+    now, first_attempts = datetime.now(UTC), journal.first_attempts.all()
+    mended = {inbox.name: now for inbox in inboxes if first_attempts.get(inbox.name, now) > now}
     with suppress(StorageError):
-        journal.firsts.put(mended)
-    return firsts | mended
+        journal.first_attempts.put(mended)
+    return first_attempts | mended
 
 
 def _premature_days(
-    standings: Mapping[str, Standing], notes: IntakeJournal, zone: ZoneInfo
+    feed_summaries: Mapping[str, FeedSummary], notes: IntakeJournal, zone: ZoneInfo
 ) -> set[tuple[str, date]]:
     """The days, by name, whose deliveries all came before they began, while a clock was fast.
 
@@ -77,7 +87,7 @@ def _premature_days(
     time, since to a rehearsal the present is in the future.
     """
     today, stored = datetime.now(zone).date(), notes.premature.all()
-    totals = {f"{n} {t.day}": (n, t) for n, standing in standings.items() for t in standing.days}
+    totals = {f"{n} {t.day}": (n, t) for n, summary in feed_summaries.items() for t in summary.days}
     future = {key: total.files for key, (_, total) in totals.items() if total.day > today}
     with suppress(StorageError):
         notes.premature.put(dict(future.items() - stored.items()))
@@ -85,20 +95,22 @@ def _premature_days(
     return {(name, t.day) for key, (name, t) in totals.items() if early.get(key) == t.files}
 
 
-def _with_lost(standing: Standing, mirror: Standing | None, receipts: list[Receipt]) -> Standing:
+def _with_lost(
+    summary: FeedSummary, mirror: FeedSummary | None, receipts: list[Receipt]
+) -> FeedSummary:
     """Adds the deliveries that came after the warehouse's last. The next ingest records them."""
-    if standing.days and standing.latest is None:  # a mirror from before receipts were kept
-        return standing
-    known = [one.latest for one in (standing, mirror) if one and one.latest]
+    if summary.days and summary.latest is None:  # a mirror from before receipts were kept
+        return summary
+    known = [one.latest for one in (summary, mirror) if one and one.latest]
     lost = [
         r.as_lost() for r in receipts if r.has_records and all(r.received_at > k for k in known)
     ]
-    return replace(standing, troubled=(*standing.troubled, *lost))
+    return replace(summary, troubled=(*summary.troubled, *lost))
 
 
 def intake_status(
     inbox: Inbox,
-    standing: Standing,
+    summary: FeedSummary,
     failure: Failure | None,
     last_day: date | None,
     first_day: date,
@@ -114,10 +126,10 @@ def intake_status(
     state: State = "ok" if last_day else "new"
     if behind and behind >= inbox.lag.warn:
         state = "late" if behind >= inbox.lag.error else "warn"
-    if failure or any(delivery.status != "landed" for delivery in standing.troubled):
+    if failure or any(delivery.status != "landed" for delivery in summary.troubled):
         state = "failing"
     last = next(
-        (t for t in reversed(standing.days) if t.files and t.day <= now.astimezone(zone).date()),
+        (t for t in reversed(summary.days) if t.files and t.day <= now.astimezone(zone).date()),
         None,
     )
     validity = Validity(last.landed, last.open, inbox.min_valid) if last else None
@@ -125,7 +137,7 @@ def intake_status(
     return Status(inbox.name, state, last_period, behind, failure, validity, None, deadline)
 
 
-def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
+def intake_problems(facts: IntakeState) -> Iterator[Problem]:
     inbox, status = facts.inbox, facts.status
     problem = partial(Problem, name=inbox.name, owner=inbox.owner, cause=inbox.name, level="error")
     failure, has_lasted = status.failure, facts.failing_for >= FAILURE_GRACE
@@ -137,7 +149,9 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
             remedy=failure.public_remedy,
         )
     if status.lag and status.lag >= inbox.lag.warn:
-        expected = f"One was expected by {inbox.expect_by:%H:%M}, {spell(status.lag)} ago."
+        expected = (
+            f"One was expected by {inbox.expect_by:%H:%M}, {format_duration(status.lag)} ago."
+        )
         why = "A file has come, but it cannot be ingested." if failure else facts.why_late
         yield problem(
             level="error" if status.lag >= inbox.lag.error else "warning",
@@ -146,7 +160,7 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
             detail=f"{expected} {why}".strip(),
             remedy="Ask the supplier, and check that the sensor dq_inbox is on.",
         )
-    if missing := [d for d in facts.standing.troubled if d.status == "missing"]:
+    if missing := [d for d in facts.summary.troubled if d.status == "missing"]:
         yield problem(
             topic="delivery",
             headline="the warehouse has lost records",
@@ -154,7 +168,7 @@ def intake_problems(facts: IntakeFacts) -> Iterator[Problem]:
             remedy="Send these files again; `dq ingest` takes those that are still in the inbox. "
             "Each is a dead letter with the reason `missing`: dismiss it to give the file up.",
         )
-    for delivery in facts.standing.troubled:
+    for delivery in facts.summary.troubled:
         if trouble := _trouble(delivery, inbox.min_valid):
             headline, detail, remedy = trouble
             cause = delivery.detail.get("cause")  # which may quote a record
@@ -189,8 +203,8 @@ def _trouble(delivery: Delivery, min_valid: float) -> tuple[str, str, str] | Non
     return None if validity.passed else ("too many invalid records", str(validity), replay)
 
 
-def unclaimed_problems(standing: Standing) -> Iterator[Problem]:
-    for delivery in standing.troubled:
+def unclaimed_problems(summary: FeedSummary) -> Iterator[Problem]:
+    for delivery in summary.troubled:
         yield Problem(
             topic="delivery",
             cause=delivery.digest[:16],

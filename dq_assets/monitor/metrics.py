@@ -6,7 +6,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from dq_assets.model.outcomes import State, Status
-from dq_assets.monitor.problems import Facts
+from dq_assets.monitor.problems import ElementState
 
 Reading = tuple[str, dict[str, str], float]
 
@@ -26,7 +26,7 @@ _HELP = {
 
 
 def render(
-    facts: Sequence[Facts],
+    facts: Sequence[ElementState],
     feeds: Sequence[Status],
     open_letters: Mapping[str, int],
     undelivered: int,
@@ -57,7 +57,7 @@ def _of_status(status: Status) -> Iterator[Reading]:
         yield "dq_verified_timestamp_seconds", {}, status.verified_at.timestamp()
 
 
-def _of_audits(facts: Facts) -> Iterator[Reading]:
+def _of_audits(facts: ElementState) -> Iterator[Reading]:
     for last in facts.cross_checks[-1:]:
         for result in ("missing", "extra", "different", "pending"):
             yield "dq_cross_check_rows", {"result": result}, getattr(last, result)

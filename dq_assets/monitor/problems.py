@@ -9,23 +9,23 @@ from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure, Status, Validity
-from dq_assets.model.periods import spell
-from dq_assets.model.trouble import Problem, Setback
+from dq_assets.model.periods import format_duration
+from dq_assets.model.trouble import LastFailure, Problem
 
 _GRACE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Facts:
+class ElementState:
     """All that is known of one element without asking its source."""
 
     element: Element
     entry: Entry | None
     status: Status
-    setback: Setback | None
+    last_failure: LastFailure | None
     cross_checks: list[CrossCheck]
     references: References | None
-    stamps_failure: Failure | None
+    changed_at_failure: Failure | None
     has_new_input: bool  # whether a feed that it reads has changed since it was verified
 
     @property
@@ -52,7 +52,7 @@ class Facts:
         return self.status.state == "ok" and not self.status.lag
 
 
-def problems_of(facts: Facts, now: datetime) -> Iterator[Problem]:
+def problems_of(facts: ElementState, now: datetime) -> Iterator[Problem]:
     element, entry, name = facts.element, facts.entry, facts.element.name
     problem = partial(Problem, name=name, owner=element.owner, cause=name, level="error")
     yield from _unavailable(facts)
@@ -73,7 +73,7 @@ def problems_of(facts: Facts, now: datetime) -> Iterator[Problem]:
             evidence=f"{facts.references} For example: {examples}." if examples else "",
             remedy="Mend the source, or make the queries agree on which ids exist.",
         )
-    if failure := facts.stamps_failure:
+    if failure := facts.changed_at_failure:
         yield problem(
             topic="changed_at",
             level="warning",
@@ -84,7 +84,7 @@ def problems_of(facts: Facts, now: datetime) -> Iterator[Problem]:
     yield from _differences(facts, now)
 
 
-def _differences(facts: Facts, now: datetime) -> Iterator[Problem]:
+def _differences(facts: ElementState, now: datetime) -> Iterator[Problem]:
     element, name = facts.element, facts.element.name
     problem = partial(Problem, name=name, owner=element.owner, cause=name, level="error")
     repaired_at = facts.entry and facts.entry.repaired_at
@@ -118,7 +118,7 @@ def _differences(facts: Facts, now: datetime) -> Iterator[Problem]:
         )
 
 
-def _unavailable(facts: Facts) -> Iterator[Problem]:
+def _unavailable(facts: ElementState) -> Iterator[Problem]:
     element, status, failure = facts.element, facts.status, facts.status.failure
     problem = partial(Problem, name=element.name, owner=element.owner)
     done = f"Done through {status.last_period}" if status.last_period else "Never loaded"
@@ -137,7 +137,7 @@ def _unavailable(facts: Facts) -> Iterator[Problem]:
             cause=element.source.name,
             level="error" if status.lag >= element.lag.error else "warning",
             headline="behind schedule",
-            detail=f"{done}; the lag is {spell(status.lag)}.",
+            detail=f"{done}; the lag is {format_duration(status.lag)}.",
             remedy=f"The last attempt failed: {failure.public_cause} {failure.public_remedy}"
             if failure
             else "Nothing has failed. Check that `dq dev` is running, or run `dq sync`.",

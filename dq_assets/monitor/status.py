@@ -32,7 +32,9 @@ def status_of(
         last_period=entry.last_period if entry else None,
         lag=behind,
         failure=failure,
-        validity=Validity(entry.held.rows, entry.invalid, element.min_valid) if entry else None,
+        validity=Validity(entry.table_checksum.rows, entry.invalid, element.min_valid)
+        if entry
+        else None,
         verified_at=entry.verified_at if entry else None,
         due_at=due_at,
         change=change,

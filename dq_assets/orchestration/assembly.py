@@ -13,7 +13,7 @@ from dq_assets.orchestration.inboxes import inbox_sensor
 from dq_assets.orchestration.intakes import intake_asset
 from dq_assets.orchestration.jobs import jobs
 from dq_assets.orchestration.keys import Keys
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.resource import WarehouseResource
 from dq_assets.orchestration.sensors import sensors
 from dq_assets.orchestration.specs import source_specs
@@ -27,7 +27,7 @@ def build_definitions(
     """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
     project = Project(path)
     keys = Keys.among(project.elements(), key_prefix)
-    mount = Mount(project, keys)
+    mount = LoadedProject(project, keys)
     sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
     elements = [element_assets(mount, cadence) for cadence in mount.by_cadence]
     intakes = [intake_asset(mount, intake) for intake in project.config.intakes.values()]

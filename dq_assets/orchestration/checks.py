@@ -8,9 +8,9 @@ import dagster as dg
 
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Validity
-from dq_assets.model.trouble import Setback
+from dq_assets.model.trouble import LastFailure
 from dq_assets.model.wide import Wide
-from dq_assets.monitor.problems import Facts, problems_of
+from dq_assets.monitor.problems import ElementState, problems_of
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.keys import Keys, checks_of
 from dq_assets.orchestration.markdown import job_link, moment, plain, remedy
@@ -42,7 +42,7 @@ def check_specs(keys: Keys, element: Element) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def of_element(keys: Keys, project: Project, facts: Facts) -> list[Verdict]:
+def of_element(keys: Keys, project: Project, facts: ElementState) -> list[Verdict]:
     verdicts = [
         _schema(keys, project, facts),
         _lag(keys, facts),
@@ -51,18 +51,21 @@ def of_element(keys: Keys, project: Project, facts: Facts) -> list[Verdict]:
     return [*verdicts, _references(facts)] if facts.element.anchors else verdicts
 
 
-def of_failure(keys: Keys, name: str, setback: Setback) -> Finding:
-    failure = setback.failure
+def of_failure(keys: Keys, name: str, last_failure: LastFailure) -> Finding:
+    failure = last_failure.failure
     advice = remedy(keys, failure.remedy, name)
     text = f"{plain(failure.cause[:1].upper() + failure.cause[1:])} {advice}"
     severity = ERROR if failure.kind == "permanent" else WARN
-    return severity, f"{text}\n\nIt has been failing since {moment(setback.since or setback.at)}."
+    return (
+        severity,
+        f"{text}\n\nIt has been failing since {moment(last_failure.since or last_failure.at)}.",
+    )
 
 
-def _schema(keys: Keys, project: Project, facts: Facts) -> Verdict:
+def _schema(keys: Keys, project: Project, facts: ElementState) -> Verdict:
     element, entry, name = facts.element, facts.entry, facts.element.name
     severity: dg.AssetCheckSeverity | None
-    if facts.setback and (validity := facts.setback.validity):
+    if facts.last_failure and (validity := facts.last_failure.validity):
         severity, text = ERROR, f"{validity} None of them has landed, since on_invalid is halt."
     elif entry:
         validity = Validity(entry.verified_rows, entry.verified_invalid, element.min_valid)
@@ -85,7 +88,7 @@ def _schema(keys: Keys, project: Project, facts: Facts) -> Verdict:
     return Verdict("schema", severity, text, counts, partial(letter_tables, project, name))
 
 
-def _lag(keys: Keys, facts: Facts) -> Verdict:
+def _lag(keys: Keys, facts: ElementState) -> Verdict:
     status = facts.status
     done = f"Done through {status.last_period}."
     lag_seconds = {"lag_seconds": int(status.lag.total_seconds())}
@@ -93,15 +96,15 @@ def _lag(keys: Keys, facts: Facts) -> Verdict:
     return replace(verdict, is_checked=bool(facts.entry or verdict.severity))
 
 
-def _lag_findings(keys: Keys, facts: Facts) -> Iterator[Finding]:
+def _lag_findings(keys: Keys, facts: ElementState) -> Iterator[Finding]:
     element, status = facts.element, facts.status
     next_step = "Materialize its latest partition, since catch_up is off."
     if element.catch_up:
         next_step = (
             "The sensor `dq_catch_up` mends that if it is on; or materialize the latest partition."
         )
-    if facts.setback:
-        yield of_failure(keys, element.name, facts.setback)
+    if facts.last_failure:
+        yield of_failure(keys, element.name, facts.last_failure)
     elif status.change:
         proven = (
             f" It was last proven at {moment(status.verified_at)}." if status.verified_at else ""
@@ -114,14 +117,14 @@ def _lag_findings(keys: Keys, facts: Facts) -> Iterator[Finding]:
         text = (
             f"The lag is {roughly(status.lag)}. {done}, and behind since {moment(status.due_at)}."
         )
-        is_explained = facts.setback or status.change
+        is_explained = facts.last_failure or status.change
         severity = ERROR if status.lag >= element.lag.error else WARN
         yield severity, text if is_explained else f"{text} {next_step}"
-    if failure := facts.stamps_failure:
+    if failure := facts.changed_at_failure:
         yield WARN, f"{plain(failure.cause)} {remedy(keys, failure.remedy, element.name)}"
 
 
-def _cross_check(keys: Keys, project: Project, facts: Facts) -> Verdict:
+def _cross_check(keys: Keys, project: Project, facts: ElementState) -> Verdict:
     name, history, due = facts.element.name, facts.cross_checks, facts.cross_check_due
     run_it = job_link(keys, "Cross-check it now", "cross_check", name)
     problems = {problem.topic: problem for problem in problems_of(facts, project.now())}
@@ -148,7 +151,7 @@ def _cross_check(keys: Keys, project: Project, facts: Facts) -> Verdict:
     return of_findings("cross_check", findings, f"At {moment(last.at)}: {last}", counts)
 
 
-def _references(facts: Facts) -> Verdict:
+def _references(facts: ElementState) -> Verdict:
     if (found := facts.references) is None:
         return Verdict("references", None, "", is_checked=False)
     counts: metadata.Metadata = {
@@ -166,7 +169,9 @@ def _references(facts: Facts) -> Verdict:
     return Verdict("references", ERROR, f"{text} {advice}\n\n{since}", counts)
 
 
-def of_view(keys: Keys, view: Wide, parts: Sequence[Facts], broken: Setback | None) -> Verdict:
+def of_view(
+    keys: Keys, view: Wide, parts: Sequence[ElementState], broken: LastFailure | None
+) -> Verdict:
     """A view is as late, or as broken, as the worst of its elements."""
     findings = [of_failure(keys, view.name, broken)] if broken else []
     behind = [one for one in parts if one.status.state not in ("ok", "new")]
@@ -175,7 +180,9 @@ def of_view(keys: Keys, view: Wide, parts: Sequence[Facts], broken: Setback | No
         names = ", ".join(f"`{one.element.name}`" for one in behind[:10])
         more = f" and {len(behind) - 10} more" if len(behind) > 10 else ""
         dues = [one.status.due_at for one in behind if one.status.due_at and one.status.lag]
-        dues += [one.setback.since or one.setback.at for one in behind if one.setback]
+        dues += [
+            one.last_failure.since or one.last_failure.at for one in behind if one.last_failure
+        ]
         since = f", since {moment(min(dues))}" if dues else ""
         text = f"It waits for {names}{more}{since}. The check `lag` of each says what to do."
         findings.append((ERROR if ERROR in worst else WARN, text))

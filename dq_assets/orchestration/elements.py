@@ -16,7 +16,7 @@ from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, S
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration import checks, event_log, freshness, metadata
 from dq_assets.orchestration.liveness import working
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import element_spec
 from dq_assets.orchestration.verdicts import selected
 from dq_assets.project import Project
@@ -31,7 +31,7 @@ class SyncConfig(dg.Config):
     force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
 
 
-def element_assets(mount: Mount, cadence: Cadence) -> dg.AssetsDefinition:
+def element_assets(mount: LoadedProject, cadence: Cadence) -> dg.AssetsDefinition:
     keys, elements, known = mount.keys, mount.by_cadence[cadence], mount.project.config.elements
 
     @dg.multi_asset(
@@ -53,7 +53,11 @@ def element_assets(mount: Mount, cadence: Cadence) -> dg.AssetsDefinition:
 
 class _Run:
     def __init__(
-        self, context: dg.AssetExecutionContext, project: Project, mount: Mount, cadence: Cadence
+        self,
+        context: dg.AssetExecutionContext,
+        project: Project,
+        mount: LoadedProject,
+        cadence: Cadence,
     ) -> None:
         self._context = context
         self._project = project
@@ -70,7 +74,7 @@ class _Run:
         self._commits: dict[str, str] = {}  # the latest token of each element
 
     def events(self, config: SyncConfig) -> Iterator[Event]:
-        for facts in self._project.facts(*self._names) if self._names else ():
+        for facts in self._project.element_states(*self._names) if self._names else ():
             if facts.entry and facts.status.due_at:
                 self._advance(facts.element, facts.entry.token, facts.status.due_at)
         for outcome in self._outcomes(config):
@@ -157,7 +161,7 @@ class _Run:
         if alone := [name for name in whose["cross_check"] if name not in self._names]:
             self._failures += [one for one in project.diff(*alone) if isinstance(one, Failed)]
         names = {name for some in whose.values() for name in some}
-        for facts in project.facts(*names) if names else ():
+        for facts in project.element_states(*names) if names else ():
             verdicts = checks.of_element(self._keys, project, facts)
             yield from selected(asked, self._keys.of(facts.element.name), verdicts)
 

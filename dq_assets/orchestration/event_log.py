@@ -17,7 +17,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
 
-Colour = Literal["MATERIALIZED", "FAILED", "IN_PROGRESS", "MISSING"]
+PartitionStatus = Literal["MATERIALIZED", "FAILED", "IN_PROGRESS", "MISSING"]
 
 _NO_RUN = ""  # the run id and job name of an event that belongs to no run
 
@@ -83,14 +83,17 @@ def values_of(record: dg.EventLogRecord) -> dict[str, Any]:
     return {name: one.value for name, one in event.metadata.items()} if event else {}
 
 
-def partition_colours(
+def partition_statuses(
     instance: dg.DagsterInstance,
     key: dg.AssetKey,
     labels: Sequence[str],
     partitions: dg.TimeWindowPartitionsDefinition,
-) -> dict[str, Colour]:
+) -> dict[str, PartitionStatus]:
     found = (labels and instance.get_status_by_partition(key, labels, partitions)) or {}
-    return {label: cast(Colour, getattr(found.get(label), "name", "MISSING")) for label in labels}
+    return {
+        label: cast(PartitionStatus, getattr(found.get(label), "name", "MISSING"))
+        for label in labels
+    }
 
 
 def timestamp(date: datetime | None, wiped_at: float) -> float:

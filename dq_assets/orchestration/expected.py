@@ -5,19 +5,19 @@ from datetime import datetime, timedelta
 
 import dagster as dg
 
+from dq_assets.maintenance.views import broken_views
 from dq_assets.model.feeds import DayTotal
-from dq_assets.model.trouble import Setback
+from dq_assets.model.trouble import LastFailure
 from dq_assets.model.wide import Wide
-from dq_assets.monitor.intakes import IntakeFacts
-from dq_assets.monitor.problems import Facts
+from dq_assets.monitor.intakes import IntakeState
+from dq_assets.monitor.problems import ElementState
 from dq_assets.orchestration import checks, event_log, freshness, intake_checks, metadata
-from dq_assets.orchestration.event_log import Colour, ShownAsset
+from dq_assets.orchestration.event_log import PartitionStatus, ShownAsset
 from dq_assets.orchestration.keys import checks_of
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.verdicts import Verdict
 from dq_assets.project import Project
-from dq_assets.project.housekeeping import broken_views
-from dq_assets.project.site import fingerprint
+from dq_assets.runtime.context import fingerprint
 
 Materializations = list[tuple[str | None, metadata.Metadata]]  # each with its partition
 
@@ -40,7 +40,7 @@ class ExpectedAsset:
         self.verdicts = verdicts
         self.names = names
 
-    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, Colour]:
+    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, PartitionStatus]:
         """Those that Dagster shows in the wrong colour, with the right one. This costs queries."""
         return {}
 
@@ -68,7 +68,7 @@ class ExpectedAsset:
 
 
 class ExpectedElement(ExpectedAsset):
-    def __init__(self, mount: Mount, project: Project, facts: Facts) -> None:
+    def __init__(self, mount: LoadedProject, project: Project, facts: ElementState) -> None:
         element, entry = facts.element, facts.entry
         loaded = mount.project.config.elements[element.name]
         verdicts = checks.of_element(mount.keys, project, facts)[: len(checks_of(loaded))]
@@ -76,7 +76,7 @@ class ExpectedElement(ExpectedAsset):
         self._mount, self._project, self._facts = mount, project, facts
         self.windows = freshness.of_element(loaded)
         self.date = _date(self.windows, [facts], project.now())
-        failure = facts.setback and facts.setback.failure
+        failure = facts.last_failure and facts.last_failure.failure
         self.is_failing = bool(failure)
         self.version = (entry and entry.token, failure and failure.kind)
         self.why_failed = f"{element.name}: " + (
@@ -85,25 +85,25 @@ class ExpectedElement(ExpectedAsset):
             else "the warehouse no longer has these periods. Materialize the latest partition."
         )
 
-    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, Colour]:
-        cadence, entry, setback = (
+    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, PartitionStatus]:
+        cadence, entry, last_failure = (
             self._facts.element.cadence,
             self._facts.entry,
-            self._facts.setback,
+            self._facts.last_failure,
         )
         closed = list(cadence.between(self._mount.starts[cadence], self._project.now()))
-        shown = event_log.partition_colours(
+        shown = event_log.partition_statuses(
             instance, self.key, [period.label for period in closed], self._mount.partitions(cadence)
         )
-        wrong: dict[str, Colour] = {}
+        wrong: dict[str, PartitionStatus] = {}
         for period in closed:
             colour, is_done = shown[period.label], entry and period.end <= entry.done_until
             # While the element fails, a partition that failed with it stays red.
-            if is_done and colour != "MATERIALIZED" and not (setback and colour == "FAILED"):
+            if is_done and colour != "MATERIALIZED" and not (last_failure and colour == "FAILED"):
                 wrong[period.label] = "MATERIALIZED"
             elif not is_done and colour == "MATERIALIZED":
                 wrong[period.label] = "FAILED"
-        is_broken = setback and setback.failure.kind == "permanent"
+        is_broken = last_failure and last_failure.failure.kind == "permanent"
         if closed and is_broken and {"FAILED", "IN_PROGRESS"}.isdisjoint(shown.values()):
             wrong.setdefault(closed[-1].label, "FAILED")  # the catalog shows no failed check
         return wrong
@@ -136,10 +136,10 @@ class ExpectedView(ExpectedAsset):
 
     def __init__(
         self,
-        mount: Mount,
+        mount: LoadedProject,
         view: Wide,
-        parts: Sequence[Facts],
-        broken: Setback | None,
+        parts: Sequence[ElementState],
+        broken: LastFailure | None,
         now: datetime,
     ) -> None:
         """`view` is as Dagster has loaded it, and `parts` are its elements as they are now."""
@@ -153,7 +153,7 @@ class ExpectedView(ExpectedAsset):
         self.metadata: metadata.Metadata = {}
         if parts[0].entry and not broken:
             self.metadata = {
-                "dagster/row_count": parts[0].entry.held.rows,
+                "dagster/row_count": parts[0].entry.table_checksum.rows,
                 "done_through": min(entries, key=lambda entry: entry.done_until).last_period,
                 "commits": fingerprint([entry.token for entry in entries]),
             }
@@ -172,7 +172,7 @@ class ExpectedView(ExpectedAsset):
 class ExpectedIntake(ExpectedAsset):
     """A feed or manifest set. Only a day on which something landed is materialized."""
 
-    def __init__(self, mount: Mount, project: Project, facts: IntakeFacts) -> None:
+    def __init__(self, mount: LoadedProject, project: Project, facts: IntakeState) -> None:
         name, due_at = facts.inbox.name, facts.status.due_at
         loaded = mount.project.config.intakes[name].inbox
         checks_loaded = {spec.name for spec in intake_checks.check_specs(mount.keys, loaded)}
@@ -182,27 +182,27 @@ class ExpectedIntake(ExpectedAsset):
         )
         self._partitions = mount.arrival_days
         today = project.now().astimezone(project.config.zone).date()
-        self._failed_days = [str(day) for day in facts.standing.failed_days]
+        self._failed_days = [str(day) for day in facts.summary.failed_days]
         self.days = {
             str(total.day): _of_day(total)
-            for total in facts.standing.days
+            for total in facts.summary.days
             if total.is_delivered
             and self._partitions.start.date() <= total.day <= today
             and str(total.day) not in self._failed_days
         }
-        self.is_failing = facts.setback is not None
+        self.is_failing = facts.last_failure is not None
         self.version = (self.days, self._failed_days, self.is_failing)
         self.why_failed = f"{name}: a file was refused or is lost. Its check `schema` says which."
         self.windows = freshness.of_inbox(loaded)
         if self.windows and due_at:
             self.date = self.windows.date([(due_at, facts.inbox.lag)], project.now())
 
-    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, Colour]:
+    def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, PartitionStatus]:
         days = self._partitions.get_partition_keys()
-        shown = event_log.partition_colours(instance, self.key, days, self._partitions)
+        shown = event_log.partition_statuses(instance, self.key, days, self._partitions)
         records = instance.fetch_materializations(self.key, limit=_RECENT_EVENTS).records
         told = {record.partition_key: event_log.values_of(record) for record in reversed(records)}
-        wrong: dict[str, Colour] = {}
+        wrong: dict[str, PartitionStatus] = {}
         for day, colour in shown.items():
             if counts := self.days.get(day):
                 if colour != "MATERIALIZED" or told.get(day, counts) != counts:
@@ -223,7 +223,9 @@ class ExpectedIntake(ExpectedAsset):
         return [(day, self.days[day]) for day in days]
 
 
-def of_views(mount: Mount, project: Project, facts: Mapping[str, Facts]) -> list[ExpectedView]:
+def of_views(
+    mount: LoadedProject, project: Project, facts: Mapping[str, ElementState]
+) -> list[ExpectedView]:
     """Of the views that Dagster has loaded, and that are still declared."""
     loaded, broken = {view.name: view for view in mount.project.config.views}, broken_views(project)
     return [
@@ -239,7 +241,9 @@ def of_views(mount: Mount, project: Project, facts: Mapping[str, Facts]) -> list
     ]
 
 
-def _date(windows: freshness.Windows, parts: Sequence[Facts], now: datetime) -> datetime | None:
+def _date(
+    windows: freshness.Windows, parts: Sequence[ElementState], now: datetime
+) -> datetime | None:
     dues = [(one.status.due_at, one.element.lag) for one in parts if one.status.due_at]
     return windows.date(dues, now) if dues else None
 

@@ -9,14 +9,15 @@ import dagster as dg
 from dq_assets.errors import ConfigError
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.trouble import Problem
+from dq_assets.monitor import alerts as watching
 from dq_assets.orchestration.event_log import ShownAsset
 from dq_assets.orchestration.expected import ExpectedAsset, Materializations
 from dq_assets.orchestration.keys import Keys, project_name
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.markdown import job_link, plain, remedy
-from dq_assets.orchestration.mount import Mount
 from dq_assets.orchestration.reconcile import Reconciler
 from dq_assets.orchestration.verdicts import ERROR, WARN, Finding, Verdict, of_findings
-from dq_assets.project import Project, watching
+from dq_assets.project import Project
 
 _CHECKS = {
     "config": "`dq.yaml` loads, and Dagster has loaded just what it declares.",
@@ -41,7 +42,7 @@ def project_spec(key: dg.AssetKey) -> dg.AssetSpec:
     return dg.AssetSpec(key, description=description, group_name="dq_project", kinds={"yaml"})
 
 
-def project_checks(mount: Mount) -> dg.AssetChecksDefinition:
+def project_checks(mount: LoadedProject) -> dg.AssetChecksDefinition:
     names = list(_CHECKS) if mount.project.config.intakes else ["config", "health"]
     specs = [dg.AssetCheckSpec(n, asset=mount.project_key, description=_CHECKS[n]) for n in names]
 
@@ -57,7 +58,7 @@ def project_checks(mount: Mount) -> dg.AssetChecksDefinition:
 
 
 def expected(
-    mount: Mount, project: Project, problems: Sequence[Problem], sent: watching.Notified
+    mount: LoadedProject, project: Project, problems: Sequence[Problem], sent: watching.Notified
 ) -> ExpectedAsset:
     verdicts = [_config(mount, project, problems), _health(mount.keys, problems, sent)]
     if mount.project.config.intakes:
@@ -101,7 +102,7 @@ def _stopped(mistake: str) -> str:
     return f"Nothing syncs until this is mended: {plain(mistake)}"
 
 
-def _config(mount: Mount, project: Project, problems: Sequence[Problem]) -> Verdict:
+def _config(mount: LoadedProject, project: Project, problems: Sequence[Problem]) -> Verdict:
     mistakes = [one for one in problems if one.topic == project.config.path.name]
     findings: list[Finding] = [(ERROR, _stopped(f"{one.detail} {one.remedy}")) for one in mistakes]
     unknown = [element.name for element in project.elements() if not mount.knows(element)]

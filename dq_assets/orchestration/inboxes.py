@@ -3,16 +3,16 @@
 import dagster as dg
 
 from dq_assets.errors import DqError
+from dq_assets.ingest.arrivals import Arrival, claim_arrivals
 from dq_assets.model.feeds import UNCLAIMED, Feed
 from dq_assets.orchestration.intakes import op_name
 from dq_assets.orchestration.liveness import busy_names, live_runs, working
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.shared_disk import run_tags
 from dq_assets.project import Project
-from dq_assets.project.arrivals import Arrival, claim_arrivals
 
 
-def inbox_sensor(mount: Mount) -> dg.SensorDefinition:
+def inbox_sensor(mount: LoadedProject) -> dg.SensorDefinition:
     intakes = mount.project.config.intakes
     ingest = dg.define_asset_job(
         mount.keys.named("dq_ingest"),

@@ -7,7 +7,7 @@ import dagster as dg
 
 from dq_assets.model.feeds import Inbox
 from dq_assets.model.trouble import Problem
-from dq_assets.monitor.intakes import IntakeFacts, intake_problems
+from dq_assets.monitor.intakes import IntakeState, intake_problems
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.checks import of_failure
 from dq_assets.orchestration.keys import Keys
@@ -37,15 +37,15 @@ def check_specs(keys: Keys, inbox: Inbox) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def of_intake(keys: Keys, project: Project, facts: IntakeFacts) -> list[Verdict]:
+def of_intake(keys: Keys, project: Project, facts: IntakeState) -> list[Verdict]:
     schema = _schema(keys, project, facts)
     return [schema, _lag(facts)] if facts.inbox.expect_by else [schema]
 
 
-def _schema(keys: Keys, project: Project, facts: IntakeFacts) -> Verdict:
-    name, days, validity = facts.inbox.name, facts.standing.days, facts.status.validity
+def _schema(keys: Keys, project: Project, facts: IntakeState) -> Verdict:
+    name, days, validity = facts.inbox.name, facts.summary.days, facts.status.validity
     troubles = [problem for problem in intake_problems(facts) if problem.topic == "delivery"]
-    findings = [of_failure(keys, name, facts.setback)] if facts.setback else []
+    findings = [of_failure(keys, name, facts.last_failure)] if facts.last_failure else []
     findings += [_of_trouble(keys, name, problem) for problem in troubles[:_DESCRIBED]]
     if len(troubles) > _DESCRIBED:
         findings.append((ERROR, f"{len(troubles) - _DESCRIBED:,} more files are in trouble."))
@@ -84,7 +84,7 @@ def _of_trouble(keys: Keys, name: str, problem: Problem) -> Finding:
     return ERROR, f"{plain(text)} {advice}".strip()
 
 
-def _lag(facts: IntakeFacts) -> Verdict:
+def _lag(facts: IntakeState) -> Verdict:
     status, limits, findings = facts.status, facts.inbox.lag, list[Finding]()
     if status.due_at and status.lag and status.lag >= limits.warn:
         text = (

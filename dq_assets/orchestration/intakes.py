@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import dagster as dg
 from pydantic import Field
 
+from dq_assets.ingest.arrivals import new_arrivals
 from dq_assets.model.feeds import TAGS, Feed, Ingested, Intake
 from dq_assets.model.outcomes import Failed
-from dq_assets.monitor.intakes import IntakeFacts, intake_problems
+from dq_assets.monitor.intakes import IntakeState, intake_problems
 from dq_assets.orchestration import event_log, freshness, intake_checks, metadata
 from dq_assets.orchestration.expected import ExpectedIntake
 from dq_assets.orchestration.liveness import working
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
 from dq_assets.orchestration.verdicts import selected
 from dq_assets.project import Project
-from dq_assets.project.arrivals import new_arrivals
 
 Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
@@ -24,11 +24,11 @@ class IngestConfig(dg.Config):
     file: str = Field(default="", description="Take this file, and not what is new in the inbox.")
 
 
-def op_name(mount: Mount, name: str) -> str:
+def op_name(mount: LoadedProject, name: str) -> str:
     return mount.keys.named(f"ingest_{name}")
 
 
-def intake_asset(mount: Mount, intake: Intake) -> dg.AssetsDefinition:
+def intake_asset(mount: LoadedProject, intake: Intake) -> dg.AssetsDefinition:
     name = intake.inbox.name
 
     @dg.multi_asset(
@@ -46,7 +46,7 @@ def intake_asset(mount: Mount, intake: Intake) -> dg.AssetsDefinition:
     return ingest
 
 
-def _spec(mount: Mount, intake: Intake) -> dg.AssetSpec:
+def _spec(mount: LoadedProject, intake: Intake) -> dg.AssetSpec:
     inbox, is_feed = intake.inbox, isinstance(intake, Feed)
     windows = freshness.of_inbox(inbox)
     columns = [dg.TableColumn(column.name, column.type) for column in (*intake.columns, *TAGS)]
@@ -69,7 +69,7 @@ def _spec(mount: Mount, intake: Intake) -> dg.AssetSpec:
 
 def _events(
     context: dg.AssetExecutionContext,
-    mount: Mount,
+    mount: LoadedProject,
     project: Project,
     name: str,
     config: IngestConfig,
@@ -79,7 +79,7 @@ def _events(
     for ingested in _ingest(project, name, config) if asked else ():
         _log(context, ingested)
         taken.append(ingested)
-    [facts] = project.intake_facts(name)
+    [facts] = project.intake_states(name)
     expected = ExpectedIntake(mount, project, facts)
     failure = _failure(taken, facts, asked)
     if expected.date:
@@ -119,9 +119,9 @@ def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Inges
                 return
 
 
-def _failure(taken: list[Ingested], intake: IntakeFacts, asked: list[str]) -> dg.Failure | None:
+def _failure(taken: list[Ingested], intake: IntakeState, asked: list[str]) -> dg.Failure | None:
     """Of the files that this run turned away. If it took none, of an asked day that failed."""
-    days = [day for day in intake.standing.failed_days if str(day) in asked]
+    days = [day for day in intake.summary.failed_days if str(day) in asked]
     if days and not taken:
         problems = [one for one in intake_problems(intake) if one.topic == "delivery"]
         said = "\n".join(f"{one.evidence or one.detail} {one.own_remedy}" for one in problems[:5])

@@ -9,15 +9,15 @@ import dagster as dg
 from pydantic import Field
 
 from dq_assets.errors import UsageError
+from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
 from dq_assets.model.feeds import Replayed
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Synced
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.elements import failure_of
 from dq_assets.orchestration.liveness import working
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.project import Project
-from dq_assets.project.letters import DeadLetters, load_fix, read_letters
 
 _LISTED = 1000  # dead letters in a run's table
 
@@ -56,7 +56,7 @@ class ReplayConfig(LettersConfig):
     dry_run: bool = False
 
 
-def jobs(mount: Mount) -> list[dg.JobDefinition]:
+def jobs(mount: LoadedProject) -> list[dg.JobDefinition]:
     def job(
         stem: str, work: Callable[[dg.OpExecutionContext, Project, Any], None]
     ) -> dg.JobDefinition:
@@ -73,7 +73,7 @@ def jobs(mount: Mount) -> list[dg.JobDefinition]:
     return [*found, job("replay", _replay)] if mount.project.config.intakes else found
 
 
-def audit_job(mount: Mount) -> dg.JobDefinition:
+def audit_job(mount: LoadedProject) -> dg.JobDefinition:
     @dg.op(name=mount.keys.named("audit"))
     def audit(context: dg.OpExecutionContext) -> None:
         with working(mount, context) as project:

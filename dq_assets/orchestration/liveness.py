@@ -9,10 +9,10 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.feeds import UNCLAIMED
-from dq_assets.orchestration.mount import Mount
+from dq_assets.monitor.due import AUDIT
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.shared_disk import OURS, project_tag, require_shared
 from dq_assets.project import Project
-from dq_assets.project.due import AUDIT
 
 _BEAT = timedelta(seconds=5)
 _SILENCE = timedelta(seconds=40)
@@ -23,7 +23,7 @@ _WAITING = (_STATUS.QUEUED, _STATUS.NOT_STARTED)
 
 
 @contextmanager
-def working(mount: Mount, context: dg.OpExecutionContext) -> Iterator[Project]:
+def working(mount: LoadedProject, context: dg.OpExecutionContext) -> Iterator[Project]:
     """Around a step's work. It gives the project as it is now, and shows our errors as failures."""
     try:
         project = mount.current()
@@ -40,12 +40,12 @@ def working(mount: Mount, context: dg.OpExecutionContext) -> Iterator[Project]:
 @contextmanager
 def _beating(project: Project, run_id: str) -> Iterator[None]:
     """Leaves a sign of life every few seconds, for as long as the block lasts."""
-    beats, ended = project.journal.beats, threading.Event()
+    heartbeats, ended = project.journal.heartbeats, threading.Event()
 
     def beat() -> None:
         while not ended.is_set():
             with suppress(DqError):
-                beats.put({run_id: datetime.now(UTC)})
+                heartbeats.put({run_id: datetime.now(UTC)})
             ended.wait(_BEAT.total_seconds())
 
     heart = threading.Thread(target=beat, daemon=True)
@@ -56,15 +56,15 @@ def _beating(project: Project, run_id: str) -> Iterator[None]:
         ended.set()
         heart.join()
         with suppress(DqError):
-            beats.remove(run_id)
+            heartbeats.remove(run_id)
 
 
 def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
     """The runs that wait or work. Those of ours that have gone silent are marked as failed."""
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTING, _STATUS.STARTED])
-    beats, now, live = project.journal.beats.all(), datetime.now(UTC), []
+    heartbeats, now, live = project.journal.heartbeats.all(), datetime.now(UTC), []
     for run in instance.get_runs(unfinished):
-        beat = beats.get(run.run_id)
+        beat = heartbeats.get(run.run_id)
         age, limit = (
             (now - beat, _SILENCE) if beat else (now - _last_event(instance, run), _START_UP)
         )
@@ -72,8 +72,8 @@ def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagster
             live.append(run)
         elif beat or run.tags.get(OURS) == project_tag(project):
             instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
-    silent = [run_id for run_id, at in beats.items() if not -_SKEW < now - at < _SILENCE]
-    project.journal.beats.put({}, gone=silent)
+    silent = [run_id for run_id, at in heartbeats.items() if not -_SKEW < now - at < _SILENCE]
+    project.journal.heartbeats.put({}, gone=silent)
     return live
 
 
@@ -83,7 +83,7 @@ def _last_event(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
     return datetime.fromtimestamp(last[0].timestamp, UTC) if last else datetime.now(UTC)
 
 
-def busy_names(runs: Iterable[dg.DagsterRun], mount: Mount) -> set[str]:
+def busy_names(runs: Iterable[dg.DagsterRun], mount: LoadedProject) -> set[str]:
     """What these runs have in hand: elements, views, feeds, manifest sets and chores."""
     declared = [*mount.project.named(), *(view.name for view in mount.project.config.views)]
     names = {mount.keys.of(name): name for name in declared}

@@ -17,8 +17,8 @@ _FIRST_SEEN = "(first seen by Dagster)"
 def first_seen(project: Project) -> datetime:
     """Before anything is loaded, every process must still agree on where partitions begin."""
     with suppress(DqError):  # dq_watch tells of a journal that cannot be used
-        project.journal.note_firsts([_FIRST_SEEN], project.now())
-        return project.journal.firsts.all()[_FIRST_SEEN]
+        project.journal.record_first_attempts([_FIRST_SEEN], project.now())
+        return project.journal.first_attempts.all()[_FIRST_SEEN]
     return project.now()
 
 

@@ -11,10 +11,10 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.orchestration import event_log
-from dq_assets.orchestration.event_log import Colour, ShownAsset, ShownCheck
+from dq_assets.orchestration.event_log import PartitionStatus, ShownAsset, ShownCheck
 from dq_assets.orchestration.expected import ExpectedAsset
 from dq_assets.orchestration.verdicts import Verdict
-from dq_assets.project.site import fingerprint
+from dq_assets.runtime.context import fingerprint
 
 EVENTS_PER_TICK = 1000
 
@@ -118,5 +118,5 @@ class Reconciler:
             event_log.report_run(self._instance, status, reasons, self._to_clear, self._to_skip)
 
 
-def _wanting(colour: Colour, wrong: Mapping[str, Colour]) -> list[str]:
+def _wanting(colour: PartitionStatus, wrong: Mapping[str, PartitionStatus]) -> list[str]:
     return [label for label in wrong if wrong[label] == colour][-EVENTS_PER_TICK:]

@@ -6,7 +6,7 @@ from typing import Any
 
 from dagster_duckdb import DuckDBResource
 
-from dq_assets.db.duckfile import DuckFile
+from dq_assets.engines.duckdb.file import DuckFile
 from dq_assets.project import Project
 
 
@@ -21,10 +21,10 @@ class WarehouseResource(DuckDBResource):
     @contextmanager
     def get_connection(self) -> Iterator[Any]:
         project = Project(self.project)
-        with project.warehouse.reading():  # which refuses another environment's
+        with project.warehouse.read_session():  # which refuses another environment's
             pass
         if not isinstance(file := project.warehouse.database, DuckFile):
-            from dq_assets.db.pgwire import connect
+            from dq_assets.engines.postgres.connection import connect
 
             with connect(project.config.warehouse) as server:
                 yield server

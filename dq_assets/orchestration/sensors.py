@@ -8,8 +8,11 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
-from dq_assets.monitor.intakes import IntakeFacts
-from dq_assets.monitor.problems import Facts
+from dq_assets.monitor import alerts as watching
+from dq_assets.monitor.due import claim_due
+from dq_assets.monitor.intakes import IntakeState
+from dq_assets.monitor.probe import probe_due
+from dq_assets.monitor.problems import ElementState
 from dq_assets.orchestration import health
 from dq_assets.orchestration.expected import (
     ExpectedAsset,
@@ -19,12 +22,10 @@ from dq_assets.orchestration.expected import (
 )
 from dq_assets.orchestration.jobs import audit_job
 from dq_assets.orchestration.liveness import busy_names, live_runs
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.reconcile import Reconciler
 from dq_assets.orchestration.shared_disk import note_unshared, run_tags
-from dq_assets.project import Project, watching
-from dq_assets.project.due import claim_due
-from dq_assets.project.probing import probe_due
+from dq_assets.project import Project
 
 ON = dg.DefaultSensorStatus.RUNNING
 
@@ -32,11 +33,11 @@ _PROBES_PER_TICK = 100
 _JOB_NAMES = {"day": "dq_sync_daily", "hour": "dq_sync_hourly"}
 
 
-def sensors(mount: Mount) -> list[dg.SensorDefinition]:
+def sensors(mount: LoadedProject) -> list[dg.SensorDefinition]:
     return [_catch_up(mount), _watch(mount), _probe(mount)]
 
 
-def _catch_up(mount: Mount) -> dg.SensorDefinition:
+def _catch_up(mount: LoadedProject) -> dg.SensorDefinition:
     jobs = {
         cadence: dg.define_asset_job(
             mount.keys.named(_JOB_NAMES[cadence.every]),
@@ -83,14 +84,14 @@ def _groups(project: Project, elements: Sequence[Element]) -> Iterator[list[Elem
 
     for _, alike in groupby(sorted(elements, key=together), together):
         group = sorted(alike, key=lambda element: element.anchor)  # an anchor helps its own
-        runs = (
-            group[0].source.max_concurrent if project.config.warehouse.engine == "postgres" else 1
-        )
+        runs = 1 if project.config.warehouse.is_file else group[0].source.max_concurrent
         size = -(-len(group) // runs)
         yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
-def _sync_request(mount: Mount, project: Project, job: str, group: list[Element]) -> dg.RunRequest:
+def _sync_request(
+    mount: LoadedProject, project: Project, job: str, group: list[Element]
+) -> dg.RunRequest:
     keys = [mount.keys.of(element.name) for element in group]
     return dg.RunRequest(
         job_name=job,
@@ -101,7 +102,7 @@ def _sync_request(mount: Mount, project: Project, job: str, group: list[Element]
     )
 
 
-def _watch(mount: Mount) -> dg.SensorDefinition:
+def _watch(mount: LoadedProject) -> dg.SensorDefinition:
     @dg.sensor(
         name=mount.keys.named("dq_watch"),
         minimum_interval_seconds=mount.tick_seconds,
@@ -109,7 +110,7 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
         description="Sends alerts, pings the heartbeat and keeps the UI true to the ledger.",
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        instance, (project, mistake) = context.instance, mount.lasting.current()
+        instance, (project, mistake) = context.instance, mount.reloader.current()
         runs = []
         with suppress(DqError):  # a journal that cannot be used is among the problems
             note_unshared(project, instance)
@@ -134,7 +135,10 @@ def _watch(mount: Mount) -> dg.SensorDefinition:
 
 
 def _expected(
-    mount: Mount, project: Project, facts: Sequence[Facts], intakes: Sequence[IntakeFacts]
+    mount: LoadedProject,
+    project: Project,
+    facts: Sequence[ElementState],
+    intakes: Sequence[IntakeState],
 ) -> list[ExpectedAsset]:
     """Of the assets that Dagster has loaded. Views come after their elements."""
     loaded = mount.project.config.intakes
@@ -145,7 +149,7 @@ def _expected(
     ]
 
 
-def _probe(mount: Mount) -> dg.SensorDefinition:
+def _probe(mount: LoadedProject) -> dg.SensorDefinition:
     @dg.sensor(
         name=mount.keys.named("dq_probe"),
         minimum_interval_seconds=mount.tick_seconds,
@@ -154,7 +158,7 @@ def _probe(mount: Mount) -> dg.SensorDefinition:
     )
     def probe() -> dg.SkipReason:
         try:
-            probes = probe_due(mount.lasting.current()[0], most=_PROBES_PER_TICK)
+            probes = probe_due(mount.reloader.current()[0], most=_PROBES_PER_TICK)
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))
         return dg.SkipReason(

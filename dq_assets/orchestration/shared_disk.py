@@ -13,9 +13,9 @@ import dagster as dg
 
 from dq_assets.errors import SetupError
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import RUNS, Setback
+from dq_assets.model.trouble import RUNS, LastFailure
 from dq_assets.project import Project
-from dq_assets.project.site import fingerprint
+from dq_assets.runtime.context import fingerprint
 
 OURS = "dq/project"  # the tag of the runs that our sensors start
 
@@ -54,9 +54,9 @@ def note_unshared(project: Project, instance: dg.DagsterInstance) -> None:
     runs = _latest_runs(project, instance, _FINISHED) if marker else []
     if any(_UNSHARED in run.tags for run in runs):
         failure = Failure.of(_unshared(project))
-        project.journal.note_setback(RUNS, Setback(failure, project.now(), False))
+        project.journal.record_failure(RUNS, LastFailure(failure, project.now(), False))
     else:
-        project.journal.setbacks.remove(RUNS)
+        project.journal.last_failures.remove(RUNS)
     if marker and runs and not marker.exists():  # somebody has deleted it
         with suppress(OSError):
             _mark(marker)
@@ -71,7 +71,7 @@ def _latest_runs(
 
 def _marker(project: Project) -> Path | None:
     warehouse = project.config.warehouse
-    is_file = warehouse.engine == "duckdb"
+    is_file = warehouse.is_file
     return warehouse.path.with_name(f".{warehouse.path.name}.sensors") if is_file else None
 
 

@@ -54,7 +54,10 @@ def element_spec(
 def source_specs(keys: Keys, element: Element) -> list[dg.AssetSpec]:
     """The source's tables that the query reads, for lineage."""
     source, engine = element.source.name, element.source.address.engine
-    tables = {_plain("_".join(parts)) for parts in queries.tables_read(element.query, engine)}
+    tables = {
+        _plain("_".join(parts))
+        for parts in queries.tables_read(element.query, element.source.address.dialect)
+    }
     return [
         dg.AssetSpec(keys.of(source, table), group_name=f"{source}_source", kinds={engine})
         for table in sorted(tables)

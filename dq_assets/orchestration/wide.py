@@ -6,22 +6,22 @@ from contextlib import suppress
 import dagster as dg
 
 from dq_assets.errors import DqError
+from dq_assets.maintenance.views import broken_views
 from dq_assets.model.wide import Wide
 from dq_assets.orchestration import event_log, freshness
 from dq_assets.orchestration.expected import of_views
 from dq_assets.orchestration.liveness import working
-from dq_assets.orchestration.mount import Mount
+from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
 from dq_assets.orchestration.verdicts import selected
 from dq_assets.project import Project
-from dq_assets.project.housekeeping import broken_views
 
 Event = dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
 _LAG = "The view can be made, and none of its elements is late or failing."
 
 
-def wide_assets(mount: Mount) -> dg.AssetsDefinition:
+def wide_assets(mount: LoadedProject) -> dg.AssetsDefinition:
     specs = [_spec(mount, view) for view in mount.project.config.views]
 
     @dg.multi_asset(
@@ -37,11 +37,15 @@ def wide_assets(mount: Mount) -> dg.AssetsDefinition:
     return prove
 
 
-def _events(context: dg.AssetExecutionContext, mount: Mount, project: Project) -> Iterator[Event]:
+def _events(
+    context: dg.AssetExecutionContext, mount: LoadedProject, project: Project
+) -> Iterator[Event]:
     with suppress(DqError):  # only the view that it concerns fails, below
         project.refresh_views()
     dates, broken, obstacles = event_log.date_materializations(context), broken_views(project), []
-    for view in of_views(mount, project, {one.element.name: one for one in project.facts()}):
+    for view in of_views(
+        mount, project, {one.element.name: one for one in project.element_states()}
+    ):
         name = mount.keys.name(view.key)
         if view.key not in context.selected_asset_keys:
             pass
@@ -58,7 +62,7 @@ def _events(context: dg.AssetExecutionContext, mount: Mount, project: Project) -
         raise dg.Failure("\n".join(obstacles), allow_retries=False)
 
 
-def _spec(mount: Mount, view: Wide) -> dg.AssetSpec:
+def _spec(mount: LoadedProject, view: Wide) -> dg.AssetSpec:
     return dg.AssetSpec(
         mount.keys.of(view.name),
         deps=[mount.keys.of(element.name) for element in view.elements],

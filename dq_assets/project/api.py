@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from dq_assets.errors import ConfigError, DqError, OutdatedError, UsageError, WarehouseBusyError
+from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
+from dq_assets.maintenance import views as housekeeping
+from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Commit, Failed, Outcome, Probe, Sample, Status
 from dq_assets.model.periods import Cadence, Every
 from dq_assets.model.trouble import Problem
-from dq_assets.monitor.intakes import IntakeFacts
-from dq_assets.monitor.problems import Facts
-from dq_assets.project import due, housekeeping, watching
-from dq_assets.project.letters import Day, DeadLetters, Fix, Letter
-from dq_assets.project.publishing import publish, refuse_stranger
-from dq_assets.project.site import Site, matching
-from dq_assets.warehouse import dead_letters, history
+from dq_assets.monitor import alerts as watching
+from dq_assets.monitor import due
+from dq_assets.monitor.intakes import IntakeState
+from dq_assets.monitor.problems import ElementState
+from dq_assets.runtime.context import ProjectContext, matching
+from dq_assets.warehouse import commit_log, dead_letters
 from dq_assets.warehouse.dead_letters import Group
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ OnRows = Callable[[str, int], None]
 # What needs pandas or Arrow is imported where it is used, so that `dq status` starts quickly.
 
 
-class Project(Site):
+class Project(ProjectContext):
     """A `dq.yaml` with its warehouse.
 
     `path` is the file or its folder, and defaults to `DQ_PROJECT` or the working folder. `now`
@@ -41,11 +43,11 @@ class Project(Site):
 
     def check(self, *names: str) -> list[Probe]:
         """Asks each source whether it accepts its queries. Reads no rows, and changes nothing."""
-        from dq_assets.project.probing import probe_all
+        from dq_assets.sync.probe import probe_all
 
         self._check_alert_urls()
-        refuse_stranger(self)
-        with suppress(WarehouseBusyError), self.warehouse.visiting(wait=0):
+        refuse_unmanaged(self)
+        with suppress(WarehouseBusyError), self.warehouse.read(wait=0):
             self.warehouse.check_rights()
         for manifests in self.config.intakes.values():
             if isinstance(manifests, ManifestSet):
@@ -76,8 +78,8 @@ class Project(Site):
         on_rows: OnRows | None = None,
     ) -> Iterator[Outcome]:
         """`sync` and `resync` as a stream: each outcome as soon as it is committed."""
-        from dq_assets.project.syncing import SyncRun
         from dq_assets.sync import Request
+        from dq_assets.sync.runner import SyncRun
 
         elements, now = self.elements(*names), self.now()
         request = Request(
@@ -98,19 +100,19 @@ class Project(Site):
     def iter_diff(
         self, *names: str, on_rows: OnRows | None = None
     ) -> Iterator[CrossCheck | Failed]:
-        from dq_assets.project.auditing import AuditRun
+        from dq_assets.checks.runner import AuditRun
 
         return AuditRun(self, on_rows).cross_checks(self.elements(*names))
 
     def references(self, *names: str) -> list[References | Failed]:
         """Orphans and coverage, of the elements that are as current as their anchors."""
-        from dq_assets.project.auditing import AuditRun
+        from dq_assets.checks.runner import AuditRun
 
         return list(AuditRun(self, None).references(self.elements(*names)))
 
     def audit(self) -> Iterator[CrossCheck | References | Outcome]:
         """Does the audits that are due. A table with faults is reported, and then re-synced."""
-        names = [element.name for element in due.cross_checks_due(self, self.facts())]
+        names = [element.name for element in due.cross_checks_due(self, self.element_states())]
         found = self.diff(*names) if names else []
         outdated = [
             one.element
@@ -128,15 +130,15 @@ class Project(Site):
 
     def status(self, *names: str) -> list[Status]:
         """Lag and state. It works while the warehouse is locked."""
-        facts, intakes = self.facts_named(*names)
+        facts, intakes = self.states_named(*names)
         return [*(one.status for one in facts), *(one.status for one in intakes)]
 
-    def facts_named(
+    def states_named(
         self, *names: str, ledger: Mapping[str, Entry] | None = None
-    ) -> tuple[list[Facts], list[IntakeFacts]]:
+    ) -> tuple[list[ElementState], list[IntakeState]]:
         chosen = set(self.named(*names))
-        facts = [one for one in self.facts(ledger=ledger) if one.element.name in chosen]
-        return facts, [one for one in self.intake_facts() if one.inbox.name in chosen]
+        facts = [one for one in self.element_states(ledger=ledger) if one.element.name in chosen]
+        return facts, [one for one in self.intake_states() if one.inbox.name in chosen]
 
     def ingest(self, name: str = "*", *files: str | Path | IO[bytes]) -> list[Ingested]:
         """Takes the new files in the inboxes, or these `files`. An open file is a stream.
@@ -152,13 +154,18 @@ class Project(Site):
         readers = [
             e.name for e in self.elements() if e.source.own_tables and (e.catch_up or every_reader)
         ]
-        owing = [f.element.name for f in self.facts(*readers) if f.has_new_input] if readers else []
+        owing = (
+            [f.element.name for f in self.element_states(*readers) if f.has_new_input]
+            if readers
+            else []
+        )
         yield from self.iter_sync(*owing) if owing else ()
 
     def iter_ingest(
         self, name: str = "*", *files: str | Path | IO[bytes], on_records: OnRows | None = None
     ) -> Iterator[Ingested]:
-        from dq_assets.project import arrivals, ingesting
+        from dq_assets.ingest import arrivals
+        from dq_assets.ingest import runner as ingesting
 
         intakes = self.config.intakes
         known = [*intakes] if files else [*intakes, UNCLAIMED]
@@ -195,7 +202,7 @@ class Project(Site):
     def iter_replay(
         self, letters: Iterable[Letter], fix: Fix | None = None, dry_run: bool = False
     ) -> Iterator[Replayed | Outcome]:
-        from dq_assets.project.replaying import replay
+        from dq_assets.ingest.replay_runner import replay
 
         yield from replay(self, letters, fix, dry_run)
         if not dry_run:
@@ -208,7 +215,7 @@ class Project(Site):
 
     def notify(self) -> watching.Notified:
         """What the daemon's watch does, once: probes, checks references and sends due alerts."""
-        from dq_assets.project.probing import probe_due
+        from dq_assets.monitor.probe import probe_due
 
         with suppress(DqError):  # a journal that cannot be used is alerted below
             probe_due(self)
@@ -220,12 +227,12 @@ class Project(Site):
         """Lag, validity, dead letters and audit results as Prometheus text."""
         from dq_assets.monitor.metrics import render
 
-        facts = self.facts()
+        facts = self.element_states()
         letters = {one.element.name: one.status.invalid for one in facts}
-        letters |= {n: sum(d.open for d in s.days) for n, s in self.standings().items()}
-        with suppress(WarehouseBusyError), self.warehouse.visiting(wait=0) as session:
+        letters |= {n: sum(d.open for d in s.days) for n, s in self.feed_summaries().items()}
+        with suppress(WarehouseBusyError), self.warehouse.read(wait=0) as session:
             letters = dead_letters.open_counts(session) if session else {}
-        feeds = [one.status for one in self.intake_facts()]
+        feeds = [one.status for one in self.intake_states()]
         return render(facts, feeds, letters, len(self.journal.outbox.all()))
 
     def sql(self, query: str) -> "pd.DataFrame":
@@ -238,7 +245,7 @@ class Project(Site):
     @contextmanager
     def select(self, query: str) -> "Iterator[pa.RecordBatchReader]":
         """The same, streamed."""
-        with self.warehouse.visiting() as session:
+        with self.warehouse.read() as session:
             if session is None:
                 raise UsageError("the warehouse holds nothing yet.", "Run `dq sync` first.")
         with self.warehouse.user_session() as session, session.select(query) as reader:
@@ -264,7 +271,7 @@ class Project(Site):
 
     def move(self, old_file: str | Path) -> dict[str, int]:
         """Copies a DuckDB warehouse into this project's empty one. Gives each table's rows."""
-        from dq_assets.project.moving import move
+        from dq_assets.maintenance.move import move
 
         return move(self, Path(old_file))
 
@@ -274,14 +281,14 @@ class Project(Site):
 
     def commits(self, name: str, wait: float | None = None) -> list[Commit]:
         """An element's commits, oldest first. Like `letter_summary`, it leaves the file open."""
-        with self.warehouse.reading(wait) as session:
-            return history.commits(session, name) if session else []
+        with self.warehouse.read_session(wait) as session:
+            return commit_log.commits(session, name) if session else []
 
     def letter_summary(
         self, name: str, wait: float | None = None
     ) -> tuple[list[Group], tuple[Sample, ...]]:
         """The open dead letters of an element or feed, counted by error, and a few of them."""
-        with self.warehouse.reading(wait) as session:
+        with self.warehouse.read_session(wait) as session:
             if session is None:
                 return [], ()
             everything = dead_letters.Choice([name], date.min, date.max)
@@ -289,15 +296,14 @@ class Project(Site):
 
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
         """The Pandera schema of an element, from its rules and its source's column types."""
-        from dq_assets.sources import open_snapshot
+        from dq_assets.extract import columns_of
         from dq_assets.validation.elements import pandera_schema
 
         element = self.elements(name)[0]
-        with open_snapshot(element, None) as snapshot:
-            return pandera_schema(element, snapshot.columns)
+        return pandera_schema(element, columns_of(element))
 
     def _references_due(self, wait: bool = True) -> list[References | Failed]:
-        facts = self.facts()
+        facts = self.element_states()
         names = [element.name for element in due.references_due(facts, facts)]
         if names and not wait:
             self.warehouse.ledger(wait=0)  # raises at once if it is locked

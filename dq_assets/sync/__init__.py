@@ -6,9 +6,9 @@ from dq_assets.config.definition import inputs_of
 from dq_assets.errors import QueryError
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import AlreadyDone, Synced
+from dq_assets.sync.context import SyncContext
 from dq_assets.sync.plan import EDITED, Request, plan_resync, plan_step
 from dq_assets.sync.step import Step
-from dq_assets.sync.workshop import Workshop
 from dq_assets.warehouse import deliveries
 from dq_assets.warehouse.dead_letters import validity_of
 from dq_assets.warehouse.tables import ElementTables
@@ -16,13 +16,13 @@ from dq_assets.warehouse.tables import ElementTables
 __all__ = ["Request", "Workshop", "take_step"]
 
 
-def take_step(element: Element, request: Request, workshop: Workshop) -> Synced | AlreadyDone:
+def take_step(element: Element, request: Request, context: SyncContext) -> Synced | AlreadyDone:
     """Does the oldest thing that the request leaves to do."""
-    warehouse = workshop.warehouse
+    warehouse = context.warehouse
     with warehouse.current(element.name) as (session, entry):
-        if entry and entry.source_has_moved(element.source, workshop.home):
+        if entry and entry.source_has_moved(element.source, context.home):
             request = replace(request, verify=True)  # only the source can tell if it is the same
-        feeds = deliveries.standings(session) if session and element.source.own_tables else {}
+        feeds = deliveries.feed_summaries(session) if session and element.source.own_tables else {}
         inputs = inputs_of(element, feeds)
         if entry and entry.inputs != inputs:
             request = replace(request, verify=True)
@@ -34,13 +34,15 @@ def take_step(element: Element, request: Request, workshop: Workshop) -> Synced 
                 plan = plan_resync(element, entry, request, EDITED)
     if plan is None:
         assert entry
-        with workshop.tables(element, entry, entry.columns, write=False) as tables:
+        with context.tables(element, entry, entry.columns, write=False) as tables:
             if tables.is_intact(entry, warehouse.checksum_version(tables.session)):
-                validity = validity_of(tables.session, element, entry.held.rows, entry.invalid)
+                validity = validity_of(
+                    tables.session, element, entry.table_checksum.rows, entry.invalid
+                )
                 newest = element.cadence.last_closed(entry.done_until)
                 return AlreadyDone(element.name, newest, validity)
         plan = plan_resync(element, entry, request, EDITED)
-    step = Step(element, entry, inputs, request, workshop)
+    step = Step(element, entry, inputs, request, context)
     try:
         return step.run(plan)
     except QueryError as error:

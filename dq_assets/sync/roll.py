@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dq_assets.db.slots import Numbers
+from dq_assets.batches.hashes import Numbers
 
 MOST_PLACES = 2**27  # a byte each, where there is an id
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable
 
-from dq_assets.db.slots import NO_SLOTS, Numbers
+from dq_assets.batches.hashes import NO_KEY_HASHES, Numbers
 from dq_assets.model.elements import Element
 
 
@@ -25,4 +25,4 @@ class Rumours:
         anchor = element.anchors[element.key] if element.anchors else ""
         if (told := self._told.get((element.source.name, anchor))) and not told.wait(patience):
             told.set()  # an anchor that hangs is waited for only once
-        return self._lost.get(anchor, NO_SLOTS)
+        return self._lost.get(anchor, NO_KEY_HASHES)

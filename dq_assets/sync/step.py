@@ -6,20 +6,20 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from dq_assets.batches.hashes import distinct
 from dq_assets.config.definition import definition_of
-from dq_assets.db.slots import distinct
 from dq_assets.errors import HaltError, ShrinkError, SourceChangedError
+from dq_assets.extract import Snapshot
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.identity import SourceIdentity
-from dq_assets.model.ledger import Entry, Total
+from dq_assets.model.ledger import Checksum, Entry
 from dq_assets.model.outcomes import Changes, Failure, Synced
-from dq_assets.sources import Snapshot
-from dq_assets.sync.fetch import Catch, Effort, Fetcher
+from dq_assets.sync.context import SyncContext
+from dq_assets.sync.fetch import Fetcher, FetchResult, Strategy
 from dq_assets.sync.plan import EDITED, Plan, Request, plan_resync, plan_step, shrinks
-from dq_assets.sync.workshop import Workshop
 from dq_assets.validation.satisfiable import require_satisfiable
-from dq_assets.warehouse import Session, dead_letters, history, views
-from dq_assets.warehouse.draft import Draft
+from dq_assets.warehouse import Session, commit_log, dead_letters, views
+from dq_assets.warehouse.change_set import ChangeSet
 from dq_assets.warehouse.tables import ElementTables
 
 _REPAIR_IS_NEWS = timedelta(hours=20)  # so the next day's verification ends its alert
@@ -31,9 +31,9 @@ class _Reading:
 
     plan: Plan
     columns: tuple[Column, ...]
-    recipe: str
+    digest_version: str
     source: SourceIdentity | None
-    catch: Catch
+    catch: FetchResult
 
 
 class _UnprovenError(Exception):
@@ -54,30 +54,30 @@ class Step:
         entry: Entry | None,
         inputs: str,
         request: Request,
-        workshop: Workshop,
+        context: SyncContext,
     ) -> None:
         self._element = element
         self._entry = entry  # read before the snapshot begins, as the commit requires
         self._inputs = inputs  # likewise
         self._request = request
-        self._workshop = workshop
-        self._stamps_failure: Failure | None = None
+        self._context = context
+        self._changed_at_failure: Failure | None = None
         self._started = time.perf_counter()
 
     def run(self, plan: Plan) -> Synced:
-        effort = Effort.GUESS
+        effort = Strategy.GUESS
         while True:
             try:
                 return self._try(plan, effort)
             except _UnprovenError as unproven:
-                effort = Effort(unproven.args[0] + 1)
+                effort = Strategy(unproven.args[0] + 1)
             except _ReplanError as replan:
                 plan = replan.plan
 
-    def _try(self, plan: Plan, least: Effort) -> Synced:
-        element, workshop = self._element, self._workshop
+    def _try(self, plan: Plan, least: Strategy) -> Synced:
+        element, context = self._element, self._context
         with ExitStack() as spools:
-            with workshop.snapshot(element, plan.period.end) as snapshot:
+            with context.snapshot(element, plan.period.end) as snapshot:
                 started = time.monotonic()
                 self._check(plan, snapshot)
                 if self._entry and not plan.resync:
@@ -87,16 +87,16 @@ class Step:
                     reading = self._read(plan, least, snapshot, spools)
             reading = self._with_rumours(reading, 1 + 5 * (time.monotonic() - started))
             is_light = reading.catch.is_light
-            with workshop.tables(element, self._entry, reading.columns, True, is_light) as tables:
+            with context.tables(element, self._entry, reading.columns, True, is_light) as tables:
                 entry, synced = self._write(reading, tables)
-        workshop.warehouse.mirror(entry)
+        context.warehouse.mirror(entry)
         return synced
 
     def _check(self, plan: Plan, snapshot: Snapshot) -> None:
         """Raises if the snapshot cannot serve this plan."""
         element, entry, request = self._element, self._entry, self._request
         try:
-            snapshot.require_same_source(entry, self._workshop.home)
+            snapshot.require_same_source(entry, self._context.home)
         except SourceChangedError:
             assert entry
             if not request.accept_source:
@@ -106,8 +106,8 @@ class Step:
                     plan_resync(element, entry, request, "its source changed")
                 ) from None
         require_satisfiable(element, snapshot.declared_columns)
-        if snapshot.stamps_failure:
-            self._stamps_failure = snapshot.stamps_failure
+        if snapshot.changed_at_failure:
+            self._changed_at_failure = snapshot.changed_at_failure
             self._element = replace(element, changed_at=None)
             raise _ReplanError(
                 plan if plan.verify else plan_step(self._element, entry, request) or plan
@@ -116,47 +116,47 @@ class Step:
     def _with_rumours(self, reading: _Reading, patience: float) -> _Reading:
         """A guess, widened by the keys that the anchor lost. The source is free while it waits."""
         catch, patch = reading.catch, reading.catch.patch
-        if catch.effort > Effort.GUESS:
+        if catch.effort > Strategy.GUESS:
             return reading
         assert patch is not None
         assert patch.slots is not None
-        slots = distinct(patch.slots, self._workshop.rumours.hear(self._element, patience))
+        slots = distinct(patch.slots, self._context.rumours.hear(self._element, patience))
         return replace(reading, catch=replace(catch, patch=replace(patch, slots=slots)))
 
-    def _read(self, plan: Plan, least: Effort, snapshot: Snapshot, spools: ExitStack) -> _Reading:
+    def _read(self, plan: Plan, least: Strategy, snapshot: Snapshot, spools: ExitStack) -> _Reading:
         element, entry, columns = self._element, self._entry, snapshot.columns
         if (
             entry
             and not plan.resync
-            and (columns, snapshot.recipe) != (entry.columns, entry.recipe)
+            and (columns, snapshot.digest_version) != (entry.columns, entry.digest_version)
         ):
             why = "its columns changed" if columns != entry.columns else "its digests are outdated"
             raise _ReplanError(plan_resync(element, entry, self._request, why))
-        fetcher = Fetcher(element, entry, snapshot, self._workshop, spools)
+        fetcher = Fetcher(element, entry, snapshot, self._context, spools)
         if entry is None or plan.resync or plan.read_all:
             patch = fetcher.everything()
-            effort = Effort.ANEW if plan.resync else max(least, Effort.EVERYTHING)
-            catch = Catch(patch, effort, patch.total)
+            effort = Strategy.ANEW if plan.resync else max(least, Strategy.EVERYTHING)
+            catch = FetchResult(patch, effort, patch.total)
         elif plan.verify:
             catch = fetcher.changes(entry, least)
         else:
-            catch = Catch(fetcher.stamped(plan.period))
-        source = snapshot.identity(self._workshop.home)
-        return _Reading(plan, columns, snapshot.recipe, source, catch)
+            catch = FetchResult(fetcher.stamped(plan.period))
+        source = snapshot.identity(self._context.home)
+        return _Reading(plan, columns, snapshot.digest_version, source, catch)
 
     def _write(self, reading: _Reading, tables: ElementTables) -> tuple[Entry, Synced]:
         element, plan = self._element, reading.plan
-        version = self._workshop.warehouse.checksum_version(tables.session)
+        version = self._context.warehouse.checksum_version(tables.session)
         entry, changes = replace(self._advanced(reading), checksum_version=version), Changes()
         if self._entry is None:
-            tables.refuse_stranger()
+            tables.refuse_unmanaged()
         elif plan.verify:
             entry = replace(entry, repaired_at=self._repair_time(plan, tables, version))
         if reading.catch.patch is not None:
             entry, changes = self._apply(reading, tables, entry)
         elif plan.verify and element.on_invalid == "halt" and entry.invalid:
             examples = (s.errors[0] for s in dead_letters.samples(tables.session, element.name))
-            raise HaltError(entry.held.rows, entry.invalid, next(examples, None))
+            raise HaltError(entry.table_checksum.rows, entry.invalid, next(examples, None))
         elif plan.verify:  # the source may be back to what it was before a halt
             dead_letters.resolve_mended_rows(tables.session, element.name)
         if plan.verify:
@@ -165,11 +165,13 @@ class Step:
                 verified_at=self._request.now,
                 verified_until=entry.done_until,
                 inputs=self._inputs,
-                verified_rows=entry.held.rows,
+                verified_rows=entry.table_checksum.rows,
                 verified_invalid=entry.invalid,
                 narrowed=reading.catch.narrowed or plan.resync is not None,
             )
-        validity = dead_letters.validity_of(tables.session, element, entry.held.rows, entry.invalid)
+        validity = dead_letters.validity_of(
+            tables.session, element, entry.table_checksum.rows, entry.invalid
+        )
         synced = Synced(
             element=element.name,
             period=plan.period,
@@ -181,10 +183,10 @@ class Step:
             resync=plan.resync,
             seconds=time.perf_counter() - self._started,
             token=entry.token,
-            stamps_failure=self._stamps_failure,
+            changed_at_failure=self._changed_at_failure,
         )
-        history.record(tables.session, element.name, synced.commit, self._request.now)
-        self._workshop.warehouse.commit(tables.session, entry, is_first=self._entry is None)
+        commit_log.record(tables.session, element.name, synced.commit, self._request.now)
+        self._context.warehouse.commit(tables.session, entry, is_first=self._entry is None)
         return entry, synced
 
     def _repair_time(self, plan: Plan, tables: ElementTables, version: str) -> datetime | None:
@@ -206,9 +208,9 @@ class Step:
         assert catch.patch is not None
         element, plan, now = self._element, reading.plan, self._request.now
         day = plan.period.start.astimezone(element.cadence.zone).date()
-        base = None if catch.effort == Effort.ANEW else self._entry
+        base = None if catch.effort == Strategy.ANEW else self._entry
         with tables.session.settling() if plan.verify and not catch.is_light else nullcontext():
-            draft = Draft(tables, catch.patch, base)
+            draft = ChangeSet(tables, catch.patch, base)
         if base and catch.total and not draft.reaches(catch.total):
             raise _UnprovenError(catch.effort)
         if not plan.verify:
@@ -230,13 +232,13 @@ class Step:
             draft.write_letters(day, now, rows_written=True)
         return replace(entry, invalid=invalid), changes
 
-    def _write_rows(self, draft: Draft, session: Session, entry: Entry) -> Entry:
+    def _write_rows(self, draft: ChangeSet, session: Session, entry: Entry) -> Entry:
         if self._entry is None or not draft.reshapes(self._entry, entry):
             return draft.write_rows(entry, keeps_shape=self._entry is not None)
 
         def wanted() -> dict[str, str]:
-            ledger = self._workshop.warehouse.standing_entries(session)
-            return views.wanted_views(self._workshop.views, ledger | {entry.element: entry})
+            ledger = self._context.warehouse.entries_with_tables(session)
+            return views.wanted_views(self._context.views, ledger | {entry.element: entry})
 
         # In this transaction, so that no reader meets a view without its table.
         with views.set_aside(session, entry.element, wanted):
@@ -251,7 +253,7 @@ class Step:
             definition=definition_of(self._element),
             columns=reading.columns,
             unique=self._element.unique,
-            recipe=reading.recipe,
+            digest_version=reading.digest_version,
             loaded_from=period.start,
             loaded_at=self._request.now,
             done_until=period.end,
@@ -260,8 +262,8 @@ class Step:
             verified_until=period.end,
             verified_rows=0,
             verified_invalid=0,
-            read=Total(),
-            held=Total(),
+            source_checksum=Checksum(),
+            table_checksum=Checksum(),
             invalid=0,
         )
         if period.end > entry.done_until or entry.is_ahead_of(self._request.real_time):
@@ -272,7 +274,7 @@ class Step:
             definition=definition_of(self._element),
             columns=reading.columns,
             unique=self._element.unique,
-            recipe=reading.recipe,
+            digest_version=reading.digest_version,
             source=reading.source,
             loaded_from=min(entry.loaded_from, period.start),
             loaded_at=min(entry.loaded_at, self._request.real_time),

@@ -10,9 +10,9 @@ import pyarrow as pa
 from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
 
-from dq_assets.db.cells import Cells, Flaw, arrow_type
+from dq_assets.batches.columns import ColumnBatch, RowError, arrow_type
 from dq_assets.model.elements import Column, Element
-from dq_assets.validation.json_schema import Judge, as_json
+from dq_assets.validation.json_schema import SchemaValidator, as_json
 
 _PANDERA = threading.Lock()  # it sets up its backends on first use, and not safely across threads
 
@@ -22,12 +22,12 @@ def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataF
     return _schema(element, columns, _judge_of(element), is_whole=True)
 
 
-def _judge_of(element: Element) -> Judge | None:
-    return Judge(element.schema) if element.schema else None
+def _judge_of(element: Element) -> SchemaValidator | None:
+    return SchemaValidator(element.schema) if element.schema else None
 
 
 def _schema(
-    element: Element, columns: Sequence[Column], judge: Judge | None, is_whole: bool
+    element: Element, columns: Sequence[Column], judge: SchemaValidator | None, is_whole: bool
 ) -> pandera.DataFrameSchema:
     checks = [_json_schema_check(judge)] if judge else []
     return pandera.DataFrameSchema(
@@ -47,7 +47,7 @@ def _schema(
     )
 
 
-def _json_schema_check(judge: Judge) -> pandera.Check:
+def _json_schema_check(judge: SchemaValidator) -> pandera.Check:
     def accepted(series: pd.Series) -> pd.Series:
         values = pa.chunked_array(series.array.__arrow_array__()).combine_chunks()
         return pd.Series(judge.accepts(values).to_numpy(zero_copy_only=False), index=series.index)
@@ -63,10 +63,10 @@ class RowValidator:
         self._judge = _judge_of(element)
         self._schema = _schema(element, columns, self._judge, is_whole=False)
 
-    def flaws(self, batch: Sequence[Cells]) -> pa.Array:
-        """For each row its `Flaw` as text, or NULL if it is valid."""
+    def flaws(self, batch: Sequence[ColumnBatch]) -> pa.Array:
+        """For each row its `RowError` as text, or NULL if it is valid."""
         cells = dict(zip(self._columns, batch, strict=True))
-        found: defaultdict[int, Flaw] = defaultdict(Flaw)
+        found: defaultdict[int, RowError] = defaultdict(RowError)
         for error in self._validate(cells):
             name = error.schema.name
             if error.reason_code is SchemaErrorReason.SERIES_CONTAINS_NULLS:
@@ -79,14 +79,14 @@ class RowValidator:
             for row, errors, misfit in explain(self._columns[name], cells[name], rows):
                 found[row].errors += errors
                 if misfit is not None:
-                    found[row].misfits[name] = misfit
+                    found[row].unrepresentable[name] = misfit
         size = len(batch[0].values)
         if not found:
             return pa.nulls(size, pa.string())
         texts = [found[row].text() if row in found else None for row in range(size)]
         return pa.array(texts, pa.string())
 
-    def _validate(self, cells: dict[str, Cells]) -> list[SchemaError]:
+    def _validate(self, cells: dict[str, ColumnBatch]) -> list[SchemaError]:
         arrays = {name: pd.arrays.ArrowExtensionArray(c.values) for name, c in cells.items()}
         frame = pd.DataFrame(arrays, copy=False)
         # Pandera's environment variables must not switch validation off.
@@ -98,11 +98,15 @@ class RowValidator:
         return []
 
     def _absent(
-        self, column: Column, cells: Cells, rows: pa.Array
+        self, column: Column, cells: ColumnBatch, rows: pa.Array
     ) -> Iterator[tuple[int, list[str], str | None]]:
-        misfits = cells.misfits.take(rows).to_pylist() if cells.misfits else [None] * len(rows)
+        unrepresentable = (
+            cells.unrepresentable.take(rows).to_pylist()
+            if cells.unrepresentable
+            else [None] * len(rows)
+        )
         advice = "; round or cast it in the query" if column.is_scale_open else ""
-        for row, misfit in zip(rows.to_pylist(), misfits, strict=True):
+        for row, misfit in zip(rows.to_pylist(), unrepresentable, strict=True):
             problem = (
                 "the id is NULL (required)"
                 if misfit is None
@@ -111,7 +115,7 @@ class RowValidator:
             yield row, [f"{column.name}: {problem}"], misfit
 
     def _broken(
-        self, column: Column, cells: Cells, rows: pa.Array
+        self, column: Column, cells: ColumnBatch, rows: pa.Array
     ) -> Iterator[tuple[int, list[str], str | None]]:
         assert self._judge
         for row, value in zip(rows.to_pylist(), as_json(cells.values.take(rows)), strict=True):

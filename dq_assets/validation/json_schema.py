@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 
 from dq_assets.config.formats import FormatKeyword
 from dq_assets.model.elements import JsonSchema
-from dq_assets.validation.screen import surely_valid
+from dq_assets.validation.fast_path import surely_valid
 
 _LONGEST_MESSAGE = 300
 
 
-class Judge:
+class SchemaValidator:
     def __init__(self, schema: JsonSchema) -> None:
         self.document = schema.document
         build = partial(

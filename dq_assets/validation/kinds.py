@@ -10,7 +10,7 @@ import jsonschema_rs
 
 from dq_assets.errors import SetupError
 from dq_assets.model.elements import JsonSchema
-from dq_assets.validation.json_schema import Judge
+from dq_assets.validation.json_schema import SchemaValidator
 
 REFERENCE = "x-reference"  # marks a property of a plain schema as holding another record's id
 
@@ -20,15 +20,15 @@ class Kinds:
         self._folder = folder
         self._by_kind: dict[str, JsonSchema] = {}
         self._by_uri: dict[str, Any] = {}
-        self._judges: dict[str, Judge] = {}
+        self._judges: dict[str, SchemaValidator] = {}
         for path in sorted(folder.rglob("*.json")):
             self._add(path, _read(path, authority))
         self.marks_references = f'"{REFERENCE}"' in json.dumps(self._by_uri, default=str)
 
-    def judge(self, kind: str) -> Judge | None:
+    def judge(self, kind: str) -> SchemaValidator | None:
         if kind not in self._judges and kind in self._by_kind:
             try:
-                self._judges[kind] = Judge(self._by_kind[kind])
+                self._judges[kind] = SchemaValidator(self._by_kind[kind])
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 problem = str(error).partition("\n")[0].rstrip(".")
                 raise SetupError(
@@ -37,7 +37,7 @@ class Kinds:
                 ) from None
         return self._judges.get(kind)
 
-    def envelope(self, kind: object) -> Judge | None:
+    def envelope(self, kind: object) -> SchemaValidator | None:
         """The schema of a manifest of this kind, or else the folder's newest for manifests."""
         kinds = [known for known in self._by_kind if ":Manifest:" in known]
         return self.judge(

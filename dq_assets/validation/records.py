@@ -10,9 +10,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dq_assets.db.cells import Cells, arrow_type, hold, hold_objects, json_text, without_nul
+from dq_assets.batches.columns import (
+    ColumnBatch,
+    arrow_type,
+    convert,
+    convert_objects,
+    json_text,
+    without_nul,
+)
 from dq_assets.model.feeds import EXTRA, Feed
-from dq_assets.validation.json_schema import Judge
+from dq_assets.validation.json_schema import SchemaValidator
 
 _ADVICE = {
     "DOUBLE": "; give it a multipleOf for a decimal column",
@@ -34,7 +41,7 @@ class RecordValidator:
         self._holds_nul = holds_nul
         self._feed = feed
         self._environment = environment
-        self._judge = Judge(feed.schema)
+        self._judge = SchemaValidator(feed.schema)
         self._names = frozenset(field.name for field in feed.fields)
         self.types = [arrow_type(column.type) for column in (*feed.columns, EXTRA)]
 
@@ -85,7 +92,7 @@ class RecordValidator:
             cells = _hold([record.get(name) for record in records], column.type)
             cells = cells if self._holds_nul else without_nul(cells)
             columns.append(cells.values)
-            for position, misfit in zip(positions, cells.misfits or (), strict=False):
+            for position, misfit in zip(positions, cells.unrepresentable or (), strict=False):
                 if misfit.is_valid:
                     error = f"{misfit.as_py()[:100]} cannot be held exactly as {column.type}"
                     errors = invalid.setdefault(position, ("invalid", []))[1]
@@ -103,17 +110,19 @@ class RecordValidator:
         return json_text({name: value for name, value in record.items() if name not in self._names})
 
 
-def _hold(values: list[Any], type_name: str) -> Cells:
+def _hold(values: list[Any], type_name: str) -> ColumnBatch:
     if type_name == "JSON":
-        return Cells(pa.array([None if v is None else json_text(v) for v in values], pa.string()))
+        return ColumnBatch(
+            pa.array([None if v is None else json_text(v) for v in values], pa.string())
+        )
     if type_name.startswith("DECIMAL"):
-        return hold(pa.array([_digits(value) for value in values], pa.string()), type_name)
+        return convert(pa.array([_digits(value) for value in values], pa.string()), type_name)
     if type_name in ("DATE", "TIMESTAMPTZ"):
         text = pc.ascii_upper(pa.array(values, pa.string()))
         if (pc.max(pc.binary_length(text)).as_py() or 0) > len("2026-04-27T00:00:00.000000Z"):
             text = pc.replace_substring_regex(text, r"(\.\d{6})0+(\D)", r"\1\2")
-        return hold(text, type_name)
-    return hold_objects(values, type_name)
+        return convert(text, type_name)
+    return convert_objects(values, type_name)
 
 
 def _digits(number: Any) -> str | None:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from dq_assets.model.findings import CrossCheck, Difference
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse.draft import Draft
+from dq_assets.warehouse.change_set import ChangeSet
 from dq_assets.warehouse.tables import ElementTables, Patch, probing
 
 SAMPLES = 10
@@ -17,14 +17,14 @@ def compare(
     tables: ElementTables, patch: Patch, entry: Entry, checksum_version: str, now: datetime
 ) -> CrossCheck:
     session, name = tables.session, tables.element.name
-    draft = Draft(tables, patch, base=None)
+    draft = ChangeSet(tables, patch, base=None)
     if not (session.has_table(name) and tables.has_shape(entry)):
         [(rows,)] = session.rows(f"SELECT count(*) FROM {draft.good}")
         return CrossCheck(name, now, missing=max(rows, 1), extra=0, different=0, pending=0)
     held = tables.seal(tables.held)
     if not entry.is_checked_as(checksum_version):  # only its count can still be compared
-        entry = replace(entry, held=replace(held, rows=entry.held.rows))
-    if patch.total == entry.read and tables.seal(draft.good) == held:
+        entry = replace(entry, table_checksum=replace(held, rows=entry.table_checksum.rows))
+    if patch.total == entry.source_checksum and tables.seal(draft.good) == held:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
     draft.find_changed()
     [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM _dq_moved WHERE n <> 0")
@@ -33,14 +33,14 @@ def compare(
         _where(rows, f"NOT {probing(is_pending)}") for rows in (draft.good, tables.held)
     )
     settled, outdated = tables.seals(theirs, _where(tables.held, is_pending))
-    if held == entry.held == settled + outdated:
+    if held == entry.table_checksum == settled + outdated:
         return CrossCheck(name, now, missing=0, extra=0, different=0, pending=pending)
     _find_faults(tables, theirs, ours)
     counts = dict(session.rows("SELECT fault, sum(n) FROM _dq_faults GROUP BY fault"))
     missing, extra, different = (int(counts.get(f, 0)) for f in ("missing", "extra", "different"))
     # A fault under a pending key has no source row to show it, but it breaks the table's seal.
-    if held != entry.held:
-        hidden = held.rows - entry.held.rows - (extra - missing)
+    if held != entry.table_checksum:
+        hidden = held.rows - entry.table_checksum.rows - (extra - missing)
         missing, extra = missing + max(-hidden, 0), extra + max(hidden, 0)
         different = different or int(not missing + extra)
     found = session.rows(

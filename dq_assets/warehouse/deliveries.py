@@ -4,8 +4,8 @@ import json
 from dataclasses import astuple, replace
 from datetime import UTC, datetime, timedelta
 
-from dq_assets.db.session import Session
-from dq_assets.model.feeds import STDIN, UNCLAIMED, DayTotal, Delivery, Receipt, Standing
+from dq_assets.engines.session import Session
+from dq_assets.model.feeds import STDIN, UNCLAIMED, DayTotal, Delivery, FeedSummary, Receipt
 
 # Times are read as text, for which no driver imports a time zone library.
 _COLUMNS = (
@@ -104,7 +104,7 @@ def recount(session: Session, name: str) -> None:
     )
 
 
-def standings(session: Session) -> dict[str, Standing]:
+def feed_summaries(session: Session) -> dict[str, FeedSummary]:
     days: dict[str, list[DayTotal]] = {}
     last: dict[str, list[datetime]] = {}
     replayed = {(name, day): count for name, day, count in session.rows(_REPLAYED)}
@@ -124,7 +124,9 @@ def standings(session: Session) -> dict[str, Standing]:
         last.setdefault(name, []).append(_instant(at))
     troubled = _troubled(session) if days else []
     return {
-        name: Standing(tuple(totals), tuple(d for d in troubled if d.name == name), max(last[name]))
+        name: FeedSummary(
+            tuple(totals), tuple(d for d in troubled if d.name == name), max(last[name])
+        )
         for name, totals in days.items()
     }
 

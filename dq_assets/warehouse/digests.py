@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dq_assets.db.slots import NO_SLOTS, NULL_SLOT, Numbers, distinct, total_of
-from dq_assets.db.spool import Spool
+from dq_assets.batches.hashes import NO_KEY_HASHES, NULL_KEY_HASH, Numbers, checksum_of, distinct
+from dq_assets.batches.spool import Spool
 from dq_assets.model.elements import Column
-from dq_assets.model.ledger import Total
+from dq_assets.model.ledger import Checksum
 from dq_assets.warehouse.store import Session, digests_table
 
 _WEIGHT = "n * CAST(digest AS DECIMAL(38,0))"
@@ -24,7 +24,7 @@ _ONE_ROW = 0x5851F42D4C957F2D  # so that a row counts even if its digest is 0, a
 
 @dataclass(frozen=True)
 class Moved:
-    total: Total  # what it adds
+    total: Checksum  # what it adds
     length: int
     gained: Numbers  # the slot of each digest that came
 
@@ -39,9 +39,11 @@ class Digests:
         self.key = "key"  # SQL for a row's key. An integer is its own slot, and is not stored again
         if key.is_integer:
             is_wide = key.type == "BIGINT"
-            self.key = "slot" if is_wide else f"CAST(nullif(slot, {NULL_SLOT}) AS {self._key_type})"
+            self.key = (
+                "slot" if is_wide else f"CAST(nullif(slot, {NULL_KEY_HASH}) AS {self._key_type})"
+            )
         self._stored = "slot, digest, n" + ("" if key.is_integer else ", key")
-        self._keyed = f"FROM {self.table} WHERE slot <> {NULL_SLOT}"
+        self._keyed = f"FROM {self.table} WHERE slot <> {NULL_KEY_HASH}"
         self._log = f"(SELECT slot, digest, n, {self.key} AS key FROM {self.table}) AS log"
 
     def net(self, condition: str) -> str:
@@ -75,10 +77,10 @@ class Digests:
         self._session.run(f"CREATE TEMP TABLE _dq_moved AS {_added_up(both_sides)}")
 
     def moved(self) -> Moved:
-        total, length, gained = Total(), 0, [NO_SLOTS]
+        total, length, gained = Checksum(), 0, [NO_KEY_HASHES]
         for batch in self._session.batches("SELECT slot, digest, n FROM _dq_moved"):
             slots, digests, n = (column.to_numpy() for column in batch.columns)
-            total += total_of(digests, n)
+            total += checksum_of(digests, n)
             length += len(n)
             gained.append(slots[n > 0])
         return Moved(total, length, np.concatenate(gained))

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from dq_assets.db.session import Session
+from dq_assets.engines.session import Session
 from dq_assets.errors import FormatError
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse.seals import by_position, seal_of, seals
+from dq_assets.warehouse.checksums import by_position, seal_of, seals
 
 DEAD_LETTERS = """
     CREATE TABLE dead_letters (
@@ -32,8 +32,10 @@ def _seal_anew(session: Session) -> None:
         if not (is_there and session.has_columns(entry.element, entry.columns)):
             continue
         numbers = [replace(column, type="BIGINT") for column in entry.columns]
-        if seals(session, numbers, by_position(entry.element, len(numbers))) == [entry.held]:
-            text = replace(entry, held=seal_of(session, entry)).to_json()
+        if seals(session, numbers, by_position(entry.element, len(numbers))) == [
+            entry.table_checksum
+        ]:
+            text = replace(entry, table_checksum=seal_of(session, entry)).to_json()
             session.run(
                 "UPDATE _dq.elements SET entry = $2 WHERE element = $1", entry.element, text
             )

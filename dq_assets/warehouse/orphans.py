@@ -43,10 +43,10 @@ def find_orphans(
         here = lowest[0][0] if lowest else 0
         orphans += here
         examples += [f"{own.name}={id_}" for _, id_ in lowest]
-        if position == 0 and ledger[anchor].held.rows:
-            used = ledger[element.name].held.rows
+        if position == 0 and ledger[anchor].table_checksum.rows:
+            used = ledger[element.name].table_checksum.rows
             if 0 not in element.unique:
                 distinct = f"SELECT count(DISTINCT {quote(own.name)}) FROM {quote(element.name)}"
                 [(used,)] = session.rows(distinct)
-            coverage = (used - here) / ledger[anchor].held.rows
+            coverage = (used - here) / ledger[anchor].table_checksum.rows
     return orphans, tuple(examples), coverage

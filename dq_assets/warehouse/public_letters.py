@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from dq_assets.db.session import Session
-from dq_assets.db.spool import Spool
+from dq_assets.batches.spool import Spool
+from dq_assets.engines.session import Session
 from dq_assets.model.disclosure import public_error
 
 _SCHEMA = pa.schema(

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dq_assets.db.cells import Flaw, arrow_type, json_text
+from dq_assets.batches.columns import RowError, arrow_type, json_text
 from dq_assets.model.elements import Column, Element
 from dq_assets.warehouse.dead_letters import letter_id
 
@@ -34,8 +34,10 @@ def row_letters(
 def _letter(
     element: Element, columns: Sequence[Column], names: Sequence[str], row: dict[str, Any]
 ) -> dict[str, object]:
-    flaw = Flaw.parse(row["flaw"])
-    values = [flaw.misfits.get(c.name) or json_text(row[f"c{i}"]) for i, c in enumerate(columns)]
+    flaw = RowError.parse(row["flaw"])
+    values = [
+        flaw.unrepresentable.get(c.name) or json_text(row[f"c{i}"]) for i, c in enumerate(columns)
+    ]
     raw = "{" + ", ".join(map(": ".join, zip(names, values, strict=True))) + "}"
     rule = f"cardinality {element.cardinality}" if element.kind == "link" else "one value per id"
     clashes = [

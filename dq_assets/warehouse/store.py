@@ -5,15 +5,16 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Protocol
 
-from dq_assets.db import labels
-from dq_assets.db.session import Database, Session
+from dq_assets.engines.registry import open_warehouse
+from dq_assets.engines.session import Session
 from dq_assets.errors import SupersededError, UsageError
 from dq_assets.model.elements import Address
-from dq_assets.model.feeds import Standing
+from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries
+from dq_assets.warehouse import environment as labels
+from dq_assets.warehouse.checksums import checksum_version
 from dq_assets.warehouse.migrations import is_current, is_readable, migrate, stored_version
-from dq_assets.warehouse.seals import checksum_version
 
 __all__ = ["Session", "Warehouse", "digests_table", "quote", "write_entry"]
 
@@ -27,7 +28,7 @@ class Mirror(Protocol):
 
     def mirror_entry(self, entry: Entry) -> None: ...
 
-    def mirror_standings(self, standings: Mapping[str, Standing]) -> None: ...
+    def mirror_feed_summaries(self, feed_summaries: Mapping[str, FeedSummary]) -> None: ...
 
 
 class Warehouse:
@@ -43,7 +44,7 @@ class Warehouse:
         self._environment = environment
         self._checksum_version = ""
         self.lock_timeout = lock_timeout.total_seconds()
-        self.database = _database(address, self.lock_timeout, memory)
+        self.database = open_warehouse(address, self.lock_timeout, memory)
         self._mirror = mirror
 
     def exists(self) -> bool:
@@ -54,7 +55,7 @@ class Warehouse:
         self.database.close()
 
     @contextmanager
-    def writing(self, is_light: bool = False) -> Iterator[Session]:
+    def write_session(self, is_light: bool = False) -> Iterator[Session]:
         """A session on the current format. Whatever it has not committed is rolled back."""
         with self.database.session(True, self.lock_timeout, is_light) as session:
             if not self.database.is_checked:
@@ -68,7 +69,7 @@ class Warehouse:
             yield self._own(session)
 
     @contextmanager
-    def reading(
+    def read_session(
         self, wait: float | None = None, is_light: bool = False
     ) -> Iterator[Session | None]:
         """A session that other readers do not block; None if nothing was ever written."""
@@ -88,7 +89,7 @@ class Warehouse:
                 self.database.is_checked = is_current(version)
                 yield self._own(session)
                 return
-        with self.writing() as session:
+        with self.write_session() as session:
             yield session
 
     def _own(self, session: Session) -> Session:
@@ -128,34 +129,34 @@ class Warehouse:
     def upgrade(self) -> None:
         """For those who go by seals. Other readers leave an older format as it is."""
         if not self.database.is_checked:
-            with self.reading() as session:
+            with self.read_session() as session:
                 is_old = session is not None and not self.database.is_checked
             if is_old:
-                with self.writing():
+                with self.write_session():
                     pass
 
     @contextmanager
-    def visiting(self, wait: float | None = None) -> Iterator[Session | None]:
+    def read(self, wait: float | None = None) -> Iterator[Session | None]:
         """`reading`, for a caller with nothing more to do here."""
         try:
-            with self.reading(wait) as session:
+            with self.read_session(wait) as session:
                 yield session
         finally:
             self.release()
 
     @contextmanager
-    def changing(self, *names: str) -> Iterator[Session]:
+    def transaction(self, *names: str) -> Iterator[Session]:
         """A transaction in which nobody else writes the tables of these names."""
-        with self.writing() as session:
+        with self.write_session() as session:
             session.begin(names)
             yield session
 
     @contextmanager
-    def since(
+    def transaction_if_unchanged(
         self, element: str, entry: Entry | None, write: bool, is_light: bool = False
     ) -> Iterator[Session]:
         """A transaction, provided that nobody has written the element since `entry` was read."""
-        with self.writing(is_light) if write else self.reading() as session:
+        with self.write_session(is_light) if write else self.read_session() as session:
             if session is not None:
                 session.begin([element] if write else None)
             if session is None or _entry(session, element) != entry:
@@ -173,19 +174,19 @@ class Warehouse:
 
     def commit_intake(self, session: Session) -> None:
         session.commit()
-        self._mirror.mirror_standings(deliveries.standings(session))
+        self._mirror.mirror_feed_summaries(deliveries.feed_summaries(session))
 
     def ledger(self, wait: float | None = None) -> dict[str, Entry]:
-        with self.reading(wait) as session:
+        with self.read_session(wait) as session:
             found, there = (self.entries(session), session.table_names()) if session else ({}, ())
             entries = {n: e if n.lower() in there else e.dropped() for n, e in found.items()}
             self._mirror.mirror_ledger(entries)
         return entries
 
-    def standings(self, wait: float | None = None) -> dict[str, Standing]:
-        with self.reading(wait) as session:
-            found = deliveries.standings(session) if session else {}
-            self._mirror.mirror_standings(found)
+    def feed_summaries(self, wait: float | None = None) -> dict[str, FeedSummary]:
+        with self.read_session(wait) as session:
+            found = deliveries.feed_summaries(session) if session else {}
+            self._mirror.mirror_feed_summaries(found)
         return found
 
     def entry(self, element: str) -> Entry | None:
@@ -196,7 +197,7 @@ class Warehouse:
     def current(self, element: str) -> Iterator[tuple[Session | None, Entry | None]]:
         """A transaction that reads, with the element's entry as of it."""
         self.upgrade()
-        with self.reading(is_light=True) as session:
+        with self.read_session(is_light=True) as session:
             if session is not None:
                 session.begin()
             yield session, _entry(session, element) if session else None
@@ -205,14 +206,16 @@ class Warehouse:
         found = session.rows("SELECT element, entry FROM _dq.elements")
         return {element: Entry.from_json(text) for element, text in found}
 
-    def standing_entries(self, session: Session) -> dict[str, Entry]:
+    def entries_with_tables(self, session: Session) -> dict[str, Entry]:
         """Those whose tables nobody has dropped."""
         existing = session.table_names()
         return {name: e for name, e in self.entries(session).items() if name.lower() in existing}
 
     def digested(self, session: Session) -> list[bool]:
         """Whether each of those has its digests, which a published copy lacks."""
-        return [bool(session.columns_of(digests_table(n))) for n in self.standing_entries(session)]
+        return [
+            bool(session.columns_of(digests_table(n))) for n in self.entries_with_tables(session)
+        ]
 
     def state(self, session: Session) -> object:
         """A value that changes with every commit."""
@@ -242,16 +245,3 @@ def write_entry(session: Session, entry: Entry, is_first: bool = False) -> None:
 def _entry(session: Session, element: str) -> Entry | None:
     found = session.rows("SELECT entry FROM _dq.elements WHERE element = $1", element)
     return Entry.from_json(found[0][0]) if found else None
-
-
-def _database(address: Address, lock_timeout: float, memory_limit: str) -> Database:
-    """Only the driver in use is imported."""
-    if address.engine == "postgres":
-        from dq_assets.db.pgserver import pg_server
-
-        return pg_server(address)
-    from dq_assets.db.duckfile import duck_file
-
-    file = duck_file(address.path)
-    file.lock_timeout, file.memory_limit = lock_timeout, memory_limit
-    return file

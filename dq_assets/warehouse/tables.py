@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from dq_assets.db.cells import arrow_type
-from dq_assets.db.slots import Numbers
-from dq_assets.db.spool import Spool
+from dq_assets.batches.columns import arrow_type
+from dq_assets.batches.hashes import Numbers
+from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column, Element
-from dq_assets.model.ledger import Entry, Total
+from dq_assets.model.ledger import Checksum, Entry
+from dq_assets.warehouse.checksums import by_position, seal_of, seals
 from dq_assets.warehouse.digests import Digests
-from dq_assets.warehouse.seals import by_position, seal_of, seals
 from dq_assets.warehouse.store import Session, quote
 
 
@@ -22,7 +22,7 @@ class Patch:
 
     rows: Spool
     slots: Numbers | None  # None stands for all
-    total: Total
+    total: Checksum
     has_flaws: bool
     is_unique: bool  # if True, no slot has two rows
 
@@ -57,8 +57,8 @@ class ElementTables:
         if not (self.session.has_table(entry.element) and self.has_columns(entry)):
             return False
         held = seal_of(self.session, entry)
-        if held.rows != entry.held.rows or (
-            held != entry.held and entry.is_checked_as(checksum_version)
+        if held.rows != entry.table_checksum.rows or (
+            held != entry.table_checksum and entry.is_checked_as(checksum_version)
         ):
             return False
         return not entry.invalid or not self.session.rows(
@@ -74,10 +74,10 @@ class ElementTables:
     def has_columns(self, entry: Entry) -> bool:
         return self.session.has_columns(self.element.name, entry.columns)
 
-    def seal(self, relation: str) -> Total:
+    def seal(self, relation: str) -> Checksum:
         return self.seals(relation)[0]
 
-    def seals(self, *relations: str) -> list[Total]:
+    def seals(self, *relations: str) -> list[Checksum]:
         return seals(self.session, self.columns, *relations)
 
     def hash_of(self, *refs: str) -> str:
@@ -85,7 +85,7 @@ class ElementTables:
         types = {ref: self.columns[self.refs.index(ref)].type for ref in refs}
         return self.session.row_hash(types)
 
-    def refuse_stranger(self) -> None:
+    def refuse_unmanaged(self) -> None:
         """A first load must not replace a table that somebody else made."""
         if self.session.has_table(self.element.name):
             raise SetupError(

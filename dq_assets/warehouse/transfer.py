@@ -4,11 +4,11 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from dq_assets.db.spool import Spool
+from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
 from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
 from dq_assets.warehouse import deliveries, views
-from dq_assets.warehouse.seals import checksum_version, seal_of
+from dq_assets.warehouse.checksums import checksum_version, seal_of
 from dq_assets.warehouse.store import Session, Warehouse, digests_table, quote, write_entry
 
 _BOOKS = ("elements", "history", "deliveries", "versions", "dead_rows")
@@ -21,8 +21,8 @@ def transfer(
 
     Unless it `is_whole`, the copy has no digests, no dead letters and only public bookkeeping.
     """
-    ledger, counts = warehouse.standing_entries(source), {}
-    feeds = [name for name in deliveries.standings(source) if source.has_table(name)]
+    ledger, counts = warehouse.entries_with_tables(source), {}
+    feeds = [name for name in deliveries.feed_summaries(source) if source.has_table(name)]
     for name in [*ledger, *feeds]:
         if target.has_table(name):
             raise SetupError(f"the new warehouse has a table {name}.", "Use an empty database.")
@@ -41,9 +41,14 @@ def transfer(
             target.index(quote(name), quote(key.name))
         # Each database hashes in its own way. A table that was meddled with keeps its broken seal.
         if entry.is_checked_as(checksum_version(source)):
-            held = seal_of(target, entry) if seal_of(source, entry) == entry.held else entry.held
+            held = (
+                seal_of(target, entry)
+                if seal_of(source, entry) == entry.table_checksum
+                else entry.table_checksum
+            )
             write_entry(
-                target, replace(entry, held=held, checksum_version=checksum_version(target))
+                target,
+                replace(entry, table_checksum=held, checksum_version=checksum_version(target)),
             )
     for name, query in views.stored_views(source).items():
         views.remake(target, name, query)

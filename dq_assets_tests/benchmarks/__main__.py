@@ -23,10 +23,10 @@ from dq_assets_tests.benchmarks.timing import dq, forget, keep, median, note, on
 from dq_assets_tests.support import databases
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import Lab, label
+from dq_assets_tests.support.manifests import declare_parts, part
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.runs import Sensors
 from dq_assets_tests.support.servers import MariaDB, Postgres, eventually
-from dq_assets_tests.test_manifests import declare_parts, part
 
 ROWS = int(os.environ.get("DQ_BENCH_ROWS", 10_000_000))
 SERVERS = ExitStack()
@@ -152,8 +152,8 @@ def idle():
         lab.project().sync()
         lab.project().references()
         with dq_dev(lab) as dev:
-            lasts = lab.project().journal.lasts
-            eventually(lambda: sum(k.startswith("probe") for k in lasts.all()) == 300, 600)
+            last_done = lab.project().journal.last_done
+            eventually(lambda: sum(k.startswith("probe") for k in last_done.all()) == 300, 600)
             time.sleep(10)
             processes = psutil.Process(dev.process.pid).children(recursive=True)
             processes.append(psutil.Process(dev.process.pid))

@@ -1,0 +1,81 @@
+"""`dq init` and `dq schema`."""
+
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from dq_assets.cli.render import count
+from dq_assets.cli.shell import Shell, pass_shell, say
+
+
+@click.command()
+@click.option("--from", "url", metavar="URL", help="Draft elements from this database's catalog.")
+@click.option("--table", "tables", metavar="GLOB", multiple=True, help="Only such tables.")
+@click.option("--exclude", metavar="GLOB", multiple=True, help="No such tables.")
+@pass_shell
+def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[str, ...]) -> None:
+    """Write a project. It never overwrites one.
+
+    \b
+    Example: dq init --from postgresql://reader@localhost/shop --exclude 'audit_*'
+    """
+    from dq_assets.scaffold import init as founding
+
+    folder = Path(shell.folder or ".")
+    model = founding.init(folder, url, tables, exclude)
+    drafted = Counter(element.section for element in model.elements if not element.is_secret)
+    counts = ", ".join(count(n, section.removesuffix("s")) for section, n in drafted.items())
+    say(f"Wrote {folder / 'dq.yaml'}{f' with {counts}' if counts else ''}.")
+    for element in (element for element in model.elements if element.is_secret):
+        say(f"Commented out: {element.name} looks secret.")
+    for what, why in model.left_out.items():
+        say(f"Not modelled: {what}: {why}.")
+    say("Next: `dq sync`, then `dq dev`." if drafted else "Declare a source and elements in it.")
+
+
+@click.group()
+def schema() -> None:
+    """Draft a JSON Schema from a file, or export one.
+
+    \b
+    Example: dq schema infer orders.csv
+    """
+
+
+@schema.command()
+@click.argument("file", type=click.Path(path_type=Path))
+def infer(file: Path) -> None:
+    """Draft a JSON Schema from the first 100,000 records of a file.
+
+    \b
+    Example: dq schema infer orders.csv > schemas/order.json
+    """
+    from dq_assets.scaffold.schemas import infer_schema
+
+    _show(infer_schema(file))
+
+
+@schema.command()
+@click.argument("name")
+@click.option("--dialect", "--sql", metavar="NAME", help="Write CREATE TABLE in this SQL dialect.")
+@pass_shell
+def export(shell: Shell, name: str, dialect: str | None) -> None:
+    """Write the schema of an element or feed as JSON Schema, or as CREATE TABLE.
+
+    \b
+    Example: dq schema export orders --dialect postgres
+    """
+    from dq_assets.scaffold import export as exporting
+
+    if dialect:
+        click.echo(exporting.create_table(shell.project, name, dialect))
+    else:
+        _show(exporting.json_schema(shell.project, name))
+
+
+def _show(document: object) -> None:
+    import orjson
+
+    exact = orjson.dumps(document, lambda number: orjson.Fragment(str(number)), orjson.OPT_INDENT_2)
+    click.echo(exact.decode())

@@ -1,0 +1,1 @@
+"""DuckDB, as a source and as the warehouse."""

@@ -1,0 +1,44 @@
+"""Copies a DuckDB warehouse into another file, with its users' own tables and views."""
+
+from pathlib import Path
+
+import duckdb
+
+from dq_assets.engines.session import Session
+from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
+
+STORAGE_VERSION = "v1.0.0"  # BI tools embed older releases of DuckDB, which read no newer files
+
+
+def create_copy(target: Path) -> None:
+    """Creates the empty file of a published copy. It keeps its storage version when written."""
+    version = f"STORAGE_VERSION '{STORAGE_VERSION}'"
+    with duckdb.connect() as connection:
+        connection.execute(f"ATTACH {_literal(target)} AS copy ({version})")
+
+
+def copy_database(session: Session, target: Path) -> None:
+    """Copies all but the digests, the dead letters and private bookkeeping.
+
+    Opening the warehouse's file itself would drop this process's lock on it.
+    """
+    [(home,)] = session.rows("SELECT current_database()")
+    tables = session.rows(
+        "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = $1", home
+    )
+    session.run(f"ATTACH {_literal(target)} AS dq_published")
+    try:
+        session.run(f"COPY FROM DATABASE {session.quote(home)} TO dq_published (SCHEMA)")
+        for schema, name in tables:
+            table = f"{session.quote(schema)}.{session.quote(name)}"
+            if schema == "_dq" and name.startswith("digests__"):
+                session.run(f"DROP TABLE dq_published.{table}")
+            elif name in PUBLISHED_BOOKKEEPING if schema == "_dq" else name != "dead_letters":
+                session.run(f"INSERT INTO dq_published.{table} SELECT * FROM {table}")
+        session.run("CHECKPOINT dq_published")
+    finally:
+        session.run("DETACH dq_published")
+
+
+def _literal(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"

@@ -1,0 +1,1 @@
+"""PostgreSQL, as a source and as the warehouse."""

@@ -1,0 +1,112 @@
+"""A PostgreSQL database as the warehouse: its connections and its errors."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+import psycopg
+
+from dq_assets.engines.postgres.connection import (
+    Connection,
+    connect,
+    is_refusal,
+    is_transient,
+    libpq_settings,
+    server_message,
+    sqlstate,
+)
+from dq_assets.engines.postgres.reader import PostgresReader
+from dq_assets.engines.postgres.session import PgSession
+from dq_assets.errors import (
+    DqError,
+    PermanentError,
+    SetupError,
+    TransientError,
+    WarehouseUnavailableError,
+)
+from dq_assets.model.elements import Address
+
+ERRORS = (psycopg.Error, OSError)
+
+
+class PgServer:
+    """The connections that this process has to a warehouse, in which many can write."""
+
+    holds_nul = False
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.is_checked = False
+        self.environment: str | None = None
+        self._idle: list[Connection] = []
+
+    def exists(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self.is_checked = False
+
+    @contextmanager
+    def session(self, write: bool, wait: float, is_light: bool = False) -> Iterator[PgSession]:
+        session = self._checked_out(wait)
+        try:
+            yield session
+        except ERRORS as error:
+            raise self._explain(error, is_connecting=False).caused_by(error) from None
+        finally:
+            if session.release():
+                self._idle.append(session.connection)
+
+    def user_session(self, wait: float) -> AbstractContextManager[PgSession]:
+        return self.session(False, wait)
+
+    def disconnect(self) -> None:
+        while self._idle:
+            with suppress(IndexError, *ERRORS):
+                self._idle.pop().close()
+
+    def _checked_out(self, wait: float) -> PgSession:
+        with suppress(IndexError, *ERRORS):  # there is none, or the server has dropped it
+            (session := PgSession(self._idle.pop(), wait)).begin(locks=())
+            return session
+        self.disconnect()
+        try:
+            (session := PgSession(connect(self.address), wait)).begin(locks=())
+        except ERRORS as error:
+            raise self._explain(error, is_connecting=True) from None
+        return session
+
+    def _explain(self, error: Exception, is_connecting: bool) -> DqError:
+        message = self.address.redact(server_message(error))
+        if is_connecting and is_refusal(message):
+            return SetupError(f"the warehouse turns us down: {message}", "Check its URL.")
+        if is_connecting:
+            return WarehouseUnavailableError(
+                f"cannot reach the warehouse: {message}", "Check its URL, and that the server runs."
+            )
+        if sqlstate(error) == "55P03":
+            return TransientError("a lock in the warehouse was held too long.", "See pg_locks.")
+        if is_transient(error):
+            return TransientError(f"the warehouse says: {message}", "The next run catches up.")
+        if "system column name" in message:
+            return SetupError(
+                f"the warehouse says: {message}",
+                "Rename it with AS in a query. In a feed's schema, move it to patternProperties.",
+            )
+        if sqlstate(error) == "42501":
+            return SetupError(f"the warehouse says: {message}", "`dq check` lists missing grants.")
+        return PermanentError(f"the warehouse says: {message}", "Mend that in the warehouse.")
+
+
+class OwnPostgresReader(PostgresReader):
+    """The warehouse as a source."""
+
+    def _prepare(self) -> None:
+        PgSession(self._open, self._timeout).stand_in(self.source.own_tables or {})
+
+
+_SERVERS: dict[tuple[int, str], PgServer] = {}
+
+
+def pg_server(address: Address) -> PgServer:
+    return _SERVERS.setdefault((os.getpid(), repr(libpq_settings(address))), PgServer(address))

@@ -1,0 +1,124 @@
+"""Keeps users' views and grants when a table or view of a PostgreSQL warehouse is made anew.
+
+PostgreSQL drops nothing that a view depends on, so such views are dropped and created with it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import psycopg
+
+from dq_assets.engines.postgres.connection import server_message
+from dq_assets.engines.session import Session
+from dq_assets.errors import SetupError
+
+# The views that read the relations $1, directly or not, each after all that it reads.
+_DEPENDENTS = """
+WITH RECURSIVE given(oid) AS (SELECT to_regclass(name)::oid FROM unnest($1::text[]) AS name),
+reader(oid, depth) AS (
+    SELECT oid, 0 FROM given
+    UNION
+    SELECT ev_class, depth + 1 FROM reader
+    JOIN pg_depend ON refobjid = reader.oid AND refclassid = 'pg_class'::regclass
+    JOIN pg_rewrite ON pg_rewrite.oid = objid AND classid = 'pg_rewrite'::regclass
+    WHERE ev_class <> reader.oid AND depth < 100
+)
+SELECT c.oid::regclass::text,
+       format('CREATE VIEW %s %s AS %s ALTER VIEW %1$s OWNER TO %4$s', c.oid::regclass,
+              'WITH (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(c.oid),
+              relowner::regrole),
+       CASE WHEN relkind <> 'v' THEN 'it is not a plain view'
+            WHEN relhastriggers OR EXISTS (SELECT FROM pg_attrdef WHERE adrelid = c.oid)
+                 OR (SELECT count(*) FROM pg_rewrite WHERE ev_class = c.oid) > 1
+            THEN 'it has triggers, defaults or rules'
+            WHEN NOT pg_has_role(relowner, 'USAGE')
+            THEN format('our user is not a member of its owner, %s', relowner::regrole)
+       END
+FROM (SELECT oid, max(depth) AS depth FROM reader GROUP BY oid) AS deepest
+JOIN pg_class c USING (oid)
+WHERE oid NOT IN (SELECT oid FROM given WHERE oid IS NOT NULL) ORDER BY depth, oid
+"""
+# Statements that restore the grants and comments of the relation $1, each with the column it names.
+_GRANTS_AND_COMMENTS = """
+WITH part AS (
+    SELECT oid::regclass AS name, relowner, relkind, NULL AS attname, relacl AS acl,
+           obj_description(oid, 'pg_class') AS comment
+    FROM pg_class WHERE oid = to_regclass($1)
+    UNION ALL
+    SELECT attrelid, NULL, NULL, attname::text, attacl, col_description(attrelid, attnum)
+    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+)
+SELECT attname,
+       format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(attname) || ')',
+              name, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+              CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
+FROM part, aclexplode(acl) WHERE grantee IS DISTINCT FROM relowner
+UNION ALL
+SELECT attname,
+       format('COMMENT ON %s %s%s IS %L',
+              CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'r' THEN 'TABLE' ELSE 'COLUMN' END,
+              name, '.' || quote_ident(attname), comment)
+FROM part WHERE comment IS NOT NULL
+"""
+
+
+class _View(NamedTuple):
+    name: str
+    creation: str
+    obstacle: str | None  # why we could not create it again as it is
+
+
+@contextmanager
+def recreating(session: Session, names: Sequence[str]) -> Iterator[None]:
+    """Around a block that drops these tables and views, and may create them again."""
+    relations = [session.quote(name) for name in names]
+    views = _dependents(session, relations)
+    for view in views:
+        if view.obstacle:
+            raise _blocked(names[0], view, f"{view.obstacle}.")
+    relations += [view.name for view in views]
+    extras = {relation: session.rows(_GRANTS_AND_COMMENTS, relation) for relation in relations}
+    for view in reversed(views):
+        _run_for(session, names[0], view, f"DROP VIEW {view.name}")
+    yield
+    for view in views:
+        _run_for(session, names[0], view, view.creation)
+    for relation, statements in extras.items():
+        columns = dict(session.columns_of(relation) or ())
+        for column, statement in statements:
+            if column in columns or (columns and column is None):
+                session.run(statement)
+
+
+def extend(session: Session, name: str, query: str) -> bool:
+    """Append a query's new columns to a view that others read. False if that would not do."""
+    view = session.quote(name)
+    if not _dependents(session, [view]):
+        return False
+    session.run(f"CREATE OR REPLACE TEMP VIEW _dq_wanted AS {query}")
+    old, new = session.columns_of(view) or [], session.columns_of("_dq_wanted") or []
+    session.run("DROP VIEW _dq_wanted")
+    if not set(old) <= set(new):
+        return False
+    selected = ", ".join(map(session.quote, dict(old + new)))
+    session.run(f"CREATE OR REPLACE VIEW {view} AS SELECT {selected} FROM ({query}) AS wide")
+    return True
+
+
+def _dependents(session: Session, relations: list[str]) -> list[_View]:
+    return [_View(*row) for row in session.rows(_DEPENDENTS, relations)]
+
+
+def _run_for(session: Session, ours: str, view: _View, statement: str) -> None:
+    try:
+        session.run(statement)
+    except (psycopg.ProgrammingError, psycopg.InternalError) as error:
+        raise _blocked(ours, view, server_message(error)) from None
+
+
+def _blocked(ours: str, view: _View, why: str) -> SetupError:
+    return SetupError(
+        f"{ours} must be made anew, and the view {view.name} that reads it cannot be: {why}",
+        f"Drop {view.name}, and create it again after the next sync.",
+    )

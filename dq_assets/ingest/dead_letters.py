@@ -1,0 +1,138 @@
+"""Dead letters: listing, exporting, dismissing and replaying them."""
+
+import runpy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from dq_assets.errors import UsageError
+from dq_assets.ingest.losses import record_losses
+from dq_assets.maintenance.publish import publish
+from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.runtime.context import ProjectContext, matching
+from dq_assets.warehouse import dead_letters, deliveries
+from dq_assets.warehouse.dead_letters import Choice, Group
+
+Letter = dict[str, Any]
+Fix = Callable[[str], object]
+Day = date | str | None
+
+
+class DeadLetters:
+    """The open dead letters of `names`, from the day `start` through the day `end`."""
+
+    def __init__(
+        self, context: ProjectContext, names: Iterable[str], start: Day = None, end: Day = None
+    ) -> None:
+        self._context = context
+        known = [*context.named(), UNCLAIMED]
+        chosen = matching(names, known, "element, feed or manifest set") if names else None
+        self._choice = Choice(chosen, _day(start) or date.min, _day(end) or date.max)
+
+    def groups(self) -> list[Group]:
+        """By name and error, the commonest first."""
+        with self._context.warehouse.read() as session:
+            return dead_letters.groups(session, self._choice) if session else []
+
+    def export(self) -> Iterator[Letter]:
+        """In order of arrival. They are set aside first, so that they can be replayed meanwhile."""
+        from dq_assets.batches.spool import Spool
+
+        with self._context.warehouse.read() as session:
+            batches = dead_letters.export(session, self._choice) if session else iter(())
+            if (first := next(batches, None)) is None:
+                return
+            self._context.journal.store.make_folder()
+            spool = Spool(first.schema, self._context.journal.folder)
+            spool.add(first)
+            for batch in batches:
+                spool.add(batch)
+        with spool:
+            for batch in spool:
+                yield from batch.to_pylist()
+
+    def write(self, file: IO[bytes]) -> None:
+        """Exports them as JSON Lines."""
+        import orjson
+
+        for letter in self.export():
+            file.write(orjson.dumps(letter, option=orjson.OPT_APPEND_NEWLINE))
+
+    def dismiss(self, ids: Iterable[str] = ()) -> int:
+        """Closes them unreplayed, or those of them with `ids`. Gives how many."""
+        warehouse = self._context.warehouse
+        try:
+            record_losses(self._context, self._context.config.intakes)
+            if not warehouse.exists():
+                return 0
+            with warehouse.transaction(*self._context.config.intakes, UNCLAIMED) as session:
+                dismissed = dead_letters.dismiss(session, self._choice, list(ids))
+                for name in dismissed:
+                    deliveries.recount(session, name)
+                warehouse.commit_intake(session)
+        finally:
+            warehouse.release()
+        publish(self._context)
+        return sum(dismissed.values())
+
+
+def _day(given: Day) -> date | None:
+    try:
+        return date.fromisoformat(given) if isinstance(given, str) else given
+    except ValueError:
+        raise UsageError(f"{given!r} is not a day.", "Write it like 2026-04-27.") from None
+
+
+def load_fix(reference: str, home: Path) -> Fix:
+    """The function that `SCRIPT.py:FUNC` names."""
+    script, _, name = reference.rpartition(":")
+    path = next((p for p in (Path(script), home / script) if p.is_file()), None)
+    if path is None:
+        raise UsageError(f"there is no script for {reference!r}.", "Write it like fix.py:mend.")
+    try:
+        function = runpy.run_path(str(path)).get(name)
+    except Exception as error:
+        raise UsageError(f"{script} cannot be run: {error!r}.", "Mend the script.") from error
+    if not callable(function):
+        raise UsageError(f"{script} has no function {name!r}.", f"Define `{name}(raw)` in it.")
+    return function  # type: ignore[no-any-return]
+
+
+def read_letters(path: Path) -> Iterator[Letter]:
+    """The lines of an export, as somebody has edited and saved it. All are checked first."""
+    if not path.exists():
+        raise UsageError(f"there is no file {path}.", "Make one with `dq dead-letters export`.")
+    for _ in _letters_in(path):
+        pass
+    return _letters_in(path)
+
+
+def _letters_in(path: Path) -> Iterator[Letter]:
+    from dq_assets.ingest.formats.content import open_text
+    from dq_assets.ingest.formats.jsonl import parse_record
+
+    with open_text(path) as text:
+        for number, line in enumerate(text, 1):
+            try:
+                letter = parse_record(line, longest=len(line)) if line.strip() else None
+                if letter is not None and not (
+                    isinstance(letter, dict) and {"id", "raw"} <= {*letter}
+                ):
+                    raise ValueError("it has no `id` and `raw`")
+            except ValueError as error:
+                raise UsageError(
+                    f"{path.name}:{number}  this is not an exported dead letter: {error}.",
+                    "Keep each on one line, and edit only its `raw`. Nothing was replayed.",
+                ) from None
+            if letter is not None:
+                yield letter
+
+
+def in_batches(
+    letters: Iterable[Mapping[str, Any]], size: int
+) -> Iterator[list[Mapping[str, Any]]]:
+    letters = iter(letters)
+    while batch := list(islice(letters, size)):
+        yield batch

@@ -1,0 +1,26 @@
+"""Readers that turn files, as people really save them, into records with line numbers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from dq_assets.ingest.formats.content import kind_of, unreadable_as
+from dq_assets.ingest.formats.records import Batch, ReadOptions
+
+__all__ = ["Batch", "ReadOptions", "read_records"]
+
+
+def read_records(path: Path, guide: ReadOptions) -> Iterator[Batch]:
+    """Raises `UnreadableError` for a file of which no record can be trusted."""
+    from dq_assets.ingest.formats import delimited, jsonl, parquet, xlsx
+    from dq_assets.ingest.formats.totals import without_total
+
+    kind = kind_of(path)
+    readers = {
+        "CSV": delimited.read,
+        "JSON": jsonl.read_document,
+        "JSON Lines": jsonl.read_lines,
+        "Parquet": parquet.read,
+        "xlsx": xlsx.read,
+    }
+    with unreadable_as(kind):
+        yield from without_total(lambda: readers[kind](path, guide))

@@ -1,0 +1,259 @@
+"""Reads a table's cell as the type that its field asks for.
+
+What cannot be read so stays text, for validation to report. What can be read in two ways is settled
+by the rest of the file, or else stops it.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any
+
+from dq_assets.errors import UnreadableError
+from dq_assets.ingest.formats.jsonl import parse_record
+from dq_assets.ingest.formats.records import ReadOptions
+from dq_assets.model.feeds import Field
+
+ABSENT: Any = object()
+
+FieldCells = Iterable[tuple[Field, str]]
+
+_SAMPLE = 10_000  # cells
+_ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
+_GAP = " '’\u00a0\u202f"  # noqa: RUF001
+_NUMBERS = {
+    point: re.compile(
+        rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}{_GAP}]\d{{3}})+)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?",
+        re.ASCII,
+    )
+    for point, other in (".,", ",.")
+}
+# How a spreadsheet saves a number of 12 digits or more as CSV. Its last digits are lost.
+_ABBREVIATED = re.compile(r"\d[.,]\d{1,5}E\+(?:1[1-9]|[2-9]\d)")
+_EXACT = 2.0**53  # from here on, several whole numbers share one float
+_SHORT_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})(?:,? +|T|$)(.*)")
+_YEAR_FIRST = re.compile(r"(\d{4})([/.-])(\d{1,2})\2(\d{1,2})(?: +|T|$)(.*)")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%Y%m%d")
+_CLOCK = re.compile(r"(\d{1,2}):(\d\d)(:\d\d)?([.,]\d+)? ?([AP]M)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
+
+
+@dataclass(frozen=True)
+class ErrorCell:
+    """A spreadsheet's #N/A or #DIV/0!."""
+
+    text: str
+
+
+class CellParser:
+    """`cells` goes through the whole file again, and is called only for an ambiguous value."""
+
+    def __init__(
+        self, guide: ReadOptions, layout: Mapping[str, Any], cells: Callable[[], FieldCells]
+    ) -> None:
+        self._guide = guide
+        self._layout = layout
+        self._delimiter = layout["delimiter"]
+        self._cells = cells
+        self._nulls = {"", *guide.csv.nulls}
+
+    def proven(self) -> dict[str, list[Any]]:
+        """What a layout keeps of how the file spells. Unless a value asked, its start must do."""
+        points, orders = vars(self).get("_points"), vars(self).get("_orders")
+        return {"points": [*(points or self._start[0])], "orders": [*(orders or self._start[1])]}
+
+    @cached_property
+    def _start(self) -> tuple[set[str], set[bool]]:
+        cells = list(islice(self._cells(), _SAMPLE))
+        return _points_of(cells), _orders_of(cells)
+
+    @cached_property
+    def _points(self) -> set[str]:
+        return {*self._layout.get("points", ())} or _points_of(self._cells())
+
+    @cached_property
+    def _orders(self) -> set[bool]:
+        return {*self._layout.get("orders", ())} or _orders_of(self._cells())
+
+    def reader(self, field: Field) -> Callable[[Any], Any]:
+        """A function from a cell to its value, or to `ABSENT`."""
+        types = field.types - {"null"}
+        is_text = "string" in types and not _is_temporal(field)
+        nothing = None if "null" in field.types and field.required else ABSENT
+        empty = "" if field.takes_empty_text and "null" not in field.types else nothing
+        if len(field.types) == 7:  # a field of any type
+            empty = ""
+
+        def read(cell: Any) -> Any:
+            if type(cell) is not str:
+                if isinstance(cell, ErrorCell):
+                    return {"error": cell.text}  # which no schema of a plain value accepts
+                if type(cell) is float and _has_lost_digits(cell, field):
+                    return {"error": f"{cell!r} has more digits than a numeric cell can hold"}
+                cell = spell(cell, field)
+                if type(cell) is not str:
+                    return cell
+            text = cell.strip()
+            if text in self._nulls and not (is_text and cell and not text):
+                return nothing if text else empty
+            return cell if is_text else self._typed(text, field)
+
+        return read if is_text else lru_cache(4096, typed=True)(read)
+
+    def _typed(self, text: str, field: Field) -> Any:
+        if "number" not in field.types and _ABBREVIATED.fullmatch(text):
+            return text
+        if "integer" in field.types and (number := self._number(text, field)) is not None:
+            return number
+        if "boolean" in field.types and text.lower() in _TRUTHS:
+            return _TRUTHS[text.lower()]
+        if _is_temporal(field):
+            with suppress(ValueError, OverflowError):
+                return self._moment(text, field)
+        if text[0] in "[{" and field.types & {"array", "object"}:
+            with suppress(ValueError):
+                return parse_record(text)
+        return text
+
+    def _number(self, text: str, field: Field) -> Any:
+        plain = text.replace("\u2212", "-")
+        stated = self._guide.csv.decimal
+        points = [point for point in stated or ".," if _NUMBERS[point].fullmatch(plain)]
+        readings = {point: _read_number(plain, point) for point in points}
+        if len(set(readings.values())) < 2:
+            return next(iter(readings.values()), None)
+        # A point is what programs write, except in the files of those who write a comma.
+        is_usual = "." in plain and self._delimiter != ";" and "number" in field.types
+        if is_usual and "," not in self._points:
+            return readings["."]
+        if len(self._points) != 1 or (is_usual and self._delimiter == ","):
+            raise _ambiguous(text, field, *readings.values(), "decimal: '.'", "decimal: ','")
+        return readings[next(iter(self._points))]
+
+    def _moment(self, text: str, field: Field) -> str:
+        day, clock = self._day_and_clock(text, field)
+        if field.format == "date":
+            return day.isoformat() if not clock.strip("0:.") else text
+        if not (match := _CLOCK.fullmatch(clock.upper() or "0:00")):
+            return text
+        hour, minute, second, fraction, half, offset = match.groups("")
+        if half and not 1 <= int(hour) <= 12:
+            return text
+        hours = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
+        offset = {"UTC": "Z"}.get(offset, offset)
+        if not offset:
+            local = datetime.combine(day, time(hours, int(minute)), self._guide.zone)
+            if not is_on_the_clock_once(local):
+                return text
+            offset = local.strftime("%z")[:5]
+        if offset != "Z":
+            offset = f"{offset[:3]}:{offset[3:].lstrip(':') or '00'}"
+        return f"{day}T{hours:02}:{minute}{second or ':00'}{fraction.replace(',', '.')}{offset}"
+
+    def _day_and_clock(self, text: str, field: Field) -> tuple[date, str]:
+        if stated := self._guide.csv.date_format:
+            for written, clock in ((text, ""), text.partition(" ")[::2]):
+                with suppress(ValueError):
+                    moment = datetime.strptime(written, stated)  # noqa: DTZ007
+                    return moment.date(), clock or moment.timetz().isoformat()
+        if match := _YEAR_FIRST.fullmatch(text):
+            return date(int(match[1]), int(match[3]), int(match[4])), match[5]
+        if not stated and (match := _SHORT_DATE.fullmatch(text)):
+            one, other, year = int(match[1]), int(match[3]), int(match[4])
+            formats = [f"date_format: '{f.replace('/', match[2])}'" for f in _ORDERS]
+            if len(self._orders) > 1:
+                raise _ambiguous(text, field, "day first", "month first", *formats)
+            if one == other or max(one, other) > 12:
+                return date(year, min(one, other), max(one, other)), match[5]
+            day_first, month_first = date(year, other, one), date(year, one, other)
+            if len(self._orders) != 1:
+                raise _ambiguous(text, field, day_first, month_first, *formats)
+            return day_first if True in self._orders else month_first, match[5]
+        for named in _NAMED_MONTHS if len(text) >= 8 else ():
+            with suppress(ValueError):
+                return datetime.strptime(text, named).date(), ""  # noqa: DTZ007
+        raise ValueError(text)
+
+
+def _points_of(cells: FieldCells) -> set[str]:
+    """The decimal marks that their numbers are certain to use."""
+    found = set[str]()
+    for field, text in cells:
+        if "integer" in field.types and "string" not in field.types:
+            points = [p for p, number in _NUMBERS.items() if number.fullmatch(text.strip())]
+            found.update(points if len(points) == 1 else ())
+    return found
+
+
+def _orders_of(cells: FieldCells) -> set[bool]:
+    """Whether their unambiguous dates have the day first."""
+    dates = (_SHORT_DATE.fullmatch(text.strip()) for field, text in cells if _is_temporal(field))
+    pairs = ((int(match[1]), int(match[3])) for match in dates if match)
+    return {one > 12 for one, other in pairs if min(one, other) <= 12 < max(one, other) <= 31}
+
+
+def is_on_the_clock_once(local: datetime) -> bool:
+    """False for a time that the clocks skipped, or showed twice."""
+    return local.utcoffset() == local.replace(fold=1).utcoffset()
+
+
+def spell(cell: Any, field: Field | None = None) -> Any:
+    """A spreadsheet's typed cell: as text, unless its field takes it as it is."""
+    types = field.types if field else frozenset(["string"])
+    match cell:
+        case bool():
+            return cell if "boolean" in types else str(cell).upper()
+        case float() if abs(cell) >= _EXACT and "number" in types:
+            return cell
+        case int() | float() if cell % 1 == 0 and abs(cell) < _EXACT:
+            return int(cell) if "integer" in types else str(int(cell))
+        case int() | float():
+            # A fraction is rounded to the 15 digits that Excel shows: 0.1 + 0.2 is 0.3.
+            number = Decimal(f"{cell:.15g}" if abs(cell) < 1e14 else repr(cell))
+            return _read_number(f"{number:f}", ".") if "integer" in types else f"{number:f}"
+        case datetime() | date() | time():
+            return cell.isoformat()
+        case timedelta():
+            return str(cell)
+        case ErrorCell():
+            return cell.text
+    return cell
+
+
+def _has_lost_digits(cell: float, field: Field) -> bool:
+    """Whether a numeric cell may be a long id that was rounded. A quantity like 6.02e23 is not."""
+    if abs(cell) < _EXACT or field.column_type == "JSON":
+        return False
+    return "number" not in field.types or float(f"{cell:.15g}") != cell
+
+
+def _is_temporal(field: Field) -> bool:
+    return field.format in ("date", "date-time") and "string" in field.types
+
+
+def _read_number(text: str, point: str) -> Any:
+    digits = re.sub(rf"[^\deE+\-{point}]", "", text).replace(",", ".")
+    sign, rest = "-" * digits.startswith("-"), digits.lstrip("+-")
+    if not re.match(r"\.?\d", rest):
+        return None
+    whole = re.sub(r"^0+(?=\d)|\.(?!\d)", "", f"0{rest}")
+    try:
+        return parse_record(sign + whole)
+    except ValueError:
+        return None
+
+
+def _ambiguous(text: str, field: Field, *choices: object) -> UnreadableError:
+    one, other, for_one, for_other = choices
+    return UnreadableError(
+        f"{field.name}: {text!r} may be {one} or {other}, and nothing in the file settles it.",
+        f"Set `csv: {{{for_one}}}` or `csv: {{{for_other}}}` on the feed to have it read.",
+    )

@@ -1,0 +1,159 @@
+"""A file's bytes and text, unpacked if it is gzipped."""
+
+import codecs
+import gzip
+import hashlib
+import io
+import re
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+import charset_normalizer
+
+from dq_assets.errors import UnreadableError
+from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD, storable
+
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_ARCHIVE = re.compile(
+    rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar(\x0000|  \0)"
+)
+_NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}")  # no Western word has so many accents in a row
+_MARKS = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
+_ENDINGS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
+
+
+@dataclass(frozen=True)
+class Content:
+    digest: str
+    size: int
+    # For each size asked about: the digest of that many bytes, and whether a line ends there.
+    prefixes: dict[int, tuple[str, bool]]
+
+    def starts_with(self, size: int, digest: str) -> bool:
+        """Whether it is longer than an earlier file of a size asked about, and begins with it."""
+        return self.prefixes.get(size, ("",))[0] == digest
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
+
+
+def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> IO[str]:
+    """Bytes that are no text become lone surrogates, so that only their record is lost.
+
+    A byte order mark overrides `encoding`. So does any Unicode, but not in a `legacy` format.
+    """
+    evidence = _evidence(path)
+    if not (encoding and legacy) or b"".join(evidence).startswith(_ORDER_MARKS):
+        encoding = _encoding(evidence, encoding or ("cp1252" if legacy else "utf_8"), legacy)
+    encoding = "utf-8-sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding
+    return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
+
+
+def _encoding(evidence: list[bytes], otherwise: str, legacy: bool) -> str:
+    read = (charset_normalizer.from_bytes(e, cp_isolation=_UNICODE, threshold=9) for e in evidence)
+    found = [matches[0].encoding for matches in read if matches]
+    if found and 2 * len(found) > len(evidence):
+        return found[0]
+    # A few such lines may be Unicode by chance, or the others may be damaged.
+    if legacy and (found or any(map(_NOT_WESTERN.search, evidence))):
+        raise UnreadableError(
+            "its text is not plainly Unicode or Windows-1252.",
+            "Set `csv: {encoding: ...}` on the feed, such as utf-8, cp1252, cp1251 or shift_jis.",
+        )
+    return otherwise
+
+
+def _evidence(path: Path) -> list[bytes]:
+    """The first lines that are not plain ASCII, however far down they are."""
+    with open_bytes(path) as file:
+        while chunk := file.read(CHUNK) + file.readline(CHUNK):
+            if chunk.startswith(_ORDER_MARKS):
+                return [chunk[: 3 if chunk[0] == 0xEF else 8]]
+            if not chunk.isascii():
+                return [line for line in chunk.splitlines() if not line.isascii()][:20]
+    return []
+
+
+def line_chunks(text: IO[str]) -> Iterator[list[str]]:
+    """Lines with their ends, many at a time. One past the limit is cut just past it."""
+    while chunk := text.read(CHUNK):
+        rest = text.readline(MAX_RECORD + 1)
+        if len(rest) > MAX_RECORD:
+            while (skipped := text.readline(CHUNK)) and skipped[-1] not in "\r\n":
+                pass
+        yield io.StringIO(chunk + rest, newline="").readlines()
+
+
+def kind_of(path: Path) -> str:
+    with unreadable_as("gzip"), open_bytes(path) as file:
+        head = file.read(4096)
+    if _ARCHIVE.match(head):
+        raise packed()
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    if kind := _MARKS.get(head[:4]) or _ENDINGS.get(ending):
+        return kind
+    opens_json = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in (b"{", b"[")
+    return "JSON" if opens_json or ending == ".json" else "CSV"
+
+
+def content_of(path: Path, sizes: Collection[int] = ()) -> Content:
+    """A gzip that is cut short or damaged is known by its packed bytes."""
+    try:
+        with open_bytes(path) as file:
+            return _hash(file, sizes)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        with path.open("rb") as file:
+            return _hash(file, ())
+
+
+def _hash(file: IO[bytes], sizes: Collection[int]) -> Content:
+    sha, size, last, prefixes = hashlib.sha256(), 0, b"", {}
+    stops = sorted({*sizes} - {0}, reverse=True)
+    while chunk := file.read(CHUNK):
+        hashed = 0
+        while stops and stops[-1] < size + len(chunk):
+            cut = stops[-1] - size
+            sha.update(chunk[hashed:cut])
+            before = (last + chunk[max(cut - 2, 0) : cut]).removesuffix(b"\0")  # as in UTF-16
+            around = before[-1:] + chunk[cut : cut + 1]
+            prefixes[stops.pop()] = sha.hexdigest(), b"\n" in around or b"\r" in around
+            hashed = cut
+        sha.update(chunk[hashed:])
+        size, last = size + len(chunk), chunk[-2:]
+    return Content(sha.hexdigest(), size, prefixes)
+
+
+def raw_of(path: Path) -> str:
+    """The start of a file, for the dead letter that stands for all of it."""
+    try:
+        with open_text(path) as text:
+            return storable(text.read(MAX_RECORD // 16))
+    except (EOFError, zlib.error, OSError, UnicodeError):
+        return ""
+
+
+@contextmanager
+def unreadable_as(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise damaged(kind, error) from error
+
+
+def packed() -> UnreadableError:
+    return UnreadableError("it is an archive.", "Unpack it. Only gzip is read as it is.")
+
+
+def damaged(kind: str, error: object) -> UnreadableError:
+    reason = str(error).partition("\n")[0].rstrip(".")[:200]
+    return UnreadableError(
+        f"it cannot be read as {kind}: {reason}.", "Ask for the file again, or mend it."
+    )

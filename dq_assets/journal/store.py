@@ -1,0 +1,95 @@
+"""The journal's store on this machine: a SQLite file in the project's `.dq` folder."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dq_assets.errors import FormatError, SetupError, StorageError
+
+MIGRATIONS = (
+    """CREATE TABLE notes (
+        shelf TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (shelf, name)
+    )""",
+)
+
+
+class StateStore:
+    """Text by shelf and name, in a SQLite file that is made by the first write."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._path = folder / "journal.sqlite"
+
+    def read(self, shelf: str) -> dict[str, str]:
+        if not os.path.exists(self._path):  # noqa: PTH110 - Path.exists raises if access is denied
+            return {}
+        with self._connection() as db:
+            return dict(db.execute("SELECT name, value FROM notes WHERE shelf = ?", (shelf,)))
+
+    def shelves(self) -> set[str]:
+        with self._connection() as db:
+            return {shelf for (shelf,) in db.execute("SELECT DISTINCT shelf FROM notes")}
+
+    def write(self, shelf: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
+        with self._connection() as db:
+            db.execute("BEGIN IMMEDIATE")
+            rows = [(shelf, name, value) for name, value in values.items()]
+            db.executemany("REPLACE INTO notes VALUES (?, ?, ?)", rows)
+            rows_gone = [(shelf, name) for name in gone]
+            db.executemany("DELETE FROM notes WHERE shelf = ? AND name = ?", rows_gone)
+            db.execute("COMMIT")
+
+    @contextmanager
+    def claim(self, what: str) -> Iterator[bool]:
+        """Whether this process alone now has `what`. It never waits, and a crash frees it."""
+        lock = FileLock(self._folder / "locks" / what)
+        try:
+            self.make_folder()
+            lock.acquire(blocking=False)
+        except Timeout:
+            pass
+        except OSError as error:
+            raise StorageError(f"cannot write in {self._folder}: {error.strerror}.") from error
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    def make_folder(self) -> None:
+        if not (ignore := self._folder / ".gitignore").exists():
+            self._folder.mkdir(exist_ok=True)
+            ignore.write_text("*\n")
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self.make_folder()
+            with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
+                db.text_factory = lambda text: text.decode(errors="replace")  # or errors quote it
+                if _version(db) != len(MIGRATIONS):
+                    _migrate(db)
+                yield db
+        except (sqlite3.OperationalError, OSError) as error:
+            raise StorageError(f"cannot use {self._path}: {error}.") from error
+        except sqlite3.DatabaseError as error:
+            raise SetupError(
+                f"{self._path} is damaged: {error}.", "Delete it. No rows are lost with it."
+            ) from error
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _migrate(db: sqlite3.Connection) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    if (version := _version(db)) > len(MIGRATIONS):
+        raise FormatError("the journal", version, len(MIGRATIONS))
+    for statement in MIGRATIONS[version:]:
+        db.execute(statement)
+    db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    db.execute("COMMIT")

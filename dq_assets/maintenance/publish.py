@@ -1,0 +1,122 @@
+"""Keeps the analysts' copy of the warehouse current."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from dq_assets.engines.registry import warehouse_file
+from dq_assets.errors import ConfigError, DqError, StorageError, TransientError
+from dq_assets.model.disclosure import public_cause
+from dq_assets.model.outcomes import Failure
+from dq_assets.model.trouble import PUBLISH, LastFailure
+from dq_assets.runtime.context import ProjectContext, fingerprint
+from dq_assets.warehouse import Session, Warehouse
+
+_TARGET = f"{PUBLISH} to"  # marks the file that we published last
+_LAYOUT = 2  # of a copy. A copy of another layout is replaced, even if nothing else has changed
+
+
+def publish(context: ProjectContext) -> None:
+    """Replaces the copy, if the warehouse has changed since it was made."""
+    target, journal = context.config.publish, context.journal
+    if target is None or not context.warehouse.exists():
+        return
+    try:
+        with context.warehouse.transaction(PUBLISH) as turn:
+            mark = fingerprint(_LAYOUT, target, context.warehouse.state(turn))
+            if journal.marks.all().get(PUBLISH) != mark or not target.exists():
+                refuse_unmanaged(context)
+                _replace(context, turn, target)
+                journal.marks.put({PUBLISH: mark, _TARGET: str(target)})
+        journal.last_failures.remove(PUBLISH)
+    except (DqError, OSError) as error:
+        failure = _explained(error, target)
+        journal.record_failure(PUBLISH, LastFailure(Failure.of(failure), context.now(), False))
+        raise failure from error
+    finally:
+        context.warehouse.release()
+
+
+def _explained(error: DqError | OSError, target: Path) -> DqError:
+    if isinstance(error, ConfigError):
+        return ConfigError(error.cause, error.remedy)
+    if isinstance(error, OSError):
+        return StorageError(f"cannot publish to {target}: {error.strerror}.")
+    cause = f"cannot publish to {target}: {error.cause}"
+    is_public = public_cause(error) == error.cause
+    return StorageError(cause) if is_public else TransientError(cause, StorageError.REMEDY)
+
+
+def refuse_unmanaged(context: ProjectContext) -> None:
+    """A copy replaces only an earlier copy."""
+    target = context.config.publish
+    if target and target.is_file() and target.stat().st_size and not _is_copy(context, target):
+        where = context.config.where("publish")
+        raise ConfigError(
+            f"{where}  publish: {target.name} is not a copy that we made.",
+            "Name another file, or delete this one.",
+        )
+
+
+def _is_copy(context: ProjectContext, file: Path) -> bool:
+    """A copy is a warehouse without digests. It is read-only, and the journal names it."""
+    signs = [not file.stat().st_mode & 0o222, context.journal.marks.all().get(_TARGET) == str(file)]
+    try:
+        with (held := _warehouse_in(context, file)).read(wait=0) as session:
+            return session is not None and any(signs) and not any(held.digested(session))
+    except DqError:  # it is damaged, or locked
+        return all(signs)
+
+
+def _warehouse_in(context: ProjectContext, file: Path) -> Warehouse:
+    config, address = context.config, warehouse_file(file)
+    return Warehouse(address, config.lock_timeout, config.memory_limit, context.journal)
+
+
+def _replace(context: ProjectContext, session: Session, target: Path) -> None:
+    from dq_assets.engines.duckdb.copy import create_copy
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.new")
+    for stale in (draft, draft.with_name(f"{draft.name}.wal")):
+        _despite_read_only(stale, partial(stale.unlink, missing_ok=True))
+    create_copy(draft)
+    _fill(context, session, draft)
+    draft.chmod(draft.stat().st_mode & 0o555)  # a writer would leave a log for the next copy
+    _despite_read_only(target, partial(draft.replace, target))
+
+
+def _fill(context: ProjectContext, session: Session, draft: Path) -> None:
+    from dq_assets.engines.duckdb.copy import copy_database
+    from dq_assets.warehouse import public_letters
+    from dq_assets.warehouse.transfer import transfer
+
+    copy, scratch = _warehouse_in(context, draft), context.journal.folder
+    with ExitStack() as stack:
+        stack.callback(copy.release)
+        if context.config.warehouse.is_file:
+            (source := session).commit()
+            copy_database(source, draft)
+            target = stack.enter_context(copy.transaction())
+        else:
+            source = stack.enter_context(context.warehouse.write_session())
+            source.begin()  # one snapshot of all tables
+            target = stack.enter_context(copy.transaction())
+            transfer(source, target, context.warehouse, scratch, is_whole=False)
+        public_letters.write(target, stack.enter_context(public_letters.read(source, scratch)))
+        target.run("COMMIT; CHECKPOINT")
+
+
+def _despite_read_only(file: Path, remove: Callable[[], object]) -> None:
+    """Windows neither deletes nor replaces a read-only file."""
+    try:
+        remove()
+    except PermissionError:
+        mode = file.stat().st_mode
+        file.chmod(mode | 0o200)
+        try:
+            remove()
+        except PermissionError:
+            file.chmod(mode)
+            raise

@@ -1,0 +1,35 @@
+"""A project as a long-lived process sees it: reloaded when edited, and kept when an edit is bad."""
+
+import threading
+from pathlib import Path
+
+from dq_assets.errors import ConfigError
+from dq_assets.project.api import Project
+
+
+class ProjectReloader:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._mistake: ConfigError | None = None
+        self._files = project.config.files()
+        self._seen = _stamps(self._files)
+        self._lock = threading.Lock()
+
+    def current(self) -> tuple[Project, ConfigError | None]:
+        """The last project that loaded, and what is wrong with the files now, if anything is."""
+        with self._lock:
+            if self._mistake or _stamps(self._files) != self._seen:
+                self._seen = _stamps(self._files)
+                try:
+                    project = Project(self._project.config.path)
+                except ConfigError as error:
+                    self._mistake = error
+                else:
+                    self._project, self._mistake = project, None
+                    self._files = project.config.files()
+            return self._project, self._mistake
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, int]]:
+    stats = [path.stat() for path in files if path.exists()]
+    return [(stat.st_mtime_ns, stat.st_size) for stat in stats]

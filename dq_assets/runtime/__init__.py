@@ -1,0 +1,1 @@
+"""What all work on a project shares: its opened parts, its clock, and retries."""

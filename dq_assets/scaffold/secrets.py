@@ -1,0 +1,73 @@
+"""Tells from names and types which columns may hold secrets, so that `init` does not copy them."""
+
+import re
+
+from dq_assets.scaffold.catalog import Catalog, Table, TableColumn, snake
+
+
+def _any_of(words: str) -> str:
+    return f"({'|'.join(words.split())})"
+
+
+_KEY_USES = _any_of(
+    "access activation aes api app auth client consumer crypto decryption deploy encryption hmac "
+    "jwt licen[cs]e master mfa priv private recovery reset rsa secret session shared sign signing "
+    "ssh webhook"
+)
+_CODE_USES = _any_of("2fa access auth authorization backup mfa otp recovery reset verification")
+_SECRET_WORDS = _any_of(
+    "pass(word|wd|phrase|code)? pwd secret token salt otp totp pin ssn cvv cvc iban credential "
+    "hmac jwt (credit_)?card_?(number|no) credit_?card social_security(_number)? "
+    f"{_KEY_USES}_?key {_CODE_USES}_?code key_(hash|digest|material)"
+)
+_SECRET_COLUMN = re.compile(rf"(^|_){_SECRET_WORDS}s?(_|$)|password")
+_SECRET_TABLE_WORDS = _any_of(
+    f"token secret credential otp vault credit_?card {_KEY_USES}_?key {_CODE_USES}_?code"
+)
+_SECRET_TABLE = re.compile(rf"(^|_)(auth)?{_SECRET_TABLE_WORDS}s?$|^keys$|password")
+# Keys that order or identify things. Any other text that is called a key may be a vendor's API key.
+_ORDINARY_KEYS = (
+    "bucket business cache composite config date dedup external file flag foreign group grouping "
+    "i18n idempotency image index issue locale lookup message meta natural object option order "
+    "parent partition primary project public range routing row s3 search setting shard sort source "
+    "storage surrogate translation unique url"
+).split()
+# The last words of the columns that describe a secret, in a table of secrets.
+_DESCRIPTIVE = (
+    "algorithm at brand by comment date description email environment id kind label name note "
+    "notes on owner permissions prefix provider purpose role scope scopes state status time title "
+    "type username version"
+).split()
+_CONTENTS = ("code", "data", "key", "number", "payload", "value")
+_TIME_OR_FLAG = re.compile(r"date|time|bool|bit\b")
+_NUMBER = re.compile(r"u?(tiny|small|medium|big|huge)?int|numeric|decimal|real|double|float")
+
+
+def names_a_secret(table: Table, column: TableColumn) -> bool:
+    """Whether a column's own name says that it is secret, or its table's name does."""
+    name, table_name = snake(column.name), snake(table.name)
+    last, is_number = name.rpartition("_")[2], bool(_NUMBER.match(column.type))
+    if _TIME_OR_FLAG.match(column.type) or last == "at":
+        return False
+    if last == "id" and (is_number or column.type == "uuid" or (column.name,) == table.primary):
+        return False
+    if _SECRET_COLUMN.search(name):
+        return True
+    if _SECRET_TABLE.search(table_name) or _is_unknown_key(table_name.removesuffix("s")):
+        return last in _CONTENTS or not (is_number or last in _DESCRIPTIVE)
+    return bool(re.search(r"sessions?$", table_name)) and last in ("data", "payload")
+
+
+def may_be_secret(catalog: Catalog, table: Table, column: TableColumn) -> bool:
+    """`names_a_secret`, and also copies of such a column, and keys of an unknown use."""
+    for own, (target, theirs) in table.foreign.items():
+        if column.name in own and (other := catalog.tables.get(target)):
+            meant = theirs[own.index(column.name)] or next(iter(other.primary), "")
+            return any(names_a_secret(other, c) for c in other.columns if c.name == meant)
+    is_key = _is_unknown_key(snake(column.name)) and not _NUMBER.match(column.type)
+    return is_key or names_a_secret(table, column)
+
+
+def _is_unknown_key(name: str) -> bool:
+    found = re.search(r"([^_]+)_key$", name)
+    return found is not None and found[1] not in _ORDINARY_KEYS

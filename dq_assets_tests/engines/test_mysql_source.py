@@ -1,0 +1,193 @@
+"""What is particular to MySQL and MariaDB as sources: logins, types, limits and cancelling."""
+
+import itertools
+import socket
+import ssl
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pymysql
+import pytest
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from pymysql.constants import CLIENT
+from pymysql.protocol import FieldDescriptorPacket
+
+from dq_assets.engines.mysql.reader import MysqlReader
+from dq_assets_tests.support.certificates import write_certificates
+from dq_assets_tests.support.databases import MysqlDatabase
+from dq_assets_tests.support.lab import SKU_QUERY, Lab, ordered, stamp
+from dq_assets_tests.support.replication import TunedMariaDB
+from dq_assets_tests.support.servers import eventually
+
+pytestmark = pytest.mark.on("mysql")
+
+ENDLESS = "SELECT seq FROM seq_1_to_100000000000 WHERE md5(seq) = ''"
+
+
+def begun(lab):
+    reader = MysqlReader(lab.project().config.sources["shop"])
+    reader.begin(None)
+    return closing(reader)
+
+
+def password_sent_to(listener):
+    """Plays MySQL 8.4 without TLS at a user's first login, and then turns the user down."""
+    key, salt = rsa.generate_private_key(65537, 2048), b"12345678901234567890"
+    peer, _ = listener.accept()
+    with peer, peer.makefile("rb") as stream:
+
+        def ask(number, payload):
+            peer.sendall(len(payload).to_bytes(3, "little") + bytes([number]) + payload)
+            return stream.read(int.from_bytes(stream.read(4)[:3], "little"))
+
+        low, high = CLIENT.CAPABILITIES & 0xFFFF, CLIENT.CAPABILITIES >> 16
+        flags = struct.pack("<xHBHHB10x", low, 255, 2, high, 21)
+        ask(0, b"\n8.4.3\0\1\0\0\0" + salt[:8] + flags + salt[8:] + b"\0caching_sha2_password\0")
+        ask(2, b"\1\4")
+        form = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        secret = ask(4, b"\1" + key.public_key().public_bytes(*form))
+        ask(6, b"\xff" + struct.pack("<H", 1045) + b"#28000Access denied")
+    masked = key.decrypt(secret, padding.OAEP(padding.MGF1(hashes.SHA1()), hashes.SHA1(), None))
+    return bytes(a ^ b for a, b in zip(masked, itertools.cycle(salt)))
+
+
+def test_mysql_8_without_tls_gets_the_password_encrypted(lab):
+    lab.items()
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(60)
+        password = pool.submit(password_sent_to, listener)
+        lab.save(sources={"shop": f"mysql://u:sesame@127.0.0.1:{listener.getsockname()[1]}/d"})
+        assert "Access denied" in lab.fail("sku", 0).cause
+        assert password.result() == b"sesame\0"
+
+
+def test_verify_ca_takes_a_servers_own_certificates_and_no_others(tmp_path, request, monkeypatch):
+    server = TunedMariaDB()
+    request.addfinalizer(server.remove)
+    own, other = write_certificates(server.folder / "tls"), write_certificates(tmp_path / "tls")
+    server.options += [f"--ssl-cert={own}/server.pem", f"--ssl-key={own}/server-key.pem"]
+    lab = Lab(tmp_path, MysqlDatabase(server.start()))
+    lab.items()
+
+    def as_in_python_3_13(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    for mode, folder in (("verify_ca", other), ("verify_identity", own)):
+        lab.save(sources={"shop": f"{lab.db.url}?ssl_mode={mode}&ssl_ca={folder}/ca.pem"})
+        assert "certificate verify failed" in lab.fail("sku", 0).cause
+    lab.save(sources={"shop": f"{lab.db.url}?ssl_mode=verify_ca&ssl_ca={own}/ca.pem"})
+    assert lab.sync("sku", 0)[0].rows == 3
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [(242, ["type vector", "VECTOR_TO_STRING"]), (241, ["unknown type", "241", "Cast it"])],
+)
+def test_a_type_that_the_driver_does_not_know_is_named(lab, monkeypatch, code, words):
+    def retyped(field, *arguments, parse=FieldDescriptorPacket.__init__):
+        parse(field, *arguments)
+        field.type_code = code if field.name == "sku" else field.type_code
+
+    lab.items()
+    monkeypatch.setattr(FieldDescriptorPacket, "__init__", retyped)
+    failure = lab.fail("sku", 0)
+    assert failure.kind == "permanent"
+    assert [word for word in ["'sku'", *words] if word not in failure.message] == []
+
+
+def test_text_that_is_not_utf8_is_one_dead_letter(lab):
+    lab.items()
+    lab.db.run("UPDATE items SET sku = x'61EDA080' WHERE id = 2")
+    lab.sync("sku", 0)
+    assert lab.table("sku") == [(1, "S1"), (3, "S3")]
+    assert [id_ for id_, _ in lab.letters()] == [2]
+
+
+def limited_url(lab, seconds):
+    name = lab.db.name
+    lab.db.run(
+        f"CREATE USER {name} WITH MAX_STATEMENT_TIME {seconds}",
+        f"GRANT SELECT ON {name}.* TO {name}",
+    )
+    return f"mysql://{name}@127.0.0.1:{lab.db.server.port}/{name}"
+
+
+def test_the_users_own_shorter_limit_is_kept_and_named_unless_timeout_is_set(lab):
+    url = limited_url(lab, 0.5)
+    lab.save(sources={"shop": url})
+    lab.declare("anchors", "slow", query="SELECT seq FROM seq_1_to_10 WHERE SLEEP(0.1) = 0")
+    failure = lab.fail("slow", 0)
+    assert failure.kind == "transient"
+    assert "its own max_statement_time of 0.5 s" in failure.cause
+    lab.save(sources={"shop": {"url": url, "timeout": "1m"}})
+    assert lab.sync("slow", 0)[0].rows == 10
+
+
+def test_the_users_own_longer_limit_gives_way_to_the_default(lab):
+    lab.save(sources={"shop": limited_url(lab, 86400)})
+    lab.declare("anchors", "seconds", query="SELECT @@max_statement_time AS id")
+    lab.sync("seconds", 0)
+    assert lab.table("seconds") == [(1800,)]
+
+
+def test_an_interrupt_cancels_the_running_statement(lab):
+    lab.save(sources={"shop": {"url": lab.db.url, "timeout": "20s"}})
+    running = f'SELECT 1 FROM information_schema.processlist WHERE info = "{ENDLESS}"'
+    with begun(lab) as reader, ThreadPoolExecutor() as pool:
+        reading = pool.submit(list, reader.batches(ENDLESS, ["BIGINT"]))
+        eventually(lambda: lab.db.rows(running))
+        reader.interrupt()
+        with pytest.raises(pymysql.OperationalError, match="1317"):
+            reading.result()
+    eventually(lambda: not lab.db.rows(running), 5, "the statement's end")
+
+
+def test_the_clock_is_the_servers_and_is_read_for_each_snapshot(lab, request):
+    lab.save(sources={"shop": limited_url(lab, 0)})
+    with begun(lab) as reader:
+        first = reader.clock()
+        reader.end()
+        reader.begin(None)
+        assert first < reader.clock() < datetime.now(UTC)
+    lab.db.run("SET GLOBAL init_connect = 'SET timestamp = 1700000000'")
+    request.addfinalizer(lambda: lab.db.run("SET GLOBAL init_connect = ''"))
+    with begun(lab) as reader:
+        assert reader.clock() == datetime.fromtimestamp(1700000000, UTC)
+
+
+def test_a_database_has_one_id_whatever_the_login(lab):
+    ids = []
+    for url in (lab.db.url, limited_url(lab, 0), MysqlDatabase(lab.db.server).url):
+        lab.save(sources={"shop": url})
+        with begun(lab) as reader:
+            ids.append(reader.server_ids())
+    assert ids[0] == ids[1] != ids[2]
+    assert [one.cluster for one in ids] == [""] * 3
+
+
+@pytest.mark.parametrize("before", range(4))
+def test_a_myisam_table_that_changes_between_statements_lands_as_one_state(
+    lab, monkeypatch, before
+):
+    lab.items(2000)
+    lab.db.run("ALTER TABLE items ENGINE = MyISAM")
+    lab.sync("sku", 0)
+    lab.db.run(f"UPDATE items SET sku = 'X', at_ = {stamp(1)} WHERE id = 1")
+    lab.db.run("DELETE FROM items WHERE id = 2000")
+    states, calls = [ordered(lab.db.rows(SKU_QUERY))], itertools.count()
+
+    def after_a_write(*arguments, read=MysqlReader.batches):
+        if next(calls) == before:
+            lab.db.run("UPDATE items SET sku = 'LATER' WHERE id IN (1, 900)")
+            states.append(ordered(lab.db.rows(SKU_QUERY)))
+        return read(*arguments)
+
+    monkeypatch.setattr(MysqlReader, "batches", after_a_write)
+    lab.sync("sku", 1)
+    assert (len(states), lab.table("sku") in states) == (2, True)

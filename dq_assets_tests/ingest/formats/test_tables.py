@@ -1,0 +1,257 @@
+"""Which rows of a table are records, and what a workbook's cells really hold."""
+
+import io
+import json
+import resource
+import zipfile
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from openpyxl.chart import BarChart, Reference
+
+from dq_assets.ingest.formats import delimited, headers, xlsx
+from dq_assets_tests.support.feeds import order, outcomes
+
+TEXT, INTEGER, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
+STOCK = {"properties": {"sku": TEXT, "qty": INTEGER, "price": NUMBER}}
+
+
+def book_of(*sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def saved(book):
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def as_file(rows, ending):
+    records = [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
+    if ending == "parquet":
+        pq.write_table(pa.Table.from_pylist(records), content := io.BytesIO())
+        return content.getvalue()
+    if ending == "csv":
+        return "".join(",".join(map(str, row)) + "\n" for row in rows)
+    return saved(book_of(rows)) if ending == "xlsx" else json.dumps(records)
+
+
+def take(lab, name, content, schema=STOCK, **spec):
+    lab.feed(schema, **spec)
+    lab.drop(name, content)
+    [ingested] = lab.ingest()
+    return ingested
+
+
+def open_origins(lab):
+    found = lab.sql("SELECT origin FROM dead_letters WHERE status = 'open' ORDER BY 1")
+    return [origin.removeprefix("inbox/orders/") for (origin,) in found]
+
+
+@pytest.mark.parametrize(("schema", "kind"), [(INTEGER, int), (TEXT, str), (NUMBER, float)])
+def test_sixteen_digit_keys_in_a_workbook_stay_exact(lab, schema, kind):
+    keys = [4000123456789011, 4000123456789012, 4000123456789013]
+    content = as_file([["id"], *([key] for key in keys)], "xlsx")
+    take(lab, "a.xlsx", content, {"properties": {"id": schema}}, key="id")
+    assert lab.records() == [(kind(key),) for key in keys]
+
+
+@pytest.mark.parametrize("schema", [INTEGER, TEXT, NUMBER])
+def test_a_number_too_long_for_a_cell_is_a_letter(lab, schema):
+    content = as_file([["id"], [123456789012345678]], "xlsx")
+    take(lab, "a.xlsx", content, {"properties": {"id": schema}})
+    assert (lab.records(), open_origins(lab)) == ([], ["a.xlsx:2"])
+
+
+def test_a_large_quantity_and_a_computed_fraction_land_as_shown(lab):
+    take(lab, "a.xlsx", as_file([["price"], [6.02e23], [0.1 + 0.2]], "xlsx"))
+    assert [row[2] for row in lab.records()] == [0.3, 6.02e23]
+
+
+def test_an_integer_that_a_spreadsheet_abbreviated_is_a_letter(lab):
+    take(lab, "a.csv", "qty,price\n4.00012E+15,1\n1e3,4.00012E+15\n")
+    assert (lab.records(), open_origins(lab)) == ([(None, 1000, 4.00012e15)], ["a.csv:2"])
+
+
+def test_a_chart_sheet_and_an_error_cell_make_one_letter(lab):
+    book, chart = book_of([["sku", "qty"], ["A", 1], ["B", "#DIV/0!"]]), BarChart()
+    chart.add_data(Reference(book.worksheets[0], min_col=2, min_row=1, max_row=3))
+    book.create_chartsheet().add_chart(chart)
+    take(lab, "a.xlsx", saved(book))
+    assert (lab.records(), open_origins(lab)) == ([("A", 1, None)], ["a.xlsx:3"])
+
+
+def test_an_unexpected_error_in_one_file_stops_no_other(lab, monkeypatch):
+    monkeypatch.setattr(delimited, "read", lambda *_: 1 / 0)
+    lab.feed()
+    lab.drop("a.csv", "num,price\n1,1\n")
+    lab.drop("b.jsonl", [order(2)])
+    assert (outcomes(lab.project().ingest()), lab.records()) == (["failed", "landed"], [(2, 1)])
+    [problem] = lab.project().problems()
+    assert "may quote data (ZeroDivisionError)" in problem.detail
+
+
+def with_stray_cell(declared_size):
+    book = book_of([["sku", "qty"], ["A", 1]])
+    book.worksheets[0]["CQ1048576"] = "x"
+    original, content = zipfile.ZipFile(io.BytesIO(saved(book))), io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name in original.namelist():
+            archive.writestr(name, original.read(name).replace(b"A1:CQ1048576", declared_size))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("declared_size", [b"A1:CQ1048576", b"A1:B2"])
+def test_a_stray_cell_far_away_refuses_its_workbook_and_is_named(lab, declared_size):
+    lab.feed(STOCK)
+    lab.drop("a.xlsx", with_stray_cell(declared_size))
+    with lab.spawn(
+        "ingest", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    ) as process:
+        said, _ = process.communicate()
+    assert (process.returncode, "reaches to CQ1048576" in said) == (1, True)
+
+
+def test_an_empty_cell_that_is_formatted_is_no_stray(lab):
+    book = book_of([["sku", "qty"], ["A", 1]])
+    book.worksheets[0]["CQ1048576"].number_format = "0.00"
+    assert take(lab, "a.xlsx", saved(book)).validity.valid == 1
+
+
+def test_empty_cells_are_not_looked_at_one_by_one(lab, monkeypatch):
+    looks, folded = [], headers._folded
+    monkeypatch.setattr(headers, "_folded", lambda name: looks.append(name) or folded(name))
+    take(lab, "a.csv", "sku,qty\n" + ("," * 20_000 + "\n") * 150 + "A,1\n")
+    assert lab.sql("SELECT sku, _dq_origin FROM orders") == [("A", "inbox/orders/a.csv:152")]
+    assert len(looks) < 10_000
+
+
+def test_a_header_past_the_limit_is_refused(lab):
+    refused = take(lab, "a.csv", "sku,qty" + "," * 30_000 + "\nA,1\n")
+    assert (refused.outcome, "20,000 columns" in str(refused)) == ("refused", True)
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_in_one_column_of_text_the_headers_word_is_a_value(lab, ending):
+    content = as_file([["word"], ["alpha"], ["word"], ["beta"]], ending)
+    take(lab, f"a.{ending}", content, {"properties": {"word": TEXT}})
+    assert lab.records() == [("alpha",), ("beta",), ("word",)]
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_records_that_were_sorted_above_their_header_are_letters(lab, ending):
+    rows = [["Stock", "April"], ["A", 1], ["sku", "qty"], ["z", 2]]
+    take(lab, f"a.{ending}", as_file(rows, ending))
+    assert open_origins(lab) == [f"a.{ending}:2"]
+    lab.project().replay(lab.project().dead_letters().export())
+    assert lab.records() == [("A", 1, None), ("z", 2, None)]
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet", "json"])
+def test_a_total_does_not_land_and_the_result_says_so(lab, ending):
+    content = as_file([["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3]], ending)
+    ingested = take(lab, f"a.{ending}", content)
+    assert (lab.sql("SELECT sum(qty) FROM orders"), open_origins(lab)) == ([(3,)], [])
+    assert "is a total, and did not land" in str(ingested)
+
+
+@pytest.mark.parametrize(
+    ("last", "valid", "invalid"),
+    [
+        ("Grand total:,3,0.3", 2, 0),
+        ("SUMME,3,", 2, 0),
+        ("Total,3,0.15", 2, 0),
+        ("Total,3,0.3\n\nPrinted on Monday", 2, 1),
+        ("Total,3,9", 2, 1),
+        ("C,?,\nTotal,7,", 2, 2),
+        ("Total,7,9", 3, 0),
+        ("Total Recall,3,0.3", 3, 0),
+        ("Total,3,0.3\nC,1,1", 4, 0),
+    ],
+)
+def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab, last, valid, invalid):
+    validity = take(lab, "a.csv", f"sku,qty,price\nA,1,0.1\nB,2,0.2\n{last}\n").validity
+    assert (validity.valid, validity.invalid) == (valid, invalid)
+
+
+@pytest.mark.parametrize(
+    ("rows", "valid", "invalid"),
+    [
+        ("id,sku,qty 1,partial,10 2,partial,20 3,total,75", 3, 0),
+        ("line,sku,qty 10,partial,10 20,partial,20 30,total,75", 3, 0),
+        ("sku,claim_id,qty partial,1,10 partial,2,20 total,3,75", 3, 0),
+        ("id,sku,qty 1,partial,10 2,partial,20 3,total,30", 2, 1),
+        ("year,sku,qty 2026,A,1 2026,B,2 2026,Total,3", 2, 0),
+        ("qty,sku 1,A 2,B 3,Total", 2, 0),
+        ("sku,qty Total,0", 1, 0),
+        ("sku,qty Shell,7 Total,7", 1, 1),
+        ("sku,qty Shell,0 BP,0 Total,0", 2, 1),
+        ("sku,city,qty Shell,Bonn,7 Total,,7", 1, 0),
+        ("sku,qty A,1 B,2 Total,3 Generated, Confidential,", 4, 0),
+    ],
+)
+def test_only_a_row_that_is_proven_a_total_is_left_out(lab, rows, valid, invalid):
+    validity = take(lab, "a.csv", rows.replace(" ", "\n")).validity
+    assert (validity.valid, validity.invalid) == (valid, invalid)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_a_total_and_the_notes_under_it_may_be_in_different_batches(lab, monkeypatch, batch):
+    monkeypatch.setattr(xlsx, "BATCH_RECORDS", batch)
+    rows = [["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3], ["Generated"], ["Confidential"]]
+    take(lab, "a.xlsx", saved(book_of(rows)))
+    assert lab.sql("SELECT count(*), sum(qty) FROM orders") == [(4, 3)]
+
+
+def test_each_sheet_may_have_a_total(lab):
+    sheets = [[["sku", "qty"], [sku, 1], [sku, 2], ["Total", 3]] for sku in "AB"]
+    take(lab, "a.xlsx", saved(book_of(*sheets)))
+    assert lab.records() == [(sku, qty, None) for sku in "AB" for qty in (1, 2)]
+
+
+def test_a_report_with_subtotals_is_refused(lab):
+    refused = take(lab, "a.csv", "sku,qty\nA,1\nSubtotal,1\nB,2\nSubtotal,2\nTotal,3\n")
+    assert (refused.outcome, "subtotals" in refused.failure.cause) == ("refused", True)
+
+
+def test_a_report_that_grows_above_its_total_lands_each_record_once(lab):
+    take(lab, "a.csv", "sku,qty\nA,1\nTotal,1\n")
+    take(lab, "a.csv", "sku,qty\nA,1\nB,2\nTotal,3\n")
+    assert lab.records() == [("A", 1, None), ("B", 2, None)]
+
+
+@pytest.mark.both_warehouses
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_folders_give_their_values_to_equal_files(lab, ending):
+    qty = {**INTEGER, "minimum": 0}
+    schema = {"required": ["store"], "properties": {"store": TEXT, "year": INTEGER, "qty": qty}}
+    lab.declare("feeds", "orders", path="inbox/orders/**", schema=schema)
+    for store in ("a", "b%2Fc"):
+        lab.drop(f"store={store}/year=2026/run=1/0.{ending}", as_file([["qty"], [1], [-2]], ending))
+    assert (outcomes(lab.ingest()), lab.ingest()) == (["landed", "landed"], [])
+    lab.project().replay(lab.project().dead_letters().export(), lambda _: {"qty": 2})
+    assert lab.records() == [(store, 2026, qty) for store in ("a", "b/c") for qty in (1, 2)]
+
+
+def test_a_files_own_value_wins_over_its_folders(lab):
+    lab.declare("feeds", "orders", path="inbox/orders/**", schema=STOCK)
+    lab.drop("sku=A/qty=__HIVE_DEFAULT_PARTITION__/0.jsonl", [{"sku": "B"}, {"price": 1}])
+    lab.ingest()
+    assert lab.records() == [("A", None, 1), ("B", None, None)]
+
+
+def test_a_schema_is_inferred_around_an_error_cell(lab):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 2], [2, "#DIV/0!"]):
+        book.active.append(row)
+    book.save(path := lab.folder / "sample.xlsx")
+    assert (
+        json.loads(lab.dq("schema", "infer", path).stdout)["properties"]["b"]["type"] == "integer"
+    )
