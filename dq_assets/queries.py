@@ -81,15 +81,6 @@ def change_timestamps_query(
 
 
 @muted("sqlglot")
-def with_stamps(text: str, engine: Engine, changed_at: str) -> str | None:
-    """The user's own text with each row's stamp as a first column, if it is a plain SELECT."""
-    select = _plain_select(text, engine)
-    if select is None or select.is_star:  # MySQL takes no column before a star
-        return None
-    return _with_column(text, engine, _stamp_of(select, changed_at).sql(engine))
-
-
-@muted("sqlglot")
 def with_places(text: str) -> tuple[str, str] | None:
     """The same with PostgreSQL's `ctid`, and the table's name, if it reads nothing else."""
     select = _plain_select(text, "postgres")

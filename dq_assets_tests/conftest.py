@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from dq_assets.engines.postgres import server as pgserver
 from dq_assets.runtime import retries
-from dq_assets.sync import fetch
+from dq_assets.sync import reconcile
 from dq_assets_tests.support import databases
 from dq_assets_tests.support.inboxes import Webhook
 from dq_assets_tests.support.lab import Lab
@@ -56,7 +56,7 @@ def quick_retries(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def small_tables_are_narrowed_too(monkeypatch):
-    monkeypatch.setattr(fetch, "SMALL", 0)
+    monkeypatch.setattr(reconcile, "SMALL_TABLE", 0)
 
 
 def _serve(kind):

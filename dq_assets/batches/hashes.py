@@ -1,10 +1,9 @@
-"""Arrays of slots and digests.
+"""Arrays of key hashes and digests.
 
-A row's *digest* is a 64-bit hash of its id and value. Its *slot* is a 64-bit number made from its
-key alone, so that rows can be picked and grouped in the same way on both sides.
+A row's *digest* is a 64-bit hash of its key and value. Its *key hash* is a 64-bit number made from
+its key alone, so that the source and the warehouse can select and group rows in the same way. An
+integer key is its own hash.
 """
-
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,26 +18,19 @@ NULL_KEY_HASH = -7_540_113_804_746_346_429  # of rows without a key; any unlikel
 NO_KEY_HASHES: Numbers = np.empty(0, np.int64)
 
 
-def distinct(*slots: Numbers) -> Numbers:
-    ordered = np.sort(
-        np.concatenate([NO_KEY_HASHES, *slots])
-    )  # quicker than np.unique, which hashes
+def distinct(*arrays: Numbers) -> Numbers:
+    """The distinct numbers in all the arrays, sorted."""
+    ordered = np.sort(np.concatenate([NO_KEY_HASHES, *arrays]))  # quicker than np.unique
     return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
 
 
-def without(slots: Numbers, others: Numbers) -> NDArray[np.bool_]:
-    """Which of `slots` are not among `others`."""
-    among = pc.is_in(pa.array(slots), pa.array(others))
-    return ~np.asarray(among.to_numpy(zero_copy_only=False), np.bool_)
+def not_in(numbers: Numbers, others: Numbers) -> NDArray[np.bool_]:
+    """A mask of the `numbers` that are not among `others`."""
+    is_among = pc.is_in(pa.array(numbers), pa.array(others))
+    return ~np.asarray(is_among.to_numpy(zero_copy_only=False), np.bool_)
 
 
-def added_up(rows: pa.Array, digests: pa.Array) -> Checksum:
-    """The total of many totals."""
-    return Checksum(*(int(pc.sum(part, min_count=0).as_py()) for part in (rows, digests)))
-
-
-def checksum_of(digests: Numbers, times: NDArray[Any] | None = None) -> Checksum:
-    """The total of rows that each count once, or as many `times`."""
-    halves = (digests >> 32, digests & 0xFFFFFFFF)  # whose sums cannot overflow
-    high, low = (int(half.sum() if times is None else half @ times) for half in halves)
-    return Checksum(len(digests) if times is None else int(times.sum()), (high << 32) + low)
+def checksum_of(digests: Numbers) -> Checksum:
+    """The checksum of the rows that have these digests."""
+    high, low = digests >> 32, digests & 0xFFFFFFFF  # summed apart, so that neither overflows
+    return Checksum(len(digests), (int(high.sum()) << 32) + int(low.sum()))

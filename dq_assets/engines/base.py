@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-import pyarrow as pa
-
 from dq_assets.batches.columns import ColumnBatch
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column, Element, Source
@@ -82,10 +80,6 @@ class Reader(ABC):
         """`batches` of what `select` makes of a whole query that may be large, in any order."""
         return self.batches(select(query), types)
 
-    def has_unique_keys(self, query: str) -> bool:
-        """True only if the database can prove that no two rows of a query have the same `k`."""
-        return False
-
     def own_text(self, query: str) -> str:
         """A user's query as it is sent."""
         return query
@@ -128,26 +122,9 @@ class DigestingReader(Reader):
     def digest(self, slot: str, value: Value | None) -> str:
         """SQL for a row's digest. It is NULL where the value is."""
 
-    @abstractmethod
-    def bits(self, position: str) -> str:
-        """SQL for a BIGINT in which each row of a group sets one bit, from 0 to 63."""
-
-    def numbers(self, sql: str) -> Iterator[pa.Array]:
-        """The one column of a result, a BIGINT that is never NULL."""
-        for (cells,) in self.batches(sql, ["BIGINT"]):
-            yield cells.values
-
     def repeats_work(self, query: str) -> bool:
         """Whether, short of a `fence`, each use of a query's column would work it out again."""
         return False
-
-    def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
-        """SQL that lists a `number` for every row of an anchor's query, if that is quick.
-
-        `select` takes an aggregate and a part of the query. The aggregate is a BLOB with four bytes
-        a number, the highest first.
-        """
-        return None
 
     def expect_scan(self, query: str) -> None:
         """Gets ready to add up all the rows of a large query."""

@@ -1,5 +1,6 @@
 """What a database provides to serve as the warehouse. The rest of the warehouse's SQL is shared."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +10,8 @@ from dq_assets.model.elements import Column
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_TEMP_NUMBERS = itertools.count()
 
 
 class Session(ABC):
@@ -24,6 +27,10 @@ class Session(ABC):
     def own_type(self, type_name: str) -> str:
         """One of our types, as `columns_of` spells it."""
         return self.own_types.get(type_name, type_name)
+
+    def common_type(self, own_type: str) -> str:
+        """The reverse of `own_type`: our name for a type that `columns_of` returned."""
+        return next((ours for ours, own in self.own_types.items() if own == own_type), own_type)
 
     def stored_type(self, column: Column) -> str:
         """The type of a table's column, as `columns_of` spells it."""
@@ -48,6 +55,15 @@ class Session(ABC):
         """Lets those of these tables that do not exist yet be read as empty."""
         for name in (name for name in tables if not self.has_table(name)):
             self.run(f"CREATE TEMP TABLE {self.quote(name)} ({self.declared(tables[name])})")
+
+    def temp_table(self, stem: str, select: str, *values: object) -> str:
+        """Stores a query's rows until the transaction ends, and returns the new table's name."""
+        name = f"_dq_{stem}_{next(_TEMP_NUMBERS)}"
+        self.run(f"CREATE TEMP TABLE {name} AS {select}", *values)
+        return name
+
+    def count(self, relation: str) -> int:
+        return int(self.rows(f"SELECT count(*) FROM {relation}")[0][0])
 
     def begin(self, locks: Sequence[str] | None = None) -> None:
         """Starts a transaction: one that writes under these `locks`, or else one that reads."""
@@ -74,11 +90,6 @@ class Session(ABC):
         """Deletes about as many of the table's `rows` as `picks` has. Its alias is `old`."""
         self.run(f"DELETE FROM {table} AS old WHERE {condition}")
 
-    def pick(self, table: str, condition: str, into: str, rows: int) -> bool:
-        """Copies some of a table's `rows` to a temporary one. True if that has deleted them too."""
-        self.run(f"CREATE TEMP TABLE {into} AS SELECT * FROM {table} WHERE {condition}")
-        return False
-
     def recreating(self, *names: str) -> AbstractContextManager[None]:
         """Around a block that makes tables and views anew. Their grants and users' views stay."""
         return nullcontext()
@@ -89,10 +100,6 @@ class Session(ABC):
 
     def check_rights(self) -> None:  # noqa: B027
         """Raises unless we may create all that a sync does."""
-
-    def settling(self) -> AbstractContextManager[None]:
-        """Around a block that writes only temporary tables. Meanwhile, it tidies the others."""
-        return nullcontext()
 
     def clear(self, table: str) -> bool:
         """Empties a table in place and returns True, if that is better than making it anew."""
@@ -140,10 +147,7 @@ class Database(Protocol):
 
     def exists(self) -> bool: ...
 
-    def session(
-        self, write: bool, wait: float, is_light: bool = False
-    ) -> AbstractContextManager[Session]:
-        """One that `is_light` needs little memory, and touches only one element's rows."""
+    def session(self, write: bool, wait: float) -> AbstractContextManager[Session]: ...
 
     def user_session(self, wait: float) -> AbstractContextManager[Session]:
         """One for a user's own query, which may stay open for long."""

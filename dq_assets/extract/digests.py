@@ -1,4 +1,4 @@
-"""Slots and digests for a source that cannot make them itself."""
+"""Computes key hashes and digests for a source that cannot, such as SQLite."""
 
 from collections.abc import Sequence
 
@@ -14,24 +14,27 @@ from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def slots_of(key: ColumnBatch) -> Numbers:
+def key_hashes_of(key: ColumnBatch) -> Numbers:
     if key.values.type != pa.int64():
         return _hashes(key).view(np.int64)
-    slots = np.asarray(key.values.fill_null(NULL_KEY_HASH))  # an integer is its own slot
+    key_hashes = np.asarray(key.values.fill_null(NULL_KEY_HASH))  # an integer is its own hash
     if key.unrepresentable is None:
-        return slots
-    return np.where(np.asarray(key.unrepresentable.is_valid()), _hashes(key).view(np.int64), slots)
+        return key_hashes
+    return np.where(
+        np.asarray(key.unrepresentable.is_valid()), _hashes(key).view(np.int64), key_hashes
+    )
 
 
 def digests_of(row: Sequence[ColumnBatch]) -> Numbers:
     mixed = np.ones(len(row[0].values), np.uint64)
-    for cells in row:
-        mixed = mixed * _ODD + _hashes(cells)
+    for column in row:
+        mixed = mixed * _ODD + _hashes(column)
     return pd.util.hash_array(mixed).view(np.int64)
 
 
-def _hashes(cells: ColumnBatch) -> NDArray[np.uint64]:
-    values = cells.values
+def _hashes(column: ColumnBatch) -> NDArray[np.uint64]:
+    """Hashes each value. One that its type cannot hold is hashed by its JSON text."""
+    values = column.values
     if pa.types.is_floating(values.type):
         values = pc.add(values, 0.0)  # 0 and -0 are one key
     is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
@@ -39,7 +42,7 @@ def _hashes(cells: ColumnBatch) -> NDArray[np.uint64]:
     hashes = pd.util.hash_array(filled, categorize=False)
     if values.null_count:
         absent = values.is_null().to_numpy(zero_copy_only=False)
-        unrepresentable = cells.unrepresentable or pa.nulls(len(values), pa.string())
-        marks = unrepresentable.filter(absent).fill_null("null").to_numpy(zero_copy_only=False)
-        hashes[absent] = ~pd.util.hash_array(marks, categorize=False)
+        unrepresentable = column.unrepresentable or pa.nulls(len(values), pa.string())
+        texts = unrepresentable.filter(absent).fill_null("null").to_numpy(zero_copy_only=False)
+        hashes[absent] = ~pd.util.hash_array(texts, categorize=False)
     return hashes

@@ -16,7 +16,10 @@ _GRACE = 1.0  # seconds in which a live server reports its own timeout
 
 
 class Watchdog:
-    """Makes each call to a reader with a time limit, and explains what the driver raises."""
+    """Makes each call to a reader with a time limit, and turns the driver's errors into ours.
+
+    Its thread is a daemon, unlike an executor's, so that a frozen call cannot block the exit.
+    """
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
@@ -33,7 +36,7 @@ class Watchdog:
         return self._await(self._submit(function))
 
     def stream(self, batches: Iterator[T]) -> Iterator[T]:
-        """The batches, each read while the caller works on the one before."""
+        """Yields the batches, reading each one while the caller works on the one before."""
         self._streams.append(batches)
         ahead = self._submit(lambda: next(batches, None))
         while (batch := self._await(ahead)) is not None:

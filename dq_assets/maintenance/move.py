@@ -5,12 +5,12 @@ from pathlib import Path
 from dq_assets.engines.registry import warehouse_file
 from dq_assets.errors import UsageError
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import Warehouse
+from dq_assets.warehouse import Warehouse, contents
 from dq_assets.warehouse.transfer import transfer
 
 
 def move(context: ProjectContext, old_file: Path) -> dict[str, int]:
-    """In one transaction. The old file keeps its tables."""
+    """Copies the file in one transaction, and returns the rows of each table. The file is kept."""
     if ":/" in old_file.as_posix()[2:]:  # a URL, which may hold a password
         raise UsageError("only a file can be moved.", "Name the DuckDB file, and not a URL.")
     config, old_address = context.config, warehouse_file(old_file.resolve())
@@ -22,22 +22,20 @@ def move(context: ProjectContext, old_file: Path) -> dict[str, int]:
         old_address, config.lock_timeout, config.memory_limit, context.journal, config.environment
     )
     try:
-        old.upgrade()
         with old.read() as source:
             if source is None:
                 raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
-            if not all(old.digested(source)):
+            if not all(contents.has_digests(source)):
                 raise UsageError(
                     f"{old_file} has no digests, so it is a published copy.", "Name the warehouse."
                 )
             context.journal.store.make_folder()
             with context.warehouse.transaction(*context.named()) as target:
-                if target.rows("SELECT 1 FROM _dq.elements UNION SELECT 1 FROM _dq.deliveries"):
+                if contents.known_names(target):
                     raise UsageError(
                         "the new warehouse is in use already.", "Use an empty database."
                     )
-                source.run("SET TimeZone = 'UTC'")
-                counts = transfer(source, target, context.warehouse, context.journal.folder, True)
+                counts = transfer(source, target, context.journal.folder, is_whole=True)
                 context.warehouse.commit_intake(target)
     finally:
         context.warehouse.release()

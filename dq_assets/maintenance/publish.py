@@ -1,4 +1,4 @@
-"""Keeps the analysts' copy of the warehouse current."""
+"""Keeps the published copy current: a DuckDB file for analysts, whose queries block nothing."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,9 +11,9 @@ from dq_assets.model.disclosure import public_cause
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import PUBLISH, LastFailure
 from dq_assets.runtime.context import ProjectContext, fingerprint
-from dq_assets.warehouse import Session, Warehouse
+from dq_assets.warehouse import Session, Warehouse, contents
 
-_TARGET = f"{PUBLISH} to"  # marks the file that we published last
+_TARGET = f"{PUBLISH} to"  # the journal's name for the path that was last published
 _LAYOUT = 2  # of a copy. A copy of another layout is replaced, even if nothing else has changed
 
 
@@ -23,22 +23,22 @@ def publish(context: ProjectContext) -> None:
     if target is None or not context.warehouse.exists():
         return
     try:
-        with context.warehouse.transaction(PUBLISH) as turn:
-            mark = fingerprint(_LAYOUT, target, context.warehouse.state(turn))
-            if journal.marks.all().get(PUBLISH) != mark or not target.exists():
+        with context.warehouse.transaction(PUBLISH) as session:
+            state = fingerprint(_LAYOUT, target, contents.state(session))
+            if journal.marks.all().get(PUBLISH) != state or not target.exists():
                 refuse_unmanaged(context)
-                _replace(context, turn, target)
-                journal.marks.put({PUBLISH: mark, _TARGET: str(target)})
+                _replace(context, session, target)
+                journal.marks.put({PUBLISH: state, _TARGET: str(target)})
         journal.last_failures.remove(PUBLISH)
     except (DqError, OSError) as error:
-        failure = _explained(error, target)
+        failure = _publish_error(error, target)
         journal.record_failure(PUBLISH, LastFailure(Failure.of(failure), context.now(), False))
         raise failure from error
     finally:
         context.warehouse.release()
 
 
-def _explained(error: DqError | OSError, target: Path) -> DqError:
+def _publish_error(error: DqError | OSError, target: Path) -> DqError:
     if isinstance(error, ConfigError):
         return ConfigError(error.cause, error.remedy)
     if isinstance(error, OSError):
@@ -49,7 +49,7 @@ def _explained(error: DqError | OSError, target: Path) -> DqError:
 
 
 def refuse_unmanaged(context: ProjectContext) -> None:
-    """A copy replaces only an earlier copy."""
+    """Raises if `publish` names an existing file that is not an earlier copy."""
     target = context.config.publish
     if target and target.is_file() and target.stat().st_size and not _is_copy(context, target):
         where = context.config.where("publish")
@@ -60,11 +60,11 @@ def refuse_unmanaged(context: ProjectContext) -> None:
 
 
 def _is_copy(context: ProjectContext, file: Path) -> bool:
-    """A copy is a warehouse without digests. It is read-only, and the journal names it."""
+    """Whether a file is a warehouse without digests that is read-only, or was last published."""
     signs = [not file.stat().st_mode & 0o222, context.journal.marks.all().get(_TARGET) == str(file)]
     try:
-        with (held := _warehouse_in(context, file)).read(wait=0) as session:
-            return session is not None and any(signs) and not any(held.digested(session))
+        with _warehouse_in(context, file).read(wait=0) as session:
+            return session is not None and any(signs) and not any(contents.has_digests(session))
     except DqError:  # it is damaged, or locked
         return all(signs)
 
@@ -75,41 +75,42 @@ def _warehouse_in(context: ProjectContext, file: Path) -> Warehouse:
 
 
 def _replace(context: ProjectContext, session: Session, target: Path) -> None:
+    """Writes the copy under another name, and renames it, so that no reader sees half of one."""
     from dq_assets.engines.duckdb.copy import create_copy
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.new")
-    for stale in (draft, draft.with_name(f"{draft.name}.wal")):
+    new_copy = target.with_name(f".{target.name}.new")
+    for stale in (new_copy, new_copy.with_name(f"{new_copy.name}.wal")):
         _despite_read_only(stale, partial(stale.unlink, missing_ok=True))
-    create_copy(draft)
-    _fill(context, session, draft)
-    draft.chmod(draft.stat().st_mode & 0o555)  # a writer would leave a log for the next copy
-    _despite_read_only(target, partial(draft.replace, target))
+    create_copy(new_copy)
+    _fill(context, session, new_copy)
+    new_copy.chmod(new_copy.stat().st_mode & 0o555)  # a writer would leave a log for the next copy
+    _despite_read_only(target, partial(new_copy.replace, target))
 
 
-def _fill(context: ProjectContext, session: Session, draft: Path) -> None:
+def _fill(context: ProjectContext, session: Session, new_copy: Path) -> None:
     from dq_assets.engines.duckdb.copy import copy_database
     from dq_assets.warehouse import public_letters
     from dq_assets.warehouse.transfer import transfer
 
-    copy, scratch = _warehouse_in(context, draft), context.journal.folder
+    copy, scratch = _warehouse_in(context, new_copy), context.journal.folder
     with ExitStack() as stack:
         stack.callback(copy.release)
         if context.config.warehouse.is_file:
             (source := session).commit()
-            copy_database(source, draft)
+            copy_database(source, new_copy)
             target = stack.enter_context(copy.transaction())
         else:
             source = stack.enter_context(context.warehouse.write_session())
             source.begin()  # one snapshot of all tables
             target = stack.enter_context(copy.transaction())
-            transfer(source, target, context.warehouse, scratch, is_whole=False)
+            transfer(source, target, scratch, is_whole=False)
         public_letters.write(target, stack.enter_context(public_letters.read(source, scratch)))
         target.run("COMMIT; CHECKPOINT")
 
 
 def _despite_read_only(file: Path, remove: Callable[[], object]) -> None:
-    """Windows neither deletes nor replaces a read-only file."""
+    """Calls `remove`. Windows neither deletes nor replaces a file until it is made writable."""
     try:
         remove()
     except PermissionError:

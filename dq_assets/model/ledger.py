@@ -59,14 +59,15 @@ class Entry:
     ]  # of all rows as last read, even invalid
     table_checksum: Annotated[Checksum, stored_as("held")]  # shows whether others wrote to it
     invalid: int
-    narrowed: bool = False  # whether the next verification is likely to have to look for changes
+    # Whether the last verification found changes that `changed_at` did not show.
+    needed_buckets: Annotated[bool, stored_as("narrowed")] = False
     logged: int = 0  # the rows added to its digests since those were compacted
     checksum_version: str = ""  # how `held` was made; empty where that was not recorded
     source: SourceIdentity | None = None
     repaired_at: datetime | None = None  # when an outside edit was undone, for a day after that
     inputs: str = ""  # the state of the feeds that it reads, when it was last verified
 
-    def is_checked_as(self, checksum_version: str) -> bool:
+    def has_checksum_version(self, checksum_version: str) -> bool:
         """Whether `held` can be compared with a checksum of this version."""
         return self.checksum_version in ("", checksum_version)
 

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING
 from dq_assets.errors import ConfigError, DqError, OutdatedError, UsageError, WarehouseBusyError
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
 from dq_assets.maintenance import views as housekeeping
+from dq_assets.maintenance.leftovers import drop, leftovers
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CrossCheck, References
@@ -260,11 +261,11 @@ class Project(ProjectContext):
 
     def leftovers(self, wait: float | None = None) -> list[str]:
         """The tables of elements and feeds that are no longer declared."""
-        return housekeeping.leftovers(self, wait)
+        return leftovers(self, wait)
 
     def drop(self, name: str, *names: str) -> list[str]:
         """Drops leftovers."""
-        dropped = housekeeping.drop(self, (name, *names))
+        dropped = drop(self, (name, *names))
         self.warehouse.release()
         publish(self)
         return dropped

@@ -13,34 +13,39 @@ _LONGEST_PAUSE = 0.1  # seconds
 
 
 class SourceLimiter:
-    """One run's way to the seats. Its own threads queue in memory, and only other runs poll."""
+    """Hands out each source's `max_concurrent` locks, which all processes share.
 
-    def __init__(self, journal: Journal, checkpoint: Callable[[], None]) -> None:
+    The threads of one run queue on a semaphore first, so they poll only against other runs.
+    """
+
+    def __init__(self, journal: Journal, raise_if_stopped: Callable[[], None]) -> None:
         self._journal = journal
-        self._checkpoint = checkpoint
-        self._queues: dict[str, threading.Semaphore] = {}
+        self._raise_if_stopped = raise_if_stopped
+        self._semaphores: dict[str, threading.Semaphore] = {}
 
     @contextmanager
-    def at(self, source: Source) -> Iterator[None]:
-        queue = self._queues.setdefault(source.name, threading.Semaphore(source.max_concurrent))
-        while not queue.acquire(timeout=_LONGEST_PAUSE):
-            self._checkpoint()
+    def acquire(self, source: Source) -> Iterator[None]:
+        semaphore = self._semaphores.setdefault(
+            source.name, threading.Semaphore(source.max_concurrent)
+        )
+        while not semaphore.acquire(timeout=_LONGEST_PAUSE):
+            self._raise_if_stopped()
         try:
-            with self._claimed(source):
+            with self._shared_lock(source):
                 yield
         finally:
-            queue.release()
+            semaphore.release()
 
     @contextmanager
-    def _claimed(self, source: Source) -> Iterator[None]:
+    def _shared_lock(self, source: Source) -> Iterator[None]:
         deadline, pause = time.monotonic() + source.timeout.total_seconds(), 0.005
         while time.monotonic() < deadline:
             for number in range(source.max_concurrent):
-                with self._journal.store.claim(f"seat.{source.name}.{number}") as ours:
-                    if ours:
+                with self._journal.store.claim(f"seat.{source.name}.{number}") as is_acquired:
+                    if is_acquired:
                         yield
                         return
-            self._checkpoint()
+            self._raise_if_stopped()
             time.sleep(pause := min(pause * 1.2, _LONGEST_PAUSE))
         raise SourceUnavailableError(
             f"other runs kept the source {source.name} busy for all of its timeout.",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from enum import IntEnum
 
 from dq_assets.config.definition import is_redefined
 from dq_assets.model.elements import Element
@@ -9,64 +10,95 @@ from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import FIRST_LOAD
 from dq_assets.model.periods import Period
 
-GUARDED_ROWS = 20
 EDITED = "its table was changed from outside"
 
 
 @dataclass(frozen=True)
 class Request:
+    """What the caller of a sync asks for."""
+
     now: datetime
-    real_time: datetime  # which `now` is too, unless a past moment is rehearsed
+    real_time: datetime  # the same as `now`, unless a past moment is rehearsed
     through: datetime  # do the periods that end by then
-    verify: bool = False  # even if nothing is owed
-    resync: str | None = None  # why the table must be built anew
-    force: bool = False  # past the shrink guard
-    accept_source: bool = False  # even if its URL now leads to another database
+    verify: bool = False  # even if no period is owed
+    resync: str | None = None  # why the table must be rebuilt
+    force: bool = False  # accept a loss that the shrink guard refuses
+    accept_source: bool = False  # even if the source's URL now leads to another database
+
+
+class Strategy(IntEnum):
+    """The ways to find what has changed, the cheapest first. See `reconcile.py`."""
+
+    GUESS = 0
+    BUCKETS = 1
+    EVERYTHING = 2
 
 
 @dataclass(frozen=True)
 class Plan:
+    """One step: a snapshot of the source, and a commit that marks `period` done."""
+
+    element: Element
+    entry: Entry | None  # as read before the snapshot. The commit fails if it has changed since
+    request: Request
     period: Period
     covered: tuple[Period, ...] = ()  # earlier owed periods that the same snapshot settles
-    verify: bool = True
-    read_all: bool = False
-    resync: str | None = None
+    verify: bool = True  # if False, only the keys whose `changed_at` is in the period are applied
+    strategy: Strategy = Strategy.GUESS  # the cheapest that may be tried
+    rebuild: bool = False  # write all rows, and not just those that differ
+    resync: str | None = None  # the reason for a rebuild, if it is one that users are told of
+
+    def as_resync(self, why: str) -> "Plan":
+        return plan_resync(self.element, self.entry, self.request, why)
+
+
+class ReplanError(Exception):
+    """A step has found that it needs another plan, and with it another snapshot."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
 
 def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan | None:
     """The next step, or None if there is nothing to do."""
-    last_closed = element.cadence.last_closed(request.now)
     if entry is None:
-        return Plan(last_closed, resync=FIRST_LOAD)
+        return plan_resync(element, entry, request, FIRST_LOAD)
     if entry.is_ahead_of(request.real_time):
         return plan_resync(element, entry, request, "its ledger was ahead of the clock")
     if is_redefined(element, entry.definition):
         return plan_resync(element, entry, request, "its definition changed")
     if request.resync:
         return plan_resync(element, entry, request, request.resync)
-    owed = element.cadence.between(entry.done_until, request.through)
+    cadence = element.cadence
+    last_closed = cadence.last_closed(request.now)
+    owed = cadence.between(entry.done_until, request.through)
     if (oldest := next(owed, None)) is None:
-        is_wanted = request.verify or entry.verified_until < entry.done_until
-        is_newest = request.through >= last_closed.end
-        return Plan(_newest_done(element, entry)) if is_wanted and is_newest else None
+        needs_proof = request.verify or entry.verified_until < entry.done_until
+        if needs_proof and request.through >= last_closed.end:
+            return Plan(element, entry, request, cadence.last_closed(entry.done_until))
+        return None
     if element.changed_at and oldest.end < last_closed.end:
-        return Plan(oldest, verify=False)
+        return Plan(element, entry, request, oldest, verify=False)
     *covered, newest = oldest, *owed
-    return Plan(newest, tuple(covered))
+    return Plan(element, entry, request, newest, tuple(covered))
 
 
-def plan_resync(element: Element, entry: Entry, request: Request, why: str) -> Plan:
-    if entry.is_ahead_of(request.real_time):
-        return Plan(element.cadence.last_closed(request.now), resync=why)
-    owed = list(element.cadence.between(entry.done_until, request.through))
-    *covered, newest = owed or [_newest_done(element, entry)]
-    return Plan(newest, tuple(covered), resync=why)
-
-
-def shrinks(verified_rows: int, rows: int, max_delete: float) -> bool:
-    """Whether going to `rows` trips the shrink guard."""
-    return verified_rows >= GUARDED_ROWS and (verified_rows - rows) / verified_rows > max_delete
-
-
-def _newest_done(element: Element, entry: Entry) -> Period:
-    return element.cadence.last_closed(entry.done_until)
+def plan_resync(element: Element, entry: Entry | None, request: Request, why: str) -> Plan:
+    """A step that rebuilds the table, which settles all owed periods at once."""
+    cadence = element.cadence
+    if entry is None or entry.is_ahead_of(request.real_time):
+        periods = [cadence.last_closed(request.now)]
+    else:
+        owed = list(cadence.between(entry.done_until, request.through))
+        periods = owed or [cadence.last_closed(entry.done_until)]
+    *covered, newest = periods
+    return Plan(
+        element,
+        entry,
+        request,
+        newest,
+        tuple(covered),
+        strategy=Strategy.EVERYTHING,
+        rebuild=True,
+        resync=why,
+    )

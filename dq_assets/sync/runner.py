@@ -1,4 +1,4 @@
-"""One run of syncing: many elements, each step by step until it is done or fails."""
+"""Runs a sync of many elements. Each takes step after step, and none fails with another."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,8 +11,10 @@ from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome
 from dq_assets.model.trouble import LastFailure
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.sync import Request, take_step
-from dq_assets.sync.run import OnRows, Run
+from dq_assets.sync.context import OnRows
+from dq_assets.sync.plan import Request
+from dq_assets.sync.run import Run
+from dq_assets.sync.step import take_step
 from dq_assets.warehouse.dead_letters import validity_of
 
 
@@ -24,28 +26,23 @@ class SyncRun(Run):
         request: Request,
         on_rows: OnRows | None,
     ) -> None:
-        super().__init__(context, on_rows, elements)
+        super().__init__(context, on_rows)
         self._elements = elements
         self._request = request
         self._failed_before = context.journal.last_failures.all().keys()
-        self._lacked_stamps = context.journal.changed_at_failures.all().keys()
+        self._changed_at_failed_before = context.journal.changed_at_failures.all().keys()
 
     def outcomes(self) -> Iterator[Outcome]:
         elements = self._elements
         self.context.journal.record_first_attempts(
             [element.name for element in elements], self._request.now
         )
-        yield from self.each(elements, self._work, finish=self._finish)
-
-    def _finish(self) -> None:
-        if not self._retrier.is_warehouse_down:
+        yield from self.each(elements, self._steps)
+        if not self.retrier.is_warehouse_down:
             refresh_and_publish(self.context)
 
-    def _work(self, element: Element) -> Iterator[Outcome]:
-        yield from self._steps(element)
-        self.sync_context.rumours.tell(element)
-
     def _steps(self, element: Element) -> Iterator[Outcome]:
+        """Takes the element's steps until it is verified, has no period left to do, or fails."""
         request, has_failed = self._request, element.name in self._failed_before
         if has_failed:
             request = replace(request, verify=True)  # only a verification ends a failure
@@ -55,14 +52,14 @@ class SyncRun(Run):
                     element, partial(take_step, element, request, self.sync_context)
                 )
             except Exception as error:  # noqa: BLE001 - even a bug must not stop the other elements
-                yield self._note(element, error)
+                yield self._record_failure(element, error)
                 return
             if isinstance(outcome, AlreadyDone):
                 yield outcome
                 return
             if has_failed and outcome.verified:
                 self.context.journal.last_failures.remove(element.name)
-            if outcome.changed_at_failure or element.name in self._lacked_stamps:
+            if outcome.changed_at_failure or element.name in self._changed_at_failed_before:
                 self.context.journal.record_changed_at_failures(
                     {element.name: outcome.changed_at_failure}
                 )
@@ -71,7 +68,7 @@ class SyncRun(Run):
             if outcome.verified or following.end > request.through:
                 return
 
-    def _note(self, element: Element, error: Exception) -> Failed:
+    def _record_failure(self, element: Element, error: Exception) -> Failed:
         validity = None
         if isinstance(error, HaltError):
             with suppress(DqError), self.context.warehouse.read_session() as session:

@@ -1,72 +1,50 @@
-"""Works on many elements at once, within each source's `max_concurrent`."""
+"""Works on many elements at once, with a pool of threads for each source."""
 
 import queue
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import TypeVar
+from contextlib import ExitStack
+from multiprocessing.pool import ThreadPool
+from typing import Any, TypeVar
 
-from dq_assets.errors import Stopped
 from dq_assets.model.elements import Element
+from dq_assets.sync.context import SyncContext
 
 T = TypeVar("T")
-
 _FINISHED = object()
 
 
-class Crew:
-    """Threads that take elements in order, and hand over results as they come."""
+def for_each(
+    context: SyncContext,
+    elements: Sequence[Element],
+    work: Callable[[Element], Iterable[T]],
+    extra_threads: int = 0,
+) -> Iterator[T]:
+    """Yields the results of `work` as they come. When the caller stops, so do the threads.
 
-    def __init__(self, cancel: Callable[[], None]) -> None:
-        """`cancel` ends whatever the threads are waiting for, once the caller has gone."""
-        self._cancel = cancel
-        self._results: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._stopping = threading.Event()
+    Each source gets `max_concurrent` threads, and `extra_threads` more. They are daemons, unlike a
+    `ThreadPoolExecutor`'s, so that one that waits for a locked warehouse cannot delay the exit.
+    """
+    results: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def checkpoint(self) -> None:
-        """Long work calls this now and then, and ends here if the caller has gone."""
-        if self._stopping.is_set():
-            raise Stopped
-
-    def run(
-        self, elements: Sequence[Element], work: Callable[[Element], Iterable[T]], spare: int = 0
-    ) -> Iterator[T]:
-        waiting: dict[str, deque[Element]] = {}
-        for element in elements:
-            waiting.setdefault(element.source.name, deque()).append(element)
-        threads = [
-            threading.Thread(target=self._work, args=(line, work), daemon=True)
-            for line in waiting.values()
-            for _ in range(min(line[0].source.max_concurrent + spare, len(line)))
-        ]
-        for thread in threads:
-            thread.start()
+    def run(element: Element) -> None:
         try:
-            for _ in threads:
-                while (result := self._results.get()) is not _FINISHED:
-                    if isinstance(result, BaseException):
-                        raise result
-                    yield result  # type: ignore[misc]
-        finally:
-            self._stopping.set()
-            self._cancel()
-            for thread in threads:
-                thread.join(timeout=2)
-
-    def _work(self, line: deque[Element], work: Callable[[Element], Iterable[T]]) -> None:
-        try:
-            while (element := _next(line)) is not None:
-                self.checkpoint()
-                for result in work(element):
-                    self._results.put(result)
-                    self.checkpoint()
+            context.raise_if_stopped()
+            for result in work(element):
+                results.put(result)
+                context.raise_if_stopped()
         except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
-            self._results.put(error)
-        self._results.put(_FINISHED)
+            results.put(error)
+        results.put(_FINISHED)
 
-
-def _next(line: deque[Element]) -> Element | None:
-    with suppress(IndexError):
-        return line.popleft()
-    return None
+    with ExitStack() as cleanup:
+        for name, source in {element.source.name: element.source for element in elements}.items():
+            group = [element for element in elements if element.source.name == name]
+            threads = min(source.max_concurrent + extra_threads, len(group))
+            pool = cleanup.enter_context(ThreadPool(threads))
+            cleanup.callback(pool.map_async(run, group, chunksize=1).wait, timeout=2)
+        cleanup.callback(context.stop)
+        for _ in elements:
+            while (result := results.get()) is not _FINISHED:
+                if isinstance(result, BaseException):
+                    raise result
+                yield result

@@ -1,4 +1,4 @@
-"""Tables, dead letters and the ledger, in one body of SQL."""
+"""All SQL that runs in the warehouse. It is the same for DuckDB and PostgreSQL."""
 
 from dq_assets.warehouse.store import Session, Warehouse
 

@@ -1,4 +1,4 @@
-"""A seal is the total of a table's own values. It shows whether anybody else wrote to the table."""
+"""The checksum of a table's own values, which shows whether anybody else wrote to the table."""
 
 from collections.abc import Sequence
 
@@ -19,23 +19,24 @@ _FIXED_ROW = (
 )
 
 
-def seals(session: Session, columns: Sequence[Column], *relations: str) -> list[Checksum]:
-    """In one statement. Each relation has these columns, as `c0` and `c1`."""
+def checksums(session: Session, columns: Sequence[Column], *relations: str) -> list[Checksum]:
+    """The checksum of each relation, in one statement. Each has `columns` as `c0` and `c1`."""
     types = {f"c{position}": column.type for position, column in enumerate(columns)}
     sums = f"count(*), sum({session.row_hash(types)})"
-    each = (f"SELECT {n}, {sums} FROM {rows} AS sealed" for n, rows in enumerate(relations))
+    each = (f"SELECT {n}, {sums} FROM {rows} AS summed" for n, rows in enumerate(relations))
     found = sorted(session.rows(" UNION ALL ".join(each)))
     return [Checksum(rows, int(digest or 0)) for _, rows, digest in found]
 
 
 def by_position(table: str, width: int) -> str:
+    """A table as a relation whose columns are `c0` and `c1`."""
     names = ", ".join(f"c{position}" for position in range(width))
     return f"(SELECT * FROM {Session.quote(table)} AS t({names}))"
 
 
-def seal_of(session: Session, entry: Entry) -> Checksum:
-    """Of the element's table, as it is now."""
-    return seals(session, entry.columns, by_position(entry.element, len(entry.columns)))[0]
+def table_checksum(session: Session, entry: Entry) -> Checksum:
+    """The checksum of the element's table as it is now."""
+    return checksums(session, entry.columns, by_position(entry.element, len(entry.columns)))[0]
 
 
 def checksum_version(session: Session) -> str:
@@ -45,5 +46,5 @@ def checksum_version(session: Session) -> str:
         f"CAST('{value}' AS {session.own_type(type_)}) AS c{n}"
         for n, (type_, value) in enumerate(_FIXED_ROW)
     )
-    [total] = seals(session, columns, f"(SELECT {', '.join(values)})")
+    [total] = checksums(session, columns, f"(SELECT {', '.join(values)})")
     return f"{total.digest:x}"

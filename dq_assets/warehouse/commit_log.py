@@ -1,4 +1,4 @@
-"""`_dq.history`: a line for each commit, which is how work done anywhere shows up in Dagster."""
+"""The log of commits, `_dq.history`. Dagster learns from it of syncs that ran elsewhere."""
 
 from dataclasses import astuple
 from datetime import datetime
@@ -24,11 +24,11 @@ def record(session: Session, element: str, commit: Commit, now: datetime) -> Non
 
 
 def commits(session: Session, element: str) -> list[Commit]:
-    """Oldest first."""
-    found = session.rows(
+    """The element's commits, oldest first."""
+    rows = session.rows(
         "SELECT token, period, verified, resync, valid, invalid, seconds, "
         "inserted, updated, deleted, unstamped "
         "FROM _dq.history WHERE element = $1 ORDER BY committed_at, period",
         element,
     )
-    return [Commit(*row[:7], Changes(*row[7:])) for row in found]  # type: ignore[call-arg]
+    return [Commit(*row[:7], Changes(*row[7:])) for row in rows]  # type: ignore[call-arg]

@@ -1,84 +1,92 @@
-"""Compares an element's table with a whole new reading of its query, value by value."""
+"""The cross-check: compares an element's table with a new full read of its query, by value.
+
+Keys whose digests differ from the stored ones have changed in the source since the last sync. They
+are *pending*, and no fault. Any other difference is one.
+"""
 
 from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.findings import CrossCheck, Difference
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse.change_set import ChangeSet
-from dq_assets.warehouse.tables import ElementTables, Patch, probing
+from dq_assets.warehouse.change_set import diff_digests
+from dq_assets.warehouse.patch import Patch, as_filter, stage
+from dq_assets.warehouse.tables import ElementTables
+from dq_assets.warehouse.uniqueness import split_rows
 
 SAMPLES = 10
-
 _BUCKETS = 2**17
 
 
 def compare(
     tables: ElementTables, patch: Patch, entry: Entry, checksum_version: str, now: datetime
 ) -> CrossCheck:
-    session, name = tables.session, tables.element.name
-    draft = ChangeSet(tables, patch, base=None)
+    session, name, staged = tables.session, tables.element.name, stage(tables, patch)
+    clean = CrossCheck(name, now, missing=0, extra=0, different=0, pending=0, commit=entry.token)
+    source = split_rows(tables, staged.rows, patch.has_errors).valid
     if not (session.has_table(name) and tables.has_shape(entry)):
-        [(rows,)] = session.rows(f"SELECT count(*) FROM {draft.good}")
-        return CrossCheck(name, now, missing=max(rows, 1), extra=0, different=0, pending=0)
-    held = tables.seal(tables.held)
-    if not entry.is_checked_as(checksum_version):  # only its count can still be compared
-        entry = replace(entry, table_checksum=replace(held, rows=entry.table_checksum.rows))
-    if patch.total == entry.source_checksum and tables.seal(draft.good) == held:
-        return CrossCheck(name, now, missing=0, extra=0, different=0, pending=0)
-    draft.find_changed()
-    [(pending,)] = session.rows("SELECT count(DISTINCT slot) FROM _dq_moved WHERE n <> 0")
-    is_pending = f"one_side.{tables.key} IN (SELECT key FROM _dq_moved)"
-    theirs, ours = (
-        _where(rows, f"NOT {probing(is_pending)}") for rows in (draft.good, tables.held)
-    )
-    settled, outdated = tables.seals(theirs, _where(tables.held, is_pending))
-    if held == entry.table_checksum == settled + outdated:
-        return CrossCheck(name, now, missing=0, extra=0, different=0, pending=pending)
-    _find_faults(tables, theirs, ours)
-    counts = dict(session.rows("SELECT fault, sum(n) FROM _dq_faults GROUP BY fault"))
+        return replace(clean, missing=max(session.count(f"{source} AS source"), 1))
+    [found], expected = tables.checksums(tables.rows), entry.table_checksum
+    if not entry.has_checksum_version(checksum_version):  # only its count can still be compared
+        expected = replace(found, rows=expected.rows)
+    if patch.checksum == entry.source_checksum and tables.checksums(source) == [found]:
+        return clean
+
+    diff = diff_digests(tables, staged)
+    [(pending,)] = session.rows(f"SELECT count(DISTINCT key_hash) FROM {diff} WHERE n <> 0")
+    is_pending = f"side.{tables.key} IN (SELECT key FROM {diff})"
+    is_settled = f"NOT {as_filter(is_pending)}"
+    theirs, ours = _where(source, is_settled), _where(tables.rows, is_settled)
+    settled, outdated = tables.checksums(theirs, _where(tables.rows, is_pending))
+    if found == expected == settled + outdated:
+        return replace(clean, pending=pending)
+
+    faults = _find_faults(tables, theirs, ours)
+    counts = dict(session.rows(f"SELECT fault, sum(n) FROM {faults} GROUP BY fault"))
     missing, extra, different = (int(counts.get(f, 0)) for f in ("missing", "extra", "different"))
-    # A fault under a pending key has no source row to show it, but it breaks the table's seal.
-    if held != entry.table_checksum:
-        hidden = held.rows - entry.table_checksum.rows - (extra - missing)
-        missing, extra = missing + max(-hidden, 0), extra + max(hidden, 0)
+    if found != expected:  # a fault under a pending key shows only in the table's checksum
+        unseen = found.rows - expected.rows - (extra - missing)
+        missing, extra = missing + max(-unseen, 0), extra + max(unseen, 0)
         different = different or int(not missing + extra)
-    found = session.rows(
-        f"SELECT fault, id, theirs, ours FROM _dq_faults ORDER BY length(id), id LIMIT {SAMPLES}"
+    rows = session.rows(
+        f"SELECT fault, id, theirs, ours FROM {faults} ORDER BY length(id), id LIMIT {SAMPLES}"
     )
-    samples = tuple(Difference(*(text and text[:200] for text in row)) for row in found)
-    return CrossCheck(name, now, missing, extra, different, pending, samples)
+    samples = tuple(Difference(*(text and text[:200] for text in row)) for row in rows)
+    return CrossCheck(name, now, missing, extra, different, pending, samples, entry.token)
 
 
 def _where(rows: str, condition: str) -> str:
-    return f"(SELECT * FROM {rows} AS one_side WHERE {condition})"
+    return f"(SELECT * FROM {rows} AS side WHERE {condition})"
 
 
-def _find_faults(tables: ElementTables, theirs: str, ours: str) -> None:
+def _find_faults(tables: ElementTables, theirs: str, ours: str) -> str:
+    """A temporary table of the keys whose rows differ between the source and the table."""
     session, key, values = tables.session, tables.key, tables.values
-    other = tables.refs[-1 - tables.element.key]
-    identity = key if tables.element.unique else values
-    both = (
-        f"(SELECT {values}, 1 AS side FROM {theirs} AS theirs "
+    value = tables.refs[-1 - tables.element.key]
+    both_sides = (
+        f"(SELECT {values}, 1 AS sign FROM {theirs} AS theirs "
         f"UNION ALL SELECT {values}, -1 FROM {ours} AS ours) AS both_sides"
     )
+    # Only the buckets whose checksums differ are compared row by row.
     bucket = f"{tables.hash_of(key)} % {_BUCKETS}"
-    # Only buckets whose values add up differently are compared row by row.
-    session.run(
+    differing = session.temp_table(
+        "differing",
+        f"SELECT {bucket} AS bucket FROM {both_sides} GROUP BY 1 "
+        f"HAVING sum(sign * {tables.hash_of(*tables.refs)}) <> 0",
+    )
+    return session.temp_table(
+        "faults",
         f"""
-        CREATE TEMP TABLE _dq_uneven_keys AS SELECT {bucket} AS bucket FROM {both} GROUP BY 1
-        HAVING sum(side * {tables.hash_of(*tables.refs)}) <> 0;
-        CREATE TEMP TABLE _dq_faults AS
         SELECT CASE WHEN sum(n) > 0 THEN 'missing' WHEN sum(n) < 0 THEN 'extra' ELSE 'different' END
                    AS fault,
                greatest(abs(sum(n)), 1) AS n,
                coalesce(CAST({key} AS TEXT), 'NULL') AS id,
-               min(CAST({other} AS TEXT)) FILTER (WHERE n > 0) AS theirs,
-               min(CAST({other} AS TEXT)) FILTER (WHERE n < 0) AS ours
+               min(CAST({value} AS TEXT)) FILTER (WHERE n > 0) AS theirs,
+               min(CAST({value} AS TEXT)) FILTER (WHERE n < 0) AS ours
         FROM (
-            SELECT {values}, sum(side) AS n FROM {both}
-            WHERE {probing(f"{bucket} IN (SELECT bucket FROM _dq_uneven_keys)")}
-            GROUP BY {values} HAVING sum(side) <> 0
-        ) AS unmatched GROUP BY {identity}
-        """
+            SELECT {values}, sum(sign) AS n FROM {both_sides}
+            WHERE {as_filter(f"{bucket} IN (SELECT bucket FROM {differing})")}
+            GROUP BY {values} HAVING sum(sign) <> 0
+        ) AS unmatched GROUP BY {key if tables.element.unique else values}
+        """,
     )

@@ -1,4 +1,8 @@
-"""The table `dead_letters`."""
+"""The table `dead_letters`: each row, record or file that was rejected, with its errors.
+
+A letter is `open` until it is `replayed`, `dismissed` by a user, or `resolved` because its cause is
+gone. Its `name` is that of its element, feed or manifest set.
+"""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -18,12 +22,12 @@ SAMPLES = 10
 
 
 def letter_id(*identity: str) -> str:
-    """The same thing gets the same id whenever it is seen, so no letter is ever doubled."""
+    """A letter's id. It depends only on what was rejected, so that no letter is opened twice."""
     return hashlib.blake2b("\0".join(identity).encode(), digest_size=10).hexdigest()
 
 
 def post(session: Session, name: str, letters: str, day: date, now: datetime) -> None:
-    """Opens the letters of the relation `letters`. A dismissed one stays dismissed."""
+    """Opens or reopens the letters in the relation `letters`. Dismissed ones stay dismissed."""
     session.run(
         f"""
         UPDATE dead_letters SET
@@ -73,10 +77,6 @@ def has_any(session: Session, name: str) -> bool:
     return bool(session.rows(unresolved, name))
 
 
-def resolve_mended_rows(session: Session, element: str) -> None:
-    resolve_all_but(session, element, "SELECT id FROM _dq.dead_rows WHERE element = $1")
-
-
 def open_counts(session: Session) -> dict[str, int]:
     return dict(
         session.rows("SELECT name, count(*) FROM dead_letters WHERE status = 'open' GROUP BY 1")
@@ -86,8 +86,8 @@ def open_counts(session: Session) -> dict[str, int]:
 def samples(
     session: Session, name: str, among: str = "TRUE", *values: object
 ) -> tuple[Sample, ...]:
-    """A few open letters, taken in turn from the newest files, so that one does not fill them."""
-    found = session.rows(
+    """A few open letters, taken from each of the newest deliveries in turn."""
+    rows = session.rows(
         f"""
         WITH chosen AS (
             SELECT id, row_number() OVER (
@@ -102,21 +102,21 @@ def samples(
         name,
         *values,
     )
-    return tuple(Sample(raw, tuple(errors), origin) for raw, errors, origin in found)
+    return tuple(Sample(raw, tuple(errors), origin) for raw, errors, origin in rows)
 
 
 def validity_of(session: Session, element: Element, valid: int, invalid: int) -> Validity:
-    shown = samples(session, element.name) if invalid else ()
-    return Validity(valid, invalid, element.min_valid, shown)
+    examples = samples(session, element.name) if invalid else ()
+    return Validity(valid, invalid, element.min_valid, examples)
 
 
 def validity_of_delivery(session: Session, delivery: Delivery, min_valid: float) -> Validity:
-    shown = (
+    examples = (
         samples(session, delivery.name, "received_at = $2", delivery.received_at)
         if delivery.invalid
         else ()
     )
-    return Validity(delivery.valid, delivery.invalid, min_valid, shown)
+    return Validity(delivery.valid, delivery.invalid, min_valid, examples)
 
 
 def resolve_delivery(session: Session, delivery: Delivery) -> None:
@@ -129,7 +129,7 @@ def resolve_delivery(session: Session, delivery: Delivery) -> None:
 
 
 def resolve_unclaimed(session: Session, digest: str) -> None:
-    """A feed has now taken the file with this digest."""
+    """Resolves the letter of a file that no feed claimed, once a feed has ingested it."""
     claimed = "UPDATE _dq.deliveries SET open = 0 WHERE name = $1 AND digest = $2 RETURNING 1"
     if session.rows(claimed, UNCLAIMED, digest):
         session.run(
@@ -152,7 +152,7 @@ def settle(session: Session, results: str) -> None:
 
 @dataclass(frozen=True)
 class Choice:
-    """Some of the open letters."""
+    """A selection of the open letters, by name and day."""
 
     names: Sequence[str] | None
     start: date
@@ -181,7 +181,7 @@ class Group:
 def groups(session: Session, choice: Choice) -> list[Group]:
     # An error reads "field: the value and what is wrong (rule)", and the middle varies.
     gist = r"regexp_replace(error, '^([^ ]+: )?(?:.|\n)* (\([^()]+\))$', '\1\2')"
-    found = session.rows(
+    rows = session.rows(
         rf"""
         SELECT name, reason, gist, count(DISTINCT id), min(day), max(day), min(error) FROM (
             SELECT *, regexp_replace({gist}, '([ .])\d[\d,]*', '\1N', 'g') AS gist FROM (
@@ -191,7 +191,7 @@ def groups(session: Session, choice: Choice) -> list[Group]:
         ) AS grouped GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 3
         """
     )
-    return [Group(*row) for row in found]
+    return [Group(*row) for row in rows]
 
 
 def export(session: Session, choice: Choice) -> "Iterator[pa.RecordBatch]":

@@ -1,7 +1,7 @@
-"""The environment that a warehouse belongs to. A project of another one must not use it."""
+"""The label that ties a warehouse to one environment, so that no other project writes to it."""
 
 from dq_assets.engines.session import Session
-from dq_assets.errors import WrongEnvironmentError
+from dq_assets.errors import UsageError, WrongEnvironmentError
 
 
 def read(session: Session) -> str | None:
@@ -12,18 +12,24 @@ def read(session: Session) -> str | None:
     return found[0][0] if found else None
 
 
-def write(session: Session, environment: str) -> None:
-    session.run("DELETE FROM _dq.settings WHERE name = 'environment'")
-    session.run("INSERT INTO _dq.settings VALUES ('environment', $1)", environment)
-
-
-def write_first(session: Session, environment: str) -> str:
+def write_if_absent(session: Session, environment: str) -> str:
     """Labels the warehouse unless another machine just has, and returns its label."""
     session.begin(["(format)"])
     if (label := read(session)) is None:
-        write(session, label := environment)
+        session.run("INSERT INTO _dq.settings VALUES ('environment', $1)", label := environment)
     session.commit()
     return label
+
+
+def replace(session: Session, old: str, new: str) -> None:
+    session.begin(["(format)"])
+    if (label := read(session)) != old:
+        raise UsageError(
+            f"the warehouse does not belong to the environment {old}.",
+            f"It belongs to {label}." if label else "It has no label, and needs none.",
+        )
+    session.run("UPDATE _dq.settings SET value = $1 WHERE name = 'environment'", new)
+    session.commit()
 
 
 def require(label: str | None, environment: str | None) -> None:

@@ -1,12 +1,11 @@
-"""The warehouse's stored format. A released migration never changes; a new one is appended."""
+"""The warehouse's stored format.
 
-from collections.abc import Callable
-from dataclasses import replace
+A migration is plain SQL, so that no later change to our code can change what it does. One that has
+been released is never edited: a new format gets a new migration.
+"""
 
 from dq_assets.engines.session import Session
-from dq_assets.errors import FormatError
-from dq_assets.model.ledger import Entry
-from dq_assets.warehouse.checksums import by_position, seal_of, seals
+from dq_assets.errors import FormatError, SetupError
 
 DEAD_LETTERS = """
     CREATE TABLE dead_letters (
@@ -23,26 +22,9 @@ DEAD_LETTERS = """
 """
 
 
-def _seal_anew(session: Session) -> None:
-    """Format 1 hashed every type as it does a number. A seal that was broken stays broken."""
-    tables = session.table_names()
-    for (text,) in session.rows("SELECT entry FROM _dq.elements"):
-        entry = Entry.from_json(text)
-        is_there = entry.element.lower() in tables
-        if not (is_there and session.has_columns(entry.element, entry.columns)):
-            continue
-        numbers = [replace(column, type="BIGINT") for column in entry.columns]
-        if seals(session, numbers, by_position(entry.element, len(numbers))) == [
-            entry.table_checksum
-        ]:
-            text = replace(entry, table_checksum=seal_of(session, entry)).to_json()
-            session.run(
-                "UPDATE _dq.elements SET entry = $2 WHERE element = $1", entry.element, text
-            )
-
-
-MIGRATIONS: tuple[str | Callable[[Session], None], ...] = (
-    f"""
+# The SQL that leads to each format. The first creates the warehouse of version 0.4.0.
+MIGRATIONS = {
+    2: f"""
     CREATE SCHEMA IF NOT EXISTS _dq;
     CREATE TABLE _dq.format (version INTEGER NOT NULL);
     INSERT INTO _dq.format VALUES (0);
@@ -100,39 +82,42 @@ MIGRATIONS: tuple[str | Callable[[Session], None], ...] = (
            AS open_dead_letters
     FROM _dq.elements;
     """,
-    _seal_anew,
-    "CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)",
-)
-OLDEST_READABLE = 1  # later formats differ from it only in their seals and their settings
+    3: "CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)",
+}
+CURRENT = max(MIGRATIONS)
 
 
 def stored_version(session: Session) -> int:
+    """The warehouse's format, or 0 if it is empty. Raises for one that we cannot open."""
     ours = "SELECT 1 FROM information_schema.tables WHERE table_schema = '_dq'"
     if not session.rows(f"{ours} AND table_name = 'format'"):
         return 0
     [(version,)] = session.rows("SELECT version FROM _dq.format")
-    if version > len(MIGRATIONS):
-        raise FormatError("the warehouse", version, len(MIGRATIONS))
+    if version > CURRENT:
+        raise FormatError("the warehouse", version, CURRENT)
+    if version < min(MIGRATIONS):
+        raise SetupError(
+            f"the warehouse has format {version}, from a release before 0.4.0.",
+            "Run `dq sync` once with version 0.4.0, or name a new `warehouse` and load it again.",
+        )
     return int(version)
 
 
-def is_current(version: int) -> bool:
-    return version == len(MIGRATIONS)
-
-
-def is_readable(session: Session, version: int) -> bool:
-    return version >= OLDEST_READABLE and session.columns_of("dead_letters") is not None
+def has_dead_letters(session: Session) -> bool:
+    """That table is the only one of ours outside the schema `_dq`, so users can drop it."""
+    return session.columns_of("dead_letters") is not None
 
 
 def migrate(session: Session) -> None:
+    """Brings the warehouse to the current format, in a transaction of its own."""
+    if stored_version(session) == CURRENT and has_dead_letters(session):
+        return
     session.begin(["(format)"])  # another machine may be doing the same
     version = stored_version(session)
-    if version and not session.has_table("dead_letters"):  # our one table in plain view was dropped
+    if version and not session.has_table("dead_letters"):
         session.run(DEAD_LETTERS)
-    for migration in MIGRATIONS[version:]:
-        if isinstance(migration, str):
-            session.run(migration)
-        else:
-            migration(session)
-    session.run(f"UPDATE _dq.format SET version = {len(MIGRATIONS)}")
+    for target, sql in MIGRATIONS.items():
+        if target > version:
+            session.run(sql)
+    session.run(f"UPDATE _dq.format SET version = {CURRENT}")
     session.commit()

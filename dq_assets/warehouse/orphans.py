@@ -1,4 +1,4 @@
-"""How an attribute's or a link's ids stand to its anchors."""
+"""Finds orphans: the ids in an attribute or link that are missing from its anchors."""
 
 from collections.abc import Mapping
 
@@ -24,29 +24,26 @@ def same_id(table: str, column: Column, other_table: str, other: Column) -> list
 def find_orphans(
     session: Session, element: Element, ledger: Mapping[str, Entry]
 ) -> tuple[int, tuple[str, ...], float]:
-    """How many ids their anchors lack, the lowest of those, and the first anchor's coverage."""
+    """Returns the number of orphans, the lowest ones, and the share of anchor ids that are used."""
     orphans, examples, coverage = 0, list[str](), 1.0
     for position, anchor in enumerate(element.anchors):
-        own, theirs = ledger[element.name].columns[position], ledger[anchor].columns[0]
-        ids = same_id("e", own, "a", theirs)
-        session.run(
-            f"""
-            CREATE TEMP TABLE _dq_orphans_{position} AS
-            SELECT DISTINCT {ids[0]} AS id FROM {quote(element.name)} AS e
-            WHERE NOT EXISTS (SELECT 1 FROM {quote(anchor)} AS a WHERE {" = ".join(ids)})
-            """
+        column, anchor_column = ledger[element.name].columns[position], ledger[anchor].columns[0]
+        ids = same_id("e", column, "a", anchor_column)
+        table = session.temp_table(
+            "orphans",
+            f"SELECT DISTINCT {ids[0]} AS id FROM {quote(element.name)} AS e "
+            f"WHERE NOT EXISTS (SELECT 1 FROM {quote(anchor)} AS a WHERE {' = '.join(ids)})",
         )
         lowest = session.rows(
-            f"SELECT count(*) OVER (), CAST(id AS TEXT) FROM _dq_orphans_{position} "
-            f"ORDER BY id LIMIT {EXAMPLES}"
+            f"SELECT count(*) OVER (), CAST(id AS TEXT) FROM {table} ORDER BY id LIMIT {EXAMPLES}"
         )
-        here = lowest[0][0] if lowest else 0
-        orphans += here
-        examples += [f"{own.name}={id_}" for _, id_ in lowest]
+        count = lowest[0][0] if lowest else 0
+        orphans += count
+        examples += [f"{column.name}={id_}" for _, id_ in lowest]
         if position == 0 and ledger[anchor].table_checksum.rows:
             used = ledger[element.name].table_checksum.rows
             if 0 not in element.unique:
-                distinct = f"SELECT count(DISTINCT {quote(own.name)}) FROM {quote(element.name)}"
+                distinct = f"SELECT count(DISTINCT {quote(column.name)}) FROM {quote(element.name)}"
                 [(used,)] = session.rows(distinct)
-            coverage = (used - here) / ledger[anchor].table_checksum.rows
+            coverage = (used - count) / ledger[anchor].table_checksum.rows
     return orphans, tuple(examples), coverage

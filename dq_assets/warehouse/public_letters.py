@@ -33,13 +33,16 @@ _LETTERS = """
 
 
 def read(session: Session, scratch: Path) -> Spool:
-    found = session.rows("SELECT DISTINCT column_name FROM information_schema.columns")
-    reword = lru_cache(1024)(partial(public_error, columns={name for (name,) in found}))
-    letters, place = Spool(_SCHEMA, scratch), _SCHEMA.get_field_index("errors")
+    """Spools all letters, with each error reduced to its column and its rule."""
+    columns = session.rows("SELECT DISTINCT column_name FROM information_schema.columns")
+    reword = lru_cache(1024)(partial(public_error, columns={name for (name,) in columns}))
+    letters, position = Spool(_SCHEMA, scratch), _SCHEMA.get_field_index("errors")
     for batch in session.batches(_LETTERS, 4096):
-        errors = [sorted(set(map(reword, own))) for own in batch["errors"].to_pylist()]
-        reworded = pa.array(errors, _SCHEMA.field(place).type)
-        letters.add(batch.set_column(place, "errors", reworded).cast(_SCHEMA))
+        errors = [
+            sorted(set(map(reword, letter_errors))) for letter_errors in batch["errors"].to_pylist()
+        ]
+        reworded = pa.array(errors, _SCHEMA.field(position).type)
+        letters.add(batch.set_column(position, "errors", reworded).cast(_SCHEMA))
     return letters
 
 

@@ -1,55 +1,113 @@
-"""Words the dead letters of an element's invalid rows."""
+"""The dead letters of an element's rejected rows.
 
-from collections.abc import Sequence
+`_dq.dead_rows` ties each such letter to its row's key hash, which it calls `slot`. A letter is
+resolved when a later patch covers that key and no longer rejects the row.
+"""
+
+from collections.abc import Iterator
+from datetime import date, datetime
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from dq_assets.batches.columns import RowError, arrow_type, json_text
-from dq_assets.model.elements import Column, Element
-from dq_assets.warehouse.dead_letters import letter_id
+from dq_assets.batches.spool import Spool
+from dq_assets.warehouse import dead_letters
+from dq_assets.warehouse.tables import ElementTables
 
-ROW_LETTERS = pa.schema(
+_SCHEMA = pa.schema(
     {
         **dict.fromkeys(("id", "origin", "reason", "raw"), pa.string()),
         "errors": pa.list_(pa.string()),
-        "slot": pa.int64(),
+        "key_hash": pa.int64(),
     }
 )
 
 
-def row_letters(
-    element: Element, columns: Sequence[Column], suspects: pa.RecordBatch
-) -> pa.RecordBatch:
-    names = [json_text(column.name) for column in columns]
-    for position, column in enumerate(columns):
-        if column.type == "TIMESTAMPTZ":  # a letter must not depend on the host's zone
-            ref = f"c{position}"
-            in_utc = suspects[ref].cast(arrow_type(column.type))
-            suspects = suspects.set_column(suspects.schema.get_field_index(ref), ref, in_utc)
-    letters = [_letter(element, columns, names, row) for row in suspects.to_pylist()]
-    return pa.RecordBatch.from_pylist(letters, ROW_LETTERS)
+def dead_rows(tables: ElementTables) -> str:
+    """A relation with the `key_hash` and the letter's `id` of each row that is rejected now."""
+    own = f"element = '{tables.element.name}'"  # a name has only letters, digits and underscores
+    return f"(SELECT slot AS key_hash, id FROM _dq.dead_rows WHERE {own}) AS dead_rows"
 
 
-def _letter(
-    element: Element, columns: Sequence[Column], names: Sequence[str], row: dict[str, Any]
-) -> dict[str, object]:
-    flaw = RowError.parse(row["flaw"])
+def count_outside(tables: ElementTables, scope: str) -> int:
+    """The number of rejected rows whose keys a patch leaves alone."""
+    return tables.session.count(f"{dead_rows(tables)} WHERE NOT ({scope})")
+
+
+def example(tables: ElementTables, rejected: str | None) -> str | None:
+    """One rejected row with its first error, for a message."""
+    for batch in _letters(tables, rejected, "LIMIT 1"):
+        return f"{batch['raw'][0].as_py()[:200]}: {batch['errors'][0][0].as_py()}"
+    return None
+
+
+def write(
+    tables: ElementTables,
+    rejected: str | None,
+    scope: str,
+    day: date,
+    now: datetime,
+    scratch: Path,
+    is_merged: bool,
+) -> None:
+    """Opens a letter for each rejected row, and resolves the other letters within `scope`.
+
+    A change set that halts is not merged, and `_dq.dead_rows` then stays as the table does.
+    """
+    session, name = tables.session, tables.element.name
+    with Spool(_SCHEMA, scratch) as letters:
+        for batch in _letters(tables, rejected):
+            letters.add(batch)
+        session.stage("_dq_letters", letters)
+        if letters.rows:
+            dead_letters.post(session, name, "_dq_letters", day, now)
+        outside = f"SELECT id FROM {dead_rows(tables)} WHERE NOT ({scope})"
+        dead_letters.resolve_all_but(
+            session, name, f"{outside} UNION ALL SELECT id FROM _dq_letters"
+        )
+        if is_merged:
+            inside = f"SELECT key_hash FROM {dead_rows(tables)} WHERE {scope}"
+            session.run(
+                f"DELETE FROM _dq.dead_rows WHERE element = $1 AND slot IN ({inside})", name
+            )
+            session.run("INSERT INTO _dq.dead_rows SELECT $1, key_hash, id FROM _dq_letters", name)
+
+
+def _letters(
+    tables: ElementTables, rejected: str | None, limit: str = ""
+) -> Iterator[pa.RecordBatch]:
+    if rejected is None:
+        return
+    for batch in tables.session.batches(f"SELECT * FROM {rejected} AS rejected {limit}", 4096):
+        for ref, column in zip(tables.refs, tables.columns, strict=True):
+            if column.type == "TIMESTAMPTZ":  # a letter must not depend on the host's zone
+                in_utc = batch[ref].cast(arrow_type(column.type))
+                batch = batch.set_column(batch.schema.get_field_index(ref), ref, in_utc)
+        names = [json_text(column.name) for column in tables.columns]
+        letters = [_letter(tables, names, row) for row in batch.to_pylist()]
+        yield pa.RecordBatch.from_pylist(letters, _SCHEMA)
+
+
+def _letter(tables: ElementTables, json_names: list[str], row: dict[str, Any]) -> dict[str, object]:
+    element, columns, error = tables.element, tables.columns, RowError.parse(row["error"])
     values = [
-        flaw.unrepresentable.get(c.name) or json_text(row[f"c{i}"]) for i, c in enumerate(columns)
+        error.unrepresentable.get(column.name) or json_text(row[ref])
+        for ref, column in zip(tables.refs, columns, strict=True)
     ]
-    raw = "{" + ", ".join(map(": ".join, zip(names, values, strict=True))) + "}"
+    raw = "{" + ", ".join(map(": ".join, zip(json_names, values, strict=True))) + "}"
     rule = f"cardinality {element.cardinality}" if element.kind == "link" else "one value per id"
-    clashes = [
+    duplicates = [
         f"{column.name}: {values[position][:100]} is in several different rows ({rule})"
         for position, column in enumerate(columns)
-        if row[f"clash{position}"]
+        if row[f"duplicate{position}"]
     ]
     return {
-        "id": letter_id(element.name, raw),
+        "id": dead_letters.letter_id(element.name, raw),
         "origin": f"{columns[element.key].name}={values[element.key]}",
         "reason": "invalid",
         "raw": raw,
-        "errors": flaw.errors + clashes,
-        "slot": row["slot"],
+        "errors": error.errors + duplicates,
+        "key_hash": row["key_hash"],
     }

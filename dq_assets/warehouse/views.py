@@ -1,29 +1,37 @@
-"""The wide views. `_dq.views` keeps the query of each, so that only a changed one is made anew."""
+"""The wide views. `_dq.views` keeps the query of each, so that only changed views are remade."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from dq_assets.errors import SetupError
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import Wide
+from dq_assets.warehouse import ledger
 from dq_assets.warehouse.orphans import same_id
 from dq_assets.warehouse.store import Session, quote
 
 LOCK = "(views)"
 
 
-def wanted_views(views: Sequence[Wide], ledger: Mapping[str, Entry]) -> dict[str, str]:
-    return {view.name: _query(view, ledger) for view in views if view.anchor.name in ledger}
+def wanted_views(
+    session: Session, wide_views: Sequence[Wide], pending: Entry | None = None
+) -> dict[str, str]:
+    """The query that each view should have. `pending` is an entry that is not yet written."""
+    entries = ledger.entries_with_tables(session)
+    if pending:
+        entries[pending.element] = pending
+    return {view.name: _query(view, entries) for view in wide_views if view.anchor.name in entries}
 
 
 def stored_views(session: Session) -> dict[str, str]:
+    """The query that each view has. It is empty if somebody has dropped the view."""
     existing = session.table_names()
     stored = session.rows("SELECT name, query FROM _dq.views")
     return {name: query if name.lower() in existing else "" for name, query in stored}
 
 
 def remake(session: Session, name: str, query: str | None) -> None:
-    """Leaves the view with this query. With none, it is gone."""
+    """Gives the view this query, or drops it if that is None."""
     if query and stored_views(session).get(name) and session.extend_view(name, query):
         session.run("UPDATE _dq.views SET query = $2 WHERE name = $1", name, query)
         return
@@ -34,10 +42,10 @@ def remake(session: Session, name: str, query: str | None) -> None:
 
 
 @contextmanager
-def set_aside(
-    session: Session, table: str, wanted: Callable[[], Mapping[str, str]]
+def dropped_and_remade(
+    session: Session, table: str, wide_views: Sequence[Wide], pending: Entry | None = None
 ) -> Iterator[None]:
-    """Around a block that drops or reshapes a table. Its views come back as then `wanted`."""
+    """Drops the views that read a table, and remakes them after the block has changed it."""
     session.lock(LOCK)
     reads_it = "SELECT name FROM _dq.views WHERE strpos(query, $1) > 0"
     names = [name for (name,) in session.rows(reads_it, f" {quote(table)} AS ")]
@@ -45,7 +53,7 @@ def set_aside(
         for name in names:
             _drop(session, name)
         yield
-        for name, query in wanted().items():
+        for name, query in wanted_views(session, wide_views, pending).items():
             if name in names:
                 _create(session, name, query)
 
@@ -65,19 +73,20 @@ def _create(session: Session, name: str, query: str) -> None:
     session.run("INSERT INTO _dq.views VALUES ($1, $2)", name, query)
 
 
-def _query(view: Wide, ledger: Mapping[str, Entry]) -> str:
-    id_ = ledger[view.anchor.name].columns[0]
+def _query(view: Wide, entries: Mapping[str, Entry]) -> str:
+    """Joins the anchor to its parts. A value keeps its column's name if that is plain and free."""
+    id_ = entries[view.anchor.name].columns[0]
     selected, joins, taken = [f"a.{quote(id_.name)}"], [], {id_.name.lower()}
     for number, (part, position) in enumerate(view.parts):
-        entry = ledger.get(part.name)
+        entry = entries.get(part.name)
         # The table may still be as an earlier definition made it, and must not repeat an id.
         if entry is None or len(entry.columns) != 2 or position not in entry.unique:
             continue
-        own, value = entry.columns[position], entry.columns[1 - position].name
-        names = [value] * value.isidentifier() + [part.name, f"{part.name}_{number}"]
+        key, value = entry.columns[position], entry.columns[1 - position].name
+        names = [value if value.isidentifier() else part.name, part.name, f"{part.name}_{number}"]
         name = next(name for name in names if name.lower() not in taken)
         taken.add(name.lower())
         selected.append(f"p{number}.{quote(value)} AS {quote(name)}")
-        on = " = ".join(same_id(f"p{number}", own, "a", id_))
+        on = " = ".join(same_id(f"p{number}", key, "a", id_))
         joins.append(f"LEFT JOIN {quote(part.name)} AS p{number} ON {on}")
     return " ".join([f"SELECT {', '.join(selected)} FROM {quote(view.anchor.name)} AS a", *joins])

@@ -9,9 +9,9 @@ import pytest
 from dq_assets import Project
 from dq_assets.batches.hashes import checksum_of
 from dq_assets.engines.postgres.reader import PostgresReader
-from dq_assets.extract.connections import open_snapshot
 from dq_assets.model.ledger import Checksum
 from dq_assets_tests.support.lab import after
+from dq_assets_tests.support.scans import open_scan
 
 pytestmark = pytest.mark.on("postgres")
 
@@ -37,8 +37,8 @@ def test_no_change_or_swap_of_values_keeps_the_total(lab, type_):
     rows = ", ".join(f"({id_}, '{value}')" for value in values for id_ in IDS)
     lab.db.run(f"CREATE TABLE t (id bigint, v {type_})", f"INSERT INTO t VALUES {rows}")
     lab.attribute("SELECT id, v FROM t")
-    with open_snapshot(*lab.project().elements("value"), None) as snapshot:
-        [batch], total = snapshot.rows(), snapshot.total()
+    with open_scan(*lab.project().elements("value")) as scan:
+        [batch], total = scan.all_rows(), scan.checksum()
     assert checksum_of(batch.digests) == total != Checksum()
     digests = batch.digests.astype(object).reshape(len(values), len(IDS))
     changes = Counter(abs(by) for one, other in combinations(digests, 2) for by in one - other)

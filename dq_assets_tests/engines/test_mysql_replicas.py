@@ -10,10 +10,10 @@ import pymysql
 import pytest
 
 from dq_assets.errors import SourceRefusedError, SourceUnavailableError
-from dq_assets.extract import open_snapshot
 from dq_assets_tests.support.databases import MysqlDatabase
 from dq_assets_tests.support.lab import Lab
 from dq_assets_tests.support.replication import ReplicatingMariaDB
+from dq_assets_tests.support.scans import open_scan
 from dq_assets_tests.support.servers import eventually
 
 
@@ -116,8 +116,8 @@ def test_a_primary_needs_no_grant_but_select(tmp_path, servers):
 
 
 def rows_closed_at(lab, closed_at):
-    with open_snapshot(lab.project().config.elements["sku"], closed_at) as snapshot:
-        return snapshot.total().rows
+    with open_scan(lab.project().config.elements["sku"], closed_at) as scan:
+        return scan.checksum().rows
 
 
 def test_a_delayed_replica_is_behind(tmp_path, servers):
@@ -148,7 +148,7 @@ def test_a_link_that_went_dead_just_before_the_period_closed_is_not_trusted(tmp_
     try:
         with (
             pytest.raises(SourceUnavailableError, match="is a replica"),
-            open_snapshot(element, datetime.now(UTC)),
+            open_scan(element, datetime.now(UTC)),
         ):
             pass
     finally:

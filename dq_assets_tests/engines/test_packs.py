@@ -3,8 +3,8 @@
 import pytest
 
 from dq_assets.engines.postgres import packs as pgpack
-from dq_assets.extract.connections import open_snapshot
 from dq_assets_tests.support.lab import after, ordered, stamp
+from dq_assets_tests.support.scans import open_scan
 
 pytestmark = pytest.mark.on("postgres")
 
@@ -102,19 +102,19 @@ def test_a_computed_value_is_worked_out_once_a_row(lab, table, type_):
         f"ALTER DATABASE {lab.db.name} SET my.calls = 0",
     )
     lab.attribute(f"SELECT id, counted(id)::{type_} AS v FROM {table}", changed_at="at_")
-    with open_snapshot(*lab.project().elements("value"), None) as snapshot:
-        snapshot.total()
-        list(snapshot.rows())
-        list(snapshot.stamped_rows(after(-1), None))
-        assert snapshot._reader._rows("SHOW my.calls") == [(str(3 * ROWS),)]
+    with open_scan(*lab.project().elements("value")) as scan:
+        scan.checksum()
+        list(scan.all_rows())
+        list(scan.changed_rows(after(-1), None))
+        assert scan.query.snapshot.reader._rows("SHOW my.calls") == [(str(3 * ROWS),)]
 
 
 @pytest.mark.parametrize(("value", "repeats"), [("v", False), ('"A.b"', False), ("-id", True)])
 def test_only_a_query_that_computes_a_column_pays_for_a_fence(lab, value, repeats):
     lab.db.run('CREATE TABLE t (id INT, v INT, "A.b" INT)')
     lab.attribute(f"SELECT id, {value} AS v FROM t")
-    with open_snapshot(*lab.project().elements("value"), None) as snapshot:
-        assert bool(snapshot._fence) == repeats
+    with open_scan(*lab.project().elements("value")) as scan:
+        assert bool(scan.query._barrier) == repeats
 
 
 def test_a_row_that_was_left_out_is_not_looked_for_in_the_next_snapshot(lab, monkeypatch):
@@ -157,5 +157,5 @@ def test_a_scan_is_compiled_only_if_its_plan_is_small(lab, partitions, branches,
     )
     value = f"CASE id {' '.join(f'WHEN {n} THEN {n}' for n in range(branches))} END"
     lab.attribute(f"SELECT id, {value} AS v FROM t WHERE current_setting('jit_above_cost') <> '-1'")
-    with open_snapshot(lab.project().config.elements["value"], None) as snapshot:
-        assert snapshot.total().rows == is_compiled
+    with open_scan(lab.project().config.elements["value"]) as scan:
+        assert scan.checksum().rows == is_compiled

@@ -13,7 +13,7 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.runtime import retries
-from dq_assets.sync import fetch
+from dq_assets.sync import reconcile
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.step import Step
 from dq_assets_tests.support.faults import analyst
@@ -74,8 +74,8 @@ def test_two_syncs_at_once_both_finish_and_do_each_day_once(lab):
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
 
 
-def test_small_tables_are_patched_side_by_side_by_rival_runs_and_each_day_once(lab, monkeypatch):
-    monkeypatch.setattr(fetch, "SMALL", 100)
+def test_small_tables_are_patched_by_rival_runs_and_each_day_once(lab, monkeypatch):
+    monkeypatch.setattr(reconcile, "SMALL_TABLE", 100)
     lab.items(40)
     names = [f"sku_{n}" for n in range(6)]
     for name in names:
@@ -92,21 +92,21 @@ def test_small_tables_are_patched_side_by_side_by_rival_runs_and_each_day_once(l
         assert (len(lab.table(name)), len(lab.letters(name=name))) == (40 - len(DAYS), len(DAYS))
 
 
-def test_the_warehouse_is_handed_over_while_light_sessions_keep_overlapping(lab):
+def test_the_warehouse_is_handed_over_while_our_own_threads_keep_using_it(lab):
     lab.items()
     lab.sync("sku", 0)
-    warehouse, done, most = lab.project().warehouse, threading.Event(), []
+    warehouse, done, users = lab.project().warehouse, threading.Event(), set()
 
     def keep_busy():
         while not done.is_set():
-            with warehouse.write_session(is_light=True):
-                most.append(warehouse.database._users)
+            with warehouse.write_session():
+                users.add(threading.get_ident())
                 time.sleep(0.05)
 
     with ThreadPoolExecutor() as threads:
         busy = [threads.submit(keep_busy) for _ in range(3)]
         try:
-            eventually(lambda: 3 in most)
+            eventually(lambda: users)
             answer, _ = lab.spawn("sql", "SELECT max(sku) FROM sku").communicate()
         finally:
             done.set()
@@ -114,7 +114,7 @@ def test_the_warehouse_is_handed_over_while_light_sessions_keep_overlapping(lab)
 
 
 @pytest.mark.on("postgres")
-def test_waiting_for_a_seat_behind_the_same_run_is_no_timeout(lab, monkeypatch):
+def test_waiting_for_the_source_behind_the_same_run_is_no_timeout(lab, monkeypatch):
     lab.save(sources={"shop": {"url": lab.db.url, "max_concurrent": 1, "timeout": "1s"}})
     monkeypatch.setattr(retries, "_is_worth_retrying", lambda _: False)
     lab.attribute("SELECT 1 AS id, 1 AS v")
@@ -129,12 +129,12 @@ def test_an_older_snapshot_is_never_committed_over_a_newer_one(lab, monkeypatch)
     lab.db.run("UPDATE items SET sku = 'OLDER'")
     tables = SyncContext.tables
 
-    def overtaken(workshop, element, entry, columns, write, is_light):
+    def overtaken(context, element, entry, columns, write):
         if write:
             monkeypatch.setattr(SyncContext, "tables", tables)
             lab.db.run("UPDATE items SET sku = 'NEWER'")
             lab.sync("sku", 2)
-        return tables(workshop, element, entry, columns, write, is_light)
+        return tables(context, element, entry, columns, write)
 
     monkeypatch.setattr(SyncContext, "tables", overtaken)
     lab.sync("sku", 1)

@@ -8,8 +8,8 @@ import pytest
 from dq_assets import Failed
 from dq_assets.engines.duckdb import file as duckfile
 from dq_assets.engines.postgres import packs as pgpack
-from dq_assets.sync import fetch
-from dq_assets.warehouse import change_set as draft
+from dq_assets.sync import reconcile
+from dq_assets.warehouse import change_set, merge
 from dq_assets_tests.support.lab import label, ordered, stamp
 
 UNIQUE = {"1:1": (0, 1), "N:1": (0,), "1:N": (1,), "M:N": ()}
@@ -100,9 +100,11 @@ def test_at_lag_zero_every_table_equals_its_query(lab, seed, monkeypatch):
     if seed:  # as large tables go: read in packs, and copied in place of deleting
         monkeypatch.setattr(pgpack, "PAGES", 1)
         monkeypatch.setattr(duckfile, "_BYTES_A_MARK", 10**12)
-    monkeypatch.setattr(draft, "_FEW", 100 * seed + 200)
-    monkeypatch.setattr(draft, "_SLACK", -45)  # so that digests are compacted every few days
-    monkeypatch.setattr(fetch, "BUCKET_ROWS", 4)  # so that small tables are narrowed down too
+    monkeypatch.setattr(change_set, "_LARGE_PATCH", 100 * seed + 200)
+    monkeypatch.setattr(
+        merge, "_LOG_ALLOWANCE", -45
+    )  # so that digests are compacted every few days
+    monkeypatch.setattr(reconcile, "BUCKET_ROWS", 4)  # so that small tables are narrowed down too
     world = World(lab, seed + 10 * len(lab.db.engine) + 2 * ord(lab.db.engine[0]))
     pick = world.pick
     for day in range(12):

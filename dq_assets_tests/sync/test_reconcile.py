@@ -4,10 +4,9 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.model.outcomes import Changes
-from dq_assets.sync import fetch
-from dq_assets.sync.rumours import Rumours
-from dq_assets.warehouse import change_set as draft
-from dq_assets_tests.support.lab import SKU_QUERY, ordered, stamp
+from dq_assets.sync import reconcile
+from dq_assets.warehouse import change_set, merge
+from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 
 pytestmark = [pytest.mark.on("postgres", "mysql", "duckdb"), pytest.mark.both_warehouses]
 
@@ -30,20 +29,28 @@ def rows_read(lab, day, *names):
     return sum(read)
 
 
-@pytest.mark.parametrize("name", ["things", "sku"])
-def test_deleted_ids_that_are_dense_are_found_without_reading_a_row(lab, name):
-    fill(lab, "INT", range(-1000, 1000))
-    lab.db.run("DELETE FROM items WHERE id % 9 = 0 OR id IN (63, -1) OR id BETWEEN 128 AND 191")
-    assert rows_read(lab, 1, name) == 0
-
-
-def test_an_attribute_needs_only_its_anchors_word_for_what_was_deleted(lab, monkeypatch):
-    hear = Rumours.hear
-    monkeypatch.setattr(Rumours, "hear", lambda self, element, _: hear(self, element, patience=60))
-    fill(lab, "VARCHAR(9)", map(str, range(2000)))
-    lab.db.run("DELETE FROM items WHERE id = '77'")
+@pytest.mark.parametrize(("id_type", "id_of"), [("INT", int), ("VARCHAR(9)", str)])
+def test_a_row_that_alone_left_its_bucket_is_found_without_reading_a_row(lab, id_type, id_of):
+    fill(lab, id_type, map(id_of, range(-1000, 1000)))
+    lab.db.run(f"DELETE FROM items WHERE id = {id_of(-77)!r}")
     assert rows_read(lab, 1) == 0
-    assert not lab.project().ledger()["sku"].narrowed
+
+
+def test_other_deletions_cost_the_rows_of_their_buckets(lab):
+    fill(lab, "INT", range(-1000, 1000))
+    lab.db.run("DELETE FROM items WHERE id IN (-1, -2) OR id BETWEEN 128 AND 191")
+    assert rows_read(lab, 1, "sku") == 62
+
+
+def test_a_failed_guess_is_not_tried_again_until_it_would_have_been_right(lab):
+    fill(lab, "INT", range(2000))
+    read = []
+    for day, deletes in enumerate([False, True, True, False, True], 1):
+        lab.db.run(f"UPDATE items SET sku = 'S{day}', at_ = {stamp(day)} WHERE id < 10")
+        if deletes:
+            lab.db.run(f"DELETE FROM items WHERE id = {100 * day}")
+        read.append(rows_read(lab, day, "sku"))
+    assert read == [10, 20, 10, 10, 20]  # a failed guess reads the ten changed rows in vain
 
 
 @pytest.mark.parametrize(
@@ -83,8 +90,8 @@ def test_a_star_or_a_shielded_cast_costs_no_full_read(lab, query):
 
 
 def test_a_full_read_notices_that_the_id_0_has_gone(lab, monkeypatch):
-    monkeypatch.setattr(fetch, "SMALL", 100)
-    monkeypatch.setattr(draft, "_FEW", 0)
+    monkeypatch.setattr(reconcile, "SMALL_TABLE", 100)
+    monkeypatch.setattr(change_set, "_LARGE_PATCH", 0)
     fill(lab, "INT", range(9))
     lab.db.run("DELETE FROM items WHERE id = 0")
     assert rows_read(lab, 1, "things") == 8
@@ -109,12 +116,33 @@ def test_a_table_that_is_written_anew_still_reports_what_its_stamps_hid(lab):
 
 
 def test_values_that_come_and_go_do_not_grow_the_digests_or_mislead_them(lab, monkeypatch):
-    monkeypatch.setattr(draft, "_SLACK", 0)
+    monkeypatch.setattr(merge, "_LOG_ALLOWANCE", 0)
     fill(lab, "BIGINT", range(400))
     lengths = []
     for day in range(1, 7):
         lab.db.run(f"UPDATE items SET sku = 'S{day % 2}', at_ = {stamp(day)} WHERE id < 20")
         lab.db.run(f"DELETE FROM items WHERE id = {20 + day}")
-        assert rows_read(lab, day, "sku") == 2 * 20  # for the guess, and again to narrow down
+        assert rows_read(lab, day, "sku") == 20
         lengths += lab.sql("SELECT count(*) FROM _dq.digests__sku")
     assert lengths == [(441,), (482,), (397,), (438,), (479,), (394,)]
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize("index", ["(id)", "(id, kind)", "(id) WHERE kind = 'a'"])
+def test_a_day_keeps_the_unstamped_row_of_a_stamped_key(lab, index):
+    lab.db.run(
+        "CREATE TABLE t (id INT, kind TEXT, v INT, at_ TIMESTAMP)",
+        f"CREATE UNIQUE INDEX ON t {index}",
+        f"INSERT INTO t SELECT n, 'a', 0, {stamp(0)} FROM generate_series(1, 3) AS n",
+    )
+    query = "SELECT id, v FROM t WHERE kind = 'a'"
+    lab.attribute(query, changed_at="at_")
+    lab.sync("value", 0)
+    lab.db.run(
+        f"INSERT INTO t VALUES (1, 'b', 9, {stamp(1)}), (NULL, 'a', 9, {stamp(1)}) "
+        "ON CONFLICT DO NOTHING",
+        f"UPDATE t SET v = 5, at_ = {stamp(1)} WHERE id = 2",
+        f"UPDATE t SET kind = 'b', at_ = {stamp(1)} WHERE id = 3",
+    )
+    lab.sync("value", 3, through=label(1))
+    assert (lab.table("value"), lab.letters()) == ([(1, 0), (2, 5)], [])

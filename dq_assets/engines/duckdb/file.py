@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -24,13 +24,11 @@ from dq_assets.engines.duckdb.session import (
     is_locked,
     out_of_memory,
 )
-from dq_assets.engines.duckdb.turns import Turns
 from dq_assets.errors import (
     DqError,
     PermanentError,
     SetupError,
     StorageError,
-    SupersededError,
     TransientError,
     WarehouseBusyError,
 )
@@ -61,32 +59,18 @@ class DuckFile:
         self._is_wanted = False  # by another process
         self._user_queries = 0
         self._lock = threading.Condition()
-        self._turns = Turns()
         self._queue_path = path.with_name(f".{path.name}.queue")
 
     def exists(self) -> bool:
         return self.path.exists()
 
     @contextmanager
-    def session(self, write: bool, wait: float, is_light: bool = False) -> Iterator[DuckSession]:
-        """This process's threads share one memory limit, so only light sessions overlap."""
-
-        def may_share() -> bool:  # the file cannot be reopened or handed over while they do
-            return is_light and self.is_checked and self._writable and not self._is_wanted
-
-        if write:
-            self._await_user_queries(wait)  # before the turn, so that readers can go on
-        with (
-            self._turns.take(may_share) as is_shared,
-            nullcontext() if is_shared else self._lock,
-            self.shared(write, wait) as connection,
-        ):
-            session = DuckSession(connection, self._marks)
+    def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
+        """This process's threads take turns, since they share one memory limit."""
+        with self._lock, self.shared(write, wait) as connection:
             try:
-                yield session
+                yield DuckSession(connection, self._marks)
             except duckdb.Error as error:
-                if is_shared and _is_conflict(error):  # another thread wrote the same element
-                    raise SupersededError from error
                 self._writable = self._writable and not isinstance(error, duckdb.FatalException)
                 raise self._explain(error) from error
 
@@ -243,10 +227,6 @@ class DuckFile:
         if isinstance(error, duckdb.TransactionException | duckdb.FatalException):
             return TransientError(said, StorageError.REMEDY).caused_by(error)  # it may quote a key
         return PermanentError(said, "Run again with --debug for more.").caused_by(error)
-
-
-def _is_conflict(error: duckdb.Error) -> bool:
-    return isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower()
 
 
 @cache

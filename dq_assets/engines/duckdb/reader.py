@@ -111,9 +111,6 @@ class DuckReader(DigestingReader):
         digest = _hash(f"hash({slot}, {ref if column.is_integer else _md5(ref)})")
         return f"CASE WHEN {ref} IS NOT NULL THEN {digest} END"
 
-    def bits(self, position: str) -> str:
-        return f"CAST(CAST(bit_or(1::UBIGINT << ({position})::UBIGINT) AS BIT) AS BIGINT)"
-
     def among(self, number: str, values: Sequence[Any]) -> str:
         return f"{number} IN (SELECT unnest('[{','.join(map(str, values))}]'::BIGINT[]))"
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,6 @@ from dq_assets.errors import SetupError, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_MANY_MARKS = 4_000_000  # rows, whose checkpoint takes longer than starting one does
 _SETTINGS = (
     "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; "
     "SET checkpoint_threshold = '128MB'"  # a checkpoint costs as much as a day's changes
@@ -128,22 +126,6 @@ class DuckSession(Session):
             super().delete(table, condition, picks, rows)
         else:
             self._keep_all_but(table, condition)
-
-    def pick(self, table: str, condition: str, into: str, rows: int) -> bool:
-        if not self._marks.have_room(table, rows):
-            return super().pick(table, condition, into, rows)
-        gone = f"DELETE FROM {table} WHERE {condition} RETURNING *"  # one scan in place of two
-        if self.rows(f"CREATE TEMP TABLE {into} AS WITH gone AS ({gone}) FROM gone") != [(0,)]:
-            self._marks.rows[table] = rows
-        return True
-
-    @contextmanager
-    def settling(self) -> Iterator[None]:
-        """A checkpoint takes one core, so it is best not left for the end."""
-        with ThreadPoolExecutor(1) as worker:
-            if self._marks.rows.total() >= _MANY_MARKS:  # if it fails, it is tried again on closing
-                worker.submit(self._free_marks, self.connection.cursor())
-            yield
 
     def _free_marks(self, aside: duckdb.DuckDBPyConnection) -> bool:
         """False if an open transaction is in the way."""

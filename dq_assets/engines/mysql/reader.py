@@ -198,9 +198,6 @@ class MysqlReader(DigestingReader):
             return _hash(slot)
         return _hash(f"CONCAT({slot}, ':', {_bytes(value.column, value.selected)})")
 
-    def bits(self, position: str) -> str:
-        return f"CAST(BIT_OR(1 << ({position})) AS SIGNED)"
-
     def as_text(self, number: str) -> str:
         return number
 

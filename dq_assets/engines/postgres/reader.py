@@ -79,7 +79,6 @@ _COMPILING = {
     "jit_optimize_above_cost": "100000",
     "jit_inline_above_cost": "-1",
 }
-_MOST_PACKED = 2_000_000  # numbers in one value, which the server must hold
 _MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
 
 _ABOUT_NAMES = ("0A", "3F", "42")  # classes of SQLSTATE
@@ -260,18 +259,6 @@ class PostgresReader(DigestingReader):
         if self._rows(f"SELECT current_setting('{pgpack.LEFT_OUT}', true)") == [("on",)]:
             yield from self.batches(packing.left_out(select(query)), types)
 
-    def numbers(self, sql: str) -> Iterator[pa.Array]:
-        pack = (
-            f"SELECT {pgpack.packed('n', 'BIGINT')} FROM ({sql} LIMIT {_MOST_PACKED}) AS some_(n)"
-        )
-        [(packed,)] = self._open.execute(pack.encode(), binary=True)
-        numbers = pgpack.unpacked(pa.array([packed], pa.binary()), "BIGINT")
-        yield from [numbers] if len(numbers) < _MOST_PACKED else super().numbers(sql)
-
-    def listing(self, query: str, select: Callable[[str, str], str], number: str) -> str | None:
-        listed = pgpack.packed(f"({number})::int", "INTEGER")
-        return self._packs(query, 1, lambda part: select(listed, part))
-
     def _packs(self, query: str, width: int, pack: Callable[[str], str]) -> str | None:
         """SQL for a `pack` of each part of a query, if that is the same rows and no more pages."""
         if (plain := queries.with_places(query)) is None:
@@ -293,11 +280,6 @@ class PostgresReader(DigestingReader):
         while "Output" not in plan and "Plans" in plan:  # partitions
             plan = plan["Plans"][0]
         return not all(map(_BARE_COLUMN.fullmatch, plan.get("Output", ())))
-
-    def has_unique_keys(self, query: str) -> bool:
-        # The planner drops a join that can neither add columns nor repeat rows.
-        one = f"(SELECT k FROM ({query}) AS stamps LIMIT 1)"
-        return "Join" not in str(self._plan(f"SELECT FROM {one} a LEFT JOIN ({query}) b USING (k)"))
 
     def _plan(self, sql: str) -> Any:
         return json.loads(self._rows(f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")[0][0])[0]["Plan"]
@@ -331,9 +313,6 @@ class PostgresReader(DigestingReader):
     def expect_scan(self, query: str) -> None:
         if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MOST_COMPILED:
             self._rows(set_local(_COMPILING))
-
-    def bits(self, position: str) -> str:
-        return f"bit_or(1::bigint << ({position})::int)"
 
     def among(self, number: str, values: Sequence[Any]) -> str:
         return f"{number} IN (SELECT unnest('{{{','.join(map(str, values))}}}'::bigint[]))"

@@ -47,7 +47,7 @@ class PgServer:
         self.is_checked = False
 
     @contextmanager
-    def session(self, write: bool, wait: float, is_light: bool = False) -> Iterator[PgSession]:
+    def session(self, write: bool, wait: float) -> Iterator[PgSession]:
         session = self._checked_out(wait)
         try:
             yield session

@@ -74,6 +74,9 @@ class PgSession(Session):
     def own_type(self, type_name: str) -> str:
         return super().own_type(type_name).replace("DECIMAL", "numeric")
 
+    def common_type(self, own_type: str) -> str:
+        return super().common_type(own_type.replace("numeric", "DECIMAL"))
+
     def stored_type(self, column: Column) -> str:
         # With no scale of its own, it can widen without being dropped under users' views.
         return "numeric" if column.is_scale_open else super().stored_type(column)

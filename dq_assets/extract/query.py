@@ -1,0 +1,146 @@
+"""An element's query in a snapshot: its columns and their types, and SQL that selects from it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from dq_assets import queries
+from dq_assets.batches.columns import OPEN_DECIMAL, decimal_type_for
+from dq_assets.errors import ConfigError, DqError, QueryError, SourceChangedError
+from dq_assets.extract.snapshot import Snapshot, before_any_rows
+from dq_assets.model.elements import Column, Element
+from dq_assets.model.ledger import Entry
+from dq_assets.model.outcomes import Failure
+
+_SHAPES = {
+    "anchor": "one column: the id",
+    "attribute": "two columns: the id, then the value",
+    "link": "two columns: the ids of its anchors, in the order of `between`",
+}
+
+
+class Query:
+    """Asks the source to describe an element's query, which reads no rows.
+
+    In the SQL that is built here, the query's columns go by position: `c0` and `c1`.
+    """
+
+    def __init__(self, snapshot: Snapshot, element: Element, home: Path) -> None:
+        self.snapshot = snapshot
+        self.element = element
+        self.text = snapshot.reader.own_text(element.query)
+        self.refs = ["c0", "c1"][: element.width]
+        self.changed_at_failure: Failure | None = None  # why `changed_at` cannot be used
+        with before_any_rows(element.source):
+            self.declared_columns = self._describe()
+            try:
+                self._change_timestamps = self._describe_change_timestamps()
+            except (ConfigError, QueryError) as error:
+                self.changed_at_failure = _changed_at_failure(error)
+            self._barrier = self._optimization_barrier()
+            tables = queries.tables_read(element.query, element.source.address.dialect)
+            self.source = snapshot.identity(home, [parts[0] for parts in tables if len(parts) == 1])
+
+    def require_same_source(self, entry: Entry | None) -> None:
+        """Raises if this is another database than the one that the element was last read from."""
+        before, now = entry and entry.source, self.source
+        if before and now and not before.is_same(now):
+            name = self.element.source.name
+            raise SourceChangedError(name, before.beside(now), now.beside(before))
+
+    def columns(self, known: Sequence[Column] = ()) -> tuple[Column, ...]:
+        """The columns with their warehouse types, which may take a scan of their values.
+
+        A decimal that declares no scale keeps the one that it has in `known`, if it is there.
+        """
+        declared, reader = list(self.declared_columns), self.snapshot.reader
+        columns = self.snapshot.call(lambda: reader.settle(self.text, declared))
+        known_types = {column.name: column.type for column in known if column.is_scale_open}
+        for position, column in enumerate(columns):
+            if column.type == OPEN_DECIMAL:
+                type_ = known_types.get(column.name) or self._decimal_type(self.refs[position])
+                columns[position] = replace(column, type=type_, is_scale_open=True)
+        return tuple(columns)
+
+    def still_declares(self, columns: Sequence[Column]) -> bool:
+        """Whether the source declares the same names and types as when it gave these columns."""
+        declared = [(c.name, c.source_type, c.type == OPEN_DECIMAL) for c in self.declared_columns]
+        return declared == [(c.name, c.source_type, c.is_scale_open) for c in columns]
+
+    def select(self, expressions: str, condition: str = "TRUE", text: str | None = None) -> str:
+        """SQL that selects from the query's rows, or from those of another `text` of its shape."""
+        rows = f"_dq_query WHERE {condition}"
+        if self._barrier:
+            rows = f"(SELECT * FROM {rows} {self._barrier}) AS computed"
+        return (
+            f"WITH _dq_query({', '.join(self.refs)}) AS (\n{text or self.text}\n) "
+            f"SELECT {expressions} FROM {rows}"
+        )
+
+    def select_changed(self, expression: str, start: datetime, end: datetime | None) -> str:
+        """SQL that selects from the keys, named `k`, whose `changed_at` lies in the interval."""
+        assert self._change_timestamps
+        sql, column = self._change_timestamps
+        in_interval = self.snapshot.reader.stamped(column, start, end)
+        return f"SELECT {expression} FROM ({sql}) AS dq_changed WHERE {in_interval}"
+
+    def _describe(self) -> tuple[Column, ...]:
+        columns = self.snapshot.call(lambda: self.snapshot.reader.describe(self.text))
+        names, kind = [column.name for column in columns], self.element.kind
+        if len(columns) != self.element.width:
+            noun = "column" if len(columns) == 1 else "columns"
+            raise QueryError(
+                f"the query returns {len(columns)} {noun} ({', '.join(names)}).",
+                f"The query of this {kind} needs {_SHAPES[kind]}.",
+            )
+        if len({name.lower() for name in names}) < len(names):
+            raise QueryError(f"both columns are named {names[0]!r}.", "Rename one with AS.")
+        return tuple(columns)
+
+    def _describe_change_timestamps(self) -> tuple[str, Column] | None:
+        """Returns SQL for each key with its `changed_at`, and the type of that column."""
+        element, reader = self.element, self.snapshot.reader
+        if element.changed_at is None:
+            return None
+        dialect, key_name = element.source.address.dialect, self.declared_columns[element.key].name
+        sql = reader.own_text(
+            queries.change_timestamps_query(
+                element.query, dialect, element.changed_at, element.key, key_name
+            )
+        )
+        *_, column = self.snapshot.call(lambda: reader.describe(sql))
+        reader.stamped(column, datetime.now(UTC), None)  # raises if the column holds no time
+        return sql, column
+
+    def _optimization_barrier(self) -> str:
+        """SQL that has the source compute the query's expressions once, and before our filters.
+
+        Without it, a filter of ours could run a cast on rows that the query's own filter excludes.
+        """
+        digester = self.snapshot.digester
+        if digester and self.snapshot.call(lambda: digester.repeats_work(self.text)):
+            return digester.fence
+        return ""
+
+    def _decimal_type(self, ref: str) -> str:
+        """Counts a column's values by their digits, and returns the type that holds most."""
+        before = f"CHAR_LENGTH(CONCAT(FLOOR(ABS({ref}))))"
+        fraction = f"TRIM(TRAILING '0' FROM CONCAT(MOD(ABS({ref}), 1)))"
+        after = f"GREATEST(CHAR_LENGTH({fraction}) - 2, 0)"
+        sql = f"{self.select(f'{before}, {after}, count({ref})')} GROUP BY 1, 2"
+        counts: dict[tuple[int, int], int] = {}
+        for batch in self.snapshot.read(sql, ["BIGINT"] * 3):
+            rows = zip(*(column.values.to_pylist() for column in batch), strict=True)
+            counts |= {(whole, places): count for whole, places, count in rows if count}
+        return decimal_type_for(counts)
+
+
+def _changed_at_failure(error: DqError) -> Failure:
+    unusable = QueryError(
+        f"changed_at does not work: {error.cause}",
+        "Name a time column of the query's FROM table, or remove changed_at. Until then the table "
+        "stays right, but each sync verifies all owed periods at once.",
+    )
+    unusable.seen_by_probe, unusable.quotes_rows = True, getattr(error, "quotes_rows", False)
+    return Failure.of(unusable)

@@ -1,0 +1,31 @@
+"""Leftovers: the tables of elements and feeds that `dq.yaml` no longer declares."""
+
+from dq_assets.errors import UsageError
+from dq_assets.journal.intakes import IntakeJournal
+from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.runtime.context import ProjectContext, matching
+from dq_assets.warehouse import contents, views
+
+
+def leftovers(context: ProjectContext, wait: float | None = None) -> list[str]:
+    with context.warehouse.read(wait) as session:
+        if session is None:
+            return []
+        undeclared = contents.known_names(session) - {*context.named(), UNCLAIMED}
+        tables = session.table_names()
+    return sorted(name for name in undeclared if name.lower() in tables)
+
+
+def drop(context: ProjectContext, patterns: tuple[str, ...]) -> list[str]:
+    """Drops the leftovers that the globs match, and returns their names."""
+    if declared := [name for name in patterns if name in context.named()]:
+        raise UsageError(f"{declared[0]} is still declared.", "Remove it from dq.yaml first.")
+    names = matching(patterns, leftovers(context), "leftover table")
+    if names:
+        with context.warehouse.transaction(*names, views.LOCK) as session:
+            for name in names:
+                contents.drop(session, name, context.config.views)
+            context.warehouse.commit_intake(session)
+        context.journal.forget(*names)
+        IntakeJournal(context.journal).forget(names)
+    return names

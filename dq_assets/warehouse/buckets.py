@@ -1,0 +1,109 @@
+"""Finds where an element differs from its source, by comparing checksums of buckets of keys."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers, distinct
+from dq_assets.batches.spool import Spool
+from dq_assets.warehouse.digests import WEIGHTED_DIGEST
+from dq_assets.warehouse.patch import Patch, stage
+from dq_assets.warehouse.store import Session
+from dq_assets.warehouse.tables import ElementTables
+
+_MAX_LOCAL_BUCKETS = 4_194_301  # a prime, so that ids in even steps spread too
+_PER_ROW = 0x5851F42D4C957F2D  # added to each digest, so that a digest of 0 counts too
+
+
+@dataclass(frozen=True)
+class BucketDiff:
+    buckets: Numbers  # whose rows must be fetched
+    stale_keys: Numbers  # the hashes of our keys in those buckets, and of those found deleted
+
+
+def bucket_shift(tables: ElementTables, rows: int, bucket_rows: int) -> int:
+    """By how many bits to shift the key hashes of `rows` rows, for `bucket_rows` in a bucket."""
+    [(lowest, highest)] = tables.session.rows(
+        f"SELECT coalesce(min(key_hash), 0), coalesce(max(key_hash), 0) "
+        f"FROM {tables.digests.log} AS log WHERE key_hash <> {NULL_KEY_HASH}"
+    )
+    span: int = (highest - lowest + 1) * bucket_rows // max(rows, 1)
+    return min(max(span.bit_length() - 1, 1), 62)
+
+
+def compare_buckets(
+    tables: ElementTables, patch: Patch, shift: int, source: pa.Table, limit: int
+) -> BucketDiff | None:
+    """Compares the `source`'s bucket checksums with what ours would be after `patch`.
+
+    A bucket that we exceed by exactly the digest of one row has lost that row, and need not be
+    fetched. Returns None if over `limit` buckets would have to be.
+    """
+    session, digests, bucket = tables.session, tables.digests, f"key_hash >> {shift}"
+    log, staged = f"{digests.log} AS log", stage(tables, patch)
+    session.stage("_dq_source_buckets", source)
+    # Nearly all rows of the log count once, and are summed without a slow multiplication.
+    surplus = _nonzero_sums(
+        session,
+        f"SELECT {bucket} AS bucket, count(*) AS n, sum(digest) AS digest "
+        f"FROM {log} WHERE n = 1 GROUP BY 1",
+        f"SELECT {bucket}, n, {WEIGHTED_DIGEST} FROM {log} WHERE n <> 1",
+        f"SELECT {bucket}, n, {WEIGHTED_DIGEST} FROM {digests.diff(staged.rows, staged.scope)}",
+        "SELECT bucket, -n, -digest FROM _dq_source_buckets",
+    )
+    candidates = session.temp_table(
+        "candidates",
+        f"SELECT key_hash FROM {log} JOIN {surplus} AS surplus "
+        f"ON {bucket} = bucket AND log.digest = surplus.digest WHERE surplus.n > 0",
+    )
+    current = digests.current(f"key_hash IN (SELECT key_hash FROM {candidates})")
+    deleted = session.temp_table(
+        "deleted", f"SELECT * FROM ({current}) AS ours WHERE NOT ({staged.scope})"
+    )
+    unexplained = _nonzero_sums(
+        session,
+        f"SELECT * FROM {surplus}",
+        f"SELECT {bucket}, -n, -{WEIGHTED_DIGEST} FROM {deleted}",
+    )
+    buckets = _numbers(session, f"SELECT bucket FROM {unexplained}")
+    if len(buckets) > limit:
+        return None
+    in_those = f"SELECT key_hash FROM {log} WHERE {bucket} IN (SELECT bucket FROM {unexplained})"
+    stale_keys = _numbers(session, f"SELECT key_hash FROM {deleted} UNION ALL {in_those}")
+    return BucketDiff(buckets, stale_keys)
+
+
+def differing_buckets(tables: ElementTables, all_rows: Spool) -> str:
+    """A condition on `key_hash` that leaves out most keys whose digests match a full read's.
+
+    It spares the warehouse from grouping every row of a large table that has barely changed.
+    """
+    buckets = min(all_rows.rows | 1, _MAX_LOCAL_BUCKETS)
+    surplus = np.zeros(buckets, np.int64)  # the sums wrap around, which does no harm
+
+    def add(batch: pa.RecordBatch, times: Numbers | int) -> None:
+        key_hashes, digests = batch["key_hash"].to_numpy(), batch["digest"].to_numpy()
+        np.add.at(surplus, np.abs(np.fmod(key_hashes, buckets)), (digests + _PER_ROW) * times)
+
+    for batch in all_rows:
+        add(batch, 1)
+    stored = f"SELECT key_hash, digest, n FROM {tables.digests.log} AS log"
+    for batch in tables.session.batches(stored):
+        add(batch, -batch["n"].to_numpy())
+    tables.session.stage("_dq_differing", pa.table({"bucket": np.flatnonzero(surplus)}))
+    return f"abs(key_hash % {buckets}) IN (SELECT bucket FROM _dq_differing)"
+
+
+def _nonzero_sums(session: Session, *selects: str) -> str:
+    """A temporary table of the buckets whose `n` or `digest` do not add up to zero."""
+    return session.temp_table(
+        "buckets",
+        "SELECT bucket, sum(n) AS n, sum(digest) AS digest "
+        f"FROM ({' UNION ALL '.join(selects)}) AS parts "
+        "GROUP BY bucket HAVING sum(n) <> 0 OR sum(digest) <> 0",
+    )
+
+
+def _numbers(session: Session, sql: str) -> Numbers:
+    return distinct(*(batch.column(0).to_numpy() for batch in session.batches(sql)))

@@ -1,0 +1,40 @@
+"""What a warehouse holds as a whole, and how to remove an element or a feed from it."""
+
+from collections.abc import Sequence
+
+from dq_assets.model.wide import Wide
+from dq_assets.warehouse import dead_letters, deliveries, ledger, views
+from dq_assets.warehouse.store import Session, digests_table, quote
+
+
+def known_names(session: Session) -> set[str]:
+    """The elements that were ever loaded, and the feeds and manifest sets that got a delivery."""
+    return {*ledger.entries(session), *deliveries.feed_summaries(session)}
+
+
+def has_digests(session: Session) -> list[bool]:
+    """Whether each element's table has its digests. In a published copy, none has."""
+    elements = ledger.entries_with_tables(session)
+    return [bool(session.columns_of(digests_table(name))) for name in elements]
+
+
+def state(session: Session) -> object:
+    """A value that changes with every commit."""
+    return (
+        session.rows("SELECT entry FROM _dq.elements ORDER BY element"),
+        session.rows("SELECT query FROM _dq.views ORDER BY name"),
+        session.rows("SELECT status, count(*) FROM dead_letters GROUP BY 1 ORDER BY 1"),
+        session.rows("SELECT count(*), CAST(max(received_at) AS TEXT) FROM _dq.deliveries"),
+    )
+
+
+def drop(session: Session, name: str, wide_views: Sequence[Wide]) -> None:
+    """Drops a table with all its bookkeeping, and resolves its dead letters."""
+    with views.dropped_and_remade(session, name, wide_views):
+        session.run(f"DROP TABLE {quote(name)}")
+    session.run(f"DROP TABLE IF EXISTS {digests_table(name)}")
+    if ledger.entry_of(session, name):
+        dead_letters.resolve_all_but(session, name, "SELECT ''")
+    for table in ("elements", "dead_rows", "history"):
+        session.run(f"DELETE FROM _dq.{table} WHERE element = $1", name)
+    deliveries.forget_all(session, name)

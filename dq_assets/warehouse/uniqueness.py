@@ -1,0 +1,60 @@
+"""Splits a patch's rows into valid and rejected ones, once uniqueness is checked too.
+
+Validation sees one batch at a time, so only the warehouse can find duplicate keys. Rows that are
+equal in every column count as one. Different rows that share a unique column are all rejected.
+"""
+
+from dataclasses import dataclass
+
+from dq_assets.warehouse.patch import as_filter
+from dq_assets.warehouse.tables import ElementTables
+
+
+@dataclass(frozen=True)
+class SplitRows:
+    """Relations with `key_hash` and the element's columns."""
+
+    valid: str
+    # None if all rows are valid and distinct. It also has `error`, `duplicate0` and `duplicate1`,
+    # which say whether the row shares its first or its second column with another.
+    rejected: str | None
+
+
+def split_rows(tables: ElementTables, rows: str, has_errors: bool) -> SplitRows:
+    session, element, values = tables.session, tables.element, tables.values
+    identity = "key_hash" if element.unique else "key_hash, c1"
+    repeated = f"SELECT key_hash FROM {rows} AS source GROUP BY {identity} HAVING count(*) > 1"
+    if element.cardinality == "1:1":
+        repeated += f" UNION {sharing_second_id(rows)}"
+    duplicate_keys = session.temp_table("duplicate_keys", repeated)
+    if not (has_errors or session.count(duplicate_keys)):
+        return SplitRows(rows, None)
+    has_duplicate_key = f"key_hash IN (SELECT key_hash FROM {duplicate_keys})"
+    flags = ", ".join(
+        f"{ref} IS NOT NULL AND count(*) OVER (PARTITION BY {ref}) > 1 AS duplicate{position}"
+        if position in element.unique
+        else f"FALSE AS duplicate{position}"
+        for position, ref in enumerate(("c0", "c1"))
+    )
+    flagged = session.temp_table(
+        "flagged",
+        f"""
+        SELECT *, {flags} FROM (
+            SELECT DISTINCT key_hash, {values}, error FROM {rows} AS source
+            WHERE error IS NOT NULL OR {has_duplicate_key}
+        ) AS distinct_rows
+        """,
+    )
+    is_rejected = "(error IS NOT NULL OR duplicate0 OR duplicate1)"
+    valid = f"""(
+        SELECT key_hash, {values} FROM {rows} AS source
+        WHERE error IS NULL AND NOT ({has_duplicate_key})
+        UNION ALL SELECT key_hash, {values} FROM {flagged} WHERE NOT {is_rejected}
+    )"""
+    return SplitRows(valid, f"(SELECT * FROM {flagged} WHERE {is_rejected})")
+
+
+def sharing_second_id(rows: str) -> str:
+    """SQL for the key hashes of the rows whose second column occurs more than once."""
+    repeated = f"SELECT c1 FROM {rows} AS source GROUP BY c1 HAVING count(*) > 1"
+    return f"SELECT key_hash FROM {rows} AS source WHERE {as_filter(f'c1 IN ({repeated})')}"
