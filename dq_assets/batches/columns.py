@@ -1,6 +1,7 @@
-"""Turns what a driver gives into the warehouse's types, exactly or not at all.
+"""Converts a driver's values to the warehouse's column types, exactly or not at all.
 
-A value that its type cannot hold is a misfit. It is kept as JSON text for its dead letter.
+A value that its type cannot hold is unrepresentable: it becomes NULL in the column, and is kept
+beside it as JSON text for its dead letter.
 """
 
 import base64
@@ -48,23 +49,20 @@ class ColumnBatch:
     unrepresentable: pa.Array | None = None
 
     def is_set(self) -> pa.Array:
-        is_set = self.values.is_valid()
-        return (
-            is_set
-            if self.unrepresentable is None
-            else pc.or_(is_set, self.unrepresentable.is_valid())
-        )
+        """Returns True where the source had a value, whether or not it is representable."""
+        if self.unrepresentable is None:
+            return self.values.is_valid()
+        return pc.or_(self.values.is_valid(), self.unrepresentable.is_valid())
 
-    def filter(self, wanted: Any) -> "ColumnBatch":
-        unrepresentable = (
-            None if self.unrepresentable is None else self.unrepresentable.filter(wanted)
-        )
-        return ColumnBatch(self.values.filter(wanted), unrepresentable)
+    def filter(self, mask: Any) -> "ColumnBatch":
+        if self.unrepresentable is None:
+            return ColumnBatch(self.values.filter(mask))
+        return ColumnBatch(self.values.filter(mask), self.unrepresentable.filter(mask))
 
 
 @dataclass
 class RowError:
-    """What is wrong with one row. It travels beside the row as text."""
+    """What is wrong with one row. It is spooled with the row, as JSON in a text column."""
 
     errors: list[str] = field(default_factory=list)
     unrepresentable: dict[str, str] = field(default_factory=dict)  # by column
@@ -90,9 +88,9 @@ def decimal_type(precision: int, scale: int) -> str:
 
 
 def decimal_type_for(counts: Mapping[tuple[int, int], int]) -> str:
-    """The type with the least scale that holds the most values.
+    """Returns the DECIMAL type that holds the most values, with the smallest scale that does.
 
-    `counts` has the number of values by their digits before the point and after it.
+    `counts` maps (digits before the point, digits after it) to the number of such values.
     """
 
     def held(scale: int) -> int:
@@ -103,7 +101,7 @@ def decimal_type_for(counts: Mapping[tuple[int, int], int]) -> str:
 
 
 def json_text(value: object) -> str:
-    """A value as JSON, with every digit of a decimal."""
+    """Serializes a value as JSON, and keeps every digit of a decimal."""
     match value:
         case Decimal() if value.is_finite():
             return f"{value:f}"
@@ -119,31 +117,33 @@ def json_text(value: object) -> str:
         case list() | tuple():
             return "[" + ", ".join(map(json_text, value)) + "]"
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text.encode(errors="backslashreplace").decode()  # half a surrogate pair is no UTF-8
+    return text.encode(errors="backslashreplace").decode()  # escapes lone surrogates
+
+
+def json_texts(values: Sequence[Any]) -> pa.Array:
+    return pa.array([None if v is None else json_text(v) for v in values], pa.string())
 
 
 def convert(array: pa.Array, type_name: str, codec: str = "utf-8") -> ColumnBatch:
-    """Cells from an array that has the right type already, or has its values as text or bytes."""
+    """Converts an array that has the right type already, or has its values as text or bytes."""
     target = arrow_type(type_name)
     if pa.types.is_binary(array.type) and type_name != "BLOB":
-        decoded = _decoded(array, codec)
+        decoded = _decode(array, codec)
         if target == pa.string():
             return decoded
         array = decoded.values
     if not pa.types.is_string(array.type) or target == pa.string():
         return ColumnBatch(array.cast(target))
-    parse = _decimals if pa.types.is_decimal(target) else _others
+    parse = _parse_decimals if pa.types.is_decimal(target) else _parse_values
     values = parse(array, target)
     if values.null_count == array.null_count:
         return ColumnBatch(values)
-    lost = pc.if_else(values.is_null(), array, _NO_TEXT).to_pylist()
-    return ColumnBatch(
-        values, pa.array([None if v is None else json_text(v) for v in lost], pa.string())
-    )
+    unparsed = pc.if_else(values.is_null(), array, _NO_TEXT)
+    return ColumnBatch(values, json_texts(unparsed.to_pylist()))
 
 
-def _decoded(array: pa.Array, codec: str) -> ColumnBatch:
-    """Bytes as text. Those that are no text in their encoding are misfits."""
+def _decode(array: pa.Array, codec: str) -> ColumnBatch:
+    """Decodes bytes as text. Bytes that are invalid in `codec` are unrepresentable."""
     with suppress(pa.ArrowInvalid):
         text = array.cast(pa.string())
         if codec == "utf-8" or pc.all(pc.string_is_ascii(text)).as_py():
@@ -152,73 +152,64 @@ def _decoded(array: pa.Array, codec: str) -> ColumnBatch:
     return convert_objects(values, "TEXT")
 
 
-def without_nul(cells: ColumnBatch) -> ColumnBatch:
-    """For a warehouse whose text cannot hold U+0000: such text becomes a misfit."""
-    if cells.values.type != pa.string():
-        return cells
-    has_nul = pc.match_substring(cells.values, "\0").fill_null(False)
+def without_nul(column: ColumnBatch) -> ColumnBatch:
+    """Marks text with U+0000 as unrepresentable, for a warehouse that cannot store it."""
+    if column.values.type != pa.string():
+        return column
+    has_nul = pc.match_substring(column.values, "\0").fill_null(False)
     if not pc.any(has_nul).as_py():
-        return cells
-    lost = [
-        text and json_text(text) for text in pc.if_else(has_nul, cells.values, _NO_TEXT).to_pylist()
-    ]
-    unrepresentable = pc.coalesce(pa.array(lost, pa.string()), cells.unrepresentable or _NO_TEXT)
-    return ColumnBatch(pc.if_else(has_nul, _NO_TEXT, cells.values), unrepresentable)
+        return column
+    originals = json_texts(pc.if_else(has_nul, column.values, _NO_TEXT).to_pylist())
+    unrepresentable = pc.coalesce(originals, column.unrepresentable or _NO_TEXT)
+    return ColumnBatch(pc.if_else(has_nul, _NO_TEXT, column.values), unrepresentable)
 
 
 def convert_objects(objects: Sequence[Any], type_name: str) -> ColumnBatch:
-    """Cells from Python values, in a column that may mix kinds."""
+    """Converts Python values, which may be of mixed types, as in a SQLite column."""
     target = arrow_type(type_name)
     kind = {"BIGINT": int, "DOUBLE": float, "TEXT": str, "BLOB": bytes}.get(type_name, bool)
     if set(map(type, objects)) <= {kind, int if kind is float else kind, type(None)}:
-        try:
+        with suppress(UnicodeEncodeError, OverflowError, pa.ArrowInvalid):  # as for 2**53 + 1
             return ColumnBatch(pa.array(objects, target))
-        except (UnicodeEncodeError, OverflowError, pa.ArrowInvalid):  # as for an int past 2**53
-            pass
     values = [_exactly(value, kind) for value in objects]
-    unrepresentable = [
-        json_text(given) if value is None and given is not None else None
-        for given, value in zip(objects, values, strict=True)
-    ]
-    return ColumnBatch(
-        pa.array(values, target),
-        pa.array(unrepresentable, pa.string()) if any(unrepresentable) else None,
-    )
+    lost = [given if value is None else None for given, value in zip(objects, values, strict=True)]
+    has_lost = any(given is not None for given in lost)
+    return ColumnBatch(pa.array(values, target), json_texts(lost) if has_lost else None)
 
 
 def _exactly(value: Any, kind: type) -> object:
+    """Returns `value` as a `kind`, or None if the conversion would change it."""
     if isinstance(value, str):
         return value if kind is str and not re.search("[\ud800-\udfff]", value) else None
-    if kind in (bool, bytes) or not isinstance(value, int | float | Decimal):
-        return value if type(value) is kind else None
-    if kind is int:
+    is_number = isinstance(value, int | float | Decimal)
+    if is_number and kind is int:
         return int(value) if -(2**63) <= value < 2**63 and int(value) == value else None
-    if kind is float and -(2**1023) < value < 2**1023:
-        # A decimal fits if it is one of the two ways in which programs spell a double.
-        spellings = (Decimal(repr(near := float(value))), Decimal(f"{near:.17g}"))
-        return (
-            near if near == value or (isinstance(value, Decimal) and value in spellings) else None
-        )
+    if is_number and kind is float and -(2**1023) < value < 2**1023:
+        # A decimal also fits if it is how programs print a double: shortest, or with 17 digits.
+        double = float(value)
+        printed = (Decimal(repr(double)), Decimal(f"{double:.17g}"))
+        fits = double == value or (isinstance(value, Decimal) and value in printed)
+        return double if fits else None
     return value if type(value) is kind else None
 
 
-def _decimals(text: pa.Array, target: pa.Decimal128Type) -> pa.Array:
-    # Arrow wraps around in silence past 38 digits, so it is only given what cannot.
+def _parse_decimals(text: pa.Array, target: pa.Decimal128Type) -> pa.Array:
+    """Parses decimals. Text that `target` cannot hold exactly becomes NULL."""
+    # Arrow overflows silently past 38 digits, so only short text is cast unchecked.
     if (pc.max(pc.binary_length(text)).as_py() or 0) + target.scale <= MAX_DIGITS:
-        try:
+        with suppress(pa.ArrowInvalid):
             return text.cast(target)
-        except pa.ArrowInvalid:
-            pass
     whole = target.precision - target.scale
     fits = pc.match_substring_regex(text, rf"^-?0*\d{{0,{whole}}}(\.\d{{0,{target.scale}}}0*)?$")
     trimmed = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
     return pc.if_else(fits, trimmed, _NO_TEXT).cast(target)
 
 
-def _others(text: pa.Array, target: pa.DataType) -> pa.Array:
+def _parse_values(text: pa.Array, target: pa.DataType) -> pa.Array:
+    """Parses values of any type but decimal. Text that does not parse becomes NULL."""
     if pa.types.is_time(target):
-        stamps = pc.binary_join_element_wise("1970-01-01", text, " ")
-        return _others(stamps, pa.timestamp("us")).cast(target)
+        timestamps = pc.binary_join_element_wise("1970-01-01", text, " ")
+        return _parse_values(timestamps, pa.timestamp("us")).cast(target)
     if pa.types.is_temporal(target):
         text = pc.if_else(pc.starts_with(text, "0000"), _NO_TEXT, text)  # there is no year 0
     try:

@@ -14,18 +14,18 @@ _TYPE_OF: dict[type, str] = {
     type(None): "null",
     bool: "boolean",
     int: "integer",
-    Decimal: "number",
     str: "string",
     list: "array",
     dict: "object",
 }
 _FORMATS = {"date": "DATE", "date-time": "TIMESTAMPTZ"}
-_DEEPEST = 8
+_DEEPEST = 8  # levels of subschemas that are followed, since a `$ref` may be recursive
 
-Part = tuple[Any, str]  # a schema, and the URI of its file
+Part = tuple[Any, str]  # a schema or subschema, and the URI of its file
 
 
 def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
+    """Returns the properties that get a column. The others stay in the column `_dq_extra`."""
     reader = _Reader(schema)
     parts = list(reader.parts((schema.document, schema.uri)))
     required = {name for part, _ in parts for name in _listed(part.get("required"))}
@@ -35,17 +35,21 @@ def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
             properties.setdefault(name, []).append((inner, uri))
     fields, taken = [], set[str]()
     for name, inner in properties.items():
-        # What cannot name a column of its own stays in the record's extras.
-        is_plain = name.isprintable() and 0 < len(name.encode()) < 64
-        if is_plain and name.lower() not in taken and not name.lower().startswith("_dq_"):
+        is_column_name = name.isprintable() and 0 < len(name.encode()) < 64
+        if is_column_name and name.lower() not in taken and not name.lower().startswith("_dq_"):
             taken.add(name.lower())
             fields.append(reader.field(name, inner, name in required))
     return tuple(fields)
 
 
 def field_of(schema: JsonSchema) -> Field:
-    """The schema of one value, read as that of a property."""
+    """Reads the schema of a single value, such as an attribute's, as a field with no name."""
     return _Reader(schema).field("", [(schema.document, schema.uri)], required=True)
+
+
+def pointer_steps(pointer: str) -> list[str]:
+    """Splits a JSON Pointer such as `/a/b~1c` into its keys."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
 class _Reader:
@@ -53,7 +57,7 @@ class _Reader:
         self._files = {schema.uri: schema.document, **schema.referred}
 
     def parts(self, part: Part, depth: int = 0) -> Iterator[Part]:
-        """The schemas that a value must all satisfy."""
+        """Yields a schema and those that it includes through `$ref` and `allOf`."""
         schema, uri = part
         if isinstance(schema, dict) and depth < _DEEPEST:
             yield part
@@ -65,43 +69,47 @@ class _Reader:
     def field(self, name: str, schemas: list[Part], required: bool) -> Field:
         types = ANY.intersection(*(self._types(schema) for schema in schemas))
         rules = {k: v for schema in schemas for k, v in self._rules(schema).items()}
-        is_free = not rules.keys() & {"format", "pattern", "enum", "const", "anyOf", "oneOf"}
-        takes_empty = "string" in types and is_free and not rules.get("minLength")
+        is_any_text = not rules.keys() & {"format", "pattern", "enum", "const", "anyOf", "oneOf"}
+        takes_empty = "string" in types and is_any_text and not rules.get("minLength")
         column = _column_type(types - {"null"}, rules)
         format_ = rules.get("format", rules.get("contentEncoding"))
         return Field(name, types, format_, required, takes_empty, column)
 
     def _types(self, part: Part, depth: int = 0) -> frozenset[str]:
+        """Returns the JSON types that a schema allows."""
         types = ANY
         for schema, uri in self.parts(part, depth):
             if "type" in schema:
-                named = {*_listed(schema["type"])}
-                types &= named | {"integer"} if "number" in named else named
+                types &= _with_integer({*_listed(schema["type"])})
             if values := [schema["const"]] if "const" in schema else schema.get("enum"):
-                named = {_TYPE_OF.get(type(value), "number") for value in values}
-                types &= named | {"integer"} if "number" in named else named
+                types &= _with_integer({_TYPE_OF.get(type(value), "number") for value in values})
             for choices in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):
                 types &= {t for choice in choices for t in self._types((choice, uri), depth + 2)}
         return types
 
     def _rules(self, part: Part) -> dict[str, Any]:
-        """The keywords that bind a value which is not null."""
+        """Returns the keywords that apply to a value that is not null."""
         rules: dict[str, Any] = {}
         for schema, uri in self.parts(part):
             rules |= schema
             choices = schema.get("anyOf") or schema.get("oneOf") or ()
-            real = [(c, uri) for c in choices if self._types((c, uri)) != {"null"}]
-            if len(real) == 1:
-                rules |= {k: v for inner, _ in self.parts(real[0]) for k, v in inner.items()}
+            non_null = [(c, uri) for c in choices if self._types((c, uri)) != {"null"}]
+            if len(non_null) == 1:
+                rules |= {k: v for inner, _ in self.parts(non_null[0]) for k, v in inner.items()}
         return rules
 
     def _resolve(self, reference: str, base: str) -> Part:
         uri, pointer = urldefrag(urljoin(base, reference))
-        found = self._files.get(uri)
-        for step in unquote(pointer).split("/")[1:] if pointer[:1] in "/" else [""]:
-            step = step.replace("~1", "/").replace("~0", "~")
-            found = found.get(step) if isinstance(found, dict) else None
-        return found, uri
+        if pointer and not pointer.startswith("/"):  # an `$anchor`, which is not followed
+            return None, uri
+        target = self._files.get(uri)
+        for step in pointer_steps(unquote(pointer)):
+            target = target.get(step) if isinstance(target, dict) else None
+        return target, uri
+
+
+def _with_integer(types: set[str]) -> set[str]:
+    return types | {"integer"} if "number" in types else types
 
 
 def _column_type(types: frozenset[str], rules: dict[str, Any]) -> str:

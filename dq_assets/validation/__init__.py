@@ -1,1 +1,1 @@
-"""Verdicts. JSON Schema is the one schema language, and Pandera applies it to elements."""
+"""Validation. Rules are written in JSON Schema, and Pandera applies them to elements."""

@@ -1,8 +1,9 @@
-"""An element's Pandera schema, and the verdict that it gives on each row."""
+"""An element's Pandera schema, and the validation of its rows against that schema."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import zip_longest
 
 import pandas as pd
 import pandera.pandas as pandera
@@ -14,109 +15,90 @@ from dq_assets.batches.columns import ColumnBatch, RowError, arrow_type
 from dq_assets.model.elements import Column, Element
 from dq_assets.validation.json_schema import SchemaValidator, as_json
 
-_PANDERA = threading.Lock()  # it sets up its backends on first use, and not safely across threads
+_PANDERA_LOCK = threading.Lock()  # Pandera registers its backends on first use, without a lock
 
 
 def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataFrameSchema:
-    """What every row of the element's table satisfies, for Arrow-backed frames."""
-    return _schema(element, columns, _judge_of(element), is_whole=True)
-
-
-def _judge_of(element: Element) -> SchemaValidator | None:
-    return SchemaValidator(element.schema) if element.schema else None
-
-
-def _schema(
-    element: Element, columns: Sequence[Column], judge: SchemaValidator | None, is_whole: bool
-) -> pandera.DataFrameSchema:
-    checks = [_json_schema_check(judge)] if judge else []
+    """The rules that every row of the element's table satisfies, for Arrow-backed frames."""
+    checks = [_json_schema_check(SchemaValidator(element.schema))] if element.schema else []
     return pandera.DataFrameSchema(
         {
             column.name: pandera.Column(
                 pd.ArrowDtype(arrow_type(column.type)),
                 checks=checks if column is columns[-1] else [],
                 nullable=False,
-                unique=is_whole and position in element.unique,
+                unique=position in element.unique,
             )
             for position, column in enumerate(columns)
         },
-        unique=[column.name for column in columns] if is_whole and not element.unique else None,
+        unique=None if element.unique else [column.name for column in columns],
         name=element.name,
         strict=True,
         ordered=True,
     )
 
 
-def _json_schema_check(judge: SchemaValidator) -> pandera.Check:
+def _json_schema_check(validator: SchemaValidator) -> pandera.Check:
     def accepted(series: pd.Series) -> pd.Series:
-        values = pa.chunked_array(series.array.__arrow_array__()).combine_chunks()
-        return pd.Series(judge.accepts(values).to_numpy(zero_copy_only=False), index=series.index)
+        mask = validator.accepts(pa.chunked_array(series).combine_chunks())
+        return pd.Series(mask.to_numpy(zero_copy_only=False), index=series.index)
 
     return pandera.Check(accepted, name="json_schema", ignore_na=False)
 
 
 class RowValidator:
-    """Judges rows a batch at a time. Uniqueness spans batches, so the warehouse judges that."""
+    """Validates an element's rows against its `pandera_schema`, one batch at a time.
+
+    The schema's uniqueness rules are switched off: they span batches, so the warehouse checks them.
+    """
 
     def __init__(self, element: Element, columns: Sequence[Column]) -> None:
         self._columns = {column.name: column for column in columns}
-        self._judge = _judge_of(element)
-        self._schema = _schema(element, columns, self._judge, is_whole=False)
+        self._json_schema = SchemaValidator(element.schema) if element.schema else None
+        self._schema = pandera_schema(element, columns)
+        self._schema.unique = None
+        for column in self._schema.columns.values():
+            column.unique = False
 
     def flaws(self, batch: Sequence[ColumnBatch]) -> pa.Array:
-        """For each row its `RowError` as text, or NULL if it is valid."""
-        cells = dict(zip(self._columns, batch, strict=True))
-        found: defaultdict[int, RowError] = defaultdict(RowError)
-        for error in self._validate(cells):
-            name = error.schema.name
-            if error.reason_code is SchemaErrorReason.SERIES_CONTAINS_NULLS:
-                explain = self._absent
-            elif error.reason_code is SchemaErrorReason.DATAFRAME_CHECK:
-                explain = self._broken
+        """Returns each row's `RowError` as text, or NULL for a valid row."""
+        by_name = dict(zip(self._columns, batch, strict=True))
+        invalid: defaultdict[int, RowError] = defaultdict(RowError)
+        for failure in self._validate(by_name):
+            name, rows = failure.schema.name, failure.failure_cases["index"].tolist()
+            values, unrepresentable = by_name[name].values, by_name[name].unrepresentable
+            if failure.reason_code is SchemaErrorReason.SERIES_CONTAINS_NULLS:
+                originals = unrepresentable.take(rows).to_pylist() if unrepresentable else []
+                for row, original in zip_longest(rows, originals):
+                    invalid[row].errors.append(_null_error(self._columns[name], original))
+                    if original is not None:
+                        invalid[row].unrepresentable[name] = original
+            elif failure.reason_code is SchemaErrorReason.DATAFRAME_CHECK and self._json_schema:
+                for row, value in zip(rows, as_json(values.take(rows)), strict=True):
+                    invalid[row].errors += self._json_schema.errors(value, name)
             else:
-                raise error
-            rows = pa.array(error.failure_cases["index"], pa.int64())
-            for row, errors, misfit in explain(self._columns[name], cells[name], rows):
-                found[row].errors += errors
-                if misfit is not None:
-                    found[row].unrepresentable[name] = misfit
+                raise failure
         size = len(batch[0].values)
-        if not found:
+        if not invalid:
             return pa.nulls(size, pa.string())
-        texts = [found[row].text() if row in found else None for row in range(size)]
+        texts = [invalid[row].text() if row in invalid else None for row in range(size)]
         return pa.array(texts, pa.string())
 
-    def _validate(self, cells: dict[str, ColumnBatch]) -> list[SchemaError]:
-        arrays = {name: pd.arrays.ArrowExtensionArray(c.values) for name, c in cells.items()}
+    def _validate(self, batch: dict[str, ColumnBatch]) -> list[SchemaError]:
+        arrays = {name: pd.arrays.ArrowExtensionArray(c.values) for name, c in batch.items()}
         frame = pd.DataFrame(arrays, copy=False)
         # Pandera's environment variables must not switch validation off.
-        with _PANDERA, config_context(True, ValidationDepth.SCHEMA_AND_DATA):
+        with _PANDERA_LOCK, config_context(True, ValidationDepth.SCHEMA_AND_DATA):
             try:
                 self._schema.validate(frame, lazy=True, inplace=True)
             except SchemaErrors as errors:
                 return errors.schema_errors
         return []
 
-    def _absent(
-        self, column: Column, cells: ColumnBatch, rows: pa.Array
-    ) -> Iterator[tuple[int, list[str], str | None]]:
-        unrepresentable = (
-            cells.unrepresentable.take(rows).to_pylist()
-            if cells.unrepresentable
-            else [None] * len(rows)
-        )
-        advice = "; round or cast it in the query" if column.is_scale_open else ""
-        for row, misfit in zip(rows.to_pylist(), unrepresentable, strict=True):
-            problem = (
-                "the id is NULL (required)"
-                if misfit is None
-                else f"{misfit[:100]} cannot be held exactly as {column.type}{advice} (type)"
-            )
-            yield row, [f"{column.name}: {problem}"], misfit
 
-    def _broken(
-        self, column: Column, cells: ColumnBatch, rows: pa.Array
-    ) -> Iterator[tuple[int, list[str], str | None]]:
-        assert self._judge
-        for row, value in zip(rows.to_pylist(), as_json(cells.values.take(rows)), strict=True):
-            yield row, self._judge.errors(value, column.name), None
+def _null_error(column: Column, original: str | None) -> str:
+    """Explains a NULL: either the source sent one, or the column's type cannot hold `original`."""
+    if original is None:
+        return f"{column.name}: the id is NULL (required)"
+    advice = "; round or cast it in the query" if column.is_scale_open else ""
+    return f"{column.name}: {original[:100]} cannot be held exactly as {column.type}{advice} (type)"

@@ -1,4 +1,4 @@
-"""The one judge of what a JSON Schema accepts, for single values and for whole columns."""
+"""Validates single values and whole columns against a JSON Schema."""
 
 import base64
 import math
@@ -10,6 +10,7 @@ import jsonschema_rs
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.config.fields import pointer_steps
 from dq_assets.config.formats import FormatKeyword
 from dq_assets.model.elements import JsonSchema
 from dq_assets.validation.fast_path import surely_valid
@@ -18,8 +19,10 @@ _LONGEST_MESSAGE = 300
 
 
 class SchemaValidator:
+    """A compiled schema. Elements, feeds and manifests are all validated by this class."""
+
     def __init__(self, schema: JsonSchema) -> None:
-        self.document = schema.document
+        self._document = schema.document
         build = partial(
             jsonschema_rs.validator_for,
             schema.document,
@@ -27,47 +30,43 @@ class SchemaValidator:
             retriever=lambda uri: schema.referred[uri],
             validate_formats=True,
         )
-        try:  # the library's own checks are quicker, so they serve if it knows every format
+        try:  # the library's format checks are faster than ours, so use them if it knows them all
             self._validator = build(ignore_unknown_formats=False)
         except jsonschema_rs.ValidationError:
             self._validator = build(keywords={"format": FormatKeyword})
         self.is_valid = self._validator.is_valid
 
     def errors(self, instance: Any, name: str = "") -> list[str]:
-        """Every rule that `instance` breaks, as `field: what is wrong (keyword)`."""
-        if isinstance(instance, float) and not math.isfinite(instance):
+        """Returns every rule that `instance` breaks, as `field: what is wrong (keyword)`."""
+        if _is_nan_or_infinite(instance):
             return [f"{name}: {instance} is not a JSON number (type)"]
         return [_describe(error, name) for error in self._validator.iter_errors(instance)]
 
     def marked(self, instance: Any, keyword: str) -> set[str]:
-        """The dotted paths in a valid instance whose schema has `keyword`."""
+        """Returns the dotted paths of a valid instance's parts whose schema has `keyword`."""
         return {
-            ".".join(
-                step.replace("~1", "/").replace("~0", "~")
-                for step in found["instanceLocation"].split("/")[1:]
-            )
-            for found in self._validator.evaluate(instance).annotations()
-            if isinstance(found["annotations"], dict) and found["annotations"].get(keyword)
+            ".".join(pointer_steps(output["instanceLocation"]))
+            for output in self._validator.evaluate(instance).annotations()
+            if isinstance(output["annotations"], dict) and output["annotations"].get(keyword)
         }
 
     def accepts(self, values: pa.Array) -> pa.Array:
-        """False where a value is invalid. NULLs pass: they are another rule's business."""
-        sure = surely_valid(self.document, values)
-        if sure is True:
+        """Returns False where a value is invalid. NULLs pass, because another rule covers them."""
+        proven = surely_valid(self._document, values)
+        if proven is True:
             return pa.repeat(True, len(values))
-        doubtful = (
-            (values if sure is False else values.filter(pc.invert(sure))).drop_null().unique()
-        )
-        valid = pa.array([self._is_valid(value) for value in as_json(doubtful)], pa.bool_())
-        return pc.invert(pc.is_in(values, doubtful.filter(pc.invert(valid))))
+        unproven = values if proven is False else values.filter(pc.invert(proven))
+        distinct = unproven.drop_null().unique()
+        rejected = [_is_nan_or_infinite(v) or not self.is_valid(v) for v in as_json(distinct)]
+        return pc.invert(pc.is_in(values, distinct.filter(pa.array(rejected, pa.bool_()))))
 
-    def _is_valid(self, value: Any) -> bool:
-        is_json = not isinstance(value, float) or math.isfinite(value)
-        return is_json and self._validator.is_valid(value)
+
+def _is_nan_or_infinite(value: Any) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def as_json(values: pa.Array) -> list[Any]:
-    """A column's values as a schema sees them."""
+    """Returns a column's values as JSON values: times as RFC 3339 text, and bytes as Base64."""
     if values.type == pa.float32():
         # 19.99 as it was written, and not the 19.9899997711 that widening would give.
         return [None if v is None else float(v) for v in values.cast(pa.string()).to_pylist()]

@@ -1,4 +1,4 @@
-"""A folder of JSON Schemas, found by record kind. OSDU's work as they are shipped."""
+"""Looks up a manifest record's JSON Schema by its `kind`. OSDU's schemas work unchanged."""
 
 import json
 from collections.abc import Iterator
@@ -16,47 +16,48 @@ REFERENCE = "x-reference"  # marks a property of a plain schema as holding anoth
 
 
 class Kinds:
+    """A folder of JSON Schemas. Each is known by the kind it declares, its path and its `$id`."""
+
     def __init__(self, folder: Path, authority: str) -> None:
         self._folder = folder
         self._by_kind: dict[str, JsonSchema] = {}
         self._by_uri: dict[str, Any] = {}
-        self._judges: dict[str, SchemaValidator] = {}
+        self._validators: dict[str, SchemaValidator] = {}
         for path in sorted(folder.rglob("*.json")):
             self._add(path, _read(path, authority))
         self.marks_references = f'"{REFERENCE}"' in json.dumps(self._by_uri, default=str)
 
     def judge(self, kind: str) -> SchemaValidator | None:
-        if kind not in self._judges and kind in self._by_kind:
+        """Returns the validator for a kind, or None if the folder has no schema for it."""
+        if kind not in self._validators and kind in self._by_kind:
             try:
-                self._judges[kind] = SchemaValidator(self._by_kind[kind])
+                self._validators[kind] = SchemaValidator(self._by_kind[kind])
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 problem = str(error).partition("\n")[0].rstrip(".")
                 raise SetupError(
                     f"the schema of {kind} cannot be used: {problem}.",
                     f"Mend it, or add what it refers to, in {self._folder.name}.",
                 ) from None
-        return self._judges.get(kind)
+        return self._validators.get(kind)
 
     def envelope(self, kind: object) -> SchemaValidator | None:
-        """The schema of a manifest of this kind, or else the folder's newest for manifests."""
+        """Returns the validator for a manifest of this kind, or else for the newest known kind."""
         kinds = [known for known in self._by_kind if ":Manifest:" in known]
-        return self.judge(
-            kind if kind in kinds and isinstance(kind, str) else max(kinds, default="")
-        )
+        return self.judge(str(kind) if kind in kinds else max(kinds, default=""))
 
     def _add(self, path: Path, document: Any) -> None:
         if not isinstance(document, dict):
             return
-        names = [*_own_kinds(document)]
-        if "schemaInfo" in document:
+        names = [*_declared_kinds(document)]
+        if "schemaInfo" in document:  # OSDU wraps the schema in a registration request
             document = document.get("schema", False)
         else:
             stem = path.relative_to(self._folder).as_posix().removesuffix(".json")
             names += [stem.removesuffix(".schema"), path.stem.removesuffix(".schema")]
-        own_id = [document["$id"]] if isinstance(document, dict) and "$id" in document else []
-        for uri in (path.as_uri(), *own_id, *names):
+        ids = [document["$id"]] if isinstance(document, dict) and "$id" in document else []
+        for uri in (path.as_uri(), *ids, *names):
             self._by_uri.setdefault(uri, document)
-        for name in (*names, *own_id):
+        for name in (*names, *ids):
             self._by_kind.setdefault(name, JsonSchema(document, path.as_uri(), self._by_uri))
 
 
@@ -68,11 +69,11 @@ def _read(path: Path, authority: str) -> Any:
         raise SetupError(f"{path.name} is not JSON: {error}.", "Mend or remove it.") from None
 
 
-def _own_kinds(document: dict[str, Any]) -> Iterator[str]:
+def _declared_kinds(document: dict[str, Any]) -> Iterator[str]:
     paths = ("schemaInfo schemaIdentity id", "x-osdu-schema-source", "properties kind const")
     for path in paths:
-        found: Any = document
+        value: Any = document
         for step in path.split():
-            found = found.get(step) if isinstance(found, dict) else None
-        if isinstance(found, str):
-            yield found
+            value = value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, str):
+            yield value

@@ -42,8 +42,9 @@ ERRORS = ['qty: 2147483648 is not a "int32" (format)', 'ref: "x" is not a "uuid"
     ],
 )
 def test_a_format_is_checked_in_every_draft(tmp_path, draft, name, good, bad):
-    judge = SchemaValidator(load_schema({"$schema": draft, "format": name}, tmp_path / "dq.yaml"))
-    assert [value for value in [*good, *bad] if not judge.is_valid(value)] == bad
+    schema = load_schema({"$schema": draft, "format": name}, tmp_path / "dq.yaml")
+    validator = SchemaValidator(schema)
+    assert [value for value in [*good, *bad] if not validator.is_valid(value)] == bad
 
 
 def test_an_elements_values_are_checked(lab):

@@ -20,20 +20,20 @@ from dq_assets_tests.support.lab import shared_data
 @pytest.fixture
 def groups(tmp_path):
     """Each schema as the product loads it, with its cases."""
-    found = []
+    loaded = []
     for path in sorted(shared_data("json-schema-test-suite").glob("tests/draft2020-12/*.json")):
         for group in json.loads(path.read_text(), parse_float=Decimal):
-            spelled = json_text(group["schema"])
+            text = json_text(group["schema"])
             is_remote = path.stem in ("refRemote", "vocabulary") or (
-                path.stem == "dynamicRef" and "localhost:1234" in spelled
+                path.stem == "dynamicRef" and "localhost:1234" in text
             )
             cases = [c for c in group["tests"] if "only an annotation" not in c["description"]]
             if not is_remote:
-                found.append((load_schema(group["schema"], tmp_path / "dq.yaml"), cases))
-    return found
+                loaded.append((load_schema(group["schema"], tmp_path / "dq.yaml"), cases))
+    return loaded
 
 
-def test_feed_records_get_the_standards_verdicts(lab, groups):
+def test_feed_records_are_validated_as_the_standard_says(lab, groups):
     lab.feed()
     feed, wrong = lab.project().config.intakes["orders"], []
     for schema, cases in groups:
@@ -54,16 +54,17 @@ def as_column(value):
     return None
 
 
-def test_an_elements_values_get_the_standards_verdicts(lab, groups):
+def test_an_elements_values_are_validated_as_the_standard_says(lab, groups):
     lab.items()
-    element, wrong, judged = lab.project().config.elements["sku"], [], 0
+    element, wrong, checked = lab.project().config.elements["sku"], [], 0
     for schema, cases in groups:
         for case in cases:
             if column := as_column(case["data"]):
                 columns = [Column("id", "BIGINT", ""), Column("v", column[0], "")]
                 validator = RowValidator(replace(element, schema=schema), columns)
-                flaws = validator.flaws([ColumnBatch(pa.array([1])), ColumnBatch(column[1])])
-                wrong += [(schema.document, case)] * (case["valid"] != (flaws.null_count == 1))
-                judged += 1
+                errors = validator.flaws([ColumnBatch(pa.array([1])), ColumnBatch(column[1])])
+                if case["valid"] != (errors.null_count == 1):
+                    wrong.append((schema.document, case))
+                checked += 1
     assert wrong == []
-    assert judged > 400
+    assert checked > 400
