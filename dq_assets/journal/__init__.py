@@ -1,6 +1,6 @@
-"""What must be known while the warehouse is locked: a mirror of the ledger, failures and alerts.
+"""The journal: the state that must be readable while the warehouse is locked.
 
-Losing it loses no rows and no progress.
+It holds a mirror of the ledger, failures and alerts. Deleting it loses no rows and no progress.
 """
 
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -23,68 +23,63 @@ from dq_assets.model.trouble import Alert, Attempt, Incident, LastFailure, SeenF
 
 T = TypeVar("T")
 
-_REHEARSED = "rehearsed "  # starts the names of the shelves that only rehearsals use
+_REHEARSED = "rehearsed "  # the prefix of the namespaces that only rehearsals use
 
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter = cache(TypeAdapter[Any])  # an adapter is slow to build
 
 
 class Namespace(Generic[T]):
     """Values of one type by name, stored as JSON."""
 
-    def __init__(self, notes: StateStore, name: str, kind: type[T]) -> None:
-        self._notes = notes
+    def __init__(self, store: StateStore, name: str, type_: type[T]) -> None:
+        self._store = store
         self._name = name
-        self._kind: Any = kind
+        self._type: Any = type_
 
     def all(self) -> dict[str, T]:
-        return self._parsed(self._notes.read(self._name))
+        return {name: self._parse(text) for name, text in self._store.read(self._name).items()}
 
     def get(self, name: str) -> T | None:
-        text = self._notes.read(self._name).get(name)
-        return None if text is None else self._parsed({name: text})[name]
+        text = self._store.read(self._name).get(name)
+        return None if text is None else self._parse(text)
 
-    def _parsed(self, stored: Mapping[str, str]) -> dict[str, T]:
+    def put(self, values: Mapping[str, T], gone: Iterable[str] = ()) -> None:
+        """Writes `values` and deletes the names in `gone`, in one transaction."""
+        if (gone := list(gone)) or values:
+            texts = {name: self._serialize(value) for name, value in values.items()}
+            self._store.write(self._name, texts, gone)
+
+    def remove(self, *names: str) -> None:
+        self.put({}, gone=self._store.read(self._name).keys() & names)
+
+    def replace(self, values: Mapping[str, T]) -> None:
+        """Makes `values` the namespace's whole content. Only the differences are written."""
+        stored = self._store.read(self._name)
+        changed = {k: v for k, v in values.items() if stored.get(k) != self._serialize(v)}
+        self.put(changed, gone=stored.keys() - values)
+
+    def _serialize(self, value: T) -> str:
+        return _adapter(self._type).dump_json(value, by_alias=True).decode()
+
+    def _parse(self, text: str) -> T:
         try:
-            return {name: _adapter(self._kind).validate_json(text) for name, text in stored.items()}
-        except ValueError:  # its text would quote the note
+            return cast(T, _adapter(self._type).validate_json(text))
+        except ValueError:  # pydantic's message would quote the stored value
             raise SetupError(
                 f"the journal is damaged: a note on its shelf '{self._name}' cannot be read.",
                 "Delete .dq/journal.sqlite, and in a PostgreSQL warehouse also that shelf's rows "
                 "of _dq.notes. No rows of your tables are lost with them.",
             ) from None
 
-    def put(self, values: Mapping[str, T], gone: Iterable[str] = ()) -> None:
-        self._write(self._texts(values), gone)
-
-    def remove(self, *names: str) -> None:
-        self._write({}, self._notes.read(self._name).keys() & names)
-
-    def replace(self, values: Mapping[str, T]) -> None:
-        stored = self._notes.read(self._name)
-        self._write(dict(self._texts(values).items() - stored.items()), stored.keys() - values)
-
-    def _texts(self, values: Mapping[str, T]) -> dict[str, str]:
-        return {
-            name: _adapter(self._kind).dump_json(one, by_alias=True).decode()
-            for name, one in values.items()
-        }
-
-    def _write(self, texts: Mapping[str, str], gone: Iterable[str]) -> None:
-        if (gone := list(gone)) or texts:
-            self._notes.write(self._name, texts, gone)
-
 
 class _RehearsedFailures(Namespace[LastFailure]):
-    """The real failures, and those that a rehearsal's probes `put`, which only rehearsals see.
+    """The failures that a rehearsal sees: the real ones, plus those that its own probes `put`.
 
-    A rehearsed sync does real work, so `remove` ends both kinds.
+    A rehearsed sync does real work, so `remove` clears both kinds.
     """
 
-    def __init__(self, notes: StateStore, real: Namespace[LastFailure]) -> None:
-        super().__init__(notes, f"{_REHEARSED}setbacks", LastFailure)
+    def __init__(self, store: StateStore, real: Namespace[LastFailure]) -> None:
+        super().__init__(store, f"{_REHEARSED}setbacks", LastFailure)
         self._real = real
 
     def all(self) -> dict[str, LastFailure]:
@@ -96,47 +91,46 @@ class _RehearsedFailures(Namespace[LastFailure]):
 
 
 class Journal:
-    """A rehearsal has shelves of its own for alerts, and for the times that lead to them."""
+    """A project's namespaces. Their names are stored, and so must not change.
+
+    With a PostgreSQL warehouse, all but the mirrors are shared between machines. A rehearsal has
+    separate namespaces for its alerts, and for the times that they are based on.
+    """
 
     def __init__(
         self, folder: Path, warehouse: Address, environment: str, is_rehearsal: bool = False
     ) -> None:
-        own = _REHEARSED if is_rehearsal else ""
+        prefix = _REHEARSED if is_rehearsal else ""
         self.folder = folder
-        self.store = notes = local = StateStore(folder)
+        self.store = store = local = StateStore(folder)
         if not warehouse.is_file:
             from dq_assets.journal.shared import SharedStateStore
 
-            self.store = notes = SharedStateStore(folder, warehouse, environment)
+            self.store = store = SharedStateStore(folder, warehouse, environment)
         self._checked = Namespace(local, "checked", datetime)
         self.ledger = Namespace(local, "ledger", Entry)
         self.feed_summaries = Namespace(local, "standings", FeedSummary)
-        self.seen_files = Namespace(notes, "sightings", SeenFile)
-        self.first_attempts = Namespace(
-            notes, f"{own}firsts", datetime
-        )  # when each was first attempted
-        self.last_done = Namespace(notes, f"{own}lasts", datetime)  # when each chore was last done
-        self.heartbeats = Namespace(
-            notes, "beats", datetime
-        )  # each running run's last sign of life
-        self.marks = Namespace(notes, "marks", str)
-        self._real_failures = real = Namespace(notes, "setbacks", LastFailure)
-        self.last_failures = _RehearsedFailures(notes, real) if is_rehearsal else real
-        self.attempts = Namespace(notes, f"{own}launches", Attempt)
-        self.cross_checks = Namespace(notes, "cross_checks", list[CrossCheck])  # oldest first
-        self.references = Namespace(notes, "references", References)
-        self.changed_at_failures = Namespace(
-            notes, "stamps_failures", Failure
-        )  # of each `changed_at`
-        self.incidents = Namespace(notes, f"{own}incidents", Incident)
-        self.outbox = Namespace(notes, f"{own}outbox", Alert)
+        self.seen_files = Namespace(store, "sightings", SeenFile)
+        self.first_attempts = Namespace(store, f"{prefix}firsts", datetime)
+        self.last_done = Namespace(store, f"{prefix}lasts", datetime)  # by recurring task
+        self.heartbeats = Namespace(store, "beats", datetime)  # by Dagster run
+        self.marks = Namespace(store, "marks", str)  # what was last published, and where
+        self._real_failures = real = Namespace(store, "setbacks", LastFailure)
+        self.last_failures = _RehearsedFailures(store, real) if is_rehearsal else real
+        self.attempts = Namespace(store, f"{prefix}launches", Attempt)
+        self.cross_checks = Namespace(store, "cross_checks", list[CrossCheck])  # oldest first
+        self.references = Namespace(store, "references", References)
+        self.changed_at_failures = Namespace(store, "stamps_failures", Failure)
+        self.incidents = Namespace(store, f"{prefix}incidents", Incident)
+        self.outbox = Namespace(store, f"{prefix}outbox", Alert)
 
     def check(self) -> None:
-        """Raises unless a note can be written, and all but the warehouse's mirror can be read."""
+        """Raises unless the journal can be written and read. A damaged mirror repairs itself."""
         self._checked.put({"at": datetime.now(UTC)})
-        for shelf in vars(self).values():
-            if isinstance(shelf, Namespace) and shelf not in (self.ledger, self.feed_summaries):
-                shelf.all()
+        mirrors = (self.ledger, self.feed_summaries)
+        for namespace in vars(self).values():
+            if isinstance(namespace, Namespace) and namespace not in mirrors:
+                namespace.all()
 
     def mirror_ledger(self, entries: Mapping[str, Entry]) -> None:
         with suppress(DqError):  # the ledger itself is safe, and the next open tries again
@@ -151,23 +145,24 @@ class Journal:
             self.feed_summaries.replace(feed_summaries)
 
     def forget(self, *names: str) -> None:
-        """After this, a thing of such a name starts anew."""
-        either = ["firsts", "setbacks", "launches"]
-        for shelf in (*either, *(_REHEARSED + one for one in either), "cross_checks", "references"):
-            Namespace(self.store, shelf, object).remove(*names)
+        """Deletes the history of dropped tables, so that their names can be used again."""
+        real = ["firsts", "setbacks", "launches"]
+        rehearsed = [_REHEARSED + namespace for namespace in real]
+        for namespace in (*real, *rehearsed, "cross_checks", "references"):
+            Namespace(self.store, namespace, object).remove(*names)
 
-    def record_first_attempts(self, things: Iterable[str], now: datetime) -> None:
-        """Keeps `now` for each thing that has no time yet, or a later one from a fast clock."""
+    def record_first_attempts(self, names: Iterable[str], now: datetime) -> None:
+        """Stores `now` for each name that has no time yet, or a future time from a fast clock."""
         known = {name for name, first in self.first_attempts.all().items() if first <= now}
-        self.first_attempts.put(dict.fromkeys(set(things) - known, now))
+        self.first_attempts.put(dict.fromkeys(set(names) - known, now))
 
     def record_failure(self, name: str, last_failure: LastFailure) -> None:
-        with suppress(StorageError):  # the failure may be a full disk
+        with suppress(StorageError):  # the failure being recorded may be a full disk
             self._real_failures.put({name: last_failure.following(self._real_failures.get(name))})
 
     def record_changed_at_failures(self, failures: Mapping[str, Failure | None]) -> None:
-        """Keeps why these elements cannot use their `changed_at`, or that they can."""
+        """Stores why each element cannot use its `changed_at`. None clears an element's failure."""
         known = self.changed_at_failures.all()
-        changed = {name: one for name, one in failures.items() if known.get(name) != one}
+        changed = {name: new for name, new in failures.items() if known.get(name) != new}
         broken = {name: failure for name, failure in changed.items() if failure}
         self.changed_at_failures.put(broken, gone=changed.keys() - broken.keys())

@@ -9,13 +9,13 @@ from dq_assets.model.feeds import FailedFile, Receipt, UnusableFile
 
 class IntakeJournal:
     def __init__(self, journal: Journal) -> None:
-        # Receipts stay on this machine, since shared notes are restored with their warehouse.
+        # Receipts reveal a warehouse restored from a backup, so they must not be stored in it.
         self.receipts = Namespace(StateStore(journal.folder), "receipts", Receipt)
         self.failed = Namespace(journal.store, "failed_files", FailedFile)
         self.unusable = Namespace(journal.store, "unusable_files", UnusableFile)
-        # How many deliveries a day had before it began, because a clock was fast.
+        # The number of deliveries that were dated to a future day, because a clock was fast.
         self.premature = Namespace(journal.store, "premature_days", int)
 
     def forget(self, names: Collection[str]) -> None:
-        """For tables that were dropped on purpose, so that their files are not missed."""
+        """Deletes the receipts of dropped tables, so that their files are not reported lost."""
         self.receipts.put({}, [key for key, r in self.receipts.all().items() if r.name in names])

@@ -1,7 +1,7 @@
 """The journal's store for many machines: a table in a PostgreSQL warehouse.
 
-Each machine keeps a copy. While the warehouse is away the copy serves, so that its absence can be
-alerted, and what was written meanwhile is handed in afterwards.
+Each machine keeps a copy in SQLite. While the warehouse is unreachable the copy is used, so that
+the outage can be alerted. Writes made meanwhile are queued, and sent when the warehouse is back.
 """
 
 import json
@@ -16,11 +16,11 @@ from dq_assets.engines.postgres.session import PgSession
 from dq_assets.errors import DqError, FormatError
 from dq_assets.journal.store import MIGRATIONS, StateStore
 from dq_assets.model.elements import Address
-from dq_assets.warehouse import environment as labels
+from dq_assets.warehouse import environment
 
 T = TypeVar("T")
 
-_UNSENT = "(unsent)"
+_UNSENT = "(unsent)"  # the local namespace that queues writes for the warehouse
 _WAIT = 10.0  # seconds
 
 
@@ -30,40 +30,41 @@ class SharedStateStore(StateStore):
         self._environment = environment
         self._server = pg_server(warehouse)
         self._has_table = False
-        self._away_until = 0.0
+        self._retry_at = 0.0
 
-    def read(self, shelf: str) -> dict[str, str]:
-        copy = super().read(shelf)
+    def read(self, namespace: str) -> dict[str, str]:
+        copy = super().read(namespace)
         select = "SELECT name, value FROM _dq.notes WHERE shelf = $1"
-        shared = self._ask(lambda session: dict(session.rows(select, shelf)), create=False)
+        shared = self._try(lambda session: dict(session.rows(select, namespace)), create=False)
         if shared is None:
             return copy
         if shared != copy:
-            super().write(shelf, shared, copy.keys() - shared.keys())
+            super().write(namespace, shared, copy.keys() - shared.keys())
         return shared
 
-    def write(self, shelf: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
-        change = shelf, dict(values), list(gone)
+    def write(self, namespace: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
+        change = namespace, dict(values), list(gone)
         super().write(*change)
-        if not self._ask(lambda session: _apply(session, *change), create=True):
+        if not self._try(lambda session: _apply(session, *change), create=True):
             super().write(_UNSENT, {f"{time.time_ns():020}": json.dumps(change)}, ())
 
     @contextmanager
-    def claim(self, what: str) -> Iterator[bool]:
-        with ExitStack() as held:
+    def claim(self, name: str) -> Iterator[bool]:
+        """Takes the lock in the warehouse, or on this machine if the warehouse is unreachable."""
+        with ExitStack() as stack:
             try:
-                session = held.enter_context(self._server.session(True, _WAIT))
-                ours = session.try_lock(what)
+                session = stack.enter_context(self._server.session(True, _WAIT))
+                is_locked = session.try_lock(name)
             except DqError:
-                ours = held.enter_context(super().claim(what))
+                is_locked = stack.enter_context(super().claim(name))
             try:
-                yield ours
+                yield is_locked
             finally:
-                held.close()  # before the session can take the caller's error for its own
+                stack.close()  # or the session would treat the caller's error as a database error
 
-    def _ask(self, work: Callable[[PgSession], T], create: bool) -> T | None:
-        """The work's result, or None if the warehouse is away or has no notes yet."""
-        if (started := time.monotonic()) < self._away_until:
+    def _try(self, work: Callable[[PgSession], T], create: bool) -> T | None:
+        """Returns `work`'s result, or None if the warehouse is unreachable or lacks the table."""
+        if (started := time.monotonic()) < self._retry_at:
             return None
         try:
             with self._server.session(True, _WAIT) as session:
@@ -72,14 +73,15 @@ class SharedStateStore(StateStore):
                 return result
         except FormatError:
             raise
-        except DqError:  # a host that does not answer is not waited for again and again
-            self._away_until = time.monotonic() + 3 * (time.monotonic() - started)
+        except DqError:  # back off, so that not every call waits for a host that is down
+            self._retry_at = time.monotonic() + 3 * (time.monotonic() - started)
             return None
 
     def _prepare(self, session: PgSession, create: bool) -> bool:
+        """Checks or creates the table, and sends queued writes. Returns whether it exists."""
         unsent = sorted(super().read(_UNSENT).items())
         if not self._has_table:
-            labels.require(labels.read(session), self._environment)  # else our notes stay here
+            environment.require(environment.read(session), self._environment)
             if session.columns_of("_dq.notes") is None:
                 if not (create or unsent):
                     return False
@@ -95,18 +97,18 @@ class SharedStateStore(StateStore):
         return True
 
     def _create(self, session: PgSession) -> None:
-        """It starts as this machine's copy, so a project that moves here keeps what it knew."""
+        """Fills the new table from the local copy, so a project that moves keeps its state."""
         session.begin(["(format)"])
         if session.columns_of("_dq.notes") is None:
             session.run("CREATE SCHEMA IF NOT EXISTS _dq")
             session.run(";".join(MIGRATIONS).replace("TABLE notes", "TABLE _dq.notes"))
             _apply(session, "(format)", {"version": str(len(MIGRATIONS))}, [])
-            for shelf in self.shelves() - {_UNSENT, "ledger", "standings"}:
-                _apply(session, shelf, super().read(shelf), [])
+            for namespace in self.namespaces() - {_UNSENT, "ledger", "standings"}:
+                _apply(session, namespace, super().read(namespace), [])
         session.commit()
 
 
-def _apply(session: PgSession, shelf: str, values: Mapping[str, str], gone: list[str]) -> bool:
+def _apply(session: PgSession, namespace: str, values: Mapping[str, str], gone: list[str]) -> bool:
     session.run(
         """
         WITH dropped AS (
@@ -116,7 +118,7 @@ def _apply(session: PgSession, shelf: str, values: Mapping[str, str], gone: list
         INSERT INTO _dq.notes SELECT $1, key, value FROM json_each_text($2) ORDER BY key
         ON CONFLICT (shelf, name) DO UPDATE SET value = excluded.value
         """,
-        shelf,
+        namespace,
         json.dumps(values),
         json.dumps(gone),
     )

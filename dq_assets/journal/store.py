@@ -18,35 +18,35 @@ MIGRATIONS = (
 
 
 class StateStore:
-    """Text by shelf and name, in a SQLite file that is made by the first write."""
+    """Text by namespace (the column `shelf`) and name. The first write creates the file."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._path = folder / "journal.sqlite"
 
-    def read(self, shelf: str) -> dict[str, str]:
+    def read(self, namespace: str) -> dict[str, str]:
         if not os.path.exists(self._path):  # noqa: PTH110 - Path.exists raises if access is denied
             return {}
         with self._connection() as db:
-            return dict(db.execute("SELECT name, value FROM notes WHERE shelf = ?", (shelf,)))
+            return dict(db.execute("SELECT name, value FROM notes WHERE shelf = ?", (namespace,)))
 
-    def shelves(self) -> set[str]:
+    def namespaces(self) -> set[str]:
         with self._connection() as db:
-            return {shelf for (shelf,) in db.execute("SELECT DISTINCT shelf FROM notes")}
+            return {name for (name,) in db.execute("SELECT DISTINCT shelf FROM notes")}
 
-    def write(self, shelf: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
+    def write(self, namespace: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
         with self._connection() as db:
             db.execute("BEGIN IMMEDIATE")
-            rows = [(shelf, name, value) for name, value in values.items()]
+            rows = [(namespace, name, value) for name, value in values.items()]
             db.executemany("REPLACE INTO notes VALUES (?, ?, ?)", rows)
-            rows_gone = [(shelf, name) for name in gone]
+            rows_gone = [(namespace, name) for name in gone]
             db.executemany("DELETE FROM notes WHERE shelf = ? AND name = ?", rows_gone)
             db.execute("COMMIT")
 
     @contextmanager
-    def claim(self, what: str) -> Iterator[bool]:
-        """Whether this process alone now has `what`. It never waits, and a crash frees it."""
-        lock = FileLock(self._folder / "locks" / what)
+    def claim(self, name: str) -> Iterator[bool]:
+        """Tries to take a lock without waiting, and yields whether it did. A crash releases it."""
+        lock = FileLock(self._folder / "locks" / name)
         try:
             self.make_folder()
             lock.acquire(blocking=False)
@@ -69,7 +69,8 @@ class StateStore:
         try:
             self.make_folder()
             with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
-                db.text_factory = lambda text: text.decode(errors="replace")  # or errors quote it
+                # The default's error for invalid UTF-8 would quote the stored text.
+                db.text_factory = lambda text: text.decode(errors="replace")
                 if _version(db) != len(MIGRATIONS):
                     _migrate(db)
                 yield db

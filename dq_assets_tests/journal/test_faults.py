@@ -39,20 +39,20 @@ def file_in_place_of_its_folder(state):
     state.touch()
 
 
-def bad_note(shelf, value="'{not JSON, ann@example.com'"):
+def bad_value(namespace, value="'{not JSON, ann@example.com'"):
     def damage(state):
         with closing(sqlite3.connect(state / "journal.sqlite")) as db, db:
-            db.execute(f"REPLACE INTO notes VALUES ('{shelf}', 'ids', {value})")
+            db.execute(f"REPLACE INTO notes VALUES ('{namespace}', 'ids', {value})")
 
-    return pytest.param(damage, id=f"{shelf} {value[:5]}")
+    return pytest.param(damage, id=f"{namespace} {value[:5]}")
 
 
 DAMAGE = [
     garbage,
     folder_in_its_place,
     file_in_place_of_its_folder,
-    *map(bad_note, ["setbacks", "firsts", "incidents", "launches"]),
-    bad_note("outbox", "CAST(x'ff' AS TEXT) || 'ann@example.com'"),
+    *map(bad_value, ["setbacks", "firsts", "incidents", "launches"]),
+    bad_value("outbox", "CAST(x'ff' AS TEXT) || 'ann@example.com'"),
 ]
 
 
@@ -95,9 +95,10 @@ def test_a_full_disk_is_one_alert_from_cron_though_nothing_else_is_wrong(lab, we
     lab.project().notify()
     for _ in range(2):
         process = lab.spawn("status", "--notify", preexec_fn=fill_disk)
-        shown, said = process.communicate()
+        stdout, stderr = process.communicate()
         assert webhook.titles == BOTH[:1]
-        assert (process.returncode, "free space" in said, "ids" in shown) == (3, True, True), said
+        assert process.returncode == 3, stderr
+        assert ("free space" in stderr, "ids" in stdout) == (True, True), stderr
     assert lab.dq("status", "--notify").exit_code == 0
     assert webhook.titles == BOTH
 
@@ -123,7 +124,7 @@ def test_each_url_gets_the_alert_once_though_another_is_down(lab, webhook):
     assert [alert["path"] for alert in webhook.alerts] == ["/steady", "/flaky"]
 
 
-def test_open_trouble_does_not_recover_because_its_note_is_unreadable(lab, webhook):
+def test_an_open_incident_does_not_recover_because_its_stored_failure_is_unreadable(lab, webhook):
     lab.declare("anchors", "ids", query="SELECT nothing")
     lab.fail("ids", None)
     lab.project().notify()
@@ -132,6 +133,6 @@ def test_open_trouble_does_not_recover_because_its_note_is_unreadable(lab, webho
     assert webhook.titles[1:] == BOTH[:1]
 
 
-def test_a_damaged_mirror_of_the_ledger_is_written_anew(lab, webhook):
+def test_a_damaged_mirror_of_the_ledger_is_rewritten(lab, webhook):
     lab.project().journal.store.write("ledger", {"ids": "{"}, [])
     assert (lab.dq("status", "--notify").exit_code, webhook.titles) == (0, [])
