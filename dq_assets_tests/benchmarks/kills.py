@@ -17,20 +17,20 @@ FIRST_DAY = -900  # long enough ago that the days do not run into the future
 
 
 def survive(lab, servers):
-    pick, blows, day = random.Random(8), Counter(), FIRST_DAY
+    rng, kills, day = random.Random(8), Counter(), FIRST_DAY
     open_shop(lab, 8, day)
-    while blows.total() < KILLS:
+    while kills.total() < KILLS:
         for day in range(day + 1, day + 6):  # noqa: B020
             trade(lab, day)
-        while blows.total() < KILLS:
+        while kills.total() < KILLS:
             with lab.spawn("sync", day=day) as process:
                 process.stdout.readline()
-                time.sleep(pick.random() * 0.2)
+                time.sleep(rng.random() * 0.2)
                 if process.poll() is not None or all(
                     s.state == "ok" and not s.lag for s in lab.project(day).status()
                 ):
                     break
-                blows[victim := pick.choice(["sync", "sync", *servers])] += 1
+                kills[victim := rng.choice(["sync", "sync", *servers])] += 1
                 if victim == "sync":
                     process.kill()
                 else:
@@ -40,7 +40,7 @@ def survive(lab, servers):
         last = lab.dq("sync", day=day)
         assert last.exit_code == 0, last.stderr
         assert_whole(lab, FIRST_DAY, day)
-    return dict(blows)
+    return dict(kills)
 
 
 for kind in sys.argv[1:] or ("DuckDB", "PostgreSQL"):

@@ -42,10 +42,10 @@ class Shop:
                 "CREATE UNIQUE INDEX items_id ON items (item_id)",
                 "CREATE INDEX items_updated_at ON items (updated_at)",
             )
-        self.tidy(lab)
+        self.vacuum(lab)
         self.declare(lab)
 
-    def tidy(self, lab):
+    def vacuum(self, lab):
         if self.engine == "postgres":
             lab.db.run("VACUUM ANALYZE", "CHECKPOINT")
 
@@ -69,12 +69,12 @@ class Shop:
             attributes, links = {"items__shelf": spec(joined, anchor="items")}, {}
         lab.save(anchors=anchors, attributes=attributes, links=links)
 
-    def trade(self, lab, day):
+    def simulate_day(self, lab, day):
         """A fifth each of inserts, updates, empty to valid, valid to empty, and deletes."""
         each, at = max(int(self.rows * self.share / 5), 1), stamp(day)
         tens, done = self.rows // 10, day % 16 * each
 
-        def some(last_digit):  # scattered, and other rows each day
+        def ids_ending_in(last_digit):  # scattered, and other rows each day
             number = f"(n * n * 130 + n * {7909 + 10 * last_digit}) % {tens} * 10 + {last_digit}"
             numbers = (
                 f"(SELECT {number} AS n FROM {self._numbers(done + 1, done + each)}) AS picked"
@@ -85,7 +85,7 @@ class Shop:
         lab.db.run(
             self._insert(first, first + each - 1, at),
             *(
-                f"UPDATE items SET {change}, updated_at = {at} WHERE {some(digit)}"
+                f"UPDATE items SET {change}, updated_at = {at} WHERE {ids_ending_in(digit)}"
                 for digit, change in [
                     (
                         1,
@@ -96,7 +96,7 @@ class Shop:
                     (2, "sku = ''"),
                 ]
             ),
-            f"DELETE FROM items WHERE {some(3)}",
+            f"DELETE FROM items WHERE {ids_ending_in(3)}",
         )
 
     def _insert(self, first, last, at):
@@ -124,9 +124,9 @@ def fingerprint(connection, relation, width):
     ).fetchone()
 
 
-def truth(lab):
+def source_fingerprints(lab):
     """Each query's fingerprint, from a dump that none of the product's code has touched."""
-    dump, found = lab.folder / "truth.csv", {}
+    dump, fingerprints = lab.folder / "truth.csv", {}
     for element in lab.project().elements():
         with dump.open("w", newline="") as file:
             if lab.db.engine == "postgres":
@@ -137,16 +137,16 @@ def truth(lab):
                     (cursor := connection.cursor()).execute(element.query)
                     csv.writer(file).writerows(cursor.fetchall())
         relation = f"read_csv('{dump}', all_varchar = true, header = false, delim = ',')"
-        found[element.name] = fingerprint(duckdb.connect(), relation, element.width)
+        fingerprints[element.name] = fingerprint(duckdb.connect(), relation, element.width)
     dump.unlink()
-    return found
+    return fingerprints
 
 
-def assert_true_to(lab, expected, file="warehouse.duckdb"):
+def assert_matches(lab, expected, file="warehouse.duckdb"):
     with duckdb.connect(lab.folder / file, read_only=True) as warehouse:
         for element in lab.project().elements():
-            found = fingerprint(warehouse, element.name, element.width)
-            assert found == expected[element.name], f"{element.name} differs from its source"
+            actual = fingerprint(warehouse, element.name, element.width)
+            assert actual == expected[element.name], f"{element.name} differs from its source"
 
 
 def psql(lab, *commands):

@@ -29,9 +29,9 @@ sys.exit(os.waitstatus_to_exitcode(status))
 class Cost:
     seconds: float
     mebibytes: float  # peak memory
-    own: float  # processor seconds of the process itself
-    others: float  # and of the rest of the machine, which is mostly the server
-    moved: float  # bytes over loopback
+    cpu: float  # processor seconds of the process itself
+    other_cpu: float  # processor seconds of the rest of the machine, which is mostly the server
+    transferred: float  # bytes over loopback
 
 
 def once(command, codes=(0,), **environment):
@@ -41,8 +41,8 @@ def once(command, codes=(0,), **environment):
     metered = [sys.executable, "-S", "-c", _METER, *map(str, command)]
     done = subprocess.run(metered, env=environment, capture_output=True, text=True)
     assert done.returncode in codes, done.stderr[-3000:]
-    seconds, mebibytes, own = map(float, done.stdout.split())
-    return Cost(seconds, mebibytes, own, max(_busy() - busy - own, 0), _loopback() - sent)
+    seconds, mebibytes, cpu = map(float, done.stdout.split())
+    return Cost(seconds, mebibytes, cpu, max(_busy() - busy - cpu, 0), _loopback() - sent)
 
 
 def median(command, before=None, check=None, repeats=REPEATS, **options):
@@ -64,19 +64,19 @@ def dq(lab, *arguments, day=None):
     return [programs("dq-assets") / "dq", "--project", lab.folder, *now, *arguments]
 
 
-def forget(lab):
+def delete_warehouse(lab):
     (lab.folder / "warehouse.duckdb").unlink(missing_ok=True)
     shutil.rmtree(lab.folder / ".dq", ignore_errors=True)
 
 
-def keep(lab, name):
-    """Saves the warehouse, and gives a function that puts it back."""
+def save_warehouse(lab, name):
+    """Saves the warehouse, and returns a function that restores it."""
     saved = shutil.copy(lab.folder / "warehouse.duckdb", lab.folder / name)
     return lambda: shutil.copy(saved, lab.folder / "warehouse.duckdb")
 
 
 def row(work, cost, against="", target=""):
-    spent = f"{cost.seconds:.2f} | {cost.own:.1f} + {cost.others:.1f} | {cost.mebibytes:.0f}"
+    spent = f"{cost.seconds:.2f} | {cost.cpu:.1f} + {cost.other_cpu:.1f} | {cost.mebibytes:.0f}"
     print(f"| {work} | {spent} | {against} | {target} |", flush=True)
 
 
