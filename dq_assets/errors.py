@@ -5,13 +5,13 @@ from typing import Self
 
 
 class DqError(Exception):
-    """The base of all errors here. Its text is short and free of secrets, and may quote data.
+    """The base of all our errors. The text is short and free of secrets, and may quote data.
 
-    `model.disclosure` decides what an alert may say of one.
+    `model.disclosure` decides what an alert may quote of an error.
     """
 
-    seen_by_probe = False  # whether it shows without reading any rows
-    kind = ""  # the name of the driver's error behind it, if there is one
+    seen_by_probe = False  # whether a probe, which reads no rows, would meet this error too
+    kind = ""  # the class name of the underlying error, such as a driver's
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
@@ -23,7 +23,7 @@ class DqError(Exception):
 
     @staticmethod
     def of(error: Exception) -> "DqError":
-        """Any error as one of ours."""
+        """Returns `error` as a DqError, wrapping it if it is unexpected."""
         if isinstance(error, DqError):
             return error
         return DqError(
@@ -49,11 +49,11 @@ class ConfigError(UsageError):
 
 
 class TransientError(DqError):
-    """A failure that passes by itself, so the work is retried with backoff."""
+    """A failure that clears up by itself, so the work is retried with backoff."""
 
 
 class PermanentError(DqError):
-    """A failure that lasts until somebody mends something."""
+    """A failure that lasts until somebody fixes its cause."""
 
 
 class SetupError(PermanentError):
@@ -154,7 +154,7 @@ class NotComparableError(PermanentError):
 
 
 class OutdatedError(NotComparableError):
-    """An element's digests or columns are not those that its source now gives."""
+    """An element's digests or columns are not those that its source would now produce."""
 
 
 class SupersededError(TransientError):
@@ -165,12 +165,11 @@ class SupersededError(TransientError):
 
 
 class RowsRefusedError(PermanentError):
-    """A rule keeps an element's new rows from landing. `example` is one invalid row's error."""
+    """A rule blocks the commit of an element's rows. `example` is one invalid row's error."""
 
     def __init__(self, refusal: str, example: str | None, remedy: str) -> None:
-        super().__init__(
-            f"{refusal}; for example, {example}." if example else f"{refusal}.", remedy
-        )
+        cause = f"{refusal}; for example, {example}." if example else f"{refusal}."
+        super().__init__(cause, remedy)
         self.refusal = refusal
         self.example = example
 
@@ -186,8 +185,6 @@ class ShrinkError(RowsRefusedError):
             check = "If they are good, mend the schema; if not, mend the source."
         remedy = f"{check} Only if the loss is right, run `dq resync {element} --force`."
         super().__init__(refusal, example, remedy)
-        self.before = before
-        self.after = after
 
 
 class HaltError(RowsRefusedError):

@@ -11,21 +11,22 @@ from dq_assets.model.ledger import Definition
 
 
 def definition_of(element: Element) -> Definition:
+    """Returns the query and a hash of the other rules. The ledger stores both."""
     schemas = [element.schema.document, *element.schema.referred.values()] if element.schema else []
-    spelled = sorted(json.dumps(schema, sort_keys=True, default=repr) for schema in schemas)
+    serialized = sorted(json.dumps(schema, sort_keys=True, default=repr) for schema in schemas)
     source = [element.source.name, element.source.zone.key]
-    rules = json.dumps([element.kind, element.cardinality, source, spelled])
+    rules = json.dumps([element.kind, element.cardinality, source, serialized])
     return Definition(element.query, hashlib.sha256(rules.encode()).hexdigest()[:16])
 
 
 def is_redefined(element: Element, stored: Definition) -> bool:
-    engine = element.source.address.dialect
+    dialect = element.source.address.dialect
     same_rules = stored.rules == definition_of(element).rules
-    return not (same_rules and queries.same_query(stored.query, element.query, engine))
+    return not (same_rules and queries.same_query(stored.query, element.query, dialect))
 
 
 def feeds_read(element: Element) -> list[str]:
-    """The feeds and manifest sets whose tables an element's query may read."""
+    """Returns the feeds and manifest sets whose tables an element's query may read."""
     if not (tables := element.source.own_tables):
         return []
     read = queries.tables_read(element.query, element.source.address.dialect)
@@ -34,6 +35,6 @@ def feeds_read(element: Element) -> list[str]:
 
 
 def inputs_of(element: Element, feed_summaries: Mapping[str, FeedSummary]) -> str:
-    """A text that changes with each delivery or replay to the feeds that an element reads."""
-    read = (feed_summaries[name] for name in feeds_read(element) if name in feed_summaries)
-    return "; ".join(f"{one.latest} {sum(day.landed for day in one.days)}" for one in read)
+    """Returns text that changes with each delivery or replay to the feeds an element reads."""
+    feeds = (feed_summaries[name] for name in feeds_read(element) if name in feed_summaries)
+    return "; ".join(f"{feed.latest} {sum(day.landed for day in feed.days)}" for feed in feeds)

@@ -14,7 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from dq_assets.errors import ConfigError
 
-Location = tuple[str | int, ...]
+Location = tuple[str | int, ...]  # the keys and list indexes that lead to a value
 
 MAX_BYTES = 10_000_000
 MAX_DEPTH = 64
@@ -28,7 +28,7 @@ class Document:
     lines: dict[Location, int]
 
     def where(self, location: Location) -> str:
-        """`dq.yaml:14`: the line of `location`, or of the nearest thing around it."""
+        """Returns the file and line of `location` or of its nearest parent, as `dq.yaml:14`."""
         while location and location not in self.lines:
             location = location[:-1]
         return f"{self.path.name}:{self.lines.get(location, 1)}"
@@ -38,7 +38,7 @@ class Document:
 
 
 def without_urls(text: str) -> str:
-    """A URL in the wrong place ends up in a message as a name or a key."""
+    """Masks URLs that may hold a password. A misplaced URL would be quoted as a name or key."""
     return re.sub(r"\b(?!file:|https?://[^\s@]*(?:\s|$))(\w+://)\S*[^\s'.]", r"\1...", text)
 
 
@@ -84,7 +84,7 @@ def _from_yaml(path: Path, content: bytes) -> Document:
         if root is None:
             return Document(path, {}, {})
         lines: dict[Location, int] = {}
-        _note_lines(path, root, (), lines)
+        _index_lines(path, root, (), lines)
         return Document(path, yaml.constructor.construct_document(root), lines)
     except MarkedYAMLError as error:
         # The parser's own text quotes the line, which may hold a password.
@@ -100,7 +100,8 @@ def _from_yaml(path: Path, content: bytes) -> Document:
         raise _not_text(path) from None
 
 
-def _note_lines(path: Path, node: Node, location: Location, lines: dict[Location, int]) -> None:
+def _index_lines(path: Path, node: Node, location: Location, lines: dict[Location, int]) -> None:
+    """Adds the line of each value under `node` to `lines`, and refuses repeated keys."""
     if len(location) > MAX_DEPTH or len(lines) > MAX_VALUES:
         raise _too_big(path)
     children: list[tuple[str | int, Node, Node]] = []
@@ -117,7 +118,7 @@ def _note_lines(path: Path, node: Node, location: Location, lines: dict[Location
                 "Rename or remove one of the two.",
             )
         lines[inner] = line
-        _note_lines(path, child, inner, lines)
+        _index_lines(path, child, inner, lines)
 
 
 def _too_big(path: Path) -> ConfigError:

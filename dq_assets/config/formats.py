@@ -50,8 +50,8 @@ class FormatKeyword:
     def validate(self, instance: Any) -> None:
         if not self._accepts(instance):
             is_text = isinstance(instance, str)
-            spelled = json.dumps(instance, ensure_ascii=False) if is_text else instance
-            raise ValueError(f'{spelled} is not a "{self._name}"')
+            shown = json.dumps(instance, ensure_ascii=False) if is_text else instance
+            raise ValueError(f'{shown} is not a "{self._name}"')
 
 
 @cache
@@ -62,7 +62,7 @@ def _check_for(name: str) -> Callable[[Any], bool]:
 
 
 def _is_integer(is_valid: Callable[[Any], bool], value: Any) -> bool:
-    """APIs send large integers as strings of digits, so those are held to the format too."""
+    """APIs send large integers as strings of digits, so such strings are checked too."""
     if isinstance(value, str):
         return bool(re.fullmatch(r"-?[0-9]{1,40}", value)) and is_valid(int(value))
     return is_valid(value)

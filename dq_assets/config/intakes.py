@@ -15,27 +15,30 @@ from dq_assets.model.feeds import CsvSettings, Feed, Inbox, ManifestSet
 def inbox_of(
     name: str, spec: InboxSpec, settings: Defaults, lag: LagLimits, home: Path, declared_at: str
 ) -> Inbox:
-    folder, pattern = home, None
-    if spec.path:
-        parts = Path(spec.path).expanduser().parts
-        fixed = next((i for i, part in enumerate(parts) if {*part} & {*"*?["}), len(parts))
-        folder, pattern = home.joinpath(*parts[:fixed]).resolve(), "/".join(parts[fixed:])
-        if not pattern:  # one file, or a whole folder
-            is_file = folder.is_file() or (folder.suffix and not folder.is_dir())
-            folder, pattern = (folder.parent, folder.name) if is_file else (folder, "*")
-        pattern = f"{pattern}/*" if pattern.endswith("**") else pattern
+    folder, pattern = _split_glob(home, spec.path) if spec.path else (home, None)
     return Inbox(
         name=name,
         folder=folder,
         pattern=pattern,
         settle=spec.settle,
         expect_by=spec.expect_by,
-        lag=lag if spec.lag else LagLimits(timedelta(0), timedelta(0)),  # late means late
+        lag=lag if spec.lag else LagLimits(timedelta(0), timedelta(0)),  # by default, no grace
         min_valid=settings.min_valid,
         owner=settings.owner,
         description=spec.description,
         declared_at=declared_at,
     )
+
+
+def _split_glob(home: Path, path: str) -> tuple[Path, str]:
+    """Splits an inbox's `path` into the folder before its first wildcard, and a pattern."""
+    parts = Path(path).expanduser().parts
+    fixed = next((i for i, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
+    folder, pattern = home.joinpath(*parts[:fixed]).resolve(), "/".join(parts[fixed:])
+    if not pattern:  # one file, or a whole folder
+        is_file = folder.is_file() or (folder.suffix and not folder.is_dir())
+        return (folder.parent, folder.name) if is_file else (folder, "*")
+    return folder, f"{pattern}/*" if pattern.endswith("**") else pattern
 
 
 def feed_of(inbox: Inbox, spec: FeedSpec, settings: Defaults, schema: JsonSchema) -> Feed:

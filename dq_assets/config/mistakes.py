@@ -1,8 +1,8 @@
-"""Turns pydantic's findings into messages with a line, a cause and a remedy."""
+"""Turns pydantic's validation errors into messages with a line, a cause and a remedy."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import get_args
+from typing import get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -18,16 +18,16 @@ def parse_project(document: Document) -> ProjectSpec:
     try:
         return ProjectSpec.model_validate(document.data)
     except ValidationError as error:
-        # A misspelt key is also a missing one, and only the first of those helps.
-        found = error.errors(include_input=False)
-        misspelt = {e["loc"][:-1] for e in found if e["type"] == "extra_forbidden"}
-        found = [e for e in found if e["type"] != "missing" or e["loc"][:-1] not in misspelt]
-        *earlier, last = [_explain(document, details) for details in found[:_SHOWN]]
+        # A misspelt key is reported as unknown and as missing. Only the former helps.
+        errors = error.errors(include_input=False)
+        misspelt = {e["loc"][:-1] for e in errors if e["type"] == "extra_forbidden"}
+        errors = [e for e in errors if e["type"] != "missing" or e["loc"][:-1] not in misspelt]
+        *earlier, last = [_explain(document, details) for details in errors[:_SHOWN]]
         raise ConfigError("\n".join([*map(str, earlier), last.cause]), last.remedy) from None
 
 
 def choose_from(word: str, known: Iterable[str]) -> str:
-    """The remedy for a name that is not among `known`."""
+    """Returns the remedy for a name that is not among `known`."""
     known = list(known)
     if close := get_close_matches(word, known, n=1):
         return f"Did you mean {close[0]!r}?"
@@ -54,12 +54,13 @@ def _explain(document: Document, details: ErrorDetails) -> ConfigError:
 
 
 def _keys_at(location: Location) -> list[str]:
+    """Returns the keys that `dq.yaml` allows at `location`."""
     model: type[BaseModel] = ProjectSpec
     steps = iter(location)
     for step in steps:
         annotation = model.model_fields[str(step)].annotation
         candidates = (annotation, *get_args(annotation))
         model = next(c for c in candidates if isinstance(c, type) and issubclass(c, BaseModel))
-        if getattr(annotation, "__origin__", None) is dict:
+        if get_origin(annotation) is dict:
             next(steps)  # the user's own name for a source or element
     return [field.alias or name for name, field in model.model_fields.items()]

@@ -26,10 +26,11 @@ _HOLD_VALUES = (
     "minProperties multipleOf pattern readOnly required title type uniqueItems writeOnly"
 ).split()
 _KEYWORDS = [*_HOLD_SCHEMAS, *_HOLD_NAMED_SCHEMAS, *_HOLD_VALUES]
+_SYNONYMS = {"min": "minimum", "max": "maximum", "regex": "pattern"}
 
 
 def load_schema(value: object, beside: Path) -> JsonSchema:
-    """The schema that `value` spells out or names, where `beside` is the file that holds it."""
+    """Loads `value`, an inline schema or a path. Paths are relative to the file `beside`."""
     path = (beside.parent / value).resolve() if isinstance(value, str) else beside
     document = read_document(path).data if isinstance(value, str) else value
     if not isinstance(document, dict | bool):
@@ -38,7 +39,7 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
             "Write it like {type: string}, or name a file.",
         )
     referred: dict[str, Any] = {}
-    unreadable: list[ConfigError] = []
+    unreadable: list[ConfigError] = []  # the library replaces our errors with its own
     formats: list[str] = []
 
     def retrieve(uri: str) -> Any:
@@ -48,7 +49,7 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
             unreadable.append(error)
             raise
 
-    class NotedFormat(FormatKeyword):
+    class FormatCollector(FormatKeyword):
         def __init__(self, parent_schema: dict[str, Any], value: Any, path: list[Any]) -> None:
             formats.append(value)
 
@@ -58,14 +59,12 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
             base_uri=path.as_uri(),
             retriever=retrieve,
             validate_formats=True,
-            keywords={"format": NotedFormat},
+            keywords={"format": FormatCollector},
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         problem = str(error).splitlines()[0].rstrip(".")
-        raise next(
-            iter(unreadable),
-            ConfigError(f"the schema is not valid: {problem}.", "Mend it to fit JSON Schema."),
-        ) from None
+        invalid = ConfigError(f"the schema is not valid: {problem}.", "Mend it to fit JSON Schema.")
+        raise (unreadable[0] if unreadable else invalid) from None
     _refuse_unknown_formats(formats)
     for schema in (document, *referred.values()):
         _refuse_misspelt_keywords(schema)
@@ -90,13 +89,10 @@ def _read_referred(uri: str) -> Any:
 def _refuse_unknown_formats(names: list[str]) -> None:
     for name in names:
         if name not in FORMATS:
-            close = get_close_matches(name.lower(), FORMATS, n=1, cutoff=0.8)
-            raise ConfigError(
-                f"the schema has an unknown format {name!r}.",
-                f"Did you mean {close[0]!r}?"
-                if close
-                else f"Remove it, write a `pattern` instead, or use one of {', '.join(FORMATS)}.",
-            )
+            remedy = f"Remove it, write a `pattern` instead, or use one of {', '.join(FORMATS)}."
+            if close := get_close_matches(name.lower(), FORMATS, n=1, cutoff=0.8):
+                remedy = f"Did you mean {close[0]!r}?"
+            raise ConfigError(f"the schema has an unknown format {name!r}.", remedy)
 
 
 def _refuse_misspelt_keywords(document: object) -> None:
@@ -104,11 +100,10 @@ def _refuse_misspelt_keywords(document: object) -> None:
     for schema in _subschemas(document):
         for word in schema.keys() - _KEYWORDS:
             close = get_close_matches(str(word), _KEYWORDS, n=1, cutoff=0.8)
-            if not close and word in ("min", "max", "regex"):
-                close = [{"min": "minimum", "max": "maximum", "regex": "pattern"}[word]]
-            if close and not word.startswith("x-"):
+            meant = close[0] if close else _SYNONYMS.get(word)
+            if meant and not word.startswith("x-"):
                 raise ConfigError(
-                    f"the schema has an unknown keyword {word!r}.", f"Did you mean {close[0]!r}?"
+                    f"the schema has an unknown keyword {word!r}.", f"Did you mean {meant!r}?"
                 )
 
 

@@ -43,17 +43,13 @@ class Config:
         return self.document.where(location)
 
     def files(self) -> list[Path]:
-        """Every file that this was read from."""
+        """Returns every file that the configuration was read from."""
         schemas = [element.schema for element in self.elements.values() if element.schema]
         schemas += [feed.schema for feed in self.intakes.values() if isinstance(feed, Feed)]
         uris = {uri for schema in schemas for uri in (schema.uri, *schema.referred)}
         return sorted({self.path, self.path.parent / ".env", *map(path_of, uris)})
 
     def own_files(self) -> set[Path]:
-        """The files that belong to the project, wherever they lie."""
-        databases = [
-            self.warehouse.path,
-            self.publish,
-            *(s.address.path for s in self.sources.values()),
-        ]
-        return {*self.files(), *filter(None, databases)}
+        """Returns the project's configuration and database files, wherever they are."""
+        sources = [source.address.path for source in self.sources.values()]
+        return {*self.files(), *sources, *filter(None, [self.warehouse.path, self.publish])}

@@ -52,6 +52,8 @@ def _size(value: object) -> str:
 _AS_TEXT = WithJsonSchema({"type": "string"})
 
 Duration = Annotated[timedelta, BeforeValidator(_duration), _AS_TEXT]
+Interval = Annotated[timedelta | None, BeforeValidator(_interval), _AS_TEXT]  # None is "never"
+Delimiter = Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)]
 Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
@@ -62,7 +64,7 @@ class Spec(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _left_empty_is_not_set(cls, data: object) -> object:
+    def _drop_empty_keys(cls, data: object) -> object:
         if isinstance(data, dict):
             return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
         return {} if data is None else data
@@ -92,9 +94,7 @@ class Defaults(Spec):
     source: str | None = None
     every: Every = "day"
     lag: LagSpec | None = None
-    cross_check: Annotated[timedelta | None, BeforeValidator(_interval), _AS_TEXT] = timedelta(
-        days=14
-    )
+    cross_check: Interval = timedelta(days=14)
     min_valid: Share = 1.0
     on_invalid: OnInvalid = "dead_letter"
     max_delete: Share = 0.5
@@ -124,9 +124,7 @@ class LinkSpec(ElementSpec):
 
 
 class CsvSpec(Spec):
-    delimiter: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)] | None = (
-        None
-    )
+    delimiter: Delimiter | None = None
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     date_format: Text | None = None
@@ -177,18 +175,18 @@ class ProjectSpec(Spec):
 
 
 def editor_schema() -> dict[str, Any]:
-    """What `dq.schema.json` holds."""
+    """Returns the content of `dq.schema.json`, with which editors complete and check `dq.yaml`."""
 
-    class Quiet(GenerateJsonSchema):
+    class WithoutTitlesOrDefaults(GenerateJsonSchema):
         def field_title_should_be_set(self, schema: object) -> bool:
             return False
 
         def default_schema(self, schema: Any) -> JsonSchemaValue:
             return self.generate_inner(schema["schema"])
 
-    schema = ProjectSpec.model_json_schema(schema_generator=Quiet)
+    schema = ProjectSpec.model_json_schema(schema_generator=WithoutTitlesOrDefaults)
     source = schema["properties"]["sources"]
     source["additionalProperties"] = {"anyOf": [{"type": "string"}, source["additionalProperties"]]}
     for section in ("sources", "anchors", "attributes", "links", "feeds", "manifests"):
         schema["properties"][section]["type"] = ["object", "null"]
-    return {"$schema": Quiet.schema_dialect, **schema, "title": "dq.yaml"}
+    return {"$schema": GenerateJsonSchema.schema_dialect, **schema, "title": "dq.yaml"}

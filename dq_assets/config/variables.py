@@ -9,7 +9,7 @@ _VARIABLE = re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>[^{}]*))?\}")
 
 
 def expand(text: str, variables: Mapping[str, str | None], file_name: str) -> str:
-    """`text` with its variables replaced. As in a shell, an empty variable takes its default."""
+    """Replaces the variables in `text`. As in a shell, an empty variable takes its default."""
     if "${" in _VARIABLE.sub(" ", text) or re.match(r"\$\w", text):
         # The text may hold a password, so the message does not quote it.
         raise ConfigError(
@@ -18,13 +18,13 @@ def expand(text: str, variables: Mapping[str, str | None], file_name: str) -> st
             "A value that really holds ${ can come from a variable.",
         )
 
-    def value(match: re.Match[str]) -> str:
-        found = variables.get(match["name"]) or match["default"]
-        if found is None or (not found and match[0] == text):
+    def replacement(match: re.Match[str]) -> str:
+        value = variables.get(match["name"]) or match["default"]
+        if value is None or (not value and match[0] == text):
             raise ConfigError(
                 f"the environment variable {match['name']} is not set.",
                 f"Export it, or put it in a .env file beside {file_name}.",
             )
-        return found
+        return value
 
-    return _VARIABLE.sub(value, text)
+    return _VARIABLE.sub(replacement, text)

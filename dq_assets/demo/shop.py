@@ -6,7 +6,7 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-ITEMS = 2000
+_ITEMS = 2000
 
 _CATEGORIES = ("Bakery", "Books", "Garden", "Kitchen", "Music", "Outdoors", "Stationery", "Toys")
 _TABLES = """
@@ -31,38 +31,37 @@ class Shop:
         with closing(sqlite3.connect(self._path)) as db, db:
             db.executemany(sql, rows) if rows else db.executescript(sql)
 
-    def open(self, at: datetime) -> None:
+    def create(self, at: datetime) -> None:
         self.run(_TABLES)
         self.run("INSERT INTO categories (name) VALUES (?)", *((name,) for name in _CATEGORIES))
-        self._add_items(ITEMS, at)
+        self._add_items(_ITEMS, at)
 
-    def trade(self, at: datetime) -> None:
-        """A day with all five kinds of change."""
+    def simulate_day(self, at: datetime) -> None:
+        """Makes a day's changes: rows are added, edited, filled, emptied and deleted."""
         self._add_items(30, at)
         self._change("sku = sku || 'B', price = round(price * 1.1, 2)", "sku <> ''", 20, at)
         self._change("sku = 'NEW-' || item_id", "sku = ''", 10, at)
         self._change("sku = ''", "sku <> ''", 5, at)
-        self.run(f"DELETE FROM items WHERE item_id IN ({self._some('TRUE', 8)})")
+        self.run(f"DELETE FROM items WHERE item_id IN ({self._sample('TRUE', 8)})")
 
     def _add_items(self, number: int, at: datetime) -> None:
-        pick = self._random
+        rng = self._random
         rows = [
             (
-                f"SKU-{pick.randrange(10**6):06}" if pick.random() > 0.1 else "",
-                pick.randrange(99, 20_000) / 100,
-                pick.randint(1, len(_CATEGORIES)),
+                f"SKU-{rng.randrange(10**6):06}" if rng.random() > 0.1 else "",
+                rng.randrange(99, 20_000) / 100,
+                rng.randint(1, len(_CATEGORIES)),
                 f"{at:%F %T}",
             )
             for _ in range(number)
         ]
         self.run("INSERT INTO items VALUES (NULL, ?, ?, ?, ?)", *rows)
 
-    def _change(self, change: str, among: str, number: int, at: datetime) -> None:
-        picked = self._some(among, number)
-        self.run(
-            f"UPDATE items SET {change}, updated_at = '{at:%F %T}' WHERE item_id IN ({picked})"
-        )
+    def _change(self, change: str, where: str, number: int, at: datetime) -> None:
+        ids = self._sample(where, number)
+        self.run(f"UPDATE items SET {change}, updated_at = '{at:%F %T}' WHERE item_id IN ({ids})")
 
-    def _some(self, among: str, number: int) -> str:
+    def _sample(self, where: str, number: int) -> str:
+        """Returns a query for `number` pseudo-random ids of the rows that match `where`."""
         order = f"item_id * {self._random.randrange(1000, 9000)} % 10007"
-        return f"SELECT item_id FROM items WHERE {among} ORDER BY {order} LIMIT {number}"
+        return f"SELECT item_id FROM items WHERE {where} ORDER BY {order} LIMIT {number}"

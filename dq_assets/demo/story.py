@@ -1,4 +1,4 @@
-"""Nine days in the life of the sample shop. Every line that it shows is a real result."""
+"""The demo's script: nine days of the sample shop. Every result comes from a real run."""
 
 import os
 import shutil
@@ -14,33 +14,35 @@ from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.model.periods import format_duration
 from dq_assets.project import Project
 
-Scene = str | Outcome | Ingested
+Scene = str | Outcome | Ingested  # a caption or a result
 
 _HERE = Path(__file__).parent
 _SHOWN = "items__sku"
 
 
 class Story:
+    """Runs the script. Days count from today, so day -1 is yesterday."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._shop = Shop(folder / "shop.db")
         self._today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
 
     def scenes(self) -> Iterator[Scene]:
-        litter = shutil.ignore_patterns("__*")
-        shutil.copytree(_HERE / "project", self._folder, ignore=litter, dirs_exist_ok=True)
+        caches = shutil.ignore_patterns("__*")
+        shutil.copytree(_HERE / "project", self._folder, ignore=caches, dirs_exist_ok=True)
         yield "1. The first load."
-        self._shop.open(self._at(-9, 12))
+        self._shop.create(self._at(-9, 12))
         yield from self._sync(-8, shown="items*")
         yield "\n2. A day with all five kinds of change: new, edited, filled, emptied and deleted."
-        self._trade(-8)
+        self._simulate(-8)
         yield from self._sync(-7)
         yield from self._outage()
         yield from self._rename()
         yield from self._supplier()
         yield from self._manifests()
         yield "\n7. Up to today. Somebody typed n/a for a SKU, and left the timestamp alone."
-        self._trade(-3, -2, -1)
+        self._simulate(-3, -2, -1)
         self._shop.run("UPDATE items SET sku = 'n/a' WHERE item_id = 7")
         project = Project(self._folder)
         yield from _shown(project.sync(*(e.name for e in project.elements() if e.catch_up)), _SHOWN)
@@ -49,7 +51,7 @@ class Story:
 
     def _outage(self) -> Iterator[Scene]:
         yield "\n3. Nothing runs for three days. It heals day by day, oldest first."
-        self._trade(-7, -6, -5)
+        self._simulate(-7, -6, -5)
         project = self._project(-4, 2)
         for day in (-7, -6, -5):
             yield f"   The lag is {format_duration(project.status(_SHOWN)[0].lag)}."
@@ -58,7 +60,7 @@ class Story:
 
     def _rename(self) -> Iterator[Scene]:
         yield "\n4. A column is renamed upstream. One element fails, and the others go on."
-        self._trade(-4)
+        self._simulate(-4)
         self._shop.run("ALTER TABLE items RENAME sku TO sku_code")
         yield from (o for o in self._project(-3).sync() if o.element in (_SHOWN, "items__price"))
         yield "   It is renamed back."
@@ -91,15 +93,16 @@ class Story:
     def _project(self, day: int, hour: float = 0.25) -> Project:
         return Project(self._folder, now=self._at(day, hour))
 
-    def _trade(self, *days: int) -> None:
+    def _simulate(self, *days: int) -> None:
         for day in days:
-            self._shop.trade(self._at(day, 12))
+            self._shop.simulate_day(self._at(day, 12))
 
     def _sync(self, day: int, shown: str = _SHOWN) -> Iterator[Outcome]:
         return _shown(self._project(day).sync(), shown)
 
 
 def _shown(outcomes: list[Outcome], pattern: str) -> Iterator[Outcome]:
+    """Yields the outcomes of the elements that match `pattern`, and raises if any sync failed."""
     for outcome in outcomes:
         if isinstance(outcome, Failed):
             raise outcome.error

@@ -1,4 +1,4 @@
-"""Keeps a library from logging what we ask of it, and leaves the host program's logging alone."""
+"""Silences a library's logging during our calls, without changing the host program's logging."""
 
 import logging
 import threading
@@ -12,18 +12,18 @@ _LOCK = threading.Lock()
 
 @contextmanager
 def muted(*names: str) -> Iterator[None]:
-    """Drops the records that this block sends to the named loggers, or to any that exists.
+    """Drops the records that this block sends to the named loggers, or by default to any.
 
-    Other threads log as before, unless the block hands them its context, as Apprise does.
+    Other threads log as before, unless they copy this block's context, as Apprise's do.
     """
 
     def is_kept(_: logging.LogRecord) -> bool:
         return not _IS_MUTED.get()
 
-    found = map(logging.getLogger, names) if names else [*logging.root.manager.loggerDict.values()]
-    loggers = [logger for logger in found if isinstance(logger, logging.Logger)]
+    known = map(logging.getLogger, names) if names else [*logging.root.manager.loggerDict.values()]
+    loggers = [logger for logger in known if isinstance(logger, logging.Logger)]
     token = _IS_MUTED.set(True)
-    with _LOCK:  # each gets a new list, since another thread may be going through the old one
+    with _LOCK:  # replace each list, since another thread may be iterating over it
         for logger in loggers:
             logger.filters = [*logger.filters, is_kept]
     try:
@@ -32,4 +32,4 @@ def muted(*names: str) -> Iterator[None]:
         _IS_MUTED.reset(token)
         with _LOCK:
             for logger in loggers:
-                logger.filters = [one for one in logger.filters if one is not is_kept]
+                logger.filters = [other for other in logger.filters if other is not is_kept]

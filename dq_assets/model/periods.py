@@ -16,7 +16,7 @@ _TICK = timedelta(microseconds=1)
 
 @dataclass(frozen=True, order=True)
 class Period:
-    """A half-open stretch of time. Its ends are in UTC, so subtracting gives real seconds."""
+    """A half-open interval. Its ends are in UTC, so their difference is real elapsed time."""
 
     start: datetime
     end: datetime
@@ -25,7 +25,7 @@ class Period:
 
 @dataclass(frozen=True)
 class Cadence:
-    """Tiles time into days of the project's zone, or hours of UTC."""
+    """Divides time into days of the project's zone, or hours of UTC."""
 
     every: Every
     zone: ZoneInfo
@@ -50,7 +50,7 @@ class Cadence:
         return self.period_at(self.period_at(now).start - _TICK)
 
     def between(self, start: datetime, until: datetime) -> Iterator[Period]:
-        """The periods from the one that holds `start` to the last that has closed by `until`."""
+        """Yields the periods that have closed by `until`, from the one that contains `start`."""
         period = self.period_at(start)
         while period.end <= until:
             yield period
@@ -65,7 +65,7 @@ class Cadence:
 
 
 def format_duration(duration: timedelta) -> str:
-    """A duration as people read it: `50h 0m`, `15m 0s`, `0s`."""
+    """Formats a duration for people: `50h 0m`, `15m 0s`, `0s`."""
     minutes, seconds = divmod(int(duration.total_seconds()), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:

@@ -10,8 +10,10 @@ SUFFIX = "__wide"
 
 @dataclass(frozen=True)
 class Wide:
+    """A view with one row for each id of an anchor, and one column for each part."""
+
     anchor: Element
-    parts: list[tuple[Element, int]]  # each with the position of the anchor's id in it
+    parts: list[tuple[Element, int]]  # an element, and which of its columns has the anchor's id
 
     @property
     def name(self) -> str:
@@ -23,7 +25,7 @@ class Wide:
 
 
 def wide_views(elements: Iterable[Element]) -> list[Wide]:
-    """An anchor with its attributes, and with the links that give each of its ids at most one."""
+    """Returns each anchor's view: its attributes, and the links with at most one row for an id."""
     elements = list(elements)
     views = {element.name: Wide(element, []) for element in elements if element.kind == "anchor"}
     for element in elements:

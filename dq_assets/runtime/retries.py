@@ -1,8 +1,9 @@
-"""Which failures are tried again within a run, and which spare the other elements the wait."""
+"""Retries transient failures within a run, and fails fast once a database is known to be down."""
 
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from dq_assets.errors import (
@@ -21,11 +22,11 @@ T = TypeVar("T")
 ATTEMPTS = 4
 FIRST_WAIT = 0.25  # seconds; it doubles each time
 
-_RACES = 100
+_RACES = 100  # how often a commit may lose to another process before it gives up
 
 
 class Retrier:
-    """Lasts for one run."""
+    """Calls work with retries. It remembers which databases are down, so each run makes its own."""
 
     def __init__(self, attempts: int = ATTEMPTS) -> None:
         self._attempts = attempts
@@ -51,24 +52,17 @@ class Retrier:
 def _with_backoff(work: Callable[[], T], attempts: int) -> T:
     for retry in range(attempts - 1):
         try:
-            return _until_unrivalled(work)
-        except DqError as error:
-            if not _is_worth_retrying(error):
-                raise
-        time.sleep(FIRST_WAIT * (2**retry + random.random()))
-    return _until_unrivalled(work)
+            return _retry_lost_races(work)
+        except (SourceTimeoutError, WarehouseBusyError):
+            raise  # these have already waited for as long as the project allows
+        except TransientError:
+            time.sleep(FIRST_WAIT * (2**retry + random.random()))
+    return _retry_lost_races(work)
 
 
-def _is_worth_retrying(error: BaseException) -> bool:
-    has_waited = isinstance(error, SourceTimeoutError | WarehouseBusyError)
-    return isinstance(error, TransientError) and not has_waited
-
-
-def _until_unrivalled(work: Callable[[], T]) -> T:
-    """Losing a race means that the other process got something done, so there is no backoff."""
+def _retry_lost_races(work: Callable[[], T]) -> T:
+    """Retries with no backoff when another process commits first, since that is progress too."""
     for _ in range(_RACES):
-        try:
+        with suppress(SupersededError):
             return work()
-        except SupersededError:
-            continue
     raise SupersededError

@@ -1,4 +1,4 @@
-"""Spells a drafted model as a `dq.yaml` that people will read and edit."""
+"""Formats the model that `dq init` drafted as a `dq.yaml` that people will read and edit."""
 
 import json
 import re
@@ -42,36 +42,33 @@ STARTER = _HEAD + _EXAMPLE + _ALERTS
 
 
 def project_text(source: str, url: str, model: Model) -> str:
-    lines = [_HEAD, "sources:", f"  {_spelled(source)}: {_spelled(url)}", _ALERTS]
+    lines = [_HEAD, "sources:", f"  {_yaml(source)}: {_yaml(url)}", _ALERTS]
     for section, purpose in _SECTIONS.items():
-        if drafted := [element for element in model.elements if element.section == section]:
+        if elements := [element for element in model.elements if element.section == section]:
             lines += [f"# {purpose}", f"{section}:"]
-            for table, elements in groupby(drafted, lambda element: element.table):
-                lines += [f"  # {_comment(table)}"] if section == "attributes" else []
-                lines += [line for element in elements for line in _element(element)]
-                lines += [""] if section == "attributes" else []
-            lines += [] if section == "attributes" else [""]
+            if section == "attributes":
+                for table, of_table in groupby(elements, lambda element: element.table):
+                    lines += [f"  # {_comment(table)}", *map(_element, of_table), ""]
+            else:
+                lines += [*map(_element, elements), ""]
     if model.left_out:
-        lines += [
-            "# Not modelled:",
-            *(f"#   {_comment(f'{what}: {why}')}." for what, why in model.left_out.items()),
-        ]
+        lines.append("# Not modelled:")
+        lines += [f"#   {_comment(f'{what}: {why}')}." for what, why in model.left_out.items()]
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _element(element: Drafted) -> list[str]:
-    lines = [
-        f"{_spelled(element.name)}:",
-        *(f"  {k}: {_spelled(v)}" for k, v in element.spec.items()),
-    ]
+def _element(element: Drafted) -> str:
+    lines = [f"{_yaml(element.name)}:"]
+    lines += [f"  {key}: {_yaml(value)}" for key, value in element.spec.items()]
     if element.is_secret:
         lines = [f"# {line}" for line in ["This looks secret, so it is not copied.", *lines]]
-    return [f"  {line}" for line in lines]
+    return "\n".join(f"  {line}" for line in lines)
 
 
-def _spelled(value: Any, in_flow: bool = False) -> str:
+def _yaml(value: Any, in_flow: bool = False) -> str:
+    """Formats a value as YAML, unquoted where that is safe. `in_flow` means inside `[...]`."""
     if isinstance(value, list):
-        return "[" + ", ".join(_spelled(item, True) for item in value) + "]"
+        return "[" + ", ".join(_yaml(item, True) for item in value) + "]"
     plain = r"[A-Za-z][\w-]*" if in_flow else r"[A-Za-z$](?:[\w ,.\"`/${}-]|:/)*(?<! )"
     if isinstance(value, str) and re.fullmatch(plain, value) and value.lower() not in _NOT_TEXT:
         return value

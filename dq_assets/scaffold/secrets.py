@@ -1,4 +1,4 @@
-"""Tells from names and types which columns may hold secrets, so that `init` does not copy them."""
+"""Guesses from names and types which columns hold secrets, so that `dq init` leaves them out."""
 
 import re
 
@@ -44,30 +44,31 @@ _NUMBER = re.compile(r"u?(tiny|small|medium|big|huge)?int|numeric|decimal|real|d
 
 
 def names_a_secret(table: Table, column: TableColumn) -> bool:
-    """Whether a column's own name says that it is secret, or its table's name does."""
+    """Whether the name of a column, or of its table, says that the column is secret."""
     name, table_name = snake(column.name), snake(table.name)
-    last, is_number = name.rpartition("_")[2], bool(_NUMBER.match(column.type))
-    if _TIME_OR_FLAG.match(column.type) or last == "at":
+    last_word, is_number = name.rpartition("_")[2], bool(_NUMBER.match(column.type))
+    if _TIME_OR_FLAG.match(column.type) or last_word == "at":
         return False
-    if last == "id" and (is_number or column.type == "uuid" or (column.name,) == table.primary):
+    is_plain_id = is_number or column.type == "uuid" or (column.name,) == table.primary
+    if last_word == "id" and is_plain_id:
         return False
     if _SECRET_COLUMN.search(name):
         return True
     if _SECRET_TABLE.search(table_name) or _is_unknown_key(table_name.removesuffix("s")):
-        return last in _CONTENTS or not (is_number or last in _DESCRIPTIVE)
-    return bool(re.search(r"sessions?$", table_name)) and last in ("data", "payload")
+        return last_word in _CONTENTS or not (is_number or last_word in _DESCRIPTIVE)
+    return bool(re.search(r"sessions?$", table_name)) and last_word in ("data", "payload")
 
 
 def may_be_secret(catalog: Catalog, table: Table, column: TableColumn) -> bool:
-    """`names_a_secret`, and also copies of such a column, and keys of an unknown use."""
-    for own, (target, theirs) in table.foreign.items():
-        if column.name in own and (other := catalog.tables.get(target)):
-            meant = theirs[own.index(column.name)] or next(iter(other.primary), "")
-            return any(names_a_secret(other, c) for c in other.columns if c.name == meant)
+    """Whether a column `names_a_secret`, is a foreign key to one, or is a key of unknown use."""
+    for columns, (target_name, target_columns) in table.foreign.items():
+        if column.name in columns and (target := catalog.tables.get(target_name)):
+            referred = target_columns[columns.index(column.name)] or next(iter(target.primary), "")
+            return any(names_a_secret(target, c) for c in target.columns if c.name == referred)
     is_key = _is_unknown_key(snake(column.name)) and not _NUMBER.match(column.type)
     return is_key or names_a_secret(table, column)
 
 
 def _is_unknown_key(name: str) -> bool:
-    found = re.search(r"([^_]+)_key$", name)
-    return found is not None and found[1] not in _ORDINARY_KEYS
+    match = re.search(r"([^_]+)_key$", name)
+    return match is not None and match[1] not in _ORDINARY_KEYS

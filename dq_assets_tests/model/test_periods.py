@@ -31,7 +31,7 @@ def test_lag_is_in_real_seconds_across_a_change_of_clocks(lab):
         lambda n: datetime(2026, 1, 1, tzinfo=UTC) + n * timedelta(minutes=30)
     ),
 )
-def test_periods_tile_time(every, zone, instant):
+def test_periods_cover_time_with_no_gap_or_overlap(every, zone, instant):
     cadence = Cadence(every, ZoneInfo(zone))
     period = cadence.period_at(instant)
     assert period.start <= instant < period.end

@@ -1,4 +1,4 @@
-"""Mends the supplier's prices: `dq replay letters.jsonl --fix fix.py:mend`."""
+"""Fixes the supplier's prices: `dq replay letters.jsonl --fix fix.py:mend`."""
 
 import json
 
