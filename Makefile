@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench kills install constraints
+.PHONY: demo test test-fast lint bench kills install constraints
 
 demo: install
 	$(BIN)/dq demo
 
 test: install
 	$(BIN)/pytest -q -n 4 --dist worksteal
+
+test-fast: install
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not server and not slow"
 
 lint: install
 	$(BIN)/ruff check .

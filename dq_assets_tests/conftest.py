@@ -39,6 +39,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(("engine", "warehouse"), pairs)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests whose fixtures start a server, so that `make test-fast` leaves them out."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        uses = {params.get("engine"), params.get("warehouse"), *item.fixturenames}
+        if uses & {"postgres", "mysql", "mariadb"}:
+            item.add_marker("server")
+
+
 @pytest.fixture
 def warehouse():
     return "duckdb"
@@ -54,9 +64,16 @@ def quick_retries(monkeypatch):
     monkeypatch.setattr(retries, "FIRST_WAIT", 0.01)
 
 
-@pytest.fixture(autouse=True)
-def small_tables_are_narrowed_too(monkeypatch):
+@pytest.fixture
+def large_tables(monkeypatch):
+    """Has even a table of three rows reconciled as a large one is, by a guess and by buckets."""
     monkeypatch.setattr(reconcile, "SMALL_TABLE", 0)
+
+
+@pytest.fixture(params=["small", pytest.param("large", marks=pytest.mark.slow)])
+def small_and_large_tables(request):
+    if request.param == "large":
+        request.getfixturevalue("large_tables")
 
 
 def _serve(kind):

@@ -7,6 +7,8 @@ import pytest
 
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 
+pytestmark = pytest.mark.usefixtures("large_tables")
+
 
 @pytest.mark.on("postgres")
 @pytest.mark.parametrize(

@@ -6,7 +6,11 @@ from dq_assets import AlreadyDone
 from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 
-pytestmark = [pytest.mark.on("all"), pytest.mark.both_warehouses]
+pytestmark = [
+    pytest.mark.on("all"),
+    pytest.mark.both_warehouses,
+    pytest.mark.usefixtures("small_and_large_tables"),
+]
 
 
 def test_the_first_load_marks_the_last_closed_period_done(lab):

@@ -13,7 +13,6 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.runtime import retries
-from dq_assets.sync import reconcile
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.step import Step
 from dq_assets_tests.support.faults import analyst
@@ -74,8 +73,7 @@ def test_two_syncs_at_once_both_finish_and_do_each_day_once(lab):
     assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
 
 
-def test_small_tables_are_patched_by_rival_runs_and_each_day_once(lab, monkeypatch):
-    monkeypatch.setattr(reconcile, "SMALL_TABLE", 100)
+def test_small_tables_are_patched_by_rival_runs_and_each_day_once(lab):
     lab.items(40)
     names = [f"sku_{n}" for n in range(6)]
     for name in names:

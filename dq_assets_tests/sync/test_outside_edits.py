@@ -9,6 +9,8 @@ from dq_assets.warehouse.tables import ElementTables
 from dq_assets_tests.support.lab import stamp
 from dq_assets_tests.support.servers import eventually
 
+pytestmark = pytest.mark.usefixtures("large_tables")
+
 
 @pytest.mark.on("duckdb")
 def test_a_large_table_that_is_edited_after_a_sync_began_is_repaired_by_it(lab):

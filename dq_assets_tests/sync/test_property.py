@@ -95,16 +95,17 @@ class World:
 
 @pytest.mark.on("all")
 @pytest.mark.both_warehouses
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, 1, 2])
 def test_at_lag_zero_every_table_equals_its_query(lab, seed, monkeypatch):
-    if seed:  # as large tables go: read in packs, and copied in place of deleting
+    """Seed 2 runs with the default thresholds. The others treat these small tables as large."""
+    if seed < 2:
+        monkeypatch.setattr(reconcile, "SMALL_TABLE", 0)
+        monkeypatch.setattr(reconcile, "BUCKET_ROWS", 4)
+        monkeypatch.setattr(change_set, "_LARGE_PATCH", 100 * seed + 200)
+        monkeypatch.setattr(merge, "_LOG_ALLOWANCE", -45)  # which compacts digests every few days
+    if seed == 1:  # they are also read in packs, and copied in place of a DELETE
         monkeypatch.setattr(pgpack, "PAGES", 1)
         monkeypatch.setattr(duckfile, "_BYTES_A_MARK", 10**12)
-    monkeypatch.setattr(change_set, "_LARGE_PATCH", 100 * seed + 200)
-    monkeypatch.setattr(
-        merge, "_LOG_ALLOWANCE", -45
-    )  # so that digests are compacted every few days
-    monkeypatch.setattr(reconcile, "BUCKET_ROWS", 4)  # so that small tables are narrowed down too
     world = World(lab, seed + 10 * len(lab.db.engine) + 2 * ord(lab.db.engine[0]))
     pick = world.pick
     for day in range(12):

@@ -8,7 +8,11 @@ from dq_assets.sync import reconcile
 from dq_assets.warehouse import change_set, merge
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 
-pytestmark = [pytest.mark.on("postgres", "mysql", "duckdb"), pytest.mark.both_warehouses]
+pytestmark = [
+    pytest.mark.on("postgres", "mysql", "duckdb"),
+    pytest.mark.both_warehouses,
+    pytest.mark.usefixtures("large_tables"),
+]
 
 
 def fill(lab, id_type, ids):
