@@ -1,4 +1,4 @@
-"""Which files in the inboxes have not been taken yet."""
+"""Finds the files in the inboxes that are yet to be ingested, and notes attempts in the journal."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -9,199 +9,200 @@ from dq_assets.errors import DqError, StorageError, WarehouseBusyError
 from dq_assets.ingest import inbox
 from dq_assets.ingest.losses import record_losses
 from dq_assets.journal.intakes import IntakeJournal
-from dq_assets.model.feeds import UNCLAIMED, FailedFile, Feed, Intake, partition_of
+from dq_assets.model.feeds import UNCLAIMED, FailedFile, Feed, partition_of
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.trouble import LastFailure, SeenFile
 from dq_assets.runtime.backoff import FAILURE_GRACE, is_ready, next_attempt
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import dead_letters, deliveries
 
+# The file and status of each delivery, by name and digest.
+_Statuses = Mapping[tuple[str, str], Sequence[tuple[str, str]]]
+
 
 @dataclass(frozen=True)
 class Arrival:
+    """A file to be ingested."""
+
     name: str  # of the feed or manifest set, or UNCLAIMED
     path: Path
 
     @property
     def key(self) -> str:
+        """The file's key in the journal."""
         return f"{self.name} {str(self.path)!a}"
 
 
-def setup_of(context: ProjectContext, intake: Intake | None) -> str:
-    """Changes when an edit may let a refused file in."""
-    if not isinstance(intake, Feed):
-        return ""
-    schemas = (intake.schema.document, *intake.schema.referred.values())
-    rules = (intake.key, intake.environment_field, intake.on_invalid, intake.csv)
-    return fingerprint(schemas, rules, context.config.environment, context.config.zone)
-
-
 def new_arrivals(
-    context: ProjectContext, names: Iterable[str], wait: float | None = None
+    project: ProjectContext, names: Iterable[str], wait: float | None = None
 ) -> list[Arrival]:
-    """The files to take, oldest first. One that is as it was when it was taken is not read again.
+    """Returns the files to ingest, oldest first, going by their file stats and not their content.
 
-    It also records what has gone: files from the inboxes, and rows from the warehouse.
+    Also records what has gone: files from the inboxes, and rows from the warehouse.
     """
     names = set(names)
-    present, seen_files = _present(context, names), context.journal.seen_files.all()
+    present, seen_files = _present(project, names), project.journal.seen_files.all()
     try:
-        record_losses(context, names, wait)
-        statuses = _statuses(context, names, present, wait)
+        record_losses(project, names, wait)
+        statuses = _statuses(project, names, present, wait)
     except DqError as error:
         is_polling = wait == 0 and isinstance(error, WarehouseBusyError)
-        for arrival in (a for a in present if not _is_unchanged(a, seen_files)):
-            note_failure(context, arrival, Failure.of(error), is_polling)
+        for arrival in present:
+            if not _is_unchanged(arrival, seen_files):
+                note_failure(project, arrival, Failure.of(error), is_polling)
         raise
     finally:
-        context.warehouse.release()
-    new = [arrival for arrival in present if not _is_taken(context, arrival, seen_files, statuses)]
-    _note_gone(context, names, present, seen_files)
-    context.journal.last_failures.remove(
-        *names - {arrival.name for arrival in new}
-    )  # their cause is gone
+        project.warehouse.release()
+    new = [arrival for arrival in present if not _is_done(project, arrival, seen_files, statuses)]
+    _note_gone(project, names, present, seen_files)
+    up_to_date = names - {arrival.name for arrival in new}
+    project.journal.last_failures.remove(*up_to_date)
     return new
 
 
-def _present(context: ProjectContext, names: Collection[str]) -> list[Arrival]:
-    intakes = context.config.intakes
-    present = [Arrival(n, path) for n, one in intakes.items() for path in inbox.files_in(one.inbox)]
+def claim_arrivals(project: ProjectContext, names: Iterable[str]) -> list[Arrival]:
+    """Returns each name's oldest complete new file that is not backing off. Notes the attempt."""
+    journal, now = project.journal, project.now()
+    attempts, last_failures = journal.attempts.all(), journal.last_failures.all()
+    claimed: dict[str, Arrival] = {}
+    for arrival in new_arrivals(project, names, wait=0):
+        name, attempt = arrival.name, attempts.get(arrival.key)
+        if name in claimed or not inbox.is_settled(arrival.path, project.config.intakes.get(name)):
+            continue
+        inputs = fingerprint(inbox.file_stat(arrival.path), _settings_fingerprint(project, name))
+        if is_ready(attempt, inputs, last_failures.get(name), now):
+            claimed[name] = arrival
+            journal.attempts.put({arrival.key: next_attempt(attempt, inputs, now)})
+    return list(claimed.values())
+
+
+def waiting_paths(project: ProjectContext, name: str) -> list[Path]:
+    """Returns the files that are yet to land: those that failed, and those new in the inbox."""
+    new = [arrival.path for arrival in new_arrivals(project, [name])]
+    return [*(path for path in failed_paths(project, name) if path not in new), *new]
+
+
+def failed_paths(project: ProjectContext, name: str) -> list[Path]:
+    """Returns the files that could not be ingested and have not changed since, oldest first."""
+    failed = [f for f in IntakeJournal(project.journal).failed.all().values() if f.name == name]
+    failed.sort(key=lambda file: (file.since, file.stat[1]))
+    return [Path(file.path) for file in failed if inbox.file_stat(Path(file.path)) == file.stat]
+
+
+def note_failure(
+    project: ProjectContext, arrival: Arrival, failure: Failure, is_polling: bool = False
+) -> None:
+    """Notes a file as failed. A poll that finds the warehouse busy alerts only once that lasts."""
+    failed_files = IntakeJournal(project.journal).failed
+    since = now = project.now()
+    with suppress(StorageError):  # the failure may be a full disk
+        if before := failed_files.all().get(arrival.key):
+            since = min(now, before.since)
+        path = str(arrival.path).encode(errors="backslashreplace").decode()
+        failed = FailedFile(arrival.name, path, inbox.file_stat(arrival.path), since)
+        failed_files.put({} if failed == before else {arrival.key: failed})
+    if not is_polling or now - since >= FAILURE_GRACE:
+        file = inbox.label(arrival.path, project.config)
+        cause, public_cause = f"{file}: {failure.cause}", f"{file}: {failure.public_cause}"
+        failure = replace(failure, cause=cause, public_cause=public_cause)
+        project.journal.record_failure(arrival.name, LastFailure(failure, now, False))
+
+
+def note_ingested(
+    project: ProjectContext, arrival: Arrival, stat: tuple[int, int], digest: str
+) -> None:
+    """Notes a file as seen, so that it is not read again while its file stat stays the same."""
+    settings = _settings_fingerprint(project, arrival.name)
+    project.journal.seen_files.put({arrival.key: SeenFile(stat, digest, settings)})
+    project.journal.attempts.remove(arrival.key)
+    IntakeJournal(project.journal).failed.remove(arrival.key)
+
+
+def forget_unclaimed(project: ProjectContext, file: str, keep_digest: str = "") -> None:
+    """Resolves the dead letters of an unclaimed file that has been removed or overwritten."""
+    with project.warehouse.transaction(UNCLAIMED) as session:
+        if gone := [d for d in deliveries.open_unclaimed(session, file) if d.digest != keep_digest]:
+            for delivery in gone:
+                dead_letters.resolve_delivery(session, delivery)
+                deliveries.forget(session, delivery)
+            project.warehouse.commit_intake(session)
+
+
+def _settings_fingerprint(project: ProjectContext, name: str) -> str:
+    """Hashes the settings whose change may let a feed's refused file land."""
+    if not isinstance(feed := project.config.intakes.get(name), Feed):
+        return ""
+    schemas = (feed.schema.document, *feed.schema.referred.values())
+    rules = (feed.key, feed.environment_field, feed.on_invalid, feed.csv)
+    return fingerprint(schemas, rules, project.config.environment, project.config.zone)
+
+
+def _present(project: ProjectContext, names: Collection[str]) -> list[Arrival]:
+    """Returns all files in the inboxes of these names, ingested or not."""
+    config = project.config
+    inboxes = [intake.inbox for intake in config.intakes.values()]
+    present = [Arrival(box.name, path) for box in inboxes for path in inbox.files_in(box)]
     if UNCLAIMED in names:
-        around = inbox.files_around(
-            [one.inbox for one in intakes.values()], context.config.path.parent
-        )
-        unclaimed = around - {arrival.path for arrival in present} - context.config.own_files()
+        nearby = inbox.files_around(inboxes, config.path.parent)
+        unclaimed = nearby - {arrival.path for arrival in present} - config.own_files()
         present += [Arrival(UNCLAIMED, path) for path in sorted(unclaimed)]
     return [arrival for arrival in present if arrival.name in names]
 
 
-# The file and status of each delivery, by name and digest.
-_Statuses = Mapping[tuple[str, str], Sequence[tuple[str, str]]]
-
-
 def _statuses(
-    context: ProjectContext, names: Collection[str], present: Sequence[Arrival], wait: float | None
+    project: ProjectContext, names: Collection[str], present: Sequence[Arrival], wait: float | None
 ) -> _Statuses:
-    """A stray that has been removed is resolved first."""
-    with context.warehouse.read_session(wait) as session:
-        found = deliveries.statuses(session) if session else []
-    home, statuses = context.config.path.parent, dict[tuple[str, str], list[tuple[str, str]]]()
-    strays = {inbox.label(arrival.path, home) for arrival in present if arrival.name == UNCLAIMED}
-    for name, file, digest, status, open_letters in found:
-        is_open_stray = name == UNCLAIMED and name in names and open_letters
-        if is_open_stray and not (file in strays or (home / file).exists()):
-            forget_strays(context, file)
+    """Reads the status of each delivery, and forgets the unclaimed files that were removed."""
+    with project.warehouse.read_session(wait) as session:
+        rows = deliveries.statuses(session) if session else []
+    config, statuses = project.config, dict[tuple[str, str], list[tuple[str, str]]]()
+    unclaimed = {inbox.label(a.path, config) for a in present if a.name == UNCLAIMED}
+    for name, file, digest, status, open_letters in rows:
+        is_open_unclaimed = name == UNCLAIMED and name in names and open_letters
+        if is_open_unclaimed and not (file in unclaimed or (config.path.parent / file).exists()):
+            forget_unclaimed(project, file)
         else:
             statuses.setdefault((name, digest), []).append((file, status))
     return statuses
 
 
-def forget_strays(context: ProjectContext, file: str, but: str = "") -> None:
-    """Resolves the strays of this name, `but` the one with that digest."""
-    with context.warehouse.transaction(UNCLAIMED) as session:
-        gone = "name = $1 AND file = $2 AND digest <> $3 AND open > 0"
-        if strays := deliveries.select(session, gone, UNCLAIMED, file, but):
-            for stray in strays:
-                dead_letters.resolve_delivery(session, stray)
-                deliveries.forget(session, stray)
-            context.warehouse.commit_intake(session)
-
-
 def _is_unchanged(arrival: Arrival, seen_files: Mapping[str, SeenFile]) -> bool:
-    return arrival.key in seen_files and seen_files[arrival.key].stat == inbox.file_stat(
-        arrival.path
-    )
+    seen = seen_files.get(arrival.key)
+    return seen is not None and seen.stat == inbox.file_stat(arrival.path)
 
 
-def _is_taken(
-    context: ProjectContext,
+def _is_done(
+    project: ProjectContext,
     arrival: Arrival,
     seen_files: Mapping[str, SeenFile],
     statuses: _Statuses,
 ) -> bool:
+    """Whether the file has been ingested, and reading it again would change nothing."""
     if not _is_unchanged(arrival, seen_files):
         return False
-    seen, file = seen_files[arrival.key], inbox.label(arrival.path, context.config.path.parent)
-    alike = statuses.get((arrival.name, seen.digest), ())
-    if (file, "missing") in alike:
+    seen, file = seen_files[arrival.key], inbox.label(arrival.path, project.config)
+    copies = statuses.get((arrival.name, seen.digest), ())
+    if (file, "missing") in copies:
         return False
-    is_stray, partition = arrival.name == UNCLAIMED, partition_of(file)
-    known = {status for other, status in alike if is_stray or partition_of(other) == partition}
+    is_unclaimed, partition = arrival.name == UNCLAIMED, partition_of(file)
+    known = {status for copy, status in copies if is_unclaimed or partition_of(copy) == partition}
     if "refused" in known:
-        return seen.setup == setup_of(context, context.config.intakes.get(arrival.name))
+        return seen.setup == _settings_fingerprint(project, arrival.name)
     return "landed" in known or (bool(known) and "missing" not in known)
 
 
 def _note_gone(
-    context: ProjectContext,
+    project: ProjectContext,
     names: Collection[str],
     present: Sequence[Arrival],
     seen: Mapping[str, SeenFile],
 ) -> None:
-    """After a file has left, one of its name and content is a new delivery."""
+    """Notes the files that have left, so that the same name and content is then a new delivery."""
     prefixes, keys = tuple(f"{name} " for name in names), {arrival.key for arrival in present}
     left = [key for key in seen.keys() - keys if key.startswith(prefixes)]
-    failed = IntakeJournal(context.journal).failed
+    failed = IntakeJournal(project.journal).failed
     with suppress(StorageError):
-        context.journal.seen_files.put(
+        project.journal.seen_files.put(
             {k: replace(seen[k], stat=inbox.GONE) for k in left if seen[k].stat != inbox.GONE}
         )
-        failed.put({}, [k for k, one in failed.all().items() if not Path(one.path).exists()])
-
-
-def failed_paths(context: ProjectContext, name: str) -> list[Path]:
-    """The files that are still as they were when they could not be ingested, oldest first."""
-    failed = [
-        one for one in IntakeJournal(context.journal).failed.all().values() if one.name == name
-    ]
-    ordered = sorted(failed, key=lambda one: (one.since, one.stat[1]))
-    return [Path(one.path) for one in ordered if inbox.file_stat(Path(one.path)) == one.stat]
-
-
-def note_failure(
-    context: ProjectContext, arrival: Arrival, failure: Failure, is_polling: bool = False
-) -> None:
-    """A poll often finds the warehouse busy, which is a failure only once it has lasted."""
-    shelf, now, since = IntakeJournal(context.journal).failed, context.now(), context.now()
-    with suppress(StorageError):  # the failure may be a full disk
-        since = min(now, before.since) if (before := shelf.all().get(arrival.key)) else now
-        path = str(arrival.path).encode(errors="backslashreplace").decode()
-        failed = FailedFile(arrival.name, path, inbox.file_stat(arrival.path), since)
-        shelf.put({} if failed == before else {arrival.key: failed})
-    if not is_polling or now - since >= FAILURE_GRACE:
-        file = inbox.label(arrival.path, context.config.path.parent)
-        cause, public_cause = f"{file}: {failure.cause}", f"{file}: {failure.public_cause}"
-        named = replace(failure, cause=cause, public_cause=public_cause)
-        context.journal.record_failure(arrival.name, LastFailure(named, now, False))
-
-
-def note_taken(
-    context: ProjectContext, arrival: Arrival, stat: tuple[int, int], digest: str
-) -> None:
-    setup = setup_of(context, context.config.intakes.get(arrival.name))
-    context.journal.seen_files.put({arrival.key: SeenFile(stat, digest, setup)})
-    context.journal.attempts.remove(arrival.key)
-    IntakeJournal(context.journal).failed.remove(arrival.key)
-
-
-def claim_arrivals(context: ProjectContext, names: Iterable[str]) -> list[Arrival]:
-    """The oldest complete new file of each name, unless it is backing off. Notes its start."""
-    intakes, journal, now = context.config.intakes, context.journal, context.now()
-    attempts, last_failures, claimed = (
-        journal.attempts.all(),
-        journal.last_failures.all(),
-        dict[str, Arrival](),
-    )
-    for arrival in new_arrivals(context, names, wait=0):
-        intake = intakes.get(arrival.name)
-        if not inbox.is_settled(arrival.path, intake.inbox.settle if intake else inbox.SETTLE):
-            continue
-        setup = setup_of(context, intake)
-        basis = fingerprint(inbox.file_stat(arrival.path), setup)
-        launch = attempts.get(arrival.key)
-        if arrival.name not in claimed and is_ready(
-            launch, basis, last_failures.get(arrival.name), now
-        ):
-            claimed[arrival.name] = arrival
-            journal.attempts.put({arrival.key: next_attempt(launch, basis, now)})
-    return list(claimed.values())
+        failed.put({}, [key for key, file in failed.all().items() if not Path(file.path).exists()])

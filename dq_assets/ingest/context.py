@@ -1,82 +1,85 @@
-"""What all taking-in shares: where it happens, and how a delivery is committed."""
+"""What the steps of ingestion share: the project, and the file that is being ingested."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
-
-import pyarrow as pa
 
 from dq_assets.errors import SupersededError
 from dq_assets.ingest import inbox
 from dq_assets.ingest.formats import ReadOptions
-from dq_assets.ingest.formats.content import Content
+from dq_assets.ingest.formats.content import Content, content_of
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.model.trouble import SeenFile
+from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.records import RecordValidator
-from dq_assets.warehouse import Session, Warehouse, dead_letters, deliveries
+from dq_assets.warehouse import Session, deliveries
 
-LETTERS = pa.schema(
-    {
-        **dict.fromkeys(("id", "origin", "reason", "raw"), pa.string()),
-        "errors": pa.list_(pa.string()),
-    }
-)
+OnRecords = Callable[[str, int], None]  # called with a feed's name and a number of records read
+
+
+@dataclass(frozen=True)
+class IncomingFile:
+    """A file that has been hashed, but not yet parsed."""
+
+    path: Path
+    stat: tuple[int, int]  # from before it was hashed
+    content: Content
+    delivery: Delivery  # without its counts and its final arrival time
+    earlier: Sequence[Delivery]  # all files that its feed or manifest set has received
 
 
 @dataclass(frozen=True)
 class IngestContext:
-    warehouse: Warehouse
-    home: Path
-    scratch: Path
-    environment: str
-    zone: ZoneInfo
-    clock: Callable[[], datetime]
-    on_records: Callable[[str, int], None]
-    ahead: Callable[[], Sequence[Path]] = tuple  # files that came earlier, and are yet to be taken
-    seen_file: SeenFile | None = None  # of the file at hand, when one of its name was last taken
+    project: ProjectContext
+    on_records: OnRecords | None = None
+    waiting: Sequence[Path] = ()  # files that arrived before this one, and are yet to be ingested
+    seen_file: SeenFile | None = None  # the journal's note on the last file at this one's path
 
     def label(self, path: Path) -> str:
-        return inbox.label(path, self.home)
+        return inbox.label(path, self.project.config)
+
+    def path_of(self, delivery: Delivery) -> Path:
+        return self.project.config.path.parent / delivery.file
+
+    def day_of(self, moment: datetime) -> date:
+        return moment.astimezone(self.project.config.zone).date()
 
     def validator(self, feed: Feed) -> RecordValidator:
-        return RecordValidator(feed, self.environment, self.warehouse.database.holds_nul)
+        holds_nul = self.project.warehouse.database.holds_nul
+        return RecordValidator(feed, self.project.config.environment, holds_nul)
 
-    def guide(self, feed: Feed) -> ReadOptions:
-        return ReadOptions(feed.fields, feed.csv, self.zone)
-
-    def earlier(self, name: str) -> list[Delivery]:
-        with self.warehouse.read_session() as session:
-            return deliveries.files_of(session, name) if session else []
+    def read_options(self, feed: Feed) -> ReadOptions:
+        return ReadOptions(feed.fields, feed.csv, self.project.config.zone)
 
     def is_latest(self, delivery: Delivery) -> bool:
-        """Whether nothing has arrived since, not even a file that is yet to land."""
-        with self.warehouse.read_session() as session:
+        """Whether nothing has arrived since the delivery, not even a file that is yet to land."""
+        with self.project.warehouse.read_session() as session:
             latest = deliveries.latest(session, delivery.name) if session else None
-        return latest == delivery and not self.ahead()
+        return latest == delivery and not self.waiting
 
-    def arrival(self, name: str, path: Path, content: Content) -> Delivery:
-        now = self.clock()
-        day = now.astimezone(self.zone).date()
-        file, detail = self.label(path), {"mtime": inbox.file_stat(path)[1]}
-        return Delivery(name, file, content.digest, content.size, day, now, "landed", detail=detail)
+    def identify(self, name: str, path: Path) -> IncomingFile:
+        """Hashes a file, and reads the earlier deliveries that it will be compared with."""
+        with self.project.warehouse.read_session() as session:
+            earlier = deliveries.files_of(session, name) if session else []
+        stat = inbox.file_stat(path)
+        with inbox.unchanged(path, stat):
+            content = content_of(path, [delivery.size for delivery in earlier])
+        now, label = self.project.now(), self.label(path)
+        day = self.day_of(now)
+        delivery = Delivery(name, label, content.digest, content.size, day, now, "landed")
+        delivery = delivery.with_detail(mtime=stat[1])
+        if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
+            delivery = delivery.with_detail(copy=copies)
+        return IncomingFile(path, stat, content, delivery, earlier)
 
     @contextmanager
-    def admitting(self, name: str, earlier: Sequence[Delivery]) -> Iterator[Session]:
-        """A transaction, provided that the deliveries of this name are still the `earlier` ones."""
-        with self.warehouse.transaction(name) as session:
-            if deliveries.files_of(session, name) != list(earlier):
+    def transaction(self, file: IncomingFile) -> Iterator[Session]:
+        """Commits the block. Raises if another run has changed the file's earlier deliveries."""
+        name, warehouse = file.delivery.name, self.project.warehouse
+        with warehouse.transaction(name) as session:
+            if deliveries.files_of(session, name) != file.earlier:
                 raise SupersededError
             yield session
-
-
-def post_whole(
-    session: Session, delivery: Delivery, reason: str, raw: str, errors: list[str]
-) -> None:
-    """Opens the one dead letter that stands for a whole file."""
-    id_ = dead_letters.letter_id(*delivery.identity)
-    letter = {"id": id_, "origin": delivery.file, "reason": reason, "raw": raw, "errors": errors}
-    session.stage("_dq_letters", pa.Table.from_pylist([letter], LETTERS))
-    dead_letters.post(session, delivery.name, "_dq_letters", delivery.day, delivery.received_at)
+            warehouse.commit_intake(session)

@@ -1,4 +1,4 @@
-"""Finds the line on which a later file has a dead letter's record, mended or not.
+"""Finds the line on which a later file has a dead letter's record, fixed or not.
 
 That line is the letter's counterpart. It has the same key, or else it is the same record apart
 from the fields at fault. If nothing is left to compare, as with a line that could not be read, it
@@ -20,7 +20,7 @@ from dq_assets.warehouse.feed_letters import Letter
 
 
 class Counterparts:
-    """Letters, indexed by what their counterparts must have. A folder's fields are `ignored`."""
+    """Dead letters, indexed by what their counterparts must have, apart from `ignored` fields."""
 
     def __init__(
         self,
@@ -36,9 +36,9 @@ class Counterparts:
         self._by_line: dict[int, list[Letter]] = defaultdict(list)
         records = [_record_of(letter) for letter in letters]
         # A replay that fails stores its own errors, which may name only some of the faults.
-        verdicts = validator.judge(records).invalid
+        invalid = validator.judge(records).invalid
         for position, (letter, record) in enumerate(zip(letters, records, strict=True)):
-            _, errors = verdicts.get(position, ("", []))
+            _, errors = invalid.get(position, ("", []))
             self._add(letter, record, fields_at_fault([*letter.errors, *errors]))
 
     def _add(self, letter: Letter, record: dict[str, Any], faults: set[str]) -> None:
@@ -52,24 +52,24 @@ class Counterparts:
             self._by_line[letter.line].append(letter)
 
     def _rest(self, line: int, record: dict[str, Any], omit: frozenset[str]) -> Hashable:
-        """On a keyed feed, little tells records apart but their keys, so the line counts too."""
+        """Returns the other values, and on a keyed feed the line, since those may all be alike."""
         return line if self._has_key else 0, _values(record, record.keys() - omit)
 
-    def find(self, batches: Iterable[Batch], taken: Collection[int]) -> dict[str, int]:
-        """The counterpart's line by letter id. The lines that are `taken` are other records."""
-        found: dict[str, int] = {}
+    def find(self, batches: Iterable[Batch], matched: Collection[int]) -> dict[str, int]:
+        """Returns each counterpart's line by letter id, passing over lines already `matched`."""
+        lines_by_id: dict[str, int] = {}
         for batch in batches:
             for line, record in zip(batch.lines, batch.records, strict=True):
-                if line not in taken:
-                    found.update(dict.fromkeys(self._claim(line, record), line))
+                if line not in matched:
+                    lines_by_id.update(dict.fromkeys(self._match(line, record), line))
             for bad in batch.unreadable:
-                found.update(dict.fromkeys(self._claim_line(bad.line, bad.raw), bad.line))
-        return found
+                lines_by_id.update(dict.fromkeys(self._match_line(bad.line, bad.raw), bad.line))
+        return lines_by_id
 
-    def _claim(self, line: int, record: Any) -> list[str]:
-        """A record answers all the letters of its key, and else one letter."""
+    def _match(self, line: int, record: Any) -> list[str]:
+        """Returns the ids of the letters that a record matches: all with its key, or else one."""
         if type(record) is not dict:
-            return self._claim_line(line, record)
+            return self._match_line(line, record)
         if self._by_key and (ids := self._by_key.pop(_values(record, self._key), None)):
             return ids
         for omit, rests in self._by_rest.items():
@@ -77,14 +77,15 @@ class Counterparts:
                 return [waiting.popleft()]
         if line not in self._by_line:
             return []
-        return self._claim_line(line, {k: v for k, v in record.items() if k not in self._ignored})
+        return self._match_line(line, {k: v for k, v in record.items() if k not in self._ignored})
 
-    def _claim_line(self, line: int, content: Any) -> list[str]:
-        return [one.id for one in self._by_line.get(line, ()) if _has_words(one.raw, content)][:1]
+    def _match_line(self, line: int, content: Any) -> list[str]:
+        letters = self._by_line.get(line, ())
+        return [letter.id for letter in letters if _has_words(letter.raw, content)][:1]
 
 
 def _record_of(letter: Letter) -> dict[str, Any]:
-    """Empty if the letter holds no JSON object. A doubtful total is unreadable, but holds one."""
+    """Returns the letter's JSON object, if any. An unreadable letter may hold one: a total."""
     try:
         record = parse_record(letter.raw)
     except ValueError:
@@ -97,14 +98,14 @@ def _values(record: dict[str, Any], names: Iterable[str]) -> Hashable:
 
 
 def _comparable(value: Any) -> Hashable:
-    """Equal for equal values, such as 1.5 and 1.50."""
+    """Returns a hashable form in which equal values are equal, such as 1.5 and 1.50."""
     if type(value) in (str, int, Decimal):
         return (value,)
     return (Decimal(str(value)),) if type(value) is float else json_text(value)
 
 
 def _has_words(raw: str, content: Any) -> bool:
-    """Whether a mend of `raw` has only dropped some words and numbers, or only added some."""
+    """Whether `content` is `raw` with some words and numbers only dropped, or only added."""
     old, values = _words(raw), content.values() if type(content) is dict else [content]
     new = {word for value in values for word in _words(value)}
     names = _words(list(content)) if type(content) is dict else set()

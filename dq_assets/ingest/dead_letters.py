@@ -1,9 +1,8 @@
-"""Dead letters: listing, exporting, dismissing and replaying them."""
+"""Lists, exports and dismisses dead letters, and reads an export and a fix for `dq replay`."""
 
 import runpy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,12 +31,12 @@ class DeadLetters:
         self._choice = Choice(chosen, _day(start) or date.min, _day(end) or date.max)
 
     def groups(self) -> list[Group]:
-        """By name and error, the commonest first."""
+        """Counts the letters by name and error, the commonest first."""
         with self._context.warehouse.read() as session:
             return dead_letters.groups(session, self._choice) if session else []
 
     def export(self) -> Iterator[Letter]:
-        """In order of arrival. They are set aside first, so that they can be replayed meanwhile."""
+        """Yields the letters in order of arrival, from a spool, so that a replay can run too."""
         from dq_assets.batches.spool import Spool
 
         with self._context.warehouse.read() as session:
@@ -54,14 +53,14 @@ class DeadLetters:
                 yield from batch.to_pylist()
 
     def write(self, file: IO[bytes]) -> None:
-        """Exports them as JSON Lines."""
+        """Exports the letters as JSON Lines."""
         import orjson
 
         for letter in self.export():
             file.write(orjson.dumps(letter, option=orjson.OPT_APPEND_NEWLINE))
 
     def dismiss(self, ids: Iterable[str] = ()) -> int:
-        """Closes them unreplayed, or those of them with `ids`. Gives how many."""
+        """Closes the letters unreplayed, or only those with `ids`. Returns how many."""
         warehouse = self._context.warehouse
         try:
             record_losses(self._context, self._context.config.intakes)
@@ -86,7 +85,7 @@ def _day(given: Day) -> date | None:
 
 
 def load_fix(reference: str, home: Path) -> Fix:
-    """The function that `SCRIPT.py:FUNC` names."""
+    """Returns the function that `SCRIPT.py:FUNC` names."""
     script, _, name = reference.rpartition(":")
     path = next((p for p in (Path(script), home / script) if p.is_file()), None)
     if path is None:
@@ -101,7 +100,7 @@ def load_fix(reference: str, home: Path) -> Fix:
 
 
 def read_letters(path: Path) -> Iterator[Letter]:
-    """The lines of an export, as somebody has edited and saved it. All are checked first."""
+    """Reads an export that may have been edited. Checks every line before yielding the first."""
     if not path.exists():
         raise UsageError(f"there is no file {path}.", "Make one with `dq dead-letters export`.")
     for _ in _letters_in(path):
@@ -117,9 +116,8 @@ def _letters_in(path: Path) -> Iterator[Letter]:
         for number, line in enumerate(text, 1):
             try:
                 letter = parse_record(line, longest=len(line)) if line.strip() else None
-                if letter is not None and not (
-                    isinstance(letter, dict) and {"id", "raw"} <= {*letter}
-                ):
+                is_letter = isinstance(letter, dict) and {"id", "raw"} <= letter.keys()
+                if letter is not None and not is_letter:
                     raise ValueError("it has no `id` and `raw`")
             except ValueError as error:
                 raise UsageError(
@@ -128,11 +126,3 @@ def _letters_in(path: Path) -> Iterator[Letter]:
                 ) from None
             if letter is not None:
                 yield letter
-
-
-def in_batches(
-    letters: Iterable[Mapping[str, Any]], size: int
-) -> Iterator[list[Mapping[str, Any]]]:
-    letters = iter(letters)
-    while batch := list(islice(letters, size)):
-        yield batch

@@ -1,4 +1,4 @@
-"""Takes the records out of a manifest in OSDU's layout, and gives each its lasting id."""
+"""Extracts the records of a manifest in OSDU's layout, and assigns each a stable id."""
 
 import hashlib
 import json
@@ -22,8 +22,10 @@ _OSDU_KIND = re.compile(r"([\w.-]+):[\w.-]+:([\w.-]+):[\d.]+")
 
 @dataclass
 class Record:
+    """One record of a manifest."""
+
     label: str  # its id as sent, or else its place; this is how errors name it
-    place: str
+    place: str  # in the manifest, like `MasterData[3]`
     body: Any
     id: str | None = None
     sent: Any = None  # the body, before it was given an id and its references were rewritten
@@ -40,12 +42,13 @@ class Record:
 
     @property
     def misplaced(self) -> bool:
+        """Whether its kind belongs in another section of the manifest."""
         group = (self.kind or "").rpartition("--")[0].rpartition(":")[2]
         return group in _GROUPS.values() and group != _GROUPS[self.place.partition("[")[0]]
 
 
 def unpack(manifest: Any) -> tuple[list[Record], list[str]]:
-    """The records, and what is wrong with the envelope."""
+    """Returns a manifest's records, and the errors in its layout."""
     if not isinstance(manifest, dict) or not isinstance(manifest.get("Data", {}), dict):
         return [], ["it, or its Data, is not a JSON object (layout)"]
     sections = {key: value for key, value in manifest.items() if key != "Data"}
@@ -71,44 +74,45 @@ def _record(place: str, body: Any) -> Record:
     return Record(id_ or place, place, body, id_, body)
 
 
-def texts_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
-    """Each string in a record, with where it is."""
+def strings_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Yields the path and the value of each string in a record."""
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(inner, str):
             yield f"{path}{key}", inner
         elif isinstance(inner, dict | list):
-            yield from texts_in(inner, f"{path}{key}.")
+            yield from strings_in(inner, f"{path}{key}.")
 
 
 def digest_of(body: Any) -> str:
-    """The same for any layout of the same JSON."""
+    """Hashes a JSON value, whatever its key order and spacing."""
     return hashlib.sha256(json.dumps(body, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
-def give_ids(records: list[Record]) -> None:
-    """Gives an id to each record with a surrogate key or none, and rewrites references to them.
+def assign_ids(records: list[Record]) -> None:
+    """Assigns an id to each record with a surrogate key or none, and rewrites references to them.
 
     Every manifest uses the same surrogate keys, so an id comes from content: that of all the
     records that such keys tie together. The same group gets the same ids in any file.
     """
     bodies = [record for record in records if isinstance(record.body, dict) and record.kind]
-    nameless = [r for r in bodies if r.body.get("id") is None or r.label.startswith(SURROGATE)]
+    without_id = [r for r in bodies if r.body.get("id") is None or r.label.startswith(SURROGATE)]
     contents: defaultdict[str, set[str]] = defaultdict(set)
-    group_of = _groups(nameless)
-    for record in nameless:
+    group_of = _groups(without_id)
+    for record in without_id:
         contents[group_of(_key(record.label))].add(digest_of(record.body))
-    marks = {group: digest_of(sorted(digests)) for group, digests in contents.items()}
+    digests_by_group = {group: digest_of(sorted(digests)) for group, digests in contents.items()}
     references = {}
-    for record in nameless:
-        own = _key(record.id) if record.id else digest_of(record.body)
-        key = digest_of([marks[group_of(_key(record.label))], own])
+    for record in without_id:
+        identity = _key(record.id) if record.id else digest_of(record.body)
+        key = digest_of([digests_by_group[group_of(_key(record.label))], identity])
         osdu = _OSDU_KIND.fullmatch(record.kind or "")
         record.id = f"{osdu[1]}:{osdu[2]}:{key}" if osdu else f"{record.kind}:{key}"
         references[_key(record.label)] = f"{record.id}:" if osdu else record.id
-    for record in bodies if nameless else ():
-        record.rewritten = {at for at, text in texts_in(record.body) if text.startswith(SURROGATE)}
+    for record in bodies if without_id else ():
+        strings = strings_in(record.body)
+        record.rewritten = {path for path, text in strings if text.startswith(SURROGATE)}
         record.body = _rewritten(record.body, references)
-    for record in nameless:
+    for record in without_id:
         record.body["id"] = record.id
 
 
@@ -117,19 +121,20 @@ def _key(reference: str) -> str:
 
 
 def _groups(records: list[Record]) -> Callable[[str], str]:
-    leaders = {_key(record.label): _key(record.label) for record in records}
+    """Groups the records that surrogate keys connect (union-find). Returns a key's group."""
+    parents = {_key(record.label): _key(record.label) for record in records}
 
-    def leader(key: str) -> str:
-        while leaders[key] != key:
-            leaders[key] = leaders[leaders[key]]
-            key = leaders[key]
+    def root(key: str) -> str:
+        while parents[key] != key:
+            parents[key] = parents[parents[key]]
+            key = parents[key]
         return key
 
     for record in records:
-        for _, text in texts_in(record.body):
-            if text.startswith(SURROGATE) and _key(text) in leaders:
-                leaders[leader(_key(record.label))] = leader(_key(text))
-    return leader
+        for _, text in strings_in(record.body):
+            if text.startswith(SURROGATE) and _key(text) in parents:
+                parents[root(_key(record.label))] = root(_key(text))
+    return root
 
 
 def _rewritten(value: Any, references: dict[str, str]) -> Any:

@@ -1,8 +1,8 @@
-"""Gives a delivery its place in the order of arrival, which decides whose record wins a key.
+"""Assigns a delivery its place in the order of arrival, which decides whose record wins a key.
 
-The place is its `received_at`. A delivery that overtakes files which could not be ingested leaves
-a microsecond free for each, and notes in its `detail` whose it is. That note is committed with the
-rows, so it needs no write at the time of the failure, when the disk may be full.
+The place is its `received_at`. A delivery that overtakes files which could not be ingested reserves
+a microsecond for each, in its `detail`. That is committed with the rows, so nothing has to be
+written at the time of the failure, when the disk may be full.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.inbox import file_stat
 from dq_assets.model.feeds import Delivery
-from dq_assets.warehouse import Session, dead_letters, deliveries, losses
+from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters
 
 _TICK = timedelta(microseconds=1)
 
@@ -21,65 +21,62 @@ def place(
     session: Session,
     delivery: Delivery,
     earlier: Sequence[Delivery],
-    dock: IngestContext,
-    ended: Sequence[Delivery] = (),
+    context: IngestContext,
+    replaced: Sequence[Delivery] = (),
 ) -> Delivery:
-    """The file's delivery in its place. Closes the `ended` deliveries, which it replaces.
+    """Returns a file's delivery with its day and arrival time, and closes the `replaced` ones.
 
-    Content that was turned away or lost gets the day and the place that it had then. Any other
-    file is a new arrival, even if it mends an earlier one.
+    Content that was refused, rejected or lost gets the day and the place that it had then. Any
+    other file is a new arrival, even if it corrects an earlier one.
     """
-    if former := former_of(delivery, earlier):
-        kept = {key: value for key, value in former.detail.items() if key == "reserved"}
-        delivery = replace(delivery, day=former.day, received_at=former.received_at)
-        delivery = delivery.noting(**kept, sent_as=sent_as(former))
-    elif at := _reserved(session, delivery.name).get(
-        _mark(delivery.file, delivery.detail["mtime"])
-    ):
-        delivery = replace(delivery, day=at.astimezone(dock.zone).date(), received_at=at)
+    file_id = _file_id(delivery.file, delivery.detail["mtime"])
+    if attempt := earlier_attempt(delivery, earlier):
+        reserved = {key: value for key, value in attempt.detail.items() if key == "reserved"}
+        delivery = replace(delivery, day=attempt.day, received_at=attempt.received_at)
+        delivery = delivery.with_detail(**reserved, sent_as=sent_as(attempt))
+        replaced = [*replaced, attempt]
+    elif at := _reservations(session, delivery.name).get(file_id):
+        delivery = replace(delivery, day=context.day_of(at), received_at=at)
     else:
-        delivery = next_place(session, delivery, dock)
-    for one in [*ended, *filter(None, [former])]:
-        losses.delete_letter(session, one)
-        dead_letters.resolve_delivery(session, one)
-        deliveries.clear(session, one)
+        delivery = place_last(session, delivery, context)
+    for old in replaced:
+        feed_letters.close_delivery(session, old)
     return delivery
 
 
-def next_place(session: Session, delivery: Delivery, dock: IngestContext) -> Delivery:
-    """The delivery after all others, and after the files that are still waiting ahead of it."""
+def place_last(session: Session, delivery: Delivery, context: IngestContext) -> Delivery:
+    """Returns the delivery timed after all others, and after the files that are still waiting."""
     at = deliveries.next_arrival(session, delivery.name, delivery.received_at)
-    marks = dict.fromkeys(_mark(dock.label(path), file_stat(path)[1]) for path in dock.ahead())
-    taken = _reserved(session, delivery.name) if marks else {}
-    new = [mark for mark in marks if mark not in taken]
-    places = {mark: (at + number * _TICK).isoformat() for number, mark in enumerate(new)}
+    waiting = [_file_id(context.label(path), file_stat(path)[1]) for path in context.waiting]
+    reserved = _reservations(session, delivery.name) if waiting else {}
+    unreserved = [file_id for file_id in dict.fromkeys(waiting) if file_id not in reserved]
+    places = {file_id: (at + n * _TICK).isoformat() for n, file_id in enumerate(unreserved)}
     delivery = replace(delivery, received_at=at + len(places) * _TICK)
-    return delivery.noting(reserved=places) if places else delivery
+    return delivery.with_detail(reserved=places) if places else delivery
 
 
-def _mark(file: str, mtime: int) -> str:
-    return dead_letters.letter_id(file, str(mtime))
-
-
-def _reserved(session: Session, name: str) -> dict[str, datetime]:
-    """The places that are still free, by the mark of the file that each is kept for."""
-    holders = deliveries.select(session, """name = $1 AND detail LIKE '%"reserved":%'""", name)
-    places = {
-        mark: datetime.fromisoformat(at)
-        for holder in holders
-        for mark, at in holder.detail.get("reserved", {}).items()
-    }
-    used = {d.received_at for d in deliveries.files_of(session, name)} if places else ()
-    return {mark: at for mark, at in places.items() if at not in used}
-
-
-def former_of(delivery: Delivery, earlier: Sequence[Delivery]) -> Delivery | None:
-    """The delivery of this very content that was turned away or lost."""
-    waiting = ("refused", "rejected", "missing")
-    found = [d for d in earlier if d.status in waiting and d.has_content_of(delivery)]
-    return min(found, key=lambda d: d.file != delivery.file, default=None)
+def earlier_attempt(delivery: Delivery, earlier: Sequence[Delivery]) -> Delivery | None:
+    """Returns a refused, rejected or lost delivery of this content, by preference of this name."""
+    failed = ("refused", "rejected", "missing")
+    attempts = [d for d in earlier if d.status in failed and d.has_content_of(delivery)]
+    return min(attempts, key=lambda d: d.file != delivery.file, default=None)
 
 
 def sent_as(delivery: Delivery) -> str:
-    """The name that its content first came under. A lost file may come again under another."""
+    """Returns the name that the content first came under. A lost file may return under another."""
     return str(delivery.detail.get("sent_as", delivery.file))
+
+
+def _file_id(file: str, mtime: int) -> str:
+    return dead_letters.letter_id(file, str(mtime))
+
+
+def _reservations(session: Session, name: str) -> dict[str, datetime]:
+    """Returns the reserved arrival times that are still unused, by file id."""
+    places = {
+        file_id: datetime.fromisoformat(at)
+        for holder in deliveries.with_reservations(session, name)
+        for file_id, at in holder.detail.get("reserved", {}).items()
+    }
+    used = {d.received_at for d in deliveries.files_of(session, name)} if places else ()
+    return {file_id: at for file_id, at in places.items() if at not in used}

@@ -1,42 +1,59 @@
-"""One run of replay: fix, validate, tag and re-ingest."""
+"""Replays dead letters: fixes them, validates them again, and lands them in their original day."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from dq_assets.batches.columns import json_text
+from dq_assets.errors import UnreadableError
 from dq_assets.ingest.context import IngestContext
-from dq_assets.ingest.dead_letters import Fix, in_batches
-from dq_assets.ingest.manifests import replay_manifests
-from dq_assets.ingest.replay import FixedRecord, replay_records
-from dq_assets.ingest.runner import ingest_context
-from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, Replayed
+from dq_assets.ingest.dead_letters import Fix
+from dq_assets.ingest.formats import ReadOptions
+from dq_assets.ingest.formats.delimited import parse_row, reparse_cells
+from dq_assets.ingest.formats.jsonl import parse_record
+from dq_assets.ingest.formats.partitions import partition_values, with_values
+from dq_assets.ingest.inspection import Inspection, error_lines
+from dq_assets.ingest.splitter import staged_schema
+from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import Session, dead_letters, deliveries
+from dq_assets.validation.kinds import Kinds
+from dq_assets.warehouse import Session, deliveries, feed_letters, landing, versions
+from dq_assets.warehouse.feed_letters import LetterState
 
-_BATCH = 20_000
-_ASKED = "FROM dead_letters WHERE id IN (SELECT id FROM _dq_asked)"
+_BATCH = 20_000  # letters
+
+_FixResult = str | Exception | None  # the fixed text, what the fix raised, or None to skip
+
+
+@dataclass(frozen=True)
+class FixedRecord:
+    """An open dead letter, with the text that should take its place."""
+
+    id: str
+    raw: str
+    delivery: Delivery
 
 
 def replay(
-    context: ProjectContext, letters: Iterable[Mapping[str, Any]], fix: Fix | None, dry_run: bool
+    project: ProjectContext, letters: Iterable[Mapping[str, Any]], fix: Fix | None, dry_run: bool
 ) -> Iterator[Replayed]:
-    """Each batch is one transaction, so a replay that is killed can simply be run again."""
-    dock = ingest_context(context)
+    """Replays exported letters. Each batch is a transaction, so a killed replay can be rerun."""
+    letters = iter(letters)
     try:
-        for batch in in_batches(letters, _BATCH):
-            texts: dict[str, str | Exception | None] = {}
+        while batch := list(islice(letters, _BATCH)):
+            texts: dict[str, _FixResult] = {}
             for letter in batch:
-                texts.setdefault(str(letter["id"]), _fixed(letter["raw"], fix))
-            yield from _replay_batch(context, dock, texts, dry_run)
+                texts.setdefault(str(letter["id"]), _apply_fix(letter["raw"], fix))
+            yield from _replay_batch(project, texts, dry_run)
     finally:
-        context.warehouse.release()
+        project.warehouse.release()
 
 
-def _fixed(raw: object, fix: Fix | None) -> str | Exception | None:
+def _apply_fix(raw: object, fix: Fix | None) -> _FixResult:
     text = raw if isinstance(raw, str) else json_text(raw)
     try:
         fixed = fix(text) if fix else text
@@ -46,73 +63,56 @@ def _fixed(raw: object, fix: Fix | None) -> str | Exception | None:
 
 
 def _replay_batch(
-    context: ProjectContext,
-    dock: IngestContext,
-    texts: Mapping[str, str | Exception | None],
-    dry_run: bool,
+    project: ProjectContext, texts: Mapping[str, _FixResult], dry_run: bool
 ) -> list[Replayed]:
-    intakes, results = context.config.intakes, list[Replayed]()
-    with context.warehouse.transaction(*intakes) as session:
-        session.stage("_dq_asked", pa.table({"id": list(texts)}))
-        found, dropped = _look_up(session), deliveries.dropped(session)
-        origins = dict(session.rows(f"SELECT id, origin {_ASKED}"))
-        mended: defaultdict[str, list[FixedRecord]] = defaultdict(list)
+    intakes, results = project.config.intakes, list[Replayed]()
+    with project.warehouse.transaction(*intakes) as session:
+        states = defaultdict(LetterState, feed_letters.states(session, texts))
+        dropped = deliveries.dropped(session)
+        fixed_by_name: defaultdict[str, list[FixedRecord]] = defaultdict(list)
         for id_, text in texts.items():
-            name, status, delivery = found.get(id_, ("", "", None))
-            if obstacle := _obstacle(context, name, status, delivery, text, name in dropped):
-                results.append(Replayed(id_, name, *obstacle))
-            elif delivery and isinstance(text, str):
-                mended[name].append(FixedRecord(id_, text, delivery))
-        for name, some in mended.items():
+            state = states[id_]
+            if obstacle := _obstacle(project, state, text, state.name in dropped):
+                results.append(Replayed(id_, state.name, *obstacle))
+            elif state.delivery and isinstance(text, str):
+                fixed_by_name[state.name].append(FixedRecord(id_, text, state.delivery))
+        for name, fixed in fixed_by_name.items():
             if isinstance(intake := intakes[name], Feed):
-                own = list(replay_records(session, intake, some, dock, dry_run))
+                replayed = list(_replay_records(session, intake, fixed, project, dry_run))
             else:
-                own = list(replay_manifests(session, intake, some, dock, dry_run))
-            results += own
+                replayed = list(_replay_manifests(session, intake, fixed, project))
+            results += replayed
             if not dry_run:
-                _settle(session, name, own)
+                feed_letters.record_replay(session, name, replayed)
         if not dry_run:
-            context.warehouse.commit_intake(session)
-    return [replace(result, origin=origins.get(result.id, "")) for result in results]
-
-
-def _look_up(session: Session) -> dict[str, tuple[str, str, Delivery | None]]:
-    came_with = deliveries.select(
-        session, f"(name, received_at) IN (SELECT name, received_at {_ASKED})"
-    )
-    by_arrival = {(delivery.name, delivery.received_at): delivery for delivery in came_with}
-    return {
-        id_: (name, status, by_arrival.get((name, at)))
-        for id_, name, status, at in session.rows(f"SELECT id, name, status, received_at {_ASKED}")
-    }
+            project.warehouse.commit_intake(session)
+    return [replace(result, origin=states[result.id].origin) for result in results]
 
 
 def _obstacle(
-    context: ProjectContext,
-    name: str,
-    status: str,
-    delivery: Delivery | None,
-    text: str | Exception | None,
-    is_dropped: bool,
+    project: ProjectContext, letter: LetterState, text: _FixResult, is_dropped: bool
 ) -> tuple[Any, tuple[str]] | None:
-    if not name:
+    """Returns the outcome and the reason, if the letter cannot be replayed."""
+    if not letter.name:
         return "refused", ("there is no dead letter with this id.",)
-    if status != "open" or text is None:
-        return "skipped", ("the fix returned None." if status == "open" else f"it is {status}.",)
-    if name in context.config.elements:
+    if letter.status != "open":
+        return "skipped", (f"it is {letter.status}.",)
+    if text is None:
+        return "skipped", ("the fix returned None.",)
+    if letter.name in project.config.elements:
         why = (
             "it is a row of an element, so the fix belongs in the source or the query. "
             "The letter then resolves itself at the next sync."
         )
-    elif name == UNCLAIMED:
+    elif letter.name == UNCLAIMED:
         why = "no feed claims its file. Declare one, or move the file, and run `dq ingest`."
-    elif name not in context.config.intakes or delivery is None:
-        why = f"{name} is no longer declared."
+    elif letter.name not in project.config.intakes or letter.delivery is None:
+        why = f"{letter.name} is no longer declared."
     elif is_dropped:
         why = "its table was dropped, so run `dq ingest` first, which lands the files again."
-    elif delivery.status == "missing":
+    elif letter.delivery.status == "missing":
         why = "it stands for a file whose records were lost, so send that again, or dismiss it."
-    elif delivery.status == "refused":
+    elif letter.delivery.status == "refused":
         why = "its whole file was refused, so mend the file or the feed and run `dq ingest`."
     elif isinstance(text, Exception):
         why = f"the fix raised {text!r}."
@@ -121,12 +121,60 @@ def _obstacle(
     return "refused", (why,)
 
 
-def _settle(session: Session, name: str, results: list[Replayed]) -> None:
-    columns = {
-        "id": [result.id for result in results],
-        "replayed": [result.outcome == "replayed" for result in results],
-        "errors": pa.array([result.errors for result in results], pa.list_(pa.string())),
-    }
-    session.stage("_dq_results", pa.table(columns))
-    dead_letters.settle(session, "_dq_results")
-    deliveries.recount(session, name)
+def _replay_records(
+    session: Session, feed: Feed, letters: list[FixedRecord], project: ProjectContext, dry_run: bool
+) -> Iterator[Replayed]:
+    name, context = feed.inbox.name, IngestContext(project)
+    options, validator = context.read_options(feed), context.validator(feed)
+    ids, records = [], []
+    for letter in letters:
+        try:
+            record = _parse(letter.raw, letter.delivery.detail.get("layout", {}), options)
+            records.append(with_values(record, partition_values(letter.delivery.file, options)))
+            ids.append(letter.id)
+        except (ValueError, UnreadableError) as error:
+            yield Replayed(letter.id, name, "invalid", (str(error),))
+    validated = validator.judge(records)
+    valid_ids = [ids[position] for position in validated.valid]
+    if valid_ids and not dry_run:
+        has_extras = validated.columns[-1].null_count < len(valid_ids)
+        schema = staged_schema(validator, pa.field("letter", pa.string()))
+        table = landing.prepare_table(session, name, feed.columns, has_extras)
+        rows = pa.table([valid_ids, *validated.columns], schema=schema)
+        table.land_replayed(rows, feed.key, project.now())
+    yield from (Replayed(id_, name, "replayed") for id_ in valid_ids)
+    for position, (_, errors) in validated.invalid.items():
+        yield Replayed(ids[position], name, "invalid", tuple(errors))
+
+
+def _parse(raw: str, layout: Mapping[str, Any], options: ReadOptions) -> Any:
+    """Parses a fixed record as JSON, or else as a row of the CSV file that it came from."""
+    if layout and raw.lstrip().startswith("{"):
+        return reparse_cells(parse_record(raw), layout, options)
+    return parse_row(raw, layout, options) if layout.get("delimiter") else parse_record(raw)
+
+
+def _replay_manifests(
+    session: Session, manifests: ManifestSet, letters: list[FixedRecord], project: ProjectContext
+) -> Iterator[Replayed]:
+    """Lands manifests in order of arrival, and retries the rest, which may refer to them.
+
+    A dry run lands them too, and is rolled back.
+    """
+    name, kinds = manifests.inbox.name, Kinds(manifests.schemas, manifests.authority)
+    waiting = sorted(letters, key=lambda letter: letter.delivery.received_at)
+    while True:
+        invalid = {}
+        for letter in waiting:
+            inspection = Inspection.of(letter.raw, manifests, kinds)
+            if errors := inspection.errors(session):
+                invalid[letter.id] = tuple(error_lines(errors))
+            else:
+                rows = inspection.to_arrow()
+                versions.land(session, manifests, rows, letter.delivery, letter.id, project.now())
+                yield Replayed(letter.id, name, "replayed")
+        if len(invalid) == len(waiting):
+            break
+        # Manifests that arrived before those that they refer to land in one pass when reversed.
+        waiting = [letter for letter in reversed(waiting) if letter.id in invalid]
+    yield from (Replayed(id_, name, "invalid", errors) for id_, errors in invalid.items())

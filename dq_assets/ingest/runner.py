@@ -1,134 +1,148 @@
-"""One run of ingestion: files one after another, each by itself."""
+"""Ingests a list of files, each in a transaction of its own, or a stream."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 from dq_assets.errors import DqError, UsageError
-from dq_assets.ingest import feeds, inbox, manifests
-from dq_assets.ingest.arrivals import (
-    Arrival,
-    failed_paths,
-    forget_strays,
-    new_arrivals,
-    note_failure,
-    note_taken,
-)
-from dq_assets.ingest.context import IngestContext, post_whole
-from dq_assets.ingest.formats.content import content_of, raw_of
+from dq_assets.ingest import arrivals, feeds, inbox, manifests
+from dq_assets.ingest.arrivals import Arrival, failed_paths
+from dq_assets.ingest.context import IncomingFile, IngestContext, OnRecords
+from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.losses import record_losses
-from dq_assets.ingest.ordering import next_place
-from dq_assets.ingest.stream import take_stream
+from dq_assets.ingest.ordering import place_last
+from dq_assets.ingest.repeats import is_skipped
+from dq_assets.ingest.stream import ingest_batches
 from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.maintenance.publish import publish
-from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, UnusableFile
+from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.runtime.retries import Retrier
-from dq_assets.warehouse import deliveries
-
-OnRecords = Callable[[str, int], None]
-
-
-def ingest_context(context: ProjectContext, on_records: OnRecords | None = None) -> IngestContext:
-    config = context.config
-    context.journal.store.make_folder()
-    return IngestContext(
-        warehouse=context.warehouse,
-        home=config.path.parent,
-        scratch=context.journal.folder,
-        environment=config.environment,
-        zone=config.zone,
-        clock=context.now,
-        on_records=on_records or (lambda *_: None),
-    )
+from dq_assets.warehouse import deliveries, feed_letters
 
 
 def ingest_files(
-    context: ProjectContext, arrivals: Sequence[Arrival], on_records: OnRecords | None
+    project: ProjectContext, files: Sequence[Arrival], on_records: OnRecords | None
 ) -> Iterator[Ingested]:
-    """No error in one file stops another, and a file that failed keeps its place before them."""
-    run = _Run(context, arrivals, on_records)
+    """Ingests files in order. One that fails stops no other, and keeps its place before them."""
+    project.journal.store.make_folder()
+    run = _Run(project, files, on_records)
     try:
-        yield from map(run.take, arrivals)
+        yield from map(run.ingest, files)
         with suppress(DqError):  # the next run keeps the receipts, or reports the error
-            record_losses(context, {arrival.name for arrival in arrivals})
+            record_losses(project, {arrival.name for arrival in files})
     finally:
-        context.warehouse.release()
-    publish(context)
+        project.warehouse.release()
+    publish(project)
+
+
+def ingest_stream(project: ProjectContext, name: str, stream: IO[bytes]) -> Iterator[Ingested]:
+    """Ingests JSON Lines, and yields a result for each committed batch."""
+    if not isinstance(feed := project.config.intakes[name], Feed):
+        raise UsageError(
+            f"{name} is a manifest set, and only a feed takes a stream.", "Name a file."
+        )
+    try:
+        context = IngestContext(project, waiting=arrivals.waiting_paths(project, name))
+        project.journal.store.make_folder()
+        yield from ingest_batches(feed, stream, context)
+        record_losses(project, [name])
+    finally:
+        project.warehouse.release()
+    publish(project)
 
 
 class _Run:
-    def __init__(
-        self, context: ProjectContext, arrivals: Sequence[Arrival], on_records: OnRecords | None
-    ) -> None:
-        self._context = context
-        self._dock = ingest_context(context, on_records)
-        self._retrier = Retrier()
-        self._own = set(arrivals)
-        self._failed: list[Arrival] = []
-        self._others: dict[str, list[Path]] = {}  # by name, the files that wait for another run
-        self._seen_files = context.journal.seen_files.all()
+    """One call of `ingest_files`, which remembers the files that have failed in it."""
 
-    def take(self, arrival: Arrival) -> Ingested:
-        context, name, label = self._context, arrival.name, self._dock.label(arrival.path)
+    def __init__(
+        self, project: ProjectContext, files: Sequence[Arrival], on_records: OnRecords | None
+    ) -> None:
+        self._project = project
+        self._files = set(files)
+        self._on_records = on_records
+        self._retrier = Retrier()
+        self._failed: list[Arrival] = []
+        self._waiting: dict[str, list[Path]] = {}  # by feed, as of its first file in this run
+        self._seen_files = project.journal.seen_files.all()
+
+    def ingest(self, arrival: Arrival) -> Ingested:
+        project, name = self._project, arrival.name
+        label = inbox.label(arrival.path, project.config)
         try:
-            ingested = self._retrier.call(name, partial(self._take, arrival))
+            ingested = self._retrier.call(name, lambda: self._attempt(arrival))
         except inbox.StillWritingError:
             return Ingested(name, label, "waiting")
         except Exception as error:  # noqa: BLE001 - not even a bug may stop the other files
             self._failed.append(arrival)
-            note_failure(context, arrival, failure := Failure.of(error))
+            arrivals.note_failure(project, arrival, failure := Failure.of(error))
             return Ingested(name, label, "failed", failure=failure, error=error)
-        if not (any(one.name == name for one in self._failed) or failed_paths(context, name)):
-            context.journal.last_failures.remove(name)
+        if not (any(failed.name == name for failed in self._failed) or failed_paths(project, name)):
+            project.journal.last_failures.remove(name)
         return ingested
 
-    def _take(self, arrival: Arrival) -> Ingested:
-        context, name, path = self._context, arrival.name, arrival.path
-        intake = context.config.intakes.get(name)
-        inbox.wait_until_settled(path, intake.inbox.settle if intake else inbox.SETTLE)
-        stat = inbox.file_stat(path)
-        if intake is None:
-            ingested, digest = _take_unclaimed(path, self._dock)
-            forget_strays(context, ingested.file, but=digest)
+    def _attempt(self, arrival: Arrival) -> Ingested:
+        project, intake = self._project, self._project.config.intakes.get(arrival.name)
+        inbox.wait_until_settled(arrival.path, intake)
+        waiting = self._waiting_before(arrival) if intake else []
+        seen_file = self._seen_files.get(arrival.key)
+        context = IngestContext(project, self._on_records, waiting, seen_file)
+        file = context.identify(arrival.name, arrival.path)
+        if intake:
+            ingested = _ingest_claimed(intake, file, context)
+            _note_if_unusable(ingested, file, context)
         else:
-            ahead, seen_file = self._ahead_of(arrival), self._seen_files.get(arrival.key)
-            dock = replace(self._dock, ahead=lambda: ahead, seen_file=seen_file)
-            if isinstance(intake, Feed):
-                ingested, digest = feeds.take_file(intake, path, dock)
-            else:
-                ingested, digest = manifests.take_manifest(intake, path, dock)
-            _note_if_unusable(context, ingested, size=stat[0])
-        note_taken(context, arrival, stat, digest)
+            ingested = _ingest_unclaimed(file, context)
+            arrivals.forget_unclaimed(project, ingested.file, keep_digest=file.content.digest)
+        arrivals.note_ingested(project, arrival, file.stat, file.content.digest)
         return ingested
 
-    def _ahead_of(self, arrival: Arrival) -> list[Path]:
-        """The files that came before this one, and have failed or wait for another run."""
+    def _waiting_before(self, arrival: Arrival) -> list[Path]:
+        """Returns the files that came before this one, and have failed or wait for another run."""
         name = arrival.name
-        if name not in self._others:
-            self._others[name] = _waiting(self._context, name)
-        waiting = self._others[name]
+        if name not in self._waiting:
+            self._waiting[name] = arrivals.waiting_paths(self._project, name)
+        waiting = self._waiting[name]
         if arrival.path in waiting:
             waiting = waiting[: waiting.index(arrival.path)]
-        others = [path for path in waiting if Arrival(name, path) not in self._own]
-        return [*others, *(one.path for one in self._failed if one.name == name)]
+        others = [path for path in waiting if Arrival(name, path) not in self._files]
+        return [*others, *(failed.path for failed in self._failed if failed.name == name)]
 
 
-def _waiting(context: ProjectContext, name: str) -> list[Path]:
-    """The files that failed before, and then the other new ones."""
-    new = [arrival.path for arrival in new_arrivals(context, [name])]
-    return [*(path for path in failed_paths(context, name) if path not in new), *new]
+def _ingest_claimed(intake: Intake, file: IncomingFile, context: IngestContext) -> Ingested:
+    if is_skipped(file, context, is_keyed=not isinstance(intake, Feed) or bool(intake.key)):
+        return Ingested(file.delivery.name, file.delivery.file, "known")
+    if isinstance(intake, Feed):
+        return feeds.ingest_file(intake, file, context)
+    return manifests.ingest_file(intake, file, context)
 
 
-def _note_if_unusable(context: ProjectContext, ingested: Ingested, size: int) -> None:
-    """Keeps why a file was not the day's delivery, for the alert of a feed that is late."""
+def _ingest_unclaimed(file: IncomingFile, context: IngestContext) -> Ingested:
+    """Makes a dead letter of a file that no feed's `path` matches."""
+    known = Ingested(UNCLAIMED, file.delivery.file, "known")
+    if any(earlier.digest == file.content.digest for earlier in file.earlier):
+        return known
+    with inbox.unchanged(file.path, file.stat):
+        raw = raw_of(file.path)
+    with context.transaction(file) as session:
+        delivery = place_last(session, file.delivery, context)
+        if deliveries.with_digest(session, delivery.digest):  # a feed's file, archived
+            deliveries.record(session, delivery)
+            return known
+        error = "no feed's `path` matches this file, so it has no schema"
+        feed_letters.add_for_file(session, delivery, "no_schema", raw, [error])
+        deliveries.record(session, replace(delivery, status="rejected", invalid=1, open=1))
+    return Ingested(UNCLAIMED, delivery.file, "no_schema")
+
+
+def _note_if_unusable(ingested: Ingested, file: IncomingFile, context: IngestContext) -> None:
+    """Notes why a file did not count as the day's delivery, for the alert of a late feed."""
     if ingested.outcome in ("refused", "rejected"):
         why = f"was {ingested.outcome}"
-    elif not size:
+    elif not file.stat[0]:
         why = "is empty"
     elif ingested.outcome == "known":
         why = "repeats an earlier file"
@@ -136,43 +150,6 @@ def _note_if_unusable(context: ProjectContext, ingested: Ingested, size: int) ->
         why = "brings no new record"
     else:
         return
-    day = context.now().astimezone(context.config.zone).date()
+    day = context.day_of(context.project.now())
     note = UnusableFile(day, f"{ingested.file} came on {day}, but it {why}.")
-    IntakeJournal(context.journal).unusable.put({ingested.name: note})
-
-
-def _take_unclaimed(path: Path, dock: IngestContext) -> tuple[Ingested, str]:
-    earlier = dock.earlier(UNCLAIMED)
-    with inbox.unchanged(path):
-        content, raw = content_of(path), raw_of(path)
-    delivery = replace(dock.arrival(UNCLAIMED, path, content), status="rejected", invalid=1, open=1)
-    if any(known.digest == content.digest for known in earlier):
-        return Ingested(UNCLAIMED, delivery.file, "known"), content.digest
-    with dock.admitting(UNCLAIMED, earlier) as session:
-        delivery = next_place(session, delivery, dock)
-        if deliveries.select(session, "digest = $1", content.digest):  # a feed's file, archived
-            deliveries.record(session, replace(delivery, status="landed", invalid=0, open=0))
-            dock.warehouse.commit_intake(session)
-            return Ingested(UNCLAIMED, delivery.file, "known"), content.digest
-        error = "no feed's `path` matches this file, so it has no schema"
-        post_whole(session, delivery, "no_schema", raw, [error])
-        deliveries.record(session, delivery)
-        dock.warehouse.commit_intake(session)
-    return Ingested(UNCLAIMED, delivery.file, "no_schema"), content.digest
-
-
-def ingest_stream(context: ProjectContext, name: str, stream: IO[bytes]) -> Iterator[Ingested]:
-    if not isinstance(feed := context.config.intakes[name], Feed):
-        raise UsageError(
-            f"{name} is a manifest set, and only a feed takes a stream.", "Name a file."
-        )
-    try:
-        waiting = _waiting(context, name)
-        dock = replace(
-            ingest_context(context), ahead=lambda: [*waiting, *failed_paths(context, name)]
-        )
-        yield from take_stream(feed, stream, dock)
-        record_losses(context, [name])
-    finally:
-        context.warehouse.release()
-    publish(context)
+    IntakeJournal(context.project.journal).unusable.put({ingested.name: note})

@@ -1,4 +1,4 @@
-"""Sorts a feed's records into those that land and dead letters, out of memory."""
+"""Splits a feed's records into valid rows and dead letters, and spools both."""
 
 import sys
 from contextlib import ExitStack
@@ -10,37 +10,40 @@ import pyarrow as pa
 from dq_assets.batches.columns import json_text
 from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
-from dq_assets.ingest.context import LETTERS, IngestContext
+from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.corrections import sample_of
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.validation.records import RecordValidator
-from dq_assets.warehouse import Session, dead_letters
-from dq_assets.warehouse.landing import AS_DELIVERED, Landing
+from dq_assets.warehouse import Session, dead_letters, feed_letters
+from dq_assets.warehouse.landing import FeedTable, prepare_table
 
 
 def staged_schema(validator: RecordValidator, first: pa.Field) -> pa.Schema:
-    *typed, extra = validator.types
-    return pa.schema(
-        [first, *((f"c{i}", type_) for i, type_ in enumerate(typed)), ("extra", extra)]
-    )
+    """Returns the Arrow schema in which `FeedTable` takes records, after a `first` column."""
+    *types, extra = validator.types
+    columns = [(f"c{position}", type_) for position, type_ in enumerate(types)]
+    return pa.schema([first, *columns, ("extra", extra)])
 
 
 class RecordSplitter:
+    """Collects one delivery's records with `add`, and then writes them to the warehouse."""
+
     def __init__(
         self,
         feed: Feed,
         validator: RecordValidator,
         delivery: Delivery,
-        dock: IngestContext,
+        context: IngestContext,
         spools: ExitStack,
     ) -> None:
         self._feed = feed
         self._validator = validator
         self._delivery = delivery
         schema = staged_schema(validator, pa.field("line", pa.int64()))
-        self._rows = spools.enter_context(Spool(schema, dock.scratch))
-        self._letters = spools.enter_context(Spool(LETTERS, dock.scratch))
+        folder = context.project.journal.folder
+        self.rows = spools.enter_context(Spool(schema, folder))
+        self._letters = spools.enter_context(Spool(feed_letters.NEW_LETTERS, folder))
         self._read = 0
         self._has_records = False  # valid or not, as against lines that cannot be read
         self._last_line = delivery.last_line
@@ -53,7 +56,7 @@ class RecordSplitter:
 
     @property
     def valid(self) -> int:
-        return self._rows.rows
+        return self.rows.rows
 
     @property
     def invalid(self) -> int:
@@ -61,75 +64,63 @@ class RecordSplitter:
 
     @property
     def halts(self) -> bool:
-        return self._feed.on_invalid == "halt" and self._letters.rows > 0
+        return self._feed.on_invalid == "halt" and self.invalid > 0
 
-    def take(self, whole: Batch, after: int = 0, last: int = sys.maxsize) -> int:
-        """Sorts the records on the lines in between, and gives their number."""
+    def add(self, whole: Batch, after: int = 0, last: int = sys.maxsize) -> int:
+        """Validates the records past line `after` and up to line `last`. Returns their number."""
         batch = whole.within(after, last)
-        verdict = self._validator.judge(batch.records)
-        lines = [batch.lines[position] for position in verdict.valid]
-        self._rows.add(pa.record_batch([lines, *verdict.columns], schema=self._rows.schema))
-        self._has_extras |= verdict.columns[-1].null_count < len(lines)
-        dead = [(bad.line, "unreadable", bad.raw, [bad.error]) for bad in batch.unreadable]
-        for position, (reason, errors) in verdict.invalid.items():
+        validated = self._validator.judge(batch.records)
+        lines = [batch.lines[position] for position in validated.valid]
+        self.rows.add(pa.record_batch([lines, *validated.columns], schema=self.rows.schema))
+        self._has_extras |= validated.columns[-1].null_count < len(lines)
+        letters = [(bad.line, "unreadable", bad.raw, [bad.error]) for bad in batch.unreadable]
+        for position, (reason, errors) in validated.invalid.items():
             raw = batch.raws[position].strip() if batch.raws else json_text(batch.records[position])
-            dead.append((batch.lines[position], reason, raw, errors))
-        if dead:
-            numbers, *rest = zip(*sorted(dead), strict=True)
-            self.invalid_lines.update(numbers)
+            letters.append((batch.lines[position], reason, raw, errors))
+        if letters:
+            bad_lines, *columns = zip(*sorted(letters), strict=True)
+            self.invalid_lines.update(bad_lines)
             identity, file = self._delivery.identity, self._delivery.file
-            ids = [dead_letters.letter_id(*identity, str(line)) for line in numbers]
-            origins = [f"{file}:{line}" for line in numbers]
-            self._letters.add(pa.record_batch([ids, origins, *rest], schema=LETTERS))
-        self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in dead), 0)
+            ids = [dead_letters.letter_id(*identity, str(line)) for line in bad_lines]
+            origins = [f"{file}:{line}" for line in bad_lines]
+            schema = self._letters.schema
+            self._letters.add(pa.record_batch([ids, origins, *columns], schema=schema))
+        self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in letters), 0)
         self._layout = dict(batch.layout)
-        self._sample = self._sample or sample_of(batch.records, verdict)
+        self._sample = self._sample or sample_of(batch.records, validated)
         self._has_records |= bool(batch.records)
         self.totals += whole.totals
         self._open_quote = self._open_quote or whole.open_quote
-        self._read += (read := len(batch.records) + len(batch.unreadable))
-        return read
+        count = len(batch.records) + len(batch.unreadable)
+        self._read += count
+        return count
 
-    def stage(self, session: Session) -> Landing:
-        """Prepares the feed's table, and makes the valid records readable as `_dq_records`."""
-        landing = Landing(session, self._delivery.name, self._feed.columns)
-        landing.prepare(self._has_extras)
-        session.stage("_dq_records", self._rows)
-        return landing
+    def table(self, session: Session) -> FeedTable:
+        """Returns the feed's table, created or altered to fit the valid records."""
+        return prepare_table(session, self._delivery.name, self._feed.columns, self._has_extras)
 
     def restore(self, session: Session) -> None:
         """Lands again those of an earlier delivery's records whose keys the table has lost."""
-        feed, delivery, landing = self._feed, self._delivery, self.stage(session)
-        tags = (delivery.day, delivery.file, delivery.received_at)
-        landing.land(landing.with_new_keys("_dq_records", feed.key), AS_DELIVERED, feed.key, *tags)
+        self.table(session).land(self.rows, self._delivery, self._feed.key, only_new_keys=True)
 
     def write(self, session: Session, delivery: Delivery) -> Delivery:
-        """Writes the records and the letters, and gives the delivery with their counts."""
-        valid, invalid, feed = self._rows.rows, self._letters.rows, self._feed
+        """Writes the rows and the dead letters, and returns the delivery with their counts."""
+        valid, invalid = self.valid, self.invalid
         if valid + invalid != self._read:
             raise SetupError(
                 f"{self._read:,} records came in, but {valid + invalid:,} were accounted for.",
                 "Nothing was written. Please report this.",
             )
-        detail = {**delivery.detail, "layout": self._layout, "open_quote": self._open_quote}
+        delivery = delivery.with_detail(layout=self._layout, open_quote=self._open_quote)
         if valid and not self.halts:
-            tags = (delivery.day, delivery.file, delivery.received_at)
-            self.stage(session).land("_dq_records", AS_DELIVERED, feed.key, *tags)
+            self.table(session).land(self.rows, delivery, self._feed.key)
         else:
-            Landing(session, delivery.name, feed.columns).prepare()
-            detail["sample"] = self._sample and {**self._sample, "valid": valid}
-        if invalid and not self._has_records:
-            detail["nothing_new"] = True
+            prepare_table(session, delivery.name, self._feed.columns)
+            sample = {**self._sample, "valid": valid} if self._sample else {}
+            delivery = delivery.with_detail(sample=sample)
         if invalid:
-            session.stage("_dq_letters", self._letters)
-            dead_letters.post(
-                session, delivery.name, "_dq_letters", delivery.day, delivery.received_at
-            )
-        return replace(
-            delivery,
-            valid=valid,
-            invalid=invalid,
-            open=invalid,
-            last_line=self._last_line,
-            detail=detail,
-        )
+            feed_letters.add(session, delivery, self._letters)
+            if not self._has_records:
+                delivery = delivery.with_detail(nothing_new=True)
+        last_line = self._last_line
+        return replace(delivery, valid=valid, invalid=invalid, open=invalid, last_line=last_line)

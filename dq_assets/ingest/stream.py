@@ -1,4 +1,4 @@
-"""Takes JSON Lines from a stream, in small committed batches.
+"""Ingests JSON Lines from a stream, in small committed batches.
 
 A stream is known by its content, like a file: each line has a hash of itself and all before it, so
 a stream that is sent again after a crash is skipped up to its first new line.
@@ -11,126 +11,115 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import IO
 
+from dq_assets.ingest.arrivals import failed_paths
 from dq_assets.ingest.context import IngestContext
-from dq_assets.ingest.feeds import commit, halt_error, refused_for
+from dq_assets.ingest.feeds import halted, record_delivery
 from dq_assets.ingest.formats.jsonl import parse_lines
 from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD
-from dq_assets.ingest.ordering import next_place
+from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
-from dq_assets.warehouse import Session, dead_letters, deliveries, losses
-from dq_assets.warehouse.landing import Landing
+from dq_assets.warehouse import Session, deliveries, feed_letters, landing
 
 BATCH_LINES = 5000
 BATCH_SECONDS = 1.0
 
-_HASH = 16  # characters
-# When the latest stream began, or the latest file landed.
-_LATEST_START = (
-    "SELECT max(received_at) FROM _dq.deliveries "
-    "WHERE name = $1 AND (after = '' OR (after IS NULL AND valid > 0))"
-)
 
-
-def take_stream(feed: Feed, stream: IO[bytes], dock: IngestContext) -> Iterator[Ingested]:
-    taker = _Taker(feed, dock)
+def ingest_batches(feed: Feed, stream: IO[bytes], context: IngestContext) -> Iterator[Ingested]:
+    """Yields a result for each batch, until the stream ends or a batch is refused."""
+    writer = _StreamWriter(feed, context)
     for lines in _batches(stream):
-        yield (ingested := taker.take(lines))
+        yield (ingested := writer.ingest(lines))
         if ingested.outcome == "refused":
             return
 
 
-class _Taker:
-    def __init__(self, feed: Feed, dock: IngestContext) -> None:
-        self._feed = feed
-        self._dock = dock
-        self._validator = dock.validator(feed)
-        self._line = 0
-        self._chain = ""
-        self._known: set[str] = set()  # the hashes of the earlier batch that we are repeating
-        self._cut: list[Delivery] = []  # those of such batches that ended in mid-line
+class _StreamWriter:
+    """Writes one stream's batches. `hashes[0]` is always that of the line before a batch."""
 
-    def take(self, lines: list[bytes]) -> Ingested:
-        hashes = [self._chain]
-        for line in lines:
-            hashes.append(_linked(hashes[-1], line))
-        with self._dock.warehouse.transaction(self._feed.inbox.name) as session:
-            seen = self._repeated(session, hashes)
-            ingested = Ingested(self._feed.inbox.name, STDIN, "known")
-            if seen < len(lines):
-                ingested = self._land(session, lines[seen:], hashes[seen:], self._line + seen)
-                notes = (f"Up to line {self._line + seen:,} it repeats an earlier stream.",)
-                ingested = replace(ingested, notes=notes if seen else ())
-        self._line, self._chain = self._line + len(lines), hashes[-1]
+    def __init__(self, feed: Feed, context: IngestContext) -> None:
+        self._feed, self._name, self._context = feed, feed.inbox.name, context
+        self._validator = context.validator(feed)
+        self._last_line = 0
+        self._last_hash = ""
+        self._known_hashes: set[str] = set()  # of the earlier batch that this stream is repeating
+        self._cut_batches: list[Delivery] = []  # repeated batches that ended in mid-line
+
+    def ingest(self, lines: list[bytes]) -> Ingested:
+        hashes = list(accumulate(lines, _chain_hash, initial=self._last_hash))
+        warehouse, ingested = self._context.project.warehouse, Ingested(self._name, STDIN, "known")
+        with warehouse.transaction(self._name) as session:
+            known = self._count_known(session, hashes)
+            if known < len(lines):
+                above = self._last_line + known
+                ingested = self._land(session, lines[known:], hashes[known:], above)
+                warehouse.commit_intake(session)
+                if known:
+                    note = f"Up to line {above:,} it repeats an earlier stream."
+                    ingested = replace(ingested, notes=(note,))
+        self._last_line, self._last_hash = self._last_line + len(lines), hashes[-1]
         return ingested
 
-    def _repeated(self, session: Session, hashes: list[str]) -> int:
-        for seen, (before, own) in enumerate(pairwise(hashes)):
-            if own not in self._known:
-                condition = "name = $1 AND after = $2 AND status = 'landed'"
-                if self._feed.key:  # on, off and on again must end as on
-                    condition += f" AND received_at >= ({_LATEST_START})"
-                following = deliveries.select(session, condition, self._feed.inbox.name, before)
-                self._cut += [batch for batch in following if batch.detail.get("cut")]
-                self._known = {h for batch in following for h in batch.detail["hashes"].split()}
-                if own not in self._known:
-                    return seen
+    def _count_known(self, session: Session, hashes: list[str]) -> int:
+        """Returns how many of the batch's first lines an earlier stream has landed."""
+        is_keyed = bool(self._feed.key)  # a key that returns to an earlier value must land again
+        for count, (previous, current) in enumerate(pairwise(hashes)):
+            if current not in self._known_hashes:
+                batches = deliveries.landed_batches(session, self._name, previous, is_keyed)
+                self._cut_batches += [batch for batch in batches if batch.detail.get("cut")]
+                self._known_hashes = {h for b in batches for h in b.detail["hashes"].split()}
+                if current not in self._known_hashes:
+                    return count
         return len(hashes) - 1
 
     def _land(
         self, session: Session, lines: list[bytes], hashes: list[str], above: int
     ) -> Ingested:
-        feed, dock, name = self._feed, self._dock, self._feed.inbox.name
-        now = dock.clock()
-        day, detail = now.astimezone(dock.zone).date(), {"hashes": " ".join(hashes[1:])}
-        delivery = Delivery(name, STDIN, hashes[-1], 0, day, now, "landed", detail=detail)
-        delivery = next_place(session, delivery, dock)
-        self._end_earlier_attempts(session, delivery, hashes)
+        """Writes new lines, the first of which has `above` lines before it in the stream."""
+        context, now = self._context, self._context.project.now()
+        # Files can fail in other runs for as long as the stream is open.
+        waiting = [*context.waiting, *failed_paths(context.project, self._name)]
+        delivery = Delivery(self._name, STDIN, hashes[-1], 0, context.day_of(now), now, "landed")
+        delivery = delivery.with_detail(hashes=" ".join(hashes[1:]))
+        delivery = place_last(session, delivery, replace(context, waiting=waiting))
+        self._close_earlier_attempts(session, delivery, hashes)
         texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
         with ExitStack() as spools:
-            sorter = RecordSplitter(feed, self._validator, delivery, dock, spools)
-            dock.on_records(name, sorter.take(parse_lines(texts, above + 1)))
-            delivery = sorter.write(session, delivery)
+            records = RecordSplitter(self._feed, self._validator, delivery, context, spools)
+            records.add(parse_lines(texts, above + 1))
+            delivery = records.write(session, delivery)
         if delivery.last_line == above + len(lines) and not lines[-1].endswith(b"\n"):
-            delivery = replace(delivery, detail={**delivery.detail, "cut": len(lines[-1])})
-        if sorter.halts:
-            delivery = refused_for(delivery, halt_error(delivery.invalid))
+            delivery = delivery.with_detail(cut=len(lines[-1]))
+        if records.halts:
+            delivery = halted(delivery)
         else:
-            self._retract_start_of(session, lines[0], hashes[0])
-        return commit(session, feed, delivery, dock, after=hashes[0])
+            self._retract_cut_line(session, lines[0], hashes[0])
+        return record_delivery(session, self._feed, delivery, after=hashes[0])
 
-    @staticmethod
-    def _end_earlier_attempts(session: Session, batch: Delivery, hashes: list[str]) -> None:
-        """Closes the trouble of the same lines, if they were halted today or are missing."""
-        halted = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
-        for refused in deliveries.select(session, halted, batch.name, hashes[0], batch.day):
-            dead_letters.resolve_delivery(session, refused)
-            deliveries.clear(session, refused)
-        missing = f"name = $1 AND file = '{STDIN}' AND status = 'missing'"
-        for lost in deliveries.select(session, missing, batch.name):
-            if lost.digest in hashes[1:]:
-                losses.delete_letter(session, lost)
-                deliveries.clear(session, lost)
+    def _close_earlier_attempts(self, session: Session, batch: Delivery, hashes: list[str]) -> None:
+        """Closes earlier batches of the same lines, if they were halted today or are missing."""
+        refused = deliveries.refused_batches(session, self._name, hashes[0], batch.day)
+        missing = deliveries.missing_batches(session, self._name)
+        for attempt in [*refused, *(lost for lost in missing if lost.digest in hashes[1:])]:
+            feed_letters.close_delivery(session, attempt)
 
-    def _retract_start_of(self, session: Session, line: bytes, before: str) -> None:
-        """Takes back the last line of an earlier stream, if that was this one cut short."""
-        name, batches, self._cut = self._feed.inbox.name, self._cut, []
-        for batch in batches:
-            if _linked(before, line[: batch.detail["cut"]]) == batch.digest:
-                Landing(session, name, self._feed.columns).retract(batch, batch.last_line - 1)
-                deliveries.recount(session, name)
+    def _retract_cut_line(self, session: Session, line: bytes, previous_hash: str) -> None:
+        """Retracts the last line of an earlier stream, if that was this `line` cut short."""
+        for batch in self._cut_batches:
+            if _chain_hash(previous_hash, line[: batch.detail["cut"]]) == batch.digest:
+                landing.retract_lines(session, batch, after=batch.last_line - 1)
+        self._cut_batches = []
 
 
-def _linked(before: str, line: bytes) -> str:
-    linked = before.encode() + line.rstrip(b"\r\n")
-    return hashlib.blake2b(linked, digest_size=_HASH // 2).hexdigest()
+def _chain_hash(previous: str, line: bytes) -> str:
+    return hashlib.blake2b(previous.encode() + line.rstrip(b"\r\n"), digest_size=8).hexdigest()
 
 
 def _batches(stream: IO[bytes]) -> Iterator[list[bytes]]:
-    """A batch ends when it is full, or when its first line has waited long enough."""
+    """Groups lines into batches, which end when full or `BATCH_SECONDS` after their first line."""
     lines: queue.Queue[bytes | Exception | None] = queue.Queue(BATCH_LINES)
     threading.Thread(target=_read, args=(stream, lines), daemon=True).start()
     batch: list[bytes] = []
@@ -153,6 +142,7 @@ def _batches(stream: IO[bytes]) -> Iterator[list[bytes]]:
 
 
 def _read(stream: IO[bytes], lines: "queue.Queue[bytes | Exception | None]") -> None:
+    """Queues each line, cut at the size limit, and then None or the error that ended the stream."""
     try:
         while line := stream.readline(4 * MAX_RECORD + 1):
             rest = line

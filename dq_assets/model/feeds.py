@@ -1,4 +1,4 @@
-"""What a project declares about files that arrive, and what becomes of each."""
+"""Feeds and manifest sets as a project declares them, and the results of ingesting their files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -39,7 +39,7 @@ class Field:
 
 @dataclass(frozen=True)
 class CsvSettings:
-    """What a file cannot always say of itself."""
+    """A feed's `csv:` settings, for what cannot always be detected from a file."""
 
     delimiter: str | None = None
     encoding: str | None = None
@@ -50,12 +50,12 @@ class CsvSettings:
 
 @dataclass(frozen=True)
 class Inbox:
-    """Where the files of a feed or manifest set arrive, and who answers for them."""
+    """Where the files of a feed or manifest set arrive, when they are due, and who owns them."""
 
     name: str
     folder: Path
     pattern: str | None  # a glob, relative to `folder`
-    settle: timedelta
+    settle: timedelta  # how long a file must be unchanged to count as complete
     expect_by: time | None
     lag: LagLimits
     min_valid: float
@@ -66,6 +66,8 @@ class Inbox:
 
 @dataclass(frozen=True)
 class Feed:
+    """Files or streams of records with one schema. Each record lands or is a dead letter."""
+
     inbox: Inbox
     schema: JsonSchema
     fields: tuple[Field, ...]
@@ -81,6 +83,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class ManifestSet:
+    """JSON files of records that refer to each other. Each file lands whole or not at all."""
+
     inbox: Inbox
     schemas: Path
     authority: str  # what stands for {{schema-authority}}
@@ -105,14 +109,26 @@ DeliveryStatus = Literal[
 
 
 def partition_of(file: str) -> dict[str, str]:
-    """What a file's folders say of it: `store=a/part-0.parquet` gives `{"store": "a"}`."""
+    """Parses Hive-style folder names: `store=a/part-0.parquet` becomes `{"store": "a"}`."""
     pairs = (folder.partition("=") for folder in file.split("/")[:-1])
     return {unquote(name): unquote(value) for name, sign, value in pairs if name and sign}
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """A line of `_dq.deliveries`: one file, or one batch of a stream."""
+    """A row of `_dq.deliveries`: one file, or one batch of a stream.
+
+    `detail` may have these keys. Times are those of `received_at`, as ISO text.
+    - `mtime`, `sent_as`: the file's modification time, and the name that it first came under.
+    - `copy`: how many times the same content had landed before.
+    - `nothing_new`: it does not count as the day's delivery.
+    - `cause`, `remedy`, `sample`: why nothing landed, and how to recognize a corrected file.
+    - `layout`, `open_quote`: how its rows were parsed, and a line with a quote yet to be closed.
+    - `extends`, `corrected_by`: the times of the deliveries that it continues and that correct it.
+    - `records_replaced`: how many of its records were corrected.
+    - `reserved`: the times that are kept for files that it overtook.
+    - `hashes`, `cut`: a stream batch's line hashes, and the length of its unfinished last line.
+    """
 
     name: str
     file: str
@@ -127,19 +143,19 @@ class Delivery:
     last_line: int = 0
     detail: Mapping[str, Any] = field(default_factory=dict)
 
-    def noting(self, **detail: Any) -> "Delivery":
+    def with_detail(self, **detail: Any) -> "Delivery":
         return replace(self, detail={**self.detail, **detail})
 
     def shares_partition(self, other: "Delivery") -> bool:
         return partition_of(self.file) == partition_of(other.file)
 
     def has_content_of(self, other: "Delivery") -> bool:
-        """Equal bytes are other records in another partition."""
+        """Whether both have the same records. Equal bytes in another partition do not."""
         return self.digest == other.digest and self.shares_partition(other)
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """What its dead letters' ids are made from. Equal bytes may land more than once."""
+        """The inputs of its dead letters' ids, which differ each time the same bytes land."""
         partition = (f"{name}={value}" for name, value in partition_of(self.file).items())
         copy = [f"copy {self.detail['copy']}"] if self.detail.get("copy") else []
         return (self.name, self.digest, *partition, *copy)
@@ -147,9 +163,9 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Receipt:
-    """What this machine remembers of a delivery, so that a warehouse that has lost it is noticed.
+    """The journal's record of a delivery, which shows if the warehouse has lost that delivery.
 
-    A stream has one for each day, that of its last batch.
+    A stream has one receipt a day, for its last batch.
     """
 
     name: str
@@ -165,7 +181,7 @@ class Receipt:
         return f"{self.name} {self.day if self.file == STDIN else self.received_at.timestamp()}"
 
     def as_lost(self) -> Delivery:
-        """The delivery, as it is recorded in a warehouse that does not have it."""
+        """Returns the delivery to record in a warehouse that has lost it."""
         status: DeliveryStatus = "missing" if self.has_records else "repeated"
         lost = (self.name, self.file, self.digest, self.size, self.day, self.received_at)
         return Delivery(*lost, status, invalid=int(self.has_records), open=int(self.has_records))
@@ -177,7 +193,7 @@ class FailedFile:
 
     name: str
     path: str
-    stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and time
+    stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and modification time
     since: datetime
 
 
@@ -191,7 +207,7 @@ class UnusableFile:
 
 @dataclass(frozen=True)
 class Ingested:
-    """What came of one file. A refused one is tried again when it or its feed is edited."""
+    """The result of ingesting one file. A refused file is retried when it or its feed is edited."""
 
     name: str
     file: str
@@ -208,18 +224,18 @@ class Ingested:
         return is_short or self.outcome in ("rejected", "refused", "no_schema")
 
     def __str__(self) -> str:
-        said = {
+        outcome = {
             "known": "already ingested",
             "waiting": "still being written; it is taken once it is complete",
             "no_schema": "no feed claims it, so it is a dead letter",
         }.get(self.outcome, self.outcome)
         detail = self.failure.message if self.failure else self.validity
-        return " ".join(filter(None, [f"{self.file}: {said}.", str(detail or ""), *self.notes]))
+        return " ".join(filter(None, [f"{self.file}: {outcome}.", str(detail or ""), *self.notes]))
 
 
 @dataclass(frozen=True)
 class Replayed:
-    """What came of one dead letter."""
+    """The result of replaying one dead letter."""
 
     id: str
     name: str
@@ -230,6 +246,8 @@ class Replayed:
 
 @dataclass(frozen=True)
 class DayTotal:
+    """The counts of one day's deliveries to a feed or manifest set."""
+
     day: date
     files: int
     valid: int
@@ -245,15 +263,15 @@ class DayTotal:
 
 @dataclass(frozen=True)
 class FeedSummary:
-    """How a feed or manifest set stands. The journal mirrors it."""
+    """The state of a feed or manifest set in the warehouse. The journal keeps a copy."""
 
     days: tuple[DayTotal, ...] = ()  # oldest first
-    troubled: tuple[Delivery, ...] = ()  # those with open dead letters, or refused
+    troubled: tuple[Delivery, ...] = ()  # deliveries with open dead letters, or refused
     latest: datetime | None = None  # the last `received_at`
 
     @property
     def failed_days(self) -> list[date]:
-        """The days on which all files were turned away, or of which one is missing."""
+        """The days on which all files were refused or rejected, or a file is missing."""
         delivered = {total.day for total in self.days if total.is_delivered}
         return sorted(
             {d.day for d in self.troubled if d.status == "missing" or d.day not in delivered}

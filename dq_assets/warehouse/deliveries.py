@@ -1,8 +1,8 @@
-"""`_dq.deliveries`: the files and batches that have arrived. It commits with their records."""
+"""`_dq.deliveries`: a row for each file or stream batch, committed together with its records."""
 
 import json
 from dataclasses import astuple, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from dq_assets.engines.session import Session
 from dq_assets.model.feeds import STDIN, UNCLAIMED, DayTotal, Delivery, FeedSummary, Receipt
@@ -29,10 +29,9 @@ _HAS_RECORDS = """valid + invalid > 0 AND detail NOT LIKE '%"corrected_by":%'"""
 
 
 def select(session: Session, condition: str, *values: object) -> list[Delivery]:
-    found = session.rows(
-        f"SELECT {_COLUMNS} FROM _dq.deliveries WHERE {condition} ORDER BY received_at", *values
-    )
-    deliveries = [Delivery(*row) for row in found]
+    """Returns the deliveries that meet an SQL condition, in order of arrival."""
+    sql = f"SELECT {_COLUMNS} FROM _dq.deliveries WHERE {condition} ORDER BY received_at"
+    deliveries = [Delivery(*row) for row in session.rows(sql, *values)]
     return [
         replace(d, received_at=_instant(str(d.received_at)), detail=json.loads(str(d.detail)))
         for d in deliveries
@@ -47,21 +46,57 @@ def files_of(session: Session, name: str) -> list[Delivery]:
     return select(session, f"name = $1 AND file <> '{STDIN}'", name)
 
 
+def with_digest(session: Session, digest: str) -> list[Delivery]:
+    return select(session, "digest = $1", digest)
+
+
+def open_unclaimed(session: Session, file: str) -> list[Delivery]:
+    return select(session, "name = $1 AND file = $2 AND open > 0", UNCLAIMED, file)
+
+
+def with_reservations(session: Session, name: str) -> list[Delivery]:
+    """Returns the deliveries that reserved arrival times for files that they overtook."""
+    return select(session, """name = $1 AND detail LIKE '%"reserved":%'""", name)
+
+
+def landed_batches(session: Session, name: str, after: str, only_latest: bool) -> list[Delivery]:
+    """Returns the stream batches that landed right after the line with the hash `after`.
+
+    `only_latest` leaves out those from before the latest stream began, or the latest file landed.
+    """
+    condition = "name = $1 AND after = $2 AND status = 'landed'"
+    if only_latest:
+        condition += """ AND received_at >= (
+            SELECT max(received_at) FROM _dq.deliveries
+            WHERE name = $1 AND (after = '' OR (after IS NULL AND valid > 0))
+        )"""
+    return select(session, condition, name, after)
+
+
+def refused_batches(session: Session, name: str, after: str, day: date) -> list[Delivery]:
+    condition = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
+    return select(session, condition, name, after, day)
+
+
+def missing_batches(session: Session, name: str) -> list[Delivery]:
+    return select(session, f"name = $1 AND file = '{STDIN}' AND status = 'missing'", name)
+
+
 def latest(session: Session, name: str) -> Delivery | None:
-    """The last file or batch of a stream to arrive, of those that have or may get rows."""
+    """Returns the last file or stream batch that brought records, valid or not."""
     last = "SELECT max(received_at) FROM _dq.deliveries WHERE name = $1 AND valid + invalid > 0"
     return next(iter(select(session, f"name = $1 AND received_at = ({last})", name)), None)
 
 
 def next_arrival(session: Session, name: str, now: datetime) -> datetime:
-    """`now`, unless that would not come after all earlier arrivals."""
+    """Returns `now`, or the first moment after all earlier arrivals if that is later."""
     sql = "SELECT CAST(max(received_at) AS TEXT) FROM _dq.deliveries WHERE name = $1"
     [(last,)] = session.rows(sql, name)
     return max(now, _instant(last) + timedelta(microseconds=1)) if last else now
 
 
 def record(session: Session, delivery: Delivery, after: str | None = None) -> None:
-    """`after` is the digest of the stream before this batch."""
+    """Inserts or replaces a delivery. For a stream batch, `after` is the previous line's hash."""
     forget(session, delivery)
     session.run(
         "INSERT INTO _dq.deliveries "
@@ -105,8 +140,9 @@ def recount(session: Session, name: str) -> None:
 
 
 def feed_summaries(session: Session) -> dict[str, FeedSummary]:
+    """Returns the daily totals and unresolved deliveries of each feed and manifest set."""
     days: dict[str, list[DayTotal]] = {}
-    last: dict[str, list[datetime]] = {}
+    times: dict[str, list[datetime]] = {}
     replayed = {(name, day): count for name, day, count in session.rows(_REPLAYED)}
     for name, day, at, is_delivered, *counts in session.rows(
         f"""
@@ -121,20 +157,20 @@ def feed_summaries(session: Session) -> dict[str, FeedSummary]:
             day, files, valid, invalid, open_, is_delivered, replayed.get((name, day), 0)
         )
         days.setdefault(name, []).append(total)
-        last.setdefault(name, []).append(_instant(at))
-    troubled = _troubled(session) if days else []
+        times.setdefault(name, []).append(_instant(at))
+    unresolved = _unresolved(session) if days else []
     return {
         name: FeedSummary(
-            tuple(totals), tuple(d for d in troubled if d.name == name), max(last[name])
+            tuple(totals), tuple(d for d in unresolved if d.name == name), max(times[name])
         )
         for name, totals in days.items()
     }
 
 
-def _troubled(session: Session) -> list[Delivery]:
-    """Those with open letters, where a stream's day counts as one, and those of dropped tables."""
+def _unresolved(session: Session) -> list[Delivery]:
+    """Returns deliveries with open letters or a dropped table. A stream's day counts as one."""
     is_batch = f"file = '{STDIN}' AND status <> 'missing'"
-    found = [
+    unresolved = [
         replace(
             d,
             valid=d.valid + d.detail.get("records_replaced", 0),  # for the share of its letters
@@ -147,16 +183,16 @@ def _troubled(session: Session) -> list[Delivery]:
         FROM _dq.deliveries WHERE {is_batch} GROUP BY name, day HAVING sum(open) > 0
     """
     for name, day, valid, invalid, open_, at in session.rows(streams):
-        whole_day = Delivery(name, STDIN, str(day), 0, day, _instant(at), "landed")
-        found.append(replace(whole_day, valid=int(valid), invalid=int(invalid), open=int(open_)))
+        counts = (int(valid), int(invalid), int(open_))
+        unresolved.append(Delivery(name, STDIN, str(day), 0, day, _instant(at), "landed", *counts))
     for name in dropped(session):
-        found += [receipt.as_lost() for receipt in with_rows(session, name)]
-    return found
+        unresolved += [receipt.as_lost() for receipt in with_rows(session, name)]
+    return unresolved
 
 
 def receipts(session: Session, condition: str = "TRUE", *values: object) -> list[Receipt]:
-    """Of the deliveries that meet the condition, in their order of arrival."""
-    found = session.rows(
+    """Returns receipts for the deliveries that meet an SQL condition, in order of arrival."""
+    rows = session.rows(
         f"""
         SELECT name, file, digest, size, day, CAST(received_at AS TEXT), has_records FROM (
             SELECT *, bool_or({_HAS_RECORDS}) OVER same AS has_records,
@@ -166,28 +202,29 @@ def receipts(session: Session, condition: str = "TRUE", *values: object) -> list
             WINDOW same AS (
                 PARTITION BY name, day, CASE WHEN file <> '{STDIN}' THEN received_at END
             )
-        ) AS each_one WHERE received_at = last_at ORDER BY last_at
+        ) AS delivery WHERE received_at = last_at ORDER BY last_at
         """,
         *values,
     )
     return [
         Receipt(name, file, digest, size, day, _instant(at), has_records)
-        for name, file, digest, size, day, at, has_records in found
+        for name, file, digest, size, day, at, has_records in rows
     ]
 
 
 def with_rows(session: Session, name: str) -> list[Receipt]:
+    """Returns receipts for the deliveries whose records are in the feed's table."""
     return receipts(session, f"name = $1 AND status = 'landed' AND {_HAS_RECORDS}", name)
 
 
 def dropped(session: Session) -> list[str]:
-    """The feeds and manifest sets whose records have landed, and whose tables are gone."""
-    came = session.rows("SELECT name, max(valid) FROM _dq.deliveries GROUP BY name")
-    tables = session.table_names() if came else ()
+    """Returns the feeds and manifest sets whose records have landed, and whose tables are gone."""
+    feeds = session.rows("SELECT name, max(valid) FROM _dq.deliveries GROUP BY name")
+    tables = session.table_names() if feeds else ()
     replayed = "SELECT 1 FROM dead_letters WHERE name = $1 AND status = 'replayed' LIMIT 1"
     return [
         name
-        for name, valid in came
+        for name, valid in feeds
         if name != UNCLAIMED
         and name.lower() not in tables
         and (valid or session.rows(replayed, name))
@@ -195,7 +232,7 @@ def dropped(session: Session) -> list[str]:
 
 
 def forget_all(session: Session, name: str) -> None:
-    """After this, the files that are still there land anew."""
+    """Forgets a feed or manifest set, so that the files still in its inbox land again."""
     session.run("DELETE FROM _dq.deliveries WHERE name = $1", name)
     session.run("DELETE FROM _dq.versions WHERE name = $1", name)
     session.run(
@@ -205,7 +242,7 @@ def forget_all(session: Session, name: str) -> None:
 
 
 def statuses(session: Session) -> list[tuple[str, str, str, str, int]]:
-    """The name, file, digest, status and open letters of each file."""
+    """Returns the name, file, digest, status and open letters of each file."""
     return session.rows(
         f"SELECT name, file, digest, status, open FROM _dq.deliveries WHERE file <> '{STDIN}'"
     )

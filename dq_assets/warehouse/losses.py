@@ -13,13 +13,14 @@ _ERROR = "the warehouse has lost this delivery's records; send it again"
 
 
 def record(session: Session, lost: Delivery) -> None:
+    """Stores a lost delivery, with a dead letter if it had records."""
     deliveries.record(session, lost)
     if lost.status == "missing":
         delete_letter(session, lost)
         session.run(
             "INSERT INTO dead_letters "
             "VALUES ($1, $2, $3, $4, $5, 'missing', '', ARRAY[CAST($6 AS TEXT)], 'open')",
-            _letter_of(lost),
+            _letter_id(lost),
             lost.name,
             lost.day,
             lost.received_at,
@@ -29,15 +30,15 @@ def record(session: Session, lost: Delivery) -> None:
 
 
 def delete_letter(session: Session, lost: Delivery) -> None:
-    """Such a letter holds no record, so there is nothing to keep."""
-    session.run("DELETE FROM dead_letters WHERE id = $1", _letter_of(lost))
+    """Deletes the letter that reports a delivery as missing. It holds no record to keep."""
+    session.run("DELETE FROM dead_letters WHERE id = $1", _letter_id(lost))
 
 
 def record_dropped_table(session: Session, name: str) -> None:
-    """All that had landed in the table is missing. Replayed manifests can be replayed again."""
+    """Marks all that had landed in the table as missing, and reopens replayed manifests."""
     lost = [receipt.as_lost() for receipt in deliveries.with_rows(session, name)]
-    came = "SELECT received_at FROM _dq.deliveries WHERE name = $1 AND status = $2"
-    reset = f"UPDATE dead_letters SET status = $3 WHERE name = $1 AND received_at IN ({came}) AND "
+    times = "SELECT received_at FROM _dq.deliveries WHERE name = $1 AND status = $2"
+    reset = f"UPDATE dead_letters SET status = $3 WHERE name = $1 AND received_at IN ({times}) AND "
     session.run(f"{reset} status = 'replayed'", name, "rejected", "open")
     session.run(f"{reset} status <> 'dismissed'", name, "landed", "resolved")
     session.run("DELETE FROM _dq.versions WHERE name = $1", name)
@@ -47,10 +48,10 @@ def record_dropped_table(session: Session, name: str) -> None:
         "WHERE name = $1 AND status = 'landed'",
         name,
     )
-    for one in lost:
-        record(session, one)
+    for delivery in lost:
+        record(session, delivery)
     deliveries.recount(session, name)
 
 
-def _letter_of(lost: Delivery) -> str:
+def _letter_id(lost: Delivery) -> str:
     return letter_id(lost.name, "missing", lost.received_at.isoformat())

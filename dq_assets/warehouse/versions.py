@@ -1,4 +1,4 @@
-"""A manifest set's records. Its table has each one's newest version, and `_dq.versions` all."""
+"""Versions of a manifest set's records. `_dq.versions` has all, and the set's table the newest."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -6,17 +6,18 @@ from datetime import datetime
 import pyarrow as pa
 
 from dq_assets.model.feeds import Delivery, ManifestSet
-from dq_assets.warehouse.landing import Landing
+from dq_assets.warehouse.landing import prepare_table
 from dq_assets.warehouse.store import Session
 
 
 def landed_among(session: Session, name: str, ids: Collection[str]) -> set[str]:
+    """Returns those of the record ids that the manifest set has landed."""
     storable = [id_ for id_ in ids if "\0" not in id_]
     session.stage("_dq_ids", pa.table({"id": pa.array(storable, pa.string())}))
-    found = session.rows(
+    rows = session.rows(
         "SELECT id FROM _dq.versions WHERE name = $1 AND id IN (SELECT id FROM _dq_ids)", name
     )
-    return {id_ for (id_,) in found}
+    return {id_ for (id_,) in rows}
 
 
 def land(
@@ -24,15 +25,27 @@ def land(
     manifests: ManifestSet,
     records: pa.Table,
     delivery: Delivery,
-    replay: tuple[str, datetime] | tuple[None, None],
+    replay_of: str | None = None,
+    replayed_at: datetime | None = None,
 ) -> None:
-    """`records` has `id`, `kind`, `record` and `digest`. One that has not changed stays as it is.
+    """Adds a version for each changed record. `records` has `id`, `kind`, `record` and `digest`.
 
-    So does one that a later manifest has sent, which a replay must not overwrite.
+    A record that a later manifest has sent is skipped, so that a replay does not overwrite it.
     """
     name, at = manifests.inbox.name, delivery.received_at
-    landing = Landing(session, name, manifests.columns)
-    landing.prepare()
+    target = prepare_table(session, name, manifests.columns)
+    changed = _add_versions(session, name, records, at)
+    session.run(f"DELETE FROM {target.table} WHERE id IN (SELECT id FROM {changed})")
+    rows = f"(SELECT id AS c0, kind AS c1, version AS c2, record AS c3 FROM {changed}) AS sent"
+    tags = (
+        "CAST($1 AS DATE), CAST($2 AS TEXT), CAST($3 AS TIMESTAMPTZ), "
+        "CAST($4 AS TEXT), CAST($5 AS TIMESTAMPTZ)"
+    )
+    target.insert(rows, tags, (), delivery.day, delivery.file, at, replay_of, replayed_at)
+
+
+def _add_versions(session: Session, name: str, records: pa.Table, at: datetime) -> str:
+    """Updates `_dq.versions`, and returns a relation of the changed records with their versions."""
     session.stage("_dq_records", records)
     session.run("DROP TABLE IF EXISTS _dq_sent")
     session.run(
@@ -63,17 +76,4 @@ def land(
         name,
         at,
     )
-    session.run(
-        f"DELETE FROM {landing.table} WHERE id IN (SELECT id FROM _dq_sent WHERE is_changed)"
-    )
-    landing.land(
-        "(SELECT id AS c0, kind AS c1, version AS c2, record AS c3 "
-        "FROM _dq_sent WHERE is_changed) AS sent",
-        "CAST($1 AS DATE), CAST($2 AS TEXT), CAST($3 AS TIMESTAMPTZ), "
-        "CAST($4 AS TEXT), CAST($5 AS TIMESTAMPTZ)",
-        (),
-        delivery.day,
-        delivery.file,
-        at,
-        *replay,
-    )
+    return "(SELECT * FROM _dq_sent WHERE is_changed) AS changed"

@@ -1,4 +1,4 @@
-"""Files that come again mended, and the next day's files that only share their names."""
+"""Files that come again corrected, and the next day's files that only share their names."""
 
 import gzip
 import json
@@ -84,7 +84,7 @@ def test_a_correction_that_leaves_a_record_out_keeps_its_replay(lab):
     ],
     ids=range(4),
 )
-def test_another_file_of_the_name_takes_nothing_back(lab, first, second):
+def test_another_file_of_the_name_deletes_nothing(lab, first, second):
     lab.feed()
     valid = sum(deliver(lab, records, 0).validity.valid for records in (first, second))
     assert (len(lab.records()), lab.letters()) == (valid, [(2, -1)])
@@ -99,7 +99,7 @@ def test_another_file_of_the_name_takes_nothing_back(lab, first, second):
     ],
     ids=range(3),
 )
-def test_a_refused_file_that_comes_mended_days_later_recovers(lab, webhook, name, bad, good):
+def test_a_refused_file_that_comes_corrected_days_later_recovers(lab, webhook, name, bad, good):
     lab.feed(on_invalid="halt")
     deliver(lab, bad, 0, name)
     deliver(lab, good, 2, name)
@@ -108,7 +108,7 @@ def test_a_refused_file_that_comes_mended_days_later_recovers(lab, webhook, name
 
 
 @pytest.mark.parametrize(("day", "state"), [(1, "ok"), (2, "failing")])
-def test_a_daily_name_mends_a_damaged_file_only_on_its_day(lab, day, state):
+def test_a_daily_name_corrects_a_damaged_file_only_on_its_day(lab, day, state):
     lab.feed()
     for content, on in [("num,price\n1,1\n", 0), (DAMAGED, 1), ("num,price\n2,1\n", day)]:
         deliver(lab, content, on, "a.csv")
@@ -126,13 +126,13 @@ def test_the_next_hours_file_does_not_excuse_a_halted_one(lab):
     ("bad", "name"),
     [
         ({"MasterData": [part("a"), part("b", name=5)]}, "a.json"),
-        ({"MasterData": [part("a"), part("b", name=5)]}, "mended.json"),
+        ({"MasterData": [part("a"), part("b", name=5)]}, "fixed.json"),
         ({"MasterData": [part("a"), part("surrogate-key:b", name=5)]}, "a.json"),
         ("no manifest", "a.json"),
     ],
     ids=range(4),
 )
-def test_a_rejected_manifest_that_comes_mended_recovers(lab, webhook, bad, name):
+def test_a_rejected_manifest_that_comes_corrected_recovers(lab, webhook, bad, name):
     declare_parts(lab)
     for day, (file, sent) in enumerate(
         [("a.json", bad), (name, {"MasterData": [*map(part, "ab")]})]
@@ -146,24 +146,24 @@ def test_a_rejected_manifest_that_comes_mended_recovers(lab, webhook, bad, name)
 
 
 @pytest.mark.parametrize("id_", ["b", "surrogate-key:b"])
-def test_a_manifest_with_other_records_mends_none(lab, id_):
+def test_a_manifest_with_other_records_corrects_none(lab, id_):
     declare_parts(lab)
     send(lab, {"MasterData": [part("a"), part(id_, name=5)]})
     send(lab, {"MasterData": [part("a"), part("surrogate-key:b")]})
     assert lab.status("wells", 0).state == "failing"
 
 
-def test_a_stray_recovers_once_it_is_removed_but_not_when_it_is_renamed(lab, webhook):
+def test_an_unclaimed_file_recovers_once_it_is_removed_but_not_when_it_is_renamed(lab, webhook):
     lab.feed()
-    stray = lab.drop("a.txt", "who,what", folder="strays")
-    for change in (lambda: None, lambda: stray.rename(stray.with_stem("b"))):
+    unclaimed = lab.drop("a.txt", "who,what", folder="unclaimed")
+    for change in (lambda: None, lambda: unclaimed.rename(unclaimed.with_stem("b"))):
         change()
         assert outcomes(lab.ingest()) == ["no_schema"]
         lab.project(0).notify()
-    lab.drop("b.txt", "other", folder="strays")
+    lab.drop("b.txt", "other", folder="unclaimed")
     lab.ingest()
     assert lab.sql("SELECT raw FROM dead_letters WHERE status = 'open'") == [("other",)]
-    stray.with_stem("b").unlink()
+    unclaimed.with_stem("b").unlink()
     lab.ingest()
     lab.project(0).notify()
     assert webhook.titles == ["(inbox): no feed claims a file", "(inbox): recovered"]

@@ -25,8 +25,8 @@ MOMENT = "2026-01-02T03:04:05.25Z"
 
 def test_valid_records_land_with_their_tags_and_the_rest_say_all_that_is_wrong(lab):
     lab.feed(environment_field="env")
-    good, stray = order(1, 9.5, env="production"), order(3, env="staging")
-    lab.drop("a.jsonl", [good, {"price": -1, "env": "production"}, stray])
+    good, staged = order(1, 9.5, env="production"), order(3, env="staging")
+    lab.drop("a.jsonl", [good, {"price": -1, "env": "production"}, staged])
     [ingested], tags = lab.ingest(), "_dq_day, _dq_origin, _dq_replay_of, _dq_replayed_at"
     assert (ingested.validity.valid, ingested.validity.invalid, ingested.is_finding) == (1, 2, True)
     assert lab.sql(f"SELECT num, price, {tags}, _dq_extra FROM orders") == [
@@ -64,7 +64,7 @@ def test_blank_keys_are_letters_and_not_one_key(lab, key, dead):
     assert (len(lab.records()), lab.letters()) == (3 - len(dead), dead)
 
 
-def test_a_stream_that_was_cut_before_a_record_began_takes_nothing_back(lab):
+def test_a_stream_that_was_cut_before_a_record_began_retracts_nothing(lab):
     lab.feed()
     for rest in (" ", f"  {json.dumps(order(2))}\n"):
         lab.dq("ingest", "orders", "-", input=f"{json.dumps(order(1))}\n{rest}")
@@ -117,7 +117,7 @@ def test_tomorrows_file_of_the_same_name_does_not_excuse_a_refused_one(lab):
     assert (lab.letters(), lab.status("orders", 1).state) == ([(0, -1)], "failing")
 
 
-def test_a_dropped_table_is_filled_again_and_an_archived_file_is_no_stray(lab):
+def test_a_dropped_table_is_filled_again_and_an_archived_file_is_not_unclaimed(lab):
     lab.feed()
     lab.drop("a.jsonl", [order(1), order(2, -1)])
     lab.drop("a.jsonl", [order(1), order(2, -1)], folder="archive")
@@ -163,7 +163,7 @@ def test_of_records_with_one_key_the_last_to_arrive_stays(lab, bytes_a_mark, mon
     assert lab.records() == [(1, 11), (2, 2)]
 
 
-def test_halt_lands_nothing_until_the_file_is_sent_mended(lab):
+def test_halt_lands_nothing_until_the_file_is_sent_corrected(lab):
     lab.feed(on_invalid="halt")
     lab.drop("a.jsonl", [order(1), order(2, -1)])
     assert (outcomes(lab.ingest()), lab.records(), lab.letters()) == (["refused"], [], [(2, -1)])
@@ -187,7 +187,7 @@ def test_a_file_that_no_feed_claims_is_a_dead_letter_until_one_does(lab, webhook
     assert webhook.titles == ["(inbox): no feed claims a file", "(inbox): recovered"]
 
 
-def test_a_schema_may_grow_or_widen_but_not_bend_what_is_stored(lab):
+def test_a_schema_may_grow_or_widen_but_not_alter_what_is_stored(lab):
     lab.feed()
     lab.drop("a.jsonl", [order(1, 2.6)])
     lab.ingest()

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.both_warehouses
 
 
 @pytest.mark.parametrize("cut", [10, 14, 15, 17, 18, 19, 20], ids=lambda n: f"cut at {n}")
-def test_a_file_that_grew_gives_only_its_new_lines(lab, cut):
+def test_a_file_that_grew_lands_only_its_new_lines(lab, cut):
     whole = "num,price\n1,10\n2,20\n3,30\n"
     lab.feed()
     lab.drop("a.csv", whole[:cut])
@@ -51,7 +51,7 @@ def test_a_whole_line_that_was_replayed_stays_when_its_file_grows(lab, broken):
     assert (lab.records(), lab.letters()) == ([(1, 1), (2, 2), (3, 3)], [])
 
 
-def test_a_quote_that_a_growing_tsv_never_closes_takes_back_no_replayed_row(lab):
+def test_a_quote_that_a_growing_tsv_never_closes_retracts_no_replayed_row(lab):
     lab.feed()
     lab.drop("a.tsv", start := 'num\tprice\tnote\n1\t1\t"5 inch\n2\t-2\tb\n')
     lab.ingest()
@@ -91,17 +91,7 @@ def test_a_rotated_log_does_not_bring_an_earlier_value_back(lab):
     assert lab.records() == [(1, 0), (2, 1)]
 
 
-def test_a_cell_that_was_open_when_an_earlier_release_read_it_lands_when_it_is_closed(lab):
-    lab.feed({"properties": {"num": {"type": "integer"}, "note": {"type": "string"}}})
-    lab.drop("a.csv", start := 'num,note\n2,"first\n')
-    lab.ingest()
-    lab.sql("""UPDATE _dq.deliveries SET detail = '{"ends_unreadable": true}'""", write=True)
-    lab.drop("a.csv", f'{start}second"\n')
-    lab.ingest()
-    assert (lab.records(), lab.letters()) == ([(2, "first\nsecond")], [])
-
-
-def test_another_file_that_starts_alike_takes_nothing_back(lab):
+def test_another_file_that_starts_alike_retracts_nothing(lab):
     lab.feed()
     lab.drop("monday.csv", "num,price\n1,5")
     lab.drop("tuesday.csv", "num,price\n1,50")

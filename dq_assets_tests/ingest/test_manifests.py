@@ -111,7 +111,7 @@ class TestOsdu:
         twins = [master("Well", 1), master("Well", 1, FacilityName="other")]
         manifest = {"kind": "nonsense", "MasterData": [*twins, master("Spaceship", 2), 7]}
         errors = send(lab, manifest).invalid_records
-        assert {label: own[0].rpartition(" ")[2] for label, own in errors.items()} == {
+        assert {label: messages[0].rpartition(" ")[2] for label, messages in errors.items()} == {
             "(manifest)": "(pattern)",
             "p:master-data--Well:1": "(unique)",
             "p:master-data--Spaceship:2": "(schema)",
@@ -140,7 +140,7 @@ class TestPlainSchemas:
             ("bolt",)
         ]
 
-    def test_a_rejected_manifest_that_is_sent_again_is_judged_again(self, lab):
+    def test_a_rejected_manifest_that_is_sent_again_is_validated_again(self, lab):
         child = {"MasterData": [part("b", "a")]}
         sent = [send(lab, m).outcome for m in (child, child, {"MasterData": [part("a")]}, child)]
         assert sent == ["rejected", "rejected", "landed", "landed"]
@@ -158,7 +158,7 @@ class TestPlainSchemas:
     def test_what_is_no_manifest_is_rejected_and_the_next_goes_on(self, lab, text):
         lab.drop("bad.json", text, "wells")
         lab.drop("good.json", json.dumps({"MasterData": [part("a")]}), "wells")
-        assert [one.outcome for one in lab.ingest()] == ["rejected", "landed"]
+        assert [result.outcome for result in lab.ingest()] == ["rejected", "landed"]
 
     def test_manifests_that_came_backwards_all_land_in_one_replay(self, lab):
         for id_, made_of in ("ab", "bc", "cd"):
@@ -213,9 +213,9 @@ class TestPlainSchemas:
             else:
                 parts.append({**copy.deepcopy(victim), "name": "twin"})
             errors = send(lab, {"MasterData": parts}).invalid_records
-            assert [id_ for id_, own in errors.items() if "(dependent)" not in own[0]] == [
-                victim["id"]
-            ]
+            assert [
+                id_ for id_, messages in errors.items() if "(dependent)" not in messages[0]
+            ] == [victim["id"]]
             assert lab.table("wells") == before
 
     def test_an_element_can_be_declared_over_the_records(self, lab):

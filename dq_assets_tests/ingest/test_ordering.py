@@ -13,7 +13,7 @@ from dq_assets_tests.support.manifests import declare_parts, landed, part, send
 pytestmark = pytest.mark.both_warehouses
 
 
-def say(lab, name, price, day=None):
+def deliver(lab, name, price, day=None):
     path = lab.drop(f"{name}.jsonl", [order(1, price)])
     return path if day is None else outcomes(lab.ingest(day))
 
@@ -23,7 +23,7 @@ def test_a_file_that_failed_keeps_its_place(lab, loses_journal):
     lab.feed(key="num")
     lab.drop("monday.jsonl", [order(1, 1), order(2, 1), order(3, 1)])
     lab.drop("monday-late.jsonl", [order(1, 2), order(2, 2)])
-    say(lab, "tuesday", 3)
+    deliver(lab, "tuesday", 3)
     with full_disk("monday"):
         assert outcomes(lab.project(1).ingest()) == ["failed", "failed", "landed"]
     if loses_journal:
@@ -37,10 +37,12 @@ def test_a_file_that_failed_keeps_its_place(lab, loses_journal):
 def test_a_file_that_failed_keeps_its_place_across_runs(lab, folder, is_stream):
     lab.feed(key="num")
     (lab.folder / "elsewhere").mkdir()
-    monday = say(lab, "monday", 1).rename(lab.folder / folder / "monday.jsonl")
+    monday = deliver(lab, "monday", 1).rename(lab.folder / folder / "monday.jsonl")
     with full_disk():
         lab.project(0).ingest("orders", monday)
-    tuesday = io.BytesIO(json.dumps(order(1, 2)).encode()) if is_stream else say(lab, "tuesday", 2)
+    tuesday = (
+        io.BytesIO(json.dumps(order(1, 2)).encode()) if is_stream else deliver(lab, "tuesday", 2)
+    )
     lab.project(1).ingest("orders", tuesday)
     assert outcomes(lab.project(2).ingest("orders", monday)) == ["landed"]
     assert lab.records() == [(1, 2)]
@@ -59,7 +61,7 @@ def test_a_manifest_that_failed_keeps_its_place(lab):
 def test_a_repeat_is_not_skipped_while_a_file_between_has_yet_to_land(lab):
     lab.feed(key="num")
     for name, price in [("monday", 5), ("tuesday", 0), ("wednesday", 5)]:
-        say(lab, name, price)
+        deliver(lab, name, price)
     with full_disk("tuesday"):
         lab.project().ingest()
     lab.ingest()
@@ -80,9 +82,11 @@ def test_a_keyed_feed_returns_to_an_earlier_value(lab, names, rest):
 
 def test_files_that_are_still_there_never_land_again(lab):
     lab.feed(key="num")
-    said = [say(lab, name, price, 0) for name, price in zip("abcde", (5, 0, 5, 5, 7), strict=True)]
-    assert said == [["landed"], ["landed"], ["landed"], ["known"], ["landed"]]
-    assert say(lab, "a", 5, 1) == ["known"]  # touched
+    results = [
+        deliver(lab, name, price, 0) for name, price in zip("abcde", (5, 0, 5, 5, 7), strict=True)
+    ]
+    assert results == [["landed"], ["landed"], ["landed"], ["known"], ["landed"]]
+    assert deliver(lab, "a", 5, 1) == ["known"]  # touched
     (lab.folder / "inbox/orders/b.jsonl").rename(lab.folder / "inbox/orders/done-b.jsonl")
     assert outcomes(lab.ingest(1)) == ["known"]
     moved = lab.folder / "moved"
@@ -94,10 +98,10 @@ def test_files_that_are_still_there_never_land_again(lab):
     assert lab.records() == [(1, 7)]
 
 
-def test_a_copy_that_an_earlier_release_skipped_stays_skipped(lab):
+def test_a_copy_that_release_0_4_skipped_stays_skipped(lab):
     lab.feed(key="num")
     for name, price in [("a", 5), ("copy", 5), ("b", 0)]:
-        say(lab, name, price)
+        deliver(lab, name, price)
     lab.project().ingest()
     lab.sql("DELETE FROM _dq.deliveries WHERE file LIKE '%copy%'", write=True)
     lab.sql("UPDATE _dq.deliveries SET detail = '{}'", write=True)
@@ -109,7 +113,7 @@ def test_a_copy_that_an_earlier_release_skipped_stays_skipped(lab):
 def test_each_return_has_letters_of_its_own(lab):
     lab.feed(key="num")
     for day, (name, price) in enumerate([("a", -5), ("b", 0), ("c", -5)]):
-        say(lab, name, price, day)
+        deliver(lab, name, price, day)
     lab.project().replay(lab.project().dead_letters().export(), lambda _: order(1, 5))
     assert (lab.records(), lab.letters()) == ([(1, 5)], [])
 
@@ -119,7 +123,7 @@ def test_a_stream_and_a_file_may_each_undo_the_other(lab):
     for name in "ab":
         lab.project().ingest("orders", io.BytesIO(json.dumps(order(1, 5)).encode()))
         assert lab.records() == [(1, 5)]
-        say(lab, name, 0, 0)
+        deliver(lab, name, 0, 0)
         assert lab.records() == [(1, 0)]
 
 
@@ -131,10 +135,10 @@ def test_a_manifest_returns_to_an_earlier_version(lab):
 
 
 @pytest.mark.parametrize("spec", [{"on_invalid": "halt"}, {}], ids=str)
-def test_a_mended_file_is_a_new_arrival(lab, spec):
+def test_a_corrected_file_is_a_new_arrival(lab, spec):
     lab.feed(key="num", **spec)
     lab.drop("monday.jsonl", [order(1, 1), order(2, -1), order(3)])
-    say(lab, "tuesday", 2, 1)
+    deliver(lab, "tuesday", 2, 1)
     lab.drop("monday.jsonl", [order(1, 1), order(2, 1), order(3)])
     lab.ingest(2)
     assert (lab.records(), lab.letters()) == ([(1, 1), (2, 1), (3, 1)], [])

@@ -29,11 +29,11 @@ class Supplier:
             n: p if self.random.random() < 0.75 else -next(self.serial) for n, p in records.items()
         }
 
-    def mended(self, records):
-        """With one or more of its invalid records mended, and perhaps in another order."""
+    def corrected(self, records):
+        """With one or more of its invalid records fixed, and perhaps in another order."""
         bad = [number for number, price in records.items() if price < 0]
-        mends = {n: next(self.serial) for n in bad[: self.random.randint(1, len(bad))]}
-        return (mends if self.random.random() < 0.5 else {}) | records | mends
+        fixes = {n: next(self.serial) for n in bad[: self.random.randint(1, len(bad))]}
+        return (fixes if self.random.random() < 0.5 else {}) | records | fixes
 
     def send(self, day, name, records):
         path = self.lab.drop(name, [order(*record) for record in records.items()])
@@ -44,12 +44,14 @@ class Supplier:
         return f"{stem}-{day}.jsonl" if self.is_dated else f"{stem}.jsonl"
 
     def replay(self):
-        """Replays about half of the open letters, and gives the day and the record of each."""
+        """Replays about half of the open letters, and returns the day and the record of each."""
         letters = [
-            one for one in self.lab.project().dead_letters().export() if self.random.random() < 0.5
+            letter
+            for letter in self.lab.project().dead_letters().export()
+            if self.random.random() < 0.5
         ]
         self.lab.project().replay(letters, lambda raw: raw.replace("-", ""))
-        return {(one["day"], *json.loads(one["raw"]).values()) for one in letters}
+        return {(letter["day"], *json.loads(letter["raw"]).values()) for letter in letters}
 
     def faulty(self):
         return [file for file in self.files if min(file[1].values()) < 0]
@@ -61,12 +63,12 @@ def test_without_a_key_each_record_is_one_row_or_one_open_letter(lab, seed):
     lab.feed()
     supplier, replayed = Supplier(lab, seed), set()
     for day in range(STEPS):
-        step = supplier.random.choice(["new", "new", "mend", "replay"])
+        step = supplier.random.choice(["new", "new", "correct", "replay"])
         if step == "replay" and supplier.files:
             replayed |= {letter[1:] for letter in supplier.replay()}
-        elif step == "mend" and supplier.faulty():
+        elif step == "correct" and supplier.faulty():
             name, records = file = supplier.random.choice(supplier.faulty())
-            file[1] = supplier.mended(records)
+            file[1] = supplier.corrected(records)
             supplier.send(day, name, file[1])
         else:
             first, *others = islice(supplier.serial, 3)
@@ -86,13 +88,13 @@ def test_with_a_key_the_last_record_to_arrive_wins(lab, seed):
     lab.feed(key="num")
     supplier, sent, replayed = Supplier(lab, seed), [], set()
     for day in range(STEPS):
-        step = supplier.random.choice(["full", "full", "delta", "delta", "mend", "replay"])
+        step = supplier.random.choice(["full", "full", "delta", "delta", "correct", "replay"])
         if step == "replay" and supplier.files:
             replayed |= supplier.replay()
         else:
-            if step == "mend" and supplier.faulty():
+            if step == "correct" and supplier.faulty():
                 name, records = supplier.random.choice(supplier.faulty())
-                records = supplier.mended(records)
+                records = supplier.corrected(records)
             else:  # a full file repeats the records that do not change
                 name = supplier.name(step, day)
                 unchanged = dict.fromkeys(range(1, 5), 1) if step == "full" else {}
@@ -103,4 +105,4 @@ def test_with_a_key_the_last_record_to_arrive_wins(lab, seed):
         rows = {n: abs(price) for on, n, price in sent if price > 0 or (on, n, price) in replayed}
         last = {n: (on, n, price) for on, n, price in sent}.values()
         assert sorted(lab.records()) == sorted(rows.items())
-        assert {one[1:] for one in last if one[2] < 0 and one not in replayed} <= {*lab.letters()}
+        assert {row[1:] for row in last if row[2] < 0 and row not in replayed} <= {*lab.letters()}

@@ -14,7 +14,7 @@ DAY = {"type": "string", "format": "date"}
 
 @pytest.fixture
 def exported(lab):
-    """Monday's file has three bad prices, of which two can be mended."""
+    """Monday's file has three bad prices, of which two can be fixed."""
     lab.feed(key="num")
     lab.drop("monday.jsonl", [order(6), order(7, "$7"), order(8, "$8"), order(9, "$-9")])
     lab.ingest(0)
@@ -81,7 +81,7 @@ def test_an_export_can_be_edited_by_hand_and_saved_on_windows(lab, exported):
     assert lab.records() == [(6, 1), (7, 7), (8, 8)]
 
 
-def test_a_ragged_row_is_mended_as_a_row(lab):
+def test_a_ragged_row_is_fixed_as_a_row(lab):
     lab.feed()
     lab.drop("a.csv", "Price;Num\n1,5;1;oops\n")
     lab.ingest()
@@ -118,7 +118,7 @@ def test_elements_that_read_the_feed_are_brought_up_to_date(lab, exported):
     assert lab.table("nums") == [(6,), (7,), (8,)]
 
 
-def test_a_mended_row_is_read_as_the_rest_of_its_file_proved(lab):
+def test_a_fixed_row_is_read_as_the_rest_of_its_file_proved(lab):
     lab.feed({"properties": {"price": {"type": "number"}, "on": DAY}})
     lab.drop("a.tsv", "price\ton\n12,50\t27/04/2026\n1.234\t03/04/2026\tragged\n")
     lab.ingest()

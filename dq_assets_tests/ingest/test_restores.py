@@ -15,7 +15,7 @@ LOST = "the warehouse has lost records"
 
 
 def deliver(lab, name, content, day, folder="orders"):
-    """The file leaves the inbox once it is taken."""
+    """The file leaves the inbox once it is ingested."""
     path = lab.drop(name, content, folder)
     lab.ingest(day)
     path.unlink()
@@ -27,7 +27,7 @@ def losses(lab):
 
 @pytest.fixture(params=["restored", "dropped"])
 def lose(request, lab):
-    """Monday's file is still in the inbox. Gives the function that loses what lands after it."""
+    """Monday's file is still in the inbox. Returns the function that loses what lands after it."""
     lab.feed(key="num")
     lab.drop("monday.jsonl", [order(1, 1)])
     lab.ingest(0)

@@ -9,12 +9,13 @@ import pytest
 
 from dq_assets.engines.postgres import server as pgserver
 from dq_assets.errors import StorageError
-from dq_assets.warehouse.landing import Landing
+from dq_assets.warehouse.landing import FeedTable
 from dq_assets_tests.support.databases import PostgresDatabase
 
 
 @contextmanager
 def analyst(lab, read_only=True):
+    """Holds the DuckDB warehouse open in another process."""
     code = (
         "import duckdb, sys\n"
         f"held = duckdb.connect('warehouse.duckdb', read_only={read_only})\n"
@@ -29,20 +30,20 @@ def analyst(lab, read_only=True):
 @contextmanager
 def full_disk(name=""):
     """Fails the files whose names have this text, in the midst of their transactions."""
-    land = Landing.land
+    insert = FeedTable.insert
 
-    def failing(self, records, tags, key, *values):
-        land(self, records, tags, key, *values)
+    def failing(self, relation, tags, key, *values):
+        insert(self, relation, tags, key, *values)
         if name in values[1]:
             raise StorageError("the disk is full.")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Landing, "land", failing)
+        patch.setattr(FeedTable, "insert", failing)
         yield
 
 
 def back_up(lab):
-    """Gives the function that restores the warehouse to what it is at present."""
+    """Returns the function that restores the warehouse to what it is at present."""
     if not lab.warehouse:
         file = lab.folder / "warehouse.duckdb"
         backup = shutil.copy(file, lab.folder / "backup")

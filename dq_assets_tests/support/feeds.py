@@ -41,5 +41,5 @@ def order(num, price=1, **more):
     return {"num": num, "price": price, **more}
 
 
-def outcomes(found):
-    return [one.outcome for one in found]
+def outcomes(results):
+    return [result.outcome for result in results]

@@ -9,8 +9,8 @@ from dq_assets.ingest.formats.records import Batch, ReadOptions
 __all__ = ["Batch", "ReadOptions", "read_records"]
 
 
-def read_records(path: Path, guide: ReadOptions) -> Iterator[Batch]:
-    """Raises `UnreadableError` for a file of which no record can be trusted."""
+def read_records(path: Path, options: ReadOptions) -> Iterator[Batch]:
+    """Reads a file in any format. Raises `UnreadableError` if no record of it can be trusted."""
     from dq_assets.ingest.formats import delimited, jsonl, parquet, xlsx
     from dq_assets.ingest.formats.totals import without_total
 
@@ -23,4 +23,4 @@ def read_records(path: Path, guide: ReadOptions) -> Iterator[Batch]:
         "xlsx": xlsx.read,
     }
     with unreadable_as(kind):
-        yield from without_total(lambda: readers[kind](path, guide))
+        yield from without_total(lambda: readers[kind](path, options))

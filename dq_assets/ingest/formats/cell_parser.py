@@ -1,7 +1,7 @@
-"""Reads a table's cell as the type that its field asks for.
+"""Parses a cell of a CSV file or a sheet as the type that its field asks for.
 
-What cannot be read so stays text, for validation to report. What can be read in two ways is settled
-by the rest of the file, or else stops it.
+A cell that cannot be parsed stays text, for validation to report. An ambiguous one, like 1,234 or
+03/04/2026, is settled by the rest of the file, or else the file is refused.
 """
 
 import re
@@ -14,25 +14,26 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
+from dq_assets.config.fields import ANY
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import ReadOptions
 from dq_assets.model.feeds import Field
 
-ABSENT: Any = object()
+ABSENT: Any = object()  # the value of a cell whose field is left out of the record
 
 FieldCells = Iterable[tuple[Field, str]]
 
 _SAMPLE = 10_000  # cells
-_ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
-_TRUTHS = {
+_DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y")
+_BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
-_GAP = " '’\u00a0\u202f"  # noqa: RUF001
+_GROUP_MARKS = " '’\u00a0\u202f"  # noqa: RUF001
 _NUMBERS = {
     point: re.compile(
-        rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}{_GAP}]\d{{3}})+)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?",
+        rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}{_GROUP_MARKS}]\d{{3}})+)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?",
         re.ASCII,
     )
     for point, other in (".,", ",.")
@@ -54,42 +55,48 @@ class ErrorCell:
 
 
 class CellParser:
-    """`cells` goes through the whole file again, and is called only for an ambiguous value."""
+    """Parses one file's cells. `cells` reads the file again, to settle an ambiguous value."""
 
     def __init__(
-        self, guide: ReadOptions, layout: Mapping[str, Any], cells: Callable[[], FieldCells]
+        self, options: ReadOptions, layout: Mapping[str, Any], cells: Callable[[], FieldCells]
     ) -> None:
-        self._guide = guide
+        self._options = options
         self._layout = layout
         self._delimiter = layout["delimiter"]
         self._cells = cells
-        self._nulls = {"", *guide.csv.nulls}
+        self._nulls = {"", *options.csv.nulls}
 
-    def proven(self) -> dict[str, list[Any]]:
-        """What a layout keeps of how the file spells. Unless a value asked, its start must do."""
-        points, orders = vars(self).get("_points"), vars(self).get("_orders")
-        return {"points": [*(points or self._start[0])], "orders": [*(orders or self._start[1])]}
+    def conventions(self) -> dict[str, list[Any]]:
+        """Returns the file's decimal marks and date orders, to be stored in its layout.
+
+        They come from the file's start, unless an ambiguous value had the whole file searched.
+        """
+        points, orders = vars(self).get("_decimal_marks"), vars(self).get("_date_orders")
+        return {
+            "points": [*(points or self._sampled[0])],
+            "orders": [*(orders or self._sampled[1])],
+        }
 
     @cached_property
-    def _start(self) -> tuple[set[str], set[bool]]:
+    def _sampled(self) -> tuple[set[str], set[bool]]:
         cells = list(islice(self._cells(), _SAMPLE))
-        return _points_of(cells), _orders_of(cells)
+        return _decimal_marks_of(cells), _date_orders_of(cells)
 
     @cached_property
-    def _points(self) -> set[str]:
-        return {*self._layout.get("points", ())} or _points_of(self._cells())
+    def _decimal_marks(self) -> set[str]:
+        return {*self._layout.get("points", ())} or _decimal_marks_of(self._cells())
 
     @cached_property
-    def _orders(self) -> set[bool]:
-        return {*self._layout.get("orders", ())} or _orders_of(self._cells())
+    def _date_orders(self) -> set[bool]:
+        return {*self._layout.get("orders", ())} or _date_orders_of(self._cells())
 
     def reader(self, field: Field) -> Callable[[Any], Any]:
-        """A function from a cell to its value, or to `ABSENT`."""
+        """Returns a function that parses a cell of this field to its value, or to `ABSENT`."""
         types = field.types - {"null"}
         is_text = "string" in types and not _is_temporal(field)
         nothing = None if "null" in field.types and field.required else ABSENT
         empty = "" if field.takes_empty_text and "null" not in field.types else nothing
-        if len(field.types) == 7:  # a field of any type
+        if field.types == ANY:
             empty = ""
 
         def read(cell: Any) -> Any:
@@ -98,7 +105,7 @@ class CellParser:
                     return {"error": cell.text}  # which no schema of a plain value accepts
                 if type(cell) is float and _has_lost_digits(cell, field):
                     return {"error": f"{cell!r} has more digits than a numeric cell can hold"}
-                cell = spell(cell, field)
+                cell = format_cell(cell, field)
                 if type(cell) is not str:
                     return cell
             text = cell.strip()
@@ -113,11 +120,11 @@ class CellParser:
             return text
         if "integer" in field.types and (number := self._number(text, field)) is not None:
             return number
-        if "boolean" in field.types and text.lower() in _TRUTHS:
-            return _TRUTHS[text.lower()]
+        if "boolean" in field.types and text.lower() in _BOOLEANS:
+            return _BOOLEANS[text.lower()]
         if _is_temporal(field):
             with suppress(ValueError, OverflowError):
-                return self._moment(text, field)
+                return self._date_or_time(text, field)
         if text[0] in "[{" and field.types & {"array", "object"}:
             with suppress(ValueError):
                 return parse_record(text)
@@ -125,20 +132,20 @@ class CellParser:
 
     def _number(self, text: str, field: Field) -> Any:
         plain = text.replace("\u2212", "-")
-        stated = self._guide.csv.decimal
+        stated = self._options.csv.decimal
         points = [point for point in stated or ".," if _NUMBERS[point].fullmatch(plain)]
         readings = {point: _read_number(plain, point) for point in points}
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), None)
         # A point is what programs write, except in the files of those who write a comma.
         is_usual = "." in plain and self._delimiter != ";" and "number" in field.types
-        if is_usual and "," not in self._points:
+        if is_usual and "," not in self._decimal_marks:
             return readings["."]
-        if len(self._points) != 1 or (is_usual and self._delimiter == ","):
-            raise _ambiguous(text, field, *readings.values(), "decimal: '.'", "decimal: ','")
-        return readings[next(iter(self._points))]
+        if len(self._decimal_marks) != 1 or (is_usual and self._delimiter == ","):
+            raise _ambiguous(text, field, readings.values(), ("decimal: '.'", "decimal: ','"))
+        return readings[next(iter(self._decimal_marks))]
 
-    def _moment(self, text: str, field: Field) -> str:
+    def _date_or_time(self, text: str, field: Field) -> str:
         day, clock = self._day_and_clock(text, field)
         if field.format == "date":
             return day.isoformat() if not clock.strip("0:.") else text
@@ -150,8 +157,8 @@ class CellParser:
         hours = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
         offset = {"UTC": "Z"}.get(offset, offset)
         if not offset:
-            local = datetime.combine(day, time(hours, int(minute)), self._guide.zone)
-            if not is_on_the_clock_once(local):
+            local = datetime.combine(day, time(hours, int(minute)), self._options.zone)
+            if not is_unambiguous_time(local):
                 return text
             offset = local.strftime("%z")[:5]
         if offset != "Z":
@@ -159,7 +166,7 @@ class CellParser:
         return f"{day}T{hours:02}:{minute}{second or ':00'}{fraction.replace(',', '.')}{offset}"
 
     def _day_and_clock(self, text: str, field: Field) -> tuple[date, str]:
-        if stated := self._guide.csv.date_format:
+        if stated := self._options.csv.date_format:
             for written, clock in ((text, ""), text.partition(" ")[::2]):
                 with suppress(ValueError):
                     moment = datetime.strptime(written, stated)  # noqa: DTZ007
@@ -167,46 +174,46 @@ class CellParser:
         if match := _YEAR_FIRST.fullmatch(text):
             return date(int(match[1]), int(match[3]), int(match[4])), match[5]
         if not stated and (match := _SHORT_DATE.fullmatch(text)):
-            one, other, year = int(match[1]), int(match[3]), int(match[4])
-            formats = [f"date_format: '{f.replace('/', match[2])}'" for f in _ORDERS]
-            if len(self._orders) > 1:
-                raise _ambiguous(text, field, "day first", "month first", *formats)
-            if one == other or max(one, other) > 12:
-                return date(year, min(one, other), max(one, other)), match[5]
-            day_first, month_first = date(year, other, one), date(year, one, other)
-            if len(self._orders) != 1:
-                raise _ambiguous(text, field, day_first, month_first, *formats)
-            return day_first if True in self._orders else month_first, match[5]
+            first, second, year = int(match[1]), int(match[3]), int(match[4])
+            formats = [f"date_format: '{f.replace('/', match[2])}'" for f in _DATE_FORMATS]
+            if len(self._date_orders) > 1:
+                raise _ambiguous(text, field, ("day first", "month first"), formats)
+            if first == second or max(first, second) > 12:
+                return date(year, min(first, second), max(first, second)), match[5]
+            day_first, month_first = date(year, second, first), date(year, first, second)
+            if len(self._date_orders) != 1:
+                raise _ambiguous(text, field, (day_first, month_first), formats)
+            return day_first if True in self._date_orders else month_first, match[5]
         for named in _NAMED_MONTHS if len(text) >= 8 else ():
             with suppress(ValueError):
                 return datetime.strptime(text, named).date(), ""  # noqa: DTZ007
         raise ValueError(text)
 
 
-def _points_of(cells: FieldCells) -> set[str]:
-    """The decimal marks that their numbers are certain to use."""
-    found = set[str]()
+def _decimal_marks_of(cells: FieldCells) -> set[str]:
+    """Returns the decimal marks of the cells' unambiguous numbers."""
+    marks = set[str]()
     for field, text in cells:
         if "integer" in field.types and "string" not in field.types:
             points = [p for p, number in _NUMBERS.items() if number.fullmatch(text.strip())]
-            found.update(points if len(points) == 1 else ())
-    return found
+            marks.update(points if len(points) == 1 else ())
+    return marks
 
 
-def _orders_of(cells: FieldCells) -> set[bool]:
-    """Whether their unambiguous dates have the day first."""
+def _date_orders_of(cells: FieldCells) -> set[bool]:
+    """Returns, for the cells' unambiguous dates, whether the day comes first."""
     dates = (_SHORT_DATE.fullmatch(text.strip()) for field, text in cells if _is_temporal(field))
     pairs = ((int(match[1]), int(match[3])) for match in dates if match)
-    return {one > 12 for one, other in pairs if min(one, other) <= 12 < max(one, other) <= 31}
+    return {pair[0] > 12 for pair in pairs if min(pair) <= 12 < max(pair) <= 31}
 
 
-def is_on_the_clock_once(local: datetime) -> bool:
-    """False for a time that the clocks skipped, or showed twice."""
+def is_unambiguous_time(local: datetime) -> bool:
+    """False for a local time that a daylight saving change skipped or repeated."""
     return local.utcoffset() == local.replace(fold=1).utcoffset()
 
 
-def spell(cell: Any, field: Field | None = None) -> Any:
-    """A spreadsheet's typed cell: as text, unless its field takes it as it is."""
+def format_cell(cell: Any, field: Field | None = None) -> Any:
+    """Formats a spreadsheet's typed cell as text, unless its field accepts that type."""
     types = field.types if field else frozenset(["string"])
     match cell:
         case bool():
@@ -241,7 +248,7 @@ def _is_temporal(field: Field) -> bool:
 
 def _read_number(text: str, point: str) -> Any:
     digits = re.sub(rf"[^\deE+\-{point}]", "", text).replace(",", ".")
-    sign, rest = "-" * digits.startswith("-"), digits.lstrip("+-")
+    sign, rest = "-" if digits.startswith("-") else "", digits.lstrip("+-")
     if not re.match(r"\.?\d", rest):
         return None
     whole = re.sub(r"^0+(?=\d)|\.(?!\d)", "", f"0{rest}")
@@ -251,9 +258,11 @@ def _read_number(text: str, point: str) -> Any:
         return None
 
 
-def _ambiguous(text: str, field: Field, *choices: object) -> UnreadableError:
-    one, other, for_one, for_other = choices
+def _ambiguous(
+    text: str, field: Field, readings: Iterable[object], settings: Iterable[str]
+) -> UnreadableError:
+    (first, second), (for_first, for_second) = readings, settings
     return UnreadableError(
-        f"{field.name}: {text!r} may be {one} or {other}, and nothing in the file settles it.",
-        f"Set `csv: {{{for_one}}}` or `csv: {{{for_other}}}` on the feed to have it read.",
+        f"{field.name}: {text!r} may be {first} or {second}, and nothing in the file settles it.",
+        f"Set `csv: {{{for_first}}}` or `csv: {{{for_second}}}` on the feed to have it read.",
     )

@@ -1,4 +1,4 @@
-"""Reads a whole column of cells. Those spelled as programs spell them are read all at once."""
+"""The fast path for a column of cells: those in a standard format are parsed all at once."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,14 +23,15 @@ _MAYBE_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
 def read_column(
     cells: Sequence[Any], field: Field, csv: CsvSettings, read: Callable[[Any], Any]
 ) -> list[Any]:
-    """The same as `list(map(read, cells))`."""
+    """Returns the same as `list(map(read, cells))`."""
     type_ = "DOUBLE" if field.column_type.startswith("DECIMAL") else field.column_type
-    own_spellings = {
+    custom_formats = {
         "DOUBLE": csv.decimal == ",",
         "DATE": csv.date_format,
         "TIMESTAMPTZ": csv.date_format,
     }
-    if type_ not in (*_PLAIN, "DOUBLE") or own_spellings.get(type_) or {*map(type, cells)} != {str}:
+    has_fast_path = type_ in (*_PLAIN, "DOUBLE") and not custom_formats.get(type_)
+    if not has_fast_path or {*map(type, cells)} != {str}:
         return list(map(read, cells))
     texts = pa.array(cells, pa.string())
     is_plain = _are_decimals(texts, read) if type_ == "DOUBLE" else _match(texts, _PLAIN[type_])
@@ -47,9 +48,10 @@ def read_column(
 
 
 def _are_decimals(texts: pa.Array, read: Callable[[Any], Any]) -> pa.Array:
+    """Marks the cells that a plain cast parses exactly. `1.234` may have a thousands separator."""
     is_plain = pc.and_(_match(texts, _SHORT_DECIMAL), pc.less(pc.binary_length(texts), 16))
     is_doubtful = _match(texts, _MAYBE_THOUSANDS)
-    for first in texts.filter(is_doubtful)[:1].to_pylist():  # one of them speaks for all
+    for first in texts.filter(is_doubtful)[:1].to_pylist():  # `read` treats all of them alike
         if read(first) != float(first):
             return pc.and_not(is_plain, is_doubtful)
     return is_plain

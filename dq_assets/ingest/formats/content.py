@@ -1,4 +1,4 @@
-"""A file's bytes and text, unpacked if it is gzipped."""
+"""Opens and hashes a file, unpacked if it is gzipped, and detects its format and encoding."""
 
 import codecs
 import gzip
@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
@@ -23,19 +24,21 @@ _ARCHIVE = re.compile(
     rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar(\x0000|  \0)"
 )
 _NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}")  # no Western word has so many accents in a row
-_MARKS = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
+_MAGIC_BYTES = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _ENDINGS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
 
 
 @dataclass(frozen=True)
 class Content:
+    """The hashes of a file's unpacked bytes."""
+
     digest: str
     size: int
-    # For each size asked about: the digest of that many bytes, and whether a line ends there.
+    # For each earlier file's size: the digest of that many bytes, and whether a line ends there.
     prefixes: dict[int, tuple[str, bool]]
 
     def starts_with(self, size: int, digest: str) -> bool:
-        """Whether it is longer than an earlier file of a size asked about, and begins with it."""
+        """Whether it begins with a shorter file, whose size was passed to `content_of`."""
         return self.prefixes.get(size, ("",))[0] == digest
 
 
@@ -46,9 +49,10 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> IO[str]:
-    """Bytes that are no text become lone surrogates, so that only their record is lost.
+    """Opens a file as text. Undecodable bytes become lone surrogates, and spoil only their record.
 
-    A byte order mark overrides `encoding`. So does any Unicode, but not in a `legacy` format.
+    A byte order mark overrides `encoding`. So does detected Unicode, except in a `legacy` format
+    such as CSV, which may well be in a code page.
     """
     evidence = _evidence(path)
     if not (encoding and legacy) or b"".join(evidence).startswith(_ORDER_MARKS):
@@ -57,22 +61,22 @@ def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> 
     return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
 
 
-def _encoding(evidence: list[bytes], otherwise: str, legacy: bool) -> str:
-    read = (charset_normalizer.from_bytes(e, cp_isolation=_UNICODE, threshold=9) for e in evidence)
-    found = [matches[0].encoding for matches in read if matches]
-    if found and 2 * len(found) > len(evidence):
-        return found[0]
+def _encoding(evidence: list[bytes], default: str, legacy: bool) -> str:
+    detect = partial(charset_normalizer.from_bytes, cp_isolation=_UNICODE, threshold=9)
+    encodings = [matches[0].encoding for matches in map(detect, evidence) if matches]
+    if encodings and 2 * len(encodings) > len(evidence):
+        return encodings[0]
     # A few such lines may be Unicode by chance, or the others may be damaged.
-    if legacy and (found or any(map(_NOT_WESTERN.search, evidence))):
+    if legacy and (encodings or any(map(_NOT_WESTERN.search, evidence))):
         raise UnreadableError(
             "its text is not plainly Unicode or Windows-1252.",
             "Set `csv: {encoding: ...}` on the feed, such as utf-8, cp1252, cp1251 or shift_jis.",
         )
-    return otherwise
+    return default
 
 
 def _evidence(path: Path) -> list[bytes]:
-    """The first lines that are not plain ASCII, however far down they are."""
+    """Returns the first lines that are not plain ASCII, however far down they are."""
     with open_bytes(path) as file:
         while chunk := file.read(CHUNK) + file.readline(CHUNK):
             if chunk.startswith(_ORDER_MARKS):
@@ -83,7 +87,7 @@ def _evidence(path: Path) -> list[bytes]:
 
 
 def line_chunks(text: IO[str]) -> Iterator[list[str]]:
-    """Lines with their ends, many at a time. One past the limit is cut just past it."""
+    """Yields lists of lines, with their ends. An overlong line is cut just past the limit."""
     while chunk := text.read(CHUNK):
         rest = text.readline(MAX_RECORD + 1)
         if len(rest) > MAX_RECORD:
@@ -93,19 +97,20 @@ def line_chunks(text: IO[str]) -> Iterator[list[str]]:
 
 
 def kind_of(path: Path) -> str:
+    """Detects a file's format from its first bytes and its name."""
     with unreadable_as("gzip"), open_bytes(path) as file:
         head = file.read(4096)
     if _ARCHIVE.match(head):
-        raise packed()
+        raise archive_error()
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind := _MARKS.get(head[:4]) or _ENDINGS.get(ending):
+    if kind := _MAGIC_BYTES.get(head[:4]) or _ENDINGS.get(ending):
         return kind
     opens_json = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in (b"{", b"[")
     return "JSON" if opens_json or ending == ".json" else "CSV"
 
 
 def content_of(path: Path, sizes: Collection[int] = ()) -> Content:
-    """A gzip that is cut short or damaged is known by its packed bytes."""
+    """Hashes a file, and its prefixes of these `sizes`. A damaged gzip is hashed as packed."""
     try:
         with open_bytes(path) as file:
             return _hash(file, sizes)
@@ -132,7 +137,7 @@ def _hash(file: IO[bytes], sizes: Collection[int]) -> Content:
 
 
 def raw_of(path: Path) -> str:
-    """The start of a file, for the dead letter that stands for all of it."""
+    """Returns the start of a file, for the dead letter that stands for all of it."""
     try:
         with open_text(path) as text:
             return storable(text.read(MAX_RECORD // 16))
@@ -142,17 +147,18 @@ def raw_of(path: Path) -> str:
 
 @contextmanager
 def unreadable_as(kind: str) -> Iterator[None]:
+    """Turns errors of unpacking and decoding into `UnreadableError`."""
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-        raise damaged(kind, error) from error
+        raise damaged_error(kind, error) from error
 
 
-def packed() -> UnreadableError:
+def archive_error() -> UnreadableError:
     return UnreadableError("it is an archive.", "Unpack it. Only gzip is read as it is.")
 
 
-def damaged(kind: str, error: object) -> UnreadableError:
+def damaged_error(kind: str, error: object) -> UnreadableError:
     reason = str(error).partition("\n")[0].rstrip(".")[:200]
     return UnreadableError(
         f"it cannot be read as {kind}: {reason}.", "Ask for the file again, or mend it."

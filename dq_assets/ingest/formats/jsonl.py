@@ -1,4 +1,4 @@
-"""JSON Lines and JSON. Numbers keep every digit."""
+"""Reads JSON Lines and JSON. Numbers keep every digit."""
 
 import json
 import re
@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dq_assets.batches.columns import json_text
-from dq_assets.ingest.formats.content import damaged, line_chunks, open_text
+from dq_assets.ingest.formats.content import damaged_error, line_chunks, open_text
 from dq_assets.ingest.formats.records import (
     MAX_DEPTH,
     MAX_DIGITS,
@@ -29,15 +29,15 @@ from dq_assets.ingest.formats.records import (
     storable,
 )
 
-# A line that a quick parser could bend, or that could pass a limit. All others are the common case.
+# Matches a line whose numbers orjson could round, or that could pass a limit.
 _NEEDS_CARE = rf"(^|[:,\[\s])-?([\d.]{{16}}|[\d.]+[eE])|(?s:[\[{{].*){{{MAX_DEPTH // 10}}}|^\s*$"
 _HALF_PAIR = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _ESCAPES = re.compile(r"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|u([dD][89a-fA-F]..))")
-_HALF = uuid.uuid4().hex  # which no file holds
+_HALF = uuid.uuid4().hex  # a placeholder for the \u of half a surrogate pair
 
 
 def parse_record(text: str, longest: int = MAX_RECORD) -> Any:
-    """Raises `ValueError` with what is wrong."""
+    """Parses one JSON value exactly, or raises `ValueError` with what is wrong."""
     if len(text) > longest:
         raise ValueError(TOO_LONG)
     try:
@@ -60,10 +60,9 @@ def parse_record(text: str, longest: int = MAX_RECORD) -> Any:
 
 def _number(text: str) -> float | Decimal:
     if len(text) < 16 and "e" not in text.lower():
-        return float(text)  # its shortest spelling is this very number
-    if len(text) > 2 * MAX_DIGITS or len(text.lower().partition("e")[2]) > 5:
-        raise ValueError(f"a number has more than {MAX_DIGITS} digits")
-    if abs((number := Decimal(text)).adjusted()) > MAX_DIGITS:
+        return float(text)  # a float keeps this many digits exactly
+    is_too_long = len(text) > 2 * MAX_DIGITS or len(text.lower().partition("e")[2]) > 5
+    if is_too_long or abs((number := Decimal(text)).adjusted()) > MAX_DIGITS:
         raise ValueError(f"a number has more than {MAX_DIGITS} digits")
     return number
 
@@ -79,6 +78,7 @@ def _no_json(word: str) -> None:
 
 
 def parse_lines(texts: Sequence[str], first_line: int) -> Batch:
+    """Parses JSON Lines: with orjson where that is exact, and else with `parse_record`."""
     try:
         array = pa.array(texts, pa.string())
         is_long = pc.greater(pc.binary_length(array), MAX_RECORD)
@@ -90,7 +90,7 @@ def parse_lines(texts: Sequence[str], first_line: int) -> Batch:
         try:
             if needs_care and not text.strip(" \t\r\n\x1a\ufeff"):
                 continue
-            records.append(_parse_marked(text) if needs_care else _parse_quickly(text))
+            records.append(_parse_exactly(text) if needs_care else _parse_quickly(text))
         except ValueError as error:
             unreadable.append(Unreadable(line, storable(text), str(error)))
         else:
@@ -103,41 +103,41 @@ def _parse_quickly(text: str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
-        return _parse_marked(text)
+        return _parse_exactly(text)
 
 
-def _parse_marked(text: str) -> Any:
-    return parse_record(text.removeprefix("\ufeff"))  # files that were joined keep their marks
+def _parse_exactly(text: str) -> Any:
+    return parse_record(text.removeprefix("\ufeff"))  # concatenated files keep their BOMs
 
 
-def read_lines(path: Path, guide: ReadOptions) -> Iterator[Batch]:
-    with open_text(path, guide.csv.encoding) as text:
+def read_lines(path: Path, options: ReadOptions) -> Iterator[Batch]:
+    with open_text(path, options.csv.encoding) as text:
         first_line = 1
         for texts in line_chunks(text):
             yield parse_lines(texts, first_line)
             first_line += len(texts)
 
 
-def read_document(path: Path, guide: ReadOptions) -> Iterator[Batch]:
-    """An array of records, or records one after another. They are numbered in place of lines."""
-    with open_text(path, guide.csv.encoding) as text:
+def read_document(path: Path, options: ReadOptions) -> Iterator[Batch]:
+    """Reads a JSON array, or concatenated JSON values. A record's number serves as its line."""
+    with open_text(path, options.csv.encoding) as text:
         head = text.read(MAX_RECORD // 16).lstrip()
     if _is_json_lines(head):
-        yield from read_lines(path, guide)
+        yield from read_lines(path, options)
         return
     first, prefix = 1, "item" if head.startswith("[") else ""
     try:
-        with open_text(path, guide.csv.encoding) as text:
+        with open_text(path, options.csv.encoding) as text:
             records = ijson.items(_Utf8(text), prefix, multiple_values=True) if head else iter(())
-            while some := list(islice(records, 2000)):
-                yield _checked(some, first)
-                first += len(some)
-        with open_text(path, guide.csv.encoding) as text:
+            while chunk := list(islice(records, 2000)):
+                yield _reparsed(chunk, first)
+                first += len(chunk)
+        with open_text(path, options.csv.encoding) as text:
             events = ijson.parse(_Utf8(text), multiple_values=True) if prefix else ()
             if any(not path and not event.endswith("_array") for path, event, _ in events):
                 raise ValueError("something other than an array follows an array")
     except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        raise damaged("JSON", f"after record {first - 1:,} or later, {error}") from error
+        raise damaged_error("JSON", f"after record {first - 1:,} or later, {error}") from error
 
 
 def _is_json_lines(head: str) -> bool:
@@ -147,8 +147,8 @@ def _is_json_lines(head: str) -> bool:
     return lines[1][0] == "{" or (lines[0][-1] == "}" and lines[1][0] not in ",]}")
 
 
-def _checked(records: list[Any], first: int) -> Batch:
-    """Spelled and read again, so that the same limits hold as for a line."""
+def _reparsed(records: list[Any], first: int) -> Batch:
+    """Serializes and parses records again, so that the same limits hold as for a line."""
     try:
         texts = [orjson.dumps(record, default=_as_written).decode() for record in records]
     except orjson.JSONEncodeError:  # an integer past 64 bits, or deep nesting
@@ -163,7 +163,7 @@ def _as_written(number: Decimal) -> orjson.Fragment:
 
 
 class _Utf8:
-    """ijson would turn half a surrogate pair into another character, so that passes in disguise."""
+    """Text as bytes for ijson, with half surrogate pairs masked, since it would alter them."""
 
     def __init__(self, text: IO[str]) -> None:
         self._text = text

@@ -10,21 +10,21 @@ from dq_assets.model.feeds import partition_of
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def partition_values(file: str, guide: ReadOptions) -> dict[str, Any]:
-    """The values that a file's folders give to fields of the schema, read like a CSV's cells."""
+def partition_values(file: str, options: ReadOptions) -> dict[str, Any]:
+    """Returns the field values in a file's folder names, parsed like CSV cells."""
     if not (texts := partition_of(file)):
         return {}
-    speller, values = CellParser(guide, {"delimiter": ","}, list), {}
-    for field, text in zip(fields_named(list(texts), guide), texts.values(), strict=True):
-        if field in guide.fields and text != _NULL:
-            values[field.name] = speller.reader(field)(text)
-        elif field in guide.fields and "null" in field.types:
+    parser, values = CellParser(options, {"delimiter": ","}, list), {}
+    for field, text in zip(fields_named(list(texts), options), texts.values(), strict=True):
+        if field in options.fields and text != _NULL:
+            values[field.name] = parser.reader(field)(text)
+        elif field in options.fields and "null" in field.types:
             values[field.name] = None
     return {name: value for name, value in values.items() if value is not ABSENT}
 
 
 def with_values(record: Any, values: dict[str, Any]) -> Any:
-    """The record with those of `values` for which it has none of its own."""
+    """Returns the record with `values` filled in where its own are missing or empty."""
     if not values or type(record) is not dict:
         return record
     return record | {name: v for name, v in values.items() if record.get(name) in (None, "")}

@@ -1,4 +1,4 @@
-"""What every reader gives, and the limits that all share."""
+"""The options that every reader takes, the batches that it yields, and the size limits."""
 
 from bisect import bisect
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ MAX_COLUMNS = 20_000  # of a header; a sheet has 16,384
 MAX_DEPTH = 100
 MAX_DIGITS = 400  # of a number, before or after its point
 BATCH_RECORDS = 20_000
-CHUNK = 2**21
+CHUNK = 2**21  # bytes or characters that are read at a time
 
 TOO_LONG = f"the record is longer than {MAX_RECORD:,} characters"
 TOO_DEEP = f"the record nests deeper than {MAX_DEPTH} levels"
@@ -30,6 +30,8 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Unreadable:
+    """A line that is no record, and becomes a dead letter."""
+
     line: int
     raw: str
     error: str
@@ -37,35 +39,37 @@ class Unreadable:
 
 @dataclass
 class Batch:
+    """Consecutive records of a file, with their line numbers."""
+
     lines: Sequence[int] = ()
     records: Sequence[Any] = ()
     raws: Sequence[str] | None = None  # each record's own JSON text, where the file has one
     unreadable: list[Unreadable] = field(default_factory=list)
-    layout: Mapping[str, Any] = field(default_factory=dict)  # how to read a table's mended row
+    layout: Mapping[str, Any] = field(default_factory=dict)  # how to parse a row again, in a replay
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
     totals: Sequence[int] = ()  # the lines that were left out because they sum up the others
 
     def within(self, after: int, last: int) -> "Batch":
-        """Its records on the lines in between."""
-        some = slice(bisect(self.lines, after), bisect(self.lines, last))
-        unreadable = [one for one in self.unreadable if after < one.line <= last]
-        raws = self.raws and self.raws[some]
-        return Batch(self.lines[some], self.records[some], raws, unreadable, self.layout)
+        """Returns the part of the batch past line `after`, up to and including line `last`."""
+        span = slice(bisect(self.lines, after), bisect(self.lines, last))
+        unreadable = [bad for bad in self.unreadable if after < bad.line <= last]
+        raws = self.raws and self.raws[span]
+        return Batch(self.lines[span], self.records[span], raws, unreadable, self.layout)
 
 
 def is_too_deep(value: object) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        nests = [
+        containers = [
             v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
         ]
-        if not nests:
+        if not containers:
             return False
-        level = [inner for nest in nests for inner in nest]
+        level = [inner for container in containers for inner in container]
     return True
 
 
 def storable(text: str, longest: int = MAX_RECORD) -> str:
-    """Text for a dead letter: bytes that were no text as \\xNN, and cut at the limit."""
+    """Returns text for a dead letter: undecodable bytes as \\xNN, and cut at the limit."""
     raw = text[:longest].rstrip("\r\n").encode(errors="surrogateescape")
     return raw.decode(errors="backslashreplace").replace("\0", "\\x00")

@@ -25,7 +25,7 @@ _FOOTER = 20  # rows without a number, such as notes, that may stand under a tot
 
 
 def without_total(read: Callable[[], Iterable[Batch]]) -> Iterator[Batch]:
-    """The batches of `read`. It is called again only if the last row with numbers is labelled."""
+    """Filters `read()`. Reads twice only if the last row with numbers is labelled as a total."""
     held: list[Batch] = []  # the batch with that row, and those after it
     position = below = 0  # of that row in its batch, and the number of records under it
     for batch in read():
@@ -42,7 +42,7 @@ def without_total(read: Callable[[], Iterable[Batch]]) -> Iterator[Batch]:
         else:
             yield batch
     if held:
-        yield _judged(held[0], position, read())
+        yield _check_total(held[0], position, read())
         yield from held[1:]
 
 
@@ -61,7 +61,7 @@ class _Column:
         self.nonzero += number != 0
 
     def equals(self, value: Decimal) -> bool:
-        """To the decimal places that the row shows, and within the error of adding floats."""
+        """Compares to the decimal places that the row shows, and within float error."""
         places = -int(self.claimed.as_tuple().exponent)
         rounding = Decimal("0.5").scaleb(-places) if places > 0 else 0
         return abs(value - self.claimed) <= max(rounding, abs(value).scaleb(-13))
@@ -84,11 +84,11 @@ class _Above:
     has_gaps: bool = False  # whether anything that should be summed could not be read
 
 
-def _judged(batch: Batch, position: int, everything: Iterable[Batch]) -> Batch:
-    """The batch without this record if that is a total, or with a dead letter if it may be."""
+def _check_total(batch: Batch, position: int, all_batches: Iterable[Batch]) -> Batch:
+    """Drops the labelled record if it is a total, and makes it a dead letter if it may be one."""
     line, row = batch.lines[position], batch.records[position]
     columns = {name: _Column(number) for name, number in _numbers(row).items()}
-    above = _add_up(columns, everything, line)
+    above = _add_up(columns, all_batches, line)
     amounts = _amounts(row)
     sums = [columns[name] for name in amounts if columns[name].count and columns[name].is_sum]
     all_fit = bool(sums) and all(
@@ -110,13 +110,13 @@ def _judged(batch: Batch, position: int, everything: Iterable[Batch]) -> Batch:
 
 def _without(batch: Batch, position: int) -> Batch:
     lines, records, raws = [*batch.lines], [*batch.records], [*(batch.raws or ())]
-    for each in filter(None, (lines, records, raws)):
-        del each[position]
+    for values in filter(None, (lines, records, raws)):
+        del values[position]
     return replace(batch, lines=lines, records=records, raws=raws)
 
 
 def _amounts(row: dict[str, Any]) -> list[str]:
-    """The labelled row's columns of numbers, but for ids, which add up by chance: 1 + 2 = 3.
+    """Returns the labelled row's numeric columns, except ids, which add up by chance: 1 + 2 = 3.
 
     An id is named as one, or stands before the label while other numbers stand after it.
     """
@@ -126,7 +126,7 @@ def _amounts(row: dict[str, Any]) -> list[str]:
 
 
 def _add_up(columns: dict[str, _Column], batches: Iterable[Batch], end: int) -> _Above:
-    """Sums the records above the line `end`, but for those that are labelled as totals too."""
+    """Sums the records above the line `end`, except those that are labelled as totals too."""
     above = _Above()
     for whole in batches:
         batch = whole.within(0, end - 1)

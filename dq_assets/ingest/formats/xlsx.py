@@ -1,4 +1,4 @@
-"""Excel workbooks. Every visible sheet with the schema's header is read, and lines count on."""
+"""Reads each visible sheet that has the schema's header. Line numbers run on across sheets."""
 
 import re
 import zipfile
@@ -20,8 +20,8 @@ from python_calamine import (
 
 from dq_assets.batches.columns import json_text
 from dq_assets.errors import UnreadableError
-from dq_assets.ingest.formats.cell_parser import ErrorCell, spell
-from dq_assets.ingest.formats.content import damaged, open_bytes, packed
+from dq_assets.ingest.formats.cell_parser import ErrorCell, format_cell
+from dq_assets.ingest.formats.content import archive_error, damaged_error, open_bytes
 from dq_assets.ingest.formats.headers import (
     HEADER_WITHIN,
     Row,
@@ -29,7 +29,7 @@ from dq_assets.ingest.formats.headers import (
     header_score,
     is_short_header,
     names_in,
-    no_header,
+    no_header_error,
     without_repeats,
 )
 from dq_assets.ingest.formats.records import BATCH_RECORDS, CHUNK, Batch, ReadOptions, Unreadable
@@ -45,50 +45,55 @@ _FILLED_CELL = re.compile(rb""" r=["']([A-Z]{1,3})(\d+)["'][^>]*(?<!/)>(?!</)"""
 _WORKBOOK_PARTS = ("[Content_Types].xml", "xl/workbook.xml", "content.xml")
 
 
-def read(path: Path, guide: ReadOptions) -> Iterator[Batch]:
-    sheets = [rows for rows in _sheets(path, guide) if rows]
+def read(path: Path, options: ReadOptions) -> Iterator[Batch]:
+    sheets = [rows for rows in _sheets(path, options) if rows]
     tops = [row for rows in sheets for row in rows[:HEADER_WITHIN]]
-    fullest, above = max(tops, key=lambda row: header_score(row, guide), default=[]), 0
-    if not (best := header_score(fullest, guide)) and sheets:
-        raise no_header(guide)
+    fullest, above = max(tops, key=lambda row: header_score(row, options), default=[]), 0
+    if not (best := header_score(fullest, options)) and sheets:
+        raise no_header_error(options)
     for rows in sheets:
         top = rows[:HEADER_WITHIN]
-        if (header := header_among(top, guide, best)) is not None:
-            yield from without_total(partial(_batches, rows, header, above, guide))
-        elif alike := [n for n, row in enumerate(top) if _resembles(row, fullest, guide)]:
-            yield _set_aside(rows, alike[0], above, guide)
+        if (header := header_among(top, options, best)) is not None:
+            yield from without_total(partial(_batches, rows, header, above, options))
+        elif similar := [n for n, row in enumerate(top) if _resembles(row, fullest, options)]:
+            yield _as_dead_letters(rows, similar[0], above, options)
         else:
             continue
         above += len(rows)
 
 
-def _resembles(row: Row, header: Row, guide: ReadOptions) -> bool:
+def _resembles(row: Row, header: Row, options: ReadOptions) -> bool:
     ours, theirs = names_in(row), names_in(header)
-    return is_short_header(row, guide) or 2 * len(ours & theirs) >= max(len(ours), len(theirs))
+    return is_short_header(row, options) or 2 * len(ours & theirs) >= max(len(ours), len(theirs))
 
 
 def _names(header: Row) -> list[str]:
-    return [str(spell(cell)) for cell in header]
+    return [str(format_cell(cell)) for cell in header]
 
 
-def _table(names: list[str], rows: list[Row], guide: ReadOptions) -> Table:
-    return Table({"delimiter": "", "header": names}, guide, lambda: rows)
+def _table(names: list[str], rows: list[Row], options: ReadOptions) -> Table:
+    return Table({"delimiter": "", "header": names}, options, lambda: rows)
 
 
-def _batches(rows: list[Row], header: int, above: int, guide: ReadOptions) -> Iterator[Batch]:
-    table = _table(_names(rows[header]), rows[header + 1 :], guide)
-    titles = dict(enumerate(rows[:header], above + 1))
-    yield table.records_above([*titles.items()], lambda line: json_text(table.named(titles[line])))
+def _batches(rows: list[Row], header: int, above: int, options: ReadOptions) -> Iterator[Batch]:
+    """Reads one sheet. `above` is the number of lines in the sheets before it."""
+    table = _table(_names(rows[header]), rows[header + 1 :], options)
+
+    def raw_at(start: int, position: int) -> str:
+        return json_text(table.named(rows[start + position]))
+
+    titles = list(enumerate(rows[:header], above + 1))
+    yield table.records_above(titles, lambda line: raw_at(0, line - above - 1))
     for start in range(header + 1, len(rows), BATCH_RECORDS):
-        some = rows[start : start + BATCH_RECORDS]
-        lines = list(range(above + start + 1, above + start + 1 + len(some)))
-        yield table.batch(lines, some, lambda at, some=some: json_text(table.named(some[at])))  # type: ignore[misc]
+        chunk = rows[start : start + BATCH_RECORDS]
+        lines = list(range(above + start + 1, above + start + 1 + len(chunk)))
+        yield table.batch(lines, chunk, partial(raw_at, start))
 
 
-def _set_aside(rows: list[Row], header: int, above: int, guide: ReadOptions) -> Batch:
-    """A sheet that may be more of the same, under a header that somebody has changed."""
+def _as_dead_letters(rows: list[Row], header: int, above: int, options: ReadOptions) -> Batch:
+    """Makes dead letters of a sheet that may hold more records, under a changed header."""
     names = _names(rows[header])
-    table = _table(without_repeats(names), rows[header + 1 :], guide)
+    table = _table(without_repeats(names), rows[header + 1 :], options)
     error = (
         f"the header of its sheet is only in part the schema's: {', '.join(names)[:200]}; "
         "hide a sheet that holds no records"
@@ -98,7 +103,7 @@ def _set_aside(rows: list[Row], header: int, above: int, guide: ReadOptions) -> 
     return Batch(unreadable=letters, layout=table.layout)
 
 
-def _sheets(path: Path, guide: ReadOptions) -> list[list[Row]]:
+def _sheets(path: Path, options: ReadOptions) -> list[list[Row]]:
     content = BytesIO()
     with open_bytes(path) as file:
         while content.tell() <= MAX_UNPACKED and (chunk := file.read(CHUNK)):
@@ -108,22 +113,22 @@ def _sheets(path: Path, guide: ReadOptions) -> list[list[Row]]:
     try:
         workbook = CalamineWorkbook.from_filelike(content)
         return [
-            _rows(workbook.get_sheet_by_name(sheet.name, load_merged_cells=False), guide)
+            _rows(workbook.get_sheet_by_name(sheet.name, load_merged_cells=False), options)
             for sheet in workbook.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
         ]
     except BaseException as error:
         # A panic in Rust is no `Exception`, and its class cannot be imported.
         if isinstance(error, CalamineError) or type(error).__name__ == "PanicException":
-            raise damaged("xlsx", error) from error
+            raise damaged_error("xlsx", error) from error
         raise
 
 
-def _rows(sheet: CalamineSheet, guide: ReadOptions) -> list[Row]:
+def _rows(sheet: CalamineSheet, options: ReadOptions) -> list[Row]:
     def readable(cell: Any) -> Any:
         if type(cell) is not CellError:
             return cell
-        return cell.value if cell.value in guide.csv.nulls else ErrorCell(cell.value)
+        return cell.value if cell.value in options.csv.nulls else ErrorCell(cell.value)
 
     rows: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
     return [[*map(readable, row)] if CellError in map(type, row) else row for row in rows]
@@ -135,7 +140,7 @@ def _check_size(content: BytesIO) -> None:
     # Calamine reports an archive that is damaged or encrypted.
     with suppress(zipfile.BadZipFile, RuntimeError), zipfile.ZipFile(content) as archive:
         if not any(name in _WORKBOOK_PARTS for name in archive.namelist()):
-            raise packed()
+            raise archive_error()
         size = sum(member.file_size for member in archive.infolist())
         for name in archive.namelist() if size <= MAX_UNPACKED else ():
             if re.search(r"sheet.*\.xml$", name, re.IGNORECASE):
@@ -152,7 +157,7 @@ def _check_size(content: BytesIO) -> None:
 
 
 def _extent(xml: IO[bytes]) -> tuple[int, int, str]:
-    """A sheet's area, its number of filled cells, and its lower right corner, such as D20.
+    """Returns a sheet's area, its number of filled cells, and its lower right corner, such as D20.
 
     The size that a sheet declares is often wrong, so its cells are counted.
     """

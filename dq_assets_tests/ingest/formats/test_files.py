@@ -5,6 +5,8 @@ import gzip
 import io
 import json
 import lzma
+import subprocess
+import sys
 import tarfile
 import zipfile
 from datetime import UTC, date, datetime
@@ -255,6 +257,23 @@ def test_a_broken_row_is_one_dead_letter_and_the_rest_land(lab, broken):
     lab.ingest()
     assert lab.records() == [(1, 1), (3, 3), (4, 4)]
     assert lab.sql("SELECT reason, raw FROM dead_letters") == [("unreadable", broken)]
+
+
+HOST = """
+import csv, sys
+csv.field_size_limit(10)
+import dq_assets
+[ingested] = dq_assets.Project(sys.argv[1]).ingest()
+print(ingested.validity.valid, csv.field_size_limit())
+"""
+
+
+def test_a_long_cell_lands_and_the_hosts_field_size_limit_stays(lab):
+    lab.feed({"properties": {"v": {"type": "string"}}})
+    lab.drop("a.csv", f"v\n{'x' * 200_000}\n")
+    host = subprocess.run([sys.executable, "-c", HOST, lab.folder], capture_output=True, text=True)
+    assert host.stdout.split() == ["1", "10"], host.stderr
+    assert lab.sql("SELECT length(v) FROM orders") == [(200_000,)]
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])

@@ -43,7 +43,7 @@ def as_file(rows, ending):
     return saved(book_of(rows)) if ending == "xlsx" else json.dumps(records)
 
 
-def take(lab, name, content, schema=STOCK, **spec):
+def ingest_file(lab, name, content, schema=STOCK, **spec):
     lab.feed(schema, **spec)
     lab.drop(name, content)
     [ingested] = lab.ingest()
@@ -51,32 +51,32 @@ def take(lab, name, content, schema=STOCK, **spec):
 
 
 def open_origins(lab):
-    found = lab.sql("SELECT origin FROM dead_letters WHERE status = 'open' ORDER BY 1")
-    return [origin.removeprefix("inbox/orders/") for (origin,) in found]
+    rows = lab.sql("SELECT origin FROM dead_letters WHERE status = 'open' ORDER BY 1")
+    return [origin.removeprefix("inbox/orders/") for (origin,) in rows]
 
 
 @pytest.mark.parametrize(("schema", "kind"), [(INTEGER, int), (TEXT, str), (NUMBER, float)])
 def test_sixteen_digit_keys_in_a_workbook_stay_exact(lab, schema, kind):
     keys = [4000123456789011, 4000123456789012, 4000123456789013]
     content = as_file([["id"], *([key] for key in keys)], "xlsx")
-    take(lab, "a.xlsx", content, {"properties": {"id": schema}}, key="id")
+    ingest_file(lab, "a.xlsx", content, {"properties": {"id": schema}}, key="id")
     assert lab.records() == [(kind(key),) for key in keys]
 
 
 @pytest.mark.parametrize("schema", [INTEGER, TEXT, NUMBER])
 def test_a_number_too_long_for_a_cell_is_a_letter(lab, schema):
     content = as_file([["id"], [123456789012345678]], "xlsx")
-    take(lab, "a.xlsx", content, {"properties": {"id": schema}})
+    ingest_file(lab, "a.xlsx", content, {"properties": {"id": schema}})
     assert (lab.records(), open_origins(lab)) == ([], ["a.xlsx:2"])
 
 
 def test_a_large_quantity_and_a_computed_fraction_land_as_shown(lab):
-    take(lab, "a.xlsx", as_file([["price"], [6.02e23], [0.1 + 0.2]], "xlsx"))
+    ingest_file(lab, "a.xlsx", as_file([["price"], [6.02e23], [0.1 + 0.2]], "xlsx"))
     assert [row[2] for row in lab.records()] == [0.3, 6.02e23]
 
 
 def test_an_integer_that_a_spreadsheet_abbreviated_is_a_letter(lab):
-    take(lab, "a.csv", "qty,price\n4.00012E+15,1\n1e3,4.00012E+15\n")
+    ingest_file(lab, "a.csv", "qty,price\n4.00012E+15,1\n1e3,4.00012E+15\n")
     assert (lab.records(), open_origins(lab)) == ([(None, 1000, 4.00012e15)], ["a.csv:2"])
 
 
@@ -84,7 +84,7 @@ def test_a_chart_sheet_and_an_error_cell_make_one_letter(lab):
     book, chart = book_of([["sku", "qty"], ["A", 1], ["B", "#DIV/0!"]]), BarChart()
     chart.add_data(Reference(book.worksheets[0], min_col=2, min_row=1, max_row=3))
     book.create_chartsheet().add_chart(chart)
-    take(lab, "a.xlsx", saved(book))
+    ingest_file(lab, "a.xlsx", saved(book))
     assert (lab.records(), open_origins(lab)) == ([("A", 1, None)], ["a.xlsx:3"])
 
 
@@ -115,40 +115,40 @@ def test_a_stray_cell_far_away_refuses_its_workbook_and_is_named(lab, declared_s
     with lab.spawn(
         "ingest", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
     ) as process:
-        said, _ = process.communicate()
-    assert (process.returncode, "reaches to CQ1048576" in said) == (1, True)
+        output, _ = process.communicate()
+    assert (process.returncode, "reaches to CQ1048576" in output) == (1, True)
 
 
 def test_an_empty_cell_that_is_formatted_is_no_stray(lab):
     book = book_of([["sku", "qty"], ["A", 1]])
     book.worksheets[0]["CQ1048576"].number_format = "0.00"
-    assert take(lab, "a.xlsx", saved(book)).validity.valid == 1
+    assert ingest_file(lab, "a.xlsx", saved(book)).validity.valid == 1
 
 
 def test_empty_cells_are_not_looked_at_one_by_one(lab, monkeypatch):
     looks, folded = [], headers._folded
     monkeypatch.setattr(headers, "_folded", lambda name: looks.append(name) or folded(name))
-    take(lab, "a.csv", "sku,qty\n" + ("," * 20_000 + "\n") * 150 + "A,1\n")
+    ingest_file(lab, "a.csv", "sku,qty\n" + ("," * 20_000 + "\n") * 150 + "A,1\n")
     assert lab.sql("SELECT sku, _dq_origin FROM orders") == [("A", "inbox/orders/a.csv:152")]
     assert len(looks) < 10_000
 
 
 def test_a_header_past_the_limit_is_refused(lab):
-    refused = take(lab, "a.csv", "sku,qty" + "," * 30_000 + "\nA,1\n")
+    refused = ingest_file(lab, "a.csv", "sku,qty" + "," * 30_000 + "\nA,1\n")
     assert (refused.outcome, "20,000 columns" in str(refused)) == ("refused", True)
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx"])
 def test_in_one_column_of_text_the_headers_word_is_a_value(lab, ending):
     content = as_file([["word"], ["alpha"], ["word"], ["beta"]], ending)
-    take(lab, f"a.{ending}", content, {"properties": {"word": TEXT}})
+    ingest_file(lab, f"a.{ending}", content, {"properties": {"word": TEXT}})
     assert lab.records() == [("alpha",), ("beta",), ("word",)]
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx"])
 def test_records_that_were_sorted_above_their_header_are_letters(lab, ending):
     rows = [["Stock", "April"], ["A", 1], ["sku", "qty"], ["z", 2]]
-    take(lab, f"a.{ending}", as_file(rows, ending))
+    ingest_file(lab, f"a.{ending}", as_file(rows, ending))
     assert open_origins(lab) == [f"a.{ending}:2"]
     lab.project().replay(lab.project().dead_letters().export())
     assert lab.records() == [("A", 1, None), ("z", 2, None)]
@@ -157,7 +157,7 @@ def test_records_that_were_sorted_above_their_header_are_letters(lab, ending):
 @pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet", "json"])
 def test_a_total_does_not_land_and_the_result_says_so(lab, ending):
     content = as_file([["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3]], ending)
-    ingested = take(lab, f"a.{ending}", content)
+    ingested = ingest_file(lab, f"a.{ending}", content)
     assert (lab.sql("SELECT sum(qty) FROM orders"), open_origins(lab)) == ([(3,)], [])
     assert "is a total, and did not land" in str(ingested)
 
@@ -177,7 +177,7 @@ def test_a_total_does_not_land_and_the_result_says_so(lab, ending):
     ],
 )
 def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab, last, valid, invalid):
-    validity = take(lab, "a.csv", f"sku,qty,price\nA,1,0.1\nB,2,0.2\n{last}\n").validity
+    validity = ingest_file(lab, "a.csv", f"sku,qty,price\nA,1,0.1\nB,2,0.2\n{last}\n").validity
     assert (validity.valid, validity.invalid) == (valid, invalid)
 
 
@@ -198,7 +198,7 @@ def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab, last, valid
     ],
 )
 def test_only_a_row_that_is_proven_a_total_is_left_out(lab, rows, valid, invalid):
-    validity = take(lab, "a.csv", rows.replace(" ", "\n")).validity
+    validity = ingest_file(lab, "a.csv", rows.replace(" ", "\n")).validity
     assert (validity.valid, validity.invalid) == (valid, invalid)
 
 
@@ -206,24 +206,24 @@ def test_only_a_row_that_is_proven_a_total_is_left_out(lab, rows, valid, invalid
 def test_a_total_and_the_notes_under_it_may_be_in_different_batches(lab, monkeypatch, batch):
     monkeypatch.setattr(xlsx, "BATCH_RECORDS", batch)
     rows = [["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3], ["Generated"], ["Confidential"]]
-    take(lab, "a.xlsx", saved(book_of(rows)))
+    ingest_file(lab, "a.xlsx", saved(book_of(rows)))
     assert lab.sql("SELECT count(*), sum(qty) FROM orders") == [(4, 3)]
 
 
 def test_each_sheet_may_have_a_total(lab):
     sheets = [[["sku", "qty"], [sku, 1], [sku, 2], ["Total", 3]] for sku in "AB"]
-    take(lab, "a.xlsx", saved(book_of(*sheets)))
+    ingest_file(lab, "a.xlsx", saved(book_of(*sheets)))
     assert lab.records() == [(sku, qty, None) for sku in "AB" for qty in (1, 2)]
 
 
 def test_a_report_with_subtotals_is_refused(lab):
-    refused = take(lab, "a.csv", "sku,qty\nA,1\nSubtotal,1\nB,2\nSubtotal,2\nTotal,3\n")
+    refused = ingest_file(lab, "a.csv", "sku,qty\nA,1\nSubtotal,1\nB,2\nSubtotal,2\nTotal,3\n")
     assert (refused.outcome, "subtotals" in refused.failure.cause) == ("refused", True)
 
 
 def test_a_report_that_grows_above_its_total_lands_each_record_once(lab):
-    take(lab, "a.csv", "sku,qty\nA,1\nTotal,1\n")
-    take(lab, "a.csv", "sku,qty\nA,1\nB,2\nTotal,3\n")
+    ingest_file(lab, "a.csv", "sku,qty\nA,1\nTotal,1\n")
+    ingest_file(lab, "a.csv", "sku,qty\nA,1\nB,2\nTotal,3\n")
     assert lab.records() == [("A", 1, None), ("B", 2, None)]
 
 

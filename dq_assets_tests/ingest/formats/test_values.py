@@ -84,7 +84,7 @@ def test_the_rest_of_the_file_or_the_project_settles_a_reading(lab, schema, cell
         ({"type": "string", "format": "date-time"}, '"2026-04-27T00:00:00.123456789Z"'),
     ],
 )
-def test_a_valid_value_that_its_column_would_bend_is_a_dead_letter(lab, schema, text):
+def test_a_valid_value_that_its_column_would_alter_is_a_dead_letter(lab, schema, text):
     one_column(lab, schema, f'{{"v": {text}}}\n', "a.jsonl")
     [(raw, [error])] = lab.sql("SELECT raw, errors FROM dead_letters")
     assert (raw, "cannot be held exactly" in error) == (f'{{"v": {text}}}', True)
@@ -115,8 +115,8 @@ CELLS = st.sampled_from(
     st.booleans(),
 )
 def test_a_column_is_read_as_its_cells_are_one_by_one(field, cells, has_nulls):
-    guide = ReadOptions(
+    options = ReadOptions(
         [field], CsvSettings(decimal=".", nulls=("N/A", "0") * has_nulls), ZoneInfo("UTC")
     )
-    read = CellParser(guide, {"delimiter": ","}, list).reader(field)
-    assert read_column(cells, field, guide.csv, read) == list(map(read, cells))
+    read = CellParser(options, {"delimiter": ","}, list).reader(field)
+    assert read_column(cells, field, options.csv, read) == list(map(read, cells))
