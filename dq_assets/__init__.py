@@ -21,7 +21,7 @@ __all__ = [
 ]
 
 # Imported on first use: the command line must not wait for Dagster.
-_HOMES = {
+_MODULES = {
     "AlreadyDone": "model.outcomes",
     "DqAssetsComponent": "orchestration",
     "DqError": "errors",
@@ -34,6 +34,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,1 +1,40 @@
-"""One file for each check: how it runs, when it is due, its alert and its metrics."""
+"""The checks, one to a file. To add one, subclass `base.Check` and list it in `CHECKS`.
+
+Alerts, metrics, the audit job and Dagster's asset checks all come from that list.
+"""
+
+from typing import Any
+
+from dq_assets.checks.base import Check, ScheduledCheck
+from dq_assets.checks.config import ConfigCheck
+from dq_assets.checks.cross_check import SourceCrossCheck
+from dq_assets.checks.feed_lag import FeedLagCheck
+from dq_assets.checks.feed_schema import FeedSchemaCheck
+from dq_assets.checks.health import HealthCheck
+from dq_assets.checks.inbox import InboxCheck
+from dq_assets.checks.lag import LagCheck
+from dq_assets.checks.references import ReferencesCheck
+from dq_assets.checks.schema import SchemaCheck
+from dq_assets.checks.state import Asset
+from dq_assets.checks.view_lag import ViewLagCheck
+
+CHECKS: list[Check[Any]] = [
+    SchemaCheck(),
+    LagCheck(),
+    SourceCrossCheck(),
+    ReferencesCheck(),
+    FeedSchemaCheck(),
+    FeedLagCheck(),
+    ViewLagCheck(),
+    ConfigCheck(),
+    HealthCheck(),
+    InboxCheck(),
+]
+
+
+def checks_of(asset: Asset) -> list[Check[Any]]:
+    return [check for check in CHECKS if check.applies_to(asset)]
+
+
+def scheduled_checks() -> list[ScheduledCheck[Any]]:
+    return [check for check in CHECKS if isinstance(check, ScheduledCheck)]

@@ -1,4 +1,4 @@
-"""The command `dq`: a thin skin over `Project`."""
+"""The command `dq`: a thin layer over `Project`. A module is named after its main command."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ import signal
 
 import click
 
-from dq_assets.cli import ingesting, querying, scaffold, serving, syncing, watching
+from dq_assets.cli import dev, ingest, init, sql, status, sync
 from dq_assets.cli.shell import Commands, Shell
 
 
@@ -30,29 +30,29 @@ def main(context: click.Context, project: str | None, now: str | None, debug: bo
 
 
 for command in (
-    serving.demo,
-    serving.dev,
-    syncing.check,
-    syncing.sync,
-    syncing.resync,
-    syncing.drop,
-    syncing.move,
-    syncing.relabel,
-    scaffold.init,
-    watching.status,
-    watching.diff,
-    watching.metrics,
-    ingesting.ingest,
-    ingesting.dead_letters,
-    ingesting.replay,
-    scaffold.schema,
-    querying.sql,
+    dev.demo,
+    dev.dev,
+    sync.check,
+    sync.sync,
+    sync.resync,
+    sync.drop,
+    sync.move,
+    sync.relabel,
+    init.init,
+    status.status,
+    status.diff,
+    status.metrics,
+    ingest.ingest,
+    ingest.dead_letters,
+    ingest.replay,
+    init.schema,
+    sql.sql,
 ):
     main.add_command(command)
 
 
 def run() -> None:
-    """`main`, as a whole process. It spends no time on collecting what the imports made."""
+    """The entry point: `main`, with garbage collection tuned for a short-lived process."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's idle threads spin
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cancels running queries
     gc.set_threshold(1_000_000)

@@ -1,4 +1,4 @@
-"""Progress bars on stderr."""
+"""Progress bars on stderr, drawn by Rich."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """Shows nothing."""
+    """The progress display where there is no terminal: it shows nothing."""
 
     def read(self, name: str, rows: int) -> None:
-        """Counts more rows of `name`."""
+        """Count more rows as read for `name`."""
 
     @contextmanager
     def reporting(self, name: str, finished: bool = True) -> Iterator[None]:
-        """Clears the screen for a result of `name`."""
+        """Hide the display while a result of `name` is printed."""
         yield
 
 

@@ -1,12 +1,22 @@
-"""Results as tables and as JSON."""
+"""Prints text, tables and JSON."""
 
 import json
 from collections.abc import Iterable, Sequence
 
 import click
 
-from dq_assets.cli.shell import complain, printable, say
 from dq_assets.model.outcomes import Failure
+
+# Control characters are escaped, so that text from a source cannot steer the terminal.
+_CONTROLS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
+
+
+def say(text: str) -> None:
+    click.echo(text.translate(_CONTROLS))
+
+
+def complain(text: str) -> None:
+    click.echo(text.translate(_CONTROLS), err=True)
 
 
 def show_json(**report: object) -> None:
@@ -22,7 +32,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def _cell(value: object) -> str:
-    return "-" if value is None else printable(str(value)).replace("\n", "\\n")
+    return "-" if value is None else str(value).translate(_CONTROLS).replace("\n", "\\n")
 
 
 def count(number: int, thing: str) -> str:
@@ -33,11 +43,11 @@ def failure_json(failure: Failure | None) -> dict[str, str] | None:
     return {"kind": failure.kind, "message": failure.message} if failure else None
 
 
-def complain_by_cause(failures: Iterable[tuple[str, Failure, str]]) -> None:
-    """Of each (name, failure, message), shows one per cause: a dead source fills no screen."""
-    alike: dict[Failure, list[tuple[str, str]]] = {}
-    for name, failure, message in failures:
-        alike.setdefault(failure, []).append((name, message))
+def complain_by_cause(failures: Iterable[tuple[str, object, str]]) -> None:
+    """Print one of the (name, cause, message) triples for each cause, naming the others."""
+    alike: dict[object, list[tuple[str, str]]] = {}
+    for name, cause, message in failures:
+        alike.setdefault(cause, []).append((name, message))
     for (_, message), *others in alike.values():
         names = ", ".join(name for name, _ in others[:5])
         more = f" and {len(others) - 5} more" if len(others) > 5 else ""

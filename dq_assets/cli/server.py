@@ -15,10 +15,9 @@ from pathlib import Path
 
 import requests
 
-from dq_assets.cli.shell import complain
+from dq_assets.cli.render import complain
 from dq_assets.errors import UsageError
-from dq_assets.project import Project
-from dq_assets.project.reloader import ProjectReloader
+from dq_assets.project import Project, ProjectReloader
 
 HOST = "127.0.0.1"
 
@@ -33,7 +32,7 @@ def require_free(port: int) -> None:
 
 
 def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> int:
-    """Returns Dagster's exit code."""
+    """Run Dagster until it stops or is interrupted. Returns its exit code."""
     url, reloader = f"http://{HOST}:{port}", ProjectReloader(project)
     stopping = threading.Event()
     # A job in the background of a script ignores SIGINT, and Dagster would inherit that.
@@ -42,18 +41,18 @@ def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> 
     dagster = _start(project, port, is_verbose)
     # With no screen, a text browser would take over the terminal.
     open_browser &= sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ})
-    told = ""
+    last_mistake = ""
     while not stopping.wait(2):
         if dagster.poll() is not None:
             return dagster.returncode
-        if open_browser and _ask(url, "{ version }"):
+        if open_browser and _graphql(url, "{ version }"):
             webbrowser.open(f"{url}/asset-groups")
             open_browser = False
         edited, mistake = reloader.current()
-        if mistake and str(mistake) != told:
+        if mistake and str(mistake) != last_mistake:
             complain(f"Nothing syncs until this is mended: {mistake}")
-        told = str(mistake)
-        if edited is not project and _ask(url, "mutation { reloadWorkspace { __typename } }"):
+        last_mistake = str(mistake)
+        if edited is not project and _graphql(url, "mutation { reloadWorkspace { __typename } }"):
             project = edited
     dagster.terminate()
     dagster.wait()
@@ -62,7 +61,7 @@ def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> 
 
 def _start(project: Project, port: int, is_verbose: bool) -> subprocess.Popen[str]:
     home = Path(os.environ.get("DAGSTER_HOME") or project.config.state_folder / "dagster")
-    project.journal.store.make_folder()
+    project.make_state_folder()
     home.mkdir(parents=True, exist_ok=True)
     settings, ours = home / "dagster.yaml", (files("dq_assets.cli") / "dagster.yaml").read_text()
     # Settings are only ever appended, so an earlier release's unedited file is the start of ours.
@@ -91,7 +90,7 @@ def _start(project: Project, port: int, is_verbose: bool) -> subprocess.Popen[st
 
 
 def _relay(lines: Iterable[str], is_verbose: bool) -> None:
-    """Passes on what goes wrong. A run's stack trace is in the UI, so it is left out too."""
+    """Pass on Dagster's warnings and errors, without the stack traces that the UI shows."""
     is_shown = True
     for line in lines:
         if level := _LEVEL.search(line):
@@ -102,7 +101,7 @@ def _relay(lines: Iterable[str], is_verbose: bool) -> None:
             sys.stderr.write(line)
 
 
-def _ask(url: str, query: str) -> bool:
+def _graphql(url: str, query: str) -> bool:
     with suppress(requests.RequestException), requests.Session() as session:
         session.trust_env = False  # loopback needs no proxy
         return session.post(f"{url}/graphql", json={"query": query}, timeout=120).ok

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from dq_assets.cli.render import complain
 from dq_assets.errors import DqError, UsageError
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ class Exit(IntEnum):
 
 @dataclass
 class Shell:
+    """The global options, and the project that they name."""
+
     folder: str | None
     now: str | None
     debug: bool
@@ -58,19 +61,3 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Report as JS
 
 def leave(code: Exit) -> NoReturn:
     raise click.exceptions.Exit(code)
-
-
-def say(text: str) -> None:
-    click.echo(printable(text))
-
-
-def complain(text: str) -> None:
-    click.echo(printable(text), err=True)
-
-
-def printable(text: str) -> str:
-    """Text from a source must not steer the terminal."""
-    return text.translate(_CONTROLS)
-
-
-_CONTROLS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}

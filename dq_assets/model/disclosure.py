@@ -59,7 +59,7 @@ def public_cause(error: errors.DqError) -> str:
 
 
 def public_error(error: str, columns: Collection[str] = ()) -> str:
-    """A dead letter's error as the rule that was broken, and the column if it is one of these.
+    """Reduce a dead letter's error to the rule broken, and the column if it is one of `columns`.
 
     An error reads `field: the value and what is wrong with it (rule)`.
     """

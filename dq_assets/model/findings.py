@@ -1,14 +1,23 @@
-"""What audits found. These are stored in the journal, so a change here needs a migration."""
+"""What the scheduled checks found. The journal stores these, so a change needs a migration."""
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from dq_assets.model.stored import stored_as
 
 
+class CheckRecord(Protocol):
+    """What one run of a check found about one table. The audit job logs its `str`."""
+
+    @property
+    def element(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Difference:
+    """A key on which a table and its query disagree."""
+
     fault: str  # missing, extra or different
     key: str
     source: str | None
@@ -17,12 +26,14 @@ class Difference:
 
 @dataclass(frozen=True)
 class CrossCheck:
+    """The result of comparing a table with its query, value by value."""
+
     element: str
     at: datetime
     missing: int
     extra: int
     different: int
-    pending: int  # keys that changed in the source since the last cycle, which is no fault
+    pending: int  # keys that changed in the source since the last sync, which is no fault
     samples: tuple[Difference, ...] = ()
     commit: str = ""  # the token of the commit that was checked
 
@@ -39,9 +50,11 @@ class CrossCheck:
 
 @dataclass(frozen=True)
 class References:
+    """The result of comparing an attribute's or link's ids with its anchors."""
+
     element: str
     at: datetime
-    fingerprint: Annotated[str, stored_as("basis")]  # the commits and settings that it is true of
+    fingerprint: Annotated[str, stored_as("basis")]  # of the commits and settings checked
     orphans: int  # ids that their anchor lacks
     examples: tuple[str, ...]
     confirmed: bool  # False while the orphans may be due to tables read at different moments
@@ -58,6 +71,7 @@ class References:
         if self.orphans:
             orphans = f"Ids missing from their anchor: {self.orphans:,}"
             orphans += "" if self.confirmed else ", pending until the next cycle"
-        short = f", under min_coverage of {self.min_coverage * 100:g}%"
         coverage = f"{int(self.coverage * 10_000) / 100:g}%"
-        return f"{orphans}. Coverage is {coverage}{short * (self.coverage < self.min_coverage)}."
+        if self.coverage < self.min_coverage:
+            coverage += f", under min_coverage of {self.min_coverage * 100:g}%"
+        return f"{orphans}. Coverage is {coverage}."

@@ -1,4 +1,4 @@
-"""What came of a piece of work. The command line and Dagster both render these."""
+"""The outcomes of syncs and probes, and a table's status. The CLI and Dagster render these."""
 
 import math
 import re
@@ -18,6 +18,8 @@ State = Literal["new", "ok", "warn", "late", "failing", "changed"]
 
 @dataclass(frozen=True)
 class Failure:
+    """An error as a value that can be stored and shown."""
+
     kind: Literal["transient", "permanent"]
     cause: str  # for the operator: it may quote data
     remedy: str
@@ -63,6 +65,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Validity:
+    """How many rows or records passed their schema, and the share that must."""
+
     valid: int
     invalid: int
     min_valid: float
@@ -81,13 +85,13 @@ class Validity:
         if not self.invalid:
             return f"All {total:,} are valid."
         share = math.floor(self.share * 10_000) / 100  # never rounded up to 100%
-        verdict = "" if self.passed else f", under min_valid of {self.min_valid * 100:g}%"
-        return f"{self.invalid:,} of {total:,} invalid: {share:g}% are valid{verdict}."
+        shortfall = "" if self.passed else f", under min_valid of {self.min_valid * 100:g}%"
+        return f"{self.invalid:,} of {total:,} invalid: {share:g}% are valid{shortfall}."
 
 
 @dataclass(frozen=True)
 class Commit:
-    """A line of an element's history."""
+    """A line of an element's commit log."""
 
     token: str
     period: str
@@ -177,6 +181,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Status:
+    """The lag and state of an element or intake: one line of `dq status`."""
+
     name: str
     state: State
     last_period: str | None
@@ -185,7 +191,7 @@ class Status:
     validity: Validity | None
     verified_at: datetime | None
     due_at: datetime | None  # when its lag began, or will begin
-    change: str = ""  # why the ledger no longer vouches for its table
+    change: str = ""  # why its ledger entry no longer describes its table
 
     @property
     def rows(self) -> int | None:

@@ -1,31 +1,42 @@
-"""Failures, attempts and alerts. These are stored in the journal, so a change needs a migration."""
+"""Failures, attempts and alerts. Most are stored in the journal, so a change needs a migration."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Annotated, Literal
 
 from dq_assets.model.disclosure import WHERE_TO_READ
+from dq_assets.model.elements import Element
+from dq_assets.model.feeds import Inbox
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.model.stored import stored_as
 
 Level = Literal["warning", "error"]
 
-PUBLISH = "(publish)"  # the name under which publishing fails; no element can have it
-RUNS = "(runs)"  # and the one under which Dagster's runs do, if they cannot reach the warehouse
+# The names of work that belongs to no element, for its failures and attempts in the journal.
+PUBLISH = "(publish)"
+RUNS = "(runs)"  # Dagster's, which fail as a whole if they cannot reach the warehouse
+AUDIT = "(audit)"
+
+JOURNAL = "journal"  # the topic of the problem that the journal cannot be used
 
 
 @dataclass(frozen=True)
 class LastFailure:
-    """An element's latest failure."""
+    """The latest failure of an element, intake or view."""
 
     failure: Failure
     at: datetime
-    seen_by_probe: bool  # then a probe that passes also ends it
+    seen_by_probe: bool  # if so, a probe that passes also ends it
     since: datetime | None = None  # the time of the first failure, if this one followed others
     validity: Validity | None = None  # of the rows that made it halt
 
+    @property
+    def first_at(self) -> datetime:
+        return self.since or self.at
+
     def following(self, earlier: "LastFailure | None") -> "LastFailure":
-        return replace(self, since=min(earlier.since or earlier.at, self.at)) if earlier else self
+        """This failure, as the continuation of an `earlier` one."""
+        return replace(self, since=min(earlier.first_at, self.at)) if earlier else self
 
 
 @dataclass(frozen=True)
@@ -54,28 +65,57 @@ class Problem:
     remedy: str
     evidence: str = ""  # the operator's form of `detail`, which may quote data
 
+    @classmethod
+    def of(
+        cls,
+        asset: Element | Inbox,
+        topic: str,
+        headline: str,
+        detail: str,
+        remedy: str,
+        level: Level = "error",
+        cause: str | None = None,
+        evidence: str = "",
+    ) -> "Problem":
+        """A problem of an element or intake. Without a `cause`, it gets an alert to itself."""
+        cause = asset.name if cause is None else cause
+        return cls(topic, cause, asset.name, asset.owner, level, headline, detail, remedy, evidence)
+
+    @classmethod
+    def of_part(cls, name: str, failure: Failure) -> "Problem":
+        """A part of the project, such as the warehouse or a view, is not working."""
+        detail, remedy = failure.public_cause, failure.public_remedy
+        evidence = "" if detail == failure.cause else failure.cause
+        return cls(name, "", name, None, "error", "not working", detail, remedy, evidence)
+
     @property
-    def own_remedy(self) -> str:
-        """The remedy for the operator, who is shown the evidence and need not be sent to it."""
+    def full_detail(self) -> str:
+        return self.evidence or self.detail
+
+    @property
+    def operator_remedy(self) -> str:
+        """The remedy to show beside `full_detail`, without the pointer to the whole message."""
         return self.remedy.removesuffix(WHERE_TO_READ).strip()
 
 
 @dataclass(frozen=True)
 class Incident:
-    """A cause that an owner has been told about."""
+    """A problem that has been alerted, and has not yet ended."""
 
     route: str
     topic: str
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # always one
     level: Level
     headline: str
     since: datetime
-    # The keys of its incidents at on-call services, each with its route. Empty up to 0.4.0.
+    # The keys of its incidents at on-call services, each with its route. 0.4.0 stored none.
     paging_keys: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Alert:
+    """A message to the URLs of one route."""
+
     route: str  # an owner, or "default"
     tone: Level | Literal["recovered"]
     title: str
@@ -85,9 +125,19 @@ class Alert:
 
 
 @dataclass(frozen=True)
+class Notified:
+    """The outcome of one round of sending alerts."""
+
+    raised: list[Alert] = field(default_factory=list)
+    undelivered: int = 0
+    heartbeat_missed: bool = False
+    journal_error: str | None = None  # while there is one, nothing else is alerted
+
+
+@dataclass(frozen=True)
 class SeenFile:
-    """A file as it was when it was last taken."""
+    """A file as it was when it was last ingested."""
 
     stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and time
     digest: str
-    setup: str
+    setup: str  # a fingerprint of its feed's settings at that time

@@ -1,1 +1,1 @@
-"""Watching: lag and state, what is wrong, what is due, and telling the owners."""
+"""Monitoring: each asset's state, the work that is due, alerts and metrics."""

@@ -14,35 +14,36 @@ from dq_assets.model.trouble import Alert
 
 Send = Callable[[str, Alert], bool]  # takes a URL, and says whether the alert arrived
 
-KEPT = 1000
-PATIENCE = 120  # seconds, for which only the whole message is tried
+KEPT = 1000  # queued alerts; older ones are dropped
+PATIENCE = 120  # seconds before a shortened message is tried too
 
 _SHORT = 250  # characters
 _USER = os.getuid() if hasattr(os, "getuid") else 0
 _UNWRITTEN_MARKERS: set[str] = set()
 
 
-def post(outbox: Namespace[Alert], alerts: Sequence[Alert]) -> None:
-    """Queues alerts behind those that wait, even if the clock has been set back since."""
+def enqueue(outbox: Namespace[Alert], alerts: Sequence[Alert]) -> None:
+    """Queue alerts behind those that wait, even if the clock has been set back since."""
     at = max([time.time_ns(), *(int(key) + 1 for key in outbox.all())])
     outbox.put({f"{at + number:020}": alert for number, alert in enumerate(alerts)})
 
 
 def deliver(outbox: Namespace[Alert], routes: Mapping[str, Sequence[str]], send: Send) -> int:
-    """Sends what is waiting, in order and once to each URL. Gives how many still wait."""
+    """Send the queued alerts in order, once to each URL. Returns how many still wait."""
     waiting = sorted(outbox.all().items())
     outbox.put({}, gone=[key for key, _ in waiting[:-KEPT]])
     down: set[str] = set()
     for key, alert in waiting[-KEPT:]:
-        urls = {_mark(url): url for url in routes.get(alert.route) or routes.get("default", ())}
-        for mark, url in urls.items():
-            if mark in down or mark in alert.delivered_to:
+        route = routes.get(alert.route) or routes.get("default", ())
+        urls = {_url_hash(url): url for url in route}
+        for url_hash, url in urls.items():
+            if url_hash in down or url_hash in alert.delivered_to:
                 continue
-            if any(send(url, form) for form in _forms(alert, posted=int(key))):
-                alert = replace(alert, delivered_to=(*alert.delivered_to, mark))
+            if any(send(url, version) for version in _versions(alert, queued_at=int(key))):
+                alert = replace(alert, delivered_to=(*alert.delivered_to, url_hash))
                 outbox.put({key: alert})
             else:
-                down.add(mark)
+                down.add(url_hash)
         if urls.keys() <= set(alert.delivered_to):
             outbox.remove(key)
     return len(outbox.all())
@@ -51,15 +52,15 @@ def deliver(outbox: Namespace[Alert], routes: Mapping[str, Sequence[str]], send:
 def deliver_without_journal(
     alert: Alert, urls: Sequence[str], send: Send, folder: Path, name: str
 ) -> list[bool]:
-    """Sends an alert to the URLs that have not had it, or a recovery to those that have.
+    """Send an alert to the URLs that have not had it, or a recovery to those that have.
 
-    Gives whether each of them got it. `name` stands for the trouble in the markers' names.
+    Returns whether each send arrived. `name` identifies the incident in the marker files' names.
     """
     is_recovery, arrived = alert.tone == "recovered", []
     for url in urls:
-        marker = _Marker(folder, f"{name}-{_mark(url)}.alerted")
+        marker = _Marker(folder, f"{name}-{_url_hash(url)}.alerted")
         if marker.exists() == is_recovery:
-            arrived.append(any(send(url, form) for form in _forms(alert, posted=0)))
+            arrived.append(any(send(url, version) for version in _versions(alert, queued_at=0)))
             if arrived[-1]:
                 marker.remove() if is_recovery else marker.make()
     return arrived
@@ -99,12 +100,12 @@ class _Marker:
                 path.unlink()
 
 
-def _forms(alert: Alert, posted: int) -> Iterator[Alert]:
-    """A service may refuse a long message, which would then hold up all later ones."""
+def _versions(alert: Alert, queued_at: int) -> Iterator[Alert]:
+    """The alert, then a short version: a long one that is refused would hold up all later alerts."""
     yield alert
-    if len(alert.body) > _SHORT and abs(time.time_ns() - posted) > PATIENCE * 10**9:
+    if len(alert.body) > _SHORT and abs(time.time_ns() - queued_at) > PATIENCE * 10**9:
         yield replace(alert, body=f"{alert.body[: _SHORT - 30]}... `dq status` has the rest.")
 
 
-def _mark(url: str) -> str:
+def _url_hash(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()[:6]  # too short to test a guessed password

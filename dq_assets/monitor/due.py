@@ -1,18 +1,18 @@
-"""What should be started now with nobody asking."""
+"""Works out which syncs and checks the daemon should start."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from dq_assets.checks import scheduled_checks
+from dq_assets.checks.base import ScheduledCheck
+from dq_assets.checks.state import ElementState, TableState
 from dq_assets.maintenance.views import broken_views
 from dq_assets.model.elements import Element
-from dq_assets.model.ledger import Entry
-from dq_assets.model.periods import Cadence
-from dq_assets.model.trouble import PUBLISH
-from dq_assets.monitor.problems import ElementState
+from dq_assets.model.trouble import AUDIT, PUBLISH
+from dq_assets.monitor.survey import element_states, intake_states, view_states
 from dq_assets.runtime.backoff import is_ready, next_attempt
 from dq_assets.runtime.context import ProjectContext, fingerprint
-
-AUDIT = "(audit)"
 
 
 @dataclass(frozen=True)
@@ -22,71 +22,50 @@ class Due:
 
 
 def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
-    """The work that is owed, not `busy` and not backing off. Notes that it is being started."""
-    facts, now, attempts = context.element_states(), context.now(), context.journal.attempts.all()
-    last_failures = {one.element.name: one.last_failure for one in facts}
-    owed = {
-        one.element.name: _sync_basis(one)
-        for one in facts
-        if one.element.catch_up and _needs_sync(one)
-    }
-    context.journal.record_first_attempts(
-        owed, now
-    )  # from here on, an element that never loads is late
-    moving = {*busy, *owed}
-    settled = [f for f in facts if moving.isdisjoint([f.element.name, *f.element.anchors])]
-    chores = [e.name for e in cross_checks_due(context, facts) + references_due(facts, settled)]
-    is_unpublished = context.config.publish and PUBLISH in context.journal.last_failures.all()
-    if chores or is_unpublished or broken_views(context):
-        owed[AUDIT] = fingerprint(chores, [one.entry and one.entry.token for one in facts])
-    ready = {
-        name: next_attempt(attempts.get(name), basis, now)
-        for name, basis in owed.items()
-        if name not in busy and is_ready(attempts.get(name), basis, last_failures.get(name), now)
-    }
-    context.journal.attempts.put(
-        ready, gone=attempts.keys() & {*last_failures, AUDIT} - owed.keys()
-    )
-    return Due([one.element for one in facts if one.element.name in ready], AUDIT in ready)
-
-
-def cross_checks_due(context: ProjectContext, facts: list[ElementState]) -> list[Element]:
-    now = context.now()
-    return [f.element for f in facts if f.is_current and (at := f.cross_check_due) and at <= now]
-
-
-def references_due(everything: list[ElementState], among: list[ElementState]) -> list[Element]:
-    ledger = {one.element.name: one.entry for one in everything if one.entry}
-    return [
-        one.element
-        for one in among
-        if (basis := references_basis(one.element, ledger))
-        and (one.references is None or one.references.fingerprint != basis)
+    """Return the work that is owed, not `busy` and not backing off, and record an attempt at it."""
+    journal, now = context.journal, context.now()
+    states, attempts = element_states(context, context.elements()), journal.attempts.all()
+    last_failures = {state.name: state.last_failure for state in states}
+    owed = {state.name: _sync_inputs(state) for state in states if _needs_sync(state)}
+    journal.record_first_attempts(owed, now)  # from here on, an element that never loads is late
+    syncing = {*busy, *owed}
+    to_check = [
+        name for check in scheduled_checks() for name in due_for(check, context, states, syncing)
     ]
+    is_unpublished = context.config.publish and PUBLISH in journal.last_failures.all()
+    if to_check or is_unpublished or broken_views(context):
+        owed[AUDIT] = fingerprint(to_check, [state.entry and state.entry.token for state in states])
+    ready = {
+        name: next_attempt(attempts.get(name), inputs, now)
+        for name, inputs in owed.items()
+        if name not in busy and is_ready(attempts.get(name), inputs, last_failures.get(name), now)
+    }
+    journal.attempts.put(ready, gone=attempts.keys() & {*last_failures, AUDIT} - owed.keys())
+    return Due([state.asset for state in states if state.name in ready], AUDIT in ready)
 
 
-def references_basis(element: Element, ledger: Mapping[str, Entry]) -> str | None:
-    """What a check of references would be true of; None unless it can be made now."""
-    names = (element.name, *element.anchors)
-    entries = [ledger[name] for name in names if name in ledger]
-    if not element.anchors or len(entries) < len(names):
-        return None
-    # An hourly table is in step with a daily one for the whole of the day that follows.
-    ends = [entry.done_until for entry in entries]
-    if Cadence("day", element.cadence.zone).period_at(min(ends)).end <= max(ends):
-        return None
-    if any(entry.verified_until != entry.done_until or entry.is_dropped for entry in entries):
-        return None
-    return fingerprint([entry.token for entry in entries], element.min_coverage)
+def due_for(
+    check: ScheduledCheck[Any],
+    context: ProjectContext,
+    elements: Sequence[ElementState],
+    syncing: Collection[str] = (),
+) -> list[str]:
+    """The names of the assets on which `check` is due."""
+    inboxes = [i.inbox for i in context.config.intakes.values() if check.applies_to(i.inbox)]
+    states: list[TableState[Any]] = [*elements, *intake_states(context, inboxes)]
+    if any(map(check.applies_to, context.config.views)):
+        states += view_states(context, elements)
+    return [s.name for s in states if check.applies_to(s.asset) and check.is_due(s, syncing)]
 
 
-def _needs_sync(facts: ElementState) -> bool:
-    if facts.entry is None or facts.status.lag or facts.status.change or facts.has_new_input:
+def _needs_sync(state: ElementState) -> bool:
+    if not state.asset.catch_up:
+        return False
+    if state.entry is None or state.status.lag or state.status.change or state.has_new_input:
         return True
-    return facts.last_failure is not None and not facts.last_failure.seen_by_probe
+    return state.last_failure is not None and not state.last_failure.seen_by_probe
 
 
-def _sync_basis(facts: ElementState) -> str:
-    """An edit, or any progress, is reason to try again at once."""
-    element = replace(facts.element, declared_at="")
-    return fingerprint(element, facts.entry and facts.entry.token)
+def _sync_inputs(state: ElementState) -> str:
+    """A fingerprint that changes with an edit or any progress. Either one ends the backoff."""
+    return fingerprint(replace(state.asset, declared_at=""), state.entry and state.entry.token)

@@ -1,17 +1,21 @@
-"""Decides what to say when a thing's trouble starts, gets worse and ends: one message a cause."""
+"""Turns problems into alerts: one for each cause when it starts, gets worse and ends.
+
+An incident is a problem of one asset that has been alerted. A paging key identifies an incident at
+an on-call service, and the incidents that were alerted together share one.
+"""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.periods import format_duration
 from dq_assets.model.trouble import Alert, Incident, Problem
 
-_STALE = ("failure", "lag")  # two faces of one trouble: the table is not being kept current
+_STALE = ("failure", "lag")  # both topics mean that the table is not being kept current
 _LISTED = 10
-_OF = "\x1f"  # in an incident's key, between the cause and the name
+_SEPARATOR = "\x1f"  # in an incident's key, between the cause and the name
 
 
 def reconcile(
@@ -21,25 +25,25 @@ def reconcile(
     now: datetime,
     project: str,
 ) -> tuple[dict[str, Incident], list[Alert]]:
-    """The incidents that are open now, and the alerts that the change from `stored` calls for.
+    """Return the open incidents, and the alerts that the change from `stored` calls for.
 
     `project` sets our paging keys apart from those of others who use the same on-call service.
     """
-    told, incidents = dict(_one_by_one(stored)), {}
-    news: defaultdict[tuple[str, str, str], dict[str, Problem]] = defaultdict(dict)
-    for cause, (route, alike) in _by_cause(problems, told, routes).items():
+    incidents = {}
+    to_alert: defaultdict[tuple[str, str, str], dict[str, Problem]] = defaultdict(dict)
+    for cause, (route, alike) in _by_cause(problems, stored, routes).items():
         headline = _worst(alike).headline
         for problem in sorted(alike, key=lambda problem: problem.level == "error"):
-            before = told.get(key := f"{cause}{_OF}{problem.name}")
+            before = stored.get(key := f"{cause}{_SEPARATOR}{problem.name}")
             incident = before or Incident(
                 route, problem.topic, (problem.name,), problem.level, headline, now
             )
             if before is None or (before.level, problem.level) == ("warning", "error"):
                 incident = replace(incident, level=problem.level)
-                news[route, problem.topic, headline][key] = problem
+                to_alert[route, problem.topic, headline][key] = problem
             incidents[key] = replace(incident, since=min(incident.since, now))
     alerts = []
-    for (route, _, headline), new in news.items():
+    for (route, _, headline), new in to_alert.items():
         # What got worse keeps its paging keys, and what is new shares the first of the alert's.
         held = [k for key in new for k, to in incidents[key].paging_keys.items() if to == route]
         keys = list(dict.fromkeys(held)) or [paging_key(project, *sorted(new))]
@@ -47,33 +51,31 @@ def reconcile(
             first = {keys[0]: route}
             incidents[key] = replace(incidents[key], headline=headline, paging_keys=first)
         alerts.append(alert_of(route, list(new.values()), keys))
-    ended = _hand_over([one for key, one in told.items() if key not in incidents], incidents)
+    ended = _ended([old for key, old in stored.items() if key not in incidents], incidents)
     return incidents, alerts + _recoveries(ended, incidents, now)
 
 
 def paging_key(*parts: str) -> str:
-    """It is the same each time, so that an alert that is sent twice opens one incident."""
+    """A key that depends on `parts` alone, so that an alert sent twice opens one incident."""
     return f"dq-assets-{hashlib.sha256(repr(parts).encode()).hexdigest()[:20]}"
 
 
-def _one_by_one(stored: Mapping[str, Incident]) -> Iterator[tuple[str, Incident]]:
-    """Up to 0.2.0, all the things with one cause were stored as one incident."""
-    for key, incident in stored.items():
-        for name in incident.names:
-            yield f"{key.partition(_OF)[0]}{_OF}{name}", replace(incident, names=(name,))
-
-
 def _by_cause(
-    problems: Iterable[Problem], told: Mapping[str, Incident], routes: Collection[str]
+    problems: Iterable[Problem], stored: Mapping[str, Incident], routes: Collection[str]
 ) -> dict[str, tuple[str, list[Problem]]]:
-    # What is still catching up after a failure has not yet recovered from it.
-    failed = {i.names[0]: key.partition(_OF)[0] for key, i in told.items() if i.topic == "failure"}
+    """Group the problems, each group with its route."""
+    # An element that is still catching up after a failure has not yet recovered from it.
+    failed = {
+        incident.names[0]: key.partition(_SEPARATOR)[0]
+        for key, incident in stored.items()
+        if incident.topic == "failure"
+    }
     problems = list(problems)
     stale = {problem.name for problem in problems if problem.topic in _STALE}
     groups: dict[str, tuple[str, list[Problem]]] = {}
     for problem in problems:
         route = problem.owner if problem.owner and problem.owner in routes else "default"
-        key = f"{route} {problem.topic} {problem.cause}".replace(_OF, " ")
+        key = f"{route} {problem.topic} {problem.cause}".replace(_SEPARATOR, " ")
         if problem.topic == "lag":
             key = failed.get(problem.name, key)
         if route in routes and not (problem.topic == "overdue" and problem.name in stale):
@@ -100,33 +102,33 @@ def alert_of(route: str, alike: Sequence[Problem], paging_keys: Iterable[str]) -
     return Alert(route, worst.level, title[:200], body, paging_keys=tuple(paging_keys))
 
 
-def _hand_over(gone: Iterable[Incident], still: dict[str, Incident]) -> list[Incident]:
-    """Gives the incidents that have ended.
+def _ended(gone: Iterable[Incident], ongoing: dict[str, Incident]) -> list[Incident]:
+    """Return those of the `gone` incidents that have really ended.
 
-    A table that is stale for another cause has not recovered. Its incident in `still` takes over
+    A table that is stale for another cause has not recovered. Its open incident takes over
     the paging keys, to resolve them later.
     """
-    stale = {one.names: key for key, one in still.items() if one.topic in _STALE}
+    stale = {other.names: key for key, other in ongoing.items() if other.topic in _STALE}
     ended = []
     for incident in gone:
         if incident.topic in _STALE and (key := stale.get(incident.names)):
-            keys = still[key].paging_keys | incident.paging_keys
-            # With paging keys, a headline is repeated in the recovery, so it must not be 0.4.0's.
-            headline = (still[key] if still[key].paging_keys else incident).headline
-            still[key] = replace(still[key], headline=headline, paging_keys=keys)
+            keys = ongoing[key].paging_keys | incident.paging_keys
+            # The recovery repeats the headline, and one without paging keys may quote data.
+            headline = (ongoing[key] if ongoing[key].paging_keys else incident).headline
+            ongoing[key] = replace(ongoing[key], headline=headline, paging_keys=keys)
         else:
             ended.append(incident)
     return ended
 
 
 def _recoveries(
-    ended: Iterable[Incident], still: Mapping[str, Incident], now: datetime
+    ended: Iterable[Incident], ongoing: Mapping[str, Incident], now: datetime
 ) -> list[Alert]:
-    """An on-call incident is resolved when the last thing that it covers has recovered."""
-    held = {key for incident in still.values() for key in incident.paging_keys}
+    """An on-call incident is resolved when the last asset that it covers has recovered."""
+    held = {key for incident in ongoing.values() for key in incident.paging_keys}
     groups: defaultdict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in ended:
-        # One without paging keys is from 0.4.0 or before, when a headline could hold a value.
+        # 0.4.0 stored no paging keys, and its headlines may quote data.
         was = f"\nIt was: {incident.headline}" if incident.paging_keys else ""
         for route in dict.fromkeys([incident.route, *incident.paging_keys.values()]):
             groups[route, was].append(incident)
@@ -134,10 +136,9 @@ def _recoveries(
     for (route, was), incidents in groups.items():
         subject = _subject([name for incident in incidents for name in incident.names])
         since = min(incident.since for incident in incidents)
-        lasted = (
-            f" after {format_duration(now - since)}" if since <= now else ""
-        )  # the clock was set back
-        keys = {key for one in incidents for key, to in one.paging_keys.items() if to == route}
+        is_clock_set_back = since > now
+        lasted = "" if is_clock_set_back else f" after {format_duration(now - since)}"
+        keys = {key for i in incidents for key, to in i.paging_keys.items() if to == route}
         title, body = f"{subject}: recovered", f"Recovered{lasted}: {subject}.{was}"
         alerts.append(Alert(route, "recovered", title, body, (), tuple(sorted(keys - held))))
     return alerts

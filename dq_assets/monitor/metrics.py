@@ -1,67 +1,63 @@
-"""The project's health as Prometheus text."""
+"""The project's metrics as Prometheus text: each table's status, and what its checks add."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from dq_assets.checks import checks_of
+from dq_assets.checks.base import Metric
+from dq_assets.checks.state import ElementState, IntakeState, ViewState
+from dq_assets.errors import WarehouseBusyError
 from dq_assets.model.outcomes import State, Status
-from dq_assets.monitor.problems import ElementState
-
-Reading = tuple[str, dict[str, str], float]
-
-_HELP = {
-    "dq_lag_seconds": "How long ago the oldest period that is not done closed.",
-    "dq_state": "1 for the state that the element is in.",
-    "dq_rows": "Rows in the table.",
-    "dq_valid_ratio": "The share of rows or records that are valid.",
-    "dq_open_dead_letters": "Dead letters that are open.",
-    "dq_verified_timestamp_seconds": "When the table was last proven equal to its query.",
-    "dq_cross_check_rows": "What the last cross-check found.",
-    "dq_cross_check_timestamp_seconds": "When the last cross-check ran.",
-    "dq_orphans": "Ids that are missing from their anchor.",
-    "dq_coverage_ratio": "The share of the anchor's ids that have a row.",
-    "dq_undelivered_alerts": "Alerts that wait to be sent.",
-}
+from dq_assets.monitor.survey import Survey, survey
+from dq_assets.runtime.context import ProjectContext
+from dq_assets.warehouse import dead_letters
 
 
-def render(
-    facts: Sequence[ElementState],
-    feeds: Sequence[Status],
-    open_letters: Mapping[str, int],
-    undelivered: int,
-) -> str:
-    readings = [("dq_undelivered_alerts", dict[str, str](), float(undelivered))]
-    audits = {one.element.name: _of_audits(one) for one in facts}
-    for status in [*(one.status for one in facts), *feeds]:
-        name = {"name": status.name}
-        own = [*_of_status(status), *audits.get(status.name, ())]
-        readings += [(metric, name | labels, value) for metric, labels, value in own]
-        readings.append(("dq_open_dead_letters", name, open_letters.get(status.name, 0)))
+def render(context: ProjectContext) -> str:
     registry, gauges = CollectorRegistry(), dict[str, Gauge]()
-    for metric, labels, value in readings:
-        if metric not in gauges:
-            gauges[metric] = Gauge(metric, _HELP[metric], list(labels), registry=registry)
-        (gauges[metric].labels(**labels) if labels else gauges[metric]).set(value)
+    for metric in _metrics(context):
+        if metric.name not in gauges:
+            gauges[metric.name] = Gauge(metric.name, metric.help, metric.labels, registry=registry)
+        gauge = gauges[metric.name]
+        (gauge.labels(**metric.labels) if metric.labels else gauge).set(metric.value)
     return generate_latest(registry).decode()
 
 
-def _of_status(status: Status) -> Iterator[Reading]:
-    yield "dq_lag_seconds", {}, int(status.lag.total_seconds())
+def _metrics(context: ProjectContext) -> Iterator[Metric]:
+    assets, undelivered = survey(context), len(context.journal.outbox.all())
+    open_letters = _open_letters(context, assets)
+    yield Metric("dq_undelivered_alerts", "Alerts that wait to be sent.", undelivered)
+    tables: list[ElementState | IntakeState | ViewState]
+    tables = [*assets.elements, *assets.intakes, *assets.views]
+    for state in tables:
+        metrics = [metric for check in checks_of(state.asset) for metric in check.metrics(state)]
+        if not isinstance(state, ViewState):
+            metrics += _of_status(state.status, open_letters.get(state.name, 0))
+        yield from (replace(m, labels={"name": state.name, **m.labels}) for m in metrics)
+    for check in checks_of(context.config):
+        yield from check.metrics(assets.project)
+
+
+def _open_letters(context: ProjectContext, assets: Survey) -> dict[str, int]:
+    """Count the open dead letters by name, from the mirror if the warehouse is locked."""
+    with suppress(WarehouseBusyError), context.warehouse.read(wait=0) as session:
+        return dead_letters.open_counts(session) if session else {}
+    of_intakes = {s.name: sum(day.open for day in s.summary.days) for s in assets.intakes}
+    return {state.name: state.status.invalid for state in assets.elements} | of_intakes
+
+
+def _of_status(status: Status, open_letters: int) -> Iterator[Metric]:
+    help_ = "How long ago the oldest period that is not done closed."
+    yield Metric("dq_lag_seconds", help_, int(status.lag.total_seconds()))
+    help_ = "1 for the state that the element is in."
     for state in get_args(State):
-        yield "dq_state", {"state": state}, state == status.state
-    if status.validity:
-        yield "dq_valid_ratio", {}, status.validity.share
+        yield Metric("dq_state", help_, state == status.state, {"state": state})
     if status.validity and status.verified_at:
-        yield "dq_rows", {}, status.validity.valid
-        yield "dq_verified_timestamp_seconds", {}, status.verified_at.timestamp()
-
-
-def _of_audits(facts: ElementState) -> Iterator[Reading]:
-    for last in facts.cross_checks[-1:]:
-        for result in ("missing", "extra", "different", "pending"):
-            yield "dq_cross_check_rows", {"result": result}, getattr(last, result)
-        yield "dq_cross_check_timestamp_seconds", {}, last.at.timestamp()
-    if facts.references:
-        yield "dq_orphans", {}, facts.references.orphans
-        yield "dq_coverage_ratio", {}, facts.references.coverage
+        yield Metric("dq_rows", "Rows in the table.", status.validity.valid)
+        help_ = "When the table was last proven equal to its query."
+        yield Metric("dq_verified_timestamp_seconds", help_, status.verified_at.timestamp())
+    yield Metric("dq_open_dead_letters", "Dead letters that are open.", open_letters)

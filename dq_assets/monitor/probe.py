@@ -1,4 +1,4 @@
-"""Tries each query against its source without reading rows."""
+"""Probes the queries that are due, for early warning of one that has broken."""
 
 from datetime import timedelta
 
@@ -10,22 +10,18 @@ from dq_assets.runtime.context import ProjectContext
 _WHILE_FAILING = timedelta(seconds=10)
 
 
-def probe_due(context: ProjectContext, most: int | None = None) -> list[Probe]:
-    """The early warning: notes queries that have broken, and those that work again."""
+def probe_due(context: ProjectContext, limit: int | None = None) -> list[Probe]:
+    """Probe up to `limit` queries, and record which have broken and which work again."""
     journal, now = context.journal, context.now()
-    last_failures, last_done, ledger = (
-        journal.last_failures.all(),
-        journal.last_done.all(),
-        journal.ledger.all(),
-    )
+    last_failures, last_done = journal.last_failures.all(), journal.last_done.all()
+    ledger = journal.ledger.all()
     broken = {name for name, last_failure in last_failures.items() if last_failure.seen_by_probe}
 
     def is_due(element: Element) -> bool:
         entry = ledger.get(element.name)
         has_moved = entry and entry.source_has_moved(element.source, context.config.path.parent)
-        every = (
-            _WHILE_FAILING if has_moved or element.name in broken else context.config.probe_every
-        )
+        is_failing = has_moved or element.name in broken
+        every = _WHILE_FAILING if is_failing else context.config.probe_every
         last = last_done.get(f"probe {element.name}")
         return element.source.own_tables is None and (last is None or abs(now - last) >= every)
 
@@ -36,11 +32,11 @@ def probe_due(context: ProjectContext, most: int | None = None) -> list[Probe]:
         return []
     from dq_assets.sync.probe import probe_all  # slow to import, and most ticks probe nothing
 
-    probes = probe_all(context, due[:most])
+    probes = probe_all(context, due[:limit])
     journal.last_done.put({f"probe {probe.element}": now for probe in probes})
     usable = [probe for probe in probes if not (probe.failure and probe.stops_syncs)]
     journal.record_changed_at_failures({probe.element: probe.failure for probe in usable})
-    mended = [probe.element for probe in usable if probe.element in broken]
+    fixed = [probe.element for probe in usable if probe.element in broken]
     breaking = {
         probe.element: LastFailure(probe.failure, now, seen_by_probe=True).following(
             last_failures.get(probe.element)
@@ -49,6 +45,6 @@ def probe_due(context: ProjectContext, most: int | None = None) -> list[Probe]:
         if probe.failure and probe.failure.kind == "permanent" and probe.stops_syncs
         if probe.element not in broken or last_failures[probe.element].failure != probe.failure
     }
-    journal.last_failures.put(breaking, gone=mended)
-    journal.attempts.put({}, gone=mended)
+    journal.last_failures.put(breaking, gone=fixed)
+    journal.attempts.put({}, gone=fixed)
     return probes

@@ -32,7 +32,7 @@ def is_usable(url: str) -> bool:
 
 
 def send(url: str, alert: Alert, environment: str, is_rehearsal: bool) -> bool:
-    """Whether the alert arrived, or is not meant for this service."""
+    """Returns whether the alert arrived, or is not meant for this service."""
     if (service := _service(url)) is None:
         return False
     label = f"{environment}, rehearsal" if is_rehearsal else environment
@@ -49,7 +49,7 @@ def send(url: str, alert: Alert, environment: str, is_rehearsal: bool) -> bool:
         return all(_close(service, key, alert) for key in alert.paging_keys)
     action = {"action": "map"} if is_recovery else {}  # which makes a success resolve
     keyed = (f"{full_url}&{urlencode({parameter: key, **action})}" for key in alert.paging_keys)
-    return all(_notify(_service(one), alert, label) for one in keyed)
+    return all(_notify(_service(keyed_url), alert, label) for keyed_url in keyed)
 
 
 @muted()
@@ -79,7 +79,7 @@ def _notify(service: apprise.NotifyBase | None, alert: Alert, label: str) -> boo
 
 @muted()
 def _close(service: NotifyOpsgenie | NotifyJira, key: str, alert: Alert) -> bool:
-    """Closes an Opsgenie or Jira alert by its alias.
+    """Close an Opsgenie or Jira alert by its alias.
 
     Apprise would use the id of the request that opened it, which only that process knows.
     """

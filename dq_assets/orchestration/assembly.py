@@ -5,9 +5,8 @@ from pathlib import Path
 
 import dagster as dg
 
-from dq_assets.config import find_file
 from dq_assets.errors import ConfigError
-from dq_assets.orchestration import health
+from dq_assets.orchestration import project_asset
 from dq_assets.orchestration.elements import element_assets
 from dq_assets.orchestration.inboxes import inbox_sensor
 from dq_assets.orchestration.intakes import intake_asset
@@ -18,7 +17,7 @@ from dq_assets.orchestration.resource import WarehouseResource
 from dq_assets.orchestration.sensors import sensors
 from dq_assets.orchestration.specs import source_specs
 from dq_assets.orchestration.wide import wide_assets
-from dq_assets.project import Project
+from dq_assets.project import Project, find_file
 
 
 def build_definitions(
@@ -26,25 +25,24 @@ def build_definitions(
 ) -> dg.Definitions:
     """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
     project = Project(path)
-    keys = Keys.among(project.elements(), key_prefix)
-    mount = LoadedProject(project, keys)
-    sources = {spec.key: spec for e in project.elements() for spec in source_specs(keys, e)}
-    elements = [element_assets(mount, cadence) for cadence in mount.by_cadence]
-    intakes = [intake_asset(mount, intake) for intake in project.config.intakes.values()]
+    loaded = LoadedProject(project, Keys.among(project.elements(), key_prefix))
+    sources = {spec.key: spec for e in project.elements() for spec in source_specs(loaded, e)}
+    elements = [element_assets(loaded, cadence) for cadence in loaded.by_cadence]
+    intakes = [intake_asset(loaded, intake) for intake in project.config.intakes.values()]
     config = project.config
     warehouse = WarehouseResource(database=config.warehouse.database, project=str(config.path))
     return dg.Definitions(
         assets=[
-            health.project_spec(mount.project_key),
+            project_asset.project_spec(loaded.project_key),
             *sources.values(),
             *elements,
             *intakes,
-            *([wide_assets(mount)] if elements else []),
+            *([wide_assets(loaded)] if elements else []),
         ],
-        sensors=[*sensors(mount), *([inbox_sensor(mount)] if intakes else [])],
-        asset_checks=[health.project_checks(mount)],
-        jobs=jobs(mount),
-        resources={mount.keys.named("dq_warehouse"): warehouse},
+        sensors=[*sensors(loaded), *([inbox_sensor(loaded)] if intakes else [])],
+        asset_checks=[project_asset.project_checks(loaded)],
+        jobs=jobs(loaded),
+        resources={loaded.keys.named("dq_warehouse"): warehouse},
     )
 
 
@@ -56,7 +54,7 @@ def standalone_definitions(path: str | Path | None = None) -> dg.Definitions:
     try:
         definitions = build_definitions(path)
     except ConfigError as mistake:
-        if multiprocessing.parent_process():  # a run's worker, which is better failed with it
+        if multiprocessing.parent_process():  # in a run's worker, fail the run instead
             raise
-        return health.definitions_of_mistake(find_file(path), mistake)
+        return project_asset.definitions_of_mistake(find_file(path), mistake)
     return dg.Definitions.merge(definitions, dg.Definitions(executor=dg.in_process_executor))

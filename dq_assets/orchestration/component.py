@@ -1,4 +1,4 @@
-"""Mounts a project in an existing code location, from a `defs.yaml`."""
+"""Adds a project to an existing code location, from a `defs.yaml`."""
 
 import dagster as dg
 from pydantic import Field

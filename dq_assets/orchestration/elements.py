@@ -14,16 +14,15 @@ from pydantic import Field
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced
 from dq_assets.model.periods import Cadence
-from dq_assets.orchestration import checks, event_log, freshness, metadata
+from dq_assets.orchestration import checks, event_log, metadata
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import element_spec
-from dq_assets.orchestration.verdicts import selected
 from dq_assets.project import Project
 
 Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
-OP_NAMES = {"day": "sync_daily", "hour": "sync_hourly"}
+_OP_NAMES = {"day": "sync_daily", "hour": "sync_hourly"}
 
 
 class SyncConfig(dg.Config):
@@ -31,52 +30,52 @@ class SyncConfig(dg.Config):
     force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
 
 
-def element_assets(mount: LoadedProject, cadence: Cadence) -> dg.AssetsDefinition:
-    keys, elements, known = mount.keys, mount.by_cadence[cadence], mount.project.config.elements
+def element_assets(loaded: LoadedProject, cadence: Cadence) -> dg.AssetsDefinition:
+    keys, elements = loaded.keys, loaded.by_cadence[cadence]
 
     @dg.multi_asset(
-        name=mount.keys.named(OP_NAMES[cadence.every]),
-        specs=[
-            element_spec(keys, e, known, mount.ledger.get(e.name), mount.kind) for e in elements
-        ],
-        check_specs=[spec for element in elements for spec in checks.check_specs(keys, element)],
-        partitions_def=mount.partitions(cadence),
+        name=loaded.keys.named(_OP_NAMES[cadence.every]),
+        specs=[element_spec(loaded, element) for element in elements],
+        check_specs=[spec for e in elements for spec in checks.check_specs(keys.of(e.name), e)],
+        partitions_def=loaded.partitions(cadence),
         backfill_policy=dg.BackfillPolicy.single_run(),
         can_subset=True,
     )
     def sync(context: dg.AssetExecutionContext, config: SyncConfig):  # type: ignore[no-untyped-def]
-        with working(mount, context.op_execution_context) as project:
-            yield from _Run(context, project, mount, cadence).events(config)
+        with working(loaded, context.op_execution_context) as project:
+            yield from _Run(context, project, loaded, cadence).events(config)
 
     return sync
 
 
 class _Run:
+    """One run of the op: syncs the selected elements, and turns the outcomes into events."""
+
     def __init__(
         self,
         context: dg.AssetExecutionContext,
         project: Project,
-        mount: LoadedProject,
+        loaded: LoadedProject,
         cadence: Cadence,
     ) -> None:
         self._context = context
         self._project = project
-        self._mount = mount
-        self._keys = mount.keys
-        self._start = mount.starts[cadence]
+        self._loaded = loaded
+        self._keys = loaded.keys
+        self._first_partition_start = loaded.starts[cadence]
         self._dates = event_log.date_materializations(context)
         self._failures: list[Failed] = []
         self._has_other_steps = len(context.job_def.nodes) > 1
         self._outputs: dict[str, metadata.Metadata] = {}
-        self._names = sorted(map(mount.keys.name, context.selected_asset_keys))
-        self._asked = list(context.partition_keys) if self._names else []
-        self._unreported = {name: list(self._asked) for name in self._names}
+        self._names = sorted(map(loaded.keys.name, context.selected_asset_keys))
+        self._partitions = list(context.partition_keys) if self._names else []
+        self._unreported = {name: list(self._partitions) for name in self._names}
         self._commits: dict[str, str] = {}  # the latest token of each element
 
     def events(self, config: SyncConfig) -> Iterator[Event]:
-        for facts in self._project.element_states(*self._names) if self._names else ():
-            if facts.entry and facts.status.due_at:
-                self._advance(facts.element, facts.entry.token, facts.status.due_at)
+        for state in self._project.element_states(*self._names) if self._names else ():
+            if state.entry and state.status.due_at:
+                self._advance(state.asset, state.entry.token, state.status.due_at)
         for outcome in self._outcomes(config):
             yield from self._materializations(outcome)
             if isinstance(outcome, Failed):
@@ -88,17 +87,17 @@ class _Run:
             raise failure_of(self._failures)
 
     def _advance(self, element: Element, token: str, due_at: datetime) -> None:
-        """From here on, the element's materializations tell of this commit and this lag."""
-        windows = freshness.of_element(self._mount.project.config.elements[element.name])
-        date = windows.date([(due_at, element.lag)], self._project.now())
-        self._dates[self._keys.of(element.name)], self._commits[element.name] = date, token[:8]
+        """Give the element's next materializations this commit, and the date for this lag."""
+        date = self._loaded.materialization_date(element, due_at, self._project.now())
+        self._dates[self._keys.of(element.name)] = date
+        self._commits[element.name] = token[:8]
 
     def _outcomes(self, config: SyncConfig) -> Iterator[Outcome]:
         if not self._names:  # only checks were asked for
             return iter(())
         return self._project.iter_sync(
             *self._names,
-            through=self._asked[-1],
+            through=self._partitions[-1],
             verify=True,
             resync=config.resync,
             force=config.force,
@@ -106,7 +105,7 @@ class _Run:
         )
 
     def _materializations(self, outcome: Outcome) -> Iterator[Event]:
-        """One for each period that this outcome settles. Done days count, or a backfill fails."""
+        """An event for each period done, even if done before: a backfill fails without it."""
         name = outcome.element
         element = self._project.config.elements[name]
         settled: dict[str, metadata.Metadata] = {}
@@ -114,7 +113,8 @@ class _Run:
             self._advance(element, outcome.token, element.cadence.period_at(outcome.period.end).end)
             covered = outcome.covered
             if outcome.resync == FIRST_LOAD:
-                covered = tuple(element.cadence.between(self._start, outcome.period.start))
+                start = self._first_partition_start
+                covered = tuple(element.cadence.between(start, outcome.period.start))
             settled = {period.label: {"outcome": "covered_by_snapshot"} for period in covered}
             settled[outcome.period.label] = metadata.of_commit(
                 element, outcome.commit, outcome.columns
@@ -126,44 +126,39 @@ class _Run:
         for label in [label for label in unreported if done and label <= done]:
             unreported.remove(label)
             settled.setdefault(label, {"outcome": "already_done"})
-        for label, facts in sorted(settled.items()):
-            facts |= self._commit_of(name)
+        for label, values in sorted(settled.items()):
+            values |= self._commit_of(name)
             if isinstance(outcome, AlreadyDone):
-                facts["dagster/row_count"] = outcome.validity.valid
-            if self._has_other_steps and [label] == self._asked:
-                self._outputs[name] = facts
+                values["dagster/row_count"] = outcome.validity.valid
+            if self._has_other_steps and [label] == self._partitions:
+                self._outputs[name] = values
             else:
-                yield dg.AssetMaterialization(self._keys.of(name), partition=label, metadata=facts)
+                yield dg.AssetMaterialization(self._keys.of(name), partition=label, metadata=values)
 
     def _outputs_for_other_steps(self) -> Iterator[Event]:
-        """Only an output lets a run's later steps go ahead, and anchors' must come first.
+        """Yield an output for each element, anchors first: only that lets later steps run.
 
-        It stands for all the run's days, so in a backfill it reports each of them again.
+        An output stands for all the run's days, so a backfill reports each of them again.
         """
         failed = {failure.element for failure in self._failures}
         for element in self._project.elements(*self._names) if self._names else ():
             if self._has_other_steps and element.name not in failed:
-                facts = self._outputs.get(element.name, {"outcome": "already_done"})
-                facts |= self._commit_of(element.name)
-                yield dg.MaterializeResult(asset_key=self._keys.of(element.name), metadata=facts)
+                values = self._outputs.get(element.name, {"outcome": "already_done"})
+                values |= self._commit_of(element.name)
+                yield dg.MaterializeResult(asset_key=self._keys.of(element.name), metadata=values)
 
     def _commit_of(self, name: str) -> metadata.Metadata:
         return {"commit": self._commits[name]} if name in self._commits else {}
 
     def _checks(self) -> Iterator[Event]:
-        project, asked = self._project, set(self._context.selected_asset_check_keys)
-        whose = defaultdict[str, list[str]](list)
-        for key in asked:
-            whose[key.name].append(self._keys.name(key.asset_key))
-        if whose["references"]:
-            project.references(*whose["references"])
-        # It reads everything, so it keeps its own cadence unless it is asked for by itself.
-        if alone := [name for name in whose["cross_check"] if name not in self._names]:
-            self._failures += [one for one in project.diff(*alone) if isinstance(one, Failed)]
-        names = {name for some in whose.values() for name in some}
-        for facts in project.element_states(*names) if names else ():
-            verdicts = checks.of_element(self._keys, project, facts)
-            yield from selected(asked, self._keys.of(facts.element.name), verdicts)
+        selected, by_check = self._context.selected_asset_check_keys, defaultdict(list)
+        for key in selected:
+            by_check[key.name].append(self._keys.name(key.asset_key))
+        self._failures += self._project.daemon.run_checks(by_check, synced=self._names)
+        names = {self._keys.name(key.asset_key) for key in selected}
+        for state in self._project.element_states(*names) if names else ():
+            results = checks.results_of(self._keys, state, self._loaded.config.elements[state.name])
+            yield from checks.selected_evaluations(selected, self._keys.of(state.name), results)
 
 
 def failure_of(failures: Sequence[Failed]) -> dg.Failure:

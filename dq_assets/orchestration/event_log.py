@@ -32,8 +32,8 @@ class ShownCheck:
 @dataclass(frozen=True)
 class ShownAsset:
     dated: datetime | None = None  # of the last materialization
-    metadata: Mapping[str, Any] = field(default_factory=dict)  # likewise
-    revision: object = None  # changes whenever a partition's colour may have
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # of the last materialization
+    revision: object = None  # changes whenever a partition's status may have
     is_last_run_empty: bool = False  # whether the latest run that selected it materialized nothing
     wiped_at: float = 0
     checks: Mapping[str, ShownCheck] = field(default_factory=dict)
@@ -43,13 +43,13 @@ def read(
     instance: dg.DagsterInstance, checks: Collection[dg.AssetCheckKey]
 ) -> dict[dg.AssetKey, ShownAsset]:
     """What Dagster shows of the assets that these checks belong to, in two queries."""
-    found: dict[dg.AssetKey, dict[str, Any]] = {check.asset_key: {} for check in checks}
+    by_asset: dict[dg.AssetKey, dict[str, Any]] = {check.asset_key: {} for check in checks}
     storage = instance.event_log_storage
     for key, execution in storage.get_latest_asset_check_execution_by_key(list(checks)).items():
-        found[key.asset_key][key.name] = execution
-    records = instance.get_asset_records(list(found)) if found else ()
+        by_asset[key.asset_key][key.name] = execution
+    records = instance.get_asset_records(list(by_asset)) if by_asset else ()
     entries = {record.asset_entry.asset_key: record.asset_entry for record in records}
-    return {key: _shown(entries.get(key), executions) for key, executions in found.items()}
+    return {key: _shown(entries.get(key), executions) for key, executions in by_asset.items()}
 
 
 def _shown(entry: Any, executions: Mapping[str, Any]) -> ShownAsset:
@@ -80,7 +80,7 @@ def _shown(entry: Any, executions: Mapping[str, Any]) -> ShownAsset:
 def values_of(record: dg.EventLogRecord) -> dict[str, Any]:
     """The metadata of a materialization, as plain values."""
     event = record.asset_materialization
-    return {name: one.value for name, one in event.metadata.items()} if event else {}
+    return {name: entry.value for name, entry in event.metadata.items()} if event else {}
 
 
 def partition_statuses(
@@ -89,9 +89,9 @@ def partition_statuses(
     labels: Sequence[str],
     partitions: dg.TimeWindowPartitionsDefinition,
 ) -> dict[str, PartitionStatus]:
-    found = (labels and instance.get_status_by_partition(key, labels, partitions)) or {}
+    statuses = (labels and instance.get_status_by_partition(key, labels, partitions)) or {}
     return {
-        label: cast(PartitionStatus, getattr(found.get(label), "name", "MISSING"))
+        label: cast(PartitionStatus, getattr(statuses.get(label), "name", "MISSING"))
         for label in labels
     }
 
@@ -103,7 +103,7 @@ def timestamp(date: datetime | None, wiped_at: float) -> float:
 
 
 def report(instance: dg.DagsterInstance, event: dg.AssetMaterialization, at: float) -> None:
-    """Stores a materialization that belongs to no run."""
+    """Store a materialization that belongs to no run."""
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION.value
     stored = dg.DagsterEvent(kind, _NO_RUN, event_specific_data=StepMaterializationData(event))
     instance.report_dagster_event(stored, _NO_RUN, timestamp=at)
@@ -116,10 +116,10 @@ def report_run(
     partitions: Mapping[dg.AssetKey, Sequence[str]],
     checks: Collection[dg.AssetCheckKey] = (),
 ) -> None:
-    """Stores a run of `dq_watch` that selected these, and did nothing.
+    """Store a run of `dq_watch` that selected these partitions and checks, and did nothing.
 
-    Only a failed run turns a partition red. One that succeeds takes the red away, and the
-    results of its checks.
+    Only a failed run can mark a partition as failed. A run that succeeds clears that mark, and
+    the results of its checks.
     """
     job = dg.GraphDefinition("dq_watch").to_job()
     tags = {"dagster/sensor_name": job.name, "dagster/max_retries": "0"}
@@ -139,7 +139,7 @@ def report_run(
     for kind, text in ((kinds.RUN_START, ""), (kinds[f"RUN_{status.name}"], "\n".join(messages))):
         event = dg.DagsterEvent(kind.value, run.job_name, message=text)
         instance.report_dagster_event(event, run.run_id)
-    instance.wipe_asset_cached_status(list(partitions))  # it would keep a partition red
+    instance.wipe_asset_cached_status(list(partitions))  # the cache would keep it failed
 
 
 def is_hidden(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:
@@ -148,15 +148,15 @@ def is_hidden(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:
 
 
 def date_materializations(context: dg.AssetExecutionContext) -> dict[dg.AssetKey, datetime]:
-    """Gives the dates of a step's materializations, for the step to fill in before it yields each.
+    """Return a dict in which a step puts each asset's date, before it yields a materialization.
 
-    A step's events pass through its logger. Dagster's remark on checks that were reported without
-    an output of their own is dropped there too, since an output would double their events.
+    A filter on the step's logger applies the dates. It also drops Dagster's warning about checks
+    that have no output, since an output for each would double their events.
     """
     dates: dict[dg.AssetKey, datetime] = {}
     keys = list(context.selected_asset_keys)
-    entries = [one.asset_entry for one in context.instance.get_asset_records(keys)] if keys else []
-    wipes = {entry.asset_key: _wiped_at(entry) for entry in entries}
+    records = context.instance.get_asset_records(keys) if keys else []
+    wipes = {record.asset_entry.asset_key: _wiped_at(record.asset_entry) for record in records}
 
     def redate(record: logging.LogRecord) -> bool:
         event = getattr(record, "dagster_event", None)

@@ -35,7 +35,7 @@ class Windows:
         return "fail" if age >= self.fail else "warn" if age >= self.warn else "pass"
 
     def date(self, dues: Iterable[tuple[datetime, LagLimits]], now: datetime) -> datetime:
-        """How to date a materialization, given when the lag of each of its parts begins."""
+        """The date for a materialization, given when each part's lag begins, and its limits."""
         limits = [(due + lag.warn, due + lag.error) for due, lag in dues]
         warns_at, fails_at = min(warn for warn, _ in limits), min(fail for _, fail in limits)
         return warns_at - self.warn if now < warns_at else fails_at - self.fail
@@ -48,8 +48,8 @@ def of_element(element: Element) -> Windows:
 
 def of_view(view: Wide) -> Windows:
     """Wide enough to show the state of whichever of its elements is worst."""
-    each = list(map(of_element, view.elements))
-    return Windows(min(one.warn for one in each), max(one.fail for one in each))
+    parts = [of_element(element) for element in view.elements]
+    return Windows(min(part.warn for part in parts), max(part.fail for part in parts))
 
 
 def of_inbox(inbox: Inbox) -> Windows | None:

@@ -5,17 +5,14 @@ from collections.abc import Iterator
 import dagster as dg
 from pydantic import Field
 
-from dq_assets.ingest.arrivals import new_arrivals
 from dq_assets.model.feeds import TAGS, Feed, Ingested, Intake
 from dq_assets.model.outcomes import Failed
-from dq_assets.monitor.intakes import IntakeState, intake_problems
-from dq_assets.orchestration import event_log, freshness, intake_checks, metadata
+from dq_assets.orchestration import checks, event_log, freshness, metadata
 from dq_assets.orchestration.expected import ExpectedIntake
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
-from dq_assets.orchestration.verdicts import selected
-from dq_assets.project import Project
+from dq_assets.project import IntakeState, Project, problems_of
 
 Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
@@ -24,38 +21,40 @@ class IngestConfig(dg.Config):
     file: str = Field(default="", description="Take this file, and not what is new in the inbox.")
 
 
-def op_name(mount: LoadedProject, name: str) -> str:
-    return mount.keys.named(f"ingest_{name}")
+def op_name(loaded: LoadedProject, name: str) -> str:
+    return loaded.keys.named(f"ingest_{name}")
 
 
-def intake_asset(mount: LoadedProject, intake: Intake) -> dg.AssetsDefinition:
+def intake_asset(loaded: LoadedProject, intake: Intake) -> dg.AssetsDefinition:
     name = intake.inbox.name
 
     @dg.multi_asset(
-        name=op_name(mount, name),
-        specs=[_spec(mount, intake)],
-        check_specs=intake_checks.check_specs(mount.keys, intake.inbox),
-        partitions_def=mount.arrival_days,
+        name=op_name(loaded, name),
+        specs=[_spec(loaded, intake)],
+        check_specs=checks.check_specs(loaded.keys.of(name), intake.inbox),
+        partitions_def=loaded.arrival_days,
         backfill_policy=dg.BackfillPolicy.single_run(),
         can_subset=True,
     )
     def ingest(context: dg.AssetExecutionContext, config: IngestConfig):  # type: ignore[no-untyped-def]
-        with working(mount, context.op_execution_context) as project:
-            yield from _events(context, mount, project, name, config)
+        with working(loaded, context.op_execution_context) as project:
+            yield from _events(context, loaded, project, name, config)
 
     return ingest
 
 
-def _spec(mount: LoadedProject, intake: Intake) -> dg.AssetSpec:
+def _spec(loaded: LoadedProject, intake: Intake) -> dg.AssetSpec:
     inbox, is_feed = intake.inbox, isinstance(intake, Feed)
     windows = freshness.of_inbox(inbox)
     columns = [dg.TableColumn(column.name, column.type) for column in (*intake.columns, *TAGS)]
-    usual = "Records, each validated as it arrives." if is_feed else "Manifests that landed whole."
+    default = (
+        "Records, each validated as it arrives." if is_feed else "Manifests that landed whole."
+    )
     return dg.AssetSpec(
-        mount.keys.of(inbox.name),
-        description=inbox.description or usual,
+        loaded.keys.of(inbox.name),
+        description=inbox.description or default,
         group_name="feeds" if is_feed else "manifests",
-        kinds={mount.kind, "feed" if is_feed else "manifests"},
+        kinds={loaded.warehouse_kind, "feed" if is_feed else "manifests"},
         owners=owners(inbox.owner),
         metadata={
             "dagster/table_name": inbox.name,
@@ -69,29 +68,32 @@ def _spec(mount: LoadedProject, intake: Intake) -> dg.AssetSpec:
 
 def _events(
     context: dg.AssetExecutionContext,
-    mount: LoadedProject,
+    loaded: LoadedProject,
     project: Project,
     name: str,
     config: IngestConfig,
 ) -> Iterator[Event]:
-    asked = list(context.partition_keys) if context.selected_asset_keys else []
+    partitions = list(context.partition_keys) if context.selected_asset_keys else []
     dates, taken = event_log.date_materializations(context), list[Ingested]()
-    for ingested in _ingest(project, name, config) if asked else ():
+    for ingested in _ingest(project, name, config) if partitions else ():
         _log(context, ingested)
         taken.append(ingested)
-    [facts] = project.intake_states(name)
-    expected = ExpectedIntake(mount, project, facts)
-    failure = _failure(taken, facts, asked)
+    state = project.daemon.intake_state(name)
+    expected = ExpectedIntake(loaded, project, state)
+    failure = _failure(taken, state, partitions)
     if expected.date:
         dates[expected.key] = expected.date
-    for day in (day for day in asked if day in expected.days):
-        if len(asked) == 1 and not failure:  # only an output lets later steps go ahead
+    for day in (day for day in partitions if day in expected.days):
+        if len(partitions) == 1 and not failure:  # only an output lets later steps go ahead
             yield dg.MaterializeResult(asset_key=expected.key, metadata=expected.days[day])
         else:
             yield dg.AssetMaterialization(expected.key, partition=day, metadata=expected.days[day])
-    if asked and not (taken or failure or expected.days.keys() & asked):
-        context.log.info(f"No file came on {', '.join(asked[:5])}, so nothing is materialized.")
-    yield from selected(context.selected_asset_check_keys, expected.key, expected.verdicts)
+    if partitions and not (taken or failure or expected.days.keys() & partitions):
+        context.log.info(
+            f"No file came on {', '.join(partitions[:5])}, so nothing is materialized."
+        )
+    selected = context.selected_asset_check_keys
+    yield from checks.selected_evaluations(selected, expected.key, expected.results)
     for outcome in project.follow_feeds() if taken else ():
         if isinstance(outcome, Failed):  # it shows on that element, and the file has landed
             context.log.error(str(outcome))
@@ -101,37 +103,39 @@ def _events(
 
 def _log(context: dg.AssetExecutionContext, ingested: Ingested) -> None:
     (context.log.error if ingested.failure else context.log.info)(str(ingested))
-    errors = [f"{id_}: {error}" for id_, own in ingested.invalid_records.items() for error in own]
-    for error in errors[:200]:
-        context.log.error(error)
+    lines = [f"{id_}: {e}" for id_, errors in ingested.invalid_records.items() for e in errors]
+    for line in lines[:200]:
+        context.log.error(line)
 
 
 def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Ingested]:
-    """A manifest is a run of its own, unless those before it fail and would block it for good."""
+    """A run ingests all of a feed's new files, but of manifests only the next that works."""
     if config.file:
         yield from project.iter_ingest(name, project.config.path.parent / config.file)
     elif isinstance(project.config.intakes[name], Feed):
         yield from project.iter_ingest(name)
     else:
-        for arrival in new_arrivals(project, [name]):
+        for arrival in project.daemon.new_arrivals(name):
             yield from (taken := project.ingest(name, arrival.path))
             if taken[0].outcome != "failed":
                 return
 
 
-def _failure(taken: list[Ingested], intake: IntakeState, asked: list[str]) -> dg.Failure | None:
-    """Of the files that this run turned away. If it took none, of an asked day that failed."""
-    days = [day for day in intake.summary.failed_days if str(day) in asked]
+def _failure(
+    taken: list[Ingested], intake: IntakeState, partitions: list[str]
+) -> dg.Failure | None:
+    """The run's failure: a file that did not land, or with no new file a day that has failed."""
+    days = [day for day in intake.summary.failed_days if str(day) in partitions]
     if days and not taken:
-        problems = [one for one in intake_problems(intake) if one.topic == "delivery"]
-        said = "\n".join(f"{one.evidence or one.detail} {one.own_remedy}" for one in problems[:5])
-        return dg.Failure(f"A file of {days[0]} has not landed.\n{said}", allow_retries=False)
-    if not (stopped := [one for one in taken if one.failure]):
+        problems = [problem for problem in problems_of(intake) if problem.topic == "delivery"]
+        details = "\n".join(f"{p.full_detail} {p.operator_remedy}" for p in problems[:5])
+        return dg.Failure(f"A file of {days[0]} has not landed.\n{details}", allow_retries=False)
+    if not (stopped := [ingested for ingested in taken if ingested.failure]):
         return None
-    invalid = {id_: errors for one in stopped for id_, errors in one.invalid_records.items()}
-    facts: metadata.Metadata = {"files": dg.MetadataValue.json([one.file for one in stopped])}
+    invalid = {id_: errors for file in stopped for id_, errors in file.invalid_records.items()}
+    values: metadata.Metadata = {"files": dg.MetadataValue.json([file.file for file in stopped])}
     if invalid:
         rows = [{"id": id_, "errors": "; ".join(errors)[:1000]} for id_, errors in invalid.items()]
-        facts["invalid_ids"] = dg.MetadataValue.json(list(invalid))
-        facts["invalid_records"] = metadata.table(rows[:200])
-    return dg.Failure("\n".join(map(str, stopped[:5])), facts, allow_retries=False)
+        values["invalid_ids"] = dg.MetadataValue.json(list(invalid))
+        values["invalid_records"] = metadata.table(rows[:200])
+    return dg.Failure("\n".join(map(str, stopped[:5])), values, allow_retries=False)

@@ -1,4 +1,4 @@
-"""Jobs for what the remedies ask people to do, and the job that audits unattended."""
+"""The jobs that the remedies link to, and the job that runs due checks."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -9,15 +9,14 @@ import dagster as dg
 from pydantic import Field
 
 from dq_assets.errors import UsageError
-from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
 from dq_assets.model.feeds import Replayed
-from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.findings import CheckRecord, CrossCheck
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Synced
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.elements import failure_of
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
-from dq_assets.project import Project
+from dq_assets.project import DeadLetters, Project, load_fix, read_letters
 
 _LISTED = 1000  # dead letters in a run's table
 
@@ -56,30 +55,34 @@ class ReplayConfig(LettersConfig):
     dry_run: bool = False
 
 
-def jobs(mount: LoadedProject) -> list[dg.JobDefinition]:
+def jobs(loaded: LoadedProject) -> list[dg.JobDefinition]:
+    """Each job runs one of the functions below, whose docstring is its description in the UI."""
+
     def job(
         stem: str, work: Callable[[dg.OpExecutionContext, Project, Any], None]
     ) -> dg.JobDefinition:
         def run(context: dg.OpExecutionContext, config: Any) -> None:
-            with working(mount, context) as project:
+            with working(loaded, context) as project:
                 work(context, project, config)
 
         run.__annotations__["config"] = work.__annotations__["config"]  # Dagster reads it there
-        return mount.job(f"dq_{stem}", dg.op(name=mount.keys.named(stem))(run), work.__doc__ or "")
+        return loaded.job(
+            f"dq_{stem}", dg.op(name=loaded.keys.named(stem))(run), work.__doc__ or ""
+        )
 
-    found = [job("dead_letters", _list), job("dismiss", _dismiss)]
-    if mount.project.config.elements:
-        found += [job("resync", _resync), job("cross_check", _cross_check)]
-    return [*found, job("replay", _replay)] if mount.project.config.intakes else found
+    defined = [job("dead_letters", _list), job("dismiss", _dismiss)]
+    if loaded.config.elements:
+        defined += [job("resync", _resync), job("cross_check", _cross_check)]
+    return [*defined, job("replay", _replay)] if loaded.config.intakes else defined
 
 
-def audit_job(mount: LoadedProject) -> dg.JobDefinition:
-    @dg.op(name=mount.keys.named("audit"))
+def audit_job(loaded: LoadedProject) -> dg.JobDefinition:
+    @dg.op(name=loaded.keys.named("audit"))
     def audit(context: dg.OpExecutionContext) -> None:
-        with working(mount, context) as project:
+        with working(loaded, context) as project:
             _log(context, project.audit())
 
-    return mount.job("dq_audit", audit, "Does the cross-checks and reference checks that are due.")
+    return loaded.job("dq_audit", audit, "Does the cross-checks and reference checks that are due.")
 
 
 def _resync(context: dg.OpExecutionContext, project: Project, config: ResyncConfig) -> None:
@@ -94,13 +97,11 @@ def _cross_check(
     context: dg.OpExecutionContext, project: Project, config: CrossCheckConfig
 ) -> None:
     """Compares tables with their queries, value by value. It changes no rows."""
-    found = project.diff(*config.names)
-    _log(context, found)
-    if faulty := [one for one in found if isinstance(one, CrossCheck) and one.faults]:
-        lines = [f"{one.element}: {one}" for one in faulty[:20]]
-        raise dg.Failure(
-            "\n".join([*lines, "The job dq_resync repairs them."]), allow_retries=False
-        )
+    results = project.diff(*config.names)
+    _log(context, results)
+    if lines := [f"{r.element}: {r}" for r in results if isinstance(r, CrossCheck) and r.faults]:
+        message = "\n".join([*lines[:20], "The job dq_resync repairs them."])
+        raise dg.Failure(message, allow_retries=False)
 
 
 def _list(context: dg.OpExecutionContext, project: Project, config: ListConfig) -> None:
@@ -137,28 +138,28 @@ def _dismiss(context: dg.OpExecutionContext, project: Project, config: DismissCo
 
 def _replay(context: dg.OpExecutionContext, project: Project, config: ReplayConfig) -> None:
     """Fixes dead letters, validates them and ingests them."""
-    counts, left, outcomes = Counter[str](), list[Replayed](), list[Outcome]()
+    counts, still_open, outcomes = Counter[str](), list[Replayed](), list[Outcome]()
     for result in _replayed(project, config):
         if not isinstance(result, Replayed):
             outcomes.append(result)
             continue
         counts[result.outcome] += 1
-        if result.outcome in ("invalid", "refused") and len(left) < _LISTED:
-            left.append(result)
+        if result.outcome in ("invalid", "refused") and len(still_open) < _LISTED:
+            still_open.append(result)
     done = "would replay" if config.dry_run else "replayed"
     summary = (
         f"{done.capitalize()} {counts['replayed']:,}; "
         f"{counts['invalid'] + counts['refused']:,} stay open; skipped {counts['skipped']:,}."
     )
-    facts: metadata.Metadata = {done.replace(" ", "_"): counts.pop("replayed", 0), **counts}
+    values: metadata.Metadata = {done.replace(" ", "_"): counts.pop("replayed", 0), **counts}
     context.log.info(summary)
-    context.add_output_metadata(facts)
+    context.add_output_metadata(values)
     _log(context, outcomes)
-    if left:
-        rows = [{"origin": one.origin, "errors": "; ".join(one.errors)[:1000]} for one in left]
+    if still_open:
+        rows = [{"origin": r.origin, "errors": "; ".join(r.errors)[:1000]} for r in still_open]
         lines = [f"{row['origin']}: {row['errors']}" for row in rows[:5]]
-        facts["left_open"] = metadata.table(rows)
-        raise dg.Failure("\n".join([summary, *lines]), facts, allow_retries=False)
+        values["left_open"] = metadata.table(rows)
+        raise dg.Failure("\n".join([summary, *lines]), values, allow_retries=False)
 
 
 def _replayed(project: Project, config: ReplayConfig) -> Iterator[Replayed | Outcome]:
@@ -169,10 +170,8 @@ def _replayed(project: Project, config: ReplayConfig) -> Iterator[Replayed | Out
     return project.iter_replay(letters, fix, config.dry_run)
 
 
-def _log(
-    context: dg.OpExecutionContext, results: Iterable[Outcome | CrossCheck | References]
-) -> None:
-    """Logs each result, and then fails the run if any element failed."""
+def _log(context: dg.OpExecutionContext, results: Iterable[Outcome | CheckRecord]) -> None:
+    """Log each outcome or check result, and then fail the run if any element failed."""
     failures = []
     for result in results:
         if isinstance(result, Failed):

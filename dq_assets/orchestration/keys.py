@@ -1,4 +1,4 @@
-"""Names as asset keys."""
+"""Maps a project's names to asset keys and op names that Dagster accepts."""
 
 import keyword
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import dagster as dg
 
 from dq_assets.model.elements import Element
+from dq_assets.project import checks_of
 
 # Dagster takes none of these for the name of an op's input or output.
 _RESERVED = {
@@ -17,32 +18,32 @@ _RESERVED = {
 
 
 def project_name(taken: Collection[str]) -> str:
+    """The name of the asset that stands for the whole project."""
     name = "dq_project"
     while name in taken:
         name += "_"
     return name
 
 
-def checks_of(element: Element) -> list[str]:
-    return ["schema", "lag", "cross_check", *["references"] * bool(element.anchors)]
-
-
 @dataclass(frozen=True)
 class Keys:
+    """A name that is reserved, or `shadowed` by a check's output, gets a trailing underscore."""
+
     prefix: tuple[str, ...] = ()
     shadowed: frozenset[str] = frozenset()
 
     @classmethod
     def among(cls, elements: Collection[Element], prefix: str | None) -> "Keys":
         """Dagster would give the element `time_lag` the output of the check `lag` of `time`."""
-        outputs = {(f"{e.name}_{check}", e.cadence) for e in elements for check in checks_of(e)}
+        outputs = {(f"{e.name}_{c.name}", e.cadence) for e in elements for c in checks_of(e)}
         shadowed = frozenset(e.name for e in elements if (e.name, e.cadence) in outputs)
         return cls(tuple(filter(None, (prefix or "").split("/"))), shadowed)
 
     def of(self, *names: str) -> dg.AssetKey:
         path = [*self.prefix, *names]
         is_taken = len(names) == 1 and names[0] in self.shadowed
-        path[-1] += "_" * (is_taken or (len(path) == 1 and path[0] in _RESERVED))
+        if is_taken or (len(path) == 1 and path[0] in _RESERVED):
+            path[-1] += "_"
         return dg.AssetKey(path)
 
     def name(self, key: dg.AssetKey) -> str:
@@ -50,5 +51,5 @@ class Keys:
         return stem if self.of(stem) == key else key.path[-1]
 
     def named(self, stem: str) -> str:
-        """The name of an op, job or sensor, which two mounted projects must not share."""
+        """The name of an op, job or sensor, prefixed so that two projects do not share it."""
         return "_".join([*self.prefix, stem]).replace("-", "_")

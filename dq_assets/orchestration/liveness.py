@@ -9,12 +9,12 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.feeds import UNCLAIMED
-from dq_assets.monitor.due import AUDIT
+from dq_assets.model.trouble import AUDIT
 from dq_assets.orchestration.loaded_project import LoadedProject
-from dq_assets.orchestration.shared_disk import OURS, project_tag, require_shared
+from dq_assets.orchestration.shared_disk import PROJECT_TAG, project_tag, require_shared
 from dq_assets.project import Project
 
-_BEAT = timedelta(seconds=5)
+_HEARTBEAT_INTERVAL = timedelta(seconds=5)
 _SILENCE = timedelta(seconds=40)
 _START_UP = timedelta(minutes=3)
 _SKEW = timedelta(minutes=10)  # a time that is further ahead came from a wrong clock
@@ -23,38 +23,38 @@ _WAITING = (_STATUS.QUEUED, _STATUS.NOT_STARTED)
 
 
 @contextmanager
-def working(mount: LoadedProject, context: dg.OpExecutionContext) -> Iterator[Project]:
-    """Around a step's work. It gives the project as it is now, and shows our errors as failures."""
+def working(loaded: LoadedProject, context: dg.OpExecutionContext) -> Iterator[Project]:
+    """Wrap a step's work: yield the project as it is now, and turn our errors into failures."""
     try:
-        project = mount.current()
+        project = loaded.current()
         require_shared(project, context.instance, context.run)
         try:
-            with _beating(project, context.run_id):
+            with _sending_heartbeats(project, context.run_id):
                 yield project
         finally:
-            project.warehouse.release()
+            project.daemon.release()
     except DqError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
 @contextmanager
-def _beating(project: Project, run_id: str) -> Iterator[None]:
-    """Leaves a sign of life every few seconds, for as long as the block lasts."""
-    heartbeats, ended = project.journal.heartbeats, threading.Event()
+def _sending_heartbeats(project: Project, run_id: str) -> Iterator[None]:
+    """Record a heartbeat for the run every few seconds, until the block ends."""
+    heartbeats, ended = project.daemon.heartbeats, threading.Event()
 
-    def beat() -> None:
+    def send() -> None:
         while not ended.is_set():
             with suppress(DqError):
                 heartbeats.put({run_id: datetime.now(UTC)})
-            ended.wait(_BEAT.total_seconds())
+            ended.wait(_HEARTBEAT_INTERVAL.total_seconds())
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    sender = threading.Thread(target=send, daemon=True)
+    sender.start()
     try:
         yield
     finally:
         ended.set()
-        heart.join()
+        sender.join()
         with suppress(DqError):
             heartbeats.remove(run_id)
 
@@ -62,34 +62,34 @@ def _beating(project: Project, run_id: str) -> Iterator[None]:
 def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
     """The runs that wait or work. Those of ours that have gone silent are marked as failed."""
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTING, _STATUS.STARTED])
-    heartbeats, now, live = project.journal.heartbeats.all(), datetime.now(UTC), []
+    heartbeats, now, live = project.daemon.heartbeats.all(), datetime.now(UTC), []
     for run in instance.get_runs(unfinished):
-        beat = heartbeats.get(run.run_id)
-        age, limit = (
-            (now - beat, _SILENCE) if beat else (now - _last_event(instance, run), _START_UP)
-        )
+        heartbeat = heartbeats.get(run.run_id)
+        age = now - (heartbeat or _last_event(instance, run))
+        limit = _SILENCE if heartbeat else _START_UP
         if run.status in _WAITING or -_SKEW < age < limit:
             live.append(run)
-        elif beat or run.tags.get(OURS) == project_tag(project):
+        elif heartbeat or run.tags.get(PROJECT_TAG) == project_tag(project):
             instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
     silent = [run_id for run_id, at in heartbeats.items() if not -_SKEW < now - at < _SILENCE]
-    project.journal.heartbeats.put({}, gone=silent)
+    project.daemon.heartbeats.put({}, gone=silent)
     return live
 
 
 def _last_event(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
-    """Its record has a time too, but in the zone of Dagster's database, which is not known."""
+    """The time of a run's last event. The run's own record is in an unknown time zone."""
     last = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
     return datetime.fromtimestamp(last[0].timestamp, UTC) if last else datetime.now(UTC)
 
 
-def busy_names(runs: Iterable[dg.DagsterRun], mount: LoadedProject) -> set[str]:
-    """What these runs have in hand: elements, views, feeds, manifest sets and chores."""
-    declared = [*mount.project.named(), *(view.name for view in mount.project.config.views)]
-    names = {mount.keys.of(name): name for name in declared}
-    chores = {mount.keys.named("dq_audit"): AUDIT, mount.keys.named("dq_unclaimed"): UNCLAIMED}
+def busy_names(runs: Iterable[dg.DagsterRun], loaded: LoadedProject) -> set[str]:
+    """What these runs work on: elements, views, intakes, the audit and unclaimed files."""
+    declared = [*loaded.project.named(), *loaded.views]
+    names = {loaded.keys.of(name): name for name in declared}
+    jobs = {loaded.keys.named("dq_audit"): AUDIT, loaded.keys.named("dq_unclaimed"): UNCLAIMED}
     busy = set()
     for run in runs:
         busy |= {names[key] for key in run.asset_selection or () if key in names}
-        busy |= {chores[run.job_name]} if run.job_name in chores else set()
+        if run.job_name in jobs:
+            busy.add(jobs[run.job_name])
     return busy

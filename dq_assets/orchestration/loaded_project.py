@@ -1,4 +1,4 @@
-"""A project as it was when Dagster loaded it."""
+"""A project as it was when Dagster loaded it, with its partitions."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,62 +11,73 @@ import dagster as dg
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.periods import Cadence
+from dq_assets.orchestration import freshness
 from dq_assets.orchestration.keys import Keys, project_name
-from dq_assets.orchestration.partitions import first_instant, first_seen, partitions_of
-from dq_assets.project import Project
-from dq_assets.project.reloader import ProjectReloader
+from dq_assets.project import Project, ProjectReloader
 
 T = TypeVar("T")
 
 
 class LoadedProject:
+    """Dagster's definitions stay as they were loaded, while each run and tick uses `current()`."""
+
     def __init__(self, project: Project, keys: Keys) -> None:
         self.project = project
+        self.config = project.config
         self.keys = keys
+        self.views = {view.name: view for view in self.config.views}
         self.reloader = ProjectReloader(project)
-        self.ledger = _first_readable(project.ledger, project.journal.ledger.all)
+        self.ledger = _first_readable(project.ledger, project.mirrored_ledger)
+        self.warehouse_kind = self.config.warehouse.engine  # the label of our assets in the UI
+        self.project_key = keys.of(project_name(project.named()))
+        # A tick costs more with each element, so a large project ticks less often.
+        self.tick_seconds = min(max(len(self.config.elements) // 5, 15), 60)
         self.by_cadence: dict[Cadence, list[Element]] = {}
         for element in project.elements():
             self.by_cadence.setdefault(element.cadence, []).append(element)
-        self.starts: dict[Cadence, datetime] = {
-            cadence: first_instant(project, cadence, self.ledger) for cadence in self.by_cadence
-        }
-
-    @property
-    def tick_seconds(self) -> int:
-        """A tick costs more with each element, so a large project ticks less often."""
-        return min(max(len(self.project.config.elements) // 5, 15), 60)
-
-    @property
-    def kind(self) -> str:
-        """The label that the warehouse's assets bear in the UI."""
-        return self.project.config.warehouse.engine
-
-    @property
-    def project_key(self) -> dg.AssetKey:
-        """Of the asset that stands for the project as a whole."""
-        return self.keys.of(project_name(self.project.named()))
+        self.starts = {cadence: self._start(cadence) for cadence in self.by_cadence}
 
     def current(self) -> Project:
-        """The project as its files are now."""
+        """The project as its files are now. Raises if they have a mistake."""
         project, mistake = self.reloader.current()
         if mistake:
             raise mistake
         return project
 
+    def knows(self, element: Element) -> bool:
+        """Whether Dagster has this element's asset. After an edit it may need reloading."""
+        as_loaded = self.config.elements.get(element.name)
+        return as_loaded is not None and as_loaded.cadence == element.cadence
+
+    def unloaded_edits(self, current: Project) -> list[str]:
+        """The names that were added, removed or given another cadence since the load."""
+        names = [element.name for element in current.elements() if not self.knows(element)]
+        names += current.config.intakes.keys() - self.config.intakes.keys()
+        return [*names, *{*self.project.named()} - {*current.named()}]
+
+    def materialization_date(self, element: Element, due_at: datetime, now: datetime) -> datetime:
+        """The date that makes the loaded freshness policy follow a lag that begins at `due_at`."""
+        windows = freshness.of_element(self.config.elements[element.name])
+        return windows.date([(due_at, element.lag)], now)
+
     def partitions(self, cadence: Cadence) -> dg.TimeWindowPartitionsDefinition:
-        return partitions_of(cadence, self.starts[cadence])
+        """The partitions of elements. A partition's key is its period's label."""
+        first = cadence.period_at(self.starts[cadence]).label
+        if cadence.every == "hour":
+            return dg.HourlyPartitionsDefinition(start_date=first)
+        return dg.DailyPartitionsDefinition(start_date=first, timezone=cadence.zone.key)
 
     @cached_property
     def arrival_days(self) -> dg.TimeWindowPartitionsDefinition:
         """The partitions of feeds and manifest sets. Today is one of them."""
-        zone = self.project.config.zone
-        feed_summaries = _first_readable(self.project.feed_summaries)
-        first_attempts = [summary.days[0].day for summary in feed_summaries.values()]
-        first = min([first_seen(self.project).astimezone(zone).date(), *first_attempts])
+        zone, summaries = self.config.zone, _first_readable(self.project.feed_summaries)
+        first_days = [summary.days[0].day for summary in summaries.values()]
+        first = min([self.project.daemon.first_seen().astimezone(zone).date(), *first_days])
         return dg.DailyPartitionsDefinition(start_date=str(first), timezone=zone.key, end_offset=1)
 
     def job(self, stem: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
+        """A job of one op."""
+
         @dg.job(
             name=self.keys.named(stem), executor_def=dg.in_process_executor, description=description
         )
@@ -75,10 +86,11 @@ class LoadedProject:
 
         return job
 
-    def knows(self, element: Element) -> bool:
-        """Whether Dagster has this element's asset. After an edit it may need reloading."""
-        loaded = self.project.config.elements.get(element.name)
-        return loaded is not None and loaded.cadence == element.cadence
+    def _start(self, cadence: Cadence) -> datetime:
+        """Partitions begin at the first load, so that no earlier day shows as missing."""
+        names = [element.name for element in self.by_cadence[cadence]]
+        loads = [self.ledger[name].loaded_from for name in names if name in self.ledger]
+        return min([cadence.last_closed(self.project.daemon.first_seen()).start, *loads])
 
 
 def _first_readable(*reads: Callable[[], dict[str, T]]) -> dict[str, T]:

@@ -10,17 +10,16 @@ from functools import cache
 import dagster as dg
 
 from dq_assets.errors import DqError
-from dq_assets.orchestration import event_log
+from dq_assets.orchestration import checks, event_log
 from dq_assets.orchestration.event_log import PartitionStatus, ShownAsset, ShownCheck
 from dq_assets.orchestration.expected import ExpectedAsset
-from dq_assets.orchestration.verdicts import Verdict
-from dq_assets.runtime.context import fingerprint
+from dq_assets.project import CheckResult, fingerprint
 
 EVENTS_PER_TICK = 1000
 
 
 class Reconciler:
-    """One tick's work. What a live run has in hand, by name or by check, is left to that run."""
+    """One tick's work. An asset or check that a live run is working on is left to that run."""
 
     def __init__(
         self,
@@ -42,63 +41,73 @@ class Reconciler:
         self._to_skip: list[dg.AssetCheckKey] = []
 
     def reconcile(self, assets: Sequence[ExpectedAsset], agreed: str | None) -> str:
-        """Gives a digest of both sides if they agree, to be passed as `agreed` at the next tick.
+        """Return a fingerprint of both sides if they agree, to pass as `agreed` next time.
 
         Reading partitions costs queries for each asset, so it is skipped while neither side moves.
         """
         shown = self._read(assets)
         idle = [asset for asset in assets if self._busy.isdisjoint(asset.names)]
-        digest = fingerprint([(one.key, one.version, shown[one.key].revision) for one in idle])
+        both_sides = fingerprint([(a.key, a.version, shown[a.key].revision) for a in idle])
         for asset in idle:
-            self._materialize(asset, shown[asset.key], read_partitions=digest != agreed)
+            wrong = self._materialize(asset, shown[asset.key], read_partitions=both_sides != agreed)
+            self._queue_for_runs(asset, wrong)
         is_agreed = self._is_complete and not self.reported
         if self.reported:  # a materialization can hide the results of checks
             shown = self._read(assets)
         for asset in assets:
-            for verdict in asset.verdicts:
-                self._evaluate(asset.key, verdict, shown[asset.key].checks.get(verdict.check))
+            for name, result in asset.results.items():
+                key = dg.AssetCheckKey(asset.key, name)
+                self._evaluate(key, result, shown[asset.key].checks.get(name))
         self._report_runs()
-        return digest if is_agreed else ""
+        return both_sides if is_agreed else ""
 
     def _read(self, assets: Sequence[ExpectedAsset]) -> dict[dg.AssetKey, ShownAsset]:
-        checks = [dg.AssetCheckKey(one.key, v.check) for one in assets for v in one.verdicts]
-        return event_log.read(self._instance, checks)
+        keys = [dg.AssetCheckKey(asset.key, name) for asset in assets for name in asset.results]
+        return event_log.read(self._instance, keys)
 
-    def _materialize(self, asset: ExpectedAsset, shown: ShownAsset, read_partitions: bool) -> None:
+    def _materialize(
+        self, asset: ExpectedAsset, shown: ShownAsset, read_partitions: bool
+    ) -> Mapping[str, PartitionStatus]:
+        """Report an asset's missing materializations. Returns its wrong partitions."""
         if self.reported >= EVENTS_PER_TICK:
-            return
+            return {}
         try:
             wrong = asset.wrong_partitions(self._instance) if read_partitions else {}
-            events = asset.materializations(_wanting("MATERIALIZED", wrong), shown, self._now)
+            events = asset.materializations(_needing("MATERIALIZED", wrong), shown, self._now)
         except DqError:  # a locked warehouse can wait for the next tick
             self._is_complete = False
-            return
+            return {}
         for partition, metadata in events:
             event = dg.AssetMaterialization(asset.key, partition=partition, metadata=metadata)
             event_log.report(self._instance, event, event_log.timestamp(asset.date, shown.wiped_at))
             self.reported += 1
         if events and shown.dated is None and event_log.is_hidden(self._instance, asset.key):
-            self._materialize(asset, replace(shown, wiped_at=time.time()), read_partitions=True)
-            return
-        if events and asset.is_failing:  # they may have turned its red partition green
-            wrong = asset.wrong_partitions(self._instance)
-        if failed := _wanting("FAILED", wrong):
+            after_wipe = replace(shown, wiped_at=time.time())
+            return self._materialize(asset, after_wipe, read_partitions=True)
+        if events and asset.is_failing:  # they may have replaced its failed partition
+            return asset.wrong_partitions(self._instance)
+        return wrong
+
+    def _queue_for_runs(self, asset: ExpectedAsset, wrong: Mapping[str, PartitionStatus]) -> None:
+        if failed := _needing("FAILED", wrong):
             self._to_fail[asset] = failed
-        if cleared := _wanting("MISSING", wrong):
+        if cleared := _needing("MISSING", wrong):
             self._to_clear[asset.key] = cleared
         self.reported += len(failed) + len(cleared)
 
-    def _evaluate(self, key: dg.AssetKey, verdict: Verdict, shown: ShownCheck | None) -> None:
+    def _evaluate(
+        self, key: dg.AssetCheckKey, result: CheckResult, shown: ShownCheck | None
+    ) -> None:
         is_running = shown and not shown.evaluation and shown.run_id in self._live_run_ids
         if is_running or self.reported >= EVENTS_PER_TICK:
             return
-        if not verdict.is_checked:
+        if not result.description:  # there is nothing to judge
             if shown and self._has_result(shown):
-                self._to_skip.append(dg.AssetCheckKey(key, verdict.check))
+                self._to_skip.append(key)
                 self.reported += 1
-        elif not shown or shown.is_hidden or not verdict.is_shown_by(shown.evaluation):
+        elif not shown or shown.is_hidden or not _is_same(shown.evaluation, result):
             with suppress(DqError):  # its samples are in a warehouse that is locked
-                self._instance.report_runless_asset_event(verdict.evaluation(key, wait=0))
+                self._instance.report_runless_asset_event(checks.evaluation(key, result, wait=0))
                 self.reported += 1
 
     def _has_result(self, shown: ShownCheck) -> bool:
@@ -118,5 +127,10 @@ class Reconciler:
             event_log.report_run(self._instance, status, reasons, self._to_clear, self._to_skip)
 
 
-def _wanting(colour: PartitionStatus, wrong: Mapping[str, PartitionStatus]) -> list[str]:
-    return [label for label in wrong if wrong[label] == colour][-EVENTS_PER_TICK:]
+def _is_same(shown: dg.AssetCheckEvaluation | None, result: CheckResult) -> bool:
+    expected = (result.level is None, checks.severity(result), result.description)
+    return shown is not None and (shown.passed, shown.severity, shown.description) == expected
+
+
+def _needing(status: PartitionStatus, wrong: Mapping[str, PartitionStatus]) -> list[str]:
+    return [label for label in wrong if wrong[label] == status][-EVENTS_PER_TICK:]

@@ -12,12 +12,9 @@ from pathlib import Path
 import dagster as dg
 
 from dq_assets.errors import SetupError
-from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import RUNS, LastFailure
-from dq_assets.project import Project
-from dq_assets.runtime.context import fingerprint
+from dq_assets.project import Project, fingerprint
 
-OURS = "dq/project"  # the tag of the runs that our sensors start
+PROJECT_TAG = "dq/project"  # the tag of the runs that our sensors start
 
 _MARKED = ".dagster/dq_marked"  # tags with this prefix are hidden in the UI
 _UNSHARED = "dq/unshared_disk"
@@ -30,7 +27,7 @@ def project_tag(project: Project) -> str:
 
 def run_tags(project: Project) -> dict[str, str]:
     """The tags of a run that a sensor is about to start."""
-    tags = {OURS: project_tag(project)}
+    tags = {PROJECT_TAG: project_tag(project)}
     if marker := _marker(project):
         with suppress(OSError):  # the run then fails on the same disk, and says why
             tags[_MARKED] = f"{fingerprint(marker)} {_mark(marker)}"
@@ -38,25 +35,22 @@ def run_tags(project: Project) -> dict[str, str]:
 
 
 def require_shared(project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """Raises in a run that cannot see what the sensors wrote."""
+    """Raise in a run that cannot see what the sensors wrote."""
     if (marker := _marker(project)) is None:
         return
     started = [run] if _MARKED in run.tags else _latest_runs(project, instance, statuses=None)
-    for place, at in (one.tags[_MARKED].split() for one in started if _MARKED in one.tags):
+    for place, at in (other.tags[_MARKED].split() for other in started if _MARKED in other.tags):
         if place == fingerprint(marker) and _marked_at(marker) < int(at):
             instance.add_run_tags(run.run_id, {_UNSHARED: "true"})
             raise _unshared(project)
 
 
-def note_unshared(project: Project, instance: dg.DagsterInstance) -> None:
-    """Keeps the failure of such a run where the sensors can see it, since the run could not."""
+def record_unshared(project: Project, instance: dg.DagsterInstance) -> None:
+    """Record the last run's failure to share the disk, which that run could not do itself."""
     marker = _marker(project)
     runs = _latest_runs(project, instance, _FINISHED) if marker else []
-    if any(_UNSHARED in run.tags for run in runs):
-        failure = Failure.of(_unshared(project))
-        project.journal.record_failure(RUNS, LastFailure(failure, project.now(), False))
-    else:
-        project.journal.last_failures.remove(RUNS)
+    is_unshared = any(_UNSHARED in run.tags for run in runs)
+    project.daemon.record_runs_failure(_unshared(project) if is_unshared else None)
     if marker and runs and not marker.exists():  # somebody has deleted it
         with suppress(OSError):
             _mark(marker)
@@ -65,25 +59,26 @@ def note_unshared(project: Project, instance: dg.DagsterInstance) -> None:
 def _latest_runs(
     project: Project, instance: dg.DagsterInstance, statuses: list[dg.DagsterRunStatus] | None
 ) -> list[dg.DagsterRun]:
-    ours = dg.RunsFilter(tags={OURS: project_tag(project)}, statuses=statuses)
+    ours = dg.RunsFilter(tags={PROJECT_TAG: project_tag(project)}, statuses=statuses)
     return list(instance.get_runs(ours, limit=1))
 
 
 def _marker(project: Project) -> Path | None:
     warehouse = project.config.warehouse
-    is_file = warehouse.is_file
-    return warehouse.path.with_name(f".{warehouse.path.name}.sensors") if is_file else None
+    name = f".{warehouse.path.name}.sensors"
+    return warehouse.path.with_name(name) if warehouse.is_file else None
 
 
 def _mark(marker: Path) -> int:
+    """Write the time in the marker file, atomically and never backwards. Returns that time."""
     at = max(time.time_ns(), _marked_at(marker))
     marker.parent.mkdir(parents=True, exist_ok=True)
-    draft = marker.with_name(f"{marker.name}.{uuid.uuid4().hex}")
+    temporary = marker.with_name(f"{marker.name}.{uuid.uuid4().hex}")
     try:
-        draft.write_text(str(at))
-        draft.replace(marker)
+        temporary.write_text(str(at))
+        temporary.replace(marker)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return at
 
 

@@ -2,66 +2,57 @@
 
 import json
 import re
-from collections.abc import Mapping
 
 import dagster as dg
 
-from dq_assets import queries
-from dq_assets.config.definition import feeds_read
 from dq_assets.model.elements import Element
-from dq_assets.model.ledger import Entry
 from dq_assets.orchestration import freshness, metadata
-from dq_assets.orchestration.keys import Keys
+from dq_assets.orchestration.loaded_project import LoadedProject
 
 
-def element_spec(
-    keys: Keys, element: Element, elements: Mapping[str, Element], entry: Entry | None, kind: str
-) -> dg.AssetSpec:
+def element_spec(loaded: LoadedProject, element: Element) -> dg.AssetSpec:
+    keys, elements = loaded.keys, loaded.config.elements
     # Across cadences a dependency would make a backfill of hours wait for the day to close.
     anchors = [name for name in element.anchors if elements[name].cadence == element.cadence]
-    feeds = feeds_read(element)
+    _, feeds = loaded.project.daemon.lineage(element)
     deps = [
         *(dg.AssetDep(keys.of(name)) for name in set(anchors)),
-        *(dg.AssetDep(spec.key) for spec in source_specs(keys, element)),
+        *(dg.AssetDep(spec.key) for spec in source_specs(loaded, element)),
         *(dg.AssetDep(keys.of(name), partition_mapping=dg.AllPartitionMapping()) for name in feeds),
     ]
-    facts: metadata.Metadata = {
+    values: metadata.Metadata = {
         "dagster/table_name": element.name,
         "source": element.source.name,
         "declared_at": element.declared_at,
         "query": dg.MetadataValue.md(metadata.code_block(element.query, "sql")),
     }
     if element.changed_at:
-        facts["changed_at"] = element.changed_at
+        values["changed_at"] = element.changed_at
     if element.schema:
-        spelled = json.dumps(element.schema.document, indent=2, default=float)
-        facts["json_schema"] = dg.MetadataValue.md(metadata.code_block(spelled, "json"))
-    if entry:
-        facts["dagster/column_schema"] = metadata.column_schema(element, entry.columns)
+        document = json.dumps(element.schema.document, indent=2, default=float)
+        values["json_schema"] = dg.MetadataValue.md(metadata.code_block(document, "json"))
+    if entry := loaded.ledger.get(element.name):
+        values["dagster/column_schema"] = metadata.column_schema(element, entry.columns)
     return dg.AssetSpec(
         keys.of(element.name),
         deps=deps,
         description=element.description or _summary(element),
         group_name=element.anchor,
-        kinds={kind, element.kind},
+        kinds={loaded.warehouse_kind, element.kind},
         owners=owners(element.owner),
-        metadata=facts,
+        metadata=values,
         freshness_policy=freshness.of_element(element).policy,
         skippable=True,
     )
 
 
-def source_specs(keys: Keys, element: Element) -> list[dg.AssetSpec]:
+def source_specs(loaded: LoadedProject, element: Element) -> list[dg.AssetSpec]:
     """The source's tables that the query reads, for lineage."""
     source, engine = element.source.name, element.source.address.engine
-    tables = {
-        _plain("_".join(parts))
-        for parts in queries.tables_read(element.query, element.source.address.dialect)
-    }
+    tables, _ = loaded.project.daemon.lineage(element)
     return [
-        dg.AssetSpec(keys.of(source, table), group_name=f"{source}_source", kinds={engine})
-        for table in sorted(tables)
-        if element.source.own_tables is None
+        dg.AssetSpec(loaded.keys.of(source, table), group_name=f"{source}_source", kinds={engine})
+        for table in sorted({_identifier("_".join(parts)) for parts in tables})
     ]
 
 
@@ -70,7 +61,7 @@ def owners(owner: str | None) -> list[str]:
     if owner is None:
         return []
     is_address = re.fullmatch(r"\w[\w.+-]*@[a-z\d.-]+\.[a-z]{2,7}", owner, re.ASCII | re.IGNORECASE)
-    return [owner if is_address else f"team:{_plain(owner)}"]
+    return [owner if is_address else f"team:{_identifier(owner)}"]
 
 
 def _summary(element: Element) -> str:
@@ -80,5 +71,5 @@ def _summary(element: Element) -> str:
     return f"An attribute of {anchors[0]}." if anchors else f"The ids of `{element.name}`."
 
 
-def _plain(name: str) -> str:
+def _identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)

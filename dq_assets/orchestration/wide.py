@@ -1,75 +1,68 @@
 """Wide views as assets. Materializing one checks that all its elements are at lag zero."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import dagster as dg
 
-from dq_assets.errors import DqError
-from dq_assets.maintenance.views import broken_views
 from dq_assets.model.wide import Wide
-from dq_assets.orchestration import event_log, freshness
-from dq_assets.orchestration.expected import of_views
+from dq_assets.orchestration import checks, event_log, freshness
+from dq_assets.orchestration.expected import ExpectedView
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
-from dq_assets.orchestration.verdicts import selected
 from dq_assets.project import Project
 
 Event = dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
-_LAG = "The view can be made, and none of its elements is late or failing."
 
-
-def wide_assets(mount: LoadedProject) -> dg.AssetsDefinition:
-    specs = [_spec(mount, view) for view in mount.project.config.views]
+def wide_assets(loaded: LoadedProject) -> dg.AssetsDefinition:
+    keys, views = loaded.keys, loaded.config.views
 
     @dg.multi_asset(
-        name=mount.keys.named("prove_wide_views"),
-        specs=specs,
-        check_specs=[dg.AssetCheckSpec("lag", asset=spec.key, description=_LAG) for spec in specs],
+        name=loaded.keys.named("prove_wide_views"),
+        specs=[_spec(loaded, view) for view in views],
+        check_specs=[spec for v in views for spec in checks.check_specs(keys.of(v.name), v)],
         can_subset=True,
     )
     def prove(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]
-        with working(mount, context.op_execution_context) as project:
-            yield from _events(context, mount, project)
+        with working(loaded, context.op_execution_context) as project:
+            yield from _events(context, loaded, project)
 
     return prove
 
 
 def _events(
-    context: dg.AssetExecutionContext, mount: LoadedProject, project: Project
+    context: dg.AssetExecutionContext, loaded: LoadedProject, project: Project
 ) -> Iterator[Event]:
-    with suppress(DqError):  # only the view that it concerns fails, below
-        project.refresh_views()
-    dates, broken, obstacles = event_log.date_materializations(context), broken_views(project), []
-    for view in of_views(
-        mount, project, {one.element.name: one for one in project.element_states()}
-    ):
-        name = mount.keys.name(view.key)
+    dates, obstacles = event_log.date_materializations(context), []
+    for state in project.daemon.refresh_views():
+        if state.name not in loaded.views:
+            continue
+        name, view = state.name, ExpectedView(loaded, state, project.now())
         if view.key not in context.selected_asset_keys:
             pass
-        elif name in broken:
-            obstacles.append(f"{name}: {broken[name].failure.message}")
+        elif state.last_failure:
+            obstacles.append(f"{name}: {state.last_failure.failure.message}")
         elif view.waits_for or view.date is None:
             names = ", ".join(view.waits_for)
             obstacles.append(f"{name} waits for {names}. Materialize the latest partition of each.")
         else:
             dates[view.key] = view.date
             yield dg.MaterializeResult(asset_key=view.key, metadata=view.metadata)
-        yield from selected(context.selected_asset_check_keys, view.key, view.verdicts)
+        selected = context.selected_asset_check_keys
+        yield from checks.selected_evaluations(selected, view.key, view.results)
     if obstacles:
         raise dg.Failure("\n".join(obstacles), allow_retries=False)
 
 
-def _spec(mount: LoadedProject, view: Wide) -> dg.AssetSpec:
+def _spec(loaded: LoadedProject, view: Wide) -> dg.AssetSpec:
     return dg.AssetSpec(
-        mount.keys.of(view.name),
-        deps=[mount.keys.of(element.name) for element in view.elements],
+        loaded.keys.of(view.name),
+        deps=[loaded.keys.of(element.name) for element in view.elements],
         description=f"`{view.anchor.name}` with its attributes and to-one links, as a view. "
         "It is as fresh as the stalest of those.",
         group_name=view.anchor.name,
-        kinds={mount.kind, "view"},
+        kinds={loaded.warehouse_kind, "view"},
         owners=owners(view.anchor.owner),
         metadata={"dagster/table_name": view.name},
         freshness_policy=freshness.of_view(view).policy,

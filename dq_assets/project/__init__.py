@@ -1,5 +1,34 @@
-"""The wiring: the clock, what is due, retries and concurrency."""
+"""The Python API. The command line and Dagster use only this package and `model`."""
 
+from dq_assets.checks import checks_of
+from dq_assets.checks.base import CheckResult
+from dq_assets.checks.config import ConfigCheck
+from dq_assets.checks.state import Asset, ElementState, IntakeState, State, ViewState
+from dq_assets.config import find_file
+from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
+from dq_assets.monitor.alerts import notify_mistake
+from dq_assets.monitor.survey import Survey, problems_of
 from dq_assets.project.api import Project
+from dq_assets.project.reloader import ProjectReloader
+from dq_assets.runtime.context import fingerprint
 
-__all__ = ["Project"]
+__all__ = [
+    "Asset",
+    "CheckResult",
+    "ConfigCheck",
+    "DeadLetters",
+    "ElementState",
+    "IntakeState",
+    "Project",
+    "ProjectReloader",
+    "State",
+    "Survey",
+    "ViewState",
+    "checks_of",
+    "find_file",
+    "fingerprint",
+    "load_fix",
+    "notify_mistake",
+    "problems_of",
+    "read_letters",
+]

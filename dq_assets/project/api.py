@@ -1,35 +1,41 @@
 """The Python API. The command line and Dagster are thin shells around it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import date, datetime
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
-from dq_assets.errors import ConfigError, DqError, OutdatedError, UsageError, WarehouseBusyError
+from dq_assets.checks import scheduled_checks
+from dq_assets.checks.base import Actions
+from dq_assets.checks.cross_check import SourceCrossCheck
+from dq_assets.checks.references import ReferencesCheck
+from dq_assets.checks.state import ElementState
+from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
-from dq_assets.maintenance import views as housekeeping
+from dq_assets.maintenance import views
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
-from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.findings import CheckRecord, CrossCheck, References
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Commit, Failed, Outcome, Probe, Sample, Status
-from dq_assets.model.periods import Cadence, Every
-from dq_assets.model.trouble import Problem
-from dq_assets.monitor import alerts as watching
-from dq_assets.monitor import due
-from dq_assets.monitor.intakes import IntakeState
-from dq_assets.monitor.problems import ElementState
+from dq_assets.model.outcomes import Failed, Outcome, Probe, Status
+from dq_assets.model.periods import Cadence
+from dq_assets.model.trouble import Notified, Problem
+from dq_assets.monitor import alerts
+from dq_assets.monitor.due import due_for
+from dq_assets.monitor.probe import probe_due
+from dq_assets.monitor.survey import Survey, element_states, survey, survey_despite_failures
 from dq_assets.runtime.context import ProjectContext, matching
-from dq_assets.warehouse import commit_log, dead_letters
-from dq_assets.warehouse.dead_letters import Group
 
 if TYPE_CHECKING:
     import pandas as pd
     import pandera.pandas as pandera
     import pyarrow as pa
 
-OnRows = Callable[[str, int], None]
+    from dq_assets.project.daemon import Daemon
+
+OnRows = Callable[[str, int], None]  # is told a name, and how many more of its rows were read
 
 # What needs pandas or Arrow is imported where it is used, so that `dq status` starts quickly.
 
@@ -41,11 +47,17 @@ class Project(ProjectContext):
     rehearses a past moment. Methods that take `names` accept globs, and default to everything.
     """
 
+    @cached_property
+    def daemon(self) -> "Daemon":
+        from dq_assets.project.daemon import Daemon
+
+        return Daemon(self)
+
     def check(self, *names: str) -> list[Probe]:
-        """Asks each source whether it accepts its queries. Reads no rows, and changes nothing."""
+        """Ask each source whether it accepts its queries. Reads no rows, and changes nothing."""
         from dq_assets.sync.probe import probe_all
 
-        self._check_alert_urls()
+        alerts.check_urls(self)
         refuse_unmanaged(self)
         with suppress(WarehouseBusyError), self.warehouse.read(wait=0):
             self.warehouse.check_rights()
@@ -53,18 +65,18 @@ class Project(ProjectContext):
             if isinstance(manifests, ManifestSet):
                 from dq_assets.validation.kinds import Kinds
 
-                Kinds(manifests.schemas, manifests.authority)
+                Kinds(manifests.schemas, manifests.authority)  # raises if a schema is bad
         return probe_all(self, self.elements(*names))
 
     def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
-        """Does the owed periods, oldest first. With `verify`, also reads where none is owed.
+        """Sync the owed periods, oldest first. With `verify`, also read where none is owed.
 
         `verify`, like `resync`, accepts a source whose URL now leads to another database.
         """
         return list(self.iter_sync(*names, through=through, verify=verify, accept_source=verify))
 
     def resync(self, *names: str, force: bool = False) -> list[Outcome]:
-        """Builds the tables anew. `force` accepts a loss that the shrink guard refuses."""
+        """Rebuild the tables. `force` accepts a loss that the shrink guard refuses."""
         return list(self.iter_sync(*names, resync=True, force=force, accept_source=True))
 
     def iter_sync(
@@ -94,85 +106,74 @@ class Project(ProjectContext):
         return SyncRun(self, elements, request, on_rows).outcomes()
 
     def diff(self, *names: str) -> list[CrossCheck | Failed]:
-        """Cross-checks the tables against their queries, and changes no rows."""
+        """Cross-check the tables against their queries. Changes no rows."""
         return list(self.iter_diff(*names))
 
     def iter_diff(
         self, *names: str, on_rows: OnRows | None = None
     ) -> Iterator[CrossCheck | Failed]:
-        from dq_assets.checks.runner import AuditRun
+        return SourceCrossCheck().run(self, names, on_rows)
 
-        return AuditRun(self, on_rows).cross_checks(self.elements(*names))
+    def diff_history(self) -> dict[str, list[CrossCheck]]:
+        """Each element's recent cross-checks, oldest first."""
+        return self.journal.cross_checks.all()
 
     def references(self, *names: str) -> list[References | Failed]:
-        """Orphans and coverage, of the elements that are as current as their anchors."""
-        from dq_assets.checks.runner import AuditRun
+        """Find the orphans and coverage of the elements that are as current as their anchors."""
+        return list(ReferencesCheck().run(self, names))
 
-        return list(AuditRun(self, None).references(self.elements(*names)))
-
-    def audit(self) -> Iterator[CrossCheck | References | Outcome]:
-        """Does the audits that are due. A table with faults is reported, and then re-synced."""
-        names = [element.name for element in due.cross_checks_due(self, self.element_states())]
-        found = self.diff(*names) if names else []
-        outdated = [
-            one.element
-            for one in found
-            if isinstance(one, Failed) and isinstance(one.error, OutdatedError)
-        ]
-        yield from (one for one in found if one.element not in outdated)
-        if outdated:  # after an upgrade. They stay due, so the next audit cross-checks them
-            yield from self.iter_sync(*outdated, verify=True)
-        if faulty := [one.element for one in found if isinstance(one, CrossCheck) and one.faults]:
-            watching.notify(self, self.problems())
-            yield from self.iter_sync(*faulty, resync=True)
-        yield from self._references_due()
-        housekeeping.refresh_and_publish(self)
+    def audit(self) -> Iterator[CheckRecord | Outcome]:
+        """Run the checks that are due, and yield what they find and the syncs that repair it."""
+        actions = Actions(self.iter_sync, lambda: alerts.notify(self, self.problems()))
+        for check in scheduled_checks():
+            if names := due_for(check, self, self.element_states()):
+                yield from check.audit(self, names, actions)
+        views.refresh_and_publish(self)
 
     def status(self, *names: str) -> list[Status]:
         """Lag and state. It works while the warehouse is locked."""
-        facts, intakes = self.states_named(*names)
-        return [*(one.status for one in facts), *(one.status for one in intakes)]
+        assets = self.survey(*names)
+        return [state.status for state in assets.elements] + [s.status for s in assets.intakes]
 
-    def states_named(
-        self, *names: str, ledger: Mapping[str, Entry] | None = None
-    ) -> tuple[list[ElementState], list[IntakeState]]:
-        chosen = set(self.named(*names))
-        facts = [one for one in self.element_states(ledger=ledger) if one.element.name in chosen]
-        return facts, [one for one in self.intake_states() if one.inbox.name in chosen]
+    def survey(self, *names: str, from_mirror: bool = False) -> Survey:
+        """All that is known of these assets. `from_mirror` uses `mirrored_ledger`."""
+        return survey(self, *names, from_mirror=from_mirror)
+
+    def element_states(self, *names: str) -> list[ElementState]:
+        return element_states(self, self.elements(*names))
+
+    def mirrored_ledger(self) -> dict[str, Entry]:
+        """The ledger as this machine last saw it. It does not open the warehouse."""
+        return self.journal.ledger.all()
 
     def ingest(self, name: str = "*", *files: str | Path | IO[bytes]) -> list[Ingested]:
-        """Takes the new files in the inboxes, or these `files`. An open file is a stream.
+        """Ingest the new files in the inboxes, or these `files`. An open file is a stream.
 
-        It then syncs the elements that read their tables, whose failures `status` tells.
+        It then syncs the elements that read their tables. `status` shows if one of them fails.
         """
         ingested = list(self.iter_ingest(name, *files))
         list(self.follow_feeds())
         return ingested
 
     def follow_feeds(self, every_reader: bool = False) -> Iterator[Outcome]:
-        """Syncs the elements whose feeds have changed: those with `catch_up`, or `every_reader`."""
+        """Sync the elements whose feeds have changed: those with `catch_up`, or `every_reader`."""
         readers = [
             e.name for e in self.elements() if e.source.own_tables and (e.catch_up or every_reader)
         ]
-        owing = (
-            [f.element.name for f in self.element_states(*readers) if f.has_new_input]
-            if readers
-            else []
-        )
-        yield from self.iter_sync(*owing) if owing else ()
+        states = self.element_states(*readers) if readers else []
+        if stale := [state.name for state in states if state.has_new_input]:
+            yield from self.iter_sync(*stale)
 
     def iter_ingest(
         self, name: str = "*", *files: str | Path | IO[bytes], on_records: OnRows | None = None
     ) -> Iterator[Ingested]:
-        from dq_assets.ingest import arrivals
-        from dq_assets.ingest import runner as ingesting
+        from dq_assets.ingest import arrivals, runner
 
         intakes = self.config.intakes
         known = [*intakes] if files else [*intakes, UNCLAIMED]
         names = matching([name], known, "feed or manifest set")
         if not files:
-            found = arrivals.new_arrivals(self, names)
-            yield from ingesting.ingest_files(self, found, on_records)
+            yield from runner.ingest_files(self, arrivals.new_arrivals(self, names), on_records)
             return
         if len(names) > 1:
             raise UsageError(
@@ -182,9 +183,9 @@ class Project(ProjectContext):
         if missing := [path for path in paths if not path.is_file()]:
             raise UsageError(f"there is no file {missing[0]}.", "For a pipe, use - and stdin.")
         given = [arrivals.Arrival(names[0], path) for path in paths]
-        yield from ingesting.ingest_files(self, given, on_records)
+        yield from runner.ingest_files(self, given, on_records)
         for stream in (file for file in files if not isinstance(file, str | Path)):
-            yield from ingesting.ingest_stream(self, names[0], stream)
+            yield from runner.ingest_stream(self, names[0], stream)
 
     def dead_letters(self, *names: str, start: Day = None, end: Day = None) -> DeadLetters:
         """The open dead letters, to list with `groups()`, `export()` or `dismiss()`."""
@@ -193,7 +194,7 @@ class Project(ProjectContext):
     def replay(
         self, letters: Iterable[Letter], fix: Fix | None = None, dry_run: bool = False
     ) -> list[Replayed | Outcome]:
-        """Replays exported letters, and then syncs the elements that read their tables.
+        """Replay exported letters, and then sync the elements that read their tables.
 
         `fix` is given a letter's `raw` text, and returns text, a record, or None to skip it.
         """
@@ -211,29 +212,25 @@ class Project(ProjectContext):
 
     def problems(self) -> list[Problem]:
         """All that is wrong and worth an alert."""
-        return watching.survey(self)[-1]
+        return survey_despite_failures(self).problems()
 
-    def notify(self) -> watching.Notified:
-        """What the daemon's watch does, once: probes, checks references and sends due alerts."""
-        from dq_assets.monitor.probe import probe_due
-
+    def notify(self) -> Notified:
+        """Probe, run the cheap checks that are due, and send alerts, as the daemon would."""
         with suppress(DqError):  # a journal that cannot be used is alerted below
             probe_due(self)
         with suppress(DqError):  # a warehouse that cannot be read is among the problems
-            self._references_due(wait=False)
-        return watching.notify(self, self.problems())
+            for check in scheduled_checks():
+                names = [] if check.is_expensive else due_for(check, self, self.element_states())
+                if names:
+                    self.warehouse.ledger(wait=0)  # raises at once if it is locked
+                    list(check.run(self, names))
+        return alerts.notify(self, self.problems())
 
     def metrics(self) -> str:
         """Lag, validity, dead letters and audit results as Prometheus text."""
         from dq_assets.monitor.metrics import render
 
-        facts = self.element_states()
-        letters = {one.element.name: one.status.invalid for one in facts}
-        letters |= {n: sum(d.open for d in s.days) for n, s in self.feed_summaries().items()}
-        with suppress(WarehouseBusyError), self.warehouse.read(wait=0) as session:
-            letters = dead_letters.open_counts(session) if session else {}
-        feeds = [one.status for one in self.intake_states()]
-        return render(facts, feeds, letters, len(self.journal.outbox.all()))
+        return render(self)
 
     def sql(self, query: str) -> "pd.DataFrame":
         """The result of one SELECT on the warehouse, as an Arrow-backed frame."""
@@ -244,55 +241,51 @@ class Project(ProjectContext):
 
     @contextmanager
     def select(self, query: str) -> "Iterator[pa.RecordBatchReader]":
-        """The same, streamed."""
+        """Like `sql`, but streamed."""
         with self.warehouse.read() as session:
             if session is None:
                 raise UsageError("the warehouse holds nothing yet.", "Run `dq sync` first.")
         with self.warehouse.user_session() as session, session.select(query) as reader:
             yield reader
 
-    def refresh_views(self) -> None:
-        """Every sync ends with this."""
-        try:
-            housekeeping.refresh_views(self)
-        finally:
-            self.warehouse.release()
-
     def leftovers(self, wait: float | None = None) -> list[str]:
         """The tables of elements and feeds that are no longer declared."""
-        return housekeeping.leftovers(self, wait)
+        return views.leftovers(self, wait)
 
     def drop(self, name: str, *names: str) -> list[str]:
-        """Drops leftovers."""
-        dropped = housekeeping.drop(self, (name, *names))
+        """Drop leftovers, and forget what the checks have kept about them."""
+        dropped = views.drop(self, (name, *names))
+        for check in scheduled_checks():
+            check.namespace(self.journal).remove(*dropped)
         self.warehouse.release()
         publish(self)
         return dropped
 
     def move(self, old_file: str | Path) -> dict[str, int]:
-        """Copies a DuckDB warehouse into this project's empty one. Gives each table's rows."""
+        """Copy a DuckDB warehouse into this project's empty one. Returns the row counts."""
         from dq_assets.maintenance.move import move
 
         return move(self, Path(old_file))
 
     def relabel(self, old: str) -> None:
-        """Gives a copy of the environment `old`'s warehouse to this project's environment."""
+        """Assign a copy of the environment `old`'s warehouse to this project's environment."""
         self.warehouse.relabel(old)
 
-    def commits(self, name: str, wait: float | None = None) -> list[Commit]:
-        """An element's commits, oldest first. Like `letter_summary`, it leaves the file open."""
-        with self.warehouse.read_session(wait) as session:
-            return commit_log.commits(session, name) if session else []
+    def make_state_folder(self) -> None:
+        """Create `.dq`, hidden from Git."""
+        self.journal.store.make_folder()
 
-    def letter_summary(
-        self, name: str, wait: float | None = None
-    ) -> tuple[list[Group], tuple[Sample, ...]]:
-        """The open dead letters of an element or feed, counted by error, and a few of them."""
-        with self.warehouse.read_session(wait) as session:
-            if session is None:
-                return [], ()
-            everything = dead_letters.Choice([name], date.min, date.max)
-            return dead_letters.groups(session, everything), dead_letters.samples(session, name)
+    def json_schema(self, name: str) -> Any:
+        """The schema of an element or feed, as a JSON Schema document."""
+        from dq_assets.scaffold.export import json_schema
+
+        return json_schema(self, name)
+
+    def create_table(self, name: str, dialect: str) -> str:
+        """The schema of an element or feed, as a CREATE TABLE statement."""
+        from dq_assets.scaffold.export import create_table
+
+        return create_table(self, name, dialect)
 
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
         """The Pandera schema of an element, from its rules and its source's column types."""
@@ -302,30 +295,10 @@ class Project(ProjectContext):
         element = self.elements(name)[0]
         return pandera_schema(element, columns_of(element))
 
-    def _references_due(self, wait: bool = True) -> list[References | Failed]:
-        facts = self.element_states()
-        names = [element.name for element in due.references_due(facts, facts)]
-        if names and not wait:
-            self.warehouse.ledger(wait=0)  # raises at once if it is locked
-        return self.references(*names) if names else []
-
-    def _check_alert_urls(self) -> None:
-        for route, urls in self.config.alerts.items():
-            from dq_assets.monitor.services import is_usable
-
-            for number, url in enumerate(urls, 1):
-                if not is_usable(url):
-                    raise ConfigError(
-                        f"{self.config.where('alerts', route)}  {route}: "
-                        f"Apprise cannot read its URL number {number}.",
-                        "Write it like slack://token@channel, mailtos://user:password@host "
-                        "or json://host/path.",
-                    )
-
     def _end_of(self, label: str, now: datetime) -> datetime:
-        every: Every = "hour" if ":" in label else "day"
-        period = Cadence(every, self.config.zone).period_named(label)
+        cadence = Cadence("hour" if ":" in label else "day", self.config.zone)
+        period = cadence.period_named(label)
         if period.end > now:
-            closed = Cadence(every, self.config.zone).last_closed(now)
-            raise UsageError(f"{label} has not closed yet.", f"The newest to do is {closed.label}.")
+            newest = cadence.last_closed(now).label
+            raise UsageError(f"{label} has not closed yet.", f"The newest to do is {newest}.")
         return period.end

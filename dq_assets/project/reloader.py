@@ -12,14 +12,14 @@ class ProjectReloader:
         self._project = project
         self._mistake: ConfigError | None = None
         self._files = project.config.files()
-        self._seen = _stamps(self._files)
+        self._stats = _file_stats(self._files)
         self._lock = threading.Lock()
 
     def current(self) -> tuple[Project, ConfigError | None]:
         """The last project that loaded, and what is wrong with the files now, if anything is."""
         with self._lock:
-            if self._mistake or _stamps(self._files) != self._seen:
-                self._seen = _stamps(self._files)
+            if self._mistake or _file_stats(self._files) != self._stats:
+                self._stats = _file_stats(self._files)
                 try:
                     project = Project(self._project.config.path)
                 except ConfigError as error:
@@ -30,6 +30,6 @@ class ProjectReloader:
             return self._project, self._mistake
 
 
-def _stamps(files: list[Path]) -> list[tuple[int, int]]:
+def _file_stats(files: list[Path]) -> list[tuple[int, int]]:
     stats = [path.stat() for path in files if path.exists()]
     return [(stat.st_mtime_ns, stat.st_size) for stat in stats]

@@ -1,10 +1,10 @@
-"""When work that got nowhere is started again."""
+"""How long the daemon waits before it starts failed work again."""
 
 from datetime import datetime, timedelta
 
 from dq_assets.model.trouble import Attempt, LastFailure
 
-FAILURE_GRACE = timedelta(hours=1)  # for which a failure that may pass by itself is not alerted
+FAILURE_GRACE = timedelta(hours=1)  # how long a transient failure goes without an alert
 
 # The first wait, which doubles with each attempt, and the longest.
 _WAITS = {
@@ -14,18 +14,20 @@ _WAITS = {
 
 
 def is_ready(
-    launch: Attempt | None, fingerprint: str, last_failure: LastFailure | None, now: datetime
+    attempt: Attempt | None, fingerprint: str, last_failure: LastFailure | None, now: datetime
 ) -> bool:
-    """A run that died without a word counts as a transient failure."""
-    if launch is None or launch.fingerprint != fingerprint:
+    """Whether the wait is over. A new `fingerprint` of the work's inputs ends it at once.
+
+    A run that died without recording a failure counts as a transient failure.
+    """
+    if attempt is None or attempt.fingerprint != fingerprint:
         return True
     first, longest = _WAITS[last_failure.failure.kind if last_failure else "transient"]
-    wait = min(first * 2 ** min(launch.attempts - 1, 10), longest)
-    times = [launch.at, last_failure.at] if last_failure else [launch.at]
+    wait = min(first * 2 ** min(attempt.attempts - 1, 10), longest)
+    times = [attempt.at, last_failure.at] if last_failure else [attempt.at]
     return all(abs(now - at) >= wait for at in times)  # a time far ahead is from a fast clock
 
 
-def next_attempt(launch: Attempt | None, fingerprint: str, now: datetime) -> Attempt:
-    return Attempt(
-        now, fingerprint, launch.attempts + 1 if launch and launch.fingerprint == fingerprint else 1
-    )
+def next_attempt(attempt: Attempt | None, fingerprint: str, now: datetime) -> Attempt:
+    earlier = attempt.attempts if attempt and attempt.fingerprint == fingerprint else 0
+    return Attempt(now, fingerprint, earlier + 1)

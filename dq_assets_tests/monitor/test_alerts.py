@@ -2,7 +2,6 @@ import shutil
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dq_assets.model.trouble import Incident
 from dq_assets.monitor import delivery
 from dq_assets_tests.support.faults import analyst
 from dq_assets_tests.support.inboxes import mail_server
@@ -78,16 +77,6 @@ def test_each_element_is_alerted_and_recovers_whatever_the_others_do(lab, webhoo
         "b: recovered",
         "b: behind sch",
     ]
-
-
-def test_an_incident_stored_for_several_elements_is_not_told_again(lab, webhook):
-    two_tables(lab)
-    project = lab.project("2026-04-28T02:00")
-    both = Incident("default", "lag", ("a", "b"), "error", "behind schedule", project.now())
-    project.journal.incidents.put({"default lag shop": both})
-    lab.sync("a", 1)
-    project.notify()
-    assert webhook.titles == ["a: recovered"]
 
 
 def test_an_alert_that_is_too_long_for_its_service_arrives_shorter(lab, webhook, monkeypatch):

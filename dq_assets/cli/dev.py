@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from dq_assets.cli.ingesting import describe_file
-from dq_assets.cli.shell import Exit, Shell, complain, leave, pass_shell, say
-from dq_assets.cli.syncing import describe
+from dq_assets.cli.ingest import describe_file
+from dq_assets.cli.render import complain, say
+from dq_assets.cli.shell import Exit, Shell, leave, pass_shell
+from dq_assets.cli.sync import describe
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import Ingested
 from dq_assets.model.outcomes import Failed, Outcome
@@ -50,13 +51,13 @@ def demo(shell: Shell, no_ui: bool, port: int) -> None:
 
     folder = Path(shell.folder or FOLDER)
     for scene in play(folder):
-        say(scene if isinstance(scene, str) else textwrap.indent(_told(scene), "   "))
+        say(scene if isinstance(scene, str) else textwrap.indent(_format(scene), "   "))
     say(f"The project is in {folder}.")
     if not no_ui:
         _serve(Project(folder), port, shell.debug, open_browser=True)
 
 
-def _told(result: Outcome | Ingested) -> str:
+def _format(result: Outcome | Ingested) -> str:
     if isinstance(result, Ingested):
         return describe_file(result)
     return str(result) if isinstance(result, Failed) else describe(result)

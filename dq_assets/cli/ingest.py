@@ -13,22 +13,14 @@ from typing import Any
 import click
 
 from dq_assets.cli.progress import showing
-from dq_assets.cli.render import count, failure_json, show_json, show_table
-from dq_assets.cli.shell import (
-    Exit,
-    Shell,
-    complain,
-    json_option,
-    leave,
-    names_argument,
-    pass_shell,
-    say,
-)
-from dq_assets.cli.syncing import describe
+from dq_assets.cli.render import complain, count, failure_json, say, show_json, show_table
+from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
+from dq_assets.cli.sync import describe
 from dq_assets.model.feeds import Ingested, Replayed
 from dq_assets.model.outcomes import Failed, Outcome
 
-_SHOWN = 10
+_SHOWN = 10  # letters that a replay leaves open
+_ERRORS_SHOWN = 50  # of ingested manifest
 
 
 @click.command()
@@ -45,16 +37,17 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
     given = [sys.stdin.buffer if file == "-" else file for file in files]
     reports, code, is_idle = list[object](), Exit.FINE, True
     with showing("Ingesting", {}) as progress:
-        for one in shell.project.iter_ingest(name, *given, on_records=progress.read):
-            failed = Exit.NOT_DONE if one.outcome == "failed" else Exit.FINE
-            code = max(code, failed, Exit(one.is_finding))
-            reports += [_as_json(one)] if as_json else []
+        for ingested in shell.project.iter_ingest(name, *given, on_records=progress.read):
+            failed = Exit.NOT_DONE if ingested.outcome == "failed" else Exit.FINE
+            code = max(code, failed, Exit(ingested.is_finding))
+            if as_json:
+                reports.append(_as_json(ingested))
             is_idle = False
-            with progress.reporting(one.name):
+            with progress.reporting(ingested.name):
                 if not as_json or failed:
-                    (complain if failed else say)(describe_file(one))
-            if shell.debug and one.error:
-                traceback.print_exception(one.error)
+                    (complain if failed else say)(describe_file(ingested))
+            if shell.debug and ingested.error:
+                traceback.print_exception(ingested.error)
     for outcome in shell.project.follow_feeds():
         if isinstance(outcome, Failed):
             complain(str(outcome))
@@ -68,28 +61,28 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
     leave(code)
 
 
-def describe_file(one: Ingested) -> str:
-    lines = [f"{one.name}  {one}"]
-    if one.invalid_records:
-        lines += [
-            f"{id_}: {error}" for id_, errors in one.invalid_records.items() for error in errors
-        ]
-    elif one.validity and one.is_finding and not (one.failure and not one.validity.invalid > 1):
-        lines += ["; ".join(sample.errors) for sample in one.validity.samples[:3]]
-    more = [f"And {len(lines) - 51:,} more, in its dead letter."] if len(lines) > 51 else []
-    return "\n  ".join(lines[:51] + more)
+def describe_file(ingested: Ingested) -> str:
+    errors = [f"{id_}: {e}" for id_, of_id in ingested.invalid_records.items() for e in of_id]
+    if ingested.validity and ingested.is_finding and not ingested.invalid_records:
+        is_quoted = (
+            ingested.failure and ingested.validity.invalid <= 1
+        )  # by the failure's own message
+        errors = [] if is_quoted else ["; ".join(s.errors) for s in ingested.validity.samples[:3]]
+    if len(errors) > _ERRORS_SHOWN:
+        errors[_ERRORS_SHOWN:] = [f"And {len(errors) - _ERRORS_SHOWN:,} more, in its dead letter."]
+    return "\n  ".join([f"{ingested.name}  {ingested}", *errors])
 
 
-def _as_json(one: Ingested) -> dict[str, object]:
+def _as_json(ingested: Ingested) -> dict[str, object]:
     return {
-        "name": one.name,
-        "file": one.file,
-        "outcome": one.outcome,
-        "valid": one.validity.valid if one.validity else 0,
-        "invalid": one.validity.invalid if one.validity else 0,
-        "failure": failure_json(one.failure),
-        "invalid_records": one.invalid_records,
-        "notes": one.notes,
+        "name": ingested.name,
+        "file": ingested.file,
+        "outcome": ingested.outcome,
+        "valid": ingested.validity.valid if ingested.validity else 0,
+        "invalid": ingested.validity.invalid if ingested.validity else 0,
+        "failure": failure_json(ingested.failure),
+        "invalid_records": ingested.invalid_records,
+        "notes": ingested.notes,
     }
 
 
@@ -102,14 +95,15 @@ def dead_letters() -> None:
     """
 
 
-def _chosen(command: Callable[..., None]) -> click.Command:
+def _letters_command(command: Callable[..., None]) -> click.Command:
+    """Make a subcommand of `dead-letters` that takes names and a range of days."""
     command = click.option("--to", "end", metavar="DAY", help="The last day.")(pass_shell(command))
     command = click.option("--from", "start", metavar="DAY", help="The first day.")(command)
     name = command.__name__.rstrip("_")
     return dead_letters.command(name)(names_argument(command))
 
 
-@_chosen
+@_letters_command
 @json_option
 def list_(shell: Shell, names: tuple[str, ...], as_json: bool, **days: Any) -> None:
     """Count them by error.
@@ -129,7 +123,7 @@ def list_(shell: Shell, names: tuple[str, ...], as_json: bool, **days: Any) -> N
         say("There are no open dead letters.")
 
 
-@_chosen
+@_letters_command
 def export(shell: Shell, names: tuple[str, ...], **days: Any) -> None:
     """Write them as JSON Lines, to fix and replay.
 
@@ -139,7 +133,7 @@ def export(shell: Shell, names: tuple[str, ...], **days: Any) -> None:
     shell.project.dead_letters(*names, **days).write(sys.stdout.buffer)
 
 
-@_chosen
+@_letters_command
 @click.option("--id", "ids", multiple=True, help="Only the letter with this id. Can be repeated.")
 def dismiss(shell: Shell, names: tuple[str, ...], ids: tuple[str, ...], **days: Any) -> None:
     """Close them without a replay. They stay in the table.
@@ -163,7 +157,7 @@ def replay(shell: Shell, file: str, fix: str | None, dry_run: bool, as_json: boo
     \b
     Example: dq replay letters.jsonl --fix fix.py:mend --dry-run
     """
-    from dq_assets.ingest.dead_letters import load_fix, read_letters
+    from dq_assets.project import load_fix, read_letters
 
     project = shell.project
     function = load_fix(fix, project.config.path.parent) if fix else None
@@ -184,7 +178,8 @@ def _report_replay(results: Iterable[Replayed | Outcome], dry_run: bool, as_json
             counts[result.outcome] += 1
             if result.outcome in ("invalid", "refused"):
                 code = max(code, Exit.FINDING)
-                shown += [result] * (len(shown) < _SHOWN)
+                if len(shown) < _SHOWN:
+                    shown.append(result)
         elif isinstance(result, Failed):
             complain(str(result))
             code = Exit.NOT_DONE
@@ -193,13 +188,13 @@ def _report_replay(results: Iterable[Replayed | Outcome], dry_run: bool, as_json
     if as_json:
         show_json(**counts, dry_run=dry_run, examples=[asdict(result) for result in shown])
         return code
+    replayed = "would be replayed" if dry_run else "replayed"
     say(
-        f"{counts['replayed']:,} {'would be ' * dry_run}replayed, {counts['invalid']:,} still "
-        f"invalid, {counts['refused']:,} cannot be replayed, {counts['skipped']:,} skipped."
+        f"{counts['replayed']:,} {replayed}, {counts['invalid']:,} still invalid, "
+        f"{counts['refused']:,} cannot be replayed, {counts['skipped']:,} skipped."
     )
-    for line in [
-        *(f"  {r.name} {r.origin or r.id}: {'; '.join(r.errors[:5])}" for r in shown),
-        *lines,
-    ]:
+    for letter in shown:
+        say(f"  {letter.name} {letter.origin or letter.id}: {'; '.join(letter.errors[:5])}")
+    for line in lines:
         say(line)
     return code

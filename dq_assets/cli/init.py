@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from dq_assets.cli.render import count
-from dq_assets.cli.shell import Shell, pass_shell, say
+from dq_assets.cli.render import count, say
+from dq_assets.cli.shell import Shell, pass_shell
 
 
 @click.command()
@@ -20,10 +20,10 @@ def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[
     \b
     Example: dq init --from postgresql://reader@localhost/shop --exclude 'audit_*'
     """
-    from dq_assets.scaffold import init as founding
+    from dq_assets.project import scaffold
 
     folder = Path(shell.folder or ".")
-    model = founding.init(folder, url, tables, exclude)
+    model = scaffold.init(folder, url, tables, exclude)
     drafted = Counter(element.section for element in model.elements if not element.is_secret)
     counts = ", ".join(count(n, section.removesuffix("s")) for section, n in drafted.items())
     say(f"Wrote {folder / 'dq.yaml'}{f' with {counts}' if counts else ''}.")
@@ -51,7 +51,7 @@ def infer(file: Path) -> None:
     \b
     Example: dq schema infer orders.csv > schemas/order.json
     """
-    from dq_assets.scaffold.schemas import infer_schema
+    from dq_assets.project.scaffold import infer_schema
 
     _show(infer_schema(file))
 
@@ -66,12 +66,10 @@ def export(shell: Shell, name: str, dialect: str | None) -> None:
     \b
     Example: dq schema export orders --dialect postgres
     """
-    from dq_assets.scaffold import export as exporting
-
     if dialect:
-        click.echo(exporting.create_table(shell.project, name, dialect))
+        click.echo(shell.project.create_table(name, dialect))
     else:
-        _show(exporting.json_schema(shell.project, name))
+        _show(shell.project.json_schema(name))
 
 
 def _show(document: object) -> None:

@@ -1,4 +1,4 @@
-"""`dq check`, `dq sync` and `dq resync`."""
+"""`dq sync` and `dq resync`, with `dq check`, `dq drop`, `dq move` and `dq relabel`."""
 
 import traceback
 from contextlib import suppress
@@ -8,16 +8,8 @@ from typing import Any
 import click
 
 from dq_assets.cli.progress import showing
-from dq_assets.cli.render import complain_by_cause, count, failure_json, show_json
-from dq_assets.cli.shell import (
-    Exit,
-    Shell,
-    json_option,
-    leave,
-    names_argument,
-    pass_shell,
-    say,
-)
+from dq_assets.cli.render import complain_by_cause, count, failure_json, say, show_json
+from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
 from dq_assets.errors import DqError, WarehouseBusyError
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Probe, Synced
 
@@ -122,9 +114,7 @@ def relabel(shell: Shell, environment: str) -> None:
 
 def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
     project, outcomes = shell.project, []
-    known = {
-        name: entry.table_checksum.rows for name, entry in project.journal.ledger.all().items()
-    }
+    known = {name: entry.table_checksum.rows for name, entry in project.mirrored_ledger().items()}
     rows = {element.name: known.get(element.name) for element in project.elements(*names)}
     width = max(map(len, rows), default=0)
     try:
@@ -154,6 +144,7 @@ def _report(shell: Shell, outcomes: list[Outcome], as_json: bool) -> Exit:
 
 
 def _is_last(outcome: Outcome) -> bool:
+    """Whether no further outcome of this element follows."""
     return not isinstance(outcome, Synced) or outcome.verified
 
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dq_assets.cli.render import show_table
-from dq_assets.cli.shell import Shell, complain, json_option, pass_shell
+from dq_assets.cli.render import complain, show_table
+from dq_assets.cli.shell import Shell, json_option, pass_shell
 from dq_assets.errors import UsageError
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _text(value: object, null: str = "") -> str:
         case Decimal():
             return f"{value:f}"
         case list() | dict():
-            from dq_assets.batches.columns import json_text
+            from dq_assets.project.values import json_text
 
             return json_text(_with_hex(value))
     return str(_with_hex(value))
@@ -104,10 +104,11 @@ def _write_csv(rows: Iterable[Sequence[object]], raw: bool) -> None:
 
 
 def _write_json(names: list[str], rows: Iterator[tuple[object, ...]]) -> None:
-    from dq_assets.batches.columns import json_text
+    from dq_assets.project.values import json_text
 
     names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
     sys.stdout.write("[")
     for number, row in enumerate(rows):
-        sys.stdout.write(f"{',' * bool(number)}\n  {json_text(dict(zip(names, row, strict=True)))}")
+        text = json_text(dict(zip(names, row, strict=True)))
+        sys.stdout.write(f",\n  {text}" if number else f"\n  {text}")
     sys.stdout.write("\n]\n")

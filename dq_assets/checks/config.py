@@ -1,0 +1,39 @@
+"""The project's check `config`: whether `dq.yaml` loads, and Dagster has loaded its edits."""
+
+from dq_assets.checks.base import Check, CheckResult, Finding
+from dq_assets.checks.markdown import JobLink, escape
+from dq_assets.checks.state import Asset, ProjectState
+from dq_assets.config import Config
+from dq_assets.errors import ConfigError
+from dq_assets.model.outcomes import Failure
+from dq_assets.model.trouble import Problem
+
+_RELOAD = "Reload the definitions. Under `dq dev` that happens by itself."
+
+
+class ConfigCheck(Check[ProjectState]):
+    name = "config"
+    description = "`dq.yaml` loads, and Dagster has loaded just what it declares."
+
+    def applies_to(self, asset: Asset) -> bool:
+        return isinstance(asset, Config)
+
+    def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
+        findings = []
+        if state.mistake:
+            findings.append(_stopped(state.asset.path.name, state.mistake))
+        if state.unloaded:
+            names = escape(", ".join(sorted(state.unloaded)[:10]))
+            text = f"Dagster has not loaded the edit of {names}. {_RELOAD}"
+            findings.append(Finding("warning", text))
+        return CheckResult(findings, "It loads.")
+
+    def evaluate_unloaded(self, file_name: str, mistake: ConfigError | None) -> CheckResult:
+        """The result where Dagster could not load the project at all, so there is no state."""
+        fixed = Finding("warning", f"It is mended. {_RELOAD}")
+        return CheckResult([_stopped(file_name, mistake) if mistake else fixed])
+
+
+def _stopped(file_name: str, mistake: ConfigError) -> Finding:
+    text = f"Nothing syncs until this is mended: {escape(str(mistake))}"
+    return Finding("error", text, Problem.of_part(file_name, Failure.of(mistake)))

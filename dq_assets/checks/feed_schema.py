@@ -1,0 +1,120 @@
+"""The check `schema` of a feed or manifest set: whether all its files have landed."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from dq_assets.checks.base import Check, CheckResult, Finding, Metric
+from dq_assets.checks.lag import failure_finding
+from dq_assets.checks.markdown import JobLink, escape, format_remedy
+from dq_assets.checks.schema import dead_letter_tables, validity_metadata, validity_metrics
+from dq_assets.checks.state import Asset, IntakeState
+from dq_assets.model.disclosure import WHERE_TO_READ
+from dq_assets.model.feeds import STDIN, Delivery, Inbox
+from dq_assets.model.outcomes import Failure, Validity
+from dq_assets.model.trouble import Problem
+from dq_assets.runtime.backoff import FAILURE_GRACE
+
+_DESCRIBED = 5  # bad files. The rest are in a table
+_LISTED = 20  # missing files
+_REPLAY = "Run `dq dead-letters list`; then export, fix and replay them, or dismiss them."
+
+
+class FeedSchemaCheck(Check[IntakeState]):
+    name = "schema"
+    description = "Every file has landed, with no more open dead letters than `min_valid` allows."
+
+    def applies_to(self, asset: Asset) -> bool:
+        return isinstance(asset, Inbox)
+
+    def evaluate(self, state: IntakeState, link: JobLink) -> CheckResult:
+        findings, problems = [], list(_delivery_problems(state.asset, state.summary.troubled))
+        if state.last_failure:
+            alert = _failure_alert(state, state.last_failure.failure)
+            findings.append(failure_finding(state.name, state.last_failure, link, alert))
+        findings += [Finding("error", _describe(p, link), p) for p in problems[:_DESCRIBED]]
+        if rest := problems[_DESCRIBED:]:
+            findings.append(Finding("error", f"{len(rest):,} more files are in trouble."))
+            findings += [Finding("error", "", problem) for problem in rest]
+        if state.status.validity is None:
+            return CheckResult(findings)
+        metadata = validity_metadata(state.status.validity)
+        if problems:
+            metadata["files_in_trouble"] = [{"file": p.full_detail} for p in problems[-200:]]
+        has_letters = any(day.open for day in state.summary.days)
+        details = partial(dead_letter_tables, state.context, state.name) if has_letters else None
+        return CheckResult(findings, "", metadata, _totals(state, link), details)
+
+    def metrics(self, state: IntakeState) -> Iterator[Metric]:
+        return validity_metrics(state.status.validity)
+
+
+def _failure_alert(state: IntakeState, failure: Failure) -> Problem | None:
+    """A transient failure is alerted only when it has lasted, or has made the feed late."""
+    if failure.kind == "transient" and not state.status.lag and state.failing_for < FAILURE_GRACE:
+        return None
+    headline, detail = "a file cannot be ingested", f"{failure.public_cause} Nothing of it landed."
+    return Problem.of(state.asset, "failure", headline, detail, failure.public_remedy)
+
+
+def _delivery_problems(inbox: Inbox, deliveries: Sequence[Delivery]) -> Iterator[Problem]:
+    """One problem for all missing files together, and one for each other bad file."""
+    if missing := [delivery for delivery in deliveries if delivery.status == "missing"]:
+        yield _missing_problem(inbox, missing)
+    for delivery in deliveries:
+        # Letters that were replayed or dismissed no longer count against their file.
+        valid = delivery.valid + delivery.invalid - delivery.open
+        validity = Validity(valid, delivery.open, inbox.min_valid)
+        detail, remedy = "Nothing of it landed.", _REPLAY
+        if delivery.status == "refused":
+            headline, remedy = "a file was refused", delivery.detail["remedy"]
+        elif delivery.status == "rejected":
+            headline = "a manifest was rejected"
+        elif delivery.status != "missing" and not validity.passed:
+            headline, detail = "too many invalid records", str(validity)
+        else:
+            continue
+        quote = delivery.detail.get("cause")  # it may quote a record, so alerts leave it out
+        yield Problem.of(
+            inbox,
+            "delivery",
+            headline,
+            detail=f"{delivery.file}: {detail}",
+            remedy=f"{remedy} {WHERE_TO_READ}" if quote else remedy,
+            cause=f"{inbox.name} {delivery.digest[:16]}",
+            evidence=f"{delivery.file}: {quote}" if quote else "",
+        )
+
+
+def _missing_problem(inbox: Inbox, missing: Sequence[Delivery]) -> Problem:
+    ordered = sorted(missing, key=lambda delivery: delivery.received_at)
+    files = [f"{'the stream' if d.file == STDIN else d.file} of {d.day}" for d in ordered]
+    listed = ", ".join(files[:_LISTED])
+    if len(files) > _LISTED:
+        listed += f", and {len(files) - _LISTED:,} more"
+    detail = f"It was restored, or the table was dropped. Missing: {listed}."
+    remedy = (
+        "Send these files again; `dq ingest` takes those that are still in the inbox. "
+        "Each is a dead letter with the reason `missing`: dismiss it to give the file up."
+    )
+    return Problem.of(inbox, "delivery", "the warehouse has lost records", detail, remedy)
+
+
+def _describe(problem: Problem, link: JobLink) -> str:
+    text = escape(f"{problem.headline.capitalize()}. {problem.full_detail}")
+    if "dq dead-letters list" not in problem.remedy:  # the totals already link to that
+        text += f" {format_remedy(problem.operator_remedy, problem.name, link)}"
+    return text.strip()
+
+
+def _totals(state: IntakeState, link: JobLink) -> str:
+    name, days = state.name, state.summary.days
+    valid, still_open = sum(day.landed for day in days), sum(day.open for day in days)
+    totals = f"Valid so far: {valid:,}. Open dead letters: {still_open:,}"
+    if not still_open:
+        return f"{totals}."
+    return (
+        f"{totals}, since {min(day.day for day in days if day.open)}. "
+        f"{link('List them', 'dead_letters', name)}, "
+        f"{link('replay the bad records', 'replay', name)}, or "
+        f"{link('dismiss all, or some by id', 'dismiss', name)}."
+    )

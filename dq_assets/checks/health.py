@@ -1,0 +1,37 @@
+"""The project's check `health`: whether the parts that all tables depend on are working."""
+
+from dq_assets.checks.base import Check, CheckResult, Finding
+from dq_assets.checks.markdown import JobLink, escape, format_remedy
+from dq_assets.checks.state import Asset, ProjectState
+from dq_assets.config import Config
+from dq_assets.model.trouble import JOURNAL, Problem
+
+
+class HealthCheck(Check[ProjectState]):
+    name = "health"
+    description = "The warehouse, the journal, runs, the published copy and alerts all work."
+
+    def applies_to(self, asset: Asset) -> bool:
+        return isinstance(asset, Config)
+
+    def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
+        findings, notified = [], state.notified
+        for part, failure in state.failures.items():
+            if not (part == JOURNAL and notified.journal_error):  # which is shown below
+                alert = Problem.of_part(part, failure)
+                remedy = format_remedy(alert.operator_remedy, "*", link)
+                text = escape(f"{part}: {alert.full_detail} ") + remedy
+                findings.append(Finding("error", text, alert))
+        if notified.journal_error:
+            findings.append(Finding("error", escape(f"{JOURNAL}: {notified.journal_error}")))
+        if notified.undelivered:
+            text = "Alerts cannot be sent, and are kept. Check the URLs in `alerts`."
+            findings.append(Finding("warning", text))
+        if notified.heartbeat_missed:
+            findings.append(Finding("warning", "The heartbeat cannot be reached. Check its URL."))
+        return CheckResult(findings, "All is working.")
+
+    def problems(self, state: ProjectState) -> list[Problem]:
+        """Adds the views that cannot be made or dropped. An undeclared one has no check."""
+        views = [Problem.of_part(name, last.failure) for name, last in state.broken_views.items()]
+        return views + super().problems(state)

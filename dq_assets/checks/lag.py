@@ -1,0 +1,91 @@
+"""An element's check `lag`: whether its table is being kept current."""
+
+from collections.abc import Iterator
+
+from dq_assets.checks.base import Check, CheckResult, Finding
+from dq_assets.checks.markdown import JobLink, escape, format_lag, format_remedy, format_time
+from dq_assets.checks.state import Asset, ElementState
+from dq_assets.model.elements import Element
+from dq_assets.model.outcomes import Failure, Status
+from dq_assets.model.periods import format_duration
+from dq_assets.model.trouble import LastFailure, Level, Problem
+
+
+class LagCheck(Check[ElementState]):
+    name = "lag"
+    description = (
+        "The oldest period that is not done closed under `lag.warn` ago, and nothing is broken."
+    )
+
+    def applies_to(self, asset: Asset) -> bool:
+        return isinstance(asset, Element)
+
+    def evaluate(self, state: ElementState, link: JobLink) -> CheckResult:
+        summary = f"Done through {state.status.last_period}." if state.entry else ""
+        metadata = {"lag_seconds": int(state.status.lag.total_seconds())}
+        return CheckResult(list(_findings(state, link)), summary, metadata)
+
+
+def _findings(state: ElementState, link: JobLink) -> Iterator[Finding]:
+    """A permanent failure is alerted at once, and a transient one when it has caused lag."""
+    element, status, failure = state.asset, state.status, state.status.failure
+    alert = _failure_alert(element, status, failure) if failure else None
+    next_step = (
+        "The sensor `dq_catch_up` mends that if it is on; or materialize the latest partition."
+        if element.catch_up
+        else "Materialize its latest partition, since catch_up is off."
+    )
+    if state.last_failure:
+        yield failure_finding(element.name, state.last_failure, link, alert)
+    elif status.change and status.verified_at:
+        text = f"{status.change} It was last proven at {format_time(status.verified_at)}."
+        yield Finding("warning" if element.catch_up else "error", f"{text} {next_step}")
+    if status.due_at and status.lag >= element.lag.warn:
+        level: Level = "error" if status.lag >= element.lag.error else "warning"
+        done = f"It is done through {status.last_period}" if state.entry else "It never loaded"
+        since = format_time(status.due_at)
+        text = f"The lag is {format_lag(status.lag)}. {done}, and behind since {since}."
+        if not (failure or status.change):
+            text += f" {next_step}"
+        yield Finding(level, text, None if alert else _lag_alert(element, status, level))
+    if state.changed_at_failure:
+        yield _changed_at_finding(element, state.changed_at_failure, link)
+
+
+def failure_finding(
+    name: str, last_failure: LastFailure, link: JobLink, alert: Problem | None = None
+) -> Finding:
+    """The finding for an element, feed or view whose last attempt failed."""
+    failure = last_failure.failure
+    cause = escape(failure.cause[:1].upper() + failure.cause[1:])
+    text = f"{cause} {format_remedy(failure.remedy, name, link)}"
+    text += f"\n\nIt has been failing since {format_time(last_failure.first_at)}."
+    return Finding("error" if failure.kind == "permanent" else "warning", text, alert)
+
+
+def _changed_at_finding(element: Element, failure: Failure, link: JobLink) -> Finding:
+    text = f"{escape(failure.cause)} {format_remedy(failure.remedy, element.name, link)}"
+    headline, detail = "syncs go on without changed_at", failure.public_cause
+    alert = Problem.of(element, "changed_at", headline, detail, failure.public_remedy, "warning")
+    return Finding("warning", text, alert)
+
+
+def _failure_alert(element: Element, status: Status, failure: Failure) -> Problem | None:
+    if failure.kind == "transient":
+        return None
+    detail = f"{_progress(status)}; the table is unchanged ({element.declared_at})."
+    cause = f"{element.source.name} {failure.gist}"
+    headline, remedy = failure.public_cause, failure.public_remedy
+    return Problem.of(element, "failure", headline, detail, remedy, cause=cause)
+
+
+def _lag_alert(element: Element, status: Status, level: Level) -> Problem:
+    detail = f"{_progress(status)}; the lag is {format_duration(status.lag)}."
+    remedy = "Nothing has failed. Check that `dq dev` is running, or run `dq sync`."
+    if failure := status.failure:
+        remedy = f"The last attempt failed: {failure.public_cause} {failure.public_remedy}"
+    return Problem.of(element, "lag", "behind schedule", detail, remedy, level, element.source.name)
+
+
+def _progress(status: Status) -> str:
+    return f"Done through {status.last_period}" if status.last_period else "Never loaded"

@@ -1,0 +1,85 @@
+"""What a check is given: all that is known of an asset without querying its source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypeVar
+
+from dq_assets.config import Config
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import Element
+from dq_assets.model.feeds import Delivery, FeedSummary, Inbox
+from dq_assets.model.ledger import Entry
+from dq_assets.model.outcomes import Failure, Status
+from dq_assets.model.trouble import LastFailure, Notified
+from dq_assets.model.wide import Wide
+from dq_assets.runtime.context import ProjectContext
+
+Asset = Element | Inbox | Wide | Config  # an Inbox stands for an intake, Config for the project
+
+A = TypeVar("A", Element, Inbox, Wide)
+
+
+@dataclass(frozen=True)
+class TableState(Generic[A]):
+    """What the states of elements, intakes and wide views have in common."""
+
+    asset: A
+    context: ProjectContext
+    stored: Mapping[str, Any]  # what each scheduled check has kept about the asset, by its name
+    last_failure: LastFailure | None
+
+    @property
+    def name(self) -> str:
+        return self.asset.name
+
+
+@dataclass(frozen=True)
+class ElementState(TableState[Element]):
+    status: Status
+    ledger: Mapping[str, Entry]  # of all elements
+    changed_at_failure: Failure | None
+    has_new_input: bool  # whether a feed that it reads has changed since it was verified
+
+    @property
+    def entry(self) -> Entry | None:
+        return self.ledger.get(self.name)
+
+    @property
+    def is_current(self) -> bool:
+        return self.status.state == "ok" and not self.status.lag
+
+    @property
+    def cross_check_due(self) -> datetime | None:
+        from dq_assets.checks.cross_check import SourceCrossCheck
+
+        return SourceCrossCheck().due_at(self)
+
+
+@dataclass(frozen=True)
+class IntakeState(TableState[Inbox]):
+    status: Status
+    summary: FeedSummary
+    failing_for: timedelta
+    why_late: str  # set if a file has come since the last delivery, and did not count
+
+
+@dataclass(frozen=True)
+class ViewState(TableState[Wide]):
+    parts: Sequence[ElementState]  # the anchor comes first
+
+
+@dataclass(frozen=True)
+class ProjectState:
+    """What concerns the project as a whole, and no single table."""
+
+    asset: Config
+    failures: Mapping[str, Failure]  # of the warehouse, the journal, runs and publishing
+    broken_views: Mapping[str, LastFailure] = field(default_factory=dict)
+    unclaimed: Sequence[Delivery] = ()  # files that no feed claims
+    mistake: ConfigError | None = None  # in dq.yaml, made since `asset` was loaded
+    unloaded: Sequence[str] = ()  # the names whose edits Dagster has not loaded
+    notified: Notified = field(default_factory=Notified)
+
+
+State = ElementState | IntakeState | ViewState | ProjectState

@@ -1,0 +1,174 @@
+"""`dq status`, `dq diff` and `dq metrics`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import click
+
+from dq_assets.cli.progress import showing
+from dq_assets.cli.render import (
+    complain,
+    complain_by_cause,
+    count,
+    failure_json,
+    say,
+    show_json,
+    show_table,
+)
+from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
+from dq_assets.errors import ConfigError, WarehouseUnavailableError
+from dq_assets.model.findings import CrossCheck
+from dq_assets.model.outcomes import Failed, Status
+from dq_assets.model.periods import format_duration
+from dq_assets.model.trouble import Notified, Problem
+
+
+@click.command()
+@names_argument
+@click.option("--notify", is_flag=True, help="Also probe, and send the alerts that are due.")
+@json_option
+@pass_shell
+def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) -> None:
+    """Show each element's lag and state. Works while the warehouse is locked.
+
+    \b
+    Example: dq status --notify
+    """
+    from dq_assets.project import notify_mistake
+
+    try:
+        project = shell.project
+    except ConfigError as mistake:
+        if notify:
+            notify_mistake(shell.folder, mistake, shell.now)
+        raise
+    project.named(*names)  # refuses a bad name before any alert is sent
+    if notify and project.is_rehearsal:
+        complain("This is a rehearsal. Its alerts say so, and none goes to an on-call service.")
+    sent = project.notify() if notify else Notified()
+    is_undone = bool(sent.undelivered or sent.journal_error)
+    try:
+        survey = project.survey(*names)
+    except WarehouseUnavailableError as error:
+        complain(f"{error}\nThis is what was last known on this machine.")
+        survey, is_undone = project.survey(*names, from_mirror=True), True
+    elements, feeds = [s.status for s in survey.elements], [s.status for s in survey.intakes]
+    statuses, problems = elements + feeds, survey.problems()
+    if as_json:
+        report = {"elements": elements, "feeds": feeds} if feeds else {"elements": elements}
+        show_json(**{key: [*map(_status_json, part)] for key, part in report.items()})
+    else:
+        _show_statuses(("element", "state", "last period", "lag", "rows", "invalid"), elements)
+        if elements and feeds:
+            say("")
+        _show_statuses(("feed", "state", "last file", "late by", "valid", "invalid"), feeds)
+        _explain(statuses, problems)
+    _complain_of_delivery(sent)
+    is_bad = any(p.level == "error" for p in problems) or any(s.failure for s in statuses)
+    leave(Exit.FINDING if is_bad else Exit.NOT_DONE if is_undone else Exit.FINE)
+
+
+def _explain(statuses: Sequence[Status], problems: Sequence[Problem]) -> None:
+    """Print what the table of statuses does not show: failures, edits and other problems."""
+    notes: list[tuple[str, object, str]] = []
+    notes += [(s.name, s.failure, s.failure.message) for s in statuses if s.failure]
+    notes += [(s.name, s.change, f"{s.change} Run `dq sync`.") for s in statuses if s.change]
+    notes += [
+        (p.name, (p.topic, p.cause), f"{p.headline}. {p.full_detail} {p.operator_remedy}")
+        for p in problems
+        if p.topic not in ("lag", "failure")
+    ]
+    complain_by_cause((name, cause, f"{name}: {text}") for name, cause, text in notes)
+
+
+def _complain_of_delivery(sent: Notified) -> None:
+    if sent.journal_error:
+        complain(sent.journal_error)
+    if sent.undelivered:
+        complain(f"{count(sent.undelivered, 'alert')} could not be sent, and will be sent later.")
+    if sent.heartbeat_missed:
+        complain("The heartbeat could not be reached. Check its URL.")
+
+
+def _show_statuses(header: Sequence[str], statuses: Sequence[Status]) -> None:
+    rows = [
+        (s.name, s.state, s.last_period, format_duration(s.lag), s.rows, s.invalid)
+        for s in statuses
+    ]
+    if rows:
+        show_table(header, rows)
+
+
+def _status_json(status: Status) -> dict[str, object]:
+    return {
+        "name": status.name,
+        "last_period": status.last_period,
+        "lag_seconds": int(status.lag.total_seconds()),
+        "state": status.state,
+        "failure": failure_json(status.failure),
+        "rows": status.rows,
+        "invalid": status.invalid,
+        "verified_at": status.verified_at and status.verified_at.isoformat(),
+    }
+
+
+@click.command()
+@names_argument
+@json_option
+@pass_shell
+def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
+    """Cross-check each table against its query, value by value. Changes no rows.
+
+    \b
+    Example: dq diff items__sku
+    """
+    project, results = shell.project, {}
+    rows = {state.name: state.status.rows for state in project.element_states(*names)}
+    with showing("Cross-checking", rows) as progress:
+        for result in project.iter_diff(*names, on_rows=progress.read):
+            with progress.reporting(result.element):
+                results[result.element] = result
+    checked = [result for name in rows if isinstance(result := results[name], CrossCheck)]
+    failures = [result for result in results.values() if isinstance(result, Failed)]
+    stored = project.diff_history()
+    history = {result.element: [c.faults for c in stored[result.element]] for result in checked}
+    if as_json:
+        show_json(elements=[_diff_json(result, history[result.element]) for result in checked])
+    elif checked:
+        _show_diff(checked, history)
+    complain_by_cause((failed.element, failed.failure, str(failed)) for failed in failures)
+    differs = any(result.faults for result in checked)
+    leave(Exit.NOT_DONE if failures else Exit.FINDING if differs else Exit.FINE)
+
+
+def _show_diff(checked: Sequence[CrossCheck], history: dict[str, list[int]]) -> None:
+    trends = {name: " ".join(map(str, faults[-8:])) for name, faults in history.items()}
+    show_table(
+        ("element", "missing", "extra", "different", "pending", "faults so far, oldest first"),
+        [
+            (c.element, c.missing, c.extra, c.different, c.pending, trends[c.element])
+            for c in checked
+        ],
+    )
+    if samples := [(c.element, *asdict(s).values()) for c in checked for s in c.samples]:
+        say("")
+        show_table(("element", "fault", "key", "source", "warehouse"), samples)
+    if faulty := [result.element for result in checked if result.faults]:
+        complain(f"To repair: dq resync {' '.join(faulty)}")
+
+
+def _diff_json(result: CrossCheck, history: list[int]) -> dict[str, object]:
+    fields = asdict(result)
+    del fields["at"], fields["commit"]
+    return {"name": fields.pop("element"), **fields, "history": history}
+
+
+@click.command()
+@pass_shell
+def metrics(shell: Shell) -> None:
+    """Write lag, validity, dead letters and audit results as Prometheus text.
+
+    \b
+    Example: dq metrics > /var/lib/node_exporter/dq.prom
+    """
+    click.echo(shell.project.metrics(), nl=False)

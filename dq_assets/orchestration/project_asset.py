@@ -1,0 +1,91 @@
+"""The asset `dq_project`, whose checks show the problems that belong to no element or feed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import dagster as dg
+
+from dq_assets.errors import ConfigError
+from dq_assets.orchestration import checks
+from dq_assets.orchestration.event_log import ShownAsset
+from dq_assets.orchestration.expected import ExpectedAsset, Materializations
+from dq_assets.orchestration.keys import Keys, project_name
+from dq_assets.orchestration.loaded_project import LoadedProject
+from dq_assets.orchestration.reconcile import Reconciler
+from dq_assets.project import CheckResult, ConfigCheck, Project, Survey, notify_mistake
+
+
+class ExpectedProject(ExpectedAsset):
+    """It is materialized once, since the UI marks an asset that never was as missing."""
+
+    def materializations(
+        self, wrong: list[str], shown: ShownAsset, now: datetime
+    ) -> Materializations:
+        return [] if shown.dated else [(None, {})]
+
+
+def project_spec(key: dg.AssetKey) -> dg.AssetSpec:
+    description = "The project as a whole. Its checks show trouble that belongs to no single table."
+    return dg.AssetSpec(key, description=description, group_name="dq_project", kinds={"yaml"})
+
+
+def project_checks(loaded: LoadedProject) -> dg.AssetChecksDefinition:
+    specs = checks.check_specs(loaded.project_key, loaded.config)
+
+    @dg.multi_asset_check(name=loaded.keys.named("check_project"), specs=specs, can_subset=True)
+    def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        project = loaded.current()
+        selected = {key.name for key in context.selected_asset_check_keys}
+        results = expected_project(loaded, project, project.daemon.survey()).results
+        yield from (_as_dagster(name, results[name]) for name in results if name in selected)
+
+    return check
+
+
+def expected_project(loaded: LoadedProject, project: Project, survey: Survey) -> ExpectedAsset:
+    state = replace(survey.project, asset=loaded.config, unloaded=loaded.unloaded_edits(project))
+    results = checks.results_of(loaded.keys, state, loaded.config)
+    return ExpectedProject(loaded.project_key, results, ())
+
+
+def definitions_of_mistake(path: Path, mistake: ConfigError) -> dg.Definitions:
+    """All that can be loaded of a project whose `dq.yaml` has a mistake: this asset, failing."""
+    key, check = Keys().of(project_name(())), ConfigCheck()
+
+    @dg.asset_check(name=check.name, asset=key, description=check.description)
+    def config() -> dg.AssetCheckResult:
+        return _as_dagster(check.name, check.evaluate_unloaded(path.name, _mistake_in(path)))
+
+    @dg.sensor(
+        name="dq_watch",
+        minimum_interval_seconds=5,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description=f"Shows and alerts the mistake in {path.name}.",
+    )
+    def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        if latest := _mistake_in(path):
+            notify_mistake(str(path), latest)
+        asset = ExpectedProject(key, {check.name: check.evaluate_unloaded(path.name, latest)}, ())
+        Reconciler(context.instance, (), (), datetime.now(UTC)).reconcile([asset], None)
+        return dg.SkipReason(str(mistake))
+
+    return dg.Definitions(assets=[project_spec(key)], asset_checks=[config], sensors=[watch])
+
+
+def _mistake_in(path: Path) -> ConfigError | None:
+    try:
+        Project(path)
+    except ConfigError as mistake:
+        return mistake
+    return None
+
+
+def _as_dagster(name: str, result: CheckResult) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=result.level is None,
+        severity=checks.severity(result),
+        description=result.description,
+    )
