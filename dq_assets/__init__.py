@@ -20,20 +20,10 @@ __all__ = [
     "build_definitions",
 ]
 
-# Imported on first use: the command line must not wait for Dagster.
-_MODULES = {
-    "AlreadyDone": "model.outcomes",
-    "DqAssetsComponent": "orchestration",
-    "DqError": "errors",
-    "WarehouseResource": "orchestration",
-    "Failed": "model.outcomes",
-    "Project": "project",
-    "Synced": "model.outcomes",
-    "build_definitions": "orchestration",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    """Import each name on first use, so that the command line does not wait for Dagster."""
+    for module in ("errors", "model.outcomes", "project", "orchestration"):
+        if name in __all__ and hasattr(imported := import_module(f"{__name__}.{module}"), name):
+            return getattr(imported, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -68,11 +68,13 @@ class Check(ABC, Generic[S]):
     """Judges an asset from its state."""
 
     name: str
+    asset_type: type[Asset]
     description: str
     is_reported_by_syncs = False  # whether the daemon's sync runs select it
 
-    @abstractmethod
-    def applies_to(self, asset: Asset) -> bool: ...
+    def applies_to(self, asset: Asset) -> bool:
+        """Override this for a check of only some assets of a type, or of several types."""
+        return isinstance(asset, self.asset_type)
 
     @abstractmethod
     def evaluate(self, state: S, link: JobLink) -> CheckResult:

@@ -2,7 +2,7 @@
 
 from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.markdown import JobLink, escape
-from dq_assets.checks.state import Asset, ProjectState
+from dq_assets.checks.state import ProjectState
 from dq_assets.config import Config
 from dq_assets.errors import ConfigError
 from dq_assets.model.outcomes import Failure
@@ -13,10 +13,8 @@ _RELOAD = "Reload the definitions. Under `dq dev` that happens by itself."
 
 class ConfigCheck(Check[ProjectState]):
     name = "config"
+    asset_type = Config
     description = "`dq.yaml` loads, and Dagster has loaded just what it declares."
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Config)
 
     def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
         findings = []

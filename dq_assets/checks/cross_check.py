@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from dq_assets.checks.base import Actions, CheckResult, Finding, Metadata, Metric, ScheduledCheck
 from dq_assets.checks.markdown import JobLink, format_time
-from dq_assets.checks.state import Asset, ElementState
+from dq_assets.checks.state import ElementState
 from dq_assets.errors import DqError, OutdatedError
 from dq_assets.journal import Journal, Namespace
 from dq_assets.model.elements import Element
@@ -23,14 +23,12 @@ _COUNTS = ("missing", "extra", "different", "pending")
 
 class SourceCrossCheck(ScheduledCheck[ElementState]):
     name = "cross_check"
+    asset_type = Element
     description = (
         "The last cross-check found no fault, value by value, and none is overdue. "
         "Execute it by itself to run one now."
     )
     is_expensive = True
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Element)
 
     def namespace(self, journal: Journal) -> Namespace[list[CrossCheck]]:
         return journal.cross_checks

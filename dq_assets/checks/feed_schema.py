@@ -7,7 +7,7 @@ from dq_assets.checks.base import Check, CheckResult, Finding, Metric
 from dq_assets.checks.lag import failure_finding
 from dq_assets.checks.markdown import JobLink, escape, format_remedy
 from dq_assets.checks.schema import dead_letter_tables, validity_metadata, validity_metrics
-from dq_assets.checks.state import Asset, IntakeState
+from dq_assets.checks.state import IntakeState
 from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.feeds import STDIN, Delivery, Inbox
 from dq_assets.model.outcomes import Failure, Validity
@@ -21,10 +21,8 @@ _REPLAY = "Run `dq dead-letters list`; then export, fix and replay them, or dism
 
 class FeedSchemaCheck(Check[IntakeState]):
     name = "schema"
+    asset_type = Inbox
     description = "Every file has landed, with no more open dead letters than `min_valid` allows."
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Inbox)
 
     def evaluate(self, state: IntakeState, link: JobLink) -> CheckResult:
         findings, problems = [], list(_delivery_problems(state.asset, state.summary.troubled))

@@ -2,17 +2,15 @@
 
 from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.markdown import JobLink, escape, format_remedy
-from dq_assets.checks.state import Asset, ProjectState
+from dq_assets.checks.state import ProjectState
 from dq_assets.config import Config
 from dq_assets.model.trouble import JOURNAL, Problem
 
 
 class HealthCheck(Check[ProjectState]):
     name = "health"
+    asset_type = Config
     description = "The warehouse, the journal, runs, the published copy and alerts all work."
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Config)
 
     def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
         findings, notified = [], state.notified

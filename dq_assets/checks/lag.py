@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.markdown import JobLink, escape, format_lag, format_remedy, format_time
-from dq_assets.checks.state import Asset, ElementState
+from dq_assets.checks.state import ElementState
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failure, Status
 from dq_assets.model.periods import format_duration
@@ -13,12 +13,10 @@ from dq_assets.model.trouble import LastFailure, Level, Problem
 
 class LagCheck(Check[ElementState]):
     name = "lag"
+    asset_type = Element
     description = (
         "The oldest period that is not done closed under `lag.warn` ago, and nothing is broken."
     )
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Element)
 
     def evaluate(self, state: ElementState, link: JobLink) -> CheckResult:
         summary = f"Done through {state.status.last_period}." if state.entry else ""

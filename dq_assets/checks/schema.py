@@ -6,7 +6,7 @@ from functools import partial
 
 from dq_assets.checks.base import Check, CheckResult, Finding, Metadata, Metric
 from dq_assets.checks.markdown import JobLink
-from dq_assets.checks.state import Asset, ElementState
+from dq_assets.checks.state import ElementState
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Validity
 from dq_assets.model.trouble import Problem
@@ -16,11 +16,9 @@ from dq_assets.warehouse import dead_letters
 
 class SchemaCheck(Check[ElementState]):
     name = "schema"
+    asset_type = Element
     description = "At least `min_valid` of the rows pass the Pandera schema."
     is_reported_by_syncs = True
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Element)
 
     def evaluate(self, state: ElementState, link: JobLink) -> CheckResult:
         element, entry = state.asset, state.entry

@@ -8,16 +8,14 @@ from collections.abc import Sequence
 from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.lag import LagCheck, failure_finding
 from dq_assets.checks.markdown import JobLink, format_time
-from dq_assets.checks.state import Asset, ElementState, ViewState
+from dq_assets.checks.state import ElementState, ViewState
 from dq_assets.model.wide import Wide
 
 
 class ViewLagCheck(Check[ViewState]):
     name = "lag"
+    asset_type = Wide
     description = "The view can be made, and none of its elements is late or failing."
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Wide)
 
     def evaluate(self, state: ViewState, link: JobLink) -> CheckResult:
         findings = []

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from dq_assets.cli.progress import showing
+from dq_assets.cli.progress import Progress
 from dq_assets.cli.render import complain, count, failure_json, say, show_json, show_table
 from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
 from dq_assets.cli.sync import describe
@@ -36,7 +36,7 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
     """
     given = [sys.stdin.buffer if file == "-" else file for file in files]
     reports, code, is_idle = list[object](), Exit.FINE, True
-    with showing("Ingesting", {}) as progress:
+    with Progress("Ingesting", {}) as progress:
         for ingested in shell.project.iter_ingest(name, *given, on_records=progress.read):
             failed = Exit.NOT_DONE if ingested.outcome == "failed" else Exit.FINE
             code = max(code, failed, Exit(ingested.is_finding))
@@ -64,9 +64,8 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
 def describe_file(ingested: Ingested) -> str:
     errors = [f"{id_}: {e}" for id_, of_id in ingested.invalid_records.items() for e in of_id]
     if ingested.validity and ingested.is_finding and not ingested.invalid_records:
-        is_quoted = (
-            ingested.failure and ingested.validity.invalid <= 1
-        )  # by the failure's own message
+        # A failure's message already quotes its only invalid record.
+        is_quoted = ingested.failure and ingested.validity.invalid <= 1
         errors = [] if is_quoted else ["; ".join(s.errors) for s in ingested.validity.samples[:3]]
     if len(errors) > _ERRORS_SHOWN:
         errors[_ERRORS_SHOWN:] = [f"And {len(errors) - _ERRORS_SHOWN:,} more, in its dead letter."]

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import click
 
-from dq_assets.cli.progress import showing
+from dq_assets.cli.progress import Progress
 from dq_assets.cli.render import (
     complain,
     complain_by_cause,
@@ -124,7 +124,7 @@ def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
     """
     project, results = shell.project, {}
     rows = {state.name: state.status.rows for state in project.element_states(*names)}
-    with showing("Cross-checking", rows) as progress:
+    with Progress("Cross-checking", rows) as progress:
         for result in project.iter_diff(*names, on_rows=progress.read):
             with progress.reporting(result.element):
                 results[result.element] = result

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from dq_assets.cli.progress import showing
+from dq_assets.cli.progress import Progress
 from dq_assets.cli.render import complain_by_cause, count, failure_json, say, show_json
 from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
 from dq_assets.errors import DqError, WarehouseBusyError
@@ -118,7 +118,7 @@ def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
     rows = {element.name: known.get(element.name) for element in project.elements(*names)}
     width = max(map(len, rows), default=0)
     try:
-        with showing("Syncing", rows) as progress:
+        with Progress("Syncing", rows) as progress:
             for outcome in project.iter_sync(*names, on_rows=progress.read, **options):
                 outcomes.append(outcome)
                 with progress.reporting(outcome.element, finished=_is_last(outcome)):

@@ -1,4 +1,4 @@
-"""Sends one alert to one URL through Apprise, or pings one. URLs are secret, and reach no log.
+"""Sends alerts through Apprise, and pings the heartbeat. URLs are secret, and reach no log.
 
 An on-call service, such as PagerDuty, opens an incident for each alert. It is given a key for that
 incident, and the recovery resolves it by the same key.

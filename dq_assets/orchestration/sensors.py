@@ -116,7 +116,7 @@ def _watch(loaded: LoadedProject) -> dg.SensorDefinition:
         runs = []
         with suppress(DqError):  # a journal that cannot be used is among the problems
             record_unshared(project, instance)
-            runs += live_runs(instance, project)  # one that ends meanwhile is ahead of the survey
+            runs += live_runs(instance, project)  # a run may end while we survey
         survey = project.daemon.watch(mistake)
         journal_error = survey.project.notified.journal_error
         assets = [expected_project(loaded, project, survey)]

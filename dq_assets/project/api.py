@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
     from dq_assets.project.daemon import Daemon
 
-OnRows = Callable[[str, int], None]  # is told a name, and how many more of its rows were read
+OnRows = Callable[[str, int], None]  # called with a name, and how many more rows were read
 
 # What needs pandas or Arrow is imported where it is used, so that `dq status` starts quickly.
 

@@ -180,7 +180,7 @@ def test_metrics_are_prometheus_text(lab):
     assert (values["dq_cross_check_rows", "missing"], values["dq_state", "ok"]) == (0, 1)
 
 
-def test_each_trouble_in_one_alert_has_its_own_remedy(lab, webhook):
+def test_each_problem_in_one_alert_has_its_own_remedy(lab, webhook):
     lab.feed()
     lab.drop("a.csv", "num\tprice\n1\t1,234\n")
     lab.drop("b.csv", "no,header\nhere,either\n")

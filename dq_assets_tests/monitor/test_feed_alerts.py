@@ -17,7 +17,7 @@ UNUSABLE = [
     ("c.csv", DAMAGED, "was refused"),
     ("d.csv", "", "is empty"),
     ("e.csv", f"{YESTERDAYS}\n", "brings no new record"),
-    ("f.jsonl", "<html>Not found</html>", "brings no new record"),
+    ("f.jsonl", "<html>Not headlines</html>", "brings no new record"),
     ("g.csv", YESTERDAYS, ""),
 ]
 
@@ -107,10 +107,10 @@ def test_a_file_that_waits_for_a_locked_warehouse_is_alerted_once_that_lasts(lab
     lab.drop("a.jsonl", [order(1)])
     lab.ingest()
     lab.drop("b.jsonl", [order(2)])
-    found = []
+    headlines = []
     with analyst(lab, read_only=False):
         for day in (0, 1):
             with pytest.raises(WarehouseBusyError):
                 claim_arrivals(lab.project(day), ["orders"])
-            found.append([problem.headline for problem in lab.project(day).problems()])
-    assert found == [[], ["a file cannot be ingested"]]
+            headlines.append([problem.headline for problem in lab.project(day).problems()])
+    assert headlines == [[], ["a file cannot be ingested"]]

@@ -18,7 +18,7 @@ def at(lab, time):
     return int(status.lag.total_seconds()), status.state
 
 
-def told(lab, webhook, time):
+def alerted(lab, webhook, time):
     before = len(webhook.alerts)
     lab.project(time).notify()
     return [alert["type"] for alert in webhook.alerts[before:]]
@@ -35,14 +35,14 @@ def test_lag_is_a_sawtooth(lab):
 
 
 def test_a_late_start_alerts_at_one_and_resolves_itself(lab, webhook):
-    assert told(lab, webhook, "2026-04-28T00:44:59") == []
-    assert told(lab, webhook, "2026-04-28T00:45:00") == ["warning"]
-    assert told(lab, webhook, "2026-04-28T00:59:59") == []
-    assert told(lab, webhook, "2026-04-28T01:00:00") == ["failure"]
+    assert alerted(lab, webhook, "2026-04-28T00:44:59") == []
+    assert alerted(lab, webhook, "2026-04-28T00:45:00") == ["warning"]
+    assert alerted(lab, webhook, "2026-04-28T00:59:59") == []
+    assert alerted(lab, webhook, "2026-04-28T01:00:00") == ["failure"]
     assert at(lab, "2026-04-28T01:10:00") == (4200, "late")
     assert at(lab, "2026-04-28T01:25:00") == (5100, "late")
     lab.sync("sku", "2026-04-28T01:10:00")
-    assert told(lab, webhook, "2026-04-28T01:25:00") == ["success"]
+    assert alerted(lab, webhook, "2026-04-28T01:25:00") == ["success"]
     assert "after 40m 0s" in webhook.alerts[-1]["message"]
 
 
@@ -51,31 +51,34 @@ def test_a_slow_run_is_late_until_it_commits(lab, webhook):
     seen = []
 
     def while_it_reads(*_):
-        seen.append((told(lab, webhook, "2026-04-28T01:00"), at(lab, "2026-04-28T01:15")))
+        seen.append((alerted(lab, webhook, "2026-04-28T01:00"), at(lab, "2026-04-28T01:15")))
 
     lab.sync("sku", "2026-04-28T00:15", on_rows=while_it_reads)
     assert seen == [(["failure"], (4500, "late"))]
-    assert told(lab, webhook, "2026-04-28T01:15") == ["success"]
+    assert alerted(lab, webhook, "2026-04-28T01:15") == ["success"]
 
 
 def test_a_failure_that_passes_in_time_alerts_nobody(lab, webhook):
     lab.save(sources={"shop": "postgresql://127.0.0.1:1/shop"})
     assert lab.fail("sku", "2026-04-28T00:20").kind == "transient"
-    assert (at(lab, "2026-04-28T00:20"), told(lab, webhook, "2026-04-28T00:21")) == (
+    assert (at(lab, "2026-04-28T00:20"), alerted(lab, webhook, "2026-04-28T00:21")) == (
         (1200, "failing"),
         [],
     )
     lab.save(sources={"shop": lab.db.url})
     lab.sync("sku", "2026-04-28T00:25")
-    assert (at(lab, "2026-04-28T01:00"), told(lab, webhook, "2026-04-28T01:00")) == ((0, "ok"), [])
+    assert (at(lab, "2026-04-28T01:00"), alerted(lab, webhook, "2026-04-28T01:00")) == (
+        (0, "ok"),
+        [],
+    )
 
 
 def test_a_schema_change_alerts_at_once_and_is_lag_like_any_other(lab, webhook):
     lab.db.run("ALTER TABLE items RENAME COLUMN sku TO code")
     assert lab.fail("sku", "2026-04-28T00:15").kind == "permanent"
-    assert told(lab, webhook, "2026-04-28T00:15") == ["failure"]
+    assert alerted(lab, webhook, "2026-04-28T00:15") == ["failure"]
     assert at(lab, "2026-04-28T01:00") == (3600, "failing")
-    assert told(lab, webhook, "2026-04-28T01:00") == []
+    assert alerted(lab, webhook, "2026-04-28T01:00") == []
 
 
 def test_lag_falls_by_a_day_with_each_day_caught_up(lab):

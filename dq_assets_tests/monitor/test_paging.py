@@ -99,15 +99,15 @@ def test_a_rehearsal_pages_nobody(lab, pager, notify):
     assert pager.actions == ["trigger"]
 
 
-def test_what_an_earlier_release_stored_is_sent_without_its_headline(lab, pager, notify):
+def test_what_0_4_0_stored_is_sent_without_its_headline(lab, pager, notify):
     incident = {"route": "default", "topic": "failure", "names": ["a"], "level": "error"}
     incident |= {"headline": "for example, ann@example.com", "since": "2026-04-27T00:00:00Z"}
     waiting = {"route": "default", "tone": "error", "title": "t", "body": "b", "delivered_to": []}
-    notes = lab.project().journal.store
-    notes.write("incidents", {"default failure shop\x1fa": json.dumps(incident)}, [])
-    notes.write("outbox", {f"{1:020}": json.dumps(waiting)}, [])
+    store = lab.project().journal.store
+    store.write("incidents", {"default failure shop\x1fa": json.dumps(incident)}, [])
+    store.write("outbox", {f"{1:020}": json.dumps(waiting)}, [])
     sent = notify("00:00")
-    assert [(one.title, one.body) for one in sent.raised] == [
+    assert [(alert.title, alert.body) for alert in sent.raised] == [
         ("a: recovered", "Recovered after 24h 0m: a.")
     ]
     assert (sent.undelivered, pager.actions) == (0, ["trigger"])

@@ -28,9 +28,9 @@ def documented(start):
 def kill(process):
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(process.pid)
-        for one in [parent, *parent.children(recursive=True)]:
+        for member in [parent, *parent.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
-                one.send_signal(signal.SIGKILL)
+                member.send_signal(signal.SIGKILL)
     process.wait()
 
 

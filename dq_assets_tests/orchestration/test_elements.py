@@ -74,9 +74,9 @@ def test_materializing_a_day_does_the_owed_ones_before_it(lab):
     lab.db.run(f"UPDATE items SET sku = 'X', at_ = {stamp(Y - 2)} WHERE id = 1")
     result = materialize(lab, ["sku"], Y - 1)
     assert outcomes(result, "sku") == [(label(Y - 2), "applied"), (label(Y - 1), "applied")]
-    facts = materializations(result, "sku")[0].metadata
-    assert (facts["updated"].value, facts["dagster/row_count"].value) == (1, 3)
-    assert [c.name for c in facts["dagster/column_schema"].value.columns] == ["id", "sku"]
+    metadata = materializations(result, "sku")[0].metadata
+    assert (metadata["updated"].value, metadata["dagster/row_count"].value) == (1, 3)
+    assert [c.name for c in metadata["dagster/column_schema"].value.columns] == ["id", "sku"]
     assert lab.status("sku", None).last_period == label(Y - 1)
 
 

@@ -81,6 +81,9 @@ def test_nothing_downstream_runs_after_a_rejection(lab, name, capfd):
     result = materialize(lab, ["wells", "report"], TODAY, extra=dg.Definitions([report]))
     assert (result.success, ran) == ((True, [True]) if name == "bolt" else (False, []))
     if name == 5:
-        facts = result.failure_data_for_node("ingest_wells").user_failure_data.metadata
-        assert (facts["invalid_ids"].value, materializations(result, "wells")) == (["a", "b"], [])
+        metadata = result.failure_data_for_node("ingest_wells").user_failure_data.metadata
+        assert (metadata["invalid_ids"].value, materializations(result, "wells")) == (
+            ["a", "b"],
+            [],
+        )
         assert 'a: name: 5 is not of type "string" (type)' in capfd.readouterr().err

@@ -38,9 +38,9 @@ def test_a_permanent_failure_is_tried_again_slowly_and_at_once_after_an_edit(lab
     assert claim_due(lab.project("2026-04-28T02:01"), busy=()).syncs
 
 
-@pytest.mark.parametrize("seats", [1, 2])
-def test_max_concurrent_holds_across_runs(lab, seats):
-    lab.save(sources={"shop": {"url": lab.db.url, "max_concurrent": seats}})
+@pytest.mark.parametrize("limit", [1, 2])
+def test_max_concurrent_holds_across_runs(lab, limit):
+    lab.save(sources={"shop": {"url": lab.db.url, "max_concurrent": limit}})
     for number in range(6):
         lab.declare("anchors", f"a{number}", query="SELECT 1")
     reading, peaks = set(), []
@@ -59,7 +59,7 @@ def test_max_concurrent_holds_across_runs(lab, seats):
         run.start()
     for run in runs:
         run.join()
-    assert (len(peaks), max(peaks)) == (6, seats)
+    assert (len(peaks), max(peaks)) == (6, limit)
 
 
 @pytest.fixture
@@ -101,8 +101,8 @@ def test_command_line_work_appears_once_and_an_idle_project_adds_no_events(lab, 
     lab.dq("sync")
     lab.dq("diff")
     lab.project().references()
-    told = [getattr(e, "check_name", None) or e.partition for e in sensors.events("sku")]
-    assert told == [label(Y - 1), label(Y), "schema", "lag", "cross_check", "references"]
+    reported = [getattr(e, "check_name", None) or e.partition for e in sensors.events("sku")]
+    assert reported == [label(Y - 1), label(Y), "schema", "lag", "cross_check", "references"]
     assert sensors.events() == []
     assert sensors.tick("dq_catch_up").run_requests == []
 

@@ -136,7 +136,7 @@ def test_an_element_that_heals_turns_green_with_no_click(lab, ui):
 
 
 @pytest.mark.parametrize("why", ["dropped", "edited"])
-def test_a_table_that_nothing_will_mend_fails_its_lag_check(lab, ui, why):
+def test_a_table_that_nothing_will_fix_fails_its_lag_check(lab, ui, why):
     if why == "dropped":
         lab.sql("DROP VIEW things__wide; DROP TABLE sku", write=True)
     else:
@@ -253,9 +253,9 @@ def test_bad_records_are_counted_by_error_and_shown_with_their_origins(lab, feed
     for number in range(5):
         lab.drop(f"{number}.jsonl", orders(*[-1 - number] * 4, "text"))
     feed.sensors.tick_and_run("dq_inbox")
-    facts = feed.evaluation("orders", "schema").metadata
-    assert [row.data["count"] for row in facts["errors"].records] == [20, 5]
-    origins = {row.data["origin"] for row in facts["failing_samples"].records}
+    metadata = feed.evaluation("orders", "schema").metadata
+    assert [row.data["count"] for row in metadata["errors"].records] == [20, 5]
+    origins = {row.data["origin"] for row in metadata["failing_samples"].records}
     assert origins == {f"inbox/orders/{file}.jsonl:{line}" for file in range(5) for line in (1, 2)}
     [output] = feed.click("orders", "schema", "List").filter_events(
         lambda e: e.is_successful_output
@@ -275,9 +275,13 @@ def test_a_replay_says_what_it_did_and_the_check_agrees_with_the_table(lab, feed
     assert any("Would replay 2;" in entry.message for entry in feed.instance.all_logs(dry.run_id))
     assert feed.click("orders", "schema", "replay", fix="fix.py:mend").success
     feed.watch()
-    status, facts = lab.status("orders", None), feed.evaluation("orders", "schema").metadata
+    status, metadata = lab.status("orders", None), feed.evaluation("orders", "schema").metadata
     assert feed.text("orders", "schema") == "Valid so far: 3. Open dead letters: 0."
-    assert (facts["valid"].value, facts["invalid"].value) == (status.rows, status.invalid) == (3, 0)
+    assert (
+        (metadata["valid"].value, metadata["invalid"].value)
+        == (status.rows, status.invalid)
+        == (3, 0)
+    )
 
 
 def test_the_check_follows_min_valid_and_a_dismissal(lab, feed):

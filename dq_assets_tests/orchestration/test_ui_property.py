@@ -24,7 +24,7 @@ WORST_FIRST = ("FAIL", "WARN", "PASS")
 
 
 class World:
-    """Each method whose name begins with `step_` is something that may happen."""
+    """Each method asset name begins with `step_` is something that may happen."""
 
     def __init__(self, lab, clock, instance, seed):
         self.lab, self.clock, self.random = lab, clock, random.Random(seed)
@@ -56,7 +56,7 @@ class World:
             for minutes in MINUTES.get(status.name, (45, 60))
         ]
         now = datetime.now(UTC)
-        self.clock.move_to(min((one for one in moments if one > now), default=now))
+        self.clock.move_to(min((at for at in moments if at > now), default=now))
 
     def step_rows_change(self):
         sku = self.random.choice(["S9", "S8", "bad"])
@@ -117,17 +117,17 @@ class World:
 
     def compare(self):
         report = json.loads(self.lab.dq("status", "--json").stdout)
-        statuses = {one["name"]: one for one in report["elements"] + report["feeds"]}
-        troubles = {(one.name, one.topic) for one in self.lab.project().problems()}
+        statuses = {status["name"]: status for status in report["elements"] + report["feeds"]}
+        problems = {(p.name, p.topic) for p in self.lab.project().problems()}
         for name, status in statuses.items():
             assert self.screen.freshness(name) == freshness_of(status), name
-            (self.compare_feed if name == "orders" else self.compare_element)(status, troubles)
+            (self.compare_feed if name == "orders" else self.compare_element)(status, problems)
         for view, names in VIEWS.items():
             worst = min((freshness_of(statuses[name]) for name in names), key=WORST_FIRST.index)
             assert self.screen.freshness(view) == worst, view
             self.assert_check(view, "lag", any(statuses[name]["state"] != "ok" for name in names))
 
-    def compare_element(self, status, troubles):
+    def compare_element(self, status, problems):
         name, shown = status["name"], self.screen.partitions(status["name"])
         for label in self.screen.node(name).partitions_def.get_partition_keys():
             allowed = {None, "FAILED"}
@@ -136,15 +136,15 @@ class World:
             assert shown.get(label) in allowed, (name, label)
         assert "FAILED" in shown.values() or not status["failure"], name
         self.assert_check(name, "lag", status["state"] != "ok")
-        self.assert_check(name, "schema", (name, "validity") in troubles)
-        topics = {topic for whose, topic in troubles if whose == name}
+        self.assert_check(name, "schema", (name, "validity") in problems)
+        topics = {topic for asset, topic in problems if asset == name}
         is_red = bool(topics & {"cross-check", "overdue", "edit"})
         self.assert_check(name, "cross_check", is_red, may_be_missing=not is_red)
         if name in VIEWS["things__wide"][1:]:
             is_red = "references" in topics
             self.assert_check(name, "references", is_red, may_be_missing=not is_red)
 
-    def compare_feed(self, status, troubles):
+    def compare_feed(self, status, problems):
         days = "SELECT DISTINCT CAST(day AS TEXT) FROM _dq.deliveries WHERE name = 'orders' AND {}"
         landed = {day for (day,) in self.lab.sql(days.format("status = 'landed'"))}
         refused = {day for (day,) in self.lab.sql(days.format("status = 'refused' AND open > 0"))}
@@ -152,7 +152,7 @@ class World:
         assert {day for day in shown if shown[day] == "MATERIALIZED"} == landed
         assert {day for day in shown if shown[day] == "FAILED"} == refused - landed
         self.assert_check("orders", "lag", freshness_of(status) != "PASS")
-        self.assert_check("orders", "schema", ("orders", "delivery") in troubles)
+        self.assert_check("orders", "schema", ("orders", "delivery") in problems)
 
     def assert_check(self, name, check, is_red, may_be_missing=False):
         allowed = {"WARN", "ERROR"} if is_red else {"SUCCEEDED"}

@@ -18,7 +18,7 @@ dq_assets.Project(sys.argv[1]).notify()
 assert "stamina" not in sys.modules
 for name in "urllib3", "urllib3.connectionpool", "apprise", "sqlglot":
     logger = logging.getLogger(name)
-    ours = [one for one in logger.filters if "dq_assets" in one.__module__]
+    ours = [filter_ for filter_ in logger.filters if "dq_assets" in filter_.__module__]
     assert (logger.propagate, logger.level, ours) == (True, logging.NOTSET, []), name
 """
 

@@ -59,8 +59,8 @@ class Sensors:
         before = self.instance.get_records_for_run("")
         self.tick("dq_watch")
         records = self.instance.get_records_for_run("", before.cursor).records
-        told = [record.event_log_entry.dagster_event.event_specific_data for record in records]
-        events = [getattr(event, "materialization", event) for event in told]
+        payloads = [record.event_log_entry.dagster_event.event_specific_data for record in records]
+        events = [getattr(event, "materialization", event) for event in payloads]
         return [event for event in events if name is None or event.asset_key == dg.AssetKey(name)]
 
     def run(self, request):

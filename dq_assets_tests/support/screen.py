@@ -25,8 +25,10 @@ class Screen:
         """Those that are MATERIALIZED or FAILED."""
         node = self.node(name)
         labels = node.partitions_def.get_partition_keys()
-        found = self.instance.get_status_by_partition(node.key, labels, node.partitions_def) or {}
-        return {label: status.name for label, status in found.items() if status}
+        statuses = (
+            self.instance.get_status_by_partition(node.key, labels, node.partitions_def) or {}
+        )
+        return {label: status.name for label, status in statuses.items() if status}
 
     def _execution(self, name, check):
         key = dg.AssetCheckKey(dg.AssetKey(name), check)
