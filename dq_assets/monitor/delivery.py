@@ -101,7 +101,7 @@ class _Marker:
 
 
 def _versions(alert: Alert, queued_at: int) -> Iterator[Alert]:
-    """The alert, then a short version: a service that refuses it would block later alerts."""
+    """The alert, then a short version, since one refused as too long would block later ones."""
     yield alert
     if len(alert.body) > _SHORT and abs(time.time_ns() - queued_at) > PATIENCE * 10**9:
         yield replace(alert, body=f"{alert.body[: _SHORT - 30]}... `dq status` has the rest.")

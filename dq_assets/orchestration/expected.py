@@ -83,12 +83,8 @@ class ExpectedElement(ExpectedAsset):
         cadence, entry = self._state.asset.cadence, self._state.entry
         failure = self._state.status.failure
         closed = list(cadence.between(self._loaded.starts[cadence], self._project.now()))
-        shown = event_log.partition_statuses(
-            instance,
-            self.key,
-            [period.label for period in closed],
-            self._loaded.partitions(cadence),
-        )
+        labels, partitions = [period.label for period in closed], self._loaded.partitions(cadence)
+        shown = event_log.partition_statuses(instance, self.key, labels, partitions)
         wrong: dict[str, PartitionStatus] = {}
         for period in closed:
             status, is_done = shown[period.label], entry and period.end <= entry.done_until
