@@ -10,7 +10,7 @@ from dq_assets.checks.state import Asset
 from dq_assets.journal import Journal, Namespace
 from dq_assets.model.findings import CheckRecord
 from dq_assets.model.outcomes import Failed, Outcome
-from dq_assets.model.trouble import Level, Problem
+from dq_assets.model.problems import Level, Problem
 from dq_assets.runtime.context import ProjectContext
 
 S = TypeVar("S")  # the class in `state` that goes with the assets that a check applies to

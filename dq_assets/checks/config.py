@@ -6,7 +6,7 @@ from dq_assets.checks.state import ProjectState
 from dq_assets.config import Config
 from dq_assets.errors import ConfigError
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import Problem
+from dq_assets.model.problems import Problem
 
 _RELOAD = "Reload the definitions. Under `dq dev` that happens by itself."
 

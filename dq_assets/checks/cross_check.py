@@ -3,17 +3,18 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict
 from datetime import datetime, timedelta
+from functools import partial
 
 from dq_assets.checks.base import Actions, CheckResult, Finding, Metadata, Metric, ScheduledCheck
 from dq_assets.checks.markdown import JobLink, format_time
 from dq_assets.checks.state import ElementState
-from dq_assets.errors import DqError, OutdatedError
+from dq_assets.errors import OutdatedError
 from dq_assets.journal import Journal, Namespace
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.ledger import CLOCK_SKEW
 from dq_assets.model.outcomes import Failed, Outcome
-from dq_assets.model.trouble import Problem
+from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext
 
 _KEPT = 50  # results for each element
@@ -60,21 +61,15 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
         on_rows: Callable[[str, int], None] | None = None,
     ) -> Iterator[CrossCheck | Failed]:
         from dq_assets.sync.compare import compare_with_source  # slow to import
-        from dq_assets.sync.run import Run
+        from dq_assets.sync.context import SyncContext
 
-        run, namespace = Run(context, on_rows), self.namespace(context.journal)
+        run, namespace = SyncContext(context, on_rows), self.namespace(context.journal)
 
         def compare(element: Element) -> Iterator[CrossCheck | Failed]:
-            now = context.now()
-            try:
-                yield run.attempt(
-                    element, lambda: compare_with_source(element, run.sync_context, now)
-                )
-            except DqError as error:
-                yield run.failed(element, error)
+            yield run.attempt(element, partial(compare_with_source, element, run, context.now()))
 
         history = namespace.all()
-        for result in run.each(context.elements(*names), compare):
+        for result in run.for_each(context.elements(*names), compare):
             if isinstance(result, CrossCheck):
                 namespace.put({result.element: [*history.get(result.element, []), result][-_KEPT:]})
             yield result

@@ -5,7 +5,7 @@ from dq_assets.checks.markdown import JobLink, escape, format_lag, format_time
 from dq_assets.checks.state import Asset, IntakeState
 from dq_assets.model.feeds import Inbox
 from dq_assets.model.periods import format_duration
-from dq_assets.model.trouble import Level, Problem
+from dq_assets.model.problems import Level, Problem
 
 
 class FeedLagCheck(Check[IntakeState]):

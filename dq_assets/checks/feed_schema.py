@@ -11,7 +11,7 @@ from dq_assets.checks.state import IntakeState
 from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.feeds import STDIN, Delivery, Inbox
 from dq_assets.model.outcomes import Failure, Validity
-from dq_assets.model.trouble import Problem
+from dq_assets.model.problems import Problem
 from dq_assets.runtime.backoff import FAILURE_GRACE
 
 _DESCRIBED = 5  # bad files. The rest are in a table
@@ -25,7 +25,7 @@ class FeedSchemaCheck(Check[IntakeState]):
     description = "Every file has landed, with no more open dead letters than `min_valid` allows."
 
     def evaluate(self, state: IntakeState, link: JobLink) -> CheckResult:
-        findings, problems = [], list(_delivery_problems(state.asset, state.summary.troubled))
+        findings, problems = [], list(_delivery_problems(state.asset, state.summary.unresolved))
         if state.last_failure:
             alert = _failure_alert(state, state.last_failure.failure)
             findings.append(failure_finding(state.name, state.last_failure, link, alert))

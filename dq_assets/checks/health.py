@@ -4,7 +4,7 @@ from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.markdown import JobLink, escape, format_remedy
 from dq_assets.checks.state import ProjectState
 from dq_assets.config import Config
-from dq_assets.model.trouble import JOURNAL, Problem
+from dq_assets.model.problems import JOURNAL, Problem
 
 
 class HealthCheck(Check[ProjectState]):

@@ -5,7 +5,7 @@ from dq_assets.checks.markdown import JobLink, escape
 from dq_assets.checks.state import Asset, ProjectState
 from dq_assets.config import Config
 from dq_assets.model.feeds import UNCLAIMED
-from dq_assets.model.trouble import Problem
+from dq_assets.model.problems import Problem
 
 _REMEDY = "Declare a feed for it, move it to a feed's path, or remove it."
 

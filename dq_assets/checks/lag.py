@@ -8,7 +8,7 @@ from dq_assets.checks.state import ElementState
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failure, Status
 from dq_assets.model.periods import format_duration
-from dq_assets.model.trouble import LastFailure, Level, Problem
+from dq_assets.model.problems import LastFailure, Level, Problem
 
 
 class LagCheck(Check[ElementState]):

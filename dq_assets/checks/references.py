@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING
 from dq_assets.checks.base import CheckResult, Finding, Metadata, Metric, ScheduledCheck
 from dq_assets.checks.markdown import JobLink, escape, format_time
 from dq_assets.checks.state import Asset, ElementState
-from dq_assets.errors import DqError
 from dq_assets.journal import Journal, Namespace
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed
 from dq_assets.model.periods import Cadence
-from dq_assets.model.trouble import Problem
+from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse.orphans import find_orphans
 
 if TYPE_CHECKING:
-    from dq_assets.sync.run import Run
+    from dq_assets.sync.context import SyncContext
 
 
 class ReferencesCheck(ScheduledCheck[ElementState]):
@@ -43,23 +42,20 @@ class ReferencesCheck(ScheduledCheck[ElementState]):
 
     def run(self, context: ProjectContext, names: Sequence[str]) -> Iterator[References | Failed]:
         """An element that is not at the same period as its anchors yields nothing."""
-        from dq_assets.sync.run import Run  # slow to import
+        from dq_assets.sync.context import SyncContext  # slow to import
 
-        run, ledger = Run(context, None), context.ledger()
+        run, ledger = SyncContext(context), context.ledger()
         namespace = self.namespace(context.journal)
         previous, results = namespace.all(), {}
 
         def check(element: Element) -> Iterator[References | Failed]:
             inputs, last = _inputs(element, ledger), previous.get(element.name)
-            try:
-                if last and last.fingerprint == inputs:
-                    yield last
-                elif inputs:
-                    yield run.attempt(element, partial(_check, run, element, ledger, last, inputs))
-            except DqError as error:
-                yield run.failed(element, error)
+            if last and last.fingerprint == inputs:
+                yield last
+            elif inputs:
+                yield run.attempt(element, partial(_check, run, element, ledger, last, inputs))
 
-        for result in run.each(context.elements(*names), check):
+        for result in run.for_each(context.elements(*names), check):
             if isinstance(result, References):
                 results[result.element] = result
             yield result
@@ -103,11 +99,15 @@ def _inputs(element: Element, ledger: Mapping[str, Entry]) -> str | None:
 
 
 def _check(
-    run: "Run", element: Element, ledger: Mapping[str, Entry], last: References | None, inputs: str
+    run: "SyncContext",
+    element: Element,
+    ledger: Mapping[str, Entry],
+    last: References | None,
+    inputs: str,
 ) -> References:
     from dq_assets.sync.compare import is_source_unchanged
 
-    name, context, now = element.name, run.context, run.context.now()
+    name, context, now = element.name, run.project, run.project.now()
     entries = {related: ledger[related] for related in (name, *element.anchors)}
     with context.warehouse.transaction_if_unchanged(name, entries[name], write=False) as session:
         orphans, examples, coverage = find_orphans(session, element, entries)
@@ -119,7 +119,7 @@ def _check(
         and (last.confirmed or all(entry.verified_at > last.at for entry in entries.values()))
     )
     unchanged = (
-        is_source_unchanged(context.config.elements[related], entry, run.sync_context)
+        is_source_unchanged(context.config.elements[related], entry, run)
         for related, entry in entries.items()
     )
     confirmed = bool(orphans) and (has_lasted or all(unchanged))

@@ -9,7 +9,7 @@ from dq_assets.checks.markdown import JobLink
 from dq_assets.checks.state import ElementState
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Validity
-from dq_assets.model.trouble import Problem
+from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import dead_letters
 

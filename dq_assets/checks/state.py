@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
 from dq_assets.config import Config
@@ -11,13 +11,13 @@ from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Delivery, FeedSummary, Inbox
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure, Status
-from dq_assets.model.trouble import LastFailure, Notified
-from dq_assets.model.wide import Wide
+from dq_assets.model.problems import LastFailure, Notified
+from dq_assets.model.wide import WideView
 from dq_assets.runtime.context import ProjectContext
 
-Asset = Element | Inbox | Wide | Config  # an Inbox stands for an intake, Config for the project
+Asset = Element | Inbox | WideView | Config  # an Inbox stands for an intake, Config for the project
 
-A = TypeVar("A", Element, Inbox, Wide)
+A = TypeVar("A", Element, Inbox, WideView)
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,6 @@ class ElementState(TableState[Element]):
     def is_current(self) -> bool:
         return self.status.state == "ok" and not self.status.lag
 
-    @property
-    def cross_check_due(self) -> datetime | None:
-        from dq_assets.checks.cross_check import SourceCrossCheck
-
-        return SourceCrossCheck().due_at(self)
-
 
 @dataclass(frozen=True)
 class IntakeState(TableState[Inbox]):
@@ -65,7 +59,7 @@ class IntakeState(TableState[Inbox]):
 
 
 @dataclass(frozen=True)
-class ViewState(TableState[Wide]):
+class ViewState(TableState[WideView]):
     parts: Sequence[ElementState]  # the anchor comes first
 
 

@@ -9,12 +9,12 @@ from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.lag import LagCheck, failure_finding
 from dq_assets.checks.markdown import JobLink, format_time
 from dq_assets.checks.state import ElementState, ViewState
-from dq_assets.model.wide import Wide
+from dq_assets.model.wide import WideView
 
 
 class ViewLagCheck(Check[ViewState]):
     name = "lag"
-    asset_type = Wide
+    asset_type = WideView
     description = "The view can be made, and none of its elements is late or failing."
 
     def evaluate(self, state: ViewState, link: JobLink) -> CheckResult:

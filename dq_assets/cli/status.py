@@ -20,7 +20,7 @@ from dq_assets.errors import ConfigError, WarehouseUnavailableError
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Status
 from dq_assets.model.periods import format_duration
-from dq_assets.model.trouble import Notified, Problem
+from dq_assets.model.problems import Notified, Problem
 
 
 @click.command()

@@ -11,7 +11,7 @@ from dq_assets.config.document import Document
 from dq_assets.config.schemas import path_of
 from dq_assets.model.elements import Address, Element, Source
 from dq_assets.model.feeds import Feed, Intake
-from dq_assets.model.wide import Wide, wide_views
+from dq_assets.model.wide import WideView, wide_views
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Config:
         return self.path.parent / ".dq"
 
     @cached_property
-    def views(self) -> list[Wide]:
+    def views(self) -> list[WideView]:
         return wide_views(self.elements.values())
 
     def where(self, *location: str) -> str:

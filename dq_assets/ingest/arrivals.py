@@ -8,10 +8,9 @@ from pathlib import Path
 from dq_assets.errors import DqError, StorageError, WarehouseBusyError
 from dq_assets.ingest import inbox
 from dq_assets.ingest.losses import record_losses
-from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.model.feeds import UNCLAIMED, FailedFile, Feed, partition_of
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import LastFailure, SeenFile
+from dq_assets.model.problems import LastFailure, SeenFile
 from dq_assets.runtime.backoff import FAILURE_GRACE, is_ready, next_attempt
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import dead_letters, deliveries
@@ -84,7 +83,7 @@ def waiting_paths(project: ProjectContext, name: str) -> list[Path]:
 
 def failed_paths(project: ProjectContext, name: str) -> list[Path]:
     """Returns the files that could not be ingested and have not changed since, oldest first."""
-    failed = [f for f in IntakeJournal(project.journal).failed.all().values() if f.name == name]
+    failed = [f for f in project.journal.failed_files.all().values() if f.name == name]
     failed.sort(key=lambda file: (file.since, file.stat[1]))
     return [Path(file.path) for file in failed if inbox.file_stat(Path(file.path)) == file.stat]
 
@@ -93,7 +92,7 @@ def note_failure(
     project: ProjectContext, arrival: Arrival, failure: Failure, is_polling: bool = False
 ) -> None:
     """Notes a file as failed. A poll that finds the warehouse busy alerts only once that lasts."""
-    failed_files = IntakeJournal(project.journal).failed
+    failed_files = project.journal.failed_files
     since = now = project.now()
     with suppress(StorageError):  # the failure may be a full disk
         if before := failed_files.all().get(arrival.key):
@@ -115,7 +114,7 @@ def note_ingested(
     settings = _settings_fingerprint(project, arrival.name)
     project.journal.seen_files.put({arrival.key: SeenFile(stat, digest, settings)})
     project.journal.attempts.remove(arrival.key)
-    IntakeJournal(project.journal).failed.remove(arrival.key)
+    project.journal.failed_files.remove(arrival.key)
 
 
 def forget_unclaimed(project: ProjectContext, file: str, keep_digest: str = "") -> None:
@@ -200,7 +199,7 @@ def _note_gone(
     """Notes the files that have left, so that the same name and content is then a new delivery."""
     prefixes, keys = tuple(f"{name} " for name in names), {arrival.key for arrival in present}
     left = [key for key in seen.keys() - keys if key.startswith(prefixes)]
-    failed = IntakeJournal(project.journal).failed
+    failed = project.journal.failed_files
     with suppress(StorageError):
         project.journal.seen_files.put(
             {k: replace(seen[k], stat=inbox.GONE) for k in left if seen[k].stat != inbox.GONE}

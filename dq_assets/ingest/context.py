@@ -11,7 +11,7 @@ from dq_assets.ingest import inbox
 from dq_assets.ingest.formats import ReadOptions
 from dq_assets.ingest.formats.content import Content, content_of
 from dq_assets.model.feeds import Delivery, Feed
-from dq_assets.model.trouble import SeenFile
+from dq_assets.model.problems import SeenFile
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, deliveries

@@ -12,7 +12,7 @@ from dq_assets.batches.columns import json_text
 from dq_assets.ingest.formats.content import Content
 from dq_assets.ingest.ordering import sent_as
 from dq_assets.model.feeds import Delivery
-from dq_assets.validation.records import Verdict
+from dq_assets.validation.records import ValidatedRecords
 
 # A sample has the `hashes` of some records, taken without the fields in `omit`. It `is_complete` if
 # it covers all records. `valid` is the number of valid records in a halted file.
@@ -22,7 +22,7 @@ _SAMPLED = 100  # records
 _VERSIONS = 10  # of one file name, that a new file is compared with
 
 
-def sample_of(records: Sequence[Any], validated: Verdict) -> dict[str, Any]:
+def sample_of(records: Sequence[Any], validated: ValidatedRecords) -> dict[str, Any]:
     """Samples valid records, or else invalid ones without the fields that a fix would change."""
     positions, omit = validated.valid[:_SAMPLED], set[str]()
     if not positions:

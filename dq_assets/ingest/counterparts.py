@@ -36,7 +36,7 @@ class Counterparts:
         self._by_line: dict[int, list[Letter]] = defaultdict(list)
         records = [_record_of(letter) for letter in letters]
         # A replay that fails stores its own errors, which may name only some of the faults.
-        invalid = validator.judge(records).invalid
+        invalid = validator.validate(records).invalid
         for position, (letter, record) in enumerate(zip(letters, records, strict=True)):
             _, errors = invalid.get(position, ("", []))
             self._add(letter, record, fields_at_fault([*letter.errors, *errors]))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dq_assets.ingest.context import IncomingFile, IngestContext
 from dq_assets.ingest.formats import ReadOptions, read_records
-from dq_assets.ingest.formats.content import content_of, kind_of
+from dq_assets.ingest.formats.content import content_of, format_of
 from dq_assets.model.feeds import Delivery, Feed
 
 
@@ -24,7 +24,7 @@ def growth_of(feed: Feed, file: IncomingFile, context: IngestContext) -> Growth:
     landed = [d for d in file.earlier if d.status == "landed" and d.shares_partition(file.delivery)]
     starts = [d for d in landed if d.last_line and file.content.starts_with(d.size, d.digest)]
     starts.sort(key=lambda delivery: -delivery.size)
-    if not starts or kind_of(file.path) in ("Parquet", "xlsx"):
+    if not starts or format_of(file.path) in ("Parquet", "xlsx"):
         return Growth()
     for start in starts:
         _, ends_line = file.content.prefixes[start.size]

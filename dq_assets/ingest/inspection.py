@@ -14,7 +14,7 @@ from dq_assets.ingest.envelope import SURROGATE, Record, assign_ids, digest_of, 
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import storable
 from dq_assets.model.feeds import ManifestSet
-from dq_assets.validation.kinds import REFERENCE, Kinds
+from dq_assets.validation.kinds import REFERENCE, SchemaRegistry
 from dq_assets.warehouse import Session, versions
 
 ENVELOPE = "(manifest)"  # the label of errors that belong to no record
@@ -42,7 +42,7 @@ class Inspection:
         self._referrers: defaultdict[str, list[tuple[Record, str, str]]] = defaultdict(list)
 
     @classmethod
-    def of(cls, text: str, manifests: ManifestSet, kinds: Kinds) -> Self:
+    def of(cls, text: str, manifests: ManifestSet, kinds: SchemaRegistry) -> Self:
         try:
             manifest = parse_record(text, MAX_MANIFEST)
         except ValueError as error:
@@ -101,7 +101,7 @@ class Inspection:
         is_complete = len(hashes) == len(self._all) and ENVELOPE not in errors
         return {"hashes": hashes, "is_complete": is_complete} if hashes else {}
 
-    def _check(self, manifest: Any, kinds: Kinds) -> None:
+    def _check(self, manifest: Any, kinds: SchemaRegistry) -> None:
         self._all, layout_errors = unpack(manifest)
         for error in layout_errors or _envelope_errors(manifest, kinds):
             self._errors[ENVELOPE].append(error)
@@ -110,7 +110,7 @@ class Inspection:
             for error in self._record_errors(record, kinds):
                 self._errors[record.label].append(error)
 
-    def _record_errors(self, record: Record, kinds: Kinds) -> Iterator[str]:
+    def _record_errors(self, record: Record, kinds: SchemaRegistry) -> Iterator[str]:
         first = self.records.setdefault(record.id, record) if record.id else record
         if first is not record and digest_of(first.body) != digest_of(record.body):
             yield f"id: {first.place} and {record.place} differ, and both have it (unique)"
@@ -124,7 +124,7 @@ class Inspection:
         if record.misplaced:
             yield f"kind: {record.kind} does not belong in {record.place} (layout)"
         marked: set[str] = set()
-        if (validator := kinds.judge(record.kind)) is None:
+        if (validator := kinds.validator_for(record.kind)) is None:
             yield f"kind: there is no schema for {record.kind} (schema)"
         elif not validator.is_valid(record.body):
             yield from validator.errors(record.body)
@@ -143,7 +143,7 @@ def error_lines(errors: Errors) -> list[str]:
     return [f"{label}: {message}" for label, messages in errors.items() for message in messages]
 
 
-def _envelope_errors(manifest: dict[str, Any], kinds: Kinds) -> list[str]:
+def _envelope_errors(manifest: dict[str, Any], kinds: SchemaRegistry) -> list[str]:
     """Validates the manifest with its sections emptied, since records are validated one by one."""
     validator = kinds.envelope(manifest.get("kind"))
     empty = {key: type(v)() if isinstance(v, list | dict) else v for key, v in manifest.items()}

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from dq_assets.errors import StorageError
-from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.model.feeds import Receipt
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import Session, deliveries, losses
@@ -16,7 +15,7 @@ def record_losses(
     """Marks what a restore or a dropped table has lost as missing, and stores new receipts."""
     if not (names := [name for name in names if name in project.config.intakes]):
         return
-    receipts = IntakeJournal(project.journal).receipts
+    receipts = project.journal.receipts
     expected = {key: receipt for key, receipt in receipts.all().items() if receipt.name in names}
     with project.warehouse.read_session(wait) as session:
         stored = _receipts(session, names) if session else {}

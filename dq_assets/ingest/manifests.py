@@ -16,7 +16,7 @@ from dq_assets.ingest.ordering import place
 from dq_assets.ingest.repeats import repeats_last
 from dq_assets.model.feeds import Delivery, Ingested, ManifestSet
 from dq_assets.model.outcomes import Failure, Validity
-from dq_assets.validation.kinds import Kinds
+from dq_assets.validation.kinds import SchemaRegistry
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, versions
 
 
@@ -49,7 +49,7 @@ def _read(path: Path, manifests: ManifestSet) -> tuple[str, Inspection]:
     if len(text) > MAX_MANIFEST:
         too_long = f"it is longer than {MAX_MANIFEST:,} characters; split it"
         return raw_of(path), Inspection(manifests, unreadable=too_long)
-    kinds = Kinds(manifests.schemas, manifests.authority)
+    kinds = SchemaRegistry(manifests.schemas, manifests.authority)
     return storable(text, MAX_MANIFEST), Inspection.of(text, manifests, kinds)
 
 

@@ -15,7 +15,6 @@ from dq_assets.ingest.losses import record_losses
 from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.repeats import is_skipped
 from dq_assets.ingest.stream import ingest_batches
-from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.maintenance.publish import publish
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
@@ -152,4 +151,4 @@ def _note_if_unusable(ingested: Ingested, file: IncomingFile, context: IngestCon
         return
     day = context.day_of(context.project.now())
     note = UnusableFile(day, f"{ingested.file} came on {day}, but it {why}.")
-    IntakeJournal(context.project.journal).unusable.put({ingested.name: note})
+    context.project.journal.unusable_files.put({ingested.name: note})

@@ -69,7 +69,7 @@ class RecordSplitter:
     def add(self, whole: Batch, after: int = 0, last: int = sys.maxsize) -> int:
         """Validates the records past line `after` and up to line `last`. Returns their number."""
         batch = whole.within(after, last)
-        validated = self._validator.judge(batch.records)
+        validated = self._validator.validate(batch.records)
         lines = [batch.lines[position] for position in validated.valid]
         self.rows.add(pa.record_batch([lines, *validated.columns], schema=self.rows.schema))
         self._has_extras |= validated.columns[-1].null_count < len(lines)

@@ -15,11 +15,11 @@ from pydantic import TypeAdapter
 from dq_assets.errors import DqError, SetupError, StorageError
 from dq_assets.journal.store import StateStore
 from dq_assets.model.elements import Address
-from dq_assets.model.feeds import FeedSummary
+from dq_assets.model.feeds import FailedFile, FeedSummary, Receipt, UnusableFile
 from dq_assets.model.findings import CrossCheck, References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import Alert, Attempt, Incident, LastFailure, SeenFile
+from dq_assets.model.problems import Alert, Attempt, Incident, LastFailure, SeenFile
 
 T = TypeVar("T")
 
@@ -43,20 +43,20 @@ class Namespace(Generic[T]):
         text = self._store.read(self._name).get(name)
         return None if text is None else self._parse(text)
 
-    def put(self, values: Mapping[str, T], gone: Iterable[str] = ()) -> None:
-        """Writes `values` and deletes the names in `gone`, in one transaction."""
-        if (gone := list(gone)) or values:
+    def put(self, values: Mapping[str, T], delete: Iterable[str] = ()) -> None:
+        """Writes `values` and deletes the names in `delete`, in one transaction."""
+        if (delete := list(delete)) or values:
             texts = {name: self._serialize(value) for name, value in values.items()}
-            self._store.write(self._name, texts, gone)
+            self._store.write(self._name, texts, delete)
 
     def remove(self, *names: str) -> None:
-        self.put({}, gone=self._store.read(self._name).keys() & names)
+        self.put({}, delete=self._store.read(self._name).keys() & names)
 
     def replace(self, values: Mapping[str, T]) -> None:
         """Makes `values` the namespace's whole content. Only the differences are written."""
         stored = self._store.read(self._name)
         changed = {k: v for k, v in values.items() if stored.get(k) != self._serialize(v)}
-        self.put(changed, gone=stored.keys() - values)
+        self.put(changed, delete=stored.keys() - values)
 
     def _serialize(self, value: T) -> str:
         return _adapter(self._type).dump_json(value, by_alias=True).decode()
@@ -111,10 +111,16 @@ class Journal:
         self.ledger = Namespace(local, "ledger", Entry)
         self.feed_summaries = Namespace(local, "standings", FeedSummary)
         self.seen_files = Namespace(store, "sightings", SeenFile)
+        self.failed_files = Namespace(store, "failed_files", FailedFile)
+        self.unusable_files = Namespace(store, "unusable_files", UnusableFile)
+        # The number of deliveries that were dated to a future day, because a clock was fast.
+        self.premature_days = Namespace(store, "premature_days", int)
+        # Receipts reveal a warehouse restored from a backup, so they must not be stored in it.
+        self.receipts = Namespace(local, "receipts", Receipt)
         self.first_attempts = Namespace(store, f"{prefix}firsts", datetime)
         self.last_done = Namespace(store, f"{prefix}lasts", datetime)  # by recurring task
         self.heartbeats = Namespace(store, "beats", datetime)  # by Dagster run
-        self.marks = Namespace(store, "marks", str)  # what was last published, and where
+        self.published = Namespace(store, "marks", str)  # what was last published, and where
         self._real_failures = real = Namespace(store, "setbacks", LastFailure)
         self.last_failures = _RehearsedFailures(store, real) if is_rehearsal else real
         self.attempts = Namespace(store, f"{prefix}launches", Attempt)
@@ -150,6 +156,7 @@ class Journal:
         rehearsed = [_REHEARSED + namespace for namespace in real]
         for namespace in (*real, *rehearsed, "cross_checks", "references"):
             Namespace(self.store, namespace, object).remove(*names)
+        self.receipts.put({}, [key for key, r in self.receipts.all().items() if r.name in names])
 
     def record_first_attempts(self, names: Iterable[str], now: datetime) -> None:
         """Stores `now` for each name that has no time yet, or a future time from a fast clock."""
@@ -165,4 +172,4 @@ class Journal:
         known = self.changed_at_failures.all()
         changed = {name: new for name, new in failures.items() if known.get(name) != new}
         broken = {name: failure for name, failure in changed.items() if failure}
-        self.changed_at_failures.put(broken, gone=changed.keys() - broken.keys())
+        self.changed_at_failures.put(broken, delete=changed.keys() - broken.keys())

@@ -42,21 +42,21 @@ class SharedStateStore(StateStore):
             super().write(namespace, shared, copy.keys() - shared.keys())
         return shared
 
-    def write(self, namespace: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
-        change = namespace, dict(values), list(gone)
+    def write(self, namespace: str, values: Mapping[str, str], delete: Iterable[str]) -> None:
+        change = namespace, dict(values), list(delete)
         super().write(*change)
         if not self._try(lambda session: _apply(session, *change), create=True):
             super().write(_UNSENT, {f"{time.time_ns():020}": json.dumps(change)}, ())
 
     @contextmanager
-    def claim(self, name: str) -> Iterator[bool]:
+    def try_lock(self, name: str) -> Iterator[bool]:
         """Takes the lock in the warehouse, or on this machine if the warehouse is unreachable."""
         with ExitStack() as stack:
             try:
                 session = stack.enter_context(self._server.session(True, _WAIT))
                 is_locked = session.try_lock(name)
             except DqError:
-                is_locked = stack.enter_context(super().claim(name))
+                is_locked = stack.enter_context(super().try_lock(name))
             try:
                 yield is_locked
             finally:
@@ -108,7 +108,9 @@ class SharedStateStore(StateStore):
         session.commit()
 
 
-def _apply(session: PgSession, namespace: str, values: Mapping[str, str], gone: list[str]) -> bool:
+def _apply(
+    session: PgSession, namespace: str, values: Mapping[str, str], delete: list[str]
+) -> bool:
     session.run(
         """
         WITH dropped AS (
@@ -120,6 +122,6 @@ def _apply(session: PgSession, namespace: str, values: Mapping[str, str], gone: 
         """,
         namespace,
         json.dumps(values),
-        json.dumps(gone),
+        json.dumps(delete),
     )
     return True

@@ -34,17 +34,17 @@ class StateStore:
         with self._connection() as db:
             return {name for (name,) in db.execute("SELECT DISTINCT shelf FROM notes")}
 
-    def write(self, namespace: str, values: Mapping[str, str], gone: Iterable[str]) -> None:
+    def write(self, namespace: str, values: Mapping[str, str], delete: Iterable[str]) -> None:
         with self._connection() as db:
             db.execute("BEGIN IMMEDIATE")
             rows = [(namespace, name, value) for name, value in values.items()]
             db.executemany("REPLACE INTO notes VALUES (?, ?, ?)", rows)
-            rows_gone = [(namespace, name) for name in gone]
+            rows_gone = [(namespace, name) for name in delete]
             db.executemany("DELETE FROM notes WHERE shelf = ? AND name = ?", rows_gone)
             db.execute("COMMIT")
 
     @contextmanager
-    def claim(self, name: str) -> Iterator[bool]:
+    def try_lock(self, name: str) -> Iterator[bool]:
         """Tries to take a lock without waiting, and yields whether it did. A crash releases it."""
         lock = FileLock(self._folder / "locks" / name)
         try:

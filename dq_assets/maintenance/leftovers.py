@@ -1,7 +1,6 @@
 """Leftovers: the tables of elements and feeds that `dq.yaml` no longer declares."""
 
 from dq_assets.errors import UsageError
-from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.warehouse import contents, views
@@ -27,5 +26,4 @@ def drop(context: ProjectContext, patterns: tuple[str, ...]) -> list[str]:
                 contents.drop(session, name, context.config.views)
             context.warehouse.commit_intake(session)
         context.journal.forget(*names)
-        IntakeJournal(context.journal).forget(names)
     return names

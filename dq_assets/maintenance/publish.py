@@ -9,7 +9,7 @@ from dq_assets.engines.registry import warehouse_file
 from dq_assets.errors import ConfigError, DqError, StorageError, TransientError
 from dq_assets.model.disclosure import public_cause
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import PUBLISH, LastFailure
+from dq_assets.model.problems import PUBLISH, LastFailure
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import Session, Warehouse, contents
 
@@ -25,10 +25,10 @@ def publish(context: ProjectContext) -> None:
     try:
         with context.warehouse.transaction(PUBLISH) as session:
             state = fingerprint(_LAYOUT, target, contents.state(session))
-            if journal.marks.all().get(PUBLISH) != state or not target.exists():
+            if journal.published.all().get(PUBLISH) != state or not target.exists():
                 refuse_unmanaged(context)
                 _replace(context, session, target)
-                journal.marks.put({PUBLISH: state, _TARGET: str(target)})
+                journal.published.put({PUBLISH: state, _TARGET: str(target)})
         journal.last_failures.remove(PUBLISH)
     except (DqError, OSError) as error:
         failure = _publish_error(error, target)
@@ -61,7 +61,10 @@ def refuse_unmanaged(context: ProjectContext) -> None:
 
 def _is_copy(context: ProjectContext, file: Path) -> bool:
     """Whether a file is a warehouse without digests that is read-only, or was last published."""
-    signs = [not file.stat().st_mode & 0o222, context.journal.marks.all().get(_TARGET) == str(file)]
+    signs = [
+        not file.stat().st_mode & 0o222,
+        context.journal.published.all().get(_TARGET) == str(file),
+    ]
     try:
         with _warehouse_in(context, file).read(wait=0) as session:
             return session is not None and any(signs) and not any(contents.has_digests(session))

@@ -266,7 +266,8 @@ class FeedSummary:
     """The state of a feed or manifest set in the warehouse. The journal keeps a copy."""
 
     days: tuple[DayTotal, ...] = ()  # oldest first
-    troubled: tuple[Delivery, ...] = ()  # deliveries with open dead letters, or refused
+    # deliveries with open dead letters, or refused
+    unresolved: Annotated[tuple[Delivery, ...], stored_as("troubled")] = ()
     latest: datetime | None = None  # the last `received_at`
 
     @property
@@ -274,5 +275,5 @@ class FeedSummary:
         """The days on which all files were refused or rejected, or a file is missing."""
         delivered = {total.day for total in self.days if total.is_delivered}
         return sorted(
-            {d.day for d in self.troubled if d.status == "missing" or d.day not in delivered}
+            {d.day for d in self.unresolved if d.status == "missing" or d.day not in delivered}
         )

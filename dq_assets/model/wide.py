@@ -9,7 +9,7 @@ SUFFIX = "__wide"
 
 
 @dataclass(frozen=True)
-class Wide:
+class WideView:
     """A view with one row for each id of an anchor, and one column for each part."""
 
     anchor: Element
@@ -24,10 +24,12 @@ class Wide:
         return [self.anchor, *{part.name: part for part, _ in self.parts}.values()]
 
 
-def wide_views(elements: Iterable[Element]) -> list[Wide]:
+def wide_views(elements: Iterable[Element]) -> list[WideView]:
     """Returns each anchor's view: its attributes, and the links with at most one row for an id."""
     elements = list(elements)
-    views = {element.name: Wide(element, []) for element in elements if element.kind == "anchor"}
+    views = {
+        element.name: WideView(element, []) for element in elements if element.kind == "anchor"
+    }
     for element in elements:
         for position, anchor in enumerate(element.anchors):
             if position in element.unique:

@@ -9,7 +9,7 @@ from functools import partial
 from dq_assets.config import salvage_config
 from dq_assets.errors import ConfigError, DqError
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import JOURNAL, Alert, Notified, Problem
+from dq_assets.model.problems import JOURNAL, Alert, Notified, Problem
 from dq_assets.monitor import delivery
 from dq_assets.monitor.incidents import alert_of, paging_key, reconcile
 from dq_assets.runtime.context import ProjectContext
@@ -60,7 +60,7 @@ def _notify_through_journal(
     journal.record_first_attempts(config.intakes, now)  # from here on, a silent feed is late
     if not (config.alerts or config.heartbeat):
         return Notified()
-    with journal.store.claim("alerts") as is_claimed:
+    with journal.store.try_lock("alerts") as is_claimed:
         if not is_claimed:  # another process is sending them at this moment
             return Notified()
         stored = journal.incidents.all()

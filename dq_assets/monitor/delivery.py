@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.journal import Namespace
-from dq_assets.model.trouble import Alert
+from dq_assets.model.problems import Alert
 
 Send = Callable[[str, Alert], bool]  # takes a URL, and says whether the alert arrived
 
@@ -31,7 +31,7 @@ def enqueue(outbox: Namespace[Alert], alerts: Sequence[Alert]) -> None:
 def deliver(outbox: Namespace[Alert], routes: Mapping[str, Sequence[str]], send: Send) -> int:
     """Send the queued alerts in order, once to each URL. Returns how many still wait."""
     waiting = sorted(outbox.all().items())
-    outbox.put({}, gone=[key for key, _ in waiting[:-KEPT]])
+    outbox.put({}, delete=[key for key, _ in waiting[:-KEPT]])
     down: set[str] = set()
     for key, alert in waiting[-KEPT:]:
         route = routes.get(alert.route) or routes.get("default", ())

@@ -9,7 +9,7 @@ from dq_assets.checks.base import ScheduledCheck
 from dq_assets.checks.state import ElementState, TableState
 from dq_assets.maintenance.views import broken_views
 from dq_assets.model.elements import Element
-from dq_assets.model.trouble import AUDIT, PUBLISH
+from dq_assets.model.problems import AUDIT, PUBLISH
 from dq_assets.monitor.survey import element_states, intake_states, view_states
 from dq_assets.runtime.backoff import is_ready, next_attempt
 from dq_assets.runtime.context import ProjectContext, fingerprint
@@ -40,7 +40,7 @@ def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
         for name, inputs in owed.items()
         if name not in busy and is_ready(attempts.get(name), inputs, last_failures.get(name), now)
     }
-    journal.attempts.put(ready, gone=attempts.keys() & {*last_failures, AUDIT} - owed.keys())
+    journal.attempts.put(ready, delete=attempts.keys() & {*last_failures, AUDIT} - owed.keys())
     return Due([state.asset for state in states if state.name in ready], AUDIT in ready)
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.periods import format_duration
-from dq_assets.model.trouble import Alert, Incident, Problem
+from dq_assets.model.problems import Alert, Incident, Problem
 
 _STALE = ("failure", "lag")  # both topics mean that the table is not being kept current
 _LISTED = 10

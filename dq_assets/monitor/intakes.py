@@ -10,7 +10,6 @@ from zoneinfo import ZoneInfo
 from dq_assets.checks.state import IntakeState
 from dq_assets.errors import StorageError
 from dq_assets.journal import Journal
-from dq_assets.journal.intakes import IntakeJournal
 from dq_assets.model.feeds import FeedSummary, Inbox, Receipt
 from dq_assets.model.outcomes import Failure, State, Status, Validity
 from dq_assets.runtime.context import ProjectContext
@@ -20,13 +19,13 @@ def states(
     context: ProjectContext, inboxes: Sequence[Inbox], stored: Mapping[str, Mapping[str, Any]]
 ) -> list[IntakeState]:
     journal, zone, summaries = context.journal, context.config.zone, context.feed_summaries()
-    files, now = IntakeJournal(journal), context.now()
+    now = context.now()
     today, last_failures = now.astimezone(zone).date(), journal.last_failures.all()
-    failed_files, unusable_files = files.failed.all().values(), files.unusable.all()
+    failed_files, unusable_files = journal.failed_files.all().values(), journal.unusable_files.all()
     # Read in the opposite order to their writing, so that a commit meanwhile shows no loss.
-    receipts, mirrored = files.receipts.all().values(), journal.feed_summaries.all()
+    receipts, mirrored = journal.receipts.all().values(), journal.feed_summaries.all()
     first_attempts = _first_attempts(inboxes, journal)
-    premature = _premature_days(summaries, files, zone)
+    premature = _premature_days(summaries, journal, zone)
 
     def state_of(inbox: Inbox) -> IntakeState:
         name = inbox.name
@@ -59,18 +58,18 @@ def _first_attempts(inboxes: Sequence[Inbox], journal: Journal) -> dict[str, dat
 
 
 def _premature_days(
-    feed_summaries: Mapping[str, FeedSummary], files: IntakeJournal, zone: ZoneInfo
+    feed_summaries: Mapping[str, FeedSummary], journal: Journal, zone: ZoneInfo
 ) -> set[tuple[str, date]]:
     """The (intake, day) pairs whose deliveries were all dated in the future by a fast clock.
 
     They are stored, or they would count as delivered when the day comes. This goes by the
     real time, since to a rehearsal the present is in the future.
     """
-    today, stored = datetime.now(zone).date(), files.premature.all()
+    today, stored = datetime.now(zone).date(), journal.premature_days.all()
     totals = {f"{n} {t.day}": (n, t) for n, summary in feed_summaries.items() for t in summary.days}
     future = {key: total.files for key, (_, total) in totals.items() if total.day > today}
     with suppress(StorageError):
-        files.premature.put(dict(future.items() - stored.items()))
+        journal.premature_days.put(dict(future.items() - stored.items()))
     early = stored | future
     return {(name, t.day) for key, (name, t) in totals.items() if early.get(key) == t.files}
 
@@ -85,7 +84,7 @@ def _with_lost(
     lost = [
         r.as_lost() for r in receipts if r.has_records and all(r.received_at > k for k in known)
     ]
-    return replace(summary, troubled=(*summary.troubled, *lost))
+    return replace(summary, unresolved=(*summary.unresolved, *lost))
 
 
 def _status(
@@ -106,7 +105,7 @@ def _status(
     state: State = "ok" if last_day else "new"
     if lag and lag >= inbox.lag.warn:
         state = "late" if lag >= inbox.lag.error else "warn"
-    if failure or any(delivery.status != "landed" for delivery in summary.troubled):
+    if failure or any(delivery.status != "landed" for delivery in summary.unresolved):
         state = "failing"
     today = now.astimezone(zone).date()
     last = next((t for t in reversed(summary.days) if t.files and t.day <= today), None)

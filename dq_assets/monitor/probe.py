@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Probe
-from dq_assets.model.trouble import LastFailure
+from dq_assets.model.problems import LastFailure
 from dq_assets.runtime.context import ProjectContext
 
 _WHILE_FAILING = timedelta(seconds=10)
@@ -45,6 +45,6 @@ def probe_due(context: ProjectContext, limit: int | None = None) -> list[Probe]:
         if probe.failure and probe.failure.kind == "permanent" and probe.stops_syncs
         if probe.element not in broken or last_failures[probe.element].failure != probe.failure
     }
-    journal.last_failures.put(breaking, gone=fixed)
-    journal.attempts.put({}, gone=fixed)
+    journal.last_failures.put(breaking, delete=fixed)
+    journal.attempts.put({}, delete=fixed)
     return probes

@@ -12,7 +12,7 @@ from apprise.plugins.jira import JIRA_API_LOOKUP, NotifyJira
 from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP, NotifyOpsgenie
 
 from dq_assets.model.logs import muted
-from dq_assets.model.trouble import Alert
+from dq_assets.model.problems import Alert
 
 _TYPES = {
     "warning": apprise.NotifyType.WARNING,

@@ -14,8 +14,8 @@ from dq_assets.model.elements import Element
 from dq_assets.model.feeds import UNCLAIMED, Inbox
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.trouble import JOURNAL, PUBLISH, RUNS, Problem
-from dq_assets.model.wide import Wide
+from dq_assets.model.problems import JOURNAL, PUBLISH, RUNS, Problem
+from dq_assets.model.wide import WideView
 from dq_assets.monitor import intakes
 from dq_assets.monitor.status import status_of
 from dq_assets.runtime.context import ProjectContext
@@ -51,7 +51,7 @@ def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> S
     failures = {p.strip("()"): last_failures[p].failure for p in parts if p in last_failures}
     unclaimed = journal.feed_summaries.all().get(UNCLAIMED) if inboxes else None
     project = ProjectState(
-        config, failures, broken_views(context), unclaimed.troubled if unclaimed else ()
+        config, failures, broken_views(context), unclaimed.unresolved if unclaimed else ()
     )
     return Survey(project, elements, feeds, view_states(context, elements))
 
@@ -113,7 +113,7 @@ def view_states(context: ProjectContext, elements: Sequence[ElementState]) -> li
 
 
 def _stored(
-    context: ProjectContext, assets: Sequence[Element | Inbox | Wide]
+    context: ProjectContext, assets: Sequence[Element | Inbox | WideView]
 ) -> Mapping[str, Mapping[str, Any]]:
     """What the scheduled checks have kept, by the asset's name and then the check's."""
     stored = defaultdict[str, dict[str, Any]](dict)

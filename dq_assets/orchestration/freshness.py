@@ -13,7 +13,7 @@ import dagster as dg
 
 from dq_assets.model.elements import Element, LagLimits
 from dq_assets.model.feeds import Inbox
-from dq_assets.model.wide import Wide
+from dq_assets.model.wide import WideView
 
 _LENGTHS = {"day": timedelta(days=1), "hour": timedelta(hours=1)}
 
@@ -46,7 +46,7 @@ def of_element(element: Element) -> Windows:
     return Windows(length + element.lag.warn, length + element.lag.error)
 
 
-def of_view(view: Wide) -> Windows:
+def of_view(view: WideView) -> Windows:
     """Wide enough to show the state of whichever of its elements is worst."""
     parts = [of_element(element) for element in view.elements]
     return Windows(min(part.warn for part in parts), max(part.fail for part in parts))

@@ -9,7 +9,7 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.feeds import UNCLAIMED
-from dq_assets.model.trouble import AUDIT
+from dq_assets.model.problems import AUDIT
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.shared_disk import PROJECT_TAG, project_tag, require_shared
 from dq_assets.project import Project
@@ -72,7 +72,7 @@ def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagster
         elif heartbeat or run.tags.get(PROJECT_TAG) == project_tag(project):
             instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
     silent = [run_id for run_id, at in heartbeats.items() if not -_SKEW < now - at < _SILENCE]
-    project.daemon.heartbeats.put({}, gone=silent)
+    project.daemon.heartbeats.put({}, delete=silent)
     return live
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from dq_assets.model.wide import Wide
+from dq_assets.model.wide import WideView
 from dq_assets.orchestration import checks, event_log, freshness
 from dq_assets.orchestration.expected import ExpectedView
 from dq_assets.orchestration.liveness import working
@@ -55,7 +55,7 @@ def _events(
         raise dg.Failure("\n".join(obstacles), allow_retries=False)
 
 
-def _spec(loaded: LoadedProject, view: Wide) -> dg.AssetSpec:
+def _spec(loaded: LoadedProject, view: WideView) -> dg.AssetSpec:
     return dg.AssetSpec(
         loaded.keys.of(view.name),
         deps=[loaded.keys.of(element.name) for element in view.elements],

@@ -21,12 +21,13 @@ from dq_assets.model.findings import CheckRecord, CrossCheck, References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed, Outcome, Probe, Status
 from dq_assets.model.periods import Cadence
-from dq_assets.model.trouble import Notified, Problem
+from dq_assets.model.problems import Notified, Problem
 from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
 from dq_assets.monitor.probe import probe_due
 from dq_assets.monitor.survey import Survey, element_states, survey, survey_despite_failures
 from dq_assets.runtime.context import ProjectContext, matching
+from dq_assets.sync.plan import Request
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,9 +64,9 @@ class Project(ProjectContext):
             self.warehouse.check_rights()
         for manifests in self.config.intakes.values():
             if isinstance(manifests, ManifestSet):
-                from dq_assets.validation.kinds import Kinds
+                from dq_assets.validation.kinds import SchemaRegistry
 
-                Kinds(manifests.schemas, manifests.authority)  # raises if a schema is bad
+                SchemaRegistry(manifests.schemas, manifests.authority)  # raises if a schema is bad
         return probe_all(self, self.elements(*names))
 
     def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
@@ -90,8 +91,7 @@ class Project(ProjectContext):
         on_rows: OnRows | None = None,
     ) -> Iterator[Outcome]:
         """`sync` and `resync` as a stream: each outcome as soon as it is committed."""
-        from dq_assets.sync import Request
-        from dq_assets.sync.runner import SyncRun
+        from dq_assets.sync.runner import sync
 
         elements, now = self.elements(*names), self.now()
         request = Request(
@@ -103,7 +103,7 @@ class Project(ProjectContext):
             force=force,
             accept_source=accept_source,
         )
-        return SyncRun(self, elements, request, on_rows).outcomes()
+        return sync(self, elements, request, on_rows)
 
     def diff(self, *names: str) -> list[CrossCheck | Failed]:
         """Cross-check the tables against their queries. Changes no rows."""
@@ -203,7 +203,7 @@ class Project(ProjectContext):
     def iter_replay(
         self, letters: Iterable[Letter], fix: Fix | None = None, dry_run: bool = False
     ) -> Iterator[Replayed | Outcome]:
-        from dq_assets.ingest.replay_runner import replay
+        from dq_assets.ingest.replay import replay
 
         yield from replay(self, letters, fix, dry_run)
         if not dry_run:

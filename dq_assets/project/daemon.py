@@ -14,7 +14,7 @@ from dq_assets.ingest.arrivals import Arrival, claim_arrivals, new_arrivals
 from dq_assets.maintenance.views import refresh_views
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Commit, Failed, Failure, Probe
-from dq_assets.model.trouble import RUNS, LastFailure
+from dq_assets.model.problems import RUNS, LastFailure
 from dq_assets.monitor import alerts
 from dq_assets.monitor.due import Due, claim_due
 from dq_assets.monitor.probe import probe_due

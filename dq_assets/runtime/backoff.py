@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from dq_assets.model.trouble import Attempt, LastFailure
+from dq_assets.model.problems import Attempt, LastFailure
 
 FAILURE_GRACE = timedelta(hours=1)  # how long a transient failure goes without an alert
 

@@ -15,7 +15,7 @@ from genson import SchemaBuilder
 from dq_assets.errors import UnreadableError, UsageError
 from dq_assets.ingest.formats import ReadOptions, read_records
 from dq_assets.ingest.formats.cell_parser import CellParser
-from dq_assets.ingest.formats.content import kind_of
+from dq_assets.ingest.formats.content import format_of
 from dq_assets.model.feeds import CsvSettings, Field
 
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
@@ -33,7 +33,7 @@ def infer_schema(path: Path) -> dict[str, Any]:
     all_records = (record for batch in read_records(path, _OPTIONS) for record in batch.records)
     if not (records := list(islice(all_records, _SAMPLE))):
         raise UsageError(f"{path.name} holds no record.", "Name a sample that has some.")
-    return _table_schema(records) if kind_of(path) in ("CSV", "xlsx") else _json_schema(records)
+    return _table_schema(records) if format_of(path) in ("CSV", "xlsx") else _json_schema(records)
 
 
 def _json_schema(records: Sequence[Any]) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class SourceLimiter:
         deadline, pause = time.monotonic() + source.timeout.total_seconds(), 0.005
         while time.monotonic() < deadline:
             for number in range(source.max_concurrent):
-                with self._journal.store.claim(f"seat.{source.name}.{number}") as is_acquired:
+                with self._journal.store.try_lock(f"seat.{source.name}.{number}") as is_acquired:
                     if is_acquired:
                         yield
                         return

@@ -46,7 +46,7 @@ class PatchBuilder:
         columns = batch.columns
         if not self._context.warehouse.database.holds_nul:
             columns = list(map(without_nul, columns))
-        errors = self._validator.flaws(columns)
+        errors = self._validator.row_errors(columns)
         self._has_errors |= errors.null_count < len(errors)
         arrays = [batch.key_hashes, batch.digests, *(column.values for column in columns), errors]
         self._spool.add(pa.record_batch(arrays, schema=self._spool.schema))

@@ -8,33 +8,30 @@ from dq_assets.errors import DqError, SourceTimeoutError, SourceUnavailableError
 from dq_assets.extract import Query
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Failure, Probe
+from dq_assets.model.outcomes import Failed, Probe
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.runtime.retries import Retrier
 from dq_assets.sync.context import SyncContext
-from dq_assets.sync.threads import for_each
 from dq_assets.validation.satisfiable import require_satisfiable
 
 _TIMEOUT = timedelta(seconds=15)
 
 
 def probe_all(project: ProjectContext, elements: Sequence[Element]) -> list[Probe]:
-    if not elements:
-        return []
-    context, retrier = SyncContext(project), Retrier(attempts=1)
+    context = SyncContext(project, attempts=1)
     try:
         ledger = project.ledger()
     except DqError:  # the sources can still be tried
         ledger = project.journal.ledger.all()
 
     def probe(element: Element) -> Iterator[Probe]:
-        entry = ledger.get(element.name)
-        try:
-            yield retrier.call(element.source.name, lambda: _probe(context, element, entry))
-        except DqError as error:
-            yield Probe(element.name, element.declared_at, (), Failure.of(error))
+        result = context.attempt(
+            element, lambda: _probe(context, element, ledger.get(element.name))
+        )
+        if isinstance(result, Failed):
+            result = Probe(element.name, element.declared_at, (), result.failure)
+        yield result
 
-    probes = {result.element: result for result in for_each(context, elements, probe)}
+    probes = {found.element: found for found in context.for_each(elements, probe, extra_threads=0)}
     return [probes[element.name] for element in elements]
 
 

@@ -60,7 +60,7 @@ class RowValidator:
         for column in self._schema.columns.values():
             column.unique = False
 
-    def flaws(self, batch: Sequence[ColumnBatch]) -> pa.Array:
+    def row_errors(self, batch: Sequence[ColumnBatch]) -> pa.Array:
         """Returns each row's `RowError` as text, or NULL for a valid row."""
         by_name = dict(zip(self._columns, batch, strict=True))
         invalid: defaultdict[int, RowError] = defaultdict(RowError)

@@ -15,7 +15,7 @@ from dq_assets.validation.json_schema import SchemaValidator
 REFERENCE = "x-reference"  # marks a property of a plain schema as holding another record's id
 
 
-class Kinds:
+class SchemaRegistry:
     """A folder of JSON Schemas. Each is known by the kind it declares, its path and its `$id`."""
 
     def __init__(self, folder: Path, authority: str) -> None:
@@ -27,7 +27,7 @@ class Kinds:
             self._add(path, _read(path, authority))
         self.marks_references = f'"{REFERENCE}"' in json.dumps(self._by_uri, default=str)
 
-    def judge(self, kind: str) -> SchemaValidator | None:
+    def validator_for(self, kind: str) -> SchemaValidator | None:
         """Returns the validator for a kind, or None if the folder has no schema for it."""
         if kind not in self._validators and kind in self._by_kind:
             try:
@@ -43,7 +43,7 @@ class Kinds:
     def envelope(self, kind: object) -> SchemaValidator | None:
         """Returns the validator for a manifest of this kind, or else for the newest known kind."""
         kinds = [known for known in self._by_kind if ":Manifest:" in known]
-        return self.judge(str(kind) if kind in kinds else max(kinds, default=""))
+        return self.validator_for(str(kind) if kind in kinds else max(kinds, default=""))
 
     def _add(self, path: Path, document: Any) -> None:
         if not isinstance(document, dict):

@@ -27,7 +27,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ValidatedRecords:
     """A validated batch. Each record's position is in exactly one of `valid` and `invalid`."""
 
     valid: list[int]
@@ -46,7 +46,7 @@ class RecordValidator:
         self._names = frozenset(field.name for field in feed.fields)
         self.types = [arrow_type(column.type) for column in (*feed.columns, EXTRA)]
 
-    def judge(self, records: Sequence[Any]) -> Verdict:
+    def validate(self, records: Sequence[Any]) -> ValidatedRecords:
         results = map(self._schema.is_valid, records)
         rejected = {i for i, is_valid in enumerate(results) if not is_valid}
         objects = [record if type(record) is dict else {} for record in records]
@@ -64,7 +64,7 @@ class RecordValidator:
             fits = [position not in invalid for position in valid]
             columns = [column.filter(fits) for column in columns]
             valid = [position for position in valid if position not in invalid]
-        return Verdict(valid, columns, invalid)
+        return ValidatedRecords(valid, columns, invalid)
 
     def _unset_keys(self, fields: dict[str, Any]) -> list[str]:
         """Returns the key fields that lack a value. Some of them may be "", but not all."""

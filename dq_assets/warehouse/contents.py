@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dq_assets.model.wide import Wide
+from dq_assets.model.wide import WideView
 from dq_assets.warehouse import dead_letters, deliveries, ledger, views
 from dq_assets.warehouse.store import Session, digests_table, quote
 
@@ -28,7 +28,7 @@ def state(session: Session) -> object:
     )
 
 
-def drop(session: Session, name: str, wide_views: Sequence[Wide]) -> None:
+def drop(session: Session, name: str, wide_views: Sequence[WideView]) -> None:
     """Drops a table with all its bookkeeping, and resolves its dead letters."""
     with views.dropped_and_remade(session, name, wide_views):
         session.run(f"DROP TABLE {quote(name)}")

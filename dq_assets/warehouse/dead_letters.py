@@ -26,7 +26,7 @@ def letter_id(*identity: str) -> str:
     return hashlib.blake2b("\0".join(identity).encode(), digest_size=10).hexdigest()
 
 
-def post(session: Session, name: str, letters: str, day: date, now: datetime) -> None:
+def open_letters(session: Session, name: str, letters: str, day: date, now: datetime) -> None:
     """Opens or reopens the letters in the relation `letters`. Dismissed ones stay dismissed."""
     session.run(
         f"""
@@ -138,7 +138,7 @@ def resolve_unclaimed(session: Session, digest: str) -> None:
         )
 
 
-def settle(session: Session, results: str) -> None:
+def record_replay(session: Session, results: str) -> None:
     """Closes the letters that were replayed, and gives the others their new errors."""
     session.run(
         f"""

@@ -37,7 +37,9 @@ class LetterState:
 def add(session: Session, delivery: Delivery, letters: object) -> None:
     """Opens a delivery's dead letters, given as Arrow data with the schema `NEW_LETTERS`."""
     session.stage("_dq_letters", letters)
-    dead_letters.post(session, delivery.name, "_dq_letters", delivery.day, delivery.received_at)
+    dead_letters.open_letters(
+        session, delivery.name, "_dq_letters", delivery.day, delivery.received_at
+    )
 
 
 def add_for_file(
@@ -82,7 +84,7 @@ def record_replay(session: Session, name: str, results: Sequence[Replayed]) -> N
         "errors": pa.array([result.errors for result in results], pa.list_(pa.string())),
     }
     session.stage("_dq_results", pa.table(columns))
-    dead_letters.settle(session, "_dq_results")
+    dead_letters.record_replay(session, "_dq_results")
     deliveries.recount(session, name)
 
 

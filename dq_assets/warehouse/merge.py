@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dq_assets.model.ledger import Entry
-from dq_assets.model.wide import Wide
+from dq_assets.model.wide import WideView
 from dq_assets.warehouse import views
 from dq_assets.warehouse.change_set import ChangeSet
 from dq_assets.warehouse.tables import ElementTables
@@ -17,7 +17,7 @@ def merge(
     change_set: ChangeSet,
     previous: Entry | None,
     entry: Entry,
-    wide_views: Sequence[Wide],
+    wide_views: Sequence[WideView],
 ) -> Entry:
     """Returns `entry` with the checksums and counts that the element now has."""
     entry = replace(entry, source_checksum=change_set.source_checksum, invalid=change_set.invalid)

@@ -62,7 +62,7 @@ def write(
             letters.add(batch)
         session.stage("_dq_letters", letters)
         if letters.rows:
-            dead_letters.post(session, name, "_dq_letters", day, now)
+            dead_letters.open_letters(session, name, "_dq_letters", day, now)
         outside = f"SELECT id FROM {dead_rows(tables)} WHERE NOT ({scope})"
         dead_letters.resolve_all_but(
             session, name, f"{outside} UNION ALL SELECT id FROM _dq_letters"

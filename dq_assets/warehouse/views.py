@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from dq_assets.errors import SetupError
 from dq_assets.model.ledger import Entry
-from dq_assets.model.wide import Wide
+from dq_assets.model.wide import WideView
 from dq_assets.warehouse import ledger
 from dq_assets.warehouse.orphans import same_id
 from dq_assets.warehouse.store import Session, quote
@@ -14,7 +14,7 @@ LOCK = "(views)"
 
 
 def wanted_views(
-    session: Session, wide_views: Sequence[Wide], pending: Entry | None = None
+    session: Session, wide_views: Sequence[WideView], pending: Entry | None = None
 ) -> dict[str, str]:
     """The query that each view should have. `pending` is an entry that is not yet written."""
     entries = ledger.entries_with_tables(session)
@@ -43,7 +43,7 @@ def remake(session: Session, name: str, query: str | None) -> None:
 
 @contextmanager
 def dropped_and_remade(
-    session: Session, table: str, wide_views: Sequence[Wide], pending: Entry | None = None
+    session: Session, table: str, wide_views: Sequence[WideView], pending: Entry | None = None
 ) -> Iterator[None]:
     """Drops the views that read a table, and remakes them after the block has changed it."""
     session.lock(LOCK)
@@ -73,7 +73,7 @@ def _create(session: Session, name: str, query: str) -> None:
     session.run("INSERT INTO _dq.views VALUES ($1, $2)", name, query)
 
 
-def _query(view: Wide, entries: Mapping[str, Entry]) -> str:
+def _query(view: WideView, entries: Mapping[str, Entry]) -> str:
     """Joins the anchor to its parts. A value keeps its column's name if that is plain and free."""
     id_ = entries[view.anchor.name].columns[0]
     selected, joins, taken = [f"a.{quote(id_.name)}"], [], {id_.name.lower()}

@@ -10,7 +10,7 @@ from dq_assets.checks.base import CheckResult, Finding, Metric, ScheduledCheck
 from dq_assets.journal import Namespace
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Inbox
-from dq_assets.model.trouble import Problem
+from dq_assets.model.problems import Problem
 from dq_assets_tests.support.runs import YESTERDAY, Sensors, materialize
 from dq_assets_tests.support.screen import Screen
 

@@ -114,7 +114,7 @@ def test_the_warehouse_is_handed_over_while_our_own_threads_keep_using_it(lab):
 @pytest.mark.on("postgres")
 def test_waiting_for_the_source_behind_the_same_run_is_no_timeout(lab, monkeypatch):
     lab.save(sources={"shop": {"url": lab.db.url, "max_concurrent": 1, "timeout": "1s"}})
-    monkeypatch.setattr(retries, "_is_worth_retrying", lambda _: False)
+    monkeypatch.setattr(retries, "_with_backoff", lambda work, _: work())
     lab.attribute("SELECT 1 AS id, 1 AS v")
     outcomes = lab.project(0).iter_sync(on_rows=lambda *_: time.sleep(1.3))
     assert [outcome.verified for outcome in outcomes] == [True, True]

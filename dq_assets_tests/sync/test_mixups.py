@@ -8,6 +8,7 @@ import dagster as dg
 import pytest
 
 from dq_assets import DqError, Failed, WarehouseResource, build_definitions
+from dq_assets.checks.cross_check import SourceCrossCheck
 from dq_assets.monitor.due import claim_due
 from dq_assets.runtime import context as site
 from dq_assets_tests.support.lab import Lab
@@ -190,7 +191,7 @@ def test_a_ledger_ahead_of_the_real_time_is_not_trusted(lab, monkeypatch):
     assert (lab.status("sku", None).state, len(lab.table("sku"))) == ("ok", 2)
     [facts] = project.element_states("sku")
     assert facts.entry.loaded_from < facts.entry.done_until <= datetime.now(UTC)
-    assert facts.cross_check_due <= datetime.now(UTC) + timedelta(days=14)
+    assert SourceCrossCheck().due_at(facts) <= datetime.now(UTC) + timedelta(days=14)
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def test_feed_records_are_validated_as_the_standard_says(lab, groups):
     for schema, cases in groups:
         validator = RecordValidator(replace(feed, schema=schema, fields=fields_of(schema)), "")
         batch = parse_lines([json_text(case["data"]) for case in cases], 0)
-        valid = validator.judge(batch.records).valid
+        valid = validator.validate(batch.records).valid
         wrong += [(schema.document, c) for n, c in enumerate(cases) if c["valid"] != (n in valid)]
     assert wrong == []
     assert sum(len(cases) for _, cases in groups) > 1100
@@ -62,7 +62,7 @@ def test_an_elements_values_are_validated_as_the_standard_says(lab, groups):
             if column := as_column(case["data"]):
                 columns = [Column("id", "BIGINT", ""), Column("v", column[0], "")]
                 validator = RowValidator(replace(element, schema=schema), columns)
-                errors = validator.flaws([ColumnBatch(pa.array([1])), ColumnBatch(column[1])])
+                errors = validator.row_errors([ColumnBatch(pa.array([1])), ColumnBatch(column[1])])
                 if case["valid"] != (errors.null_count == 1):
                     wrong.append((schema.document, case))
                 checked += 1

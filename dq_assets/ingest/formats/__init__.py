@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from dq_assets.ingest.formats.content import kind_of, unreadable_as
+from dq_assets.ingest.formats.content import format_of, unreadable_as
 from dq_assets.ingest.formats.records import Batch, ReadOptions
 
 __all__ = ["Batch", "ReadOptions", "read_records"]
@@ -14,7 +14,7 @@ def read_records(path: Path, options: ReadOptions) -> Iterator[Batch]:
     from dq_assets.ingest.formats import delimited, jsonl, parquet, xlsx
     from dq_assets.ingest.formats.totals import without_total
 
-    kind = kind_of(path)
+    kind = format_of(path)
     readers = {
         "CSV": delimited.read,
         "JSON": jsonl.read_document,

@@ -96,7 +96,7 @@ def line_chunks(text: IO[str]) -> Iterator[list[str]]:
         yield io.StringIO(chunk + rest, newline="").readlines()
 
 
-def kind_of(path: Path) -> str:
+def format_of(path: Path) -> str:
     """Detects a file's format from its first bytes and its name."""
     with unreadable_as("gzip"), open_bytes(path) as file:
         head = file.read(4096)

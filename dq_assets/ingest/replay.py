@@ -20,7 +20,7 @@ from dq_assets.ingest.inspection import Inspection, error_lines
 from dq_assets.ingest.splitter import staged_schema
 from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.validation.kinds import Kinds
+from dq_assets.validation.kinds import SchemaRegistry
 from dq_assets.warehouse import Session, deliveries, feed_letters, landing, versions
 from dq_assets.warehouse.feed_letters import LetterState
 
@@ -134,7 +134,7 @@ def _replay_records(
             ids.append(letter.id)
         except (ValueError, UnreadableError) as error:
             yield Replayed(letter.id, name, "invalid", (str(error),))
-    validated = validator.judge(records)
+    validated = validator.validate(records)
     valid_ids = [ids[position] for position in validated.valid]
     if valid_ids and not dry_run:
         has_extras = validated.columns[-1].null_count < len(valid_ids)
@@ -161,7 +161,7 @@ def _replay_manifests(
 
     A dry run lands them too, and is rolled back.
     """
-    name, kinds = manifests.inbox.name, Kinds(manifests.schemas, manifests.authority)
+    name, kinds = manifests.inbox.name, SchemaRegistry(manifests.schemas, manifests.authority)
     waiting = sorted(letters, key=lambda letter: letter.delivery.received_at)
     while True:
         invalid = {}
