@@ -29,7 +29,7 @@ from dq_assets.config.spec import (
     ManifestsSpec,
     SourceSpec,
 )
-from dq_assets.config.urls import parse_url, resolved
+from dq_assets.config.urls import parse_file, parse_url, parse_warehouse
 from dq_assets.config.variables import expand
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import (
@@ -48,12 +48,11 @@ from dq_assets.model.wide import SUFFIX
 FILE_NAME = "dq.yaml"
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
-_LIKE_AN_ADDRESS = r"\w\w:/|:[^/\\]*@|^postgres(ql)?//|(^| )(host|password|dbname)="
 _DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
 
 
 def find_file(project: str | Path | None) -> Path:
-    """The `dq.yaml` at or in `project`; else in `DQ_PROJECT`; else in the working folder."""
+    """Finds `dq.yaml` from `project`, or else from `DQ_PROJECT`, or else in the working folder."""
     given = Path(project or os.environ.get("DQ_PROJECT") or ".").expanduser().resolve()
     path = given if given.is_file() or given.suffix in (".yaml", ".yml") else given / FILE_NAME
     if not path.is_file():
@@ -69,7 +68,7 @@ def load_config(project: str | Path | None = None) -> Config:
 
 
 def salvage_config(project: str | Path | None) -> Config:
-    """Just enough of a file with a mistake to tell somebody about it."""
+    """Loads only the settings needed to send an alert, from a file that has a mistake."""
     document = read_document(find_file(project))
     data = document.data if isinstance(document.data, dict) else {}
     kept = {key: data[key] for key in ("alerts", "environment", "warehouse") if key in data}
@@ -77,6 +76,8 @@ def salvage_config(project: str | Path | None) -> Config:
 
 
 class _Loader:
+    """Turns a parsed `dq.yaml` into a `Config`. Each mistake is reported with its line."""
+
     def __init__(self, document: Document) -> None:
         self.path = path = document.path
         self.document = document
@@ -105,9 +106,7 @@ class _Loader:
             document=self.document,
             path=self.path,
             warehouse=self.warehouse,
-            publish=self._file("publish", spec.publish, self.warehouse.path)
-            if spec.publish
-            else None,
+            publish=self._publish(),
             probe_every=spec.probe_every,
             alerts=self._routes(),
             heartbeat=self._heartbeat(),
@@ -126,7 +125,7 @@ class _Loader:
 
     @contextmanager
     def _at(self, location: Location) -> Iterator[None]:
-        """Gives a mistake found inside the block its line and its subject."""
+        """Adds the line and the name at `location` to a `ConfigError` that the block raises."""
         try:
             yield
         except ConfigError as error:
@@ -150,37 +149,31 @@ class _Loader:
 
     def _warehouse(self) -> Address:
         with self._at(("warehouse",)):
-            text = self._expand(self.spec.warehouse)
-            if "://" in text and not text.startswith("duckdb:"):
-                if (address := parse_url(text, self.path.parent)).engine != "postgres":
-                    raise ConfigError("it is neither a DuckDB file nor PostgreSQL.", "Use one.")
-                return address
-        return Address("duckdb", str(self._file("warehouse", self.spec.warehouse)))
+            address = parse_warehouse(self._expand(self.spec.warehouse), self.path.parent)
+            if address.is_file:
+                self._require_unused(address.path)
+            return address
 
-    def _file(self, key: str, given: str, *taken: Path) -> Path:
-        with self._at((key,)):
-            text = self._expand(given).removeprefix("duckdb:///")
-            if re.search(_LIKE_AN_ADDRESS, text):
-                raise ConfigError(
-                    "this is neither a file's path nor a URL that it takes.",
-                    "Write the path of a DuckDB file. The warehouse may be postgresql://...",
-                )
-            path = resolved(self.path.parent, text)
-            if path in (*taken, self.path, *(s.address.path for s in self.sources.values())):
-                raise ConfigError(
-                    "this file is also a source or the warehouse.", "Give it its own."
-                )
+    def _publish(self) -> Path | None:
+        if not self.spec.publish:
+            return None
+        with self._at(("publish",)):
+            path = parse_file(self._expand(self.spec.publish), self.path.parent)
+            self._require_unused(path, self.warehouse.path)
             return path
 
-    def _routes(self) -> dict[str, tuple[str, ...]]:
-        routes = {route: self._alert_urls(route) for route in self.spec.alerts}
-        everybody = tuple(dict.fromkeys(url for urls in routes.values() for url in urls))
-        default = routes.get("default") or everybody  # no alert goes to nobody
-        return {**routes, "default": default} if routes else {}
+    def _require_unused(self, path: Path, *used: Path) -> None:
+        if path in (*used, self.path, *(source.address.path for source in self.sources.values())):
+            raise ConfigError("this file is also a source or the warehouse.", "Give it its own.")
 
-    def _alert_urls(self, route: str) -> tuple[str, ...]:
-        with self._at(("alerts", route)):
-            return tuple(map(self._expand, self.spec.alerts[route]))
+    def _routes(self) -> dict[str, tuple[str, ...]]:
+        """The alert URLs by owner. Without a `default` route, the default is every URL."""
+        routes = {}
+        for route, urls in self.spec.alerts.items():
+            with self._at(("alerts", route)):
+                routes[route] = tuple(map(self._expand, urls))
+        every_url = tuple(dict.fromkeys(url for urls in routes.values() for url in urls))
+        return {**routes, "default": routes.get("default") or every_url} if routes else {}
 
     def _heartbeat(self) -> str | None:
         with self._at(("heartbeat",)):
@@ -206,12 +199,13 @@ class _Loader:
         )
 
     def _settings(self, spec: ElementSpec | InboxSpec) -> Defaults:
-        own = {key: getattr(spec, key) for key in spec.model_fields_set & {*Defaults.model_fields}}
-        return self.spec.defaults.model_copy(update=own)
+        """The project's `defaults`, overridden by the keys that `spec` sets."""
+        keys = spec.model_fields_set & Defaults.model_fields.keys()
+        return self.spec.defaults.model_copy(update={key: getattr(spec, key) for key in keys})
 
     def _intake(self, here: tuple[str, str], spec: InboxSpec) -> Intake:
         name, home, settings = here[1], self.path.parent, self._settings(spec)
-        self._claim(here, name)
+        self._claim_name(here, name)
         schema = self._schema(here, spec)
         with self._at(here):
             spec = spec.model_copy(update={"path": spec.path and self._expand(spec.path)})
@@ -224,7 +218,7 @@ class _Loader:
 
     def _element(self, kind: Kind, name: str, spec: ElementSpec) -> Element:
         here = (f"{kind}s", name)
-        self._claim(here, name)
+        self._claim_name(here, name)
         settings = self._settings(spec)
         with self._at((*here, "source") if spec.source or not settings.source else ("defaults",)):
             source = self._source_named(settings.source)
@@ -255,7 +249,8 @@ class _Loader:
             declared_at=self.document.where(here),
         )
 
-    def _claim(self, here: Location, name: str) -> None:
+    def _claim_name(self, here: Location, name: str) -> None:
+        """Checks that a table's name is usable, and that nothing else has it."""
         folded = name.lower()  # the warehouse does not tell names apart by case
         with self._at(here):
             _check_name(name, reserved=folded == "dead_letters" or folded.endswith(SUFFIX))
@@ -265,15 +260,16 @@ class _Loader:
                 )
 
     @cached_property
-    def _own_tables(self) -> Source:
-        usual, address = SourceSpec(url="-"), self.warehouse
+    def _warehouse_source(self) -> Source:
+        """The built-in source `warehouse`, through which elements read the tables of intakes."""
+        default = SourceSpec(url="-")
         tables = {name: (*intake.columns, *TAGS) for name, intake in self.intakes.items()}
-        limits = (usual.timeout, usual.max_concurrent, self.spec.memory_limit)
-        return Source("warehouse", address, self.zone, *limits, tables)
+        limits = (default.timeout, default.max_concurrent, self.spec.memory_limit)
+        return Source("warehouse", self.warehouse, self.zone, *limits, tables)
 
     def _source_named(self, name: str | None) -> Source:
         if name == "warehouse" or (name is None and self.intakes and not self.sources):
-            return self._own_tables
+            return self._warehouse_source
         if name is None and len(self.sources) == 1:
             return next(iter(self.sources.values()))
         if name is None:
@@ -299,6 +295,7 @@ class _Loader:
         return tuple(names)
 
     def _lag(self, spec: ElementSpec | InboxSpec) -> LagLimits:
+        """Applies `defaults.lag` and then `spec.lag`. An unset limit moves to stay in order."""
         limits = _DEFAULT_LAG
         for given in filter(None, (self.spec.defaults.lag, spec.lag)):
             if given.warn and given.error and given.warn > given.error:

@@ -1,1 +1,1 @@
-"""One module per database: its driver, its types and its errors."""
+"""All that differs between databases: a folder for each, and a registry that chooses."""

@@ -1,4 +1,4 @@
-"""What every kind of source database provides: one read-only snapshot, and SQL in its dialect."""
+"""The base classes of a source: it provides one read-only snapshot, and SQL in its dialect."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -7,159 +7,170 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from dq_assets.batches.columns import ColumnBatch
+from dq_assets.engines.catalog import CatalogQueries
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
-from dq_assets.model.elements import Column, Element, Source
+from dq_assets.model.elements import Column, Source
 from dq_assets.model.identity import ServerIds
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 * 2**20
 
 
-class Value(NamedTuple):
+class ValueColumn(NamedTuple):
     """The column of a row that is not its key."""
 
     column: Column
-    ref: str  # SQL for it as the query gives it
-    selected: str  # and as `Reader.select` does
+    ref: str  # SQL that refers to the column
+    selected: str  # `Reader.select` of that reference
+
+
+class FullRead(NamedTuple):
+    """A request for all rows of a query, in any order."""
+
+    query: str
+    select: Callable[[str], str]  # builds the statement to run from the query, or from a part of it
+    types: Sequence[str]  # of the statement's columns: the query's own, and then any hashes
+    width: int  # the number of the query's own columns
+    optional: Sequence[int]  # a row with NULL at one of these positions may be skipped
 
 
 class Reader(ABC):
-    """A connection to a source. All but `interrupt` is called from one thread."""
+    """A connection to a source. Only `interrupt` is called from a second thread."""
 
-    digest_version: str  # names how slots and digests are made; a change of it causes a re-sync
+    digest_version: str  # names how key hashes and digests are computed; a new one causes a re-sync
     driver_errors: ClassVar[tuple[type[Exception], ...]]
+    catalog: ClassVar[CatalogQueries | None] = None  # which `dq init --from` needs
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.connection: Any = None  # the driver's, once `begin` has connected
+        self.clock: datetime | None = None  # a server's own time, from just before the snapshot
+        self.server_ids: ServerIds | None = None  # None for a file
 
     @abstractmethod
     def begin(self, closed_at: datetime | None) -> None:
-        """Connects, and takes a snapshot that holds all that was committed by `closed_at`."""
+        """Connects, and takes a snapshot that has all that was committed by `closed_at`."""
+
+    @abstractmethod
+    def describe(self, query: str) -> list[Column]:
+        """Returns the columns of a query, without reading its rows."""
+
+    @abstractmethod
+    def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
+        """Streams the result of `sql`, with its columns converted to `types`."""
+
+    @abstractmethod
+    def explain(self, error: Exception) -> DqError:
+        """Translates one of `driver_errors` into our own error."""
 
     def end(self) -> bool:
-        """Raises if what was read turns out not to be one snapshot. True if it can begin again."""
+        """Ends the snapshot, and returns whether `begin` may reuse the connection.
+
+        Raises if the reads turn out not to have seen one consistent state.
+        """
         return False
 
     def interrupt(self) -> None:  # noqa: B027
         """Cancels the running statement, from another thread."""
 
-    def clock(self) -> datetime | None:
-        """The time by the server's own clock, from before the snapshot. A file has none."""
-        return None
-
-    def server_ids(self) -> ServerIds | None:
-        """None for a file."""
-        return None
+    def close(self) -> None:
+        if self.connection is not None:
+            self.connection.close()
 
     def schemas_of(self, tables: Sequence[str]) -> dict[str, str]:
-        """The schema in which each of these names is found, where a search path decides that."""
+        """Returns the schema of each of these tables, where a search path decides that."""
         return {}
 
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
-    def explain(self, error: Exception) -> DqError:
-        """Our error for one of `driver_errors`."""
-
-    @abstractmethod
-    def describe(self, query: str) -> list[Column]:
-        """The columns of a query, found without reading its rows."""
-
-    def settle(self, query: str, columns: list[Column]) -> list[Column]:
-        """The columns with the types that only their values can tell."""
+    def infer_types(self, query: str, columns: list[Column]) -> list[Column]:
+        """Fills in the types that `describe` cannot tell without reading values."""
         return columns
 
-    @abstractmethod
-    def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
-        """The result of `sql`, a batch at a time, held as `types`."""
+    def all_batches(self, read: FullRead) -> Iterator[list[ColumnBatch]]:
+        """Streams a whole query. An engine overrides this if it has a faster way than `batches`."""
+        return self.batches(read.select(read.query), read.types)
 
-    def all_batches(
-        self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
-    ) -> Iterator[list[ColumnBatch]]:
-        """`batches` of what `select` makes of a whole query that may be large, in any order."""
-        return self.batches(select(query), types)
-
-    def own_text(self, query: str) -> str:
-        """A user's query as it is sent."""
+    def prepare_query(self, query: str) -> str:
+        """Returns the text to send for a user's query."""
         return query
 
     def select(self, column: Column, ref: str) -> str:
-        """SQL that reads a column in the form that `batches` holds exactly."""
+        """SQL that selects a column in a form that `batches` converts without loss."""
         return ref
 
-    def stamped(self, stamp: Column, start: datetime, end: datetime | None) -> str:
-        """SQL that is true where the column `stamp` lies in the half-open interval."""
-        bounds = [(">=", start)] if end is None else [(">=", start), ("<", end)]
-        return " AND ".join(f"stamp {sign} {self._bound(stamp, at)}" for sign, at in bounds)
+    def changed_between(self, column: Column, start: datetime, end: datetime | None) -> str:
+        """SQL that is true where `start <= change_timestamp < end`. `column` gives its type."""
+        condition = f"change_timestamp >= {self._time_literal(column, start)}"
+        if end is None:
+            return condition
+        return f"{condition} AND change_timestamp < {self._time_literal(column, end)}"
 
-    def instant(self, instant: datetime) -> str:
+    def timestamptz_literal(self, instant: datetime) -> str:
         return f"TIMESTAMPTZ '{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S}+00'"
 
-    def _bound(self, stamp: Column, instant: datetime) -> str:
-        if stamp.type == "TIMESTAMPTZ":
-            return self.instant(instant)
-        if stamp.type in ("TIMESTAMP", "DATE"):
+    def _time_literal(self, column: Column, instant: datetime) -> str:
+        if column.type == "TIMESTAMPTZ":
+            return self.timestamptz_literal(instant)
+        if column.type in ("TIMESTAMP", "DATE"):
             return f"TIMESTAMP '{instant.astimezone(self.source.zone):%Y-%m-%d %H:%M:%S}'"
-        if stamp.is_number:
+        if column.is_number:
             return str(int(instant.timestamp()))
         raise QueryError(
-            f"changed_at names a column of type {stamp.source_type}.",
+            f"changed_at names a column of type {column.source_type}.",
             "Name a timestamp, a date or a number of epoch seconds, or remove changed_at.",
         )
 
 
 class DigestingReader(Reader):
-    """A database that makes slots and digests itself, so that verifying moves no rows."""
+    """A source that computes key hashes and digests in SQL, so that verifying moves no rows."""
 
-    fence: ClassVar[str] = ""  # ends a subquery whose columns are to be worked out only once
-
-    @abstractmethod
-    def slot(self, column: Column, ref: str) -> str:
-        """SQL for the slot of a key. Keys that the warehouse takes for equal share one."""
+    optimization_barrier: ClassVar[str] = ""  # a clause that keeps a subquery from being inlined
 
     @abstractmethod
-    def digest(self, slot: str, value: Value | None) -> str:
-        """SQL for a row's digest. It is NULL where the value is."""
+    def key_hash(self, column: Column, ref: str) -> str:
+        """SQL for a key's BIGINT hash. Keys that are equal in the warehouse must hash alike."""
+
+    @abstractmethod
+    def digest(self, key_hash: str, value: ValueColumn | None) -> str:
+        """SQL for a row's digest, which is NULL where the value is NULL."""
 
     def repeats_work(self, query: str) -> bool:
-        """Whether, short of a `fence`, each use of a query's column would work it out again."""
+        """Whether each use of the query's columns would compute them again, without a barrier."""
         return False
 
     def expect_scan(self, query: str) -> None:
-        """Gets ready to add up all the rows of a large query."""
+        """Tunes the session for reading all rows of a large query."""
 
     def as_text(self, number: str) -> str:
-        """SQL for a sum that may not fit 64 bits."""
+        """SQL that selects a sum that may not fit 64 bits."""
         return f"CAST({number} AS TEXT)"
 
-    def bucket(self, slot: str, shift: int) -> str:
-        """SQL for a slot divided by a power of two, rounded down."""
-        return f"({slot} >> {shift})"
+    def bucket(self, key_hash: str, shift: int) -> str:
+        """SQL for a key hash divided by `2 ** shift`, rounded down."""
+        return f"({key_hash} >> {shift})"
 
-    def among(self, number: str, values: Sequence[Any]) -> str:
+    def is_in(self, number: str, values: Sequence[int]) -> str:
         """SQL that is true where `number` is one of very many integers."""
         return f"{number} IN ({','.join(map(str, values))})"
 
 
 def in_utc(ref: str) -> str:
-    """SQL that spells an instant in UTC, whatever the session's zone."""
-    spelled = f"CAST({ref} AT TIME ZONE 'UTC' AS TEXT)"
-    return f"({spelled} || CASE WHEN isfinite({ref}) THEN 'Z' ELSE '' END)"
+    """SQL that formats an instant in UTC, whatever the session's zone."""
+    text = f"CAST({ref} AT TIME ZONE 'UTC' AS TEXT)"
+    return f"({text} || CASE WHEN isfinite({ref}) THEN 'Z' ELSE '' END)"
 
 
 def row_batches(
     cursor: Any, convert: Callable[[Sequence[Any], str], ColumnBatch], types: Sequence[str]
 ) -> Iterator[list[ColumnBatch]]:
-    """Batches from a driver that gives rows, of about the same size however wide those are."""
+    """Fetches from a DB-API cursor in batches of about `BATCH_BYTES`, however wide the rows."""
     size = 256
     while rows := cursor.fetchmany(size):
         columns = zip(*rows, strict=True)
         batch = [convert(values, type_) for values, type_ in zip(columns, types, strict=True)]
-        taken = sum(
+        nbytes = sum(
             c.values.nbytes + (c.unrepresentable.nbytes if c.unrepresentable else 0) for c in batch
         )
-        size = max(min(BATCH_BYTES * len(rows) // (taken + 1), BATCH_ROWS, 64 * size), 1)
+        size = max(min(BATCH_BYTES * len(rows) // (nbytes + 1), BATCH_ROWS, 64 * size), 1)
         yield batch
 
 

@@ -1,4 +1,4 @@
-"""What a database provides to serve as the warehouse. The rest of the warehouse's SQL is shared."""
+"""The interface of a database that can be the warehouse. SQL that all share is in `warehouse`."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -15,9 +15,9 @@ _TEMP_NUMBERS = itertools.count()
 
 
 class Session(ABC):
-    """One connection. Values in SQL are `$1`, `$2` and so on."""
+    """One connection to the warehouse. Parameters in SQL are `$1`, `$2` and so on."""
 
-    own_types: ClassVar[dict[str, str]]  # our types, where the database spells them otherwise
+    native_types: ClassVar[dict[str, str]]  # the database's names for our types, where they differ
     digest_columns: ClassVar[str] = "slot BIGINT, digest BIGINT, n INTEGER"
 
     @staticmethod
@@ -25,36 +25,39 @@ class Session(ABC):
         return '"' + name.replace('"', '""') + '"'
 
     def own_type(self, type_name: str) -> str:
-        """One of our types, as `columns_of` spells it."""
-        return self.own_types.get(type_name, type_name)
+        """The database's name for one of our types, as `columns_of` returns it."""
+        return self.native_types.get(type_name, type_name)
 
-    def common_type(self, own_type: str) -> str:
-        """The reverse of `own_type`: our name for a type that `columns_of` returned."""
-        return next((ours for ours, own in self.own_types.items() if own == own_type), own_type)
+    def common_type(self, native_type: str) -> str:
+        """Our name for a type that `columns_of` returned."""
+        ours = {native: common for common, native in self.native_types.items()}
+        return ours.get(native_type, native_type)
 
     def stored_type(self, column: Column) -> str:
-        """The type of a table's column, as `columns_of` spells it."""
+        """The database's name for the type in which a table stores this column."""
         return self.own_type(column.type)
 
-    def own_name(self, name: str) -> str:
-        """A column's name, as `columns_of` gives it."""
+    def native_name(self, name: str) -> str:
+        """A column's name as the database stores it, which may be truncated."""
         return name
 
     def has_table(self, name: str) -> bool:
         return name.lower() in self.table_names()
 
     def has_columns(self, name: str, columns: Sequence[Column]) -> bool:
-        """Whether there is such a table, with just these columns."""
-        wanted = [(self.own_name(c.name), self.stored_type(c)) for c in columns]
+        """Whether the table exists and has exactly these columns."""
+        wanted = [(self.native_name(c.name), self.stored_type(c)) for c in columns]
         return self.columns_of(self.quote(name)) == wanted
 
     def declared(self, columns: Sequence[Column]) -> str:
+        """The column list of a CREATE TABLE."""
         return ", ".join(f"{self.quote(c.name)} {self.stored_type(c)}" for c in columns)
 
-    def stand_in(self, tables: Mapping[str, Sequence[Column]]) -> None:
-        """Lets those of these tables that do not exist yet be read as empty."""
-        for name in (name for name in tables if not self.has_table(name)):
-            self.run(f"CREATE TEMP TABLE {self.quote(name)} ({self.declared(tables[name])})")
+    def create_missing_as_empty(self, tables: Mapping[str, Sequence[Column]]) -> None:
+        """Creates an empty temporary table for each of these that does not exist yet."""
+        for name, columns in tables.items():
+            if not self.has_table(name):
+                self.run(f"CREATE TEMP TABLE {self.quote(name)} ({self.declared(columns)})")
 
     def temp_table(self, stem: str, select: str, *values: object) -> str:
         """Stores a query's rows until the transaction ends, and returns the new table's name."""
@@ -66,7 +69,7 @@ class Session(ABC):
         return int(self.rows(f"SELECT count(*) FROM {relation}")[0][0])
 
     def begin(self, locks: Sequence[str] | None = None) -> None:
-        """Starts a transaction: one that writes under these `locks`, or else one that reads."""
+        """Starts a transaction that writes under these `locks`, or without them one that reads."""
         self.run("BEGIN")
 
     def commit(self) -> None:
@@ -74,24 +77,27 @@ class Session(ABC):
         self.run("COMMIT")
 
     def lock_table(self, table: str) -> None:  # noqa: B027
-        """Keeps other programs from writing a table, where we would see that mid-transaction."""
+        """Blocks other programs' writes to a table, if this transaction would see them."""
 
     def lock(self, name: str) -> None:  # noqa: B027
-        """Keeps other writers from `name` until the transaction ends."""
+        """Takes an advisory lock on `name` until the transaction ends."""
 
     def index(self, table: str, column: str) -> None:  # noqa: B027
-        """Makes rows quick to find by a column, where scanning for them is not."""
+        """Indexes a column, if the database is slow to find rows without an index."""
 
     def fill(self, table: str, select: str) -> None:
         """Inserts what may be very many rows, in any order."""
         self.run(f"INSERT INTO {table} {select}")
 
-    def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
-        """Deletes about as many of the table's `rows` as `picks` has. Its alias is `old`."""
+    def delete(self, table: str, condition: str, keys: str, table_rows: int) -> None:
+        """Deletes the rows that meet `condition`, in which the table's alias is `old`.
+
+        The relation `keys` has about one row for each row to delete, out of `table_rows`.
+        """
         self.run(f"DELETE FROM {table} AS old WHERE {condition}")
 
     def recreating(self, *names: str) -> AbstractContextManager[None]:
-        """Around a block that makes tables and views anew. Their grants and users' views stay."""
+        """Preserves grants and users' views while the block recreates these tables and views."""
         return nullcontext()
 
     def extend_view(self, name: str, query: str) -> bool:
@@ -99,10 +105,10 @@ class Session(ABC):
         return False
 
     def check_rights(self) -> None:  # noqa: B027
-        """Raises unless we may create all that a sync does."""
+        """Raises unless our user may create everything that a sync creates."""
 
     def clear(self, table: str) -> bool:
-        """Empties a table in place and returns True, if that is better than making it anew."""
+        """Empties a table in place and returns True, if that is better than recreating it."""
         return False
 
     @abstractmethod
@@ -121,11 +127,11 @@ class Session(ABC):
 
     @abstractmethod
     def table_names(self) -> set[str]:
-        """Of the tables and views that users see, in lower case."""
+        """The names of the tables and views that users see, in lower case."""
 
     @abstractmethod
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
-        """The names and types of a table's columns. None, for no table, may spoil a transaction."""
+        """Returns column names and types, or None for no table, which may abort a transaction."""
 
     @abstractmethod
     def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
@@ -141,16 +147,22 @@ class Session(ABC):
 
 
 class Database(Protocol):
+    """This process's handle on a warehouse."""
+
     holds_nul: bool  # whether its text may contain the character U+0000
     is_checked: bool  # whether its format was found current since we connected
     environment: str | None  # its label, as read by that check
 
     def exists(self) -> bool: ...
 
-    def session(self, write: bool, wait: float) -> AbstractContextManager[Session]: ...
+    def session(self, write: bool, wait: float) -> AbstractContextManager[Session]:
+        """Opens a session, waiting up to `wait` seconds for locks."""
 
     def user_session(self, wait: float) -> AbstractContextManager[Session]:
-        """One for a user's own query, which may stay open for long."""
+        """Opens a session for a user's own query, which may stay open for long."""
+
+    def driver_connection(self, settings: Mapping[str, Any]) -> AbstractContextManager[Any]:
+        """Opens the driver's own connection, for a user's asset to read and write through."""
 
     def close(self) -> None:
-        """Lets go of whatever keeps other programs out."""
+        """Releases whatever keeps other programs out."""

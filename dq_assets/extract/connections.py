@@ -70,7 +70,7 @@ def _begin_on(watchdog: Watchdog, closed_at: datetime | None) -> Watchdog:
     reader = watchdog.reader
     try:
         watchdog.call(lambda: reader.begin(closed_at))
-        if closed_at and (clock := reader.clock()) and clock < closed_at:
+        if closed_at and (clock := reader.clock) and clock < closed_at:
             raise PeriodOpenError(reader.source.name, format_duration(closed_at - clock))
     except BaseException:
         watchdog.close()

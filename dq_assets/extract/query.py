@@ -29,7 +29,7 @@ class Query:
     def __init__(self, snapshot: Snapshot, element: Element, home: Path) -> None:
         self.snapshot = snapshot
         self.element = element
-        self.text = snapshot.reader.own_text(element.query)
+        self.text = snapshot.reader.prepare_query(element.query)
         self.refs = ["c0", "c1"][: element.width]
         self.changed_at_failure: Failure | None = None  # why `changed_at` cannot be used
         with before_any_rows(element.source):
@@ -47,7 +47,9 @@ class Query:
         before, now = entry and entry.source, self.source
         if before and now and not before.is_same(now):
             name = self.element.source.name
-            raise SourceChangedError(name, before.beside(now), now.beside(before))
+            raise SourceChangedError(
+                name, before.describe_against(now), now.describe_against(before)
+            )
 
     def columns(self, known: Sequence[Column] = ()) -> tuple[Column, ...]:
         """The columns with their warehouse types, which may take a scan of their values.
@@ -55,7 +57,7 @@ class Query:
         A decimal that declares no scale keeps the one that it has in `known`, if it is there.
         """
         declared, reader = list(self.declared_columns), self.snapshot.reader
-        columns = self.snapshot.call(lambda: reader.settle(self.text, declared))
+        columns = self.snapshot.call(lambda: reader.infer_types(self.text, declared))
         known_types = {column.name: column.type for column in known if column.is_scale_open}
         for position, column in enumerate(columns):
             if column.type == OPEN_DECIMAL:
@@ -82,7 +84,7 @@ class Query:
         """SQL that selects from the keys, named `k`, whose `changed_at` lies in the interval."""
         assert self._change_timestamps
         sql, column = self._change_timestamps
-        in_interval = self.snapshot.reader.stamped(column, start, end)
+        in_interval = self.snapshot.reader.changed_between(column, start, end)
         return f"SELECT {expression} FROM ({sql}) AS dq_changed WHERE {in_interval}"
 
     def _describe(self) -> tuple[Column, ...]:
@@ -104,13 +106,15 @@ class Query:
         if element.changed_at is None:
             return None
         dialect, key_name = element.source.address.dialect, self.declared_columns[element.key].name
-        sql = reader.own_text(
+        sql = reader.prepare_query(
             queries.change_timestamps_query(
                 element.query, dialect, element.changed_at, element.key, key_name
             )
         )
         *_, column = self.snapshot.call(lambda: reader.describe(sql))
-        reader.stamped(column, datetime.now(UTC), None)  # raises if the column holds no time
+        reader.changed_between(
+            column, datetime.now(UTC), None
+        )  # raises if the column holds no time
         return sql, column
 
     def _optimization_barrier(self) -> str:
@@ -120,7 +124,7 @@ class Query:
         """
         digester = self.snapshot.digester
         if digester and self.snapshot.call(lambda: digester.repeats_work(self.text)):
-            return digester.fence
+            return digester.optimization_barrier
         return ""
 
     def _decimal_type(self, ref: str) -> str:

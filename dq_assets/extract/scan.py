@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dq_assets.batches.columns import ColumnBatch, arrow_type
 from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers, checksum_of, distinct, not_in
-from dq_assets.engines.base import DigestingReader, Value
+from dq_assets.engines.base import DigestingReader, FullRead, ValueColumn
 from dq_assets.extract.digests import digests_of, key_hashes_of
 from dq_assets.extract.query import Query
 from dq_assets.model.elements import Column
@@ -51,14 +51,15 @@ class Scan:
         self._selected = list(map(query.snapshot.reader.select, columns, query.refs))
 
     def all_rows(self) -> Iterator[RowBatch]:
-        reader, text = self._snapshot.reader, self.query.text
-        batches = reader.all_batches(text, self._select_rows, self._row_types, self._element)
+        width, optional = self._element.width, self._element.optional
+        read = FullRead(self.query.text, self._select_rows, self._row_types, width, optional)
+        batches = self._snapshot.reader.all_batches(read)
         return map(self._row_batch, self._snapshot.stream(batches))
 
     def changed_keys(self, start: datetime, end: datetime | None) -> Numbers:
         """The hashes of the keys with a `changed_at` in the interval, even those filtered out."""
         if self._digester:
-            sql = self.query.select_changed(self._digester.slot(self._key, "k"), start, end)
+            sql = self.query.select_changed(self._digester.key_hash(self._key, "k"), start, end)
             batches = self._snapshot.read(sql, ["BIGINT"])
             return distinct(*(hashes.values.to_numpy() for (hashes,) in batches))
         batches = self._snapshot.read(self.query.select_changed("k", start, end), [self._key.type])
@@ -98,9 +99,9 @@ class Scan:
         if self._key.is_integer and len(buckets) << shift <= _MAX_LISTED_KEYS:
             keys = (buckets[:, None] << shift) + np.arange(1 << shift)
             if NULL_KEY_HASH not in keys:  # keys that are listed can be found through an index
-                return self._rows(digester.among(self._key_ref, keys.ravel().tolist()))
+                return self._rows(digester.is_in(self._key_ref, keys.ravel().tolist()))
         bucket = digester.bucket(self._key_hash(digester), shift)
-        return self._rows(digester.among(bucket, buckets.tolist()))
+        return self._rows(digester.is_in(bucket, buckets.tolist()))
 
     def _rows(self, condition: str) -> Iterator[RowBatch]:
         sql = self._select_rows(self.query.text, condition)
@@ -112,19 +113,22 @@ class Scan:
         if digester is None:
             return self.query.select(", ".join(selected), condition, text)
         key_hash, value = self._key_hash(digester), self._value
-        if not digester.fence or (self._key.is_integer and selected == refs):
+        if not digester.optimization_barrier or (self._key.is_integer and selected == refs):
             hashes = self._hashes(digester, key_hash, value)
             return self.query.select(", ".join([*selected, *hashes]), condition, text)
         # Formatting and hashing are much of the source's work, so a subquery does each just once.
         value_ref = value.ref if value else "NULL"
         inner = self.query.select(", ".join([*selected, key_hash, value_ref]), condition, text)
-        once = f"({inner} {digester.fence}) AS once({', '.join(refs)}, key_hash, given)"
-        value = value and Value(value.column, "given", value_ref)
+        barrier = digester.optimization_barrier
+        once = f"({inner} {barrier}) AS once({', '.join(refs)}, key_hash, given)"
+        value = value and ValueColumn(value.column, "given", value_ref)
         return (
             f"SELECT {', '.join([*refs, *self._hashes(digester, 'key_hash', value)])} FROM {once}"
         )
 
-    def _hashes(self, digester: DigestingReader, key_hash: str, value: Value | None) -> list[str]:
+    def _hashes(
+        self, digester: DigestingReader, key_hash: str, value: ValueColumn | None
+    ) -> list[str]:
         """SQL for the digest and the key hash. An integer key, its own hash, is not sent again."""
         digest = digester.digest(key_hash, value)
         return [digest] if self._key.is_integer else [digest, key_hash]
@@ -153,15 +157,17 @@ class Scan:
         return RowBatch(key_hashes.fill_null(NULL_KEY_HASH).to_numpy(), digests, values)
 
     def _key_hash(self, digester: DigestingReader) -> str:
-        return digester.slot(self._key, self._key_ref)
+        return digester.key_hash(self._key, self._key_ref)
 
     @property
-    def _value(self) -> Value | None:
+    def _value(self) -> ValueColumn | None:
         """The column that is not the key. An anchor has none."""
         if self._element.width == 1:
             return None
         position = 1 - self._element.key
-        return Value(self.columns[position], self.query.refs[position], self._selected[position])
+        return ValueColumn(
+            self.columns[position], self.query.refs[position], self._selected[position]
+        )
 
     def _sums(self, digester: DigestingReader) -> str:
         """SQL for the count and the sum of digests, of the rows that are set."""

@@ -41,7 +41,7 @@ class Snapshot:
             return None
         by_url = identity_of(source.address, home)
         schemas = self.call(lambda: self.reader.schemas_of(table_names))
-        return replace(by_url, server=self.reader.server_ids() or by_url.server, schemas=schemas)
+        return replace(by_url, server=self.reader.server_ids or by_url.server, schemas=schemas)
 
 
 @contextmanager

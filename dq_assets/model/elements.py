@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 
 from dq_assets.model.periods import Cadence
 
-Engine = Literal["postgres", "mysql", "sqlite", "duckdb"]
 Kind = Literal["anchor", "attribute", "link"]
 Cardinality = Literal["1:1", "N:1", "1:N", "M:N"]
 OnInvalid = Literal["dead_letter", "halt"]
@@ -19,10 +18,13 @@ _UNIQUE: dict[Cardinality, tuple[int, ...]] = {"1:1": (0, 1), "N:1": (0,), "1:N"
 
 @dataclass(frozen=True)
 class Address:
-    """Where a database is. For a file, `database` is its absolute path."""
+    """Where a database is. `engines.registry.Engine.address` builds one."""
 
-    engine: Engine
-    database: str
+    engine: str  # a label; only `engines.registry` switches on it
+    dialect: str  # SQLGlot's name for the database's SQL
+    is_file: bool  # as opposed to a database on a server
+    database: str  # its name, or a file's absolute path
+    location: str  # identifies it in the ledger, and has no credentials
     host: str = ""
     port: int | None = None
     user: str = ""
@@ -30,21 +32,11 @@ class Address:
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
-    def is_file(self) -> bool:
-        """Whether the database is a file, and not on a server."""
-        return self.engine in ("sqlite", "duckdb")
-
-    @property
-    def dialect(self) -> Engine:
-        """SQLGlot's name for the database's SQL."""
-        return self.engine
-
-    @property
     def path(self) -> Path:
         return Path(self.database)
 
     def redact(self, text: str) -> str:
-        """`text` without the secrets of this address, for whatever a driver says."""
+        """Removes this address's passwords from a driver's message."""
         secrets = [self.password, *(v for k, v in self.options.items() if "password" in k)]
         for secret in filter(None, secrets):
             text = text.replace(secret, "***")
@@ -53,13 +45,15 @@ class Address:
 
 @dataclass(frozen=True)
 class Source:
+    """A database that elements are read from."""
+
     name: str
     address: Address
     zone: ZoneInfo  # of its sessions, and of its timestamps that name none
     timeout: timedelta
     max_concurrent: int
     memory_limit: str  # for DuckDB, which runs in our process
-    # Set for the source `warehouse`: its feeds' tables, which count as empty until they are made.
+    # Only for the source `warehouse`: the tables of its intakes, which are empty until created.
     own_tables: "Mapping[str, tuple[Column, ...]] | None" = None
     is_timeout_set: bool = False  # if not, a shorter limit on the server is kept
     row_security: bool = False  # whether rows that policies hide from us are meant to be left out
@@ -86,7 +80,7 @@ class Element:
 
     name: str
     kind: Kind
-    anchors: tuple[str, ...]  # whose ids the leading columns hold; empty for an anchor
+    anchors: tuple[str, ...]  # the anchors whose ids are in its leading columns; none for an anchor
     cardinality: Cardinality  # "N:1" for anchors and attributes: one row per id
     source: Source
     query: str
@@ -106,6 +100,7 @@ class Element:
 
     @property
     def width(self) -> int:
+        """The number of its columns."""
         return 1 if self.kind == "anchor" else 2
 
     @property
@@ -119,7 +114,7 @@ class Element:
 
     @property
     def key(self) -> int:
-        """The position of the column by which rows are picked and replaced."""
+        """The position of the column by which rows are looked up and replaced."""
         return self.unique[0] if self.unique else 0
 
     @property
@@ -133,7 +128,7 @@ class Column:
     """A column of a query's result."""
 
     name: str
-    type: str  # what the warehouse holds it as: BIGINT, DECIMAL(10,2), TEXT and so on
+    type: str  # its type in the warehouse: BIGINT, DECIMAL(10,2), TEXT and so on
     source_type: str
     is_scale_open: bool = False  # for a decimal whose scale follows its values
 

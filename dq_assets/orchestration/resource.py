@@ -6,34 +6,34 @@ from typing import Any
 
 from dagster_duckdb import DuckDBResource
 
-from dq_assets.engines.duckdb.file import DuckFile
+from dq_assets.errors import SetupError
 from dq_assets.project import Project
 
 
 class WarehouseResource(DuckDBResource):
-    """A connection that queues for a DuckDB file like our own, and lets go after an error too.
+    """Connects a user's asset to the project's warehouse.
 
-    For a PostgreSQL warehouse it is a psycopg connection that commits each statement.
+    A DuckDB connection queues for the file as the pipeline does, and releases it even after an
+    error. `connection_config` is applied while it is open. For a PostgreSQL warehouse, this is a
+    psycopg connection that commits each statement, and `connection_config` must be empty.
     """
 
     project: str  # the path of dq.yaml, so that no password is in a run's configuration
+    database: str = ""  # if set, it must be the warehouse's path, or its name on the server
 
     @contextmanager
     def get_connection(self) -> Iterator[Any]:
         project = Project(self.project)
-        with project.warehouse.read_session():  # which refuses another environment's
+        address, database = project.config.warehouse, self.database
+        if database and address.is_file:
+            database = str((project.config.path.parent / database).resolve())
+        if database not in ("", address.database):
+            raise SetupError(
+                f"the resource's `database` is not the project's warehouse, {address.database}.",
+                "Leave `database` out, or use a DuckDBResource for another database.",
+            )
+        warehouse = project.warehouse
+        with warehouse.read():  # which refuses the warehouse of another environment
             pass
-        if not isinstance(file := project.warehouse.database, DuckFile):
-            from dq_assets.engines.postgres.connection import connect
-
-            with connect(project.config.warehouse) as server:
-                yield server
-            return
-        try:
-            with (
-                file.shared(write=True, wait=file.lock_timeout) as connection,
-                file.without_memory_limit(connection),
-            ):
-                yield connection
-        finally:
-            file.close()
+        with warehouse.database.driver_connection(self.connection_config) as connection:
+            yield connection

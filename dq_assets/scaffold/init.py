@@ -1,22 +1,21 @@
-"""Writes a new project."""
+"""Writes a new project, for `dq init`."""
 
 import os
-import re
 from collections.abc import Sequence
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
 from dotenv import dotenv_values
 
-from dq_assets.config.urls import parse_url
+from dq_assets.config.urls import format_server_url, parse_url
+from dq_assets.engines.registry import engine_of
 from dq_assets.errors import UsageError
 from dq_assets.model.elements import Address, Source
 from dq_assets.scaffold.catalog import Table, read_catalog, snake
-from dq_assets.scaffold.modelling import Model, Modeller
+from dq_assets.scaffold.modelling import Model, ModelBuilder
 from dq_assets.scaffold.project_file import STARTER, project_text
 
 _IGNORED = (".env", ".dq/", "warehouse.duckdb*", ".warehouse.duckdb.*")
@@ -38,7 +37,7 @@ def init(
         catalog = read_catalog(
             Source(name, address, ZoneInfo("UTC"), timedelta(minutes=5), 1, "400MB")
         )
-        model = Modeller(catalog, _chosen(list(catalog.tables.values()), tables, exclude)).model
+        model = ModelBuilder(catalog).build(_chosen(list(catalog.tables.values()), tables, exclude))
     folder.mkdir(parents=True, exist_ok=True)
     _append(folder / ".gitignore", _IGNORED)
     if url:
@@ -50,21 +49,22 @@ def init(
     return model
 
 
-def _chosen(found: list[Table], wanted: Sequence[str], unwanted: Sequence[str]) -> list[Table]:
+def _chosen(tables: list[Table], wanted: Sequence[str], unwanted: Sequence[str]) -> list[Table]:
+    """Filters tables by the patterns of --table and --exclude."""
+    wanted = wanted or ["*"]
+
     def matches(table: Table, patterns: Sequence[str]) -> bool:
         names = (table.name.lower(), str(table).lower())
         return any(fnmatchcase(name, pattern.lower()) for name in names for pattern in patterns)
 
-    for pattern in wanted or ["*"]:
-        if not any(matches(table, [pattern]) for table in found):
-            some = ", ".join(map(str, found[:10]))
+    for pattern in wanted:
+        if not any(matches(table, [pattern]) for table in tables):
+            examples = ", ".join(map(str, tables[:10]))
             raise UsageError(
                 f"the user can read no table that matches {pattern!r}.",
-                f"Among those that it can read are {some}." if found else "Check the URL.",
+                f"Among those that it can read are {examples}." if tables else "Check the URL.",
             )
-    return [
-        table for table in found if matches(table, wanted or ["*"]) and not matches(table, unwanted)
-    ]
+    return [table for table in tables if matches(table, wanted) and not matches(table, unwanted)]
 
 
 def _source_name(address: Address) -> str:
@@ -73,22 +73,15 @@ def _source_name(address: Address) -> str:
 
 
 def _url_to_write(address: Address, name: str, folder: Path) -> str:
-    """A server's URL goes into `.env`, and `dq.yaml` gets its variable."""
-    if address.engine in ("sqlite", "duckdb"):
+    """Returns the source's URL for `dq.yaml`. A server's goes into `.env`, under a variable."""
+    if address.is_file:
         is_near = address.path.is_relative_to(folder.parent)
         path = os.path.relpath(address.path, folder) if is_near else address.path
-        return f"{address.engine}:///{Path(path).as_posix()}"
-    login = quote(address.user, safe="") + f":{quote(address.password, safe='')}" * bool(
-        address.password
-    )
-    host = f"[{address.host}]" if ":" in address.host else quote(address.host, safe="")
-    scheme = "postgresql" if address.engine == "postgres" else "mysql"
-    url = f"{scheme}://{login}{'@' * bool(login)}{host}"
-    url += f"{f':{address.port}' * bool(address.port)}/{quote(address.database, safe='')}"
-    url += f"?{urlencode(address.options, quote_via=quote)}" * bool(address.options)
-    known = {**dotenv_values(folder / ".env"), **os.environ}
-    variables = (f"{name.upper()}_URL{f'_{n}' * (n > 1)}" for n in range(1, 100))
-    variable = next(one for one in variables if known.get(one, url) == url)
+        return f"{engine_of(address).schemes[0]}:///{Path(path).as_posix()}"
+    url, defined = format_server_url(address), {**dotenv_values(folder / ".env"), **os.environ}
+    stem = f"{name.upper()}_URL"
+    candidates = [stem, *(f"{stem}_{n}" for n in range(2, 100))]
+    variable = next(candidate for candidate in candidates if defined.get(candidate, url) == url)
     (folder / ".env").touch(mode=0o600)
     _append(folder / ".env", [f"{variable}={url}"])
     return f"${{{variable}}}"
@@ -97,8 +90,7 @@ def _url_to_write(address: Address, name: str, folder: Path) -> str:
 def _append(path: Path, lines: Sequence[str]) -> None:
     """Adds the lines that the file lacks."""
     before = path.read_text(errors="replace") if path.exists() else ""
-    new = [line for line in lines if line not in before.splitlines()]
     with path.open("a") as file:
-        file.write(
-            "\n" * bool(re.search(r"[^\n]\Z", before)) + "".join(f"{line}\n" for line in new)
-        )
+        if before and not before.endswith("\n"):
+            file.write("\n")
+        file.writelines(f"{line}\n" for line in lines if line not in before.splitlines())

@@ -1,10 +1,13 @@
+import subprocess
+import sys
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
+from dq_assets import queries
 from dq_assets.config import load_config
-from dq_assets.config.urls import parse_url
+from dq_assets.config.urls import format_server_url, parse_url
 from dq_assets.errors import ConfigError
 
 HEAD = """\
@@ -68,7 +71,7 @@ def load(folder, text, encoding="utf-8"):
 )
 def test_a_mistake_is_reported_with_line_cause_and_remedy(tmp_path, text, line, cause, remedy):
     with pytest.raises(ConfigError) as caught:
-        load(tmp_path, text + "\n" * (not text.endswith("\n")))
+        load(tmp_path, text.removesuffix("\n") + "\n")
     assert caught.value.cause.startswith(f"dq.yaml:{line}  ")
     assert cause in caught.value.cause
     assert remedy in caught.value.remedy
@@ -102,7 +105,7 @@ def test_an_element_overrides_the_defaults_key_by_key(tmp_path):
     assert (sku.lag.warn, sku.lag.error) == (timedelta(minutes=5), timedelta(days=2))
 
 
-def test_yaml_bends_no_value(tmp_path):
+def test_yaml_changes_no_value(tmp_path):
     schema = "    schema: {enum: [no, 2026-04-27, 12345678901234567.89]}\n"
     link = "links:\n  l: {between: [items, items], cardinality: 1:1, query: 'SELECT 1, 2'}\n"
     elements = load(tmp_path, ATTRIBUTE + schema + link).elements
@@ -130,6 +133,40 @@ def test_a_password_pasted_without_escaping_is_read_whole(tmp_path, password):
     assert (address.password, address.host, address.port) == (password, "db", 5433)
     assert (address.database, address.options) == ("shop", {"sslmode": "require"})
     assert password not in repr(address)
+
+
+@pytest.mark.parametrize(
+    ("url", "location"),
+    [
+        ("postgresql:///shop", "localhost:5432/shop"),
+        ("postgresql://me:a%40b@DB:6432/shop", "db:6432/shop"),
+        ("postgresql://%2Frun%2Fpg/shop", "/run/pg:5432/shop"),
+        ("postgresql://db/shop?host=other&port=1&dbname=crm", "other:1/crm"),
+        ("postgresql://[::1]/shop?options=-c%20search_path%3Da", "::1:5432/shop?search_path=a"),
+        ("mysql://me@db/shop", "db:3306/shop"),
+        ("mysql:///shop?unix_socket=%2Frun%2Fmy", "/run/my:3306/shop"),
+    ],
+)
+def test_a_servers_url_has_its_stored_location_and_formats_as_written(tmp_path, url, location):
+    address = parse_url(url, tmp_path)
+    assert (address.location, format_server_url(address)) == (location, url)
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "mysql", "sqlite", "duckdb"])
+def test_the_case_of_a_name_changes_a_query_only_on_mysql(dialect):
+    query = "SELECT lower(a) FROM items"
+    assert queries.same_query(query, "select LOWER(a) from items", dialect)
+    assert queries.same_query(query, query.replace("items", "Items"), dialect) is (
+        dialect != "mysql"
+    )
+
+
+def test_loading_imports_no_driver(tmp_path):
+    sources = "  a: postgresql://h/d\n  b: mysql://h/d\n  c: duckdb:///c.duckdb\nanchors:"
+    load(tmp_path, HEAD.replace("anchors:", sources) + "    source: b\n")
+    script = "import sys, dq_assets.config as c; c.load_config(sys.argv[1]); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
+    assert {"duckdb", "psycopg", "pymysql", "pyarrow"}.isdisjoint(imported)
 
 
 def test_an_edit_to_a_referred_schema_changes_the_definition(lab):

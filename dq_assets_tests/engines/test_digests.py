@@ -32,24 +32,24 @@ ALIKE = {  # to a careless hash
 
 
 @pytest.mark.parametrize("type_", ALIKE)
-def test_no_change_or_swap_of_values_keeps_the_total(lab, type_):
+def test_no_change_or_swap_of_values_keeps_the_checksum(lab, type_):
     values = ALIKE[type_].split()
     rows = ", ".join(f"({id_}, '{value}')" for value in values for id_ in IDS)
     lab.db.run(f"CREATE TABLE t (id bigint, v {type_})", f"INSERT INTO t VALUES {rows}")
     lab.attribute("SELECT id, v FROM t")
     with open_scan(*lab.project().elements("value")) as scan:
-        [batch], total = scan.all_rows(), scan.checksum()
-    assert checksum_of(batch.digests) == total != Checksum()
+        [batch], checksum = scan.all_rows(), scan.checksum()
+    assert checksum_of(batch.digests) == checksum != Checksum()
     digests = batch.digests.astype(object).reshape(len(values), len(IDS))
-    changes = Counter(abs(by) for one, other in combinations(digests, 2) for by in one - other)
+    changes = Counter(abs(by) for a, b in combinations(digests, 2) for by in a - b)
     assert 0 not in changes
     assert max(changes.values()) == 1, "one change undoes another"
 
 
-def test_digests_are_made_as_their_recipe_was_released(lab):
-    """If this fails, give the reader a new recipe."""
+def test_digests_are_computed_as_their_version_was_released(lab):
+    """If this fails, give the reader a new `digest_version`."""
     lab.db.run("CREATE TABLE t (id uuid)", f"INSERT INTO t VALUES ('{'a' * 32}')")
-    for n, type_ in enumerate(ALIKE.keys() - {"numeric(60,4)"}):  # its column is of a new kind
+    for n, type_ in enumerate(ALIKE.keys() - {"numeric(60,4)"}):
         lab.attribute(f"SELECT id, '{ALIKE[type_].split()[1]}'::{type_} AS v FROM t", f"v{n}")
     lab.sync("*", 0)
     entries = lab.project().ledger().values()
@@ -59,25 +59,25 @@ def test_digests_are_made_as_their_recipe_was_released(lab):
     )
 
 
-def load_by_another_recipe(lab, monkeypatch):
-    with monkeypatch.context() as as_released:
-        as_released.setattr(PostgresReader, "digest_version", "postgres 1")
-        as_released.setattr(PostgresReader, "digest", lambda self, slot, _: f"{slot} * 7")
+def load_by_another_digest_version(lab, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(PostgresReader, "digest_version", "another")
+        patch.setattr(PostgresReader, "digest", lambda self, key_hash, _: f"{key_hash} * 7")
         lab.sync("sku", 0)
 
 
 def test_an_audit_renews_outdated_digests_and_the_next_one_cross_checks(lab, monkeypatch):
     lab.items(cross_check="1m")
-    load_by_another_recipe(lab, monkeypatch)
+    load_by_another_digest_version(lab, monkeypatch)
     project = Project(lab.folder, now=after(0) + timedelta(minutes=2))
-    assert [one.resync for one in project.audit()] == ["its digests are outdated"]
-    assert [(one.element, one.faults) for one in project.audit()] == [("sku", 0)]
+    assert [audit.resync for audit in project.audit()] == ["its digests are outdated"]
+    assert [(audit.element, audit.faults) for audit in project.audit()] == [("sku", 0)]
 
 
 @pytest.mark.both_warehouses
-def test_digests_of_another_recipe_cause_one_resync_that_keeps_rows_and_letters(lab, monkeypatch):
+def test_another_digest_version_causes_one_resync_that_keeps_rows_and_letters(lab, monkeypatch):
     lab.items(schema={"pattern": "[12]"})
-    load_by_another_recipe(lab, monkeypatch)
+    load_by_another_digest_version(lab, monkeypatch)
     assert "dq sync --verify" in lab.dq("diff", "sku", day=0).stderr
     [done] = lab.sync("sku", 0, verify=True)
     assert done.resync == "its digests are outdated"

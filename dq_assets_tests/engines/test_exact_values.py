@@ -91,7 +91,7 @@ def test_our_filters_do_not_expose_a_cast_to_rows_that_the_query_leaves_out(lab)
 @pytest.mark.parametrize(
     "query", ["SELECT COLUMNS('^(id|sku)$') FROM items", "FROM items SELECT id, sku,"]
 )
-def test_duckdbs_own_forms_of_select_work_with_stamps(lab, query):
+def test_duckdbs_own_forms_of_select_work_with_changed_at(lab, query):
     lab.items()
     lab.attribute(query, changed_at="at_")
     lab.sync("value", 0)
@@ -298,7 +298,7 @@ def test_formats_are_checked(lab):
 
 @everywhere
 @pytest.mark.parametrize("kind", ["DECIMAL(9,3)", "DOUBLE PRECISION", "FLOAT4"])
-def test_multiples_are_judged_as_decimals(lab, kind):
+def test_multiples_are_validated_as_decimals(lab, kind):
     kept, dead = land(lab, kind, "19.99", "19.991", schema={"multipleOf": 0.01})
     assert ([round(float(value), 3) for value in kept], len(dead)) == ([19.99], 1)
 

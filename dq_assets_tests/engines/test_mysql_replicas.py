@@ -1,4 +1,4 @@
-"""A MySQL or MariaDB replica is read only once it is known to hold the whole period."""
+"""A MySQL or MariaDB replica is read only once it is known to have the whole period."""
 
 import signal
 import threading
@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pymysql
 import pytest
 
+from dq_assets.engines.mysql.replica import ReplicaCheck
 from dq_assets.errors import SourceRefusedError, SourceUnavailableError
 from dq_assets_tests.support.databases import MysqlDatabase
 from dq_assets_tests.support.lab import Lab
@@ -170,8 +171,9 @@ class ScriptedMysql:
     def cursor(self, _):
         return closing(SimpleNamespace(execute=self.execute, fetchall=self.fetchall, close=list))
 
-    def execute(self, sql):
-        self.rows = next(rows for words, rows in self.answers.items() if words in sql)
+    def execute(self, sql, values):
+        statement = f"{sql} {values}"
+        self.rows = next(rows for words, rows in self.answers.items() if words in statement)
         if isinstance(self.rows, int):
             raise pymysql.OperationalError(self.rows, "denied")
 
@@ -181,8 +183,6 @@ class ScriptedMysql:
 
 def check_mysql(commits=(), read_only="OFF", gtids="", variables=(), **answers):
     """Checks a running replica at the time 2000, for a period that closed at 1000."""
-    from dq_assets.engines.mysql.replica import ReplicaCheck
-
     status = {"Replica_IO_Running": "Yes", "Seconds_Behind_Source": 0, "Read_Source_Log_Pos": 4}
     settings = {"read_only": read_only, "server_uuid": "own", **dict(variables)}
     usual = {
@@ -219,9 +219,9 @@ def check_mysql(commits=(), read_only="OFF", gtids="", variables=(), **answers):
         ({"REPLICA": [], "variables": AURORA, "replica_host_status": [{"at": 900}]}, "is behind"),
     ],
 )
-def test_mysql_is_judged_by_where_and_when_its_last_transaction_was_committed(server, verdict):
-    said = check_mysql(**server)
-    assert said == "read" if verdict == "read" else verdict in said
+def test_mysql_is_checked_by_where_and_when_its_last_transaction_was_committed(server, verdict):
+    outcome = check_mysql(**server)
+    assert outcome == "read" if verdict == "read" else verdict in outcome
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What is particular to MySQL and MariaDB as sources: logins, types, limits and cancelling."""
 
+import gc
 import itertools
 import socket
 import ssl
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.on("mysql")
 ENDLESS = "SELECT seq FROM seq_1_to_100000000000 WHERE md5(seq) = ''"
 
 
-def begun(lab):
+def open_reader(lab):
     reader = MysqlReader(lab.project().config.sources["shop"])
     reader.begin(None)
     return closing(reader)
@@ -139,7 +140,7 @@ def test_the_users_own_longer_limit_gives_way_to_the_default(lab):
 def test_an_interrupt_cancels_the_running_statement(lab):
     lab.save(sources={"shop": {"url": lab.db.url, "timeout": "20s"}})
     running = f'SELECT 1 FROM information_schema.processlist WHERE info = "{ENDLESS}"'
-    with begun(lab) as reader, ThreadPoolExecutor() as pool:
+    with open_reader(lab) as reader, ThreadPoolExecutor() as pool:
         reading = pool.submit(list, reader.batches(ENDLESS, ["BIGINT"]))
         eventually(lambda: lab.db.rows(running))
         reader.interrupt()
@@ -148,30 +149,79 @@ def test_an_interrupt_cancels_the_running_statement(lab):
     eventually(lambda: not lab.db.rows(running), 5, "the statement's end")
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("is_link_lost", [False, True])
+def test_closing_discards_an_unread_result_quietly(lab, is_link_lost):
+    with open_reader(lab) as reader:
+        batches = reader.batches("SELECT seq FROM seq_1_to_100000000000", ["BIGINT"])
+        next(batches)
+        if is_link_lost:
+            lab.db.run(f"KILL {reader.connection.thread_id()}")
+            with pytest.raises(pymysql.OperationalError):
+                list(batches)
+        batches.close()
+    assert not reader.connection.open
+    del reader, batches
+    gc.collect()
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        ("BIGINT", "BIGINT"),
+        ("BIGINT UNSIGNED", "UBIGINT"),
+        ("INT UNSIGNED", "BIGINT"),
+        ("DECIMAL(9,2)", "DECIMAL(9,2)"),
+        ("DECIMAL(9,2) UNSIGNED", "DECIMAL(9,2)"),
+        ("DECIMAL(4,4) UNSIGNED", "DECIMAL(4,4)"),
+        ("DECIMAL(38,0) UNSIGNED", "DECIMAL(38,0)"),
+        ("VARCHAR(9) COLLATE utf8mb4_bin", "TEXT"),
+        ("VARBINARY(9)", "BLOB"),
+        ("TEXT", "TEXT"),
+        ("BLOB", "BLOB"),
+        ("POINT", "BLOB"),
+    ],
+)
+def test_a_columns_sign_and_character_set_decide_its_type(lab, declared, expected):
+    lab.db.run(f"CREATE TABLE t (v {declared})")
+    with open_reader(lab) as reader:
+        assert [column.type for column in reader.describe("SELECT v FROM t")] == [expected]
+
+
+def test_describing_reads_no_rows_and_so_takes_no_snapshot(lab):
+    lab.db.run("CREATE TABLE t (a BIGINT, b DECIMAL(5,2), c TEXT)", "INSERT INTO t VALUES ()")
+    with open_reader(lab) as reader:
+        reader.describe("SELECT * FROM t")
+        reader.describe("SELECT max(a), max(b), max(c) FROM t")
+        lab.db.run("INSERT INTO t VALUES ()")
+        [[count]] = reader.batches("SELECT count(*) FROM t", ["BIGINT"])
+    assert count.values.to_pylist() == [2]
+
+
 def test_the_clock_is_the_servers_and_is_read_for_each_snapshot(lab, request):
     lab.save(sources={"shop": limited_url(lab, 0)})
-    with begun(lab) as reader:
-        first = reader.clock()
+    with open_reader(lab) as reader:
+        first = reader.clock
         reader.end()
         reader.begin(None)
-        assert first < reader.clock() < datetime.now(UTC)
+        assert first < reader.clock < datetime.now(UTC)
     lab.db.run("SET GLOBAL init_connect = 'SET timestamp = 1700000000'")
     request.addfinalizer(lambda: lab.db.run("SET GLOBAL init_connect = ''"))
-    with begun(lab) as reader:
-        assert reader.clock() == datetime.fromtimestamp(1700000000, UTC)
+    with open_reader(lab) as reader:
+        assert reader.clock == datetime.fromtimestamp(1700000000, UTC)
 
 
 def test_a_database_has_one_id_whatever_the_login(lab):
     ids = []
     for url in (lab.db.url, limited_url(lab, 0), MysqlDatabase(lab.db.server).url):
         lab.save(sources={"shop": url})
-        with begun(lab) as reader:
-            ids.append(reader.server_ids())
+        with open_reader(lab) as reader:
+            ids.append(reader.server_ids)
     assert ids[0] == ids[1] != ids[2]
-    assert [one.cluster for one in ids] == [""] * 3
+    assert [server.cluster for server in ids] == [""] * 3
 
 
-@pytest.mark.parametrize("before", range(4))
+@pytest.mark.parametrize("before", range(3))
 def test_a_myisam_table_that_changes_between_statements_lands_as_one_state(
     lab, monkeypatch, before
 ):

@@ -1,8 +1,8 @@
-"""A large PostgreSQL table is read in packs of pages, which must give just what its rows give."""
+"""A large PostgreSQL table is read in packs of pages, which must give exactly its rows."""
 
 import pytest
 
-from dq_assets.engines.postgres import packs as pgpack
+from dq_assets.engines.postgres import packs
 from dq_assets_tests.support.lab import after, ordered, stamp
 from dq_assets_tests.support.scans import open_scan
 
@@ -12,12 +12,12 @@ ROWS = 3000
 
 
 @pytest.fixture(autouse=True)
-def packs(monkeypatch):
-    """How many have been read."""
-    read, unpack = [], pgpack.Packing.unpack
-    monkeypatch.setattr(pgpack, "PAGES", 2)
-    monkeypatch.setattr(pgpack.Packing, "unpack", lambda s, p: read.append(len(p)) or unpack(s, p))
-    return read
+def unpacked(monkeypatch):
+    """Makes packs small, and gets an item for each column of each pack that is read."""
+    calls, unpack = [], packs._unpack
+    monkeypatch.setattr(packs, "PAGES", 2)
+    monkeypatch.setattr(packs, "_unpack", lambda *column: calls.append(1) or unpack(*column))
+    return calls
 
 
 def fill(lab, id_="n", value="'S' || n"):
@@ -26,7 +26,7 @@ def fill(lab, id_="n", value="'S' || n"):
 
 
 def loaded(lab):
-    return lab.table("value"), lab.letters(), lab.project().ledger()["value"].read
+    return lab.table("value"), lab.letters(), lab.project().ledger()["value"].source_checksum
 
 
 @pytest.mark.parametrize(
@@ -36,20 +36,20 @@ def loaded(lab):
         ("-n * 3e15::int8", "(ARRAY['NaN', '-0', 'Infinity', n / 7.0::float8])[n % 4 + 1]"),
         ("md5(n::text)::uuid", "(n / 7.0)::float4"),
         ("'ü' || n", "CASE WHEN n % 9 > 0 THEN repeat(E'\\x1f🙂\\n', n % 4) END"),
-        ("nullif(n, 1500)", f"repeat('é', CASE n WHEN 7 THEN {pgpack.LONGEST} ELSE 1 END)"),
+        ("nullif(n, 1500)", f"repeat('é', CASE n WHEN 7 THEN {packs.MAX_VALUE_BYTES} ELSE 1 END)"),
         ("n / 4.0", "CASE n WHEN 9 THEN 'NaN' ELSE n / 8.0 END"),
         ("n / 2", "CASE n WHEN 9 THEN 'infinity' ELSE to_timestamp(n / 2) END"),
         ("n", "CASE WHEN n > 2900 THEN '10.0.0.1'::inet + n END"),
     ],
 )
-def test_packs_give_the_same_rows_letters_and_digests(lab, packs, monkeypatch, id_, value):
+def test_packs_give_the_same_rows_letters_and_digests(lab, unpacked, monkeypatch, id_, value):
     fill(lab, id_, value)
     lab.attribute("SELECT id, v FROM t")
     lab.sync("value", 0)
-    in_packs, count = loaded(lab), sum(packs)
-    monkeypatch.setattr(pgpack, "PAGES", ROWS)
+    in_packs, count = loaded(lab), sum(unpacked)
+    monkeypatch.setattr(packs, "PAGES", ROWS)
     lab.sync("value", 0, resync=True)
-    assert sum(packs) == count > 5
+    assert sum(unpacked) == count > 5
     assert repr(in_packs) == repr(loaded(lab))
     assert len(in_packs[0]) >= 100
 
@@ -71,7 +71,7 @@ def test_packs_give_the_same_rows_letters_and_digests(lab, packs, monkeypatch, i
         ("SELECT id, v FROM parent", False),
     ],
 )
-def test_only_a_plain_scan_of_one_table_is_packed(lab, packs, query, is_packed):
+def test_only_a_plain_scan_of_one_table_is_packed(lab, unpacked, query, is_packed):
     fill(lab)
     lab.db.run(
         "UPDATE t SET v = 'odd' WHERE id = 77",
@@ -83,12 +83,12 @@ def test_only_a_plain_scan_of_one_table_is_packed(lab, packs, query, is_packed):
     )
     lab.attribute(query)
     lab.sync("value", 0)
-    assert (lab.table("value"), bool(packs)) == (ordered(lab.db.rows(query)), is_packed)
+    assert (lab.table("value"), bool(unpacked)) == (ordered(lab.db.rows(query)), is_packed)
 
 
 @pytest.mark.parametrize("table", ["t", "a_view", "parts"])
 @pytest.mark.parametrize("type_", ["numeric(12,2)", "text", "interval"])
-def test_a_computed_value_is_worked_out_once_a_row(lab, table, type_):
+def test_a_computed_value_is_computed_once_a_row(lab, table, type_):
     fill(lab)
     lab.db.run(
         f"ALTER TABLE t ADD at_ TIMESTAMP DEFAULT {stamp(0)}",
@@ -110,7 +110,7 @@ def test_a_computed_value_is_worked_out_once_a_row(lab, table, type_):
 
 
 @pytest.mark.parametrize(("value", "repeats"), [("v", False), ('"A.b"', False), ("-id", True)])
-def test_only_a_query_that_computes_a_column_pays_for_a_fence(lab, value, repeats):
+def test_only_a_query_that_computes_a_column_gets_an_optimization_barrier(lab, value, repeats):
     lab.db.run('CREATE TABLE t (id INT, v INT, "A.b" INT)')
     lab.attribute(f"SELECT id, {value} AS v FROM t")
     with open_scan(*lab.project().elements("value")) as scan:
@@ -118,9 +118,9 @@ def test_only_a_query_that_computes_a_column_pays_for_a_fence(lab, value, repeat
 
 
 def test_a_row_that_was_left_out_is_not_looked_for_in_the_next_snapshot(lab, monkeypatch):
-    asked, left_out = [], pgpack.Packing.left_out
-    monkeypatch.setattr(pgpack.Packing, "left_out", lambda *a: asked.append(1) or left_out(*a))
-    fill(lab, value=f"repeat('x', CASE n WHEN 7 THEN {pgpack.LONGEST + 1} ELSE 1 END)")
+    asked, sql = [], packs.PackReader._left_out_rows
+    monkeypatch.setattr(packs.PackReader, "_left_out_rows", lambda r: asked.append(1) or sql(r))
+    fill(lab, value=f"repeat('x', CASE n WHEN 7 THEN {packs.MAX_VALUE_BYTES + 1} ELSE 1 END)")
     lab.save(sources={"shop": {"url": lab.db.url, "max_concurrent": 1}})
     lab.attribute("SELECT id, v FROM t", "a")
     lab.attribute("SELECT id, v FROM t WHERE id <> 7", "b")
@@ -128,22 +128,22 @@ def test_a_row_that_was_left_out_is_not_looked_for_in_the_next_snapshot(lab, mon
     assert (len(lab.table("a")), len(lab.table("b")), asked) == (ROWS, ROWS - 1, [1])
 
 
-def test_a_user_who_may_read_only_some_columns_reads_rows(lab, packs):
+def test_a_user_who_may_read_only_some_columns_reads_rows(lab, unpacked):
     fill(lab)
     role = f"reader_{lab.db.name}"
     lab.db.run(f"CREATE ROLE {role}", f"GRANT SELECT (id, v) ON t TO {role}")
     lab.save(sources={"shop": f"{lab.db.url}?options=--role%3D{role}"})
     lab.attribute("SELECT id, v FROM t")
     lab.sync("value", 0)
-    assert (len(lab.table("value")), packs) == (ROWS, [])
+    assert (len(lab.table("value")), unpacked) == (ROWS, [])
 
 
-def test_a_table_whose_pages_are_empty_lands_empty(lab, packs):
+def test_a_table_whose_pages_are_empty_lands_empty(lab, unpacked):
     fill(lab)
     lab.db.run("DELETE FROM t")
     lab.attribute("SELECT id, v FROM t")
     lab.sync("value", 0)
-    assert (lab.table("value"), bool(packs)) == ([], True)
+    assert (lab.table("value"), bool(unpacked)) == ([], True)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def change_and_sync(lab, days):
         lab.db.run(f"UPDATE items SET sku = 'D{day}', at_ = {stamp(day)} WHERE id = {day + 1}")
         lab.db.run(f"DELETE FROM items WHERE id = {40 - day}")
         outcomes = lab.project(day).sync()
-        assert [str(one) for one in outcomes if isinstance(one, Failed)] == []
+        assert [str(outcome) for outcome in outcomes if isinstance(outcome, Failed)] == []
         assert lab.table("sku") == ordered(lab.db.rows(SKU_QUERY))
 
 
@@ -96,7 +96,7 @@ def test_a_warehouse_behind_a_pooler_works_and_leaves_nothing_behind(lab, postgr
 
 def test_a_lock_behind_a_pooler_keeps_others_out_until_it_is_released(lab, postgres, pooler):
     lab.save(warehouse=PostgresDatabase(pooler, PostgresDatabase(postgres).name).url)
-    notes = lab.project().journal.store
+    store = lab.project().journal.store
     for _ in range(POOL + 1):
-        with notes.claim("alerts") as first, notes.claim("alerts") as second:
+        with store.claim("alerts") as first, store.claim("alerts") as second:
             assert (first, second) == (True, False)

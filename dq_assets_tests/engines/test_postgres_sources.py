@@ -24,7 +24,7 @@ def start(request):
 
 
 def reader_of(lab, **options):
-    """Makes the source's user an ordinary role, and gives its name."""
+    """Makes the source's user an ordinary role, and returns its name."""
     role = f"reader_{uuid.uuid4().hex[:8]}"
     lab.db.run(
         f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'",
@@ -65,7 +65,7 @@ def test_a_standby_whose_upstream_is_cut_off_is_a_transient_failure(lab, start, 
 
 
 def test_a_reader_without_the_replication_functions_goes_by_what_it_has(lab, start, monkeypatch):
-    """Aurora's readers are like this. Its own two functions are stand-ins here."""
+    """Aurora's readers are like this. Its own two functions are imitated here."""
     lab.db = PostgresDatabase(primary := start())
     lab.items()
     role = reader_of(lab)

@@ -14,7 +14,7 @@ from dq_assets_tests.support.servers import PASSWORD, eventually
 
 
 @pytest.fixture
-def served(lab, postgres):
+def postgres_warehouse(lab, postgres):
     lab.use_warehouse(PostgresDatabase(postgres))
 
 
@@ -23,7 +23,7 @@ def another_machine(lab, day):
     return Project(shutil.copy(lab.folder / "dq.yaml", folder), now=after(day))
 
 
-@pytest.mark.usefixtures("served")
+@pytest.mark.usefixtures("postgres_warehouse")
 def test_one_element_commits_while_another_is_held_up(lab):
     lab.items()
     lab.sync("*", 0)
@@ -38,7 +38,7 @@ def test_one_element_commits_while_another_is_held_up(lab):
     assert len(lab.table("sku")) == 2
 
 
-@pytest.mark.usefixtures("served")
+@pytest.mark.usefixtures("postgres_warehouse")
 def test_grants_outlast_a_new_column_and_a_new_attribute(lab):
     lab.items()
     lab.sync("*", 0)
@@ -54,7 +54,7 @@ def test_grants_outlast_a_new_column_and_a_new_attribute(lab):
     assert lab.columns("things__wide") == ["id", "code", "one"]
 
 
-@pytest.mark.usefixtures("served")
+@pytest.mark.usefixtures("postgres_warehouse")
 def test_a_halt_touches_no_row(lab):
     lab.items(schema={"pattern": "^S"}, on_invalid="halt")
     lab.sync("sku", 0)
@@ -64,7 +64,7 @@ def test_a_halt_touches_no_row(lab):
     assert lab.sql("SELECT ctid::text, xmin::text FROM sku") == before
 
 
-@pytest.mark.usefixtures("served")
+@pytest.mark.usefixtures("postgres_warehouse")
 def test_a_resync_keeps_a_users_view_and_a_readers_snapshot(lab):
     lab.items()
     lab.sync("sku", 0)
@@ -77,7 +77,7 @@ def test_a_resync_keeps_a_users_view_and_a_readers_snapshot(lab):
     assert len(lab.table("mine")) == 2
 
 
-@pytest.mark.usefixtures("served")
+@pytest.mark.usefixtures("postgres_warehouse")
 def test_every_machine_sees_a_failure_and_only_one_tells_of_it(lab, webhook):
     lab.declare("anchors", "ids", query="SELECT nothing")
     lab.fail("ids", 0)
@@ -87,7 +87,7 @@ def test_every_machine_sees_a_failure_and_only_one_tells_of_it(lab, webhook):
     assert len(webhook.alerts) == 1
 
 
-@pytest.mark.usefixtures("served")
+@pytest.mark.usefixtures("postgres_warehouse")
 def test_an_unreachable_warehouse_is_alerted_once_and_so_is_its_return(lab, postgres, webhook):
     lab.declare("anchors", "ids", query="SELECT 1")
     lab.sync("ids", 0)
@@ -106,7 +106,7 @@ def test_an_unreachable_warehouse_is_alerted_once_and_so_is_its_return(lab, post
     assert webhook.titles == ["warehouse: not working", "warehouse: recovered"]
 
 
-@pytest.mark.usefixtures("served")
+@pytest.mark.usefixtures("postgres_warehouse")
 def test_sql_reads_and_cannot_write(lab):
     lab.items(1)
     lab.sync("sku", 0)

@@ -17,18 +17,18 @@ ATTRIBUTES = {
 def test_every_table_equals_its_query_as_the_databases_own_client_reads_it(lab):
     load_chinook(lab.db)
 
-    def spelled(query):
+    def in_its_case(query):
         snake = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", query)
         return snake if lab.db.engine == "postgres" else query
 
     for table, columns in ATTRIBUTES.items():
-        lab.declare("anchors", table, query=spelled(f"SELECT {table}Id FROM {table}"))
+        lab.declare("anchors", table, query=in_its_case(f"SELECT {table}Id FROM {table}"))
         for column in columns:
             query = f"SELECT {table}Id, {column} FROM {table} WHERE {column} IS NOT NULL"
-            lab.declare("attributes", f"{table}__{column}", anchor=table, query=spelled(query))
-    tracks = spelled("SELECT PlaylistId, TrackId FROM PlaylistTrack")
+            lab.declare("attributes", f"{table}__{column}", anchor=table, query=in_its_case(query))
+    tracks = in_its_case("SELECT PlaylistId, TrackId FROM PlaylistTrack")
     lab.declare("links", "tracks", between=["Playlist", "Track"], query=tracks)
-    buyer = spelled("SELECT InvoiceId, CustomerId FROM Invoice")
+    buyer = in_its_case("SELECT InvoiceId, CustomerId FROM Invoice")
     lab.declare("links", "buyer", between=["Invoice", "Customer"], cardinality="N:1", query=buyer)
 
     assert lab.dq("sync").exit_code == 0

@@ -23,9 +23,9 @@ def init(lab, *options):
 @pytest.mark.on("sqlite", "postgres", "mysql")
 def test_chinook_is_drafted_synced_and_cross_checked_with_no_line_written_by_hand(lab):
     load_chinook(lab.db)
-    said, elements = init(lab)
-    assert "10 anchors, 43 attributes, 10 links" in said
-    assert "Not modelled" not in said
+    output, elements = init(lab)
+    assert "10 anchors, 43 attributes, 10 links" in output
+    assert "Not modelled" not in output
     assert (elements["playlist_track"].cardinality, elements["track__album"].anchors) == (
         "M:N",
         ("track", "album"),
@@ -49,7 +49,7 @@ def test_awkward_tables_are_drafted_or_explained(lab):
         "CREATE VIEW recent AS SELECT * FROM events",
         """INSERT INTO "user" VALUES (1, 2, 'x', 'hunter2', '2026-04-01 00:00:00')""",
     )
-    said, elements = init(lab, "--exclude", "audit_*")
+    output, elements = init(lab, "--exclude", "audit_*")
     assert list(elements)[:2] in (["profile", "user"], ["user", "profile"])
     assert {name for name in elements if "__" in name} == {
         "user__order",
@@ -66,7 +66,7 @@ def test_awkward_tables_are_drafted_or_explained(lab):
         "events: it has no primary key",
         "recent: it is a view",
     ):
-        assert line in said
+        assert line in output
     text = (lab.folder / "dq.yaml").read_text()
     assert ("  # user__password_hash:" in text, PASSWORD[-4:] in text) == (True, False)
     assert lab.dq("sync").exit_code == 0
@@ -82,9 +82,9 @@ def test_partitions_enums_json_and_schemas_on_postgres(lab):
         "FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
         "INSERT INTO crm.visits VALUES (1, 'sad', NULL, NULL, '[1,2)', '1 day')",
     )
-    said, elements = init(lab, "--table", "crm.*")
+    output, elements = init(lab, "--table", "crm.*")
     assert list(elements) == ["crm_visits", *(f"crm_visits__{c}" for c in ("mood", "span", "wait"))]
-    assert said.count("not one atomic value") == 2
+    assert output.count("not one atomic value") == 2
     assert (lab.folder / ".env").stat().st_mode & 0o077 == 0
     assert ".env" in (lab.folder / ".gitignore").read_text().split()
     assert lab.dq("sync").exit_code == 0
@@ -129,7 +129,7 @@ def test_secrets_are_left_out_by_their_own_name_or_their_tables(lab):
         "CREATE TABLE translation_keys (id INT PRIMARY KEY, value TEXT)",
         "CREATE TABLE customers (customer_key VARCHAR(9) PRIMARY KEY, value TEXT)",
     )
-    said, elements = init(lab)
+    output, elements = init(lab)
     ordinary = {
         "organizations": "name sort_key date_key monkey api_key_id password_changed_at",
         "api_keys": "organization name uses created_at",
@@ -142,7 +142,7 @@ def test_secrets_are_left_out_by_their_own_name_or_their_tables(lab):
     columns = {f"{table}__{name}" for table, names in ordinary.items() for name in names.split()}
     assert set(elements) == {*ordinary, *columns}
     for line in ("api_keys__value", "organizations__hmac_key", "auth_tokens: its key value"):
-        assert f"{line} looks secret" in said
+        assert f"{line} looks secret" in output
 
 
 def test_init_never_overwrites_and_its_starter_loads(lab):

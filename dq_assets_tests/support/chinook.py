@@ -13,8 +13,8 @@ def load_chinook(db):
         return
     name = {"postgres": "PostgreSql", "mysql": "MySql"}[db.engine]
     script = (folder / f"Chinook_{name}.sql").read_text(encoding="utf-8-sig")
-    own_database = r"(?m)^(DROP DATABASE|CREATE DATABASE|USE |\\c ).*$"
-    db.server.client(db.name, re.sub(own_database, "", script))
+    database_statements = r"(?m)^(DROP DATABASE|CREATE DATABASE|USE |\\c ).*$"
+    db.server.client(db.name, re.sub(database_statements, "", script))
 
 
 def as_its_client_prints(db, query):

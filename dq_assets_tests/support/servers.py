@@ -37,8 +37,8 @@ def unavailable(reason):
 
 
 def program(name, package, *folders):
-    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
-    return found or unavailable(f"{name} is not installed (Debian package {package})")
+    path = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    return path or unavailable(f"{name} is not installed (Debian package {package})")
 
 
 def eventually(condition, seconds=60, what="the condition"):

@@ -20,20 +20,21 @@ def create_copy(target: Path) -> None:
 def copy_database(session: Session, target: Path) -> None:
     """Copies all but the digests, the dead letters and private bookkeeping.
 
-    Opening the warehouse's file itself would drop this process's lock on it.
+    The copy goes through SQL, since opening the file a second time would drop our lock on it.
     """
-    [(home,)] = session.rows("SELECT current_database()")
+    [(database,)] = session.rows("SELECT current_database()")
     tables = session.rows(
-        "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = $1", home
+        "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = $1", database
     )
     session.run(f"ATTACH {_literal(target)} AS dq_published")
     try:
-        session.run(f"COPY FROM DATABASE {session.quote(home)} TO dq_published (SCHEMA)")
+        session.run(f"COPY FROM DATABASE {session.quote(database)} TO dq_published (SCHEMA)")
         for schema, name in tables:
             table = f"{session.quote(schema)}.{session.quote(name)}"
+            is_public = name in PUBLISHED_BOOKKEEPING if schema == "_dq" else name != "dead_letters"
             if schema == "_dq" and name.startswith("digests__"):
                 session.run(f"DROP TABLE dq_published.{table}")
-            elif name in PUBLISHED_BOOKKEEPING if schema == "_dq" else name != "dead_letters":
+            elif is_public:
                 session.run(f"INSERT INTO dq_published.{table} SELECT * FROM {table}")
         session.run("CHECKPOINT dq_published")
     finally:

@@ -1,24 +1,27 @@
 """A DuckDB file as the warehouse, shared between processes.
 
 The file takes one writer or many readers. So it is opened only while it is worked on, closed after
-a moment's idleness, and handed over at once when another process queues for it.
+a moment's idleness, and handed over at once when another process queues for it. A process queues
+by locking a small file beside the warehouse.
 """
 
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import duckdb
 from filelock import FileLock, Timeout
 from pydantic import ByteSize, TypeAdapter
 
 from dq_assets.engines.duckdb.session import (
+    DeleteMarkers,
     DuckSession,
-    Marks,
+    configure,
     connect,
     first_line,
     is_locked,
@@ -32,11 +35,12 @@ from dq_assets.errors import (
     TransientError,
     WarehouseBusyError,
 )
+from dq_assets.model.elements import Address
 
-_LINGER = 1.0  # seconds; reopening costs more than the work on a small element
+_IDLE_TIMEOUT = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
 _SIZE = TypeAdapter(ByteSize)
-_BYTES_A_MARK = 13  # of the memory limit: 8 for itself, and the rest for the work around it
+_BYTES_A_MARK = 13  # of the memory limit for each delete marker: 8, and a margin for other work
 
 
 class DuckFile:
@@ -51,10 +55,10 @@ class DuckFile:
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
         self._users = 0
-        self._marks = Marks(room=0)
+        self._markers = DeleteMarkers()
         self._closer: threading.Thread | None = None
-        self._used_at = self._asked_at = 0.0
-        self.is_checked = False  # whether its format was found current since it was opened
+        self._used_at = self._queue_checked_at = 0.0
+        self.is_checked = False
         self.environment: str | None = None
         self._is_wanted = False  # by another process
         self._user_queries = 0
@@ -66,10 +70,10 @@ class DuckFile:
 
     @contextmanager
     def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
-        """This process's threads take turns, since they share one memory limit."""
+        """Threads take turns, since they share one memory limit."""
         with self._lock, self.shared(write, wait) as connection:
             try:
-                yield DuckSession(connection, self._marks)
+                yield DuckSession(connection, self._markers)
             except duckdb.Error as error:
                 self._writable = self._writable and not isinstance(error, duckdb.FatalException)
                 raise self._explain(error) from error
@@ -80,7 +84,7 @@ class DuckFile:
         with self._lock:
             self._user_queries += 1
         try:
-            with self.shared(False, wait) as connection, self.without_memory_limit(connection):
+            with self.shared(False, wait) as connection, self._user_settings(connection, {}):
                 yield DuckSession(connection)
         finally:
             with self._lock:
@@ -89,35 +93,49 @@ class DuckFile:
                 self._lock.notify_all()
 
     @contextmanager
-    def without_memory_limit(self, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
-        """For a user's own queries, which get DuckDB's default limit and not the pipeline's."""
-        with connection.cursor() as settings:
-            settings.execute("RESET memory_limit")
+    def driver_connection(self, settings: Mapping[str, Any]) -> Iterator[duckdb.DuckDBPyConnection]:
+        try:
+            with (
+                self.shared(True, self.lock_timeout) as connection,
+                self._user_settings(connection, settings),
+            ):
+                yield connection
+        finally:
+            self.close()
+
+    @contextmanager
+    def _user_settings(
+        self, connection: duckdb.DuckDBPyConnection, settings: Mapping[str, Any]
+    ) -> Iterator[None]:
+        """Lifts the pipeline's memory limit and applies `settings`, until the block ends."""
+        with connection.cursor() as cursor:
             try:
+                cursor.execute("RESET memory_limit")
+                for name, value in settings.items():
+                    _set_global(cursor, name, value)
                 yield
             finally:
-                with suppress(duckdb.Error):  # it is set again when the file is next opened
-                    settings.execute(f"SET memory_limit = '{self.memory_limit}'")
-
-    def _await_user_queries(self, wait: float) -> None:
-        with self._lock:
-            if not self._lock.wait_for(lambda: not self._user_queries, wait):
-                raise WarehouseBusyError(
-                    f"{self.path.name} is held open by a select() in this process.",
-                    "End its `with` block first, or read the whole result with sql().",
-                )
+                for name in settings:
+                    with suppress(duckdb.Error):  # then it lasts until the file is closed
+                        cursor.execute(f"RESET GLOBAL {DuckSession.quote(name)}")
+                with suppress(duckdb.Error):
+                    configure(cursor, self.memory_limit)
 
     @contextmanager
     def shared(self, write: bool, wait: float) -> Iterator[duckdb.DuckDBPyConnection]:
         """A connection that keeps the file open for as long as the block lasts."""
         with self._lock:
-            if write:
-                self._await_user_queries(wait)
+            if write and not self._lock.wait_for(lambda: not self._user_queries, wait):
+                raise WarehouseBusyError(
+                    f"{self.path.name} is held open by a select() in this process.",
+                    "End its `with` block first, or read the whole result with sql().",
+                )
             if write and not self._writable:
                 self.close()
             if self._connection is None:
                 self._connection, self._writable = self._open(write, wait), write
-                self._marks = Marks(_SIZE.validate_python(self.memory_limit) // _BYTES_A_MARK)
+                limit = _SIZE.validate_python(self.memory_limit)
+                self._markers = DeleteMarkers(capacity=limit // _BYTES_A_MARK)
             try:
                 connection = self._connection.cursor()
             except duckdb.Error as error:
@@ -130,10 +148,10 @@ class DuckFile:
             with self._lock:
                 connection.close()
                 self._users -= 1
-                self._linger()
+                self._schedule_close()
 
     def close(self) -> None:
-        """Lets go of the file, unless it is in use."""
+        """Closes the file, unless it is in use."""
         with self._lock:
             if self._connection is not None and not self._users:
                 connection, self._connection = self._connection, None
@@ -141,10 +159,11 @@ class DuckFile:
                 with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
                     connection.close()
 
-    def _linger(self) -> None:
+    def _schedule_close(self) -> None:
+        """Closes the file now if another process waits for it, and otherwise once it is idle."""
         self._used_at = time.monotonic()
-        if self._used_at - self._asked_at > 10 * _POLL:
-            self._asked_at, self._is_wanted = self._used_at, self._somebody_queues()
+        if self._used_at - self._queue_checked_at > 10 * _POLL:
+            self._queue_checked_at, self._is_wanted = self._used_at, self._has_queue()
         if self._is_wanted:
             self.close()
         if self._closer is None and self._connection is not None:
@@ -155,13 +174,13 @@ class DuckFile:
         while True:
             time.sleep(0.1)
             with self._lock:
-                if time.monotonic() - self._used_at > _LINGER or self._somebody_queues():
+                if time.monotonic() - self._used_at > _IDLE_TIMEOUT or self._has_queue():
                     self.close()
                 if self._connection is None:
                     self._closer = None
                     return
 
-    def _somebody_queues(self) -> bool:
+    def _has_queue(self) -> bool:
         if not self._queue_path.exists():
             return False
         try:
@@ -173,11 +192,12 @@ class DuckFile:
             return False
 
     def _open(self, write: bool, wait: float) -> duckdb.DuckDBPyConnection:
+        """Connects at once if the file is free and nobody queues, or else joins the queue."""
         deadline = time.monotonic() + wait
         try:
             if write and not self.exists():
                 self._create(wait)
-            if not self._somebody_queues():
+            if not self._has_queue():
                 with suppress(WarehouseBusyError):
                     return self._connect(write, deadline=0)
             with suppress(Timeout), FileLock(self._queue_path, timeout=wait, poll_interval=_POLL):
@@ -196,23 +216,23 @@ class DuckFile:
             time.sleep(_POLL)
 
     def _create(self, wait: float) -> None:
-        """Makes the file under another name, since half a header could never be opened again."""
+        """Creates the file under another name, since a half-written one could never be opened."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_name(f"{self.path.name}.new")
+        new_file = self.path.with_name(f"{self.path.name}.new")
         with suppress(Timeout), FileLock(self._queue_path, timeout=wait, poll_interval=_POLL):
             if not self.exists():
-                draft.unlink(missing_ok=True)
+                new_file.unlink(missing_ok=True)
                 try:
-                    duckdb.connect(draft).close()
+                    duckdb.connect(new_file).close()
                 except duckdb.Error as error:
                     raise self._explain(error) from error
-                draft.replace(self.path)
+                new_file.replace(self.path)
 
     def _explain(self, error: duckdb.Error) -> DqError:
         message = first_line(error)
         if is_locked(error):
-            named = re.search(r"held in (.*?\(PID \d+\))", str(error))
-            holder = named[1] if named else "another connection"
+            match = re.search(r"held in (.*?\(PID \d+\))", str(error))
+            holder = match[1] if match else "another connection"
             return WarehouseBusyError(
                 f"{self.path.name} is held open by {holder}.",
                 "Close it there. Set `publish` to give analysts a copy that blocks nothing.",
@@ -221,14 +241,30 @@ class DuckFile:
             return SetupError(f"{self.path} is not a DuckDB file.", "Check `warehouse`.")
         if isinstance(error, duckdb.OutOfMemoryException) and "offload" not in message:
             return out_of_memory(error)
-        said = f"the warehouse says: {message}"
+        cause = f"the warehouse says: {message}"
         if isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException):
-            return StorageError(said)
+            return StorageError(cause)
         if isinstance(error, duckdb.TransactionException | duckdb.FatalException):
-            return TransientError(said, StorageError.REMEDY).caused_by(error)  # it may quote a key
-        return PermanentError(said, "Run again with --debug for more.").caused_by(error)
+            return TransientError(cause, StorageError.REMEDY).caused_by(error)  # it may quote a key
+        return PermanentError(cause, "Run again with --debug for more.").caused_by(error)
+
+
+def _set_global(connection: duckdb.DuckDBPyConnection, name: str, value: object) -> None:
+    try:
+        connection.execute(f"SET GLOBAL {DuckSession.quote(name)} = $1", [value])
+    except duckdb.Error as error:
+        raise SetupError(
+            f"the DuckDB setting {name!r} cannot be applied to the warehouse: {first_line(error)}",
+            "Use only settings that `SET GLOBAL` can change on an open database.",
+        ) from None
 
 
 @cache
 def duck_file(path: Path) -> DuckFile:
     return DuckFile(path)
+
+
+def open_warehouse(address: Address, lock_timeout: float, memory_limit: str) -> DuckFile:
+    file = duck_file(address.path)
+    file.lock_timeout, file.memory_limit = lock_timeout, memory_limit
+    return file

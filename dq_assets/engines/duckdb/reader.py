@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime
-from typing import Any
 
 import duckdb
 
 from dq_assets.batches.columns import ColumnBatch, convert
 from dq_assets.batches.hashes import NULL_KEY_HASH
-from dq_assets.engines.base import DigestingReader, Value, in_utc, not_atomic, require_file
+from dq_assets.engines.base import DigestingReader, ValueColumn, in_utc, not_atomic, require_file
+from dq_assets.engines.duckdb.catalog import CATALOG
 from dq_assets.engines.duckdb.file import duck_file
 from dq_assets.engines.duckdb.session import (
     DuckSession,
-    arrow_stream,
     connect,
     first_line,
     is_locked,
@@ -38,29 +37,28 @@ _READ_AS_TEXT = {
     **dict.fromkeys(("HUGEINT", "UHUGEINT", "BIGNUM"), "DECIMAL(38,0)"),
     "TIMESTAMP WITH TIME ZONE": "TIMESTAMPTZ",
 }
-_ABOUT_NAMES = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
+_NAME_ERRORS = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
 _NESTED = re.compile(r"(STRUCT|TUPLE|MAP|UNION)\(.*|JSON|VARIANT|.*\]", re.DOTALL)
 
 
 class DuckReader(DigestingReader):
     digest_version = f"duckdb {duckdb.__version__} 2"  # its hash may change with any release
     driver_errors = (duckdb.Error, OSError)
-    _connection: duckdb.DuckDBPyConnection | None = None
+    catalog = CATALOG
 
     def begin(self, closed_at: datetime | None) -> None:
         path = require_file(self.source)
-        self._connection = connect(path, True, self.source.memory_limit)
-        self._execute(f"SET TimeZone = '{self.source.zone.key}'")
-        self._connection.execute("SET file_search_path = $1", [str(path.parent)])
-        self._execute("BEGIN TRANSACTION READ ONLY")
+        self.connection = connect(path, True, self.source.memory_limit)
+        self.connection.execute("SET file_search_path = $1", [str(path.parent)])
+        self._take_snapshot()
+
+    def _take_snapshot(self) -> None:
+        self.connection.execute("SET TimeZone = $1", [self.source.zone.key])
+        self.connection.execute("BEGIN TRANSACTION READ ONLY")
 
     def interrupt(self) -> None:
-        if self._connection is not None:
-            self._connection.interrupt()
-
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+        if self.connection is not None:
+            self.connection.interrupt()
 
     def explain(self, error: Exception) -> DqError:
         name, message = self.source.name, first_line(error)
@@ -70,25 +68,24 @@ class DuckReader(DigestingReader):
             return SourceUnavailableError(
                 f"cannot read the source {name}: {message}", "The next run catches up."
             )
-        if self._connection is None:
+        if self.connection is None:
             return SourceRefusedError(f"cannot open the source {name}: {message}", "Check its URL.")
         refusal = QueryError(f"the source says: {message}")
-        refusal.quotes_rows = not isinstance(error, _ABOUT_NAMES)  # it samples files that it binds
+        refusal.quotes_rows = not isinstance(error, _NAME_ERRORS)  # binding samples files
         return refusal
 
     def describe(self, query: str) -> list[Column]:
         try:
-            found = self._execute(f"SELECT * FROM (\n{query}\n) LIMIT 0").description
-        except _ABOUT_NAMES:
-            self._execute("ROLLBACK; BEGIN TRANSACTION READ ONLY")  # no rows have been read yet
+            fields = self.connection.execute(f"SELECT * FROM (\n{query}\n) LIMIT 0").description
+        except _NAME_ERRORS:
+            # The error aborted the transaction, in which no rows had been read yet.
+            self.connection.execute("ROLLBACK; BEGIN TRANSACTION READ ONLY")
             raise
-        return [_column(name, str(type_)) for name, type_, *_ in found]
+        return [_column(name, str(type_)) for name, type_, *_ in fields]
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
-        assert self._connection is not None
-        for batch in arrow_stream(
-            self._connection, sql, 32_768 if {"TEXT", "BLOB"} & {*types} else 262_144
-        ):
+        batch_rows = 32_768 if "TEXT" in types or "BLOB" in types else 262_144
+        for batch in self.connection.sql(sql).to_arrow_reader(batch_rows):
             yield [convert(array, type_) for array, type_ in zip(batch.columns, types, strict=True)]
 
     def select(self, column: Column, ref: str) -> str:
@@ -97,43 +94,38 @@ class DuckReader(DigestingReader):
         as_is = column.source_type in _READ_AS_IS or column.source_type.startswith("DECIMAL")
         return ref if as_is else f"CAST({ref} AS TEXT)"
 
-    def slot(self, column: Column, ref: str) -> str:
+    def key_hash(self, column: Column, ref: str) -> str:
         if column.type in ("REAL", "DOUBLE"):
             ref = f"({ref} + 0)"  # 0 and -0 are one key
         number = f"CAST({ref} AS BIGINT)" if column.is_integer else _md5(ref)
         return f"CASE WHEN {ref} IS NULL THEN {NULL_KEY_HASH} ELSE {number} END"
 
-    def digest(self, slot: str, value: Value | None) -> str:
+    def digest(self, key_hash: str, value: ValueColumn | None) -> str:
         if value is None:
-            return _hash(slot)
+            return _hash(key_hash)
         # hash(a, b) only XORs its parts, so it is hashed once more.
         column, _, ref = value
-        digest = _hash(f"hash({slot}, {ref if column.is_integer else _md5(ref)})")
+        digest = _hash(f"hash({key_hash}, {ref if column.is_integer else _md5(ref)})")
         return f"CASE WHEN {ref} IS NOT NULL THEN {digest} END"
 
-    def among(self, number: str, values: Sequence[Any]) -> str:
+    def is_in(self, number: str, values: Sequence[int]) -> str:
         return f"{number} IN (SELECT unnest('[{','.join(map(str, values))}]'::BIGINT[]))"
 
-    def _execute(self, sql: str) -> duckdb.DuckDBPyConnection:
-        assert self._connection is not None
-        return self._connection.execute(sql)
 
-
-class OwnDuckReader(DuckReader):
+class DuckWarehouseReader(DuckReader):
     """The warehouse as a source. It shares the process's one handle on the file."""
 
     def begin(self, closed_at: datetime | None) -> None:
-        file, self._lease = duck_file(self.source.address.path), ExitStack()
+        file, self._stack = duck_file(self.source.address.path), ExitStack()
         if file.exists():
-            self._connection = self._lease.enter_context(file.shared(True, file.lock_timeout))
+            self.connection = self._stack.enter_context(file.shared(True, file.lock_timeout))
         else:
-            self._connection = self._lease.enter_context(duckdb.connect())
-        session = DuckSession(self._connection)
-        session.stand_in(self.source.own_tables or {})
-        session.run(f"SET TimeZone = '{self.source.zone.key}'; BEGIN TRANSACTION READ ONLY")
+            self.connection = self._stack.enter_context(duckdb.connect())
+        DuckSession(self.connection).create_missing_as_empty(self.source.own_tables or {})
+        self._take_snapshot()
 
     def close(self) -> None:
-        self._lease.close()
+        self._stack.close()
 
 
 def _md5(ref: str) -> str:

@@ -1,4 +1,4 @@
-"""DuckDB connections, and the warehouse's SQL that is DuckDB's own."""
+"""DuckDB connections, and the warehouse SQL that is specific to DuckDB."""
 
 import re
 from collections import Counter
@@ -29,13 +29,13 @@ def connect(path: Path, read_only: bool, memory_limit: str) -> duckdb.DuckDBPyCo
         if not read_only:
             raise
         connection = duckdb.connect(path)  # this process has it open for writing already
-    return connection.execute(f"{_SETTINGS}; SET memory_limit = '{memory_limit}'")
+    return configure(connection, memory_limit)
 
 
-def arrow_stream(
-    connection: duckdb.DuckDBPyConnection, sql: str, rows: int
-) -> "pa.RecordBatchReader":
-    return connection.sql(sql).to_arrow_reader(rows)
+def configure(
+    connection: duckdb.DuckDBPyConnection, memory_limit: str
+) -> duckdb.DuckDBPyConnection:
+    return connection.execute(_SETTINGS).execute("SET memory_limit = $1", [memory_limit])
 
 
 def out_of_memory(error: Exception) -> SetupError:
@@ -55,13 +55,13 @@ def first_line(error: Exception) -> str:
 
 
 def _hashed(column: str, type_: str) -> str:
-    """What to hash for a column. DuckDB's hash is made for joins, and has blind spots."""
-    if type_ in ("TEXT", "BLOB"):  # it keeps only 8 bits of all eighth bytes
+    """SQL for the values to hash for a column, chosen around the collisions of DuckDB's hash."""
+    if type_ in ("TEXT", "BLOB"):  # every eighth byte reaches only 8 bits of the hash
         length = "strlen" if type_ == "TEXT" else "octet_length"
-        moved = f"hash(CAST('....' AS {type_}) || {column})"  # quicker than MD5, but a copy
-        again = f"WHEN {length}({column}) < 500 THEN {moved} ELSE hash(md5_number({column}))"
-        return f"{column}, CASE {again} END"
-    if type_ == "UUID":  # it XORs the halves of 128 bits
+        shifted = f"hash(CAST('....' AS {type_}) || {column})"  # faster than MD5, but a copy
+        md5 = f"hash(md5_number({column}))"
+        return f"{column}, CASE WHEN {length}({column}) < 500 THEN {shifted} ELSE {md5} END"
+    if type_ == "UUID":  # the hash XORs the two halves of a 128-bit value
         return f"{column}, CAST({column} AS UHUGEINT) >> 64"
     if (digits := re.match(r"DECIMAL\((\d+)", type_)) and int(digits[1]) > 18:
         return f"{column}, -{column}"
@@ -69,33 +69,39 @@ def _hashed(column: str, type_: str) -> str:
 
 
 @dataclass
-class Marks:
-    """DuckDB marks all 2,048 rows around a deleted one, and only a checkpoint frees that memory."""
+class DeleteMarkers:
+    """Estimates the memory that DuckDB spends on deleted rows, which it cannot spill to disk.
 
-    room: int  # for the marks of this many rows
-    rows: Counter[str | None] = field(default_factory=Counter)  # by table, if it is marked whole
+    Deleting one row allocates markers for its whole vector of 2,048 rows, until a checkpoint.
+    """
 
-    def have_room(self, table: str | None, rows: int) -> bool:
-        """A table that is marked whole takes no more when it is written again."""
+    capacity: int = 0  # in rows
+    # Rows with markers: by table where all its rows are counted, and under None for the rest.
+    rows: Counter[str | None] = field(default_factory=Counter)
+
+    def fit(self, table: str | None, rows: int) -> bool:
+        """Whether `rows` more markers fit. A table that is counted in full is not counted twice."""
         others = self.rows.total() - (self.rows[table] if table else 0)
-        return others + rows <= self.room
+        return others + rows <= self.capacity
 
 
 class DuckSession(Session):
-    own_types: ClassVar[dict[str, str]] = {
+    native_types: ClassVar[dict[str, str]] = {
         "TEXT": "VARCHAR",
         "REAL": "FLOAT",
         "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE",
     }
 
-    digest_columns = (  # which spares it trying every compression on them
+    digest_columns = (  # naming each compression spares DuckDB from trying them all
         "slot BIGINT USING COMPRESSION bitpacking, digest BIGINT USING COMPRESSION uncompressed, "
         "n INTEGER USING COMPRESSION rle"
     )
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, marks: Marks | None = None) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, markers: DeleteMarkers | None = None
+    ) -> None:
         self.connection = connection
-        self._marks = marks or Marks(room=0)
+        self._markers = markers or DeleteMarkers()
 
     def run(self, sql: str, *values: object) -> None:
         self.connection.execute(sql, values or None)
@@ -104,58 +110,58 @@ class DuckSession(Session):
         return self.connection.execute(sql, values or None).fetchall()
 
     def batches(self, sql: str, rows: int = 65_536) -> "Iterator[pa.RecordBatch]":
-        yield from arrow_stream(self.connection, sql, rows)
+        yield from self.connection.sql(sql).to_arrow_reader(rows)
 
     def stage(self, name: str, rows: object) -> None:
         self.connection.register(name, rows)
 
     def fill(self, table: str, select: str) -> None:
-        # Kept in order, they leave row groups half full, which a checkpoint then writes again.
+        # Rows kept in order leave row groups half full, which a checkpoint then writes again.
         self.run("SET SESSION preserve_insertion_order = false")
         super().fill(table, select)
 
-    def delete(self, table: str, condition: str, picks: str, rows: int) -> None:
-        """Where the marks of a DELETE would take too much, the rows that stay are copied."""
-        marks = self._marks
-        whole = table if rows <= marks.room else None
-        touched = rows if whole else 2048 * self.rows(f"SELECT count(*) FROM {picks}")[0][0]
-        if touched <= marks.room and (
-            marks.have_room(whole, touched) or self._free_marks(self.connection.cursor())
-        ):
-            marks.rows[whole] = touched + (0 if whole else marks.rows[None])
-            super().delete(table, condition, picks, rows)
+    def delete(self, table: str, condition: str, keys: str, table_rows: int) -> None:
+        """Rewrites the table instead, if a DELETE's markers would take too much memory."""
+        markers = self._markers
+        if table_rows <= markers.capacity:
+            counted_as, needed = table, table_rows
         else:
-            self._keep_all_but(table, condition)
+            counted_as, needed = None, 2048 * self.count(keys)
+        if needed <= markers.capacity and (markers.fit(counted_as, needed) or self._checkpoint()):
+            markers.rows[counted_as] = needed if counted_as else markers.rows[None] + needed
+            super().delete(table, condition, keys, table_rows)
+        else:
+            self._rewrite_without(table, condition)
 
-    def _free_marks(self, aside: duckdb.DuckDBPyConnection) -> bool:
-        """False if an open transaction is in the way."""
+    def _checkpoint(self) -> bool:
+        """Frees all delete markers. Returns False if an open transaction prevents that."""
         try:
-            with aside:
-                aside.execute("CHECKPOINT")
+            with self.connection.cursor() as outside_transaction:
+                outside_transaction.execute("CHECKPOINT")
         except duckdb.TransactionException:
             return False
-        self._marks.rows.clear()
+        self._markers.rows.clear()
         return True
 
-    def _keep_all_but(self, table: str, condition: str) -> None:
+    def _rewrite_without(self, table: str, condition: str) -> None:
         self.run(f"CREATE TABLE _dq_remaining AS FROM {table} LIMIT 0")
         self.fill("_dq_remaining", f"FROM {table} AS old WHERE ({condition}) IS NOT TRUE")
         self.run(f"DROP TABLE {table}; ALTER TABLE _dq_remaining RENAME TO {table}")
 
     def table_names(self) -> set[str]:
         here = "database_name = current_database() AND schema_name = 'main'"
-        found = self.rows(
+        names = self.rows(
             f"SELECT table_name FROM duckdb_tables() WHERE {here} "
             f"UNION ALL SELECT view_name FROM duckdb_views() WHERE {here}"
         )
-        return {name.lower() for (name,) in found}
+        return {name.lower() for (name,) in names}
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         try:
-            found = self.connection.sql(f"FROM {table}").description
+            fields = self.connection.sql(f"FROM {table}").description
         except duckdb.CatalogException:
             return None
-        return [(name, str(type_)) for name, type_, *_ in found]
+        return [(name, str(type_)) for name, type_, *_ in fields]
 
     def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
         back = f"TRY_CAST(TRY_CAST({column} AS {wanted}) AS {stored})"
@@ -169,14 +175,14 @@ class DuckSession(Session):
 
     @contextmanager
     def select(self, sql: str) -> "Iterator[pa.RecordBatchReader]":
-        """Runs a user's query. Read-only alone still runs COPY ... TO, even in a WITH."""
+        """Also turns file access off, since a read-only transaction still allows COPY ... TO."""
         try:
             statements = self.connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise UsageError("only one SELECT can be run here.", "Write a SELECT.")
             self.run("SET TimeZone = 'UTC'; SET enable_external_access = false")
             self.run("BEGIN TRANSACTION READ ONLY")
-            yield arrow_stream(self.connection, sql, 8192)
+            yield self.connection.sql(sql).to_arrow_reader(8192)
         except BrokenPipeError:
             raise
         except (duckdb.Error, OSError) as error:  # Arrow passes a late error on as an OSError

@@ -1,27 +1,32 @@
-"""Opens PyMySQL connections from a source's URL, and reads the server's own variables."""
+"""Opens and closes PyMySQL connections, and runs small queries on them."""
 
+import socket
 import ssl
+from contextlib import suppress
 from typing import Any
 
 import pymysql
 
+from dq_assets.engines.mysql import DEFAULT_PORT
 from dq_assets.errors import SourceRefusedError
 from dq_assets.model.elements import Source
 
 _SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 _OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_mode", "charset")
+_ERROR_PACKET = b"\x09\0\0\0\xff\x25\x05#70100"  # 9 bytes: error 1317, "query was interrupted"
 
 
 def connect(source: Source, connect_timeout: float, read_timeout: float) -> Any:
     address = source.address
+    encoders: Any = pymysql.converters.encoders
     return pymysql.connect(
         host=address.host or "localhost",
-        port=address.port or 3306,
+        port=address.port or DEFAULT_PORT,
         user=address.user or None,
         password=address.password.encode(),
         database=address.database or None,
         charset="utf8mb4",
-        conv={},
+        conv=encoders,  # of parameters, and no decoders of results
         use_unicode=False,  # values arrive as bytes, and Arrow decodes and parses them
         autocommit=True,
         connect_timeout=connect_timeout,
@@ -31,14 +36,27 @@ def connect(source: Source, connect_timeout: float, read_timeout: float) -> Any:
     )
 
 
+def close(connection: Any) -> None:
+    """Closes a connection, and discards any result that has not been read to its end.
+
+    PyMySQL's finalizers try to read such a result, even from a closed socket, until they meet its
+    end or an error packet. So the connection is given an error packet, through a socket pair.
+    """
+    connection.close()
+    server_end, client_end = socket.socketpair()
+    with server_end, client_end, suppress(pymysql.Error):
+        server_end.sendall(_ERROR_PACKET)
+        connection.connect(client_end)
+
+
 def is_mariadb(connection: Any) -> bool:
     return "mariadb" in connection.get_server_info().lower()
 
 
-def text_rows(connection: Any, sql: str) -> list[dict[str, str]]:
-    """The rows of a small result, by column name. NULL is the empty string."""
+def text_rows(connection: Any, sql: str, *values: object) -> list[dict[str, str]]:
+    """Runs `sql` with `values` for each `%s`, and returns its rows as text. NULL is empty."""
     with connection.cursor(pymysql.cursors.DictCursor) as cursor:
-        cursor.execute(sql)
+        cursor.execute(sql, values or None)
         return [
             {name: (value or b"").decode(errors="replace") for name, value in row.items()}
             for row in cursor.fetchall()
@@ -46,13 +64,13 @@ def text_rows(connection: Any, sql: str) -> list[dict[str, str]]:
 
 
 def variables(connection: Any, *names: str) -> dict[str, str]:
-    """The values of system variables. One that this server does not have is empty."""
-    listed = ", ".join(f"'{name}'" for name in names)
-    rows = text_rows(connection, f"SHOW VARIABLES WHERE Variable_name IN ({listed})")
+    """The values of system variables. A variable that this server lacks is empty."""
+    rows = text_rows(connection, "SHOW VARIABLES WHERE Variable_name IN %s", names)
     return dict.fromkeys(names, "") | {row["Variable_name"]: row["Value"] for row in rows}
 
 
 def _transport(source: Source) -> dict[str, Any]:
+    """PyMySQL's arguments for the socket and TLS options of a URL."""
     options = {k.replace("-", "_").lower(): v for k, v in source.address.options.items()}
     mode = options.get("ssl_mode", "verify_identity" if "ssl_ca" in options else "").lower()
     if options.keys() - _OPTIONS or mode not in ("", *_SSL_MODES):

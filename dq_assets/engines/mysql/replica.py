@@ -1,4 +1,4 @@
-"""Checks that a MySQL or MariaDB replica holds all that its primary committed by a given time.
+"""Checks that a MySQL or MariaDB replica has all that its primary committed by a given time.
 
 A replica measures its delay against the server that it reads from. It reports no delay when that
 server is a replica that has been cut off, or when the link is dead and has not yet timed out. So
@@ -47,6 +47,8 @@ class _Channel:
 
 
 class ReplicaCheck:
+    """Inspects the replication state of one connection's server. A primary always passes."""
+
     def __init__(self, connection: Any, source_name: str, interrupted: threading.Event) -> None:
         self._connection = connection
         self._name = source_name
@@ -62,6 +64,8 @@ class ReplicaCheck:
         closed, deadline = closed_at.timestamp(), time.monotonic() + _LONGEST_WAIT
         timeouts = variables(self._connection, "replica_net_timeout", "slave_net_timeout")
         link_timeout = max(int(seconds or 0) for seconds in timeouts.values())
+        # A link is proven alive by a commit after the close, by receiving anything while we watch,
+        # or by not having timed out since the close.
         silent: set[tuple[str, ...]] | None = None
         while True:
             [row] = text_rows(self._connection, "SELECT UNIX_TIMESTAMP(NOW(6)) AS now")
@@ -80,16 +84,14 @@ class ReplicaCheck:
 
     def _require_cluster(self, closed: float) -> None:
         """Cluster members have no channel. Galera and Group Replication can wait to catch up."""
-        found = variables(self._connection, "wsrep_on", _GROUP_NAME, *_AURORA_READER)
-        if found["wsrep_on"] == "ON":
+        settings = variables(self._connection, "wsrep_on", _GROUP_NAME, *_AURORA_READER)
+        if settings["wsrep_on"] == "ON":
             text_rows(self._connection, "SET SESSION wsrep_sync_wait = 1")
-        if found[_GROUP_NAME]:
+        if settings[_GROUP_NAME]:
             text_rows(self._connection, "SET SESSION group_replication_consistency = 'BEFORE'")
-        if all(found[name] not in ("", "OFF") for name in _AURORA_READER):
-            known = [
-                float(row["at"] or 0) for row in text_rows(self._connection, _AURORA_READ_UP_TO)
-            ]
-            if max(known, default=0) < closed:
+        if all(settings[name] not in ("", "OFF") for name in _AURORA_READER):
+            rows = text_rows(self._connection, _AURORA_READ_UP_TO)
+            if not any(float(row["at"] or 0) >= closed for row in rows):
                 raise self._unavailable(
                     "it is behind", "The next run catches up once the reader has."
                 )
@@ -125,9 +127,9 @@ class ReplicaCheck:
         rows = text_rows(self._connection, "SHOW ALL REPLICAS STATUS")
         if not rows:
             return []
-        # Our own id is among them where two primaries replicate each other.
-        near = {row["Master_Server_Id"] for row in rows}
-        near |= {*variables(self._connection, "server_id").values()}
+        # Our own id counts too, since two primaries may replicate each other.
+        direct_ids = {row["Master_Server_Id"] for row in rows}
+        direct_ids |= {*variables(self._connection, "server_id").values()}
         channels = []
         for row in rows:
             ignored = row["Replicate_Ignore_Domain_Ids"].replace(",", " ").split()
@@ -138,7 +140,7 @@ class ReplicaCheck:
                 _Channel(
                     _delay(row["Slave_IO_Running"], row["Seconds_Behind_Master"]),
                     tuple(row[name] for name in link),
-                    is_direct=bool(origins) and origins <= near,
+                    is_direct=bool(origins) and origins <= direct_ids,
                 )
             )
         return channels
@@ -150,28 +152,29 @@ class ReplicaCheck:
         channels = []
         for row in rows:
             worker = latest.get(row["Channel_Name"], {})
-            first, then = (float(worker.get(at) or 0) for at in ("at_primary", "at_upstream"))
+            at_primary = float(worker.get("at_primary") or 0)
+            at_upstream = float(worker.get("at_upstream") or 0)
             channels.append(
                 _Channel(
                     _delay(row["Replica_IO_Running"], row["Seconds_Behind_Source"]),
                     (row["Channel_Name"], row["Read_Source_Log_Pos"]),
-                    is_direct=0 < first == then,
-                    last_commit=first,
+                    is_direct=0 < at_primary == at_upstream,
+                    last_commit=at_primary,
                 )
             )
         return channels
 
     def _looks_like_replica(self) -> bool:
-        """Whether the server is read-only or has applied another's transactions. Anyone may ask."""
-        found = variables(self._connection, "read_only", "gtid_slave_pos", "server_uuid")
-        if found["read_only"] != "OFF":
+        """Whether the server is read-only or has applied another's commits. Needs no grant."""
+        settings = variables(self._connection, "read_only", "gtid_slave_pos", "server_uuid")
+        if settings["read_only"] != "OFF":
             return True
         if self._is_mariadb:
             running = text_rows(self._connection, "SHOW GLOBAL STATUS LIKE 'Slaves_running'")
-            return bool(found["gtid_slave_pos"]) or any(row["Value"] != "0" for row in running)
+            return bool(settings["gtid_slave_pos"]) or any(row["Value"] != "0" for row in running)
         [row] = text_rows(self._connection, "SELECT @@GLOBAL.gtid_executed AS gtids")
         origins = {gtids.partition(":")[0] for gtids in row["gtids"].replace(",", " ").split()}
-        return bool(origins - {found["server_uuid"]})
+        return bool(origins - {settings["server_uuid"]})
 
     def _missing_grant(self) -> SourceRefusedError:
         grants = (

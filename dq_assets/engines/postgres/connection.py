@@ -3,12 +3,14 @@
 Nothing set on a connection outlasts a transaction, so a transaction pooler can sit in between.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.sql import quote
 from psycopg.types.string import TextLoader
 
 from dq_assets.model.elements import Address
@@ -46,7 +48,7 @@ def libpq_settings(address: Address) -> dict[str, str]:
 
 
 def connect(address: Address) -> Connection:
-    """Connect in autocommit mode, with no prepared statements. JSON and uuids are read as text."""
+    """Connects in autocommit mode, with no prepared statements. JSON and uuids are read as text."""
     settings = make_conninfo(**libpq_settings(address))
     connection = psycopg.connect(settings, autocommit=True, prepare_threshold=None)
     for type_name in ("json", "jsonb", "uuid"):
@@ -55,20 +57,26 @@ def connect(address: Address) -> Connection:
 
 
 def execute(connection: Connection, sql: str, *values: object) -> list[tuple[Any, ...]]:
-    """Run `sql` with `values` for `$1`, `$2` and so on, and return its rows, if it has any."""
+    """Runs `sql` with `values` for `$1`, `$2` and so on, and returns its rows, if it has any."""
     with psycopg.RawCursor(connection) as cursor:
         cursor.execute(sql.encode(), values or None)
         return [] if cursor.description is None else cursor.fetchall()
 
 
+def plan_of(connection: Connection, sql: str) -> Any:
+    """Returns the top node of a query's plan."""
+    [(plans,)] = execute(connection, f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")
+    return json.loads(plans)[0]["Plan"]
+
+
 def set_local(settings: Mapping[str, object]) -> str:
-    """SQL that applies settings until the transaction ends."""
-    calls = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+    """SQL that applies settings until the transaction ends. It can share a call with BEGIN."""
+    calls = (f"set_config('{name}', {quote(str(value))}, true)" for name, value in settings.items())
     return f"SELECT {', '.join([*calls, _NOTICE_LOST_CLIENT])}"
 
 
 def is_refusal(message: str) -> bool:
-    """Whether a failure to connect will last. libpq gives no SQLSTATE for those."""
+    """Whether a failure to connect is permanent. libpq has no SQLSTATE for such failures."""
     return bool(_REFUSALS.search(message))
 
 
@@ -82,7 +90,7 @@ def sqlstate(error: Exception) -> str:
 
 
 def server_message(error: Exception) -> str:
-    """What the server said and hinted, without the statement."""
+    """The server's message and hint, without the statement."""
     if isinstance(error, psycopg.Error) and error.diag.message_primary:
         return f"{error.diag.message_primary}. {error.diag.message_hint or ''}".strip()
     first_line = str(error).strip().partition("\n")[0]

@@ -3,7 +3,6 @@
 import io
 import selectors
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import psycopg
 import pyarrow as pa
@@ -17,7 +16,7 @@ from dq_assets.engines.postgres.connection import Connection
 _PARSED_BY_ARROW = ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "REAL", "DOUBLE")
 PARSED_ON_READING = (*_PARSED_BY_ARROW, "BLOB")  # the types in which every value fits
 _DIALECT = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
-_MOST_ROWS = 262_144  # in a batch, however narrow they are
+_MAX_BATCH_ROWS = 262_144  # in a batch, however narrow they are
 _STAGED_TYPES = {
     pa.bool_(): "boolean",
     pa.int16(): "smallint",
@@ -34,25 +33,8 @@ _STAGED_TYPES = {
 }
 
 
-class ResultColumn(NamedTuple):
-    name: str
-    type_oid: int
-    precision: int | None  # of a `numeric` that states one
-    scale: int
-
-
-def describe(connection: Connection, query: str) -> list[ResultColumn]:
-    """The columns of a query, found without reading rows."""
-    with connection.cursor(binary=True) as cursor:  # which also rules out a second statement
-        cursor.execute(f"SELECT * FROM (\n{query}\n) AS q LIMIT 0".encode())
-        return [
-            ResultColumn(column.name, column.type_code, column.precision, column.scale or 0)
-            for column in cursor.description or ()
-        ]
-
-
 def copy_out(connection: Connection, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
-    """The rows of a query, a batch at a time, held as `types`."""
+    """Streams the rows of a query, with its columns converted to `types`."""
     encoding, codec = _encoding(connection)
     columns = {
         f"c{position}": arrow_type(type_) if type_ in _PARSED_BY_ARROW else pa.binary()
@@ -71,9 +53,9 @@ def copy_out(connection: Connection, sql: str, types: Sequence[str]) -> Iterator
     header = f"{','.join(columns)}\n".encode()
     with connection.cursor() as cursor, cursor.copy(statement.encode()):
         for chunk in _chunks(connection, header):
-            whole = csv.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
-            table = csv.read_csv(pa.py_buffer(chunk), whole, _DIALECT, conversion)
-            for batch in table.to_batches(_MOST_ROWS):
+            as_one_block = csv.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
+            table = csv.read_csv(pa.py_buffer(chunk), as_one_block, _DIALECT, conversion)
+            for batch in table.to_batches(_MAX_BATCH_ROWS):
                 yield [
                     convert(_from_hex(array) if type_ == "BLOB" else array, type_, codec)
                     for array, type_ in zip(batch.columns, types, strict=True)
@@ -81,7 +63,7 @@ def copy_out(connection: Connection, sql: str, types: Sequence[str]) -> Iterator
 
 
 def copy_in(connection: Connection, name: str, rows: pa.RecordBatchReader) -> int:
-    """Make the temporary table `name` from Arrow rows, and return how many there were."""
+    """Creates the temporary table `name` from Arrow rows, and returns their number."""
     columns = ", ".join(f'"{field.name}" {_staged_type(field.type)}' for field in rows.schema)
     with connection.cursor() as cursor:
         cursor.execute(f"CREATE TEMP TABLE {name} ({columns})".encode())
@@ -97,7 +79,7 @@ def copy_in(connection: Connection, name: str, rows: pa.RecordBatchReader) -> in
 def _encoding(connection: Connection) -> tuple[str, str]:
     """The encoding to ask for, and Python's name for it.
 
-    Some encodings can hold bytes that are no text. The server would fail the whole query on one.
+    Some encodings can store invalid bytes. Converting them on the server would fail the query.
     """
     stored = connection.info.parameter_status("server_encoding") or ""
     if stored.startswith("WIN"):
@@ -106,7 +88,7 @@ def _encoding(connection: Connection) -> tuple[str, str]:
 
 
 def _chunks(connection: Connection, header: bytes) -> Iterator[bytearray]:
-    """Whole lines of a running COPY. Taking them from libpq is twice as quick as `Copy.read`."""
+    """Yields whole lines of a running COPY. Reading from libpq is twice as fast as `Copy.read`."""
     libpq, chunk = connection.pgconn, bytearray(header)
     with selectors.DefaultSelector() as selector:
         selector.register(libpq.socket, selectors.EVENT_READ)
@@ -146,7 +128,7 @@ def _staged_type(type_: pa.DataType) -> str:
 
 
 def _as_literals(array: pa.Array) -> pa.Array:
-    """Bytes and lists of text as PostgreSQL reads them. Arrow's CSV writer knows the rest."""
+    """Formats bytes and lists of text for PostgreSQL. Arrow's CSV writer knows the rest."""
     if pa.types.is_binary(array.type):
         return pa.array([v if v is None else rf"\x{v.hex()}" for v in array.to_pylist()], "string")
     if pa.types.is_list(array.type):

@@ -1,37 +1,37 @@
 """PostgreSQL as a source."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import psycopg
 import pyarrow as pa
 
-from dq_assets import queries
-from dq_assets.batches.columns import OPEN_DECIMAL, ColumnBatch, convert, decimal_type
+from dq_assets.batches.columns import ColumnBatch
 from dq_assets.batches.hashes import NULL_KEY_HASH
 from dq_assets.engines.base import (
     DigestingReader,
-    Value,
+    FullRead,
+    ValueColumn,
     in_utc,
-    not_atomic,
     refused,
     unreachable,
 )
-from dq_assets.engines.postgres import packs as pgpack
+from dq_assets.engines.postgres.catalog import CATALOG
+from dq_assets.engines.postgres.columns import READ_AS_IS, READ_AS_TEXT, column_of, describe
 from dq_assets.engines.postgres.connection import (
-    Connection,
     connect,
     execute,
     is_refusal,
     is_transient,
+    plan_of,
     server_message,
     set_local,
     sqlstate,
 )
-from dq_assets.engines.postgres.copy import ResultColumn, copy_out, describe
+from dq_assets.engines.postgres.copy import copy_out
+from dq_assets.engines.postgres.packs import PackReader
 from dq_assets.errors import (
     DqError,
     QueryError,
@@ -39,31 +39,9 @@ from dq_assets.errors import (
     SourceUnavailableError,
     TransientError,
 )
-from dq_assets.model.elements import Column, Element
+from dq_assets.model.elements import Column
 from dq_assets.model.identity import ServerIds
 
-_READ_AS_IS = {
-    "bool": "BOOLEAN",
-    "int2": "SMALLINT",
-    "int4": "INTEGER",
-    "int8": "BIGINT",
-    "float4": "REAL",
-    "float8": "DOUBLE",
-    "text": "TEXT",
-    "varchar": "TEXT",
-    "bytea": "BLOB",
-}
-# These travel as text that is the same under any settings, and the client parses it.
-_READ_AS_TEXT = {
-    "bpchar": "TEXT",
-    "numeric": OPEN_DECIMAL,
-    "money": "DECIMAL(19,2)",
-    "uuid": "UUID",
-    "date": "DATE",
-    "time": "TIME",
-    "timestamp": "TIMESTAMP",
-    "timestamptz": "TIMESTAMPTZ",
-}
 _SESSION = {
     "DateStyle": "ISO",
     "IntervalStyle": "postgres",
@@ -72,16 +50,16 @@ _SESSION = {
     "jit_above_cost": "-1",  # until a scan is known to repay it
     "max_parallel_workers_per_gather": "0",  # so that `max_concurrent` bounds our load
     "random_page_cost": "1.1",  # so that a day's keys are looked up, and not scanned for
-    "work_mem": "48MB",  # so that totals by bucket are not sorted on disk
+    "work_mem": "48MB",  # so that checksums by bucket are not sorted on disk
 }
-_COMPILING = {
+_JIT_SETTINGS = {
     "jit_above_cost": "100000",
     "jit_optimize_above_cost": "100000",
     "jit_inline_above_cost": "-1",
 }
-_MOST_COMPILED = 1500  # characters of a plan. Many partitions or a long CASE take seconds
+_MAX_JIT_PLAN = 1500  # characters. A longer plan takes seconds to compile
 
-_ABOUT_NAMES = ("0A", "3F", "42")  # classes of SQLSTATE
+_NAME_ERRORS = ("0A", "3F", "42")  # classes of SQLSTATE
 _BARE_COLUMN = re.compile(r'(?:[\w.]|"[^"]*")+')
 
 _TYPES = """
@@ -104,7 +82,7 @@ _SCHEMAS = """
 SELECT relname::text, relnamespace::regnamespace::text FROM pg_class
 WHERE relname = ANY($1::name[]) AND pg_table_is_visible(oid)
 """
-# Each tells whether a standby has all that its primary had committed by $1. A standby's own
+# Each query tells whether a standby has all that its primary had committed by $1. A standby's own
 # receiver proves nothing, since the server that it streams from may be a standby that is cut off.
 _HAS_REPLAYED = (
     "SELECT pg_last_xact_replay_timestamp() >= $1 AND NOT pg_is_wal_replay_paused()",
@@ -114,46 +92,50 @@ _HAS_REPLAYED = (
       AND 'MASTER_SESSION_ID' IN (SELECT session_id FROM aurora_replica_status())
     """,
 )
-# A query reads tables as they are named, stored and joined now, and their rows as of its snapshot.
-# Had a reload changed the former in between, we would see rows that the query never returned.
-_LOCKED = """
-SELECT array_agg(relation)::text FROM pg_locks
+# A query sees rows as of its snapshot, but table definitions as of now. If a table was swapped or
+# truncated in between, the rows that we read never existed together. So `end` compares the
+# definitions of the tables that were read, as of the snapshot and as of now.
+_RELATIONS_READ = """
+SELECT relation FROM pg_locks
 WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= 16384
 """
-_SHAPES = """
+_DEFINITIONS = """
 SELECT c.oid::regclass::text, concat_ws(' ', relname, nspname, relfilenode, relispartition,
     (SELECT string_agg(attname, ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid),
     (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid),
     (SELECT sum(inhrelid::bigint) FROM pg_inherits WHERE inhparent = c.oid))
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE c.oid = ANY('{}') AND relkind NOT IN ('i', 'I') AND relpersistence <> 't'
+WHERE c.oid = ANY($1::oid[]) AND relkind NOT IN ('i', 'I') AND relpersistence <> 't'
 """
 
 
 class PostgresReader(DigestingReader):
     digest_version = "postgres 2"
-    fence = "OFFSET 0"
+    optimization_barrier = "OFFSET 0"
     driver_errors = (psycopg.Error, pa.ArrowException, OSError)
-    _connection: Connection | None = None
-    _ids = ServerIds()
+    catalog = CATALOG
     _timeout = 0.0  # seconds
 
     def begin(self, closed_at: datetime | None) -> None:
-        is_new = self._connection is None
+        is_new = self.connection is None
         if is_new:
-            self._connection = connect(self.source.address)
+            self.connection = connect(self.source.address)
         self._rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        [(seconds, is_standby, own_timeout)] = self._rows(_START)
-        self._clock = datetime.fromtimestamp(seconds, UTC)
+        [(seconds, is_standby, server_timeout)] = self._rows(_START)
+        self.clock = datetime.fromtimestamp(seconds, UTC)
         if is_new:
-            self._ids = ServerIds(*next(iter(self._rows_if_supported(_IDS)), ()))
+            self.server_ids = ServerIds(*next(iter(self._rows_if_supported(_IDS)), ()))
         if is_standby and closed_at is not None:
             self._refuse_stale_standby(closed_at)
-            self._rows("ROLLBACK AND CHAIN")  # for a snapshot that comes after the evidence
+            self._rows("ROLLBACK AND CHAIN")  # takes a new snapshot, later than that check
         self._prepare()
+        self._apply_settings(server_timeout)
+
+    def _apply_settings(self, server_timeout: int) -> None:
+        """Keeps the server's timeout, in milliseconds, if it is shorter than our default."""
         timeout = min(int(self.source.timeout.total_seconds() * 1000), 2**31 - 1)
-        if own_timeout and not self.source.is_timeout_set:
-            timeout = min(timeout, own_timeout)
+        if server_timeout and not self.source.is_timeout_set:
+            timeout = min(timeout, server_timeout)
         settings = {
             **_SESSION,
             "transaction_read_only": "on",
@@ -164,17 +146,11 @@ class PostgresReader(DigestingReader):
         self._timeout = timeout / 1000
         self._rows(set_local(settings))
 
-    def clock(self) -> datetime:
-        return self._clock
-
-    def server_ids(self) -> ServerIds:
-        return self._ids
-
     def schemas_of(self, tables: Sequence[str]) -> dict[str, str]:
         return dict(self._rows(_SCHEMAS, [*tables, *(name.lower() for name in tables)]))
 
     def _prepare(self) -> None:
-        """Whatever must be done before the transaction turns read-only."""
+        """A subclass's chance to write, before the transaction turns read-only."""
 
     def _refuse_stale_standby(self, closed_at: datetime) -> None:
         if not any(self._rows_if_supported(sql, closed_at) == [(True,)] for sql in _HAS_REPLAYED):
@@ -186,10 +162,10 @@ class PostgresReader(DigestingReader):
             )
 
     def end(self) -> bool:
-        [(locked,)] = self._rows(_LOCKED)
-        as_of_snapshot = self._rows(shapes := _SHAPES.format(locked or "{}"))
+        relations = [oid for (oid,) in self._rows(_RELATIONS_READ)]
+        as_of_snapshot = self._rows(_DEFINITIONS, relations)
         self._rows("ROLLBACK AND CHAIN")  # which keeps the same server behind a pooler
-        changed = {*self._rows(shapes)} ^ {*as_of_snapshot}
+        changed = {*self._rows(_DEFINITIONS, relations)} ^ {*as_of_snapshot}
         self._rows("ROLLBACK")
         if changed:
             table, _ = min(changed)
@@ -199,16 +175,12 @@ class PostgresReader(DigestingReader):
         return True
 
     def interrupt(self) -> None:
-        if self._connection is not None:
-            self._connection.cancel_safe(timeout=2)
-
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+        if self.connection is not None:
+            self.connection.cancel_safe(timeout=2)
 
     def explain(self, error: Exception) -> DqError:
         message = server_message(error)
-        if self._connection is None:
+        if self.connection is None:
             return (refused if is_refusal(message) else unreachable)(self.source, message)
         if sqlstate(error) == "57014" and "user request" not in message:
             return SourceTimeoutError(self._timeout)
@@ -223,136 +195,91 @@ class PostgresReader(DigestingReader):
         refusal = QueryError(f"the source says: {message}")
         # The planner runs stable functions, and those may read rows.
         is_in_function = isinstance(error, psycopg.Error) and error.diag.context
-        refusal.quotes_rows = bool(is_in_function) or not sqlstate(error).startswith(_ABOUT_NAMES)
+        refusal.quotes_rows = bool(is_in_function) or not sqlstate(error).startswith(_NAME_ERRORS)
         return refusal
 
     def describe(self, query: str) -> list[Column]:
         self._rows("SAVEPOINT described")
         try:
-            found = describe(self._open, query)
+            columns = describe(self.connection, query)
         except psycopg.ProgrammingError:
             self._rows("ROLLBACK TO described")  # the snapshot can go on without this query
             raise
-        types = {oid: rest for oid, *rest in self._rows(_TYPES, [c.type_oid for c in found])}
-        return [column_of(column, *types[column.type_oid]) for column in found]
+        types = {oid: rest for oid, *rest in self._rows(_TYPES, [c.type_oid for c in columns])}
+        return [column_of(column, *types[column.type_oid]) for column in columns]
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
-        return copy_out(self._open, sql, types)
+        return copy_out(self.connection, sql, types)
 
-    def all_batches(
-        self, query: str, select: Callable[[str], str], types: Sequence[str], element: Element
-    ) -> Iterator[list[ColumnBatch]]:
-        packing = pgpack.Packing(types, element)
-        is_utf8 = self._open.info.parameter_status("server_encoding") == "UTF8"
-        packs = (
-            is_utf8
-            and "BLOB" not in types
-            and self._packs(query, element.width, lambda part: packing.pack(select(part)))
-        )
-        if not packs:
-            yield from self.batches(select(query), types)
-            return
-        self.expect_scan(query)
-        with self._open.cursor() as cursor:
-            for pack in cursor.stream(packs.encode(), binary=True):
-                yield list(map(convert, packing.unpack(pack), types))
-        if self._rows(f"SELECT current_setting('{pgpack.LEFT_OUT}', true)") == [("on",)]:
-            yield from self.batches(packing.left_out(select(query)), types)
-
-    def _packs(self, query: str, width: int, pack: Callable[[str], str]) -> str | None:
-        """SQL for a `pack` of each part of a query, if that is the same rows and no more pages."""
-        if (plain := queries.with_places(query)) is None:
-            return None
-        with_places, table = plain
-        [(pages,)] = self._rows(pgpack.PAGES_OF, table)
-        if pages < pgpack.PAGES:
-            return None
-        own = self._plan(query)
-        if "Relation Name" not in own:  # a step on top of the scan may need or make other rows
-            return None
-        if own["Total Cost"] < pages:  # a page costs 1, so an index spares it some
-            return None
-        packs = pgpack.each_range(pack(pgpack.in_range(with_places, width)), pages)
-        return packs if "Tid Range Scan" in str(self._plan(packs)) else None  # since version 14
+    def all_batches(self, read: FullRead) -> Iterator[list[ColumnBatch]]:
+        packs = PackReader(self.connection, read)
+        if statement := packs.statement():
+            self.expect_scan(read.query)
+            yield from packs.batches(statement)
+        else:
+            yield from super().all_batches(read)
 
     def repeats_work(self, query: str) -> bool:
-        plan = self._plan(query)
+        plan = plan_of(self.connection, query)
         while "Output" not in plan and "Plans" in plan:  # partitions
             plan = plan["Plans"][0]
         return not all(map(_BARE_COLUMN.fullmatch, plan.get("Output", ())))
 
-    def _plan(self, sql: str) -> Any:
-        return json.loads(self._rows(f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")[0][0])[0]["Plan"]
-
     def select(self, column: Column, ref: str) -> str:
-        if column.source_type in _READ_AS_IS:
+        if column.source_type in READ_AS_IS:
             return ref
         if column.type == "TIMESTAMPTZ":
             return in_utc(ref)
         if column.source_type == "money":
             return f"{ref}::numeric::text"
-        if column.source_type in _READ_AS_TEXT:
+        if column.source_type in READ_AS_TEXT:
             return f"{ref}::text"
         # As psql shows it. A cast would add a netmask to every inet.
         return f"CASE WHEN {ref} IS NOT NULL THEN concat({ref}) END"
 
-    def slot(self, column: Column, ref: str) -> str:
+    def key_hash(self, column: Column, ref: str) -> str:
         if column.is_integer:
             return f"coalesce({ref}::bigint, {NULL_KEY_HASH})"
         if column.source_type == "numeric":
             ref = f"trim_scale({ref})"  # 1.0 and 1.00 are one key
         elif column.type in ("REAL", "DOUBLE"):
             ref = f"({ref} + 0)"  # and so are 0 and -0
-        return (
-            f"coalesce({_hash(Value(column, ref, self.select(column, ref)), '0')}, {NULL_KEY_HASH})"
-        )
+        key = ValueColumn(column, ref, self.select(column, ref))
+        return f"coalesce({_hash(key, '0')}, {NULL_KEY_HASH})"
 
-    def digest(self, slot: str, value: Value | None) -> str:
-        return _hash(value, slot) if value else f"hashint4extended(1, {slot})"
+    def digest(self, key_hash: str, value: ValueColumn | None) -> str:
+        return _hash(value, key_hash) if value else f"hashint4extended(1, {key_hash})"
 
     def expect_scan(self, query: str) -> None:
-        if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MOST_COMPILED:
-            self._rows(set_local(_COMPILING))
+        if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MAX_JIT_PLAN:
+            self._rows(set_local(_JIT_SETTINGS))
 
-    def among(self, number: str, values: Sequence[Any]) -> str:
+    def is_in(self, number: str, values: Sequence[int]) -> str:
         return f"{number} IN (SELECT unnest('{{{','.join(map(str, values))}}}'::bigint[]))"
 
-    @property
-    def _open(self) -> Connection:
-        assert self._connection is not None
-        return self._connection
-
     def _rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return execute(self._open, sql, *values)
+        return execute(self.connection, sql, *values)
 
     def _rows_if_supported(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        """No rows where the server lacks a function or keeps it from us, as hosted ones do."""
+        """Returns no rows if the server lacks a function or denies it, as hosted servers do."""
         try:
-            with self._open.transaction():
+            with self.connection.transaction():
                 return self._rows(sql, *values)
         except (psycopg.ProgrammingError, psycopg.NotSupportedError):
             return []
 
 
-def _hash(value: Value, seed: str) -> str:
-    """Spelling a value is slow, but most types' own hashes equate values that we tell apart."""
+def _hash(value: ValueColumn, seed: str) -> str:
+    """SQL for a value's hash. Hashing its text is slow, but few types have an exact hash."""
     column, ref, selected = value
     match column.source_type:
         case "bool" | "int2" | "int4":
             return f"hashint4extended({ref}::int, {seed})"
-        case "int8":  # its own hash folds it in half, and a seed keeps all 64 bits
+        case "int8":  # its own hash folds it to 32 bits, so it goes in as the seed
             return f"hashint4extended(2, {ref} # hashint4extended(1, {seed}))"
         case "uuid":
             return f"uuid_hash_extended({ref}, {seed})"
-        case "numeric" if not column.is_scale_open:  # which may be infinite, and hash as NaN
+        case "numeric" if not column.is_scale_open:  # an open one may be infinite, hashed as NaN
             # Its own hash drops the sign, and only XORs the exponent in.
             return f"hashint4extended(numeric_cmp({ref}, 0), hash_numeric_extended({ref}, {seed}))"
     return f'hashtextextended(({selected})::text COLLATE "C", {seed})'
-
-
-def column_of(column: ResultColumn, source_type: str, is_nested: bool = False) -> Column:
-    if is_nested:
-        raise not_atomic(column.name, source_type)
-    if source_type == "numeric" and column.precision:
-        return Column(column.name, decimal_type(column.precision, column.scale), source_type)
-    return Column(column.name, (_READ_AS_IS | _READ_AS_TEXT).get(source_type, "TEXT"), source_type)

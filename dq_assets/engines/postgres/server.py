@@ -1,8 +1,9 @@
 """A PostgreSQL database as the warehouse: its connections and its errors."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 import psycopg
 
@@ -26,11 +27,11 @@ from dq_assets.errors import (
 )
 from dq_assets.model.elements import Address
 
-ERRORS = (psycopg.Error, OSError)
+_DRIVER_ERRORS = (psycopg.Error, OSError)
 
 
 class PgServer:
-    """The connections that this process has to a warehouse, in which many can write."""
+    """This process's pool of connections to a PostgreSQL warehouse."""
 
     holds_nul = False
 
@@ -48,10 +49,10 @@ class PgServer:
 
     @contextmanager
     def session(self, write: bool, wait: float) -> Iterator[PgSession]:
-        session = self._checked_out(wait)
+        session = self._begin_session(wait)
         try:
             yield session
-        except ERRORS as error:
+        except _DRIVER_ERRORS as error:
             raise self._explain(error, is_connecting=False).caused_by(error) from None
         finally:
             if session.release():
@@ -60,19 +61,27 @@ class PgServer:
     def user_session(self, wait: float) -> AbstractContextManager[PgSession]:
         return self.session(False, wait)
 
+    def driver_connection(self, settings: Mapping[str, Any]) -> Connection:
+        if settings:
+            raise SetupError(
+                "the warehouse is PostgreSQL, which takes no DuckDB settings.",
+                "Remove `connection_config`. Put libpq's options in the warehouse's URL.",
+            )
+        return connect(self.address)
+
     def disconnect(self) -> None:
         while self._idle:
-            with suppress(IndexError, *ERRORS):
+            with suppress(IndexError, *_DRIVER_ERRORS):
                 self._idle.pop().close()
 
-    def _checked_out(self, wait: float) -> PgSession:
-        with suppress(IndexError, *ERRORS):  # there is none, or the server has dropped it
+    def _begin_session(self, wait: float) -> PgSession:
+        with suppress(IndexError, *_DRIVER_ERRORS):  # none is idle, or the server has dropped it
             (session := PgSession(self._idle.pop(), wait)).begin(locks=())
             return session
         self.disconnect()
         try:
             (session := PgSession(connect(self.address), wait)).begin(locks=())
-        except ERRORS as error:
+        except _DRIVER_ERRORS as error:
             raise self._explain(error, is_connecting=True) from None
         return session
 
@@ -98,15 +107,22 @@ class PgServer:
         return PermanentError(f"the warehouse says: {message}", "Mend that in the warehouse.")
 
 
-class OwnPostgresReader(PostgresReader):
+class PostgresWarehouseReader(PostgresReader):
     """The warehouse as a source."""
 
     def _prepare(self) -> None:
-        PgSession(self._open, self._timeout).stand_in(self.source.own_tables or {})
+        session = PgSession(self.connection, self._timeout)
+        session.create_missing_as_empty(self.source.own_tables or {})
 
 
 _SERVERS: dict[tuple[int, str], PgServer] = {}
 
 
 def pg_server(address: Address) -> PgServer:
+    """Returns the pool for an address. A forked process gets a pool of its own."""
     return _SERVERS.setdefault((os.getpid(), repr(libpq_settings(address))), PgServer(address))
+
+
+def open_warehouse(address: Address, lock_timeout: float, memory_limit: str) -> PgServer:
+    """Needs neither limit: each session is given its wait, and the server manages its memory."""
+    return pg_server(address)

@@ -1,4 +1,4 @@
-"""The warehouse's SQL that is PostgreSQL's own."""
+"""The warehouse SQL that is specific to PostgreSQL."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,15 +12,9 @@ from psycopg.pq import Format, TransactionStatus
 from dq_assets import queries
 from dq_assets.batches.columns import OPEN_DECIMAL, arrow_type, convert
 from dq_assets.engines.postgres import views
+from dq_assets.engines.postgres.columns import ResultColumn, column_of, describe
 from dq_assets.engines.postgres.connection import Connection, execute, server_message, set_local
-from dq_assets.engines.postgres.copy import (
-    PARSED_ON_READING,
-    ResultColumn,
-    copy_in,
-    copy_out,
-    describe,
-)
-from dq_assets.engines.postgres.reader import column_of
+from dq_assets.engines.postgres.copy import PARSED_ON_READING, copy_in, copy_out
 from dq_assets.engines.session import Session
 from dq_assets.errors import ConfigError, SetupError, UsageError
 from dq_assets.model.elements import Column
@@ -55,7 +49,7 @@ SELECT format('GRANT %s TO %I', what, current_user) FROM (VALUES
 class PgSession(Session):
     """Every statement is in a transaction, which carries our settings, locks and working tables."""
 
-    own_types: ClassVar[dict[str, str]] = {
+    native_types: ClassVar[dict[str, str]] = {
         **{name: name.lower() for name in ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "REAL")},
         **{name: name.lower() for name in ("TEXT", "UUID", "DATE", "JSON")},
         "UBIGINT": "numeric(20,0)",
@@ -74,19 +68,19 @@ class PgSession(Session):
     def own_type(self, type_name: str) -> str:
         return super().own_type(type_name).replace("DECIMAL", "numeric")
 
-    def common_type(self, own_type: str) -> str:
-        return super().common_type(own_type.replace("numeric", "DECIMAL"))
+    def common_type(self, native_type: str) -> str:
+        return super().common_type(native_type.replace("numeric", "DECIMAL"))
 
     def stored_type(self, column: Column) -> str:
-        # With no scale of its own, it can widen without being dropped under users' views.
+        # A bare `numeric` takes a wider scale without being dropped from under users' views.
         return "numeric" if column.is_scale_open else super().stored_type(column)
 
-    def own_name(self, name: str) -> str:
+    def native_name(self, name: str) -> str:
         return name.encode()[:63].decode(errors="ignore")
 
     def begin(self, locks: Sequence[str] | None = None) -> None:
         level = "REPEATABLE READ" if locks is None else "READ COMMITTED"
-        earlier = "" if self._is_idle else "ROLLBACK;"  # which has only read
+        earlier = "" if self._is_idle else "ROLLBACK;"  # an open transaction has only read
         start = f"{earlier} BEGIN ISOLATION LEVEL {level}; {set_local(self._settings)}"
         execute(self.connection, start)
         self._staged.clear()
@@ -98,7 +92,7 @@ class PgSession(Session):
             self.run("DISCARD TEMP; COMMIT")
 
     def release(self) -> bool:
-        """Rolls back what is not committed. If the connection cannot serve again, it is closed."""
+        """Rolls back, and returns whether the connection can be reused. If not, it is closed."""
         with suppress(psycopg.Error):
             if self.connection.info.transaction_status != TransactionStatus.ACTIVE:
                 self.connection.rollback()
@@ -110,7 +104,7 @@ class PgSession(Session):
         self.run(f"SELECT pg_advisory_xact_lock({_LOCK_NUMBER})", name)
 
     def try_lock(self, name: str) -> bool:
-        # As text, since a portal that took parameters would keep its snapshot, and hold up vacuum.
+        # No parameter: a statement with one keeps its snapshot open, which would block vacuum.
         number = _LOCK_NUMBER.replace("$1", psycopg.sql.quote(name, self.connection))
         return bool(self.rows(f"SELECT pg_try_advisory_xact_lock({number})")[0][0])
 
@@ -150,9 +144,7 @@ class PgSession(Session):
         columns = describe(self._in_transaction, sql)
         types = [_type_of(column) or "TEXT" for column in columns]
         for batch in copy_out(self.connection, sql, types):
-            arrays = [
-                self._loaded(c, cells.values) for c, cells in zip(columns, batch, strict=True)
-            ]
+            arrays = list(map(self._parse_untyped, columns, (column.values for column in batch)))
             yield from pa.table(arrays, [column.name for column in columns]).to_batches(rows)
 
     def stage(self, name: str, rows: Any) -> None:
@@ -165,26 +157,26 @@ class PgSession(Session):
         self._staged[name] = rows
 
     def table_names(self) -> set[str]:
-        found = self.rows(
+        names = self.rows(
             "SELECT lower(relname::text) FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') "
             "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
         )
-        return {name for (name,) in found}
+        return {name for (name,) in names}
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
-        found = self.rows(
+        columns = self.rows(
             "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute "
             "WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
             table,
         )
-        return [(name, type_) for name, type_ in found] or None
+        return columns or None
 
     def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
         back = f"CAST(CAST({column} AS {wanted}) AS {stored})::text"
         try:
             return not self.rows(f"SELECT 1 FROM {table} WHERE {back} <> {column}::text LIMIT 1")
         except (psycopg.DataError, psycopg.ProgrammingError):
-            return False  # which ends the transaction, as our refusal will
+            return False  # the transaction is aborted, and the caller raises anyway
 
     def row_hash(self, types: Mapping[str, str]) -> str:
         digest = "0"
@@ -198,7 +190,7 @@ class PgSession(Session):
             query = queries.single_select(sql, "postgres")
             self.run("SET TRANSACTION READ ONLY")
             columns = describe(self.connection, query)
-            result = self._whole_result(query, columns) if columns else []
+            result = self._fetch_all(query, columns) if columns else []
         except ConfigError as error:
             raise UsageError(error.cause, "Write a SELECT.") from None
         except psycopg.Error as error:
@@ -206,8 +198,8 @@ class PgSession(Session):
         self.connection.rollback()  # so that a slow caller holds no locks
         yield pa.table(result, [column.name for column in columns]).to_reader()
 
-    def _whole_result(self, query: str, columns: Sequence[ResultColumn]) -> list[pa.Array]:
-        """A column with a value that Arrow cannot hold, such as an infinite date, stays text."""
+    def _fetch_all(self, query: str, columns: Sequence[ResultColumn]) -> list[pa.Array]:
+        """Reads all columns. One stays text if Arrow cannot represent a value, like infinity."""
         types = [_type_of(column) or "TEXT" for column in columns]
         read_as = [type_ if type_ in PARSED_ON_READING else "TEXT" for type_ in types]
         batches = list(copy_out(self.connection, query, read_as))
@@ -216,13 +208,14 @@ class PgSession(Session):
             parts = [batch[position].values for batch in batches]
             array = pa.chunked_array(parts, arrow_type(read_as[position])).combine_chunks()
             with suppress(psycopg.DataError, pa.ArrowException, NotImplementedError, TypeError):
-                cells = convert(array, type_)
-                array = array if cells.unrepresentable else self._loaded(column, cells.values)
+                typed = convert(array, type_)
+                if not typed.unrepresentable:
+                    array = self._parse_untyped(column, typed.values)
             result.append(array)
         return result
 
-    def _loaded(self, column: ResultColumn, values: pa.Array) -> pa.Array:
-        """Arrays, and decimals with no stated scale, are parsed from their text by the driver."""
+    def _parse_untyped(self, column: ResultColumn, values: pa.Array) -> pa.Array:
+        """Has the driver parse the text of arrays, and of decimals with no stated scale."""
         if _type_of(column):
             return values
         load = Transformer(self.connection).get_loader(column.type_oid, Format.TEXT).load

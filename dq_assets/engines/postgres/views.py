@@ -1,4 +1,4 @@
-"""Keeps users' views and grants when a table or view of a PostgreSQL warehouse is made anew.
+"""Keeps users' views and grants when a table or view of a PostgreSQL warehouse is recreated.
 
 PostgreSQL drops nothing that a view depends on, so such views are dropped and created with it.
 """
@@ -66,25 +66,25 @@ FROM part WHERE comment IS NOT NULL
 class _View(NamedTuple):
     name: str
     creation: str
-    obstacle: str | None  # why we could not create it again as it is
+    obstacle: str | None  # why we could not recreate it as it is
 
 
 @contextmanager
 def recreating(session: Session, names: Sequence[str]) -> Iterator[None]:
-    """Around a block that drops these tables and views, and may create them again."""
+    """Drops the views that depend on `names` before the block, and restores them after it."""
     relations = [session.quote(name) for name in names]
     views = _dependents(session, relations)
     for view in views:
         if view.obstacle:
             raise _blocked(names[0], view, f"{view.obstacle}.")
     relations += [view.name for view in views]
-    extras = {relation: session.rows(_GRANTS_AND_COMMENTS, relation) for relation in relations}
+    grants = {relation: session.rows(_GRANTS_AND_COMMENTS, relation) for relation in relations}
     for view in reversed(views):
         _run_for(session, names[0], view, f"DROP VIEW {view.name}")
     yield
     for view in views:
         _run_for(session, names[0], view, view.creation)
-    for relation, statements in extras.items():
+    for relation, statements in grants.items():
         columns = dict(session.columns_of(relation) or ())
         for column, statement in statements:
             if column in columns or (columns and column is None):
@@ -92,7 +92,7 @@ def recreating(session: Session, names: Sequence[str]) -> Iterator[None]:
 
 
 def extend(session: Session, name: str, query: str) -> bool:
-    """Append a query's new columns to a view that others read. False if that would not do."""
+    """Appends a query's new columns to a view that others read. Returns whether it did."""
     view = session.quote(name)
     if not _dependents(session, [view]):
         return False
@@ -110,15 +110,15 @@ def _dependents(session: Session, relations: list[str]) -> list[_View]:
     return [_View(*row) for row in session.rows(_DEPENDENTS, relations)]
 
 
-def _run_for(session: Session, ours: str, view: _View, statement: str) -> None:
+def _run_for(session: Session, name: str, view: _View, statement: str) -> None:
     try:
         session.run(statement)
     except (psycopg.ProgrammingError, psycopg.InternalError) as error:
-        raise _blocked(ours, view, server_message(error)) from None
+        raise _blocked(name, view, server_message(error)) from None
 
 
-def _blocked(ours: str, view: _View, why: str) -> SetupError:
+def _blocked(name: str, view: _View, reason: str) -> SetupError:
     return SetupError(
-        f"{ours} must be made anew, and the view {view.name} that reads it cannot be: {why}",
+        f"{name} must be made anew, and the view {view.name} that reads it cannot be: {reason}",
         f"Drop {view.name}, and create it again after the next sync.",
     )

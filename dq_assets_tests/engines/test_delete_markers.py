@@ -1,4 +1,4 @@
-"""DuckDB cannot spill what it remembers of deleted rows."""
+"""DuckDB cannot spill its delete markers to disk, so deletes must keep them within its limit."""
 
 import pytest
 
@@ -21,11 +21,11 @@ def run(file, sql):
         return session.rows(sql)
 
 
-def delete(file, table, condition, picks, rows, before="SELECT count(*) FROM log"):
+def delete(file, table, condition, keys, rows, before="SELECT count(*) FROM log"):
     with file.session(write=True, wait=5) as session:
         session.begin([table])
         session.run(before)
-        session.delete(session.quote(table), condition, f"range({picks})", rows)
+        session.delete(session.quote(table), condition, f"range({keys})", rows)
         session.run("COMMIT")
 
 
@@ -58,7 +58,7 @@ def test_a_reader_in_the_same_process_neither_stops_deletes_nor_sees_them(file):
     assert run(file, "SELECT count(*) FROM c") == [(3_496_500,)]
 
 
-def test_freeing_marks_within_a_transaction_does_not_shift_the_rows_that_it_deletes(file):
+def test_freeing_markers_within_a_transaction_does_not_shift_the_rows_that_it_deletes(file):
     """A checkpoint merges row groups that have thinned out, which renumbers their rows."""
     for table in "ab":
         run(file, f"CREATE TABLE {table} AS SELECT range AS id FROM range(1000000)")

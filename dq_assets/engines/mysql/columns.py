@@ -1,0 +1,91 @@
+"""Describes the columns of a MySQL query, and maps their types to ours.
+
+A DB-API description has neither a number's sign nor a string's character set. Where those matter,
+the server is asked about an expression over the column. No statement here reads rows.
+"""
+
+from typing import Any, NamedTuple
+
+from pymysql.constants import FIELD_TYPE
+
+from dq_assets.batches.columns import decimal_type
+from dq_assets.engines.base import not_atomic
+from dq_assets.engines.mysql.connection import text_rows
+from dq_assets.errors import QueryError
+from dq_assets.model.elements import Column
+
+_TYPE_NAMES = {
+    code: name.lower() for name, code in reversed(vars(FIELD_TYPE).items()) if name.isupper()
+}
+_TYPES = {
+    **dict.fromkeys(("tiny", "short", "int24", "long", "longlong", "year"), "BIGINT"),
+    "bit": "UBIGINT",
+    "float": "REAL",
+    "double": "DOUBLE",
+    "date": "DATE",
+    "newdate": "DATE",
+    "time": "TIME",
+    "datetime": "TIMESTAMP",
+    "timestamp": "TIMESTAMPTZ",
+    "null": "TEXT",
+}
+_VECTOR = 242  # a type of MySQL 9 that PyMySQL has no name for
+
+
+class _Field(NamedTuple):
+    name: str
+    type_code: int
+    length: int  # of a decimal: its digits, its point and its sign
+    scale: int
+
+
+def describe(connection: Any, query: str) -> list[Column]:
+    fields = _fields(connection, f"SELECT * FROM (\n{query}\n) AS q")
+    refs = [f"c{position}" for position in range(len(fields))]
+    cte = f"WITH _dq_query({', '.join(refs)}) AS (\n{query}\n)"
+    return [_column(connection, field, cte, ref) for field, ref in zip(fields, refs, strict=True)]
+
+
+def _fields(connection: Any, select: str) -> list[_Field]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"{select} LIMIT 0")
+        description = cursor.description
+    return [_Field(name, code, size, scale) for name, code, _, size, _, scale, _ in description]
+
+
+def _column(connection: Any, field: _Field, cte: str, ref: str) -> Column:
+    def combined_with(signed: str) -> _Field:
+        return _fields(connection, f"{cte} SELECT COALESCE({ref}, {signed}) FROM _dq_query")[0]
+
+    source_type = _type_name(field)
+    # Only a decimal can represent both -1 and every unsigned BIGINT.
+    if source_type == "longlong" and combined_with("-1").type_code == FIELD_TYPE.NEWDECIMAL:
+        return Column(field.name, "UBIGINT", "bigint unsigned")
+    if source_type.endswith("decimal"):
+        signed = combined_with(f"CAST(0 AS DECIMAL({field.scale or 1}, {field.scale}))")
+        has_sign = signed.length <= field.length
+        digits = field.length - bool(field.scale) - has_sign
+        return Column(field.name, decimal_type(digits, field.scale), "decimal")
+    if source_type in _TYPES:
+        return Column(field.name, _TYPES[source_type], source_type)
+    charset = f"{cte} SELECT CHARSET((SELECT {ref} FROM _dq_query WHERE FALSE)) AS name"
+    if text_rows(connection, charset) == [{"name": "binary"}]:
+        return Column(field.name, "BLOB", "binary")
+    return Column(field.name, "TEXT", "text")
+
+
+def _type_name(field: _Field) -> str:
+    """Returns PyMySQL's name for a field's type, or raises if we cannot read that type."""
+    if field.type_code == _VECTOR:
+        raise QueryError(
+            f"the column {field.name!r} has type vector, which is not one atomic value.",
+            "Select it as text, with VECTOR_TO_STRING().",
+        )
+    if field.type_code not in _TYPE_NAMES:
+        raise QueryError(
+            f"the column {field.name!r} has an unknown type, with the code {field.type_code}.",
+            "Cast it to text in the query.",
+        )
+    if field.type_code == FIELD_TYPE.JSON:
+        raise not_atomic(field.name, "json")
+    return _TYPE_NAMES[field.type_code]
