@@ -98,7 +98,7 @@ class Reader(ABC):
         return ref
 
     def changed_between(self, column: Column, start: datetime, end: datetime | None) -> str:
-        """SQL that is true where `start <= change_timestamp < end`. `column` gives its type."""
+        """SQL that is true where `start <= change_timestamp < end`. `column` has its type."""
         condition = f"change_timestamp >= {self._time_literal(column, start)}"
         if end is None:
             return condition

@@ -113,7 +113,7 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, sql: str, *values: object) -> None:
-        """Without values, `sql` may hold several statements."""
+        """Without values, `sql` may contain several statements."""
 
     @abstractmethod
     def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]: ...

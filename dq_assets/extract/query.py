@@ -112,9 +112,7 @@ class Query:
             )
         )
         *_, column = self.snapshot.call(lambda: reader.describe(sql))
-        reader.changed_between(
-            column, datetime.now(UTC), None
-        )  # raises if the column holds no time
+        reader.changed_between(column, datetime.now(UTC), None)  # raises if it is not a time
         return sql, column
 
     def _optimization_barrier(self) -> str:

@@ -129,7 +129,7 @@ class DuckWarehouseReader(DuckReader):
 
 
 def _md5(ref: str) -> str:
-    # DuckDB's own hash gives texts that differ only in their eighth bytes one of just 256 values.
+    # Not DuckDB's `hash`, in which texts that differ only in every eighth byte often collide.
     return f"CAST(md5_number(encode(CAST({ref} AS TEXT))) >> 65 AS BIGINT)"
 
 

@@ -38,8 +38,8 @@ _FIXED_WIDTH = {
     "DOUBLE": ("float8send", "f8"),
 }
 
-# The pages that a table has now, which hold every row of our snapshot. 0 unless it is a plain table
-# that we may read whole.
+# A table's number of pages now, which covers every row of our snapshot. It is 0 for anything but a
+# plain table that we may read whole.
 _PAGE_COUNT = """
 SELECT coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int FROM pg_class
 WHERE oid = to_regclass($1) AND relkind IN ('r', 'm') AND NOT relhassubclass
