@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from dq_assets.engines.postgres import server as pgserver
+from dq_assets.engines.postgres import server as postgres_server
 from dq_assets.runtime import retries
 from dq_assets.sync import reconcile
 from dq_assets_tests.support import databases
@@ -112,7 +112,7 @@ def lab(tmp_path, db, warehouse, request):
     if warehouse == "postgres":
         lab.use_warehouse(databases.PostgresDatabase(request.getfixturevalue("postgres")))
     yield lab
-    for server in pgserver._SERVERS.values():
+    for server in postgres_server._SERVERS.values():
         server.disconnect()
 
 

@@ -27,7 +27,7 @@ def is_redefined(element: Element, stored: Definition) -> bool:
 
 def feeds_read(element: Element) -> list[str]:
     """Returns the feeds and manifest sets whose tables an element's query may read."""
-    if not (tables := element.source.own_tables):
+    if not (tables := element.source.intake_tables):
         return []
     read = queries.tables_read(element.query, element.source.address.dialect)
     named = {parts[-1].lower() for parts in read}

@@ -24,7 +24,7 @@ class Session(ABC):
     def quote(name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
-    def own_type(self, type_name: str) -> str:
+    def native_type(self, type_name: str) -> str:
         """The database's name for one of our types, as `columns_of` returns it."""
         return self.native_types.get(type_name, type_name)
 
@@ -35,7 +35,7 @@ class Session(ABC):
 
     def stored_type(self, column: Column) -> str:
         """The database's name for the type in which a table stores this column."""
-        return self.own_type(column.type)
+        return self.native_type(column.type)
 
     def native_name(self, name: str) -> str:
         """A column's name as the database stores it, which may be truncated."""
@@ -149,7 +149,7 @@ class Session(ABC):
 class Database(Protocol):
     """This process's handle on a warehouse."""
 
-    holds_nul: bool  # whether its text may contain the character U+0000
+    allows_nul: bool  # whether its text may contain the character U+0000
     is_checked: bool  # whether its format was found current since we connected
     environment: str | None  # its label, as read by that check
 

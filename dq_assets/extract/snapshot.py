@@ -37,7 +37,7 @@ class Snapshot:
         Returns None for the source `warehouse`, which cannot be mistaken for another.
         """
         source = self.reader.source
-        if source.own_tables is not None:
+        if source.intake_tables is not None:
             return None
         by_url = identity_of(source.address, home)
         schemas = self.call(lambda: self.reader.schemas_of(table_names))
@@ -50,5 +50,5 @@ def before_any_rows(source: Source) -> Iterator[None]:
     try:
         yield
     except PermanentError as error:
-        error.seen_by_probe = source.own_tables is None  # the warehouse is never probed
+        error.seen_by_probe = source.intake_tables is None  # the warehouse is never probed
         raise

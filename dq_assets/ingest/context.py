@@ -47,8 +47,8 @@ class IngestContext:
         return moment.astimezone(self.project.config.zone).date()
 
     def validator(self, feed: Feed) -> RecordValidator:
-        holds_nul = self.project.warehouse.database.holds_nul
-        return RecordValidator(feed, self.project.config.environment, holds_nul)
+        allows_nul = self.project.warehouse.database.allows_nul
+        return RecordValidator(feed, self.project.config.environment, allows_nul)
 
     def read_options(self, feed: Feed) -> ReadOptions:
         return ReadOptions(feed.fields, feed.csv, self.project.config.zone)

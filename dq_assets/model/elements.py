@@ -54,7 +54,7 @@ class Source:
     max_concurrent: int
     memory_limit: str  # for DuckDB, which runs in our process
     # Only for the source `warehouse`: the tables of its intakes, which are empty until created.
-    own_tables: "Mapping[str, tuple[Column, ...]] | None" = None
+    intake_tables: "Mapping[str, tuple[Column, ...]] | None" = None
     is_timeout_set: bool = False  # if not, a shorter limit on the server is kept
     row_security: bool = False  # whether rows that policies hide from us are meant to be left out
 

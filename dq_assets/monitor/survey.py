@@ -79,7 +79,7 @@ def element_states(
     ledger = context.ledger() if ledger is None else ledger
     last_failures, first_attempts = journal.last_failures.all(), journal.first_attempts.all()
     changed_at_failures, stored = journal.changed_at_failures.all(), _stored(context, elements)
-    feeds = context.feed_summaries() if any(e.source.own_tables for e in elements) else {}
+    feeds = context.feed_summaries() if any(e.source.intake_tables for e in elements) else {}
 
     def state_of(element: Element) -> ElementState:
         name = element.name

@@ -158,7 +158,9 @@ class Project(ProjectContext):
     def follow_feeds(self, every_reader: bool = False) -> Iterator[Outcome]:
         """Sync the elements whose feeds have changed: those with `catch_up`, or `every_reader`."""
         readers = [
-            e.name for e in self.elements() if e.source.own_tables and (e.catch_up or every_reader)
+            e.name
+            for e in self.elements()
+            if e.source.intake_tables and (e.catch_up or every_reader)
         ]
         states = self.element_states(*readers) if readers else []
         if stale := [state.name for state in states if state.has_new_input]:

@@ -48,7 +48,7 @@ class Daemon:
 
     def lineage(self, element: Element) -> tuple[list[tuple[str, ...]], list[str]]:
         """The source's tables, and the feeds, that an element's query reads."""
-        if element.source.own_tables is not None:
+        if element.source.intake_tables is not None:
             return [], feeds_read(element)
         return queries.tables_read(element.query, element.source.address.dialect), []
 

@@ -20,7 +20,7 @@ _BINARY = re.compile(r".*blob|bytea|(var)?binary|geometry")
 
 
 @dataclass(frozen=True)
-class Drafted:
+class ElementDraft:
     """An element to write into `dq.yaml`."""
 
     section: str  # anchors, attributes or links
@@ -34,7 +34,7 @@ class Drafted:
 class Model:
     """The elements drafted from a database, and what was left out."""
 
-    elements: list[Drafted] = field(default_factory=list)
+    elements: list[ElementDraft] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by table or column
 
 
@@ -146,7 +146,7 @@ class ModelBuilder:
         names = (f"{stem}_{n}" if n > 1 else stem for n in range(1, 1000))
         name = next(n for n in names if n not in self._taken and not n.endswith("__wide"))
         self._taken.add(name)
-        self._model.elements.append(Drafted(section, name, str(table), spec, is_secret))
+        self._model.elements.append(ElementDraft(section, name, str(table), spec, is_secret))
         return name
 
 

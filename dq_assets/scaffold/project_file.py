@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 from typing import Any
 
-from dq_assets.scaffold.modelling import Drafted, Model
+from dq_assets.scaffold.modelling import ElementDraft, Model
 
 _HEAD = """\
 # yaml-language-server: $schema=dq.schema.json
@@ -57,7 +57,7 @@ def project_text(source: str, url: str, model: Model) -> str:
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _element(element: Drafted) -> str:
+def _element(element: ElementDraft) -> str:
     lines = [f"{_yaml(element.name)}:"]
     lines += [f"  {key}: {_yaml(value)}" for key, value in element.spec.items()]
     if element.is_secret:

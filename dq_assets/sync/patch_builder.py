@@ -44,7 +44,7 @@ class PatchBuilder:
 
     def _add(self, batch: RowBatch) -> Numbers:
         columns = batch.columns
-        if not self._context.warehouse.database.holds_nul:
+        if not self._context.warehouse.database.allows_nul:
             columns = list(map(without_nul, columns))
         errors = self._validator.row_errors(columns)
         self._has_errors |= errors.null_count < len(errors)

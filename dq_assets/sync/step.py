@@ -28,7 +28,9 @@ _COLUMNS_CHANGED = "its columns changed"
 def take_step(element: Element, request: Request, context: SyncContext) -> Synced | AlreadyDone:
     """Does the oldest period that the request leaves to do."""
     with context.warehouse.read_entry(element.name) as (session, entry):
-        feeds = deliveries.feed_summaries(session) if session and element.source.own_tables else {}
+        feeds = (
+            deliveries.feed_summaries(session) if session and element.source.intake_tables else {}
+        )
         inputs = inputs_of(element, feeds)
         # Only the source itself can tell whether a new URL leads to the same database.
         if entry and (

@@ -38,8 +38,8 @@ class ValidatedRecords:
 class RecordValidator:
     """Checks a feed's schema, its key and environment field, and that values fit their columns."""
 
-    def __init__(self, feed: Feed, environment: str, holds_nul: bool = True) -> None:
-        self._holds_nul = holds_nul
+    def __init__(self, feed: Feed, environment: str, allows_nul: bool = True) -> None:
+        self._allows_nul = allows_nul
         self._feed = feed
         self._environment = environment
         self._schema = SchemaValidator(feed.schema)
@@ -92,7 +92,7 @@ class RecordValidator:
         for column in self._feed.columns:
             name = column.name
             converted = _to_column([record.get(name) for record in records], column.type)
-            converted = converted if self._holds_nul else without_nul(converted)
+            converted = converted if self._allows_nul else without_nul(converted)
             columns.append(converted.values)
             for position, original in zip(positions, converted.unrepresentable or (), strict=False):
                 if original.is_valid:

@@ -43,7 +43,7 @@ def checksum_version(session: Session) -> str:
     """The checksum of one fixed row, which changes if an upgrade changes the database's hash."""
     columns = [Column(f"c{n}", type_, "") for n, (type_, _) in enumerate(_FIXED_ROW)]
     values = (
-        f"CAST('{value}' AS {session.own_type(type_)}) AS c{n}"
+        f"CAST('{value}' AS {session.native_type(type_)}) AS c{n}"
         for n, (type_, value) in enumerate(_FIXED_ROW)
     )
     [total] = checksums(session, columns, f"(SELECT {', '.join(values)})")

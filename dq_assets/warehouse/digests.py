@@ -21,7 +21,7 @@ class Digests:
     def __init__(self, session: Session, element: str, key: Column) -> None:
         self._session = session
         self._key = key
-        self._key_type = session.own_type(key.type)
+        self._key_type = session.native_type(key.type)
         self._stored = "key_hash, digest, n" if key.is_integer else "key_hash, digest, n, key"
         self.table = digests_table(element)
         key_sql = self.integer_key("slot") or "key"

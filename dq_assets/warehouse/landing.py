@@ -41,16 +41,16 @@ def prepare_table(
         stored = stored_types.get(column.name.lower())
         if stored is None:
             session.run(f"ALTER TABLE {table} ADD {session.declared([column])}")
-        elif stored != session.own_type(column.type):
+        elif stored != session.native_type(column.type):
             _change_type(session, name, column, stored)
     return FeedTable(session, table, columns)
 
 
 def _change_type(session: Session, table: str, column: Column, stored: str) -> None:
-    name, wanted = quote(column.name), session.own_type(column.type)
-    as_sent = {session.own_type(type_): sql for type_, sql in _AS_SENT.items()}
+    name, wanted = quote(column.name), session.native_type(column.type)
+    as_sent = {session.native_type(type_): sql for type_, sql in _AS_SENT.items()}
     if column.type == "JSON":
-        is_time = stored == session.own_type("TIMESTAMPTZ")
+        is_time = stored == session.native_type("TIMESTAMPTZ")
         value = f"to_json({as_sent[stored].format(name) if is_time else name})"
     elif column.type == "TEXT":
         value = as_sent.get(stored, "CAST({} AS TEXT)").format(name)
@@ -145,7 +145,7 @@ class FeedTable:
 
     def _casts(self, columns: Sequence[Column]) -> list[str]:
         refs = {"extra" if c is EXTRA else f"c{n}": c.type for n, c in enumerate(columns)}
-        return [f"CAST({ref} AS {self.session.own_type(type_)})" for ref, type_ in refs.items()]
+        return [f"CAST({ref} AS {self.session.native_type(type_)})" for ref, type_ in refs.items()]
 
     def _find_superseded(self, incoming: str, key: str, values: Sequence[object]) -> str:
         """Returns a table of the rows, stored or incoming, whose key a later row has too."""

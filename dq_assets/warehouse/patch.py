@@ -45,7 +45,7 @@ def stage(tables: ElementTables, patch: Patch) -> StagedPatch:
         session.stage("_dq_scope", pa.table({"key_hash": patch.key_hashes}))
         scope = "key_hash IN (SELECT key_hash FROM _dq_scope)"
     typed = [
-        f"CAST({ref} AS {session.own_type(column.type)})"
+        f"CAST({ref} AS {session.native_type(column.type)})"
         for ref, column in zip(tables.refs, tables.columns, strict=True)
     ]
     key = tables.digests.integer_key("key_hash") or typed[tables.element.key]

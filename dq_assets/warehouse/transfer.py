@@ -58,7 +58,7 @@ def _copy(source: Session, target: Session, table: str, scratch: Path, create: b
     """Copies a table's rows, and returns how many there were."""
     types = {quote(name): source.common_type(own) for name, own in source.columns_of(table) or []}
     if create:
-        declared = (f"{name} {target.own_type(type_)}" for name, type_ in types.items())
+        declared = (f"{name} {target.native_type(type_)}" for name, type_ in types.items())
         target.run(f"CREATE TABLE {table} ({', '.join(declared)})")
     # All but bytes and lists travel as text, which both engines read back exactly.
     values = (

@@ -12,7 +12,7 @@ from datetime import date
 
 import pytest
 
-from dq_assets.engines.duckdb import file as duckfile
+from dq_assets.engines.duckdb import file as duckdb_file
 from dq_assets.ingest import stream
 from dq_assets_tests.support.feeds import order, outcomes
 from dq_assets_tests.support.lab import ORDER, ordered
@@ -155,7 +155,7 @@ def test_a_file_that_is_still_being_written_is_waited_for(lab):
 
 @pytest.mark.parametrize("bytes_a_mark", [10**12, 1], ids=["by copying", "by deleting"])
 def test_of_records_with_one_key_the_last_to_arrive_stays(lab, bytes_a_mark, monkeypatch):
-    monkeypatch.setattr(duckfile, "_BYTES_A_MARK", bytes_a_mark)
+    monkeypatch.setattr(duckdb_file, "_BYTES_PER_MARKER", bytes_a_mark)
     lab.feed(key="num")
     lab.drop("z.jsonl", [order(1, n) for n in range(12)] + [order(2, 1)])
     lab.drop("a.jsonl", [order(2, 2)])

@@ -105,7 +105,7 @@ def test_no_value_of_an_invalid_row_leaves(lab, webhook, monkeypatch):
     run = step.Step.run
 
     def run_with_a_bug(self, plan):
-        return int(marks["bug"]) if self._element.name == "bug" else run(self, plan)
+        return int(marks["bug"]) if plan.element.name == "bug" else run(self, plan)
 
     with monkeypatch.context() as patch:
         patch.setattr(step.Step, "run", run_with_a_bug)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from dq_assets.engines.postgres import server as pgserver
+from dq_assets.engines.postgres import server as postgres_server
 from dq_assets.errors import StorageError
 from dq_assets.warehouse.landing import FeedTable
 from dq_assets_tests.support.databases import PostgresDatabase
@@ -51,7 +51,7 @@ def back_up(lab):
     name = lab.warehouse.name
 
     def copy(source, target):
-        for server in pgserver._SERVERS.values():
+        for server in postgres_server._SERVERS.values():
             server.disconnect()
         PostgresDatabase(lab.warehouse.server, "postgres").run(
             f"DROP DATABASE IF EXISTS {target} WITH (FORCE)",

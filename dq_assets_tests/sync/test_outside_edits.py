@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from dq_assets.engines.duckdb import session as ducksession
+from dq_assets.engines.duckdb import session as duckdb_session
 from dq_assets.warehouse.tables import ElementTables
 from dq_assets_tests.support.lab import stamp
 from dq_assets_tests.support.servers import eventually
@@ -85,7 +85,7 @@ def test_a_resync_of_an_intact_table_tells_nobody(lab, webhook):
 def test_a_new_hash_function_is_not_taken_for_an_edit(lab, monkeypatch, is_edited):
     lab.items()
     lab.sync("*", 0)
-    monkeypatch.setattr(ducksession, "_hashed", lambda column, _: f"{column}, 'a later release'")
+    monkeypatch.setattr(duckdb_session, "_hashed", lambda column, _: f"{column}, 'a later release'")
     if is_edited:
         lab.sql("DELETE FROM sku WHERE id = 1", write=True)
     lab.db.run(f"UPDATE items SET sku = 'NEW', at_ = {stamp(1)} WHERE id = 2")

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from dq_assets import Failed
-from dq_assets.engines.duckdb import file as duckfile
-from dq_assets.engines.postgres import packs as pgpack
+from dq_assets.engines.duckdb import file as duckdb_file
+from dq_assets.engines.postgres import packs
 from dq_assets.sync import reconcile
 from dq_assets.warehouse import change_set, merge
 from dq_assets_tests.support.lab import label, ordered, stamp
@@ -104,8 +104,8 @@ def test_at_lag_zero_every_table_equals_its_query(lab, seed, monkeypatch):
         monkeypatch.setattr(change_set, "_LARGE_PATCH", 100 * seed + 200)
         monkeypatch.setattr(merge, "_LOG_ALLOWANCE", -45)  # which compacts digests every few days
     if seed == 1:  # they are also read in packs, and copied in place of a DELETE
-        monkeypatch.setattr(pgpack, "PAGES", 1)
-        monkeypatch.setattr(duckfile, "_BYTES_A_MARK", 10**12)
+        monkeypatch.setattr(packs, "PAGES", 1)
+        monkeypatch.setattr(duckdb_file, "_BYTES_PER_MARKER", 10**12)
     world = World(lab, seed + 10 * len(lab.db.engine) + 2 * ord(lab.db.engine[0]))
     pick = world.pick
     for day in range(12):

@@ -40,13 +40,13 @@ from dq_assets.model.elements import Address
 _IDLE_TIMEOUT = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
 _SIZE = TypeAdapter(ByteSize)
-_BYTES_A_MARK = 13  # of the memory limit for each delete marker: 8, and a margin for other work
+_BYTES_PER_MARKER = 13  # of the memory limit for each delete marker: 8, and a margin for other work
 
 
 class DuckFile:
     """The one handle that this process has on a warehouse file."""
 
-    holds_nul = True
+    allows_nul = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -135,7 +135,7 @@ class DuckFile:
             if self._connection is None:
                 self._connection, self._writable = self._open(write, wait), write
                 limit = _SIZE.validate_python(self.memory_limit)
-                self._markers = DeleteMarkers(capacity=limit // _BYTES_A_MARK)
+                self._markers = DeleteMarkers(capacity=limit // _BYTES_PER_MARKER)
             try:
                 connection = self._connection.cursor()
             except duckdb.Error as error:

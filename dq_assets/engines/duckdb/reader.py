@@ -121,7 +121,7 @@ class DuckWarehouseReader(DuckReader):
             self.connection = self._stack.enter_context(file.shared(True, file.lock_timeout))
         else:
             self.connection = self._stack.enter_context(duckdb.connect())
-        DuckSession(self.connection).create_missing_as_empty(self.source.own_tables or {})
+        DuckSession(self.connection).create_missing_as_empty(self.source.intake_tables or {})
         self._take_snapshot()
 
     def close(self) -> None:

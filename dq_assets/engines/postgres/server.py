@@ -33,7 +33,7 @@ _DRIVER_ERRORS = (psycopg.Error, OSError)
 class PgServer:
     """This process's pool of connections to a PostgreSQL warehouse."""
 
-    holds_nul = False
+    allows_nul = False
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -112,7 +112,7 @@ class PostgresWarehouseReader(PostgresReader):
 
     def _prepare(self) -> None:
         session = PgSession(self.connection, self._timeout)
-        session.create_missing_as_empty(self.source.own_tables or {})
+        session.create_missing_as_empty(self.source.intake_tables or {})
 
 
 _SERVERS: dict[tuple[int, str], PgServer] = {}

@@ -65,8 +65,8 @@ class PgSession(Session):
         self._settings = {**_SETTINGS, "lock_timeout": max(int(lock_timeout * 1000), 1000)}
         self._staged: dict[str, object] = {}
 
-    def own_type(self, type_name: str) -> str:
-        return super().own_type(type_name).replace("DECIMAL", "numeric")
+    def native_type(self, type_name: str) -> str:
+        return super().native_type(type_name).replace("DECIMAL", "numeric")
 
     def common_type(self, native_type: str) -> str:
         return super().common_type(native_type.replace("numeric", "DECIMAL"))
