@@ -20,7 +20,8 @@ NO_KEY_HASHES: Numbers = np.empty(0, np.int64)
 
 def distinct(*arrays: Numbers) -> Numbers:
     """The distinct numbers in all the arrays, sorted."""
-    ordered = np.sort(np.concatenate([NO_KEY_HASHES, *arrays]))  # quicker than np.unique
+    ordered = np.concatenate([NO_KEY_HASHES, *arrays])
+    ordered.sort()  # quicker than np.unique, which hashes
     return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
 
 

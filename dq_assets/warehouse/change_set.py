@@ -15,7 +15,7 @@ from dq_assets.warehouse import row_letters
 from dq_assets.warehouse.buckets import differing_buckets
 from dq_assets.warehouse.patch import Patch, StagedPatch, as_filter, stage
 from dq_assets.warehouse.tables import ElementTables
-from dq_assets.warehouse.uniqueness import SplitRows, sharing_second_id, split_rows
+from dq_assets.warehouse.uniqueness import SplitRows, sharing_second_id, split_patch, split_rows
 
 _LARGE_PATCH = 50_000  # rows
 
@@ -43,7 +43,7 @@ def for_rebuild(
     `timestamped` has the keys that `changed_at` showed. Other changed keys count as `unstamped`.
     """
     session, staged = tables.session, stage(tables, patch)
-    new = split_rows(tables, staged.rows, patch.has_errors)
+    new = split_patch(tables, staged)
     valid = session.count(f"{new.valid} AS new") if new.rejected else patch.rows.rows
     if tables.has_same_types():
         changes = _count_changes(tables, new.valid, tables.rows, timestamped)

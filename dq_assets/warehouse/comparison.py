@@ -12,7 +12,7 @@ from dq_assets.model.ledger import Entry
 from dq_assets.warehouse.change_set import diff_digests
 from dq_assets.warehouse.patch import Patch, as_filter, stage
 from dq_assets.warehouse.tables import ElementTables
-from dq_assets.warehouse.uniqueness import split_rows
+from dq_assets.warehouse.uniqueness import split_patch
 
 SAMPLES = 10
 _BUCKETS = 2**17
@@ -23,7 +23,7 @@ def compare(
 ) -> CrossCheck:
     session, name, staged = tables.session, tables.element.name, stage(tables, patch)
     clean = CrossCheck(name, now, missing=0, extra=0, different=0, pending=0, commit=entry.token)
-    source = split_rows(tables, staged.rows, patch.has_errors).valid
+    source = split_patch(tables, staged).valid
     if not (session.has_table(name) and tables.has_shape(entry)):
         return replace(clean, missing=max(session.count(f"{source} AS source"), 1))
     [found], expected = tables.checksums(tables.rows), entry.table_checksum

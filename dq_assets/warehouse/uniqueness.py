@@ -6,8 +6,11 @@ equal in every column count as one. Different rows that share a unique column ar
 
 from dataclasses import dataclass
 
-from dq_assets.warehouse.patch import as_filter
+from dq_assets.batches.hashes import distinct
+from dq_assets.warehouse.patch import StagedPatch, as_filter
 from dq_assets.warehouse.tables import ElementTables
+
+_MAX_SORTED = 12_000_000  # keys, which take 24 bytes each while they are sorted
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,24 @@ class SplitRows:
     rejected: str | None
 
 
-def split_rows(tables: ElementTables, rows: str, has_errors: bool) -> SplitRows:
+def split_patch(tables: ElementTables, staged: StagedPatch) -> SplitRows:
+    """Splits a whole patch. Sorting its keys in memory is quicker than grouping them in SQL."""
+    spool, is_unique = staged.patch.rows, False
+    if tables.element.cardinality != "1:1" and spool.rows <= _MAX_SORTED:
+        key_hashes = distinct(*(batch["key_hash"].to_numpy().copy() for batch in spool))
+        is_unique = len(key_hashes) == spool.rows
+    return split_rows(tables, staged.rows, staged.patch.has_errors, is_unique)
+
+
+def split_rows(
+    tables: ElementTables, rows: str, has_errors: bool, is_unique: bool = False
+) -> SplitRows:
     session, element, values = tables.session, tables.element, tables.values
     identity = "key_hash" if element.unique else "key_hash, c1"
     repeated = f"SELECT key_hash FROM {rows} AS source GROUP BY {identity} HAVING count(*) > 1"
     if element.cardinality == "1:1":
         repeated += f" UNION {sharing_second_id(rows)}"
-    duplicate_keys = session.temp_table("duplicate_keys", repeated)
+    duplicate_keys = session.temp_table("keys", f"{repeated} LIMIT 0" if is_unique else repeated)
     if not (has_errors or session.count(duplicate_keys)):
         return SplitRows(rows, None)
     has_duplicate_key = f"key_hash IN (SELECT key_hash FROM {duplicate_keys})"
