@@ -82,6 +82,10 @@ class Session(ABC):
     def lock(self, name: str) -> None:  # noqa: B027
         """Takes an advisory lock on `name` until the transaction ends."""
 
+    def try_lock(self, name: str) -> bool:
+        """Like `lock`, but returns False at once if another session has the lock."""
+        return True
+
     def index(self, table: str, column: str) -> None:  # noqa: B027
         """Indexes a column, if the database is slow to find rows without an index."""
 

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from dq_assets.engines.postgres.server import pg_server
-from dq_assets.engines.postgres.session import PgSession
+from dq_assets.engines.registry import open_warehouse
+from dq_assets.engines.session import Session
 from dq_assets.errors import DqError, FormatError
 from dq_assets.journal.store import MIGRATIONS, StateStore
 from dq_assets.model.elements import Address
@@ -28,7 +28,7 @@ class SharedStateStore(StateStore):
     def __init__(self, folder: Path, warehouse: Address, environment: str) -> None:
         super().__init__(folder)
         self._environment = environment
-        self._server = pg_server(warehouse)
+        self._server = open_warehouse(warehouse, _WAIT, memory_limit="")
         self._has_table = False
         self._retry_at = 0.0
 
@@ -62,7 +62,7 @@ class SharedStateStore(StateStore):
             finally:
                 stack.close()  # or the session would treat the caller's error as a database error
 
-    def _try(self, work: Callable[[PgSession], T], create: bool) -> T | None:
+    def _try(self, work: Callable[[Session], T], create: bool) -> T | None:
         """Returns `work`'s result, or None if the warehouse is unreachable or lacks the table."""
         if (started := time.monotonic()) < self._retry_at:
             return None
@@ -77,7 +77,7 @@ class SharedStateStore(StateStore):
             self._retry_at = time.monotonic() + 3 * (time.monotonic() - started)
             return None
 
-    def _prepare(self, session: PgSession, create: bool) -> bool:
+    def _prepare(self, session: Session, create: bool) -> bool:
         """Checks or creates the table, and sends queued writes. Returns whether it exists."""
         unsent = sorted(super().read(_UNSENT).items())
         if not self._has_table:
@@ -96,7 +96,7 @@ class SharedStateStore(StateStore):
             super().write(_UNSENT, {}, [key])
         return True
 
-    def _create(self, session: PgSession) -> None:
+    def _create(self, session: Session) -> None:
         """Fills the new table from the local copy, so a project that moves keeps its state."""
         session.begin(["(format)"])
         if session.columns_of("_dq.notes") is None:
@@ -108,9 +108,7 @@ class SharedStateStore(StateStore):
         session.commit()
 
 
-def _apply(
-    session: PgSession, namespace: str, values: Mapping[str, str], delete: list[str]
-) -> bool:
+def _apply(session: Session, namespace: str, values: Mapping[str, str], delete: list[str]) -> bool:
     session.run(
         """
         WITH dropped AS (

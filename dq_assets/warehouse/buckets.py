@@ -37,8 +37,8 @@ def compare_buckets(
 ) -> BucketDiff | None:
     """Compares the `source`'s bucket checksums with what ours would be after `patch`.
 
-    A bucket that we exceed by exactly the digest of one row has lost that row, and need not be
-    fetched. Returns None if over `limit` buckets would have to be.
+    A bucket that we exceed by exactly the digests of one or two rows has lost those rows, and need
+    not be fetched. Returns None if over `limit` buckets would have to be.
     """
     session, digests, bucket = tables.session, tables.digests, f"key_hash >> {shift}"
     log, staged = f"{digests.log} AS log", stage(tables, patch)
@@ -52,12 +52,15 @@ def compare_buckets(
         f"SELECT {bucket}, n, {WEIGHTED_DIGEST} FROM {digests.diff(staged.rows, staged.scope)}",
         "SELECT bucket, -n, -digest FROM _dq_source_buckets",
     )
+    # `rest` is what the bucket's surplus would be without this row.
     candidates = session.temp_table(
         "candidates",
-        f"SELECT key_hash FROM {log} JOIN {surplus} AS surplus "
-        f"ON {bucket} = bucket AND log.digest = surplus.digest WHERE surplus.n > 0",
+        f"SELECT key_hash, bucket, log.digest, surplus.digest - log.digest AS rest "
+        f"FROM {log} JOIN {surplus} AS surplus ON {bucket} = bucket "
+        "WHERE surplus.n = 2 OR (surplus.n = 1 AND log.digest = surplus.digest)",
     )
-    current = digests.current(f"key_hash IN (SELECT key_hash FROM {candidates})")
+    explains = f"rest = 0 OR (bucket, rest) IN (SELECT bucket, digest FROM {candidates})"
+    current = digests.current(f"key_hash IN (SELECT key_hash FROM {candidates} WHERE {explains})")
     deleted = session.temp_table(
         "deleted", f"SELECT * FROM ({current}) AS ours WHERE NOT ({staged.scope})"
     )

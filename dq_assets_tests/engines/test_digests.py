@@ -13,7 +13,7 @@ from dq_assets.model.ledger import Checksum
 from dq_assets_tests.support.lab import after
 from dq_assets_tests.support.scans import open_scan
 
-pytestmark = pytest.mark.on("postgres")
+pytestmark = [pytest.mark.on("postgres"), pytest.mark.usefixtures("large_tables")]
 
 IDS = (0, 1, 2, 3, -1, 2**32, 2**32 + 1, -(2**63))
 NUMBERS = "0 1 -1 2 10000 -10000 0.0001 100000000 5 -5 50000 1.0001 10001 NaN"

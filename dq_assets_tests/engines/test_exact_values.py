@@ -9,7 +9,7 @@ import pytest
 from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.lab import ordered
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.usefixtures("large_tables")]
 everywhere = pytest.mark.on("all")
 
 

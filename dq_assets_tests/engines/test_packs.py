@@ -6,7 +6,7 @@ from dq_assets.engines.postgres import packs
 from dq_assets_tests.support.lab import after, ordered, stamp
 from dq_assets_tests.support.scans import open_scan
 
-pytestmark = pytest.mark.on("postgres")
+pytestmark = [pytest.mark.on("postgres"), pytest.mark.usefixtures("large_tables")]
 
 ROWS = 3000
 

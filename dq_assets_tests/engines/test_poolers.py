@@ -11,6 +11,8 @@ from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.lab import SKU_QUERY, ordered, stamp
 from dq_assets_tests.support.servers import PgBouncer
 
+pytestmark = pytest.mark.usefixtures("large_tables")
+
 POOL = 6
 LEFT_BEHIND = """
     SELECT name FROM pg_settings WHERE source = 'session'

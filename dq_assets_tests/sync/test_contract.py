@@ -276,6 +276,7 @@ def test_what_an_anchor_lost_is_only_a_guess_for_its_attributes(lab):
     assert (len(lab.table("things")), lab.table("sku")) == (998, ordered(lab.db.rows(SKU_QUERY)))
 
 
+@pytest.mark.usefixtures("large_tables")
 def test_verifying_a_large_table_reads_only_what_differs(lab):
     lab.items(5000)
     lab.db.run("UPDATE items SET id = id - 2500")

@@ -34,16 +34,16 @@ def rows_read(lab, day, *names):
 
 
 @pytest.mark.parametrize(("id_type", "id_of"), [("INT", int), ("VARCHAR(9)", str)])
-def test_a_row_that_alone_left_its_bucket_is_found_without_reading_a_row(lab, id_type, id_of):
+def test_one_or_two_rows_that_left_a_bucket_are_found_without_reading_a_row(lab, id_type, id_of):
     fill(lab, id_type, map(id_of, range(-1000, 1000)))
-    lab.db.run(f"DELETE FROM items WHERE id = {id_of(-77)!r}")
+    lab.db.run(f"DELETE FROM items WHERE id IN ({id_of(-77)!r}, {id_of(-78)!r}, {id_of(500)!r})")
     assert rows_read(lab, 1) == 0
 
 
 def test_other_deletions_cost_the_rows_of_their_buckets(lab):
     fill(lab, "INT", range(-1000, 1000))
-    lab.db.run("DELETE FROM items WHERE id IN (-1, -2) OR id BETWEEN 128 AND 191")
-    assert rows_read(lab, 1, "sku") == 62
+    lab.db.run("DELETE FROM items WHERE id IN (-1, -2, -3) OR id BETWEEN 128 AND 191")
+    assert rows_read(lab, 1, "sku") == 61
 
 
 def test_a_failed_guess_is_not_tried_again_until_it_would_have_been_right(lab):

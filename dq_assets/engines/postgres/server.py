@@ -118,11 +118,9 @@ class PostgresWarehouseReader(PostgresReader):
 _SERVERS: dict[tuple[int, str], PgServer] = {}
 
 
-def pg_server(address: Address) -> PgServer:
-    """Returns the pool for an address. A forked process gets a pool of its own."""
-    return _SERVERS.setdefault((os.getpid(), repr(libpq_settings(address))), PgServer(address))
-
-
 def open_warehouse(address: Address, lock_timeout: float, memory_limit: str) -> PgServer:
-    """Needs neither limit: each session is given its wait, and the server manages its memory."""
-    return pg_server(address)
+    """Returns the pool for an address. A forked process gets a pool of its own.
+
+    It needs neither limit: each session is given its wait, and the server manages its memory.
+    """
+    return _SERVERS.setdefault((os.getpid(), repr(libpq_settings(address))), PgServer(address))
