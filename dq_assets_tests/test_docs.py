@@ -51,6 +51,19 @@ def test_every_link_leads_somewhere():
             assert (path.parent / target).exists() or target.startswith("http"), (path, target)
 
 
+def test_every_file_that_the_architecture_page_names_exists():
+    named = re.findall(r"`([\w/]+\.py)`", page("docs/architecture.md"))
+    folders = (ROOT / "dq_assets", ROOT / "dq_assets_tests")
+    assert len(named) > 20
+    assert [name for name in named if not any((f / name).exists() for f in folders)] == []
+
+
+def test_no_test_module_imports_another():
+    tests = (ROOT / "dq_assets_tests").rglob("*.py")
+    importing = re.compile(r"^\s*(from|import) dq_assets_tests\b.*\btest_", re.MULTILINE)
+    assert [path.name for path in tests if importing.search(path.read_text())] == []
+
+
 def test_the_readmes_yaml_loads(tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_URL", "sqlite:///shop.db")
     (tmp_path / "dq.yaml").write_text(
@@ -93,7 +106,7 @@ def installed(request, tmp_path_factory):
     }
 
 
-def test_the_readmes_commands_work_from_an_installed_package(installed, tmp_path):
+def test_the_readmes_commands_print_what_it_shows_from_an_installed_package(installed, tmp_path):
     def run(command):
         done = subprocess.run(
             command, shell=True, cwd=tmp_path, env=installed, capture_output=True, text=True
@@ -111,17 +124,21 @@ def test_the_readmes_commands_work_from_an_installed_package(installed, tmp_path
     shop = Lab(tmp_path, SqliteDatabase(tmp_path)).db
     (tmp_path / "dq.yaml").unlink()
     shop.run(
-        "CREATE TABLE items (item_id INTEGER PRIMARY KEY, sku TEXT)",
-        "INSERT INTO items VALUES (1, 'A-1')",
+        "CREATE TABLE items (item_id INTEGER PRIMARY KEY, sku TEXT, price REAL)",
+        "INSERT INTO items VALUES (1, 'A-1', 9.5), (2, 'B-2', 12), (3, NULL, 4.25)",
     )
-    lines = re.findall(r"^dq [^#\n]*", page("README.md"), re.MULTILINE)
-    said = [
-        run(re.sub(r"postgresql://\S+", shop.url, line))
-        for line in lines
-        if not line.startswith(("dq dev", "dq demo"))
-    ]
-    assert len(said) >= 4
-    assert "A-1" in "".join(said)
+    before, after = re.findall(r"```console\n(.*?)```", page("README.md"), re.DOTALL)
+    for block in (before, after):
+        for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)+)", block, re.MULTILINE):
+            printed = run(re.sub(r"postgresql://\S+", shop.url, command))
+            assert lines_without_dates(printed) == lines_without_dates(shown)
+        shop.run("DELETE FROM items WHERE item_id = 2")
+    assert "items__price" in shown
+
+
+def lines_without_dates(text):
+    """Sorted, since elements are synced side by side."""
+    return sorted(re.sub(r"\d{4}-\d\d-\d\d", "", text).splitlines())
 
 
 def test_the_workspace_file_opens_the_demo(tmp_path):
