@@ -2,13 +2,13 @@
 
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import click
 
 from dq_assets.cli.ingest import describe_file
 from dq_assets.cli.render import complain, say
-from dq_assets.cli.shell import Exit, Shell, leave, pass_shell
+from dq_assets.cli.shell import Exit, Shell, command
 from dq_assets.cli.sync import describe
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import Ingested
@@ -22,10 +22,9 @@ port_option = click.option(
 )
 
 
-@click.command()
+@command
 @port_option
-@pass_shell
-def dev(shell: Shell, port: int) -> None:
+def dev(shell: Shell, port: int) -> Exit:
     """Start the Dagster UI and daemon, with a history that lasts.
 
     \b
@@ -33,14 +32,13 @@ def dev(shell: Shell, port: int) -> None:
     """
     if shell.now:
         raise UsageError("the daemon lives in real time.", "Leave out --now.")
-    _serve(shell.project, port, shell.debug)
+    return _serve(shell.project, port, shell.debug)
 
 
-@click.command()
+@command
 @click.option("--no-ui", is_flag=True, help="Stop before opening the UI.")
 @port_option
-@pass_shell
-def demo(shell: Shell, no_ui: bool, port: int) -> None:
+def demo(shell: Shell, no_ui: bool, port: int) -> Exit:
     """Build a sample shop in ./dq-demo, play its story, and open the UI on it.
 
     \b
@@ -53,8 +51,7 @@ def demo(shell: Shell, no_ui: bool, port: int) -> None:
     for scene in play(folder):
         say(scene if isinstance(scene, str) else textwrap.indent(_format(scene), "   "))
     say(f"The project is in {folder}.")
-    if not no_ui:
-        _serve(Project(folder), port, shell.debug, open_browser=True)
+    return Exit.FINE if no_ui else _serve(Project(folder), port, shell.debug, open_browser=True)
 
 
 def _format(result: Outcome | Ingested) -> str:
@@ -63,9 +60,9 @@ def _format(result: Outcome | Ingested) -> str:
     return str(result) if isinstance(result, Failed) else describe(result)
 
 
-def _serve(project: "Project", port: int, is_verbose: bool, open_browser: bool = False) -> NoReturn:
+def _serve(project: "Project", port: int, is_verbose: bool, open_browser: bool = False) -> Exit:
     from dq_assets.cli import server
 
     server.require_free(port)
     complain(f"Starting the UI at http://{server.HOST}:{port}. Ctrl-C stops it.")
-    leave(Exit.NOT_DONE if server.serve(project, port, open_browser, is_verbose) else Exit.FINE)
+    return Exit.NOT_DONE if server.serve(project, port, open_browser, is_verbose) else Exit.FINE

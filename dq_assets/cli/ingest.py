@@ -12,9 +12,15 @@ from typing import Any
 
 import click
 
-from dq_assets.cli.progress import Progress
 from dq_assets.cli.render import complain, count, failure_json, say, show_json, show_table
-from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
+from dq_assets.cli.shell import (
+    Exit,
+    Shell,
+    command,
+    json_option,
+    main,
+    names_argument,
+)
 from dq_assets.cli.sync import describe
 from dq_assets.model.feeds import Ingested, Replayed
 from dq_assets.model.outcomes import Failed, Outcome
@@ -23,17 +29,18 @@ _SHOWN = 10  # letters that a replay leaves open
 _ERRORS_SHOWN = 50  # of ingested manifest
 
 
-@click.command()
+@command
 @click.argument("name", default="*")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @json_option
-@pass_shell
-def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> None:
+def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> Exit:
     """Take new feed and manifest files. The file - is JSON Lines on stdin.
 
     \b
     Example: tail -f orders.jsonl | dq ingest orders -
     """
+    from dq_assets.cli.progress import Progress
+
     given = [sys.stdin.buffer if file == "-" else file for file in files]
     reports, code, is_idle = list[object](), Exit.FINE, True
     with Progress("Ingesting", {}) as progress:
@@ -58,7 +65,7 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> No
         show_json(files=reports)
     elif is_idle:
         say("There are no new files.")
-    leave(code)
+    return code
 
 
 def describe_file(ingested: Ingested) -> str:
@@ -85,7 +92,7 @@ def _as_json(ingested: Ingested) -> dict[str, object]:
     }
 
 
-@click.group("dead-letters")
+@main.group("dead-letters")
 def dead_letters() -> None:
     """List, export or dismiss the open dead letters.
 
@@ -94,12 +101,12 @@ def dead_letters() -> None:
     """
 
 
-def _letters_command(command: Callable[..., None]) -> click.Command:
+def _letters_command(function: Callable[..., None]) -> click.Command:
     """Make a subcommand of `dead-letters` that takes names and a range of days."""
-    command = click.option("--to", "end", metavar="DAY", help="The last day.")(pass_shell(command))
-    command = click.option("--from", "start", metavar="DAY", help="The first day.")(command)
-    name = command.__name__.rstrip("_")
-    return dead_letters.command(name)(names_argument(command))
+    function = click.option("--to", "end", metavar="DAY", help="The last day.")(function)
+    function = click.option("--from", "start", metavar="DAY", help="The first day.")(function)
+    name = function.__name__.rstrip("_")
+    return dead_letters.command(name)(names_argument(click.pass_obj(function)))
 
 
 @_letters_command
@@ -144,13 +151,12 @@ def dismiss(shell: Shell, names: tuple[str, ...], ids: tuple[str, ...], **days: 
     say(f"Dismissed {count(dismissed, 'dead letter')}.")
 
 
-@click.command()
+@command
 @click.argument("file")
 @click.option("--fix", metavar="SCRIPT.py:FUNC", help="Pass each letter's raw text through FUNC.")
 @click.option("--dry-run", is_flag=True, help="Validate the fixes, and change nothing.")
 @json_option
-@pass_shell
-def replay(shell: Shell, file: str, fix: str | None, dry_run: bool, as_json: bool) -> None:
+def replay(shell: Shell, file: str, fix: str | None, dry_run: bool, as_json: bool) -> Exit:
     """Replay exported dead letters, whose `raw` was edited or is passed through FUNC.
 
     \b
@@ -166,7 +172,7 @@ def replay(shell: Shell, file: str, fix: str | None, dry_run: bool, as_json: boo
             with (path := Path(folder, "stdin")).open("wb") as copy:
                 shutil.copyfileobj(sys.stdin.buffer, copy)
         results = project.iter_replay(read_letters(path), function, dry_run)
-        leave(_report_replay(results, dry_run, as_json))
+        return _report_replay(results, dry_run, as_json)
 
 
 def _report_replay(results: Iterable[Replayed | Outcome], dry_run: bool, as_json: bool) -> Exit:

@@ -6,14 +6,13 @@ from pathlib import Path
 import click
 
 from dq_assets.cli.render import count, say
-from dq_assets.cli.shell import Shell, pass_shell
+from dq_assets.cli.shell import Shell, command, main
 
 
-@click.command()
+@command
 @click.option("--from", "url", metavar="URL", help="Draft elements from this database's catalog.")
 @click.option("--table", "tables", metavar="GLOB", multiple=True, help="Only such tables.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="No such tables.")
-@pass_shell
 def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[str, ...]) -> None:
     """Write a project. It never overwrites one.
 
@@ -34,7 +33,7 @@ def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[
     say("Next: `dq sync`, then `dq dev`." if drafted else "Declare a source and elements in it.")
 
 
-@click.group()
+@main.group()
 def schema() -> None:
     """Draft a JSON Schema from a file, or export one.
 
@@ -51,25 +50,27 @@ def infer(file: Path) -> None:
     \b
     Example: dq schema infer orders.csv > schemas/order.json
     """
-    from dq_assets.project.scaffold import infer_schema
+    from dq_assets.project import scaffold
 
-    _show(infer_schema(file))
+    _show(scaffold.infer_schema(file))
 
 
 @schema.command()
 @click.argument("name")
 @click.option("--dialect", "--sql", metavar="NAME", help="Write CREATE TABLE in this SQL dialect.")
-@pass_shell
+@click.pass_obj
 def export(shell: Shell, name: str, dialect: str | None) -> None:
     """Write the schema of an element or feed as JSON Schema, or as CREATE TABLE.
 
     \b
     Example: dq schema export orders --dialect postgres
     """
+    from dq_assets.project import scaffold
+
     if dialect:
-        click.echo(shell.project.create_table(name, dialect))
+        click.echo(scaffold.create_table(shell.project, name, dialect))
     else:
-        _show(shell.project.json_schema(name))
+        _show(scaffold.json_schema(shell.project, name))
 
 
 def _show(document: object) -> None:

@@ -1,9 +1,10 @@
 """What all commands share: the global options, the exit codes and how errors are shown."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -37,27 +38,45 @@ class Shell:
 
 
 class Commands(click.Group):
-    """Shows an error as its message, unless `--debug` asks for the traceback."""
+    """Exits with a command's code. Shows an error as its message, unless `--debug` is given."""
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> NoReturn:
         try:
-            return super().invoke(ctx)
+            ctx.exit(super().invoke(ctx) or Exit.FINE)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except KeyboardInterrupt:
             complain("Stopped. What was committed stays, and the next run does the rest.")
-            leave(Exit.NOT_DONE)
+            ctx.exit(Exit.NOT_DONE)
         except Exception as error:
             if ctx.params["debug"]:
                 raise
             complain(str(DqError.of(error)))
-            leave(Exit.USAGE if isinstance(error, UsageError) else Exit.NOT_DONE)
+            ctx.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.NOT_DONE)
 
 
-pass_shell = click.make_pass_decorator(Shell)
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--project", metavar="DIR", help="The folder of dq.yaml. [default: $DQ_PROJECT or .]")
+@click.option("--now", metavar="TIME", help="Rehearse a past moment, such as 2026-04-28T00:15.")
+@click.option("--debug", is_flag=True, help="Show tracebacks, and all of Dagster's log.")
+@click.version_option(package_name="dq-assets")
+@click.pass_context
+def main(context: click.Context, project: str | None, now: str | None, debug: bool) -> None:
+    """Keep warehouse tables equal to their source.
+
+    NAME takes globs, and defaults to everything.
+
+    \b
+    Exit codes: 0 fine, 1 a finding in the data,
+    2 bad usage or configuration, 3 some work could not be done.
+    """
+    context.obj = Shell(project, now, debug)
+
+
+def command(function: Callable[..., Exit | None]) -> click.Command:
+    """Make a command of `dq`. It is passed the `Shell`, and may return an exit code."""
+    return main.command()(click.pass_obj(function))
+
+
 names_argument = click.argument("names", nargs=-1, metavar="[NAME]...")
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
-
-
-def leave(code: Exit) -> NoReturn:
-    raise click.exceptions.Exit(code)

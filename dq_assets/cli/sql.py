@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dq_assets.cli.render import complain, show_table
-from dq_assets.cli.shell import Shell, json_option, pass_shell
+from dq_assets.cli.shell import Shell, command, json_option
 from dq_assets.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,12 +23,11 @@ _SHOWN = 1000
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
-@click.command()
+@command
 @click.argument("query")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Write CSV.")
 @click.option("--raw", is_flag=True, help="With --csv, leave text that looks like a formula as is.")
-@pass_shell
 def sql(shell: Shell, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
     """Run one SELECT on the warehouse.
 

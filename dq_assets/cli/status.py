@@ -5,7 +5,6 @@ from dataclasses import asdict
 
 import click
 
-from dq_assets.cli.progress import Progress
 from dq_assets.cli.render import (
     complain,
     complain_by_cause,
@@ -15,7 +14,7 @@ from dq_assets.cli.render import (
     show_json,
     show_table,
 )
-from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
+from dq_assets.cli.shell import Exit, Shell, command, json_option, names_argument
 from dq_assets.errors import ConfigError, WarehouseUnavailableError
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.outcomes import Failed, Status
@@ -23,12 +22,11 @@ from dq_assets.model.periods import format_duration
 from dq_assets.model.problems import Notified, Problem
 
 
-@click.command()
+@command
 @names_argument
 @click.option("--notify", is_flag=True, help="Also probe, and send the alerts that are due.")
 @json_option
-@pass_shell
-def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) -> None:
+def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) -> Exit:
     """Show each element's lag and state. Works while the warehouse is locked.
 
     \b
@@ -65,7 +63,7 @@ def status(shell: Shell, names: tuple[str, ...], notify: bool, as_json: bool) ->
         _explain(statuses, problems)
     _complain_of_delivery(sent)
     is_bad = any(p.level == "error" for p in problems) or any(s.failure for s in statuses)
-    leave(Exit.FINDING if is_bad else Exit.NOT_DONE if is_undone else Exit.FINE)
+    return Exit.FINDING if is_bad else Exit.NOT_DONE if is_undone else Exit.FINE
 
 
 def _explain(statuses: Sequence[Status], problems: Sequence[Problem]) -> None:
@@ -112,16 +110,17 @@ def _status_json(status: Status) -> dict[str, object]:
     }
 
 
-@click.command()
+@command
 @names_argument
 @json_option
-@pass_shell
-def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
+def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
     """Cross-check each table against its query, value by value. Changes no rows.
 
     \b
     Example: dq diff items__sku
     """
+    from dq_assets.cli.progress import Progress
+
     project, results = shell.project, {}
     rows = {state.name: state.status.rows for state in project.element_states(*names)}
     with Progress("Cross-checking", rows) as progress:
@@ -138,7 +137,7 @@ def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
         _show_diff(checked, history)
     complain_by_cause((failed.element, failed.failure, str(failed)) for failed in failures)
     differs = any(result.faults for result in checked)
-    leave(Exit.NOT_DONE if failures else Exit.FINDING if differs else Exit.FINE)
+    return Exit.NOT_DONE if failures else Exit.FINDING if differs else Exit.FINE
 
 
 def _show_diff(checked: Sequence[CrossCheck], history: dict[str, list[int]]) -> None:
@@ -163,8 +162,7 @@ def _diff_json(result: CrossCheck, history: list[int]) -> dict[str, object]:
     return {"name": fields.pop("element"), **fields, "history": history}
 
 
-@click.command()
-@pass_shell
+@command
 def metrics(shell: Shell) -> None:
     """Write lag, validity, dead letters and audit results as Prometheus text.
 

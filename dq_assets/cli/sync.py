@@ -7,18 +7,16 @@ from typing import Any
 
 import click
 
-from dq_assets.cli.progress import Progress
 from dq_assets.cli.render import complain_by_cause, count, failure_json, say, show_json
-from dq_assets.cli.shell import Exit, Shell, json_option, leave, names_argument, pass_shell
+from dq_assets.cli.shell import Exit, Shell, command, json_option, names_argument
 from dq_assets.errors import DqError, WarehouseBusyError
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Probe, Synced
 
 
-@click.command()
+@command
 @names_argument
 @json_option
-@pass_shell
-def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
+def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
     """Check the file, the connections and every query. Changes nothing.
 
     \b
@@ -40,43 +38,40 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> None:
                 say(f"ok  {probe.element} ({', '.join(column.name for column in probe.columns)})")
     complain_by_cause([(p.element, p.failure, str(p)) for p in probes if p.failure])
     kinds = {probe.failure.kind for probe in probes if probe.failure}
-    leave(Exit.USAGE if "permanent" in kinds else Exit.NOT_DONE if kinds else Exit.FINE)
+    return Exit.USAGE if "permanent" in kinds else Exit.NOT_DONE if kinds else Exit.FINE
 
 
-@click.command()
+@command
 @names_argument
 @click.option("--through", metavar="PERIOD", help="Stop after this closed day or hour.")
 @click.option("--verify", is_flag=True, help="Verify even if nothing is owed; accept a new source.")
 @json_option
-@pass_shell
 def sync(
     shell: Shell, names: tuple[str, ...], through: str | None, verify: bool, as_json: bool
-) -> None:
+) -> Exit:
     """Do the owed periods, oldest first.
 
     \b
     Example: dq sync items__sku --through 2026-04-27
     """
-    _run(shell, names, as_json, through=through, verify=verify, accept_source=verify)
+    return _run(shell, names, as_json, through=through, verify=verify, accept_source=verify)
 
 
-@click.command()
+@command
 @names_argument
 @click.option("--force", is_flag=True, help="Accept a loss that the shrink guard refuses.")
 @json_option
-@pass_shell
-def resync(shell: Shell, names: tuple[str, ...], force: bool, as_json: bool) -> None:
+def resync(shell: Shell, names: tuple[str, ...], force: bool, as_json: bool) -> Exit:
     """Build tables anew from their queries, now.
 
     \b
     Example: dq resync items__sku --force
     """
-    _run(shell, names, as_json, resync=True, force=force, accept_source=True)
+    return _run(shell, names, as_json, resync=True, force=force, accept_source=True)
 
 
-@click.command()
+@command
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@pass_shell
 def drop(shell: Shell, names: tuple[str, ...]) -> None:
     """Drop the tables of elements or feeds that dq.yaml no longer declares.
 
@@ -86,9 +81,8 @@ def drop(shell: Shell, names: tuple[str, ...]) -> None:
     say(f"Dropped {', '.join(shell.project.drop(*names))}.")
 
 
-@click.command()
+@command
 @click.argument("file")
-@pass_shell
 def move(shell: Shell, file: str) -> None:
     """Copy a DuckDB warehouse, whole, into the empty one that dq.yaml now names.
 
@@ -99,9 +93,8 @@ def move(shell: Shell, file: str) -> None:
         say(f"{name}  {count(rows, 'row')}")
 
 
-@click.command()
+@command
 @click.argument("environment")
-@pass_shell
 def relabel(shell: Shell, environment: str) -> None:
     """Give a copy of another ENVIRONMENT's warehouse to this project's environment.
 
@@ -112,7 +105,9 @@ def relabel(shell: Shell, environment: str) -> None:
     say(f"The warehouse now belongs to {shell.project.config.environment}.")
 
 
-def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
+    from dq_assets.cli.progress import Progress
+
     project, outcomes = shell.project, []
     known = {name: entry.table_checksum.rows for name, entry in project.mirrored_ledger().items()}
     rows = {element.name: known.get(element.name) for element in project.elements(*names)}
@@ -128,7 +123,7 @@ def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
         if outcomes:
             _report(shell, outcomes, as_json)
         raise
-    leave(_report(shell, outcomes, as_json))
+    return _report(shell, outcomes, as_json)
 
 
 def _report(shell: Shell, outcomes: list[Outcome], as_json: bool) -> Exit:

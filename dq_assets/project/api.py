@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 from dq_assets.checks import scheduled_checks
 from dq_assets.checks.base import Actions
@@ -276,18 +276,6 @@ class Project(ProjectContext):
     def make_state_folder(self) -> None:
         """Create `.dq`, hidden from Git."""
         self.journal.store.make_folder()
-
-    def json_schema(self, name: str) -> Any:
-        """The schema of an element or feed, as a JSON Schema document."""
-        from dq_assets.scaffold.export import json_schema
-
-        return json_schema(self, name)
-
-    def create_table(self, name: str, dialect: str) -> str:
-        """The schema of an element or feed, as a CREATE TABLE statement."""
-        from dq_assets.scaffold.export import create_table
-
-        return create_table(self, name, dialect)
 
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
         """The Pandera schema of an element, from its rules and its source's column types."""
