@@ -8,15 +8,12 @@ from typing import Any
 from dq_assets.checks.base import Check, ScheduledCheck
 from dq_assets.checks.config import ConfigCheck
 from dq_assets.checks.cross_check import SourceCrossCheck
-from dq_assets.checks.feed_lag import FeedLagCheck
-from dq_assets.checks.feed_schema import FeedSchemaCheck
 from dq_assets.checks.health import HealthCheck
 from dq_assets.checks.inbox import InboxCheck
-from dq_assets.checks.lag import LagCheck
+from dq_assets.checks.lag import FeedLagCheck, LagCheck, ViewLagCheck
 from dq_assets.checks.references import ReferencesCheck
-from dq_assets.checks.schema import SchemaCheck
+from dq_assets.checks.schema import FeedSchemaCheck, SchemaCheck
 from dq_assets.checks.state import Asset
-from dq_assets.checks.view_lag import ViewLagCheck
 
 CHECKS: list[Check[Any]] = [
     SchemaCheck(),

@@ -1,14 +1,16 @@
-"""An element's check `lag`: whether its table is being kept current."""
+"""The check `lag`: whether an element, intake or wide view is being kept current."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.markdown import JobLink, escape, format_lag, format_remedy, format_time
-from dq_assets.checks.state import ElementState
+from dq_assets.checks.state import Asset, ElementState, IntakeState, ViewState
 from dq_assets.model.elements import Element
+from dq_assets.model.feeds import Inbox
 from dq_assets.model.outcomes import Failure, Status
 from dq_assets.model.periods import format_duration
 from dq_assets.model.problems import LastFailure, Level, Problem
+from dq_assets.model.wide import WideView
 
 
 class LagCheck(Check[ElementState]):
@@ -22,6 +24,52 @@ class LagCheck(Check[ElementState]):
         summary = f"Done through {state.status.last_period}." if state.entry else ""
         metadata = {"lag_seconds": int(state.status.lag.total_seconds())}
         return CheckResult(list(_findings(state, link)), summary, metadata)
+
+
+class FeedLagCheck(Check[IntakeState]):
+    """Whether the day's file of an intake that has `expect_by` came."""
+
+    name = "lag"
+
+    def applies_to(self, asset: Asset) -> bool:
+        return isinstance(asset, Inbox) and asset.expect_by is not None
+
+    def describe(self, asset: Inbox) -> str:
+        return f"A file arrives each day by {asset.expect_by:%H:%M}."
+
+    def evaluate(self, state: IntakeState, link: JobLink) -> CheckResult:
+        status, limits, findings = state.status, state.asset.lag, []
+        if status.due_at and status.lag and status.lag >= limits.warn:
+            level: Level = "error" if status.lag >= limits.error else "warning"
+            text = (
+                f"A file was expected by {format_time(status.due_at)}, "
+                f"{format_lag(status.lag)} ago. {escape(state.why_late)} "
+                "Ask the supplier, and check that the sensor `dq_inbox` is on."
+            )
+            findings.append(Finding(level, text, _no_file_alert(state, level)))
+        last_day = status.last_period
+        summary = f"The last file came on {last_day}." if last_day else "None is due yet."
+        return CheckResult(findings, summary, {"lag_seconds": int(status.lag.total_seconds())})
+
+
+class ViewLagCheck(Check[ViewState]):
+    """A view is as late, or as broken, as the worst of its elements.
+
+    It sends no alert: each element sends its own, and `health` alerts a view that cannot be made.
+    """
+
+    name = "lag"
+    asset_type = WideView
+    description = "The view can be made, and none of its elements is late or failing."
+
+    def evaluate(self, state: ViewState, link: JobLink) -> CheckResult:
+        findings = []
+        if state.last_failure:
+            findings.append(failure_finding(state.name, state.last_failure, link))
+        if behind := [part for part in state.parts if part.status.state not in ("ok", "new")]:
+            findings.append(_waiting_for(behind, link))
+        is_loaded = state.parts[0].entry is not None
+        return CheckResult(findings, "All its elements are on time." if is_loaded else "")
 
 
 def _findings(state: ElementState, link: JobLink) -> Iterator[Finding]:
@@ -87,3 +135,22 @@ def _lag_alert(element: Element, status: Status, level: Level) -> Problem:
 
 def _progress(status: Status) -> str:
     return f"Done through {status.last_period}" if status.last_period else "Never loaded"
+
+
+def _no_file_alert(state: IntakeState, level: Level) -> Problem:
+    inbox, lag = state.asset, format_duration(state.status.lag)
+    why = "A file has come, but it cannot be ingested." if state.last_failure else state.why_late
+    detail = f"One was expected by {inbox.expect_by:%H:%M}, {lag} ago. {why}".strip()
+    remedy = "Ask the supplier, and check that the sensor dq_inbox is on."
+    return Problem.of(inbox, "expected", "no file has come", detail, remedy, level)
+
+
+def _waiting_for(behind: Sequence[ElementState], link: JobLink) -> Finding:
+    names = ", ".join(f"`{part.name}`" for part in behind[:10])
+    more = f" and {len(behind) - 10} more" if len(behind) > 10 else ""
+    starts = [part.status.due_at for part in behind if part.status.due_at and part.status.lag]
+    starts += [part.last_failure.first_at for part in behind if part.last_failure]
+    since = f", since {format_time(min(starts))}" if starts else ""
+    text = f"It waits for {names}{more}{since}. The check `lag` of each says what to do."
+    is_error = any(LagCheck().evaluate(part, link).level == "error" for part in behind)
+    return Finding("error" if is_error else "warning", text)

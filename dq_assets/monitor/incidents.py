@@ -19,7 +19,7 @@ _SEPARATOR = "\x1f"  # in an incident's key, between the cause and the name
 
 
 def reconcile(
-    problems: Iterable[Problem],
+    problems: Sequence[Problem],
     stored: Mapping[str, Incident],
     routes: Collection[str],
     now: datetime,
@@ -61,7 +61,7 @@ def paging_key(*parts: str) -> str:
 
 
 def _by_cause(
-    problems: Iterable[Problem], stored: Mapping[str, Incident], routes: Collection[str]
+    problems: Sequence[Problem], stored: Mapping[str, Incident], routes: Collection[str]
 ) -> dict[str, tuple[str, list[Problem]]]:
     """Group the problems, each group with its route."""
     # An element that is still catching up after a failure has not yet recovered from it.
@@ -70,7 +70,6 @@ def _by_cause(
         for key, incident in stored.items()
         if incident.topic == "failure"
     }
-    problems = list(problems)
     stale = {problem.name for problem in problems if problem.topic in _STALE}
     groups: dict[str, tuple[str, list[Problem]]] = {}
     for problem in problems:

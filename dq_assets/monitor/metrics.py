@@ -39,7 +39,7 @@ def _metrics(context: ProjectContext) -> Iterator[Metric]:
             metrics += _of_status(state.status, open_letters.get(state.name, 0))
         yield from (replace(m, labels={"name": state.name, **m.labels}) for m in metrics)
     for check in checks_of(context.config):
-        yield from check.metrics(assets.project)
+        yield from check.metrics(assets)
 
 
 def _open_letters(context: ProjectContext, assets: Survey) -> dict[str, int]:
@@ -56,6 +56,9 @@ def _of_status(status: Status, open_letters: int) -> Iterator[Metric]:
     help_ = "1 for the state that the element is in."
     for state in get_args(State):
         yield Metric("dq_state", help_, state == status.state, {"state": state})
+    if status.validity:
+        help_ = "The share of rows or records that are valid."
+        yield Metric("dq_valid_ratio", help_, status.validity.share)
     if status.validity and status.verified_at:
         yield Metric("dq_rows", "Rows in the table.", status.validity.valid)
         help_ = "When the table was last proven equal to its query."

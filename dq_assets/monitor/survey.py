@@ -22,16 +22,15 @@ from dq_assets.runtime.context import ProjectContext
 
 
 @dataclass(frozen=True)
-class Survey:
-    """The state of a project's assets at one moment."""
+class Survey(ProjectState):
+    """The state of a project and of its tables at one moment."""
 
-    project: ProjectState
     elements: Sequence[ElementState] = ()
     intakes: Sequence[IntakeState] = ()
     views: Sequence[ViewState] = ()
 
     def problems(self) -> list[Problem]:
-        states: list[State] = [*self.elements, *self.intakes, *self.views, self.project]
+        states: list[State] = [*self.elements, *self.intakes, *self.views, self]
         return [problem for state in states for problem in problems_of(state)]
 
 
@@ -50,10 +49,10 @@ def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> S
     parts = [RUNS, PUBLISH] if config.publish else [RUNS]
     failures = {p.strip("()"): last_failures[p].failure for p in parts if p in last_failures}
     unclaimed = journal.feed_summaries.all().get(UNCLAIMED) if inboxes else None
-    project = ProjectState(
+    project = Survey(
         config, failures, broken_views(context), unclaimed.unresolved if unclaimed else ()
     )
-    return Survey(project, elements, feeds, view_states(context, elements))
+    return replace(project, elements=elements, intakes=feeds, views=view_states(context, elements))
 
 
 def survey_despite_failures(context: ProjectContext) -> Survey:
@@ -66,10 +65,9 @@ def survey_despite_failures(context: ProjectContext) -> Survey:
             return survey(context)
         except DqError as error:
             mirrored = survey(context, from_mirror=True)
-            failures = {**mirrored.project.failures, "warehouse": Failure.of(error)}
-            return replace(mirrored, project=replace(mirrored.project, failures=failures))
+            return replace(mirrored, failures={**mirrored.failures, "warehouse": Failure.of(error)})
     except DqError as error:
-        return Survey(ProjectState(context.config, {JOURNAL: Failure.of(error)}))
+        return Survey(context.config, {JOURNAL: Failure.of(error)})
 
 
 def element_states(

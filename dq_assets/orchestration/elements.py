@@ -154,7 +154,7 @@ class _Run:
         selected, by_check = self._context.selected_asset_check_keys, defaultdict(list)
         for key in selected:
             by_check[key.name].append(self._keys.name(key.asset_key))
-        self._failures += self._project.daemon.run_checks(by_check, synced=self._names)
+        self._failures += self._project.run_checks(by_check, synced=self._names)
         names = {self._keys.name(key.asset_key) for key in selected}
         for state in self._project.element_states(*names) if names else ():
             results = checks.results_of(self._keys, state, self._loaded.config.elements[state.name])

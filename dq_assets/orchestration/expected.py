@@ -110,7 +110,7 @@ class ExpectedElement(ExpectedAsset):
             return []
         if is_latest and self.is_dated_right(shown, now) and not wrong:
             return []
-        commits = {commit.period: commit for commit in self._project.daemon.commits(element.name)}
+        commits = {commit.period: commit for commit in self._project.commits(element.name)}
 
         def metadata_of(label: str) -> metadata.Metadata:
             if label not in commits:

@@ -56,7 +56,7 @@ def inbox_sensor(loaded: LoadedProject) -> dg.SensorDefinition:
         try:
             project = loaded.current()
             idle = {*intakes, UNCLAIMED} - busy_names(live_runs(context.instance, project), loaded)
-            arrivals = project.daemon.claim_arrivals(idle)
+            arrivals = project.claim_arrivals(idle)
             requests = [request(project, arrival.name, arrival.path) for arrival in arrivals]
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))

@@ -78,7 +78,7 @@ def _events(
     for ingested in _ingest(project, name, config) if partitions else ():
         _log(context, ingested)
         taken.append(ingested)
-    state = project.daemon.intake_state(name)
+    state = project.intake_state(name)
     expected = ExpectedIntake(loaded, project, state)
     failure = _failure(taken, state, partitions)
     if expected.date:
@@ -115,7 +115,7 @@ def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Inges
     elif isinstance(project.config.intakes[name], Feed):
         yield from project.iter_ingest(name)
     else:
-        for arrival in project.daemon.new_arrivals(name):
+        for arrival in project.new_arrivals([name]):
             yield from (taken := project.ingest(name, arrival.path))
             if taken[0].outcome != "failed":
                 return

@@ -32,7 +32,7 @@ def working(loaded: LoadedProject, context: dg.OpExecutionContext) -> Iterator[P
             with _sending_heartbeats(project, context.run_id):
                 yield project
         finally:
-            project.daemon.release()
+            project.release()
     except DqError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
 
@@ -40,7 +40,7 @@ def working(loaded: LoadedProject, context: dg.OpExecutionContext) -> Iterator[P
 @contextmanager
 def _sending_heartbeats(project: Project, run_id: str) -> Iterator[None]:
     """Record a heartbeat for the run every few seconds, until the block ends."""
-    heartbeats, ended = project.daemon.heartbeats, threading.Event()
+    heartbeats, ended = project.heartbeats, threading.Event()
 
     def send() -> None:
         while not ended.is_set():
@@ -62,7 +62,7 @@ def _sending_heartbeats(project: Project, run_id: str) -> Iterator[None]:
 def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.DagsterRun]:
     """The runs that wait or work. Those of ours that have gone silent are marked as failed."""
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTING, _STATUS.STARTED])
-    heartbeats, now, live = project.daemon.heartbeats.all(), datetime.now(UTC), []
+    heartbeats, now, live = project.heartbeats.all(), datetime.now(UTC), []
     for run in instance.get_runs(unfinished):
         heartbeat = heartbeats.get(run.run_id)
         age = now - (heartbeat or _last_event(instance, run))
@@ -72,7 +72,7 @@ def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagster
         elif heartbeat or run.tags.get(PROJECT_TAG) == project_tag(project):
             instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
     silent = [run_id for run_id, at in heartbeats.items() if not -_SKEW < now - at < _SILENCE]
-    project.daemon.heartbeats.put({}, delete=silent)
+    project.heartbeats.put({}, delete=silent)
     return live
 
 

@@ -72,7 +72,7 @@ class LoadedProject:
         """The partitions of feeds and manifest sets. Today is one of them."""
         zone, summaries = self.config.zone, _first_readable(self.project.feed_summaries)
         first_days = [summary.days[0].day for summary in summaries.values()]
-        first = min([self.project.daemon.first_seen().astimezone(zone).date(), *first_days])
+        first = min([self.project.first_seen().astimezone(zone).date(), *first_days])
         return dg.DailyPartitionsDefinition(start_date=str(first), timezone=zone.key, end_offset=1)
 
     def job(self, stem: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
@@ -90,7 +90,7 @@ class LoadedProject:
         """Partitions begin at the first load, so that no earlier day shows as missing."""
         names = [element.name for element in self.by_cadence[cadence]]
         loads = [self.ledger[name].loaded_from for name in names if name in self.ledger]
-        return min([cadence.last_closed(self.project.daemon.first_seen()).start, *loads])
+        return min([cadence.last_closed(self.project.first_seen()).start, *loads])
 
 
 def _first_readable(*reads: Callable[[], dict[str, T]]) -> dict[str, T]:

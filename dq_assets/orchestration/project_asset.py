@@ -38,14 +38,14 @@ def project_checks(loaded: LoadedProject) -> dg.AssetChecksDefinition:
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         project = loaded.current()
         selected = {key.name for key in context.selected_asset_check_keys}
-        results = expected_project(loaded, project, project.daemon.survey()).results
+        results = expected_project(loaded, project, project.survey_despite_failures()).results
         yield from (_as_dagster(name, results[name]) for name in results if name in selected)
 
     return check
 
 
 def expected_project(loaded: LoadedProject, project: Project, survey: Survey) -> ExpectedAsset:
-    state = replace(survey.project, asset=loaded.config, unloaded=loaded.unloaded_edits(project))
+    state = replace(survey, asset=loaded.config, unloaded=loaded.unloaded_edits(project))
     results = checks.results_of(loaded.keys, state, loaded.config)
     return ExpectedProject(loaded.project_key, results, ())
 

@@ -55,7 +55,7 @@ def _catch_up(loaded: LoadedProject) -> dg.SensorDefinition:
         try:
             project = loaded.current()
             busy = busy_names(live_runs(context.instance, project), loaded)
-            due = project.daemon.claim_due(busy)
+            due = project.claim_due(busy)
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))
         requests = [
@@ -117,8 +117,8 @@ def _watch(loaded: LoadedProject) -> dg.SensorDefinition:
         with suppress(DqError):  # a journal that cannot be used is among the problems
             record_unshared(project, instance)
             runs += live_runs(instance, project)  # a run may end while we survey
-        survey = project.daemon.watch(mistake)
-        journal_error = survey.project.notified.journal_error
+        survey = project.watch(mistake)
+        journal_error = survey.notified.journal_error
         assets = [expected_project(loaded, project, survey)]
         if not journal_error:
             runs += live_runs(instance, project)
@@ -128,7 +128,7 @@ def _watch(loaded: LoadedProject) -> dg.SensorDefinition:
             reconciler = Reconciler(instance, busy, run_ids, project.now())
             context.update_cursor(reconciler.reconcile(assets, context.cursor))
         finally:
-            project.daemon.release()
+            project.release()
         return dg.SkipReason(journal_error or f"Reported {reconciler.reported} events.")
 
     return watch
@@ -153,7 +153,7 @@ def _probe(loaded: LoadedProject) -> dg.SensorDefinition:
     )
     def probe() -> dg.SkipReason:
         try:
-            probes = loaded.reloader.current()[0].daemon.probe_due(_PROBES_PER_TICK)
+            probes = loaded.reloader.current()[0].probe_due(_PROBES_PER_TICK)
         except DqError as error:  # dq_watch tells the owner
             return dg.SkipReason(str(error))
         failed = sum(bool(probe.failure) for probe in probes)

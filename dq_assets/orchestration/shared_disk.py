@@ -50,7 +50,7 @@ def record_unshared(project: Project, instance: dg.DagsterInstance) -> None:
     marker = _marker(project)
     runs = _latest_runs(project, instance, _FINISHED) if marker else []
     is_unshared = any(_UNSHARED in run.tags for run in runs)
-    project.daemon.record_runs_failure(_unshared(project) if is_unshared else None)
+    project.record_runs_failure(_unshared(project) if is_unshared else None)
     if marker and runs and not marker.exists():  # somebody has deleted it
         with suppress(OSError):
             _mark(marker)

@@ -14,7 +14,7 @@ def element_spec(loaded: LoadedProject, element: Element) -> dg.AssetSpec:
     keys, elements = loaded.keys, loaded.config.elements
     # Across cadences a dependency would make a backfill of hours wait for the day to close.
     anchors = [name for name in element.anchors if elements[name].cadence == element.cadence]
-    _, feeds = loaded.project.daemon.lineage(element)
+    _, feeds = loaded.project.lineage(element)
     deps = [
         *(dg.AssetDep(keys.of(name)) for name in set(anchors)),
         *(dg.AssetDep(spec.key) for spec in source_specs(loaded, element)),
@@ -49,7 +49,7 @@ def element_spec(loaded: LoadedProject, element: Element) -> dg.AssetSpec:
 def source_specs(loaded: LoadedProject, element: Element) -> list[dg.AssetSpec]:
     """The source's tables that the query reads, for lineage."""
     source, engine = element.source.name, element.source.address.engine
-    tables, _ = loaded.project.daemon.lineage(element)
+    tables, _ = loaded.project.lineage(element)
     return [
         dg.AssetSpec(loaded.keys.of(source, table), group_name=f"{source}_source", kinds={engine})
         for table in sorted({_identifier("_".join(parts)) for parts in tables})

@@ -35,7 +35,7 @@ def _events(
     context: dg.AssetExecutionContext, loaded: LoadedProject, project: Project
 ) -> Iterator[Event]:
     dates, obstacles = event_log.date_materializations(context), []
-    for state in project.daemon.refresh_views():
+    for state in project.refresh_views():
         if state.name not in loaded.views:
             continue
         name, view = state.name, ExpectedView(loaded, state, project.now())

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from dq_assets.checks.cross_check import SourceCrossCheck
 from dq_assets.checks.references import ReferencesCheck
 from dq_assets.checks.state import ElementState
 from dq_assets.errors import DqError, UsageError, WarehouseBusyError
+from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
 from dq_assets.maintenance import leftovers, views
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
@@ -24,9 +24,9 @@ from dq_assets.model.periods import Cadence
 from dq_assets.model.problems import Notified, Problem
 from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
-from dq_assets.monitor.probe import probe_due
-from dq_assets.monitor.survey import Survey, element_states, survey, survey_despite_failures
-from dq_assets.runtime.context import ProjectContext, matching
+from dq_assets.monitor.survey import Survey, element_states, survey
+from dq_assets.project.daemon import DaemonApi
+from dq_assets.runtime.context import matching
 from dq_assets.sync.plan import Request
 
 if TYPE_CHECKING:
@@ -34,25 +34,17 @@ if TYPE_CHECKING:
     import pandera.pandas as pandera
     import pyarrow as pa
 
-    from dq_assets.project.daemon import Daemon
-
 OnRows = Callable[[str, int], None]  # called with a name, and how many more rows were read
 
 # What needs pandas or Arrow is imported where it is used, so that `dq status` starts quickly.
 
 
-class Project(ProjectContext):
+class Project(DaemonApi):
     """A `dq.yaml` with its warehouse.
 
     `path` is the file or its folder, and defaults to `DQ_PROJECT` or the working folder. `now`
     rehearses a past moment. Methods that take `names` accept globs, and default to everything.
     """
-
-    @cached_property
-    def daemon(self) -> "Daemon":
-        from dq_assets.project.daemon import Daemon
-
-        return Daemon(self)
 
     def check(self, *names: str) -> list[Probe]:
         """Ask each source whether it accepts its queries. Reads no rows, and changes nothing."""
@@ -169,7 +161,7 @@ class Project(ProjectContext):
     def iter_ingest(
         self, name: str = "*", *files: str | Path | IO[bytes], on_records: OnRows | None = None
     ) -> Iterator[Ingested]:
-        from dq_assets.ingest import arrivals, runner
+        from dq_assets.ingest import runner
 
         intakes = self.config.intakes
         known = [*intakes] if files else [*intakes, UNCLAIMED]
@@ -214,12 +206,12 @@ class Project(ProjectContext):
 
     def problems(self) -> list[Problem]:
         """All that is wrong and worth an alert."""
-        return survey_despite_failures(self).problems()
+        return self.survey_despite_failures().problems()
 
     def notify(self) -> Notified:
         """Probe, run the cheap checks that are due, and send alerts, as the daemon would."""
         with suppress(DqError):  # a journal that cannot be used is alerted below
-            probe_due(self)
+            self.probe_due()
         with suppress(DqError):  # a warehouse that cannot be read is among the problems
             for check in scheduled_checks():
                 names = [] if check.is_expensive else due_for(check, self, self.element_states())
