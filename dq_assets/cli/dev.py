@@ -2,20 +2,16 @@
 
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from dq_assets.cli.ingest import describe_file
-from dq_assets.cli.render import complain, say
+from dq_assets.cli.render import say
 from dq_assets.cli.shell import Exit, Shell, command
 from dq_assets.cli.sync import describe
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import Ingested
 from dq_assets.model.outcomes import Failed, Outcome
-
-if TYPE_CHECKING:
-    from dq_assets.project import Project
 
 port_option = click.option(
     "--port", default=3000, show_default=True, type=click.IntRange(1, 65535), help="The UI's port."
@@ -30,9 +26,11 @@ def dev(shell: Shell, port: int) -> Exit:
     \b
     Example: dq dev --port 3001
     """
+    from dq_assets.cli.server import serve
+
     if shell.now:
         raise UsageError("the daemon lives in real time.", "Leave out --now.")
-    return _serve(shell.project, port, shell.debug)
+    return serve(shell.project, port, shell.debug)
 
 
 @command
@@ -44,6 +42,7 @@ def demo(shell: Shell, no_ui: bool, port: int) -> Exit:
     \b
     Example: dq demo --no-ui
     """
+    from dq_assets.cli.server import serve
     from dq_assets.demo import FOLDER, play
     from dq_assets.project import Project
 
@@ -51,18 +50,10 @@ def demo(shell: Shell, no_ui: bool, port: int) -> Exit:
     for scene in play(folder):
         say(scene if isinstance(scene, str) else textwrap.indent(_format(scene), "   "))
     say(f"The project is in {folder}.")
-    return Exit.FINE if no_ui else _serve(Project(folder), port, shell.debug, open_browser=True)
+    return Exit.FINE if no_ui else serve(Project(folder), port, shell.debug, open_browser=True)
 
 
 def _format(result: Outcome | Ingested) -> str:
     if isinstance(result, Ingested):
         return describe_file(result)
     return str(result) if isinstance(result, Failed) else describe(result)
-
-
-def _serve(project: "Project", port: int, is_verbose: bool, open_browser: bool = False) -> Exit:
-    from dq_assets.cli import server
-
-    server.require_free(port)
-    complain(f"Starting the UI at http://{server.HOST}:{port}. Ctrl-C stops it.")
-    return Exit.NOT_DONE if server.serve(project, port, open_browser, is_verbose) else Exit.FINE

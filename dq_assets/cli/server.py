@@ -16,6 +16,7 @@ from pathlib import Path
 import requests
 
 from dq_assets.cli.render import complain
+from dq_assets.cli.shell import Exit
 from dq_assets.errors import UsageError
 from dq_assets.project import Project, ProjectReloader
 
@@ -31,9 +32,11 @@ def require_free(port: int) -> None:
         raise UsageError(f"port {port} is in use.", "Choose another with --port.") from None
 
 
-def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> int:
-    """Run Dagster until it stops or is interrupted. Returns its exit code."""
+def serve(project: Project, port: int, is_verbose: bool, open_browser: bool = False) -> Exit:
+    """Run Dagster until it stops or is interrupted."""
+    require_free(port)
     url, reloader = f"http://{HOST}:{port}", ProjectReloader(project)
+    complain(f"Starting the UI at {url}. Ctrl-C stops it.")
     stopping = threading.Event()
     # A job in the background of a script ignores SIGINT, and Dagster would inherit that.
     for stop in (signal.SIGINT, signal.SIGTERM):
@@ -44,7 +47,7 @@ def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> 
     last_mistake = ""
     while not stopping.wait(2):
         if dagster.poll() is not None:
-            return dagster.returncode
+            return Exit.NOT_DONE if dagster.returncode else Exit.FINE
         if open_browser and _graphql(url, "{ version }"):
             webbrowser.open(f"{url}/asset-groups")
             open_browser = False
@@ -56,7 +59,7 @@ def serve(project: Project, port: int, open_browser: bool, is_verbose: bool) -> 
             project = edited
     dagster.terminate()
     dagster.wait()
-    return 0
+    return Exit.FINE
 
 
 def _start(project: Project, port: int, is_verbose: bool) -> subprocess.Popen[str]:

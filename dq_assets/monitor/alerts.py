@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 
 from dq_assets.config import salvage_config
 from dq_assets.errors import ConfigError, DqError
@@ -47,8 +46,7 @@ def notify(
     else:
         body = "The journal can be used again."
         alert = Alert("default", "recovered", f"{JOURNAL}: recovered", body, paging_keys=(key,))
-    urls, folder = context.config.alerts.get("default", ()), context.journal.folder
-    arrived = delivery.deliver_without_journal(alert, urls, partial(_send, context), folder, key)
+    arrived = delivery.deliver_without_journal(context, alert, key)
     raised = [*sent.raised, alert] if arrived else sent.raised
     return replace(sent, raised=raised, undelivered=sent.undelivered + (not all(arrived)))
 
@@ -69,7 +67,7 @@ def _notify_through_journal(
             incidents, alerts = stored | incidents, [a for a in alerts if a.tone != "recovered"]
         delivery.enqueue(journal.outbox, alerts)
         journal.incidents.replace(incidents)
-        undelivered = delivery.deliver(journal.outbox, config.alerts, partial(_send, context))
+        undelivered = delivery.deliver(context)
     last, missed = journal.last_done.all().get("heartbeat"), False
     is_due = not context.is_rehearsal and (last is None or abs(now - last) >= _HEARTBEAT)
     if config.heartbeat and is_due:
@@ -83,22 +81,16 @@ def _notify_through_journal(
 def check_urls(context: ProjectContext) -> None:
     """Raise if Apprise cannot parse one of the alert URLs."""
     for route, urls in context.config.alerts.items():
-        from dq_assets.monitor.services import is_usable
+        from dq_assets.monitor.services import service_at
 
         for number, url in enumerate(urls, 1):
-            if not is_usable(url):
+            if service_at(url) is None:
                 raise ConfigError(
                     f"{context.config.where('alerts', route)}  {route}: "
                     f"Apprise cannot read its URL number {number}.",
                     "Write it like slack://token@channel, mailtos://user:password@host "
                     "or json://host/path.",
                 )
-
-
-def _send(context: ProjectContext, url: str, alert: Alert) -> bool:
-    from dq_assets.monitor.services import send  # Apprise is slow to import
-
-    return send(url, alert, context.config.environment, context.is_rehearsal)
 
 
 def _identity(context: ProjectContext) -> str:

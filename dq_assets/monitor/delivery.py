@@ -4,15 +4,14 @@ import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.journal import Namespace
 from dq_assets.model.problems import Alert
-
-Send = Callable[[str, Alert], bool]  # takes a URL, and says whether the alert arrived
+from dq_assets.runtime.context import ProjectContext
 
 KEPT = 1000  # queued alerts; older ones are dropped
 PATIENCE = 120  # seconds before a shortened message is tried too
@@ -28,8 +27,9 @@ def enqueue(outbox: Namespace[Alert], alerts: Sequence[Alert]) -> None:
     outbox.put({f"{at + number:020}": alert for number, alert in enumerate(alerts)})
 
 
-def deliver(outbox: Namespace[Alert], routes: Mapping[str, Sequence[str]], send: Send) -> int:
+def deliver(context: ProjectContext) -> int:
     """Send the queued alerts in order, once to each URL. Returns how many still wait."""
+    outbox, routes = context.journal.outbox, context.config.alerts
     waiting = sorted(outbox.all().items())
     outbox.put({}, delete=[key for key, _ in waiting[:-KEPT]])
     down: set[str] = set()
@@ -39,7 +39,7 @@ def deliver(outbox: Namespace[Alert], routes: Mapping[str, Sequence[str]], send:
         for url_hash, url in urls.items():
             if url_hash in down or url_hash in alert.delivered_to:
                 continue
-            if any(send(url, version) for version in _versions(alert, queued_at=int(key))):
+            if _send(context, url, alert, queued_at=int(key)):
                 alert = replace(alert, delivered_to=(*alert.delivered_to, url_hash))
                 outbox.put({key: alert})
             else:
@@ -49,18 +49,16 @@ def deliver(outbox: Namespace[Alert], routes: Mapping[str, Sequence[str]], send:
     return len(outbox.all())
 
 
-def deliver_without_journal(
-    alert: Alert, urls: Sequence[str], send: Send, folder: Path, name: str
-) -> list[bool]:
+def deliver_without_journal(context: ProjectContext, alert: Alert, name: str) -> list[bool]:
     """Send an alert to the URLs that have not had it, or a recovery to those that have.
 
     Returns whether each send arrived. `name` identifies the incident in the marker files' names.
     """
     is_recovery, arrived = alert.tone == "recovered", []
-    for url in urls:
-        marker = _Marker(folder, f"{name}-{_url_hash(url)}.alerted")
+    for url in context.config.alerts.get("default", ()):
+        marker = _Marker(context.journal.folder, f"{name}-{_url_hash(url)}.alerted")
         if marker.exists() == is_recovery:
-            arrived.append(any(send(url, version) for version in _versions(alert, queued_at=0)))
+            arrived.append(_send(context, url, alert, queued_at=0))
             if arrived[-1]:
                 marker.remove() if is_recovery else marker.make()
     return arrived
@@ -100,11 +98,15 @@ class _Marker:
                 path.unlink()
 
 
-def _versions(alert: Alert, queued_at: int) -> Iterator[Alert]:
-    """The alert, then a short version, since one refused as too long would block later ones."""
-    yield alert
+def _send(context: ProjectContext, url: str, alert: Alert, queued_at: int) -> bool:
+    """Try the alert, then a short version, since one refused as too long would block later ones."""
+    from dq_assets.monitor.services import send  # Apprise is slow to import
+
+    versions = [alert]
     if len(alert.body) > _SHORT and abs(time.time_ns() - queued_at) > PATIENCE * 10**9:
-        yield replace(alert, body=f"{alert.body[: _SHORT - 30]}... `dq status` has the rest.")
+        short_body = f"{alert.body[: _SHORT - 30]}... `dq status` has the rest."
+        versions.append(replace(alert, body=short_body))
+    return any(send(url, v, context.config.environment, context.is_rehearsal) for v in versions)
 
 
 def _url_hash(url: str) -> str:

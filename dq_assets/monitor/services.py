@@ -27,13 +27,9 @@ _KEY_PARAMETERS = {"splunk": "entity_id", "opsgenie": "alias", "jira": "alias"}
 _CANNOT_RESOLVE = ("betterstack", "spike", "xmatters")
 
 
-def is_usable(url: str) -> bool:
-    return _service(url) is not None
-
-
 def send(url: str, alert: Alert, environment: str, is_rehearsal: bool) -> bool:
     """Returns whether the alert arrived, or is not meant for this service."""
-    if (service := _service(url)) is None:
+    if (service := service_at(url)) is None:
         return False
     label = f"{environment}, rehearsal" if is_rehearsal else environment
     full_url: str = service.url()  # type: ignore[no-untyped-call]
@@ -49,7 +45,7 @@ def send(url: str, alert: Alert, environment: str, is_rehearsal: bool) -> bool:
         return all(_close(service, key, alert) for key in alert.paging_keys)
     action = {"action": "map"} if is_recovery else {}  # which makes a success resolve
     keyed = (f"{full_url}&{urlencode({parameter: key, **action})}" for key in alert.paging_keys)
-    return all(_notify(_service(keyed_url), alert, label) for keyed_url in keyed)
+    return all(_notify(service_at(keyed_url), alert, label) for keyed_url in keyed)
 
 
 @muted()
@@ -61,7 +57,8 @@ def ping(url: str) -> bool:
 
 
 @muted()
-def _service(url: str) -> apprise.NotifyBase | None:
+def service_at(url: str) -> apprise.NotifyBase | None:
+    """Returns None if Apprise cannot parse the URL."""
     return apprise.Apprise.instantiate(url, asset=_ASSET)
 
 

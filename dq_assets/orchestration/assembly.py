@@ -8,7 +8,6 @@ import dagster as dg
 from dq_assets.errors import ConfigError
 from dq_assets.orchestration import project_asset
 from dq_assets.orchestration.elements import element_assets
-from dq_assets.orchestration.inboxes import inbox_sensor
 from dq_assets.orchestration.intakes import intake_asset
 from dq_assets.orchestration.jobs import jobs
 from dq_assets.orchestration.keys import Keys
@@ -39,7 +38,7 @@ def build_definitions(
             *intakes,
             *([wide_assets(loaded)] if elements else []),
         ],
-        sensors=[*sensors(loaded), *([inbox_sensor(loaded)] if intakes else [])],
+        sensors=list(sensors(loaded)),
         asset_checks=[project_asset.project_checks(loaded)],
         jobs=jobs(loaded),
         resources={loaded.keys.named("dq_warehouse"): warehouse},

@@ -15,12 +15,11 @@ from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration import checks, event_log, metadata
+from dq_assets.orchestration.event_log import Event
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import element_spec
 from dq_assets.project import Project
-
-Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
 _OP_NAMES = {"day": "sync_daily", "hour": "sync_hourly"}
 
@@ -43,7 +42,7 @@ def element_assets(loaded: LoadedProject, cadence: Cadence) -> dg.AssetsDefiniti
     )
     def sync(context: dg.AssetExecutionContext, config: SyncConfig):  # type: ignore[no-untyped-def]
         with working(loaded, context.op_execution_context) as project:
-            yield from _Run(context, project, loaded, cadence).events(config)
+            yield from _Run(context, project, loaded).events(config)
 
     return sync
 
@@ -52,17 +51,12 @@ class _Run:
     """One run of the op: syncs the selected elements, and turns the outcomes into events."""
 
     def __init__(
-        self,
-        context: dg.AssetExecutionContext,
-        project: Project,
-        loaded: LoadedProject,
-        cadence: Cadence,
+        self, context: dg.AssetExecutionContext, project: Project, loaded: LoadedProject
     ) -> None:
         self._context = context
         self._project = project
         self._loaded = loaded
         self._keys = loaded.keys
-        self._first_partition_start = loaded.starts[cadence]
         self._dates = event_log.date_materializations(context)
         self._failures: list[Failed] = []
         self._has_other_steps = len(context.job_def.nodes) > 1
@@ -70,39 +64,39 @@ class _Run:
         self._names = sorted(map(loaded.keys.name, context.selected_asset_keys))
         self._partitions = list(context.partition_keys) if self._names else []
         self._unreported = {name: list(self._partitions) for name in self._names}
-        self._commits: dict[str, str] = {}  # the latest token of each element
+        self._latest_commit: dict[str, metadata.Metadata] = defaultdict(dict)  # by element
 
     def events(self, config: SyncConfig) -> Iterator[Event]:
-        for state in self._project.element_states(*self._names) if self._names else ():
-            if state.entry and state.status.due_at:
-                self._advance(state.asset, state.entry.token, state.status.due_at)
-        for outcome in self._outcomes(config):
-            yield from self._materializations(outcome)
-            if isinstance(outcome, Failed):
-                self._context.log.error(str(outcome))
-                self._failures.append(outcome)
-        yield from self._outputs_for_other_steps()
+        if self._names:  # or else only checks were asked for
+            yield from self._sync(config)
         yield from self._checks()
         if self._failures:
             raise failure_of(self._failures)
 
-    def _advance(self, element: Element, token: str, due_at: datetime) -> None:
-        """Give the element's next materializations this commit, and the date for this lag."""
-        date = self._loaded.materialization_date(element, due_at, self._project.now())
-        self._dates[self._keys.of(element.name)] = date
-        self._commits[element.name] = token[:8]
-
-    def _outcomes(self, config: SyncConfig) -> Iterator[Outcome]:
-        if not self._names:  # only checks were asked for
-            return iter(())
-        return self._project.iter_sync(
+    def _sync(self, config: SyncConfig) -> Iterator[Event]:
+        for state in self._project.element_states(*self._names):
+            if state.entry and state.status.due_at:
+                self._advance(state.asset, state.entry.token, state.status.due_at)
+        for outcome in self._project.iter_sync(
             *self._names,
             through=self._partitions[-1],
             verify=True,
             resync=config.resync,
             force=config.force,
             accept_source=config.resync,
-        )
+        ):
+            yield from self._materializations(outcome)
+            if isinstance(outcome, Failed):
+                self._context.log.error(str(outcome))
+                self._failures.append(outcome)
+        if self._has_other_steps:
+            yield from self._outputs_for_other_steps()
+
+    def _advance(self, element: Element, token: str, due_at: datetime) -> None:
+        """Give the element's next materializations this commit, and the date for this lag."""
+        date = self._loaded.materialization_date(element, due_at, self._project.now())
+        self._dates[self._keys.of(element.name)] = date
+        self._latest_commit[element.name] = {"commit": token[:8]}
 
     def _materializations(self, outcome: Outcome) -> Iterator[Event]:
         """An event for each period done, even if done before: a backfill fails without it."""
@@ -113,7 +107,7 @@ class _Run:
             self._advance(element, outcome.token, element.cadence.period_at(outcome.period.end).end)
             covered = outcome.covered
             if outcome.resync == FIRST_LOAD:
-                start = self._first_partition_start
+                start = self._loaded.starts[self._loaded.config.elements[name].cadence]
                 covered = tuple(element.cadence.between(start, outcome.period.start))
             settled = {period.label: {"outcome": "covered_by_snapshot"} for period in covered}
             settled[outcome.period.label] = metadata.of_commit(
@@ -127,7 +121,7 @@ class _Run:
             unreported.remove(label)
             settled.setdefault(label, {"outcome": "already_done"})
         for label, values in sorted(settled.items()):
-            values |= self._commit_of(name)
+            values |= self._latest_commit[name]
             if isinstance(outcome, AlreadyDone):
                 values["dagster/row_count"] = outcome.validity.valid
             if self._has_other_steps and [label] == self._partitions:
@@ -141,14 +135,11 @@ class _Run:
         An output stands for all the run's days, so a backfill reports each of them again.
         """
         failed = {failure.element for failure in self._failures}
-        for element in self._project.elements(*self._names) if self._names else ():
-            if self._has_other_steps and element.name not in failed:
+        for element in self._project.elements(*self._names):
+            if element.name not in failed:
                 values = self._outputs.get(element.name, {"outcome": "already_done"})
-                values |= self._commit_of(element.name)
+                values |= self._latest_commit[element.name]
                 yield dg.MaterializeResult(asset_key=self._keys.of(element.name), metadata=values)
-
-    def _commit_of(self, name: str) -> metadata.Metadata:
-        return {"commit": self._commits[name]} if name in self._commits else {}
 
     def _checks(self) -> Iterator[Event]:
         selected, by_check = self._context.selected_asset_check_keys, defaultdict(list)

@@ -17,6 +17,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
 
+Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation  # of a step
 PartitionStatus = Literal["MATERIALIZED", "FAILED", "IN_PROGRESS", "MISSING"]
 
 _NO_RUN = ""  # the run id and job name of an event that belongs to no run
@@ -57,13 +58,10 @@ def _shown(entry: Any, executions: Mapping[str, Any]) -> ShownAsset:
     checks = {}
     for name, execution in executions.items():
         result = execution.evaluation
-        if not isinstance(result, dg.AssetCheckEvaluation):
-            checks[name] = ShownCheck(execution.run_id, None, is_hidden=False)
-            continue
-        is_older = bool(last) and execution.event.timestamp <= last.timestamp
-        checks[name] = ShownCheck(
-            execution.run_id, result, is_older and last.run_id != execution.run_id
-        )
+        result = result if isinstance(result, dg.AssetCheckEvaluation) else None
+        is_older = bool(result and last) and execution.event.timestamp <= last.timestamp
+        is_hidden = is_older and last.run_id != execution.run_id
+        checks[name] = ShownCheck(execution.run_id, result, is_hidden)
     wiped_at = _wiped_at(entry)
     if not last:
         return ShownAsset(revision=entry and entry.last_run_id, wiped_at=wiped_at, checks=checks)

@@ -1,7 +1,8 @@
 """What Dagster should show of each asset, according to the ledger."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
@@ -10,7 +11,7 @@ from dq_assets.orchestration import event_log, freshness, metadata
 from dq_assets.orchestration.checks import Results, results_of
 from dq_assets.orchestration.event_log import PartitionStatus, ShownAsset
 from dq_assets.orchestration.loaded_project import LoadedProject
-from dq_assets.project import ElementState, IntakeState, Project, ViewState, fingerprint
+from dq_assets.project import ElementState, IntakeState, Project, Survey, ViewState, fingerprint
 
 Materializations = list[tuple[str | None, metadata.Metadata]]  # each with its partition
 
@@ -19,15 +20,16 @@ _RECENT_EVENTS = 2000  # of a feed, whose counts are compared
 
 
 class ExpectedAsset:
-    """An asset that has only checks. Its subclasses have materializations too."""
+    """An asset without partitions or freshness: the project. The tables are subclasses."""
 
+    now: datetime  # set if there are `windows`
     windows: freshness.Windows | None = None
     date: datetime | None = None  # that its materializations should have
     version: object = None  # changes whenever its partitions should
     is_failing = False
     why_failed = ""  # the message of the run that marks its partitions as failed
 
-    def __init__(self, key: dg.AssetKey, results: Results, names: Sequence[str]) -> None:
+    def __init__(self, key: dg.AssetKey, results: Results, names: Sequence[str] = ()) -> None:
         """While a run works on one of `names`, the materializations are left to that run."""
         self.key = key
         self.results = results
@@ -37,28 +39,26 @@ class ExpectedAsset:
         """The right status for each partition that shows a wrong one. This costs queries."""
         return {}
 
-    def materializations(
-        self, wrong: list[str], shown: ShownAsset, now: datetime
-    ) -> Materializations:
+    def materializations(self, wrong: list[str], shown: ShownAsset) -> Materializations:
         """The events that materialize the `wrong` partitions, and fix the latest's date."""
-        return []
+        return [] if shown.dated else [(None, {})]  # or the UI would mark it as missing
 
-    def placeholder_if_late(self, shown: ShownAsset, now: datetime) -> Materializations:
+    def placeholder_if_late(self, shown: ShownAsset) -> Materializations:
         """An event without a partition, so that an asset that never loaded can fail freshness."""
         if self.windows is None or self.date is None:
             return []
-        is_on_time = shown.dated is None and self.windows.state(now - self.date) == "pass"
-        is_right = is_on_time or self.is_dated_right(shown, now, exactly=False)
+        is_on_time = shown.dated is None and self.windows.state(self.now - self.date) == "pass"
+        is_right = is_on_time or self.is_dated_right(shown, exactly=False)
         return [] if is_right else [(None, {"outcome": "nothing_loaded"})]
 
-    def is_dated_right(self, shown: ShownAsset, now: datetime, exactly: bool = True) -> bool:
+    def is_dated_right(self, shown: ShownAsset, exactly: bool = True) -> bool:
         """Whether the last materialization has the right date, or at least the right freshness."""
         if shown.dated is None or self.windows is None or self.date is None:
             return shown.dated is not None
-        wanted = datetime.fromtimestamp(event_log.timestamp(self.date, shown.wiped_at), now.tzinfo)
-        if exactly and self.date <= now:  # on a day of 25 hours, it is ahead for the first
+        wanted = datetime.fromtimestamp(event_log.timestamp(self.date, shown.wiped_at), UTC)
+        if exactly and self.date <= self.now:  # on a day of 25 hours, it is ahead for the first
             return abs(shown.dated - wanted) < _SECOND
-        return self.windows.state(now - shown.dated) == self.windows.state(now - wanted)
+        return self.windows.state(self.now - shown.dated) == self.windows.state(self.now - wanted)
 
 
 class ExpectedElement(ExpectedAsset):
@@ -68,9 +68,9 @@ class ExpectedElement(ExpectedAsset):
         results = results_of(loaded.keys, state, as_loaded)
         super().__init__(loaded.keys.of(element.name), results, [element.name])
         self._loaded, self._project, self._state = loaded, project, state
-        self.windows = freshness.of_element(as_loaded)
+        self.now, self.windows = project.now(), freshness.of_element(as_loaded)
         if due_at := state.status.due_at:
-            self.date = loaded.materialization_date(element, due_at, project.now())
+            self.date = loaded.materialization_date(element, due_at, self.now)
         self.is_failing = bool(failure)
         self.version = (entry and entry.token, failure and failure.kind)
         self.why_failed = f"{element.name}: " + (
@@ -82,7 +82,7 @@ class ExpectedElement(ExpectedAsset):
     def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, PartitionStatus]:
         cadence, entry = self._state.asset.cadence, self._state.entry
         failure = self._state.status.failure
-        closed = list(cadence.between(self._loaded.starts[cadence], self._project.now()))
+        closed = list(cadence.between(self._loaded.starts[cadence], self.now))
         labels, partitions = [period.label for period in closed], self._loaded.partitions(cadence)
         shown = event_log.partition_statuses(instance, self.key, labels, partitions)
         wrong: dict[str, PartitionStatus] = {}
@@ -98,17 +98,15 @@ class ExpectedElement(ExpectedAsset):
             wrong.setdefault(closed[-1].label, "FAILED")  # the catalog shows no failed check
         return wrong
 
-    def materializations(
-        self, wrong: list[str], shown: ShownAsset, now: datetime
-    ) -> Materializations:
+    def materializations(self, wrong: list[str], shown: ShownAsset) -> Materializations:
         element, entry = self._state.asset, self._state.entry
         if entry is None:
-            return self.placeholder_if_late(shown, now)
+            return self.placeholder_if_late(shown)
         is_latest = shown.metadata.get("commit") == entry.token[:8]
-        newest = element.cadence.last_closed(min(entry.done_until, now))
+        newest = element.cadence.last_closed(min(entry.done_until, self.now))
         if newest.start < self._loaded.starts[element.cadence]:  # its cadence has just changed
             return []
-        if is_latest and self.is_dated_right(shown, now) and not wrong:
+        if is_latest and self.is_dated_right(shown) and not wrong:
             return []
         commits = {commit.period: commit for commit in self._project.commits(element.name)}
 
@@ -124,14 +122,14 @@ class ExpectedElement(ExpectedAsset):
 class ExpectedView(ExpectedAsset):
     """It is materialized at lag zero, and otherwise only where its freshness would be wrong."""
 
-    def __init__(self, loaded: LoadedProject, state: ViewState, now: datetime) -> None:
+    def __init__(self, loaded: LoadedProject, state: ViewState) -> None:
         as_loaded, parts = loaded.views[state.name], state.parts
         names = [state.name, *(part.name for part in parts)]
         results = results_of(loaded.keys, state, as_loaded)
         super().__init__(loaded.keys.of(state.name), results, names)
-        self.windows = freshness.of_view(as_loaded)
+        self.now, self.windows = state.context.now(), freshness.of_view(as_loaded)
         if dues := [(part.status.due_at, part.asset.lag) for part in parts if part.status.due_at]:
-            self.date = self.windows.date(dues, now)
+            self.date = self.windows.date(dues, self.now)
         self.waits_for = [part.name for part in parts if not part.is_current]
         entries = [part.entry for part in parts if part.entry]
         self.metadata: metadata.Metadata = {}
@@ -142,26 +140,25 @@ class ExpectedView(ExpectedAsset):
                 "commits": fingerprint([entry.token for entry in entries]),
             }
 
-    def materializations(
-        self, wrong: list[str], shown: ShownAsset, now: datetime
-    ) -> Materializations:
+    def materializations(self, wrong: list[str], shown: ShownAsset) -> Materializations:
         if self.waits_for:
-            is_right = self.is_dated_right(shown, now, exactly=False)
+            is_right = self.is_dated_right(shown, exactly=False)
         else:
             is_latest = shown.metadata.get("commits") == self.metadata.get("commits")
-            is_right = is_latest and self.is_dated_right(shown, now) and not shown.is_last_run_empty
+            is_right = is_latest and self.is_dated_right(shown) and not shown.is_last_run_empty
         return [] if is_right or not self.metadata else [(None, self.metadata)]
 
 
 class ExpectedIntake(ExpectedAsset):
     """A feed or manifest set. Only a day on which something landed is materialized."""
 
-    def __init__(self, loaded: LoadedProject, project: Project, state: IntakeState) -> None:
+    def __init__(self, loaded: LoadedProject, state: IntakeState) -> None:
         name, due_at = state.name, state.status.due_at
         as_loaded = loaded.config.intakes[name].inbox
         super().__init__(loaded.keys.of(name), results_of(loaded.keys, state, as_loaded), [name])
         self._partitions = loaded.arrival_days
-        today = project.now().astimezone(project.config.zone).date()
+        self.now, self.windows = state.context.now(), freshness.of_inbox(as_loaded)
+        today = self.now.astimezone(state.context.config.zone).date()
         self._failed_days = [str(day) for day in state.summary.failed_days]
         self.days = {
             str(total.day): _of_day(total)
@@ -173,9 +170,8 @@ class ExpectedIntake(ExpectedAsset):
         self.is_failing = state.last_failure is not None
         self.version = (self.days, self._failed_days, self.is_failing)
         self.why_failed = f"{name}: a file was refused or is lost. Its check `schema` says which."
-        self.windows = freshness.of_inbox(as_loaded)
         if self.windows and due_at:
-            self.date = self.windows.date([(due_at, state.asset.lag)], project.now())
+            self.date = self.windows.date([(due_at, state.asset.lag)], self.now)
 
     def wrong_partitions(self, instance: dg.DagsterInstance) -> dict[str, PartitionStatus]:
         days = self._partitions.get_partition_keys()
@@ -194,13 +190,27 @@ class ExpectedIntake(ExpectedAsset):
                 wrong[day] = "MISSING"
         return wrong
 
-    def materializations(
-        self, wrong: list[str], shown: ShownAsset, now: datetime
-    ) -> Materializations:
+    def materializations(self, wrong: list[str], shown: ShownAsset) -> Materializations:
         if not self.days:
-            return self.placeholder_if_late(shown, now)
-        days = wrong or ([] if self.is_dated_right(shown, now) else list(self.days)[-1:])
+            return self.placeholder_if_late(shown)
+        days = wrong or ([] if self.is_dated_right(shown) else list(self.days)[-1:])
         return [(day, self.days[day]) for day in days]
+
+
+def of_project(loaded: LoadedProject, project: Project, survey: Survey) -> ExpectedAsset:
+    state = replace(survey, asset=loaded.config, unloaded=loaded.unloaded_edits(project))
+    results = results_of(loaded.keys, state, loaded.config)
+    return ExpectedAsset(loaded.project_key, results)
+
+
+def of_tables(loaded: LoadedProject, project: Project, survey: Survey) -> list[ExpectedAsset]:
+    """What to show of the tables that Dagster has loaded. Views come after their elements."""
+    intakes = loaded.config.intakes
+    return [
+        *(ExpectedIntake(loaded, s) for s in survey.intakes if s.name in intakes),
+        *(ExpectedElement(loaded, project, s) for s in survey.elements if loaded.knows(s.asset)),
+        *(ExpectedView(loaded, s) for s in survey.views if s.name in loaded.views),
+    ]
 
 
 def _of_day(total: DayTotal) -> metadata.Metadata:

@@ -8,13 +8,12 @@ from pydantic import Field
 from dq_assets.model.feeds import TAGS, Feed, Ingested, Intake
 from dq_assets.model.outcomes import Failed
 from dq_assets.orchestration import checks, event_log, freshness, metadata
+from dq_assets.orchestration.event_log import Event
 from dq_assets.orchestration.expected import ExpectedIntake
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
 from dq_assets.project import IntakeState, Project, problems_of
-
-Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
 
 class IngestConfig(dg.Config):
@@ -79,7 +78,7 @@ def _events(
         _log(context, ingested)
         taken.append(ingested)
     state = project.intake_state(name)
-    expected = ExpectedIntake(loaded, project, state)
+    expected = ExpectedIntake(loaded, state)
     failure = _failure(taken, state, partitions)
     if expected.date:
         dates[expected.key] = expected.date

@@ -1,7 +1,7 @@
-"""The jobs that the remedies link to, and the job that runs due checks."""
+"""The jobs of one op: those that the remedies link to, and those that sensors start."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ import dagster as dg
 from pydantic import Field
 
 from dq_assets.errors import UsageError
-from dq_assets.model.feeds import Replayed
+from dq_assets.model.feeds import UNCLAIMED, Replayed
 from dq_assets.model.findings import CheckRecord, CrossCheck
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Synced
 from dq_assets.orchestration import metadata
@@ -17,6 +17,8 @@ from dq_assets.orchestration.elements import failure_of
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.project import DeadLetters, Project, load_fix, read_letters
+
+Work = Callable[[dg.OpExecutionContext, Project, Any], None]  # the last is a `dg.Config`
 
 _LISTED = 1000  # dead letters in a run's table
 
@@ -56,33 +58,39 @@ class ReplayConfig(LettersConfig):
 
 
 def jobs(loaded: LoadedProject) -> list[dg.JobDefinition]:
-    """Each job runs one of the functions below, whose docstring is its description in the UI."""
-
-    def job(
-        stem: str, work: Callable[[dg.OpExecutionContext, Project, Any], None]
-    ) -> dg.JobDefinition:
-        def run(context: dg.OpExecutionContext, config: Any) -> None:
-            with working(loaded, context) as project:
-                work(context, project, config)
-
-        run.__annotations__["config"] = work.__annotations__["config"]  # Dagster reads it there
-        return loaded.job(
-            f"dq_{stem}", dg.op(name=loaded.keys.named(stem))(run), work.__doc__ or ""
-        )
-
-    defined = [job("dead_letters", _list), job("dismiss", _dismiss)]
+    """The jobs that people launch."""
+    defined = [job(loaded, "dead_letters", _list), job(loaded, "dismiss", _dismiss)]
     if loaded.config.elements:
-        defined += [job("resync", _resync), job("cross_check", _cross_check)]
-    return [*defined, job("replay", _replay)] if loaded.config.intakes else defined
+        defined += [job(loaded, "resync", _resync), job(loaded, "cross_check", _cross_check)]
+    return [*defined, job(loaded, "replay", _replay)] if loaded.config.intakes else defined
 
 
-def audit_job(loaded: LoadedProject) -> dg.JobDefinition:
-    @dg.op(name=loaded.keys.named("audit"))
-    def audit(context: dg.OpExecutionContext) -> None:
+def job(loaded: LoadedProject, stem: str, work: Work, op_stem: str = "") -> dg.JobDefinition:
+    """The job `dq_<stem>`. Its one op calls `work`, whose docstring describes it in the UI."""
+
+    def run(context: dg.OpExecutionContext, config: Any) -> None:
         with working(loaded, context) as project:
-            _log(context, project.audit())
+            work(context, project, config)
 
-    return loaded.job("dq_audit", audit, "Does the cross-checks and reference checks that are due.")
+    run.__annotations__["config"] = work.__annotations__["config"]  # Dagster reads it there
+    name, op = loaded.keys.named(f"dq_{stem}"), dg.op(name=loaded.keys.named(op_stem or stem))(run)
+
+    @dg.job(name=name, executor_def=dg.in_process_executor, description=work.__doc__)
+    def one_op() -> None:
+        op()
+
+    return one_op
+
+
+def audit(context: dg.OpExecutionContext, project: Project, config: dg.Config) -> None:
+    """Does the cross-checks and reference checks that are due."""
+    _log(context, project.audit())
+
+
+def sweep(context: dg.OpExecutionContext, project: Project, config: dg.Config) -> None:
+    """Makes dead letters of files that no feed claims."""
+    for ingested in project.iter_ingest(UNCLAIMED):
+        context.log.warning(str(ingested))
 
 
 def _resync(context: dg.OpExecutionContext, project: Project, config: ResyncConfig) -> None:
@@ -138,8 +146,12 @@ def _dismiss(context: dg.OpExecutionContext, project: Project, config: DismissCo
 
 def _replay(context: dg.OpExecutionContext, project: Project, config: ReplayConfig) -> None:
     """Fixes dead letters, validates them and ingests them."""
+    home = project.config.path.parent
+    chosen = config.letters(project, otherwise=project.config.intakes)
+    letters = read_letters(home / config.file) if config.file else chosen.export()
+    fix = load_fix(config.fix, home) if config.fix else None
     counts, still_open, outcomes = Counter[str](), list[Replayed](), list[Outcome]()
-    for result in _replayed(project, config):
+    for result in project.iter_replay(letters, fix, config.dry_run):
         if not isinstance(result, Replayed):
             outcomes.append(result)
             continue
@@ -160,14 +172,6 @@ def _replay(context: dg.OpExecutionContext, project: Project, config: ReplayConf
         lines = [f"{row['origin']}: {row['errors']}" for row in rows[:5]]
         values["left_open"] = metadata.table(rows)
         raise dg.Failure("\n".join([summary, *lines]), values, allow_retries=False)
-
-
-def _replayed(project: Project, config: ReplayConfig) -> Iterator[Replayed | Outcome]:
-    home = project.config.path.parent
-    chosen = config.letters(project, otherwise=project.config.intakes)
-    letters = read_letters(home / config.file) if config.file else chosen.export()
-    fix = load_fix(config.fix, home) if config.fix else None
-    return project.iter_replay(letters, fix, config.dry_run)
 
 
 def _log(context: dg.OpExecutionContext, results: Iterable[Outcome | CheckRecord]) -> None:

@@ -1,21 +1,18 @@
 """A project as it was when Dagster loaded it, with its partitions."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from typing import TypeVar
 
 import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
+from dq_assets.model.ledger import Entry
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration import freshness
 from dq_assets.orchestration.keys import Keys, project_name
 from dq_assets.project import Project, ProjectReloader
-
-T = TypeVar("T")
 
 
 class LoadedProject:
@@ -27,7 +24,12 @@ class LoadedProject:
         self.keys = keys
         self.views = {view.name: view for view in self.config.views}
         self.reloader = ProjectReloader(project)
-        self.ledger = _first_readable(project.ledger, project.mirrored_ledger)
+        self.ledger: dict[str, Entry] = {}
+        with suppress(DqError):  # the sensors must still load, to say what cannot be read
+            try:
+                self.ledger = project.ledger()
+            except DqError:
+                self.ledger = project.mirrored_ledger()
         self.warehouse_kind = self.config.warehouse.engine  # the label of our assets in the UI
         self.project_key = keys.of(project_name(project.named()))
         # A tick costs more with each element, so a large project ticks less often.
@@ -70,32 +72,14 @@ class LoadedProject:
     @cached_property
     def arrival_days(self) -> dg.TimeWindowPartitionsDefinition:
         """The partitions of feeds and manifest sets. Today is one of them."""
-        zone, summaries = self.config.zone, _first_readable(self.project.feed_summaries)
-        first_days = [summary.days[0].day for summary in summaries.values()]
+        zone, first_days = self.config.zone, []
+        with suppress(DqError):  # as for the ledger
+            first_days = [summary.days[0].day for summary in self.project.feed_summaries().values()]
         first = min([self.project.first_seen().astimezone(zone).date(), *first_days])
         return dg.DailyPartitionsDefinition(start_date=str(first), timezone=zone.key, end_offset=1)
-
-    def job(self, stem: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
-        """A job of one op."""
-
-        @dg.job(
-            name=self.keys.named(stem), executor_def=dg.in_process_executor, description=description
-        )
-        def job() -> None:
-            op()
-
-        return job
 
     def _start(self, cadence: Cadence) -> datetime:
         """Partitions begin at the first load, so that no earlier day shows as missing."""
         names = [element.name for element in self.by_cadence[cadence]]
         loads = [self.ledger[name].loaded_from for name in names if name in self.ledger]
         return min([cadence.last_closed(self.project.first_seen()).start, *loads])
-
-
-def _first_readable(*reads: Callable[[], dict[str, T]]) -> dict[str, T]:
-    """If the warehouse or the journal cannot be read, the sensors must still load, to say so."""
-    for read in reads:
-        with suppress(DqError):
-            return read()
-    return {}

@@ -1,29 +1,16 @@
 """The asset `dq_project`, whose checks show the problems that belong to no element or feed."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 import dagster as dg
 
 from dq_assets.errors import ConfigError
-from dq_assets.orchestration import checks
-from dq_assets.orchestration.event_log import ShownAsset
-from dq_assets.orchestration.expected import ExpectedAsset, Materializations
+from dq_assets.orchestration import checks, expected
 from dq_assets.orchestration.keys import Keys, project_name
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.reconcile import Reconciler
-from dq_assets.project import CheckResult, ConfigCheck, Project, Survey, notify_mistake
-
-
-class ExpectedProject(ExpectedAsset):
-    """It is materialized once, since the UI marks an asset that never was as missing."""
-
-    def materializations(
-        self, wrong: list[str], shown: ShownAsset, now: datetime
-    ) -> Materializations:
-        return [] if shown.dated else [(None, {})]
+from dq_assets.project import CheckResult, ConfigCheck, Project, notify_mistake
 
 
 def project_spec(key: dg.AssetKey) -> dg.AssetSpec:
@@ -38,16 +25,10 @@ def project_checks(loaded: LoadedProject) -> dg.AssetChecksDefinition:
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         project = loaded.current()
         selected = {key.name for key in context.selected_asset_check_keys}
-        results = expected_project(loaded, project, project.survey_despite_failures()).results
+        results = expected.of_project(loaded, project, project.survey_despite_failures()).results
         yield from (_as_dagster(name, results[name]) for name in results if name in selected)
 
     return check
-
-
-def expected_project(loaded: LoadedProject, project: Project, survey: Survey) -> ExpectedAsset:
-    state = replace(survey, asset=loaded.config, unloaded=loaded.unloaded_edits(project))
-    results = checks.results_of(loaded.keys, state, loaded.config)
-    return ExpectedProject(loaded.project_key, results, ())
 
 
 def definitions_of_mistake(path: Path, mistake: ConfigError) -> dg.Definitions:
@@ -67,8 +48,8 @@ def definitions_of_mistake(path: Path, mistake: ConfigError) -> dg.Definitions:
     def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         if latest := _mistake_in(path):
             notify_mistake(str(path), latest)
-        asset = ExpectedProject(key, {check.name: check.evaluate_unloaded(path.name, latest)}, ())
-        Reconciler(context.instance, (), (), datetime.now(UTC)).reconcile([asset], None)
+        results = {check.name: check.evaluate_unloaded(path.name, latest)}
+        Reconciler(context.instance, (), ()).reconcile([expected.ExpectedAsset(key, results)], None)
         return dg.SkipReason(str(mistake))
 
     return dg.Definitions(assets=[project_spec(key)], asset_checks=[config], sensors=[watch])

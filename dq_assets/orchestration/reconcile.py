@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import cache
 
 import dagster as dg
@@ -22,18 +21,13 @@ class Reconciler:
     """One tick's work. An asset or check that a live run is working on is left to that run."""
 
     def __init__(
-        self,
-        instance: dg.DagsterInstance,
-        busy: Collection[str],
-        live_run_ids: Collection[str],
-        now: datetime,
+        self, instance: dg.DagsterInstance, busy: Collection[str], live_run_ids: Collection[str]
     ) -> None:
         self.reported = 0
         self._instance = instance
         self._run_by_id = cache(instance.get_run_by_id)
         self._busy = set(busy)
         self._live_run_ids = live_run_ids
-        self._now = now
         self._is_complete = True
         # What only a run can show. A tick stores one run that fails, and one that succeeds.
         self._to_fail: dict[ExpectedAsset, list[str]] = {}
@@ -73,7 +67,7 @@ class Reconciler:
             return {}
         try:
             wrong = asset.wrong_partitions(self._instance) if read_partitions else {}
-            events = asset.materializations(_needing("MATERIALIZED", wrong), shown, self._now)
+            events = asset.materializations(_needing("MATERIALIZED", wrong), shown)
         except DqError:  # a locked warehouse can wait for the next tick
             self._is_complete = False
             return {}

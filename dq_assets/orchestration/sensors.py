@@ -1,72 +1,93 @@
 """The sensors that run a project unattended. The project decides what is due or wrong."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
-from dq_assets.orchestration.expected import (
-    ExpectedAsset,
-    ExpectedElement,
-    ExpectedIntake,
-    ExpectedView,
-)
-from dq_assets.orchestration.jobs import audit_job
+from dq_assets.model.feeds import UNCLAIMED, Feed
+from dq_assets.orchestration import expected
+from dq_assets.orchestration.intakes import op_name
+from dq_assets.orchestration.jobs import audit, job, sweep
 from dq_assets.orchestration.liveness import busy_names, live_runs
 from dq_assets.orchestration.loaded_project import LoadedProject
-from dq_assets.orchestration.project_asset import expected_project
 from dq_assets.orchestration.reconcile import Reconciler
 from dq_assets.orchestration.shared_disk import record_unshared, run_tags
-from dq_assets.project import Project, Survey, checks_of
+from dq_assets.project import Project, checks_of
 
-_RUNNING = dg.DefaultSensorStatus.RUNNING
+# A tick returns the runs to start, or why it starts none.
+Tick = Callable[[LoadedProject, dg.SensorEvaluationContext], list[dg.RunRequest] | str]
 
 _PROBES_PER_TICK = 100
 _JOB_NAMES = {"day": "dq_sync_daily", "hour": "dq_sync_hourly"}
 
 
-def sensors(loaded: LoadedProject) -> list[dg.SensorDefinition]:
-    return [_catch_up(loaded), _watch(loaded), _probe(loaded)]
-
-
-def _catch_up(loaded: LoadedProject) -> dg.SensorDefinition:
-    jobs = {
-        cadence: dg.define_asset_job(
-            loaded.keys.named(_JOB_NAMES[cadence.every]),
-            dg.AssetSelection.assets(*(loaded.keys.of(element.name) for element in elements)),
-            executor_def=dg.in_process_executor,
-            description="Does the periods that elements owe, oldest first.",
-        )
+def sensors(loaded: LoadedProject) -> Iterator[dg.SensorDefinition]:
+    description = "Does the periods that elements owe, oldest first."
+    syncs = [
+        _asset_job(loaded, _JOB_NAMES[cadence.every], [e.name for e in elements], description)
         for cadence, elements in loaded.by_cadence.items()
-    }
-    audit = audit_job(loaded)
+    ]
+    yield _sensor(loaded, "dq_catch_up", _catch_up, [*syncs, job(loaded, "audit", audit)])
+    yield _sensor(loaded, "dq_watch", _watch)
+    yield _sensor(loaded, "dq_probe", _probe)
+    if intakes := loaded.config.intakes:
+        description = "Takes the new files of feeds, or one manifest."
+        ingest = _asset_job(loaded, "dq_ingest", intakes, description)
+        unclaimed = job(loaded, "unclaimed", sweep, op_stem="sweep")
+        yield _sensor(loaded, "dq_inbox", _inbox, [ingest, unclaimed], seconds=5)
+
+
+def _asset_job(loaded: LoadedProject, stem: str, names: Iterable[str], description: str) -> Any:
+    return dg.define_asset_job(
+        loaded.keys.named(stem),
+        dg.AssetSelection.assets(*map(loaded.keys.of, names)),
+        executor_def=dg.in_process_executor,
+        description=description,
+    )
+
+
+def _sensor(
+    loaded: LoadedProject, stem: str, tick: Tick, jobs: list[Any] | None = None, seconds: int = 0
+) -> dg.SensorDefinition:
+    """A sensor that calls `tick`, whose docstring describes it in the UI."""
 
     @dg.sensor(
-        name=loaded.keys.named("dq_catch_up"),
-        jobs=[*jobs.values(), audit],
-        minimum_interval_seconds=loaded.tick_seconds,
-        default_status=_RUNNING,
-        description="Starts owed periods, retries and due audits.",
+        name=loaded.keys.named(stem),
+        jobs=jobs,
+        minimum_interval_seconds=seconds or loaded.tick_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description=tick.__doc__,
     )
-    def catch_up(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         try:
-            project = loaded.current()
-            busy = busy_names(live_runs(context.instance, project), loaded)
-            due = project.claim_due(busy)
-        except DqError as error:  # dq_watch tells the owner
-            return dg.SkipReason(str(error))
-        requests = [
-            _sync_request(loaded, project, jobs[group[0].cadence].name, group)
-            for group in _groups(project, list(filter(loaded.knows, due.syncs)))
-        ]
-        if due.audit:
-            requests.append(dg.RunRequest(job_name=audit.name, tags=run_tags(project)))
-        return dg.SensorResult(requests) if requests else dg.SkipReason("Nothing is due.")
+            result = tick(loaded, context)
+        except DqError as error:
+            if tick is _watch:  # it tells the owner what stops the others, but not what stops it
+                raise
+            result = str(error)
+        return dg.SkipReason(result) if isinstance(result, str) else dg.SensorResult(result)
 
-    return catch_up
+    return sensor
+
+
+def _catch_up(
+    loaded: LoadedProject, context: dg.SensorEvaluationContext
+) -> list[dg.RunRequest] | str:
+    """Starts owed periods, retries and due audits."""
+    project = loaded.current()
+    due = project.claim_due(busy_names(live_runs(context.instance, project), loaded))
+    groups = _groups(project, list(filter(loaded.knows, due.syncs)))
+    requests = [_sync_request(loaded, project, group) for group in groups]
+    if due.audit:
+        audit_job = loaded.keys.named("dq_audit")
+        requests.append(dg.RunRequest(job_name=audit_job, tags=run_tags(project)))
+    return requests or "Nothing is due."
 
 
 def _groups(project: Project, elements: Sequence[Element]) -> Iterator[list[Element]]:
@@ -79,15 +100,13 @@ def _groups(project: Project, elements: Sequence[Element]) -> Iterator[list[Elem
         return element.cadence.every, element.source.name
 
     for _, alike in groupby(sorted(elements, key=run_key), run_key):
-        group = sorted(alike, key=lambda element: element.anchor)  # keeps an anchor's run_key
+        group = sorted(alike, key=lambda element: element.anchor)  # keeps each anchor together
         runs = 1 if project.config.warehouse.is_file else group[0].source.max_concurrent
         size = -(-len(group) // runs)
         yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
-def _sync_request(
-    loaded: LoadedProject, project: Project, job: str, group: list[Element]
-) -> dg.RunRequest:
+def _sync_request(loaded: LoadedProject, project: Project, group: list[Element]) -> dg.RunRequest:
     keys = [loaded.keys.of(element.name) for element in group]
     check_keys = [
         dg.AssetCheckKey(loaded.keys.of(element.name), check.name)
@@ -96,7 +115,7 @@ def _sync_request(
         if check.is_reported_by_syncs
     ]
     return dg.RunRequest(
-        job_name=job,
+        job_name=loaded.keys.named(_JOB_NAMES[group[0].cadence.every]),
         asset_selection=keys,
         asset_check_keys=check_keys,
         partition_key=group[0].cadence.last_closed(project.now()).label,  # owed ones come first
@@ -104,59 +123,53 @@ def _sync_request(
     )
 
 
-def _watch(loaded: LoadedProject) -> dg.SensorDefinition:
-    @dg.sensor(
-        name=loaded.keys.named("dq_watch"),
-        minimum_interval_seconds=loaded.tick_seconds,
-        default_status=_RUNNING,
-        description="Sends alerts, pings the heartbeat and keeps the UI true to the ledger.",
+def _inbox(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> list[dg.RunRequest] | str:
+    """Starts a run for a feed's new files, and for each manifest in its turn."""
+    project = loaded.current()
+    busy = busy_names(live_runs(context.instance, project), loaded)
+    arrivals = project.claim_arrivals({*loaded.config.intakes, UNCLAIMED} - busy)
+    requests = [_ingest_request(loaded, project, file.name, file.path) for file in arrivals]
+    return requests or "There are no new files."
+
+
+def _ingest_request(
+    loaded: LoadedProject, project: Project, name: str, path: Path
+) -> dg.RunRequest:
+    if name == UNCLAIMED:
+        return dg.RunRequest(job_name=loaded.keys.named("dq_unclaimed"), tags=run_tags(project))
+    one_file = {} if isinstance(loaded.config.intakes[name], Feed) else {"file": str(path)}
+    return dg.RunRequest(
+        job_name=loaded.keys.named("dq_ingest"),
+        asset_selection=[loaded.keys.of(name)],
+        partition_key=str(project.now().astimezone(project.config.zone).date()),
+        run_config={"ops": {op_name(loaded, name): {"config": one_file}}},
+        tags=run_tags(project),
     )
-    def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        instance, (project, mistake) = context.instance, loaded.reloader.current()
-        runs = []
-        with suppress(DqError):  # a journal that cannot be used is among the problems
-            record_unshared(project, instance)
-            runs += live_runs(instance, project)  # a run may end while we survey
-        survey = project.watch(mistake)
-        journal_error = survey.notified.journal_error
-        assets = [expected_project(loaded, project, survey)]
-        if not journal_error:
-            runs += live_runs(instance, project)
-            assets += _expected(loaded, project, survey)
-        try:
-            busy, run_ids = busy_names(runs, loaded), {run.run_id for run in runs}
-            reconciler = Reconciler(instance, busy, run_ids, project.now())
-            context.update_cursor(reconciler.reconcile(assets, context.cursor))
-        finally:
-            project.release()
-        return dg.SkipReason(journal_error or f"Reported {reconciler.reported} events.")
-
-    return watch
 
 
-def _expected(loaded: LoadedProject, project: Project, survey: Survey) -> list[ExpectedAsset]:
-    """What to show of the tables that Dagster has loaded. Views come after their elements."""
-    intakes = loaded.config.intakes
-    return [
-        *(ExpectedIntake(loaded, project, s) for s in survey.intakes if s.name in intakes),
-        *(ExpectedElement(loaded, project, s) for s in survey.elements if loaded.knows(s.asset)),
-        *(ExpectedView(loaded, s, project.now()) for s in survey.views if s.name in loaded.views),
-    ]
+def _watch(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
+    """Sends alerts, pings the heartbeat and keeps the UI true to the ledger."""
+    instance, (project, mistake) = context.instance, loaded.reloader.current()
+    runs = []
+    with suppress(DqError):  # a journal that cannot be used is among the problems
+        record_unshared(project, instance)
+        runs += live_runs(instance, project)  # a run may end while we survey
+    survey = project.watch(mistake)
+    journal_error = survey.notified.journal_error
+    assets = [expected.of_project(loaded, project, survey)]
+    if not journal_error:
+        runs += live_runs(instance, project)
+        assets += expected.of_tables(loaded, project, survey)
+    try:
+        reconciler = Reconciler(instance, busy_names(runs, loaded), {run.run_id for run in runs})
+        context.update_cursor(reconciler.reconcile(assets, context.cursor))
+    finally:
+        project.release()
+    return journal_error or f"Reported {reconciler.reported} events."
 
 
-def _probe(loaded: LoadedProject) -> dg.SensorDefinition:
-    @dg.sensor(
-        name=loaded.keys.named("dq_probe"),
-        minimum_interval_seconds=loaded.tick_seconds,
-        default_status=_RUNNING,
-        description="Tries each query without reading rows, for early warning of a broken one.",
-    )
-    def probe() -> dg.SkipReason:
-        try:
-            probes = loaded.reloader.current()[0].probe_due(_PROBES_PER_TICK)
-        except DqError as error:  # dq_watch tells the owner
-            return dg.SkipReason(str(error))
-        failed = sum(bool(probe.failure) for probe in probes)
-        return dg.SkipReason(f"Probed {len(probes)}; {failed} failed.")
-
-    return probe
+def _probe(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
+    """Tries each query without reading rows, for early warning of a broken one."""
+    probes = loaded.reloader.current()[0].probe_due(_PROBES_PER_TICK)
+    failed = sum(bool(probe.failure) for probe in probes)
+    return f"Probed {len(probes)}; {failed} failed."

@@ -6,13 +6,12 @@ import dagster as dg
 
 from dq_assets.model.wide import WideView
 from dq_assets.orchestration import checks, event_log, freshness
+from dq_assets.orchestration.event_log import Event
 from dq_assets.orchestration.expected import ExpectedView
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
 from dq_assets.project import Project
-
-Event = dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
 
 def wide_assets(loaded: LoadedProject) -> dg.AssetsDefinition:
@@ -38,7 +37,7 @@ def _events(
     for state in project.refresh_views():
         if state.name not in loaded.views:
             continue
-        name, view = state.name, ExpectedView(loaded, state, project.now())
+        name, view = state.name, ExpectedView(loaded, state)
         if view.key not in context.selected_asset_keys:
             pass
         elif state.last_failure:

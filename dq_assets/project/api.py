@@ -49,6 +49,7 @@ class Project(DaemonApi):
     def check(self, *names: str) -> list[Probe]:
         """Ask each source whether it accepts its queries. Reads no rows, and changes nothing."""
         from dq_assets.sync.probe import probe_all
+        from dq_assets.validation.kinds import SchemaRegistry
 
         alerts.check_urls(self)
         refuse_unmanaged(self)
@@ -56,8 +57,6 @@ class Project(DaemonApi):
             self.warehouse.check_rights()
         for manifests in self.config.intakes.values():
             if isinstance(manifests, ManifestSet):
-                from dq_assets.validation.kinds import SchemaRegistry
-
                 SchemaRegistry(manifests.schemas, manifests.authority)  # raises if a schema is bad
         return probe_all(self, self.elements(*names))
 
