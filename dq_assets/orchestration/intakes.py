@@ -8,13 +8,12 @@ from pydantic import Field
 from dq_assets.model.feeds import TAGS, Feed, Ingested, Intake
 from dq_assets.model.outcomes import Failed
 from dq_assets.orchestration import checks, event_log, freshness, metadata
+from dq_assets.orchestration.event_log import Event
 from dq_assets.orchestration.expected import ExpectedIntake
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
 from dq_assets.project import IntakeState, Project, problems_of
-
-Event = dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation
 
 
 class IngestConfig(dg.Config):
@@ -78,8 +77,8 @@ def _events(
     for ingested in _ingest(project, name, config) if partitions else ():
         _log(context, ingested)
         taken.append(ingested)
-    state = project.daemon.intake_state(name)
-    expected = ExpectedIntake(loaded, project, state)
+    state = project.intake_state(name)
+    expected = ExpectedIntake(loaded, state)
     failure = _failure(taken, state, partitions)
     if expected.date:
         dates[expected.key] = expected.date
@@ -115,7 +114,7 @@ def _ingest(project: Project, name: str, config: IngestConfig) -> Iterator[Inges
     elif isinstance(project.config.intakes[name], Feed):
         yield from project.iter_ingest(name)
     else:
-        for arrival in project.daemon.new_arrivals(name):
+        for arrival in project.new_arrivals([name]):
             yield from (taken := project.ingest(name, arrival.path))
             if taken[0].outcome != "failed":
                 return
