@@ -20,25 +20,11 @@ OnRecords = Callable[[str, int], None]  # called with a feed's name and a number
 
 
 @dataclass(frozen=True)
-class IncomingFile:
-    """A file that has been hashed, but not yet parsed."""
-
-    path: Path
-    stat: tuple[int, int]  # from before it was hashed
-    content: Content
-    delivery: Delivery  # without its counts and its final arrival time
-    earlier: Sequence[Delivery]  # all files that its feed or manifest set has received
-
-
-@dataclass(frozen=True)
 class IngestContext:
     project: ProjectContext
     on_records: OnRecords | None = None
     waiting: Sequence[Path] = ()  # files that arrived before this one, and are yet to be ingested
     seen_file: SeenFile | None = None  # the journal's note on the last file at this one's path
-
-    def label(self, path: Path) -> str:
-        return inbox.label(path, self.project.config)
 
     def path_of(self, delivery: Delivery) -> Path:
         return self.project.config.path.parent / delivery.file
@@ -59,27 +45,39 @@ class IngestContext:
             latest = deliveries.latest(session, delivery.name) if session else None
         return latest == delivery and not self.waiting
 
-    def identify(self, name: str, path: Path) -> IncomingFile:
+    def identify(self, name: str, path: Path) -> "IncomingFile":
         """Hashes a file, and reads the earlier deliveries that it will be compared with."""
         with self.project.warehouse.read_session() as session:
             earlier = deliveries.files_of(session, name) if session else []
         stat = inbox.file_stat(path)
         with inbox.unchanged(path, stat):
             content = content_of(path, [delivery.size for delivery in earlier])
-        now, label = self.project.now(), self.label(path)
+        now, label = self.project.now(), inbox.label(path, self.project.config)
         day = self.day_of(now)
         delivery = Delivery(name, label, content.digest, content.size, day, now, "landed")
         delivery = delivery.with_detail(mtime=stat[1])
         if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
             delivery = delivery.with_detail(copy=copies)
-        return IncomingFile(path, stat, content, delivery, earlier)
+        return IncomingFile(self, path, stat, content, delivery, earlier)
+
+
+@dataclass(frozen=True)
+class IncomingFile:
+    """A file that has been hashed, but not yet parsed."""
+
+    context: IngestContext
+    path: Path
+    stat: tuple[int, int]  # from before it was hashed
+    content: Content
+    delivery: Delivery  # without its counts and its final arrival time
+    earlier: Sequence[Delivery]  # all files that its feed or manifest set has received
 
     @contextmanager
-    def transaction(self, file: IncomingFile) -> Iterator[Session]:
+    def transaction(self) -> Iterator[Session]:
         """Commits the block. Raises if another run has changed the file's earlier deliveries."""
-        name, warehouse = file.delivery.name, self.project.warehouse
+        name, warehouse = self.delivery.name, self.context.project.warehouse
         with warehouse.transaction(name) as session:
-            if deliveries.files_of(session, name) != file.earlier:
+            if deliveries.files_of(session, name) != self.earlier:
                 raise SupersededError
             yield session
             warehouse.commit_intake(session)

@@ -9,8 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any
 
 from dq_assets.batches.columns import json_text
-from dq_assets.ingest.formats.content import Content
-from dq_assets.ingest.ordering import sent_as
+from dq_assets.ingest.context import IncomingFile
 from dq_assets.model.feeds import Delivery
 from dq_assets.validation.records import ValidatedRecords
 
@@ -45,7 +44,7 @@ def record_hash(record: Any, omit: Collection[str] = ()) -> str:
     return hashlib.blake2b(json_text(record).encode(), digest_size=6).hexdigest()
 
 
-def contains_sample(sample: Sample, records: Iterable[Any]) -> bool:
+def _contains_sample(sample: Sample, records: Iterable[Any]) -> bool:
     wanted, omit = set(sample["hashes"]), sample.get("omit", ())
     for record in records:
         wanted.discard(record_hash(record, omit))
@@ -55,22 +54,19 @@ def contains_sample(sample: Sample, records: Iterable[Any]) -> bool:
 
 
 def failed_versions(
-    delivery: Delivery,
-    content: Content,
-    earlier: Sequence[Delivery],
-    lands: bool,
-    has_sample: Callable[[Sample], bool],
+    file: IncomingFile, read_records: Callable[[], Iterable[Any]], lands: bool
 ) -> list[Delivery]:
     """Returns the deliveries that landed no row, and that this file corrects.
 
-    `lands` is whether this file lands rows, and `has_sample` whether it has a sample's records.
+    `read_records` reads this file from its start, and `lands` is whether it lands rows.
     """
+    delivery, earlier = file.delivery, file.earlier
     failed = [d for d in earlier if d.invalid and not (d.valid or d.has_content_of(delivery))]
     failed = [d for d in failed if "corrected_by" not in d.detail]
-    same_name = [d for d in failed if sent_as(d) == delivery.file][-_VERSIONS:]
+    same_name = [d for d in failed if d.sent_as == delivery.file][-_VERSIONS:]
 
     def is_corrected(old: Delivery) -> bool:
-        is_continued = content.starts_with(old.size, old.digest)
+        is_continued = file.content.starts_with(old.size, old.digest)
         sample, is_untouched = old.detail.get("sample"), old.open == old.invalid
         if old.status == "missing":
             return lands and is_continued
@@ -78,7 +74,7 @@ def failed_versions(
             return False
         if sample:
             is_candidate = old in same_name or (sample.get("is_complete") and is_untouched)
-            return bool(is_candidate) and has_sample(sample)
+            return bool(is_candidate) and _contains_sample(sample, read_records())
         is_again = old in same_name and (is_continued or _is_sent_again(old, delivery, earlier))
         return lands and is_untouched and is_again
 
@@ -91,26 +87,24 @@ def _is_sent_again(old: Delivery, delivery: Delivery, earlier: Sequence[Delivery
     return not days or (delivery.day == old.day and days.count(days[-1]) == 1)
 
 
-def with_open_letters(delivery: Delivery, earlier: Sequence[Delivery]) -> list[Delivery]:
+def with_open_letters(file: IncomingFile) -> list[Delivery]:
     """Returns the latest files of this name that landed, and have dead letters open."""
-    same_name = [d for d in earlier if d.status == "landed" and sent_as(d) == delivery.file]
-    return [d for d in same_name if d.open][-_VERSIONS:]
+    same_name = [d for d in file.earlier if d.sent_as == file.delivery.file]
+    return [d for d in same_name if d.status == "landed" and d.open][-_VERSIONS:]
 
 
-def landed_versions(
-    delivery: Delivery, earlier: Sequence[Delivery], start: Delivery | None
-) -> list[list[Delivery]]:
+def landed_versions(file: IncomingFile, start: Delivery | None) -> list[list[Delivery]]:
     """Returns the landed files of this name that the delivery may correct, the newest first.
 
     They are the files that had dead letters, and the last file if it came on the same day. A file
     that begins with the delivery `start` can correct only what came after that.
     """
     versions = []
-    for age, chain in enumerate(_versions(delivery.file, earlier)):
+    for age, chain in enumerate(_versions(file.delivery.file, file.earlier)):
         if start in chain or (start is None and any(d.valid for d in chain)):
             rest = chain[chain.index(start) + 1 :] if start else chain
-            version = [*partly_corrected(chain, earlier), *rest]
-            is_same_day = bool(rest) and not age and rest[-1].day == delivery.day
+            version = [*partly_corrected(chain, file.earlier), *rest]
+            is_same_day = bool(rest) and not age and rest[-1].day == file.delivery.day
             if is_same_day or any(d.invalid for d in version):
                 versions.append(version)
     return versions[:_VERSIONS]
@@ -120,7 +114,7 @@ def _versions(file: str, earlier: Sequence[Delivery]) -> Iterator[list[Delivery]
     """Yields the files of a name, newest first. A file that grew is a chain of deliveries."""
     landed = {d.received_at.isoformat(): d for d in earlier if d.status == "landed"}
     for at, last in reversed([*landed.items()]):
-        if at in landed and sent_as(last) == file and "corrected_by" not in last.detail:
+        if at in landed and last.sent_as == file and "corrected_by" not in last.detail:
             chain = [landed.pop(at)]
             while before := landed.pop(chain[0].detail.get("extends", ""), None):
                 chain.insert(0, before)

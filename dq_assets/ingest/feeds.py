@@ -1,12 +1,11 @@
 """Ingests one file of a feed: validates its records, and then writes them in one transaction."""
 
-import gc
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 
 from dq_assets.errors import DqError, UnreadableError
-from dq_assets.ingest.context import IncomingFile, IngestContext
+from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.formats import Batch, read_records
 from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.formats.partitions import partition_values, with_values
@@ -21,31 +20,29 @@ from dq_assets.model.outcomes import Failure
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing
 
 
-def ingest_file(feed: Feed, file: IncomingFile, context: IngestContext) -> Ingested:
+def ingest_file(feed: Feed, file: IncomingFile) -> Ingested:
     with ExitStack() as spools:
-        with unchanged(file.path, file.stat), _without_garbage_collection():
+        with unchanged(file.path, file.stat):
             try:
-                validated = _ValidatedFile(feed, file, context, spools)
+                validated = _ValidatedFile(feed, file, spools)
             except UnreadableError as error:
-                return _refuse(feed, file, error, context)
-        with context.transaction(file) as session:
+                return _refuse(feed, file, error)
+        with file.transaction() as session:
             return validated.write(session)
 
 
 class _ValidatedFile:
     """A file whose records are validated and spooled before the warehouse is locked."""
 
-    def __init__(
-        self, feed: Feed, file: IncomingFile, context: IngestContext, spools: ExitStack
-    ) -> None:
-        self._feed, self._file, self._context = feed, file, context
-        self._folder_values = partition_values(file.delivery.file, context.read_options(feed))
-        self._growth = growth = growth_of(feed, file, context)
+    def __init__(self, feed: Feed, file: IncomingFile, spools: ExitStack) -> None:
+        self._feed, self._file, context = feed, file, file.context
+        self._options = context.read_options(feed)
+        self._folder_values = partition_values(file.delivery.file, self._options)
+        self._growth = growth = growth_of(feed, file)
         delivery = replace(file.delivery, last_line=growth.known_lines)
         if growth.start:
             delivery = delivery.with_detail(extends=growth.start.received_at.isoformat())
-        validator = context.validator(feed)
-        self._records = records = RecordSplitter(feed, validator, delivery, context, spools)
+        self._records = records = RecordSplitter(feed, delivery, context, spools)
         for batch in self._batches():
             count = records.add(batch, after=growth.known_lines)
             if context.on_records:
@@ -53,17 +50,17 @@ class _ValidatedFile:
         # A half-written line may have displaced an earlier record with its key, which must return.
         self._known_records = None
         if growth.cut and feed.key:
-            self._known_records = RecordSplitter(feed, validator, growth.cut[-1], context, spools)
+            self._known_records = RecordSplitter(feed, growth.cut[-1], context, spools)
             for batch in self._batches():
                 self._known_records.add(batch, last=growth.known_lines)
-        self._replacement = Replacement(feed, file, growth, records, self._batches, context)
+        self._replacement = Replacement(file, growth, records, self._batches)
         has_records = records.valid or records.invalid
         if not has_records and (growth.start or not raw_of(file.path).strip()):
             delivery = delivery.with_detail(nothing_new=True)
         self._delivery = delivery
 
     def _batches(self) -> Iterator[Batch]:
-        for batch in read_records(self._file.path, self._context.read_options(self._feed)):
+        for batch in read_records(self._file.path, self._options):
             if values := self._folder_values:
                 batch.records = [with_values(record, values) for record in batch.records]
             yield batch
@@ -71,11 +68,9 @@ class _ValidatedFile:
             raise StillWritingError
 
     def write(self, session: Session) -> Ingested:
-        replacement, earlier = self._replacement, self._file.earlier
-        matches = replacement.match(session)
-        delivery = place(session, self._delivery, earlier, self._context, replacement.superseded)
+        delivery = place(session, self._delivery, self._file, self._replacement.superseded)
         delivery = self._records.write(session, delivery)
-        delivery = replacement.apply(session, matches, delivery)
+        delivery = self._replacement.apply(session, delivery)
         if repeats_last(delivery, self._file):
             delivery = delivery.with_detail(nothing_new=True)
         if self._records.halts:
@@ -126,23 +121,12 @@ def halted(delivery: Delivery) -> Delivery:
     )
 
 
-def _refuse(feed: Feed, file: IncomingFile, error: DqError, context: IngestContext) -> Ingested:
+def _refuse(feed: Feed, file: IncomingFile, error: DqError) -> Ingested:
     """Records a file that cannot be read as one dead letter."""
-    with context.transaction(file) as session:
-        delivery = place(session, file.delivery, file.earlier, context)
+    with file.transaction() as session:
+        delivery = place(session, file.delivery, file)
         errors = [f"{error.cause} {error.remedy}"]
         feed_letters.add_for_file(session, delivery, "unreadable", raw_of(file.path), errors)
         delivery = delivery.with_detail(cause=error.cause, remedy=error.remedy)
         refused = replace(delivery, status="refused", invalid=1, open=1)
         return record_delivery(session, feed, refused)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Records make no reference cycles, and looking for cycles would take a third of the time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

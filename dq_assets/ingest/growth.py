@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from dq_assets.ingest.context import IncomingFile, IngestContext
-from dq_assets.ingest.formats import ReadOptions, read_records
+from dq_assets.ingest.context import IncomingFile
+from dq_assets.ingest.formats import read_records
 from dq_assets.ingest.formats.content import content_of, format_of
 from dq_assets.model.feeds import Delivery, Feed
 
@@ -20,7 +19,7 @@ class Growth:
     start: Delivery | None = None  # the delivery whose bytes the file begins with
 
 
-def growth_of(feed: Feed, file: IncomingFile, context: IngestContext) -> Growth:
+def growth_of(feed: Feed, file: IncomingFile) -> Growth:
     landed = [d for d in file.earlier if d.status == "landed" and d.shares_partition(file.delivery)]
     starts = [d for d in landed if d.last_line and file.content.starts_with(d.size, d.digest)]
     starts.sort(key=lambda delivery: -delivery.size)
@@ -33,28 +32,28 @@ def growth_of(feed: Feed, file: IncomingFile, context: IngestContext) -> Growth:
                 continue  # the file held something else in between
             known = start.last_line if ends_line else start.last_line - 1
             quote_line = start.detail.get("open_quote")
-            if quote_line and _is_whole_row(file.path, context.read_options(feed), quote_line):
+            if quote_line and _is_whole_row(feed, file, quote_line):
                 known = quote_line - 1
             cut = [d for d in starts if d.file == start.file and d.last_line > known]
             return Growth(known, cut, start)
         # A key that returns to an earlier value must land again. A rotated log is no such return.
-        if feed.key and not (context.is_latest(start) or _was_rotated(start, file.path, context)):
+        if feed.key and not (file.context.is_latest(start) or _was_rotated(start, file)):
             continue
         if ends_line:  # no line is retracted for a file of another name
             return Growth(start.last_line, start=start)
     return Growth()
 
 
-def _was_rotated(start: Delivery, path: Path, context: IngestContext) -> bool:
+def _was_rotated(start: Delivery, file: IncomingFile) -> bool:
     """Whether `app.log` has become `app.log.1` or `app-0427.log`, and has left its old name."""
-    old = context.path_of(start)
-    is_named_after = re.match(rf"{re.escape(old.stem)}[\W_]", path.name) is not None
+    old = file.context.path_of(start)
+    is_named_after = re.match(rf"{re.escape(old.stem)}[\W_]", file.path.name) is not None
     return is_named_after and not (old.is_file() and content_of(old).digest == start.digest)
 
 
-def _is_whole_row(path: Path, options: ReadOptions, line: int) -> bool:
+def _is_whole_row(feed: Feed, file: IncomingFile, line: int) -> bool:
     """Whether a record starts on this line, with all its quotes closed."""
-    for batch in read_records(path, options):
+    for batch in read_records(file.path, file.context.read_options(feed)):
         if batch.lines and batch.lines[-1] >= line:
             return line in batch.lines and line != batch.open_quote
     return False

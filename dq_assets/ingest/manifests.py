@@ -1,12 +1,11 @@
 """Ingests one manifest: all of it lands, or it becomes one dead letter."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from dq_assets.errors import UnreadableError
-from dq_assets.ingest.context import IncomingFile, IngestContext
-from dq_assets.ingest.corrections import contains_sample, failed_versions
+from dq_assets.ingest.context import IncomingFile
+from dq_assets.ingest.corrections import failed_versions
 from dq_assets.ingest.feeds import notes_of
 from dq_assets.ingest.formats.content import open_text, raw_of, unreadable_as
 from dq_assets.ingest.formats.records import storable
@@ -20,17 +19,16 @@ from dq_assets.validation.kinds import SchemaRegistry
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, versions
 
 
-def ingest_file(manifests: ManifestSet, file: IncomingFile, context: IngestContext) -> Ingested:
+def ingest_file(manifests: ManifestSet, file: IncomingFile) -> Ingested:
     with unchanged(file.path, file.stat):
         raw, inspection = _read(file.path, manifests)
-    with context.transaction(file) as session:
+    with file.transaction() as session:
         dead_letters.resolve_unclaimed(session, file.content.digest)
         if errors := inspection.errors(session):
-            delivery = place(session, file.delivery, file.earlier, context)
+            delivery = place(session, file.delivery, file)
             return _reject(session, delivery, raw, inspection, errors)
-        has_sample = partial(contains_sample, records=inspection.identities())
-        replaced = failed_versions(file.delivery, file.content, file.earlier, True, has_sample)
-        delivery = place(session, file.delivery, file.earlier, context, replaced)
+        replaced = failed_versions(file, inspection.identities, lands=True)
+        delivery = place(session, file.delivery, file, replaced)
         if repeats_last(delivery, file):
             delivery = delivery.with_detail(nothing_new=True)
         versions.land(session, manifests, inspection.to_arrow(), delivery)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from dq_assets.ingest.context import IngestContext
-from dq_assets.ingest.inbox import file_stat
+from dq_assets.ingest.context import IncomingFile, IngestContext
+from dq_assets.ingest.inbox import file_stat, label
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters
 
@@ -18,27 +18,22 @@ _TICK = timedelta(microseconds=1)
 
 
 def place(
-    session: Session,
-    delivery: Delivery,
-    earlier: Sequence[Delivery],
-    context: IngestContext,
-    replaced: Sequence[Delivery] = (),
+    session: Session, delivery: Delivery, file: IncomingFile, replaced: Sequence[Delivery] = ()
 ) -> Delivery:
     """Returns a file's delivery with its day and arrival time, and closes the `replaced` ones.
 
     Content that was refused, rejected or lost gets the day and the place that it had then. Any
     other file is a new arrival, even if it corrects an earlier one.
     """
-    file_id = _file_id(delivery.file, delivery.detail["mtime"])
-    if attempt := earlier_attempt(delivery, earlier):
+    if attempt := earlier_attempt(file):
         reserved = {key: value for key, value in attempt.detail.items() if key == "reserved"}
         delivery = replace(delivery, day=attempt.day, received_at=attempt.received_at)
-        delivery = delivery.with_detail(**reserved, sent_as=sent_as(attempt))
+        delivery = delivery.with_detail(**reserved, sent_as=attempt.sent_as)
         replaced = [*replaced, attempt]
-    elif at := _reservations(session, delivery.name).get(file_id):
-        delivery = replace(delivery, day=context.day_of(at), received_at=at)
+    elif at := _reservations(session, delivery.name).get(_file_id(delivery.file, file.stat)):
+        delivery = replace(delivery, day=file.context.day_of(at), received_at=at)
     else:
-        delivery = place_last(session, delivery, context)
+        delivery = place_last(session, delivery, file.context)
     for old in replaced:
         feed_letters.close_delivery(session, old)
     return delivery
@@ -47,7 +42,7 @@ def place(
 def place_last(session: Session, delivery: Delivery, context: IngestContext) -> Delivery:
     """Returns the delivery timed after all others, and after the files that are still waiting."""
     at = deliveries.next_arrival(session, delivery.name, delivery.received_at)
-    waiting = [_file_id(context.label(path), file_stat(path)[1]) for path in context.waiting]
+    waiting = [_file_id(label(p, context.project.config), file_stat(p)) for p in context.waiting]
     reserved = _reservations(session, delivery.name) if waiting else {}
     unreserved = [file_id for file_id in dict.fromkeys(waiting) if file_id not in reserved]
     places = {file_id: (at + n * _TICK).isoformat() for n, file_id in enumerate(unreserved)}
@@ -55,20 +50,15 @@ def place_last(session: Session, delivery: Delivery, context: IngestContext) -> 
     return delivery.with_detail(reserved=places) if places else delivery
 
 
-def earlier_attempt(delivery: Delivery, earlier: Sequence[Delivery]) -> Delivery | None:
+def earlier_attempt(file: IncomingFile) -> Delivery | None:
     """Returns a refused, rejected or lost delivery of this content, by preference of this name."""
     failed = ("refused", "rejected", "missing")
-    attempts = [d for d in earlier if d.status in failed and d.has_content_of(delivery)]
-    return min(attempts, key=lambda d: d.file != delivery.file, default=None)
+    attempts = [d for d in file.earlier if d.status in failed and d.has_content_of(file.delivery)]
+    return min(attempts, key=lambda d: d.file != file.delivery.file, default=None)
 
 
-def sent_as(delivery: Delivery) -> str:
-    """Returns the name that the content first came under. A lost file may return under another."""
-    return str(delivery.detail.get("sent_as", delivery.file))
-
-
-def _file_id(file: str, mtime: int) -> str:
-    return dead_letters.letter_id(file, str(mtime))
+def _file_id(file: str, stat: tuple[int, int]) -> str:
+    return dead_letters.letter_id(file, str(stat[1]))
 
 
 def _reservations(session: Session, name: str) -> dict[str, datetime]:

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from dq_assets.ingest.context import IncomingFile, IngestContext
+from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.inbox import GONE, file_stat
 from dq_assets.ingest.ordering import place_last
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import deliveries
 
 
-def is_skipped(file: IncomingFile, context: IngestContext, is_keyed: bool) -> bool:
+def is_skipped(file: IncomingFile, is_keyed: bool) -> bool:
     """Without a key, content lands once. With a key, a return to earlier values lands again.
 
     So a keyed file is skipped only if it was ingested itself, or if it repeats the latest delivery.
@@ -22,16 +22,16 @@ def is_skipped(file: IncomingFile, context: IngestContext, is_keyed: bool) -> bo
         return False
     if not landed:  # a manifest that was rejected, and then replayed, dismissed or corrected
         return any(d.status == "rejected" and not d.open for d in same) or (
-            any(d.status == "replaced" for d in same) and _was_ingested(file, context)
+            any(d.status == "replaced" for d in same) and _was_ingested(file)
         )
     if _is_header_only(landed[-1]):  # the same bytes say "no records today" each day
-        return any(_is_same_file(d, delivery, context) for d in landed)
-    if not is_keyed or _was_ingested(file, context):
+        return any(_is_same_file(d, file) for d in landed)
+    if not is_keyed or _was_ingested(file):
         return True
-    if not context.is_latest(landed[-1]):
+    if not file.context.is_latest(landed[-1]):
         return False
-    with context.transaction(file) as session:
-        repeated = place_last(session, replace(delivery, status="repeated"), context)
+    with file.transaction() as session:
+        repeated = place_last(session, replace(delivery, status="repeated"), file.context)
         deliveries.record(session, repeated)
     return True
 
@@ -63,26 +63,26 @@ def _is_header_only(delivery: Delivery) -> bool:
     return not delivery.last_line and "layout" in detail and "nothing_new" not in detail
 
 
-def _was_ingested(file: IncomingFile, context: IngestContext) -> bool:
+def _was_ingested(file: IncomingFile) -> bool:
     """Whether this very file was ingested and has stayed in the inbox, even renamed or touched."""
     delivery, earlier = file.delivery, file.earlier
     same_name = [d for d in earlier if d.file == delivery.file]
     if same_name and same_name[-1].digest != delivery.digest:
         return False
-    if any(d.has_content_of(delivery) and _is_same_file(d, delivery, context) for d in earlier):
+    if any(d.has_content_of(delivery) and _is_same_file(d, file) for d in earlier):
         return True
     # Up to 0.4.0, neither a file's time nor a skipped file was recorded.
     untimed = (d for d in earlier if d.status == "landed" and "mtime" not in d.detail)
     if any(delivery.detail["mtime"] / 1e9 <= d.received_at.timestamp() for d in untimed):
         return True
-    if seen := context.seen_file:
+    if seen := file.context.seen_file:
         return seen.digest == delivery.digest and seen.stat != GONE
     return bool(same_name)
 
 
-def _is_same_file(old: Delivery, new: Delivery, context: IngestContext) -> bool:
+def _is_same_file(old: Delivery, new: IncomingFile) -> bool:
     """Goes by the modification time, which a file keeps when it is renamed."""
-    mtime = new.detail["mtime"]
+    mtime = new.stat[1]
     return old.detail.get("mtime") == mtime and (
-        old.file == new.file or file_stat(context.path_of(old))[1] != mtime
+        old.file == new.delivery.file or file_stat(new.context.path_of(old))[1] != mtime
     )

@@ -17,7 +17,6 @@ from dq_assets.ingest.formats.delimited import parse_row, reparse_cells
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.inspection import Inspection, error_lines
-from dq_assets.ingest.splitter import staged_schema
 from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.kinds import SchemaRegistry
@@ -138,7 +137,7 @@ def _replay_records(
     valid_ids = [ids[position] for position in validated.valid]
     if valid_ids and not dry_run:
         has_extras = validated.columns[-1].null_count < len(valid_ids)
-        schema = staged_schema(validator, pa.field("letter", pa.string()))
+        schema = validator.staged_schema(pa.field("letter", pa.string()))
         table = landing.prepare_table(session, name, feed.columns, has_extras)
         rows = pa.table([valid_ids, *validated.columns], schema=schema)
         table.land_replayed(rows, feed.key, project.now())

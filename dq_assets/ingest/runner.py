@@ -91,10 +91,10 @@ class _Run:
         context = IngestContext(project, self._on_records, waiting, seen_file)
         file = context.identify(arrival.name, arrival.path)
         if intake:
-            ingested = _ingest_claimed(intake, file, context)
-            _note_if_unusable(ingested, file, context)
+            ingested = _ingest_claimed(intake, file)
+            _note_if_unusable(ingested, file)
         else:
-            ingested = _ingest_unclaimed(file, context)
+            ingested = _ingest_unclaimed(file)
             arrivals.forget_unclaimed(project, ingested.file, keep_digest=file.content.digest)
         arrivals.note_ingested(project, arrival, file.stat, file.content.digest)
         return ingested
@@ -111,23 +111,23 @@ class _Run:
         return [*others, *(failed.path for failed in self._failed if failed.name == name)]
 
 
-def _ingest_claimed(intake: Intake, file: IncomingFile, context: IngestContext) -> Ingested:
-    if is_skipped(file, context, is_keyed=not isinstance(intake, Feed) or bool(intake.key)):
+def _ingest_claimed(intake: Intake, file: IncomingFile) -> Ingested:
+    if is_skipped(file, is_keyed=not isinstance(intake, Feed) or bool(intake.key)):
         return Ingested(file.delivery.name, file.delivery.file, "known")
     if isinstance(intake, Feed):
-        return feeds.ingest_file(intake, file, context)
-    return manifests.ingest_file(intake, file, context)
+        return feeds.ingest_file(intake, file)
+    return manifests.ingest_file(intake, file)
 
 
-def _ingest_unclaimed(file: IncomingFile, context: IngestContext) -> Ingested:
+def _ingest_unclaimed(file: IncomingFile) -> Ingested:
     """Makes a dead letter of a file that no feed's `path` matches."""
     known = Ingested(UNCLAIMED, file.delivery.file, "known")
     if any(earlier.digest == file.content.digest for earlier in file.earlier):
         return known
     with inbox.unchanged(file.path, file.stat):
         raw = raw_of(file.path)
-    with context.transaction(file) as session:
-        delivery = place_last(session, file.delivery, context)
+    with file.transaction() as session:
+        delivery = place_last(session, file.delivery, file.context)
         if deliveries.with_digest(session, delivery.digest):  # a feed's file, archived
             deliveries.record(session, delivery)
             return known
@@ -137,7 +137,7 @@ def _ingest_unclaimed(file: IncomingFile, context: IngestContext) -> Ingested:
     return Ingested(UNCLAIMED, delivery.file, "no_schema")
 
 
-def _note_if_unusable(ingested: Ingested, file: IncomingFile, context: IngestContext) -> None:
+def _note_if_unusable(ingested: Ingested, file: IncomingFile) -> None:
     """Notes why a file did not count as the day's delivery, for the alert of a late feed."""
     if ingested.outcome in ("refused", "rejected"):
         why = f"was {ingested.outcome}"
@@ -149,6 +149,6 @@ def _note_if_unusable(ingested: Ingested, file: IncomingFile, context: IngestCon
         why = "brings no new record"
     else:
         return
-    day = context.day_of(context.project.now())
+    day = file.context.day_of(file.context.project.now())
     note = UnusableFile(day, f"{ingested.file} came on {day}, but it {why}.")
-    context.project.journal.unusable_files.put({ingested.name: note})
+    file.context.project.journal.unusable_files.put({ingested.name: note})

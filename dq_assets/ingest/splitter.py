@@ -14,33 +14,20 @@ from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.corrections import sample_of
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed
-from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, dead_letters, feed_letters
 from dq_assets.warehouse.landing import FeedTable, prepare_table
-
-
-def staged_schema(validator: RecordValidator, first: pa.Field) -> pa.Schema:
-    """Returns the Arrow schema in which `FeedTable` takes records, after a `first` column."""
-    *types, extra = validator.types
-    columns = [(f"c{position}", type_) for position, type_ in enumerate(types)]
-    return pa.schema([first, *columns, ("extra", extra)])
 
 
 class RecordSplitter:
     """Collects one delivery's records with `add`, and then writes them to the warehouse."""
 
     def __init__(
-        self,
-        feed: Feed,
-        validator: RecordValidator,
-        delivery: Delivery,
-        context: IngestContext,
-        spools: ExitStack,
+        self, feed: Feed, delivery: Delivery, context: IngestContext, spools: ExitStack
     ) -> None:
-        self._feed = feed
-        self._validator = validator
+        self.feed = feed
+        self.validator = context.validator(feed)
         self._delivery = delivery
-        schema = staged_schema(validator, pa.field("line", pa.int64()))
+        schema = self.validator.staged_schema(pa.field("line", pa.int64()))
         folder = context.project.journal.folder
         self.rows = spools.enter_context(Spool(schema, folder))
         self._letters = spools.enter_context(Spool(feed_letters.NEW_LETTERS, folder))
@@ -64,12 +51,12 @@ class RecordSplitter:
 
     @property
     def halts(self) -> bool:
-        return self._feed.on_invalid == "halt" and self.invalid > 0
+        return self.feed.on_invalid == "halt" and self.invalid > 0
 
     def add(self, whole: Batch, after: int = 0, last: int = sys.maxsize) -> int:
         """Validates the records past line `after` and up to line `last`. Returns their number."""
         batch = whole.within(after, last)
-        validated = self._validator.validate(batch.records)
+        validated = self.validator.validate(batch.records)
         lines = [batch.lines[position] for position in validated.valid]
         self.rows.add(pa.record_batch([lines, *validated.columns], schema=self.rows.schema))
         self._has_extras |= validated.columns[-1].null_count < len(lines)
@@ -97,11 +84,11 @@ class RecordSplitter:
 
     def table(self, session: Session) -> FeedTable:
         """Returns the feed's table, created or altered to fit the valid records."""
-        return prepare_table(session, self._delivery.name, self._feed.columns, self._has_extras)
+        return prepare_table(session, self._delivery.name, self.feed.columns, self._has_extras)
 
     def restore(self, session: Session) -> None:
         """Lands again those of an earlier delivery's records whose keys the table has lost."""
-        self.table(session).land(self.rows, self._delivery, self._feed.key, only_new_keys=True)
+        self.table(session).land(self.rows, self._delivery, self.feed.key, only_new_keys=True)
 
     def write(self, session: Session, delivery: Delivery) -> Delivery:
         """Writes the rows and the dead letters, and returns the delivery with their counts."""
@@ -113,9 +100,9 @@ class RecordSplitter:
             )
         delivery = delivery.with_detail(layout=self._layout, open_quote=self._open_quote)
         if valid and not self.halts:
-            self.table(session).land(self.rows, delivery, self._feed.key)
+            self.table(session).land(self.rows, delivery, self.feed.key)
         else:
-            prepare_table(session, delivery.name, self._feed.columns)
+            prepare_table(session, delivery.name, self.feed.columns)
             sample = {**self._sample, "valid": valid} if self._sample else {}
             delivery = delivery.with_detail(sample=sample)
         if invalid:

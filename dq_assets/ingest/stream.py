@@ -42,7 +42,6 @@ class _StreamWriter:
 
     def __init__(self, feed: Feed, context: IngestContext) -> None:
         self._feed, self._name, self._context = feed, feed.inbox.name, context
-        self._validator = context.validator(feed)
         self._last_line = 0
         self._last_hash = ""
         self._known_hashes: set[str] = set()  # of the earlier batch that this stream is repeating
@@ -88,7 +87,7 @@ class _StreamWriter:
         self._close_earlier_attempts(session, delivery, hashes)
         texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
         with ExitStack() as spools:
-            records = RecordSplitter(self._feed, self._validator, delivery, context, spools)
+            records = RecordSplitter(self._feed, delivery, context, spools)
             records.add(parse_lines(texts, above + 1))
             delivery = records.write(session, delivery)
         if delivery.last_line == above + len(lines) and not lines[-1].endswith(b"\n"):

@@ -154,6 +154,11 @@ class Delivery:
         return self.digest == other.digest and self.shares_partition(other)
 
     @property
+    def sent_as(self) -> str:
+        """The name that the content first came under. A lost file may return under another."""
+        return str(self.detail.get("sent_as", self.file))
+
+    @property
     def identity(self) -> tuple[str, ...]:
         """The inputs of its dead letters' ids, which differ each time the same bytes land."""
         partition = (f"{name}={value}" for name, value in partition_of(self.file).items())

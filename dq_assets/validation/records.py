@@ -44,7 +44,11 @@ class RecordValidator:
         self._environment = environment
         self._schema = SchemaValidator(feed.schema)
         self._names = frozenset(field.name for field in feed.fields)
-        self.types = [arrow_type(column.type) for column in (*feed.columns, EXTRA)]
+
+    def staged_schema(self, first: pa.Field) -> pa.Schema:
+        """Returns the Arrow schema in which `FeedTable` takes records, after a `first` column."""
+        columns = [(f"c{n}", arrow_type(c.type)) for n, c in enumerate(self._feed.columns)]
+        return pa.schema([first, *columns, ("extra", arrow_type(EXTRA.type))])
 
     def validate(self, records: Sequence[Any]) -> ValidatedRecords:
         results = map(self._schema.is_valid, records)

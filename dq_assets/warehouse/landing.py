@@ -22,6 +22,9 @@ _AS_SENT = {
 }
 _LINE = "CAST(split_part(_dq_origin, ':', -1) AS BIGINT)"
 
+# The lines that repeat a stored row, each with a dead letter's id if that row was replayed.
+RepeatedLines = dict[int, str | None]
+
 
 def prepare_table(
     session: Session, name: str, columns: Sequence[Column], has_extras: bool = False
@@ -79,33 +82,28 @@ class FeedTable:
     ) -> None:
         """Inserts a delivery's records, or only those whose keys the table lacks."""
         self.session.stage("_dq_records", records)
+        relation = "_dq_records"
         if only_new_keys:
             keys = ((n, quote(c.name)) for n, c in enumerate(self.columns) if c.name in key)
             same_key = " AND ".join(f"old.{name} = c{position}" for position, name in keys)
-            self.session.run(
-                "CREATE TEMP TABLE _dq_new_keys AS SELECT * FROM _dq_records "
-                f"WHERE NOT EXISTS (SELECT 1 FROM {self.table} AS old WHERE {same_key})"
-            )
+            is_new = f"NOT EXISTS (SELECT 1 FROM {self.table} AS old WHERE {same_key})"
+            relation = self.session.temp_table("new", f"SELECT * FROM {relation} WHERE {is_new}")
         tags = (
             "CAST($1 AS DATE), $2 || ':' || line, CAST($3 AS TIMESTAMPTZ), "
             "CAST(NULL AS TEXT), CAST(NULL AS TIMESTAMPTZ)"
         )
-        relation = "_dq_new_keys" if only_new_keys else "_dq_records"
         self.insert(relation, tags, key, delivery.day, delivery.file, delivery.received_at)
 
     def land_replayed(self, records: object, key: Sequence[str], now: datetime) -> None:
         """Inserts fixed records with the day, origin and arrival time of their dead letters."""
         self.session.stage("_dq_records", records)
         # Joined first, or PostgreSQL may look for a line in the origin of an element's letter.
-        self.session.run(
-            """
-            DROP TABLE IF EXISTS _dq_fixed;
-            CREATE TEMP TABLE _dq_fixed AS SELECT _dq_records.*, day, origin, received_at
-            FROM _dq_records JOIN dead_letters ON id = letter
-            """
+        joined = "_dq_records JOIN dead_letters ON id = letter"
+        fixed = self.session.temp_table(
+            "fixed", f"SELECT _dq_records.*, day, origin, received_at FROM {joined}"
         )
         tags = "day, origin, received_at, letter, CAST($1 AS TIMESTAMPTZ)"
-        self.insert("_dq_fixed", tags, key, now)
+        self.insert(fixed, tags, key, now)
 
     def insert(self, relation: str, tags: str, key: Sequence[str], *values: object) -> None:
         """Inserts a relation's rows. Of the rows that share a key, the last to arrive stays.
@@ -113,68 +111,52 @@ class FeedTable:
         `tags` is SQL for the `TAGS` columns, and `values` are its parameters.
         """
         names = ", ".join(quote(column.name) for column in [*self.columns, *TAGS])
-        selected = ", ".join([*self._casts(self.columns), tags])
+        selected = ", ".join([*_casts(self.session, self.columns), tags])
         incoming = f"(SELECT {selected} FROM {relation}) AS new({names})"
         condition = ""
         if key:
             superseded = self._find_superseded(incoming, ", ".join(map(quote, key)), values)
-            [(rows,)] = self.session.rows(f"SELECT count(*) FROM {self.table}")
             in_delivery = f"_dq_ingested_at IN (SELECT arrived FROM {superseded})"
             is_superseded = f"{in_delivery} AND {_is_listed('old', superseded)}"
-            self.session.delete(self.table, is_superseded, superseded, rows)
+            self.session.delete(
+                self.table, is_superseded, superseded, self.session.count(self.table)
+            )
             condition = f"WHERE NOT {_is_listed('new', superseded)}"
         self.session.run(
             f"INSERT INTO {self.table} ({names}) SELECT * FROM {incoming} {condition}", *values
         )
 
-    def hash_records(self, records: object, ignored: Collection[str]) -> "HashedRecords":
-        """Hashes a file's records, without the `ignored` columns, to compare them with rows."""
-        session, columns = self.session, self.columns
-        if EXTRA not in columns and EXTRA.name in dict(session.columns_of(self.table) or []):
-            columns = [*columns, EXTRA]
-        compared = [column for column in columns if column.name not in ignored] or columns
-        row_hash = session.row_hash({quote(column.name): column.type for column in compared})
-        names = ", ".join(quote(column.name) for column in columns)
-        typed = f"(SELECT line, {', '.join(self._casts(columns))} FROM _dq_records)"
-        session.stage("_dq_records", records)
-        session.run(
-            "DROP TABLE IF EXISTS _dq_hashes; CREATE TEMP TABLE _dq_hashes AS "
-            f"SELECT _dq_line, {row_hash} AS _dq_hash FROM {typed} AS new(_dq_line, {names})"
-        )
-        return HashedRecords(session, self.table, "_dq_hashes", row_hash)
-
-    def _casts(self, columns: Sequence[Column]) -> list[str]:
-        refs = {"extra" if c is EXTRA else f"c{n}": c.type for n, c in enumerate(columns)}
-        return [f"CAST({ref} AS {self.session.native_type(type_)})" for ref, type_ in refs.items()]
-
     def _find_superseded(self, incoming: str, key: str, values: Sequence[object]) -> str:
         """Returns a table of the rows, stored or incoming, whose key a later row has too."""
         place = f"{key}, _dq_ingested_at, {_LINE} AS _dq_line"
-        self.session.run("DROP TABLE IF EXISTS _dq_keyed; DROP TABLE IF EXISTS _dq_superseded")
-        self.session.run(f"CREATE TEMP TABLE _dq_keyed AS SELECT {place} FROM {incoming}", *values)
-        self.session.run(
-            f"""
-            INSERT INTO _dq_keyed SELECT {place} FROM {self.table}
-            WHERE ({key}) IN (SELECT {key} FROM _dq_keyed);
-            CREATE TEMP TABLE _dq_superseded AS SELECT _dq_ingested_at AS arrived, _dq_line FROM (
+        keyed = self.session.temp_table("keyed", f"SELECT {place} FROM {incoming}", *values)
+        stored = f"SELECT {place} FROM {self.table} WHERE ({key}) IN (SELECT {key} FROM {keyed})"
+        self.session.run(f"INSERT INTO {keyed} {stored}")
+        superseded = f"""
+            SELECT _dq_ingested_at AS arrived, _dq_line FROM (
                 SELECT *, row_number() OVER (
                     PARTITION BY {key} ORDER BY _dq_ingested_at DESC, _dq_line DESC
-                ) AS _dq_rank FROM _dq_keyed
-                WHERE ({key}) IN (SELECT {key} FROM _dq_keyed GROUP BY {key} HAVING count(*) > 1)
+                ) AS _dq_rank FROM {keyed}
+                WHERE ({key}) IN (SELECT {key} FROM {keyed} GROUP BY {key} HAVING count(*) > 1)
             ) AS ranked WHERE _dq_rank > 1
-            """
-        )
-        return "_dq_superseded"
+        """
+        return self.session.temp_table("superseded", superseded)
 
 
-@dataclass(frozen=True)
 class HashedRecords:
-    """A file's records, to be compared with the rows that earlier deliveries landed in `table`."""
+    """Hashes of a file's records without the `ignored` columns, to compare with a table's rows."""
 
-    session: Session
-    table: str
-    hashes: str  # a temporary table of `_dq_line` and `_dq_hash`
-    row_hash: str  # SQL for the same hash of a stored row
+    def __init__(self, target: FeedTable, records: object, ignored: Collection[str]) -> None:
+        self.session, self.table, columns = target.session, target.table, target.columns
+        if EXTRA not in columns and EXTRA.name in dict(self.session.columns_of(self.table) or []):
+            columns = [*columns, EXTRA]
+        compared = [column for column in columns if column.name not in ignored] or columns
+        self.row_hash = self.session.row_hash({quote(c.name): c.type for c in compared})
+        names = ", ".join(quote(column.name) for column in columns)
+        typed = f"(SELECT line, {', '.join(_casts(self.session, columns))} FROM _dq_records)"
+        hashed = f"_dq_line, {self.row_hash} AS _dq_hash FROM {typed} AS new(_dq_line, {names})"
+        self.session.stage("_dq_records", records)
+        self.hashes = self.session.temp_table("hashes", f"SELECT {hashed}")
 
     def include_all_of(self, deliveries: Sequence[Delivery]) -> bool:
         """Whether the records repeat every row of the deliveries, apart from replayed rows."""
@@ -182,11 +164,8 @@ class HashedRecords:
         unmatched = f"SELECT {self.row_hash} {rows} EXCEPT ALL SELECT _dq_hash FROM {self.hashes}"
         return not self.session.rows(f"{unmatched} LIMIT 1")
 
-    def repeated_lines(self, deliveries: Sequence[Delivery]) -> dict[int, str | None]:
-        """Pairs the deliveries' rows one to one with equal records.
-
-        Returns each paired record's line, with the dead letter's id if the row was replayed.
-        """
+    def repeated_lines(self, deliveries: Sequence[Delivery]) -> RepeatedLines:
+        """Pairs the deliveries' rows one to one with equal records."""
         pairs = f"""
             SELECT _dq_line, _dq_replay_of FROM (
                 SELECT *, row_number() OVER (PARTITION BY _dq_hash ORDER BY _dq_line) AS nth
@@ -230,6 +209,12 @@ def retract_lines(session: Session, delivery: Delivery, after: int) -> None:
         delivery.name,
     )
     recount(session, delivery.name)
+
+
+def _casts(session: Session, columns: Sequence[Column]) -> list[str]:
+    """SQL for the staged records' columns, each cast to its type in the table."""
+    refs = {"extra" if c is EXTRA else f"c{n}": c.type for n, c in enumerate(columns)}
+    return [f"CAST({ref} AS {session.native_type(type_)})" for ref, type_ in refs.items()]
 
 
 def _landed_by(deliveries: Sequence[Delivery]) -> str:

@@ -1,5 +1,6 @@
 """The options that every reader takes, the batches that it yields, and the size limits."""
 
+import sys
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +50,7 @@ class Batch:
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
     totals: Sequence[int] = ()  # the lines that were left out because they sum up the others
 
-    def within(self, after: int, last: int) -> "Batch":
+    def within(self, after: int, last: int = sys.maxsize) -> "Batch":
         """Returns the part of the batch past line `after`, up to and including line `last`."""
         span = slice(bisect(self.lines, after), bisect(self.lines, last))
         unreadable = [bad for bad in self.unreadable if after < bad.line <= last]
