@@ -41,19 +41,22 @@ def new_arrivals(
     """
     names = set(names)
     present, seen_files = _present(project, names), project.journal.seen_files.all()
+    seen = {arrival: seen_files[arrival.key] for arrival in present if arrival.key in seen_files}
+    unchanged = {arrival for arrival in seen if seen[arrival].stat == inbox.file_stat(arrival.path)}
     try:
         record_losses(project, names, wait)
         statuses = _statuses(project, names, present, wait)
     except DqError as error:
         is_polling = wait == 0 and isinstance(error, WarehouseBusyError)
         for arrival in present:
-            if not _is_unchanged(arrival, seen_files):
+            if arrival not in unchanged:
                 note_failure(project, arrival, Failure.of(error), is_polling)
         raise
     finally:
         project.warehouse.release()
-    new = [arrival for arrival in present if not _is_done(project, arrival, seen_files, statuses)]
-    _note_gone(project, names, present, seen_files)
+    new = [a for a in present if not (a in unchanged and _is_done(project, a, seen[a], statuses))]
+    absent = seen_files.keys() - {arrival.key for arrival in present}
+    _note_gone(project, names, {key: seen_files[key] for key in absent})
     up_to_date = names - {arrival.name for arrival in new}
     project.journal.last_failures.remove(*up_to_date)
     return new
@@ -120,7 +123,8 @@ def note_ingested(
 def forget_unclaimed(project: ProjectContext, file: str, keep_digest: str = "") -> None:
     """Resolves the dead letters of an unclaimed file that has been removed or overwritten."""
     with project.warehouse.transaction(UNCLAIMED) as session:
-        if gone := [d for d in deliveries.open_unclaimed(session, file) if d.digest != keep_digest]:
+        unclaimed = deliveries.files_of(session, UNCLAIMED)
+        if gone := [d for d in unclaimed if d.file == file and d.open and d.digest != keep_digest]:
             for delivery in gone:
                 dead_letters.resolve_delivery(session, delivery)
                 deliveries.forget(session, delivery)
@@ -165,43 +169,23 @@ def _statuses(
     return statuses
 
 
-def _is_unchanged(arrival: Arrival, seen_files: Mapping[str, SeenFile]) -> bool:
-    seen = seen_files.get(arrival.key)
-    return seen is not None and seen.stat == inbox.file_stat(arrival.path)
-
-
-def _is_done(
-    project: ProjectContext,
-    arrival: Arrival,
-    seen_files: Mapping[str, SeenFile],
-    statuses: _Statuses,
-) -> bool:
-    """Whether the file has been ingested, and reading it again would change nothing."""
-    if not _is_unchanged(arrival, seen_files):
-        return False
-    seen, file = seen_files[arrival.key], inbox.label(arrival.path, project.config)
-    copies = statuses.get((arrival.name, seen.digest), ())
+def _is_done(project: ProjectContext, arrival: Arrival, seen: SeenFile, known: _Statuses) -> bool:
+    """Whether reading a file again, unchanged since it was `seen`, would change nothing."""
+    file = inbox.label(arrival.path, project.config)
+    copies = known.get((arrival.name, seen.digest), ())
     if (file, "missing") in copies:
         return False
     is_unclaimed, partition = arrival.name == UNCLAIMED, partition_of(file)
-    known = {status for copy, status in copies if is_unclaimed or partition_of(copy) == partition}
-    if "refused" in known:
+    states = {status for copy, status in copies if is_unclaimed or partition_of(copy) == partition}
+    if "refused" in states:
         return seen.setup == _settings_fingerprint(project, arrival.name)
-    return "landed" in known or (bool(known) and "missing" not in known)
+    return "landed" in states or (bool(states) and "missing" not in states)
 
 
-def _note_gone(
-    project: ProjectContext,
-    names: Collection[str],
-    present: Sequence[Arrival],
-    seen: Mapping[str, SeenFile],
-) -> None:
+def _note_gone(project: ProjectContext, names: Iterable[str], absent: dict[str, SeenFile]) -> None:
     """Notes the files that have left, so that the same name and content is then a new delivery."""
-    prefixes, keys = tuple(f"{name} " for name in names), {arrival.key for arrival in present}
-    left = [key for key in seen.keys() - keys if key.startswith(prefixes)]
-    failed = project.journal.failed_files
+    prefixes, failed = tuple(f"{name} " for name in names), project.journal.failed_files
+    left = [key for key in absent if key.startswith(prefixes) and absent[key].stat != inbox.GONE]
     with suppress(StorageError):
-        project.journal.seen_files.put(
-            {k: replace(seen[k], stat=inbox.GONE) for k in left if seen[k].stat != inbox.GONE}
-        )
+        project.journal.seen_files.put({key: replace(absent[key], stat=inbox.GONE) for key in left})
         failed.put({}, [key for key, file in failed.all().items() if not Path(file.path).exists()])

@@ -42,11 +42,10 @@ def _read(path: Path, manifests: ManifestSet) -> tuple[str, Inspection]:
     try:
         with unreadable_as("JSON"), open_text(path) as file:
             text = file.read(MAX_MANIFEST + 1)
+        if len(text) > MAX_MANIFEST:
+            raise UnreadableError(f"it is longer than {MAX_MANIFEST:,} characters; split it")
     except UnreadableError as error:
         return raw_of(path), Inspection(manifests, unreadable=error.cause)
-    if len(text) > MAX_MANIFEST:
-        too_long = f"it is longer than {MAX_MANIFEST:,} characters; split it"
-        return raw_of(path), Inspection(manifests, unreadable=too_long)
     kinds = SchemaRegistry(manifests.schemas, manifests.authority)
     return storable(text, MAX_MANIFEST), Inspection.of(text, manifests, kinds)
 

@@ -14,7 +14,7 @@ from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.losses import record_losses
 from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.repeats import is_skipped
-from dq_assets.ingest.stream import ingest_batches
+from dq_assets.ingest.stream import StreamWriter
 from dq_assets.maintenance.publish import publish
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
@@ -47,7 +47,7 @@ def ingest_stream(project: ProjectContext, name: str, stream: IO[bytes]) -> Iter
     try:
         context = IngestContext(project, waiting=arrivals.waiting_paths(project, name))
         project.journal.store.make_folder()
-        yield from ingest_batches(feed, stream, context)
+        yield from StreamWriter(feed, context).ingest(stream)
         record_losses(project, [name])
     finally:
         project.warehouse.release()

@@ -28,39 +28,31 @@ BATCH_LINES = 5000
 BATCH_SECONDS = 1.0
 
 
-def ingest_batches(feed: Feed, stream: IO[bytes], context: IngestContext) -> Iterator[Ingested]:
-    """Yields a result for each batch, until the stream ends or a batch is refused."""
-    writer = _StreamWriter(feed, context)
-    for lines in _batches(stream):
-        yield (ingested := writer.ingest(lines))
-        if ingested.outcome == "refused":
-            return
-
-
-class _StreamWriter:
+class StreamWriter:
     """Writes one stream's batches. `hashes[0]` is always that of the line before a batch."""
 
     def __init__(self, feed: Feed, context: IngestContext) -> None:
         self._feed, self._name, self._context = feed, feed.inbox.name, context
-        self._last_line = 0
-        self._last_hash = ""
         self._known_hashes: set[str] = set()  # of the earlier batch that this stream is repeating
         self._cut_batches: list[Delivery] = []  # repeated batches that ended in mid-line
 
-    def ingest(self, lines: list[bytes]) -> Ingested:
-        hashes = list(accumulate(lines, _chain_hash, initial=self._last_hash))
-        warehouse, ingested = self._context.project.warehouse, Ingested(self._name, STDIN, "known")
-        with warehouse.transaction(self._name) as session:
-            known = self._count_known(session, hashes)
-            if known < len(lines):
-                above = self._last_line + known
-                ingested = self._land(session, lines[known:], hashes[known:], above)
-                warehouse.commit_intake(session)
-                if known:
-                    note = f"Up to line {above:,} it repeats an earlier stream."
-                    ingested = replace(ingested, notes=(note,))
-        self._last_line, self._last_hash = self._last_line + len(lines), hashes[-1]
-        return ingested
+    def ingest(self, stream: IO[bytes]) -> Iterator[Ingested]:
+        """Yields a result for each batch, until the stream ends or a batch is refused."""
+        warehouse, last_line, hashes = self._context.project.warehouse, 0, [""]
+        for lines in _batches(stream):
+            hashes = list(accumulate(lines, _chain_hash, initial=hashes[-1]))
+            ingested = Ingested(self._name, STDIN, "known")
+            with warehouse.transaction(self._name) as session:
+                if (known := self._count_known(session, hashes)) < len(lines):
+                    ingested = self._land(session, lines[known:], hashes[known:], last_line + known)
+                    warehouse.commit_intake(session)
+            if 0 < known < len(lines):
+                note = f"Up to line {last_line + known:,} it repeats an earlier stream."
+                ingested = replace(ingested, notes=(note,))
+            yield ingested
+            if ingested.outcome == "refused":
+                return
+            last_line += len(lines)
 
     def _count_known(self, session: Session, hashes: list[str]) -> int:
         """Returns how many of the batch's first lines an earlier stream has landed."""
@@ -84,7 +76,9 @@ class _StreamWriter:
         delivery = Delivery(self._name, STDIN, hashes[-1], 0, context.day_of(now), now, "landed")
         delivery = delivery.with_detail(hashes=" ".join(hashes[1:]))
         delivery = place_last(session, delivery, replace(context, waiting=waiting))
-        self._close_earlier_attempts(session, delivery, hashes)
+        for attempt in deliveries.failed_batches(session, self._name, hashes[0], delivery.day):
+            if attempt.status == "refused" or attempt.digest in hashes[1:]:  # at the same lines
+                feed_letters.close_delivery(session, attempt)
         texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
         with ExitStack() as spools:
             records = RecordSplitter(self._feed, delivery, context, spools)
@@ -97,13 +91,6 @@ class _StreamWriter:
         else:
             self._retract_cut_line(session, lines[0], hashes[0])
         return record_delivery(session, self._feed, delivery, after=hashes[0])
-
-    def _close_earlier_attempts(self, session: Session, batch: Delivery, hashes: list[str]) -> None:
-        """Closes earlier batches of the same lines, if they were halted today or are missing."""
-        refused = deliveries.refused_batches(session, self._name, hashes[0], batch.day)
-        missing = deliveries.missing_batches(session, self._name)
-        for attempt in [*refused, *(lost for lost in missing if lost.digest in hashes[1:])]:
-            feed_letters.close_delivery(session, attempt)
 
     def _retract_cut_line(self, session: Session, line: bytes, previous_hash: str) -> None:
         """Retracts the last line of an earlier stream, if that was this `line` cut short."""

@@ -1,9 +1,9 @@
 """Infers a JSON Schema from a sample file, for `dq schema infer`."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ def _json_schema(records: Sequence[Any]) -> dict[str, Any]:
     """The schema that GenSON infers, plus the date formats of top-level strings."""
     builder = SchemaBuilder(schema_uri=DRAFT)
     for record in records:
-        builder.add_object(_with_floats(record))
+        builder.add_object(json.loads(json.dumps(record, default=float)))  # GenSON has no Decimal
     schema: dict[str, Any] = builder.to_schema()
     for name, rules in schema.get("properties", {}).items():
         texts = {r[name] for r in records if isinstance(r, dict) and isinstance(r.get(name), str)}
@@ -48,15 +48,6 @@ def _json_schema(records: Sequence[Any]) -> dict[str, Any]:
             if texts and _accepts_all(candidate, texts):
                 rules["format"] = candidate["format"]
     return schema
-
-
-def _with_floats(value: Any) -> Any:
-    """Replaces decimals, which GenSON does not know, with floats."""
-    if isinstance(value, dict):
-        return {name: _with_floats(inner) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [_with_floats(inner) for inner in value]
-    return float(value) if isinstance(value, Decimal) else value
 
 
 def _table_schema(records: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ _COLUMNS = (
     "name, file, digest, size, day, CAST(received_at AS TEXT), status, "
     "valid, invalid, open, last_line, detail"
 )
+_BY_KEY = "name = $1 AND received_at = $2"
 
 _REPLAYED = """
     SELECT name, day, count(*) FROM dead_letters WHERE status = 'replayed'
@@ -50,10 +51,6 @@ def with_digest(session: Session, digest: str) -> list[Delivery]:
     return select(session, "digest = $1", digest)
 
 
-def open_unclaimed(session: Session, file: str) -> list[Delivery]:
-    return select(session, "name = $1 AND file = $2 AND open > 0", UNCLAIMED, file)
-
-
 def with_reservations(session: Session, name: str) -> list[Delivery]:
     """Returns the deliveries that reserved arrival times for files that they overtook."""
     return select(session, """name = $1 AND detail LIKE '%"reserved":%'""", name)
@@ -73,13 +70,10 @@ def landed_batches(session: Session, name: str, after: str, only_latest: bool) -
     return select(session, condition, name, after)
 
 
-def refused_batches(session: Session, name: str, after: str, day: date) -> list[Delivery]:
-    condition = "name = $1 AND after = $2 AND day = $3 AND status = 'refused'"
-    return select(session, condition, name, after, day)
-
-
-def missing_batches(session: Session, name: str) -> list[Delivery]:
-    return select(session, f"name = $1 AND file = '{STDIN}' AND status = 'missing'", name)
+def failed_batches(session: Session, name: str, after: str, day: date) -> list[Delivery]:
+    """Returns the missing stream batches, and those refused on `day` after the line `after`."""
+    failed = "status = 'missing' OR (status = 'refused' AND after = $2 AND day = $3)"
+    return select(session, f"name = $1 AND file = '{STDIN}' AND ({failed})", name, after, day)
 
 
 def latest(session: Session, name: str) -> Delivery | None:
@@ -108,22 +102,14 @@ def record(session: Session, delivery: Delivery, after: str | None = None) -> No
 
 
 def forget(session: Session, delivery: Delivery) -> None:
-    session.run(
-        "DELETE FROM _dq.deliveries WHERE name = $1 AND received_at = $2",
-        delivery.name,
-        delivery.received_at,
-    )
+    session.run(f"DELETE FROM _dq.deliveries WHERE {_BY_KEY}", delivery.name, delivery.received_at)
 
 
 def clear(session: Session, delivery: Delivery) -> None:
     """Takes a delivery out of all counts. Its content stays known, so it does not land again."""
-    session.run(
-        "UPDATE _dq.deliveries SET status = $3, valid = 0, invalid = 0, open = 0 "
-        "WHERE name = $1 AND received_at = $2",
-        delivery.name,
-        delivery.received_at,
-        "landed" if delivery.status == "landed" else "replaced",
-    )
+    status = "landed" if delivery.status == "landed" else "replaced"
+    sql = f"UPDATE _dq.deliveries SET status = $3, valid = 0, invalid = 0, open = 0 WHERE {_BY_KEY}"
+    session.run(sql, delivery.name, delivery.received_at, status)
 
 
 def recount(session: Session, name: str) -> None:

@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import io
 import re
+import sys
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -42,10 +43,10 @@ class Content:
         return self.prefixes.get(size, ("",))[0] == digest
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+def open_bytes(path: Path) -> io.BufferedReader:
     with path.open("rb") as file:
         is_packed = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
+    return cast(io.BufferedReader, gzip.open(path)) if is_packed else path.open("rb")
 
 
 def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> IO[str]:
@@ -119,20 +120,15 @@ def content_of(path: Path, sizes: Collection[int] = ()) -> Content:
             return _hash(file, ())
 
 
-def _hash(file: IO[bytes], sizes: Collection[int]) -> Content:
-    sha, size, last, prefixes = hashlib.sha256(), 0, b"", {}
-    stops = sorted({*sizes} - {0}, reverse=True)
-    while chunk := file.read(CHUNK):
-        hashed = 0
-        while stops and stops[-1] < size + len(chunk):
-            cut = stops[-1] - size
-            sha.update(chunk[hashed:cut])
-            before = (last + chunk[max(cut - 2, 0) : cut]).removesuffix(b"\0")  # as in UTF-16
-            around = before[-1:] + chunk[cut : cut + 1]
-            prefixes[stops.pop()] = sha.hexdigest(), b"\n" in around or b"\r" in around
-            hashed = cut
-        sha.update(chunk[hashed:])
-        size, last = size + len(chunk), chunk[-2:]
+def _hash(file: io.BufferedReader, sizes: Collection[int]) -> Content:
+    sha, size, tail, prefixes = hashlib.sha256(), 0, b"", {}
+    for stop in [*sorted({*sizes} - {0}), sys.maxsize]:
+        while chunk := file.read(min(CHUNK, stop - size)):
+            sha.update(chunk)
+            size, tail = size + len(chunk), (tail + chunk[-2:])[-2:]
+        if following := file.peek(1)[:1]:
+            around = tail.removesuffix(b"\0")[-1:] + following  # UTF-16 has a NUL after a line end
+            prefixes[stop] = sha.hexdigest(), b"\n" in around or b"\r" in around
     return Content(sha.hexdigest(), size, prefixes)
 
 
