@@ -73,7 +73,7 @@ def _from_json(path: Path, content: bytes) -> Document:
             f"{path.name}:{error.lineno}  this is not JSON: {error.msg}.", "Mend that line."
         ) from None
     except UnicodeDecodeError:
-        raise _not_text(path) from None
+        raise not_text_error(path) from None
 
 
 def _from_yaml(path: Path, content: bytes) -> Document:
@@ -97,7 +97,7 @@ def _from_yaml(path: Path, content: bytes) -> Document:
             "or has `${...}` inside `{}` or `[]`.",
         ) from None
     except YAMLError:
-        raise _not_text(path) from None
+        raise not_text_error(path) from None
 
 
 def _index_lines(path: Path, node: Node, location: Location, lines: dict[Location, int]) -> None:
@@ -128,5 +128,5 @@ def _too_big(path: Path) -> ConfigError:
     )
 
 
-def _not_text(path: Path) -> ConfigError:
+def not_text_error(path: Path) -> ConfigError:
     return ConfigError(f"{path.name} is not UTF-8 text.", "Save it as UTF-8.")

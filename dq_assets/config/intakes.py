@@ -6,28 +6,16 @@ from pathlib import Path
 
 from dq_assets.config.fields import fields_of
 from dq_assets.config.mistakes import choose_from
-from dq_assets.config.spec import Defaults, FeedSpec, InboxSpec, ManifestsSpec
+from dq_assets.config.spec import FeedSpec, InboxSpec, ManifestsSpec
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import JsonSchema, LagLimits
 from dq_assets.model.feeds import CsvSettings, Feed, Inbox, ManifestSet
 
 
-def inbox_of(
-    name: str, spec: InboxSpec, settings: Defaults, lag: LagLimits, home: Path, declared_at: str
-) -> Inbox:
+def inbox_of(name: str, spec: InboxSpec, lag: LagLimits, home: Path, where: str) -> Inbox:
     folder, pattern = _split_glob(home, spec.path) if spec.path else (home, None)
-    return Inbox(
-        name=name,
-        folder=folder,
-        pattern=pattern,
-        settle=spec.settle,
-        expect_by=spec.expect_by,
-        lag=lag if spec.lag else LagLimits(timedelta(0), timedelta(0)),  # by default, no grace
-        min_valid=settings.min_valid,
-        owner=settings.owner,
-        description=spec.description,
-        declared_at=declared_at,
-    )
+    lag = lag if spec.lag else LagLimits(timedelta(0), timedelta(0))  # by default, no grace
+    return spec.build(Inbox, name=name, folder=folder, pattern=pattern, lag=lag, declared_at=where)
 
 
 def _split_glob(home: Path, path: str) -> tuple[Path, str]:
@@ -41,7 +29,7 @@ def _split_glob(home: Path, path: str) -> tuple[Path, str]:
     return folder, f"{pattern}/*" if pattern.endswith("**") else pattern
 
 
-def feed_of(inbox: Inbox, spec: FeedSpec, settings: Defaults, schema: JsonSchema) -> Feed:
+def feed_of(inbox: Inbox, spec: FeedSpec, schema: JsonSchema) -> Feed:
     fields = fields_of(schema)
     types = {field.name: field.column_type for field in fields}
     for name in spec.key:
@@ -57,9 +45,8 @@ def feed_of(inbox: Inbox, spec: FeedSpec, settings: Defaults, schema: JsonSchema
         raise ConfigError(
             f"{spec.csv.encoding!r} is not an encoding.", "Use a name such as utf-8 or cp1251."
         ) from None
-    csv = CsvSettings(**{**dict(spec.csv), "nulls": tuple(map(str, spec.csv.nulls))})
-    key = tuple(spec.key)
-    return Feed(inbox, schema, fields, key, spec.environment_field, settings.on_invalid, csv)
+    csv = spec.csv.build(CsvSettings, nulls=tuple(map(str, spec.csv.nulls)))
+    return spec.build(Feed, inbox=inbox, schema=schema, fields=fields, key=tuple(spec.key), csv=csv)
 
 
 def manifest_set_of(inbox: Inbox, spec: ManifestsSpec, home: Path) -> ManifestSet:

@@ -8,9 +8,8 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
-
-from dotenv import dotenv_values
 
 from dq_assets import queries
 from dq_assets.config.document import Document, Location, read_document
@@ -21,7 +20,6 @@ from dq_assets.config.settings import Config
 from dq_assets.config.spec import (
     AnchorSpec,
     AttributeSpec,
-    Defaults,
     ElementSpec,
     FeedSpec,
     InboxSpec,
@@ -30,23 +28,16 @@ from dq_assets.config.spec import (
     SourceSpec,
 )
 from dq_assets.config.urls import parse_file, parse_url, parse_warehouse
-from dq_assets.config.variables import expand
+from dq_assets.config.variables import Variables
 from dq_assets.errors import ConfigError
-from dq_assets.model.elements import (
-    Address,
-    Cardinality,
-    Element,
-    JsonSchema,
-    Kind,
-    LagLimits,
-    Source,
-)
+from dq_assets.model.elements import Address, Element, JsonSchema, Kind, LagLimits, Source
 from dq_assets.model.feeds import TAGS, Intake
 from dq_assets.model.periods import Cadence
 from dq_assets.model.wide import SUFFIX
 
 FILE_NAME = "dq.yaml"
 
+_TableSpec = TypeVar("_TableSpec", ElementSpec, InboxSpec)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
 _DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
 
@@ -79,10 +70,10 @@ class _Loader:
     """Turns a parsed `dq.yaml` into a `Config`. Each mistake is reported with its line."""
 
     def __init__(self, document: Document) -> None:
-        self.path = path = document.path
+        self.path = document.path
         self.document = document
         self.spec = parse_project(self.document)
-        self.variables = {**_variables_in(path.parent / ".env"), **os.environ}
+        self._expand = Variables(document.path).expand
         self.zone = self._zone(("timezone",), self.spec.timezone)
         self.sources = {name: self._source(name, spec) for name, spec in self.spec.sources.items()}
         self.taken: dict[str, Location] = {}
@@ -102,16 +93,14 @@ class _Loader:
         ]
         with self._at(("environment",)):
             environment = self._expand(spec.environment)
-        return Config(
+        return spec.build(
+            Config,
             document=self.document,
             path=self.path,
             warehouse=self.warehouse,
             publish=self._publish(),
-            probe_every=spec.probe_every,
             alerts=self._routes(),
             heartbeat=self._heartbeat(),
-            lock_timeout=spec.lock_timeout,
-            memory_limit=spec.memory_limit,
             zone=self.zone,
             environment=environment,
             sources=self.sources,
@@ -133,9 +122,6 @@ class _Loader:
             raise self.document.mistake(
                 location, f"{subject}: {error.cause}", error.remedy
             ) from None
-
-    def _expand(self, text: str) -> str:
-        return expand(text, self.variables, self.path.name)
 
     def _zone(self, location: Location, name: str) -> ZoneInfo:
         with self._at(location):
@@ -186,66 +172,56 @@ class _Loader:
         with self._at(("sources", name, "url")):
             _check_name(name, reserved=name == "warehouse")
             address = parse_url(self._expand(spec.url), self.path.parent)
-        zone = self._zone(("sources", name, "timezone"), spec.timezone)
-        return Source(
-            name,
-            address,
-            zone,
-            spec.timeout,
-            spec.max_concurrent,
-            self.spec.memory_limit,
+        return spec.build(
+            Source,
+            name=name,
+            address=address,
+            zone=self._zone(("sources", name, "timezone"), spec.timezone),
+            memory_limit=self.spec.memory_limit,
             is_timeout_set="timeout" in spec.model_fields_set,
-            row_security=spec.row_security,
         )
 
-    def _settings(self, spec: ElementSpec | InboxSpec) -> Defaults:
-        """The project's `defaults`, overridden by the keys that `spec` sets."""
-        keys = spec.model_fields_set & Defaults.model_fields.keys()
-        return self.spec.defaults.model_copy(update={key: getattr(spec, key) for key in keys})
+    def _with_defaults(self, spec: _TableSpec) -> _TableSpec:
+        """Fills the keys that `spec` does not set from `defaults`. `_lag` merges the lag limits."""
+        kept = {"lag", *spec.model_fields_set}
+        return spec.model_copy(update={k: v for k, v in self.spec.defaults if k not in kept})
 
     def _intake(self, here: tuple[str, str], spec: InboxSpec) -> Intake:
-        name, home, settings = here[1], self.path.parent, self._settings(spec)
+        name, home, spec = here[1], self.path.parent, self._with_defaults(spec)
         self._claim_name(here, name)
         schema = self._schema(here, spec)
         with self._at(here):
             spec = spec.model_copy(update={"path": spec.path and self._expand(spec.path)})
-            inbox = inbox_of(name, spec, settings, self._lag(spec), home, self.document.where(here))
+            inbox = inbox_of(name, spec, self._lag(spec), home, self.document.where(here))
             if isinstance(spec, ManifestsSpec):
                 return manifest_set_of(inbox, spec, home)
             assert isinstance(spec, FeedSpec)
             assert schema
-            return feed_of(inbox, spec, settings, schema)
+            return feed_of(inbox, spec, schema)
 
     def _element(self, kind: Kind, name: str, spec: ElementSpec) -> Element:
         here = (f"{kind}s", name)
         self._claim_name(here, name)
-        settings = self._settings(spec)
-        with self._at((*here, "source") if spec.source or not settings.source else ("defaults",)):
-            source = self._source_named(settings.source)
+        is_default_source = self.spec.defaults.source and spec.source is None
+        spec = self._with_defaults(spec)
+        with self._at(("defaults",) if is_default_source else (*here, "source")):
+            source = self._source_named(spec.source)
         with self._at((*here, "query")):
             query = queries.single_select(spec.query, source.address.dialect)
         with self._at((*here, "lag")):
             lag = self._lag(spec)
-        cardinality: Cardinality = spec.cardinality if isinstance(spec, LinkSpec) else "N:1"
-        return Element(
+        return spec.build(
+            Element,
             name=name,
             kind=kind,
             anchors=self._anchors(here, spec),
-            cardinality=cardinality,
+            cardinality=getattr(spec, "cardinality", "N:1"),
             source=source,
             query=query,
-            changed_at=spec.changed_at,
             schema=self._schema(here, spec),
-            cadence=Cadence(settings.every, self.zone),
+            cadence=Cadence(spec.every, self.zone),
             lag=lag,
-            cross_check=settings.cross_check,
-            min_valid=settings.min_valid,
             min_coverage=getattr(spec, "min_coverage", 0),
-            on_invalid=settings.on_invalid,
-            max_delete=settings.max_delete,
-            catch_up=settings.catch_up,
-            owner=settings.owner,
-            description=spec.description,
             declared_at=self.document.where(here),
         )
 
@@ -309,13 +285,6 @@ class _Loader:
             return None
         with self._at((*here, "schema")):
             return load_schema(spec.json_schema, self.path)
-
-
-def _variables_in(path: Path) -> Mapping[str, str | None]:
-    try:
-        return dotenv_values(path, encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path.name} is not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def _check_name(name: str, reserved: bool) -> None:

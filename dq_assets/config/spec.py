@@ -1,8 +1,10 @@
 """The keys of `dq.yaml`, their types and their defaults."""
 
 import re
+from collections.abc import Callable
 from datetime import time, timedelta
-from typing import Annotated, Any, Literal
+from inspect import signature
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -10,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from dq_assets.model.elements import Cardinality, OnInvalid
 from dq_assets.model.periods import Every
 
+_Model = TypeVar("_Model")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d{1,6}(?:\.\d+)?) ?([smhdw]) ?"
 
@@ -68,6 +71,11 @@ class Spec(BaseModel):
         if isinstance(data, dict):
             return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
         return {} if data is None else data
+
+    def build(self, model: Callable[..., _Model], **resolved: Any) -> _Model:
+        """Builds a class of the model from `resolved`, and from the keys that name its fields."""
+        fields = signature(model).parameters
+        return model(**{key: value for key, value in self if key in fields} | resolved)
 
 
 class SourceSpec(Spec):
