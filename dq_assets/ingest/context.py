@@ -8,8 +8,9 @@ from pathlib import Path
 
 from dq_assets.errors import SupersededError
 from dq_assets.ingest import inbox
-from dq_assets.ingest.formats import ReadOptions
+from dq_assets.ingest.formats import Batch, ReadOptions, read_records
 from dq_assets.ingest.formats.content import Content, content_of
+from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.model.problems import SeenFile
 from dq_assets.runtime.context import ProjectContext
@@ -71,6 +72,17 @@ class IncomingFile:
     content: Content
     delivery: Delivery  # without its counts and its final arrival time
     earlier: Sequence[Delivery]  # all files that its feed or manifest set has received
+
+    def batches(self, feed: Feed) -> Iterator[Batch]:
+        """Reads the file's records from the start, with the values in its folders' names."""
+        options = self.context.read_options(feed)
+        values = partition_values(self.delivery.file, options)
+        for batch in read_records(self.path, options):
+            if values:
+                batch.records = [with_values(record, values) for record in batch.records]
+            yield batch
+        if inbox.file_stat(self.path)[1] != self.stat[1]:  # a correction reads it a second time
+            raise inbox.StillWritingError
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:

@@ -23,14 +23,10 @@ class Counterparts:
     """Dead letters, indexed by what their counterparts must have, apart from `ignored` fields."""
 
     def __init__(
-        self,
-        letters: Sequence[Letter],
-        key: Sequence[str],
-        validator: RecordValidator,
-        ignored: Collection[str],
+        self, letters: Sequence[Letter], validator: RecordValidator, ignored: Collection[str]
     ) -> None:
-        self._key, self._ignored = set(key).difference(ignored), frozenset(ignored)
-        self._has_key = bool(key)
+        self._key, self._ignored = set(validator.feed.key).difference(ignored), frozenset(ignored)
+        self._has_key = bool(validator.feed.key)
         self._by_key: dict[Hashable, list[str]] = defaultdict(list)
         self._by_rest: dict[frozenset[str], dict[Hashable, deque[str]]] = {}  # by omitted fields
         self._by_line: dict[int, list[Letter]] = defaultdict(list)

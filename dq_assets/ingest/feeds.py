@@ -6,11 +6,9 @@ from dataclasses import replace
 
 from dq_assets.errors import DqError, UnreadableError
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.formats import Batch, read_records
 from dq_assets.ingest.formats.content import raw_of
-from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.growth import growth_of
-from dq_assets.ingest.inbox import StillWritingError, file_stat, unchanged
+from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.ordering import place
 from dq_assets.ingest.repeats import repeats_last
 from dq_assets.ingest.replacing import Replacement
@@ -36,36 +34,25 @@ class _ValidatedFile:
 
     def __init__(self, feed: Feed, file: IncomingFile, spools: ExitStack) -> None:
         self._feed, self._file, context = feed, file, file.context
-        self._options = context.read_options(feed)
-        self._folder_values = partition_values(file.delivery.file, self._options)
         self._growth = growth = growth_of(feed, file)
         delivery = replace(file.delivery, last_line=growth.known_lines)
         if growth.start:
             delivery = delivery.with_detail(extends=growth.start.received_at.isoformat())
         self._records = records = RecordSplitter(feed, delivery, context, spools)
-        for batch in self._batches():
-            count = records.add(batch, after=growth.known_lines)
+        for batch in file.batches(feed):
+            count = records.add(batch.within(after=growth.known_lines))
             if context.on_records:
                 context.on_records(delivery.name, count)
         # A half-written line may have displaced an earlier record with its key, which must return.
         self._known_records = None
         if growth.cut and feed.key:
             self._known_records = RecordSplitter(feed, growth.cut[-1], context, spools)
-            for batch in self._batches():
-                self._known_records.add(batch, last=growth.known_lines)
-        self._replacement = Replacement(file, growth, records, self._batches)
-        has_records = records.valid or records.invalid
-        if not has_records and (growth.start or not raw_of(file.path).strip()):
+            for batch in file.batches(feed):
+                self._known_records.add(batch.within(0, last=growth.known_lines))
+        self._replacement = Replacement(file, growth, records)
+        if not records.read and (growth.start or not raw_of(file.path).strip()):
             delivery = delivery.with_detail(nothing_new=True)
         self._delivery = delivery
-
-    def _batches(self) -> Iterator[Batch]:
-        for batch in read_records(self._file.path, self._options):
-            if values := self._folder_values:
-                batch.records = [with_values(record, values) for record in batch.records]
-            yield batch
-        if file_stat(self._file.path)[1] != self._file.stat[1]:  # `write` may read it again
-            raise StillWritingError
 
     def write(self, session: Session) -> Ingested:
         delivery = place(session, self._delivery, self._file, self._replacement.superseded)
@@ -73,9 +60,7 @@ class _ValidatedFile:
         delivery = self._replacement.apply(session, delivery)
         if repeats_last(delivery, self._file):
             delivery = delivery.with_detail(nothing_new=True)
-        if self._records.halts:
-            delivery = halted(delivery)
-        else:
+        if not self._records.halts:
             for cut in self._growth.cut:
                 landing.retract_lines(session, cut, after=self._growth.known_lines)
             if self._known_records:
@@ -110,15 +95,6 @@ def record_delivery(
         failure = Failure("permanent", delivery.detail["cause"], delivery.detail["remedy"])
         return Ingested(delivery.name, delivery.file, "refused", validity, failure)
     return Ingested(delivery.name, delivery.file, "landed", validity)
-
-
-def halted(delivery: Delivery) -> Delivery:
-    """Returns the delivery as refused by `on_invalid: halt`."""
-    records = "1 record is" if delivery.invalid == 1 else f"{delivery.invalid:,} records are"
-    return replace(delivery, status="refused", valid=0).with_detail(
-        cause=f"{records} invalid and on_invalid is halt, so nothing landed.",
-        remedy="Read the dead letters, send it again mended, and dismiss those that stay open.",
-    )
 
 
 def _refuse(feed: Feed, file: IncomingFile, error: DqError) -> Ingested:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.formats import read_records
 from dq_assets.ingest.formats.content import content_of, format_of
 from dq_assets.model.feeds import Delivery, Feed
 
@@ -53,7 +52,7 @@ def _was_rotated(start: Delivery, file: IncomingFile) -> bool:
 
 def _is_whole_row(feed: Feed, file: IncomingFile, line: int) -> bool:
     """Whether a record starts on this line, with all its quotes closed."""
-    for batch in read_records(file.path, file.context.read_options(feed)):
+    for batch in file.batches(feed):
         if batch.lines and batch.lines[-1] >= line:
             return line in batch.lines and line != batch.open_quote
     return False

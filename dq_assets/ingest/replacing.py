@@ -4,15 +4,12 @@ Their dead letters resolve where the file has their counterparts. Without a key,
 deleted too. With a key, no row is touched here, since the last record to arrive wins anyway.
 """
 
-from collections.abc import Callable, Iterator
-from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
 from dq_assets.ingest import corrections
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.counterparts import Counterparts
 from dq_assets.ingest.formats.partitions import partition_values
-from dq_assets.ingest.formats.records import Batch
 from dq_assets.ingest.growth import Growth
 from dq_assets.ingest.ordering import earlier_attempt
 from dq_assets.ingest.splitter import RecordSplitter
@@ -23,15 +20,9 @@ from dq_assets.warehouse.landing import HashedRecords, RepeatedLines
 
 
 class Replacement:
-    """The effect of one new file on earlier ones. `batches` reads the new file again."""
+    """The effect of one new file on earlier ones."""
 
-    def __init__(
-        self,
-        file: IncomingFile,
-        growth: Growth,
-        records: RecordSplitter,
-        batches: Callable[[], Iterator[Batch]],
-    ) -> None:
+    def __init__(self, file: IncomingFile, growth: Growth, records: RecordSplitter) -> None:
         delivery = file.delivery
         earlier = [d for d in file.earlier if d.shares_partition(delivery)]
         if attempt := earlier_attempt(file):  # it corrects what it would have then
@@ -41,14 +32,13 @@ class Replacement:
             earlier = [d for d in earlier if d.status != "landed"]
         self._file = file = replace(file, delivery=delivery, earlier=earlier)
         self._feed, self._growth, self._records = records.feed, growth, records
-        self._batches = batches
         # Rows that landed up to 0.4.0 lack the values of their folders.
         self._ignored = partition_values(delivery.file, file.context.read_options(self._feed))
         # The lines that a grown file skips correct nothing.
         others = [d for d in earlier if not (growth.start and d.status == "landed")]
         failed = corrections.failed_versions(
             replace(file, earlier=others),
-            lambda: (record for batch in batches() for record in batch.records),
+            lambda: (record for batch in file.batches(self._feed) for record in batch.records),
             lands=records.valid > 0 and not records.halts,
         )
         self._sampled = [d for d in failed if d.detail.get("sample")]
@@ -75,7 +65,7 @@ class Replacement:
             landing.delete_rows(session, delivery.name, [old for old, _ in files])
             unchanged = sum(letter_id is None for letter_id in repeats.values())
             still_invalid = invalid.intersection(lines.values())
-            if unchanged + len(still_invalid) == delivery.valid + delivery.invalid:
+            if unchanged + len(still_invalid) == self._records.read:
                 delivery = delivery.with_detail(nothing_new=True)
         return replace(delivery, open=delivery.open - len(kept))
 
@@ -100,8 +90,8 @@ class Replacement:
         """Returns, by letter id, the new file's line with that letter's record."""
         lines = {letter_id: line for line, letter_id in repeats.items() if letter_id}
         if wanted := [letter for letter in letters if letter.id not in lines]:
-            index = Counterparts(wanted, self._feed.key, self._records.validator, self._ignored)
-            new = (batch.within(self._growth.known_lines) for batch in self._batches())
+            index = Counterparts(wanted, self._records.validator, self._ignored)
+            new = (b.within(self._growth.known_lines) for b in self._file.batches(self._feed))
             lines |= index.find(new, repeats)
         return lines
 
@@ -110,7 +100,7 @@ class Replacement:
         session: Session,
         old: Delivery,
         letters: list[Letter],
-        resolved: AbstractSet[str],
+        resolved: set[str],
         new: Delivery,
     ) -> None:
         """Brings a corrected file's counts up to date, and notes what became of it."""
@@ -119,7 +109,7 @@ class Replacement:
         label = f"{old.file} of {old.day}"
         # A halted file may also be fixed by deleting its invalid records, and adding none.
         is_trimmed = (old.status == "refused" and old in self._sampled) and (
-            new.valid + new.invalid <= old.detail["sample"].get("valid", 0) + fixed
+            self._records.read <= old.detail["sample"].get("valid", 0) + fixed
         )
         keeps_rows = self._feed.key and old.status == "landed"
         if is_trimmed or (fixed == len(letters) and not keeps_rows):

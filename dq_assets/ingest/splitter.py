@@ -1,6 +1,5 @@
 """Splits a feed's records into valid rows and dead letters, and spools both."""
 
-import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -31,13 +30,13 @@ class RecordSplitter:
         folder = context.project.journal.folder
         self.rows = spools.enter_context(Spool(schema, folder))
         self._letters = spools.enter_context(Spool(feed_letters.NEW_LETTERS, folder))
-        self._read = 0
         self._has_records = False  # valid or not, as against lines that cannot be read
         self._last_line = delivery.last_line
         self._open_quote: int | None = None  # a line whose end may be yet to come
         self._has_extras = False
         self._layout: dict[str, Any] = {}
         self._sample: dict[str, Any] = {}
+        self.read = 0  # records, valid or not
         self.invalid_lines: set[int] = set()
         self.totals: list[int] = []  # the lines that the reader left out as totals
 
@@ -53,9 +52,8 @@ class RecordSplitter:
     def halts(self) -> bool:
         return self.feed.on_invalid == "halt" and self.invalid > 0
 
-    def add(self, whole: Batch, after: int = 0, last: int = sys.maxsize) -> int:
-        """Validates the records past line `after` and up to line `last`. Returns their number."""
-        batch = whole.within(after, last)
+    def add(self, batch: Batch) -> int:
+        """Validates and spools a batch's records, and returns their number."""
         validated = self.validator.validate(batch.records)
         lines = [batch.lines[position] for position in validated.valid]
         self.rows.add(pa.record_batch([lines, *validated.columns], schema=self.rows.schema))
@@ -76,10 +74,10 @@ class RecordSplitter:
         self._layout = dict(batch.layout)
         self._sample = self._sample or sample_of(batch.records, validated)
         self._has_records |= bool(batch.records)
-        self.totals += whole.totals
-        self._open_quote = self._open_quote or whole.open_quote
+        self.totals += batch.totals
+        self._open_quote = self._open_quote or batch.open_quote
         count = len(batch.records) + len(batch.unreadable)
-        self._read += count
+        self.read += count
         return count
 
     def table(self, session: Session) -> FeedTable:
@@ -91,11 +89,11 @@ class RecordSplitter:
         self.table(session).land(self.rows, self._delivery, self.feed.key, only_new_keys=True)
 
     def write(self, session: Session, delivery: Delivery) -> Delivery:
-        """Writes the rows and the dead letters, and returns the delivery with their counts."""
+        """Writes the rows and dead letters, and returns the delivery with its counts and status."""
         valid, invalid = self.valid, self.invalid
-        if valid + invalid != self._read:
+        if valid + invalid != self.read:
             raise SetupError(
-                f"{self._read:,} records came in, but {valid + invalid:,} were accounted for.",
+                f"{self.read:,} records came in, but {valid + invalid:,} were accounted for.",
                 "Nothing was written. Please report this.",
             )
         delivery = delivery.with_detail(layout=self._layout, open_quote=self._open_quote)
@@ -109,5 +107,14 @@ class RecordSplitter:
             feed_letters.add(session, delivery, self._letters)
             if not self._has_records:
                 delivery = delivery.with_detail(nothing_new=True)
-        last_line = self._last_line
-        return replace(delivery, valid=valid, invalid=invalid, open=invalid, last_line=last_line)
+        delivery = replace(delivery, invalid=invalid, open=invalid, last_line=self._last_line)
+        return _halted(delivery) if self.halts else replace(delivery, valid=valid)
+
+
+def _halted(delivery: Delivery) -> Delivery:
+    """Returns the delivery as refused by `on_invalid: halt`."""
+    records = "1 record is" if delivery.invalid == 1 else f"{delivery.invalid:,} records are"
+    return replace(delivery, status="refused").with_detail(
+        cause=f"{records} invalid and on_invalid is halt, so nothing landed.",
+        remedy="Read the dead letters, send it again mended, and dismiss those that stay open.",
+    )

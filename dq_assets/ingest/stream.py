@@ -16,7 +16,7 @@ from typing import IO
 
 from dq_assets.ingest.arrivals import failed_paths
 from dq_assets.ingest.context import IngestContext
-from dq_assets.ingest.feeds import halted, record_delivery
+from dq_assets.ingest.feeds import record_delivery
 from dq_assets.ingest.formats.jsonl import parse_lines
 from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD
 from dq_assets.ingest.ordering import place_last
@@ -86,9 +86,7 @@ class StreamWriter:
             delivery = records.write(session, delivery)
         if delivery.last_line == above + len(lines) and not lines[-1].endswith(b"\n"):
             delivery = delivery.with_detail(cut=len(lines[-1]))
-        if records.halts:
-            delivery = halted(delivery)
-        else:
+        if not records.halts:
             self._retract_cut_line(session, lines[0], hashes[0])
         return record_delivery(session, self._feed, delivery, after=hashes[0])
 

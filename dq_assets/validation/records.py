@@ -40,23 +40,23 @@ class RecordValidator:
 
     def __init__(self, feed: Feed, environment: str, allows_nul: bool = True) -> None:
         self._allows_nul = allows_nul
-        self._feed = feed
+        self.feed = feed
         self._environment = environment
         self._schema = SchemaValidator(feed.schema)
         self._names = frozenset(field.name for field in feed.fields)
 
     def staged_schema(self, first: pa.Field) -> pa.Schema:
         """Returns the Arrow schema in which `FeedTable` takes records, after a `first` column."""
-        columns = [(f"c{n}", arrow_type(c.type)) for n, c in enumerate(self._feed.columns)]
+        columns = [(f"c{n}", arrow_type(c.type)) for n, c in enumerate(self.feed.columns)]
         return pa.schema([first, *columns, ("extra", arrow_type(EXTRA.type))])
 
     def validate(self, records: Sequence[Any]) -> ValidatedRecords:
         results = map(self._schema.is_valid, records)
         rejected = {i for i, is_valid in enumerate(results) if not is_valid}
         objects = [record if type(record) is dict else {} for record in records]
-        if field := self._feed.environment_field:
+        if field := self.feed.environment_field:
             rejected.update(i for i, r in enumerate(objects) if r.get(field) != self._environment)
-        for name in self._feed.key:
+        for name in self.feed.key:
             empty = (i for i, record in enumerate(objects) if record.get(name) in (None, ""))
             rejected.update(i for i in empty if self._unset_keys(objects[i]))
         invalid = {i: self._errors(records[i], objects[i]) for i in rejected}
@@ -72,7 +72,7 @@ class RecordValidator:
 
     def _unset_keys(self, fields: dict[str, Any]) -> list[str]:
         """Returns the key fields that lack a value. Some of them may be "", but not all."""
-        key = self._feed.key
+        key = self.feed.key
         is_blank = all(fields.get(name) in (None, "") for name in key)
         return [name for name in key if is_blank or fields.get(name) is None]
 
@@ -81,7 +81,7 @@ class RecordValidator:
         for name in self._unset_keys(fields):
             if not any(e.startswith(f"{name}: ") for e in errors):
                 errors.append(f"{name}: the feed's key has no value (key)")
-        field, expected = self._feed.environment_field, self._environment
+        field, expected = self.feed.environment_field, self._environment
         if field is None or fields.get(field) == expected:
             return "invalid", errors
         actual = json_text(fields[field])[:100] if field in fields else "nothing"
@@ -93,7 +93,7 @@ class RecordValidator:
     ) -> list[pa.Array]:
         """Builds the typed columns. Adds records with an unrepresentable value to `invalid`."""
         columns = []
-        for column in self._feed.columns:
+        for column in self.feed.columns:
             name = column.name
             converted = _to_column([record.get(name) for record in records], column.type)
             converted = converted if self._allows_nul else without_nul(converted)

@@ -3,7 +3,7 @@
 import sys
 from bisect import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -54,8 +54,8 @@ class Batch:
         """Returns the part of the batch past line `after`, up to and including line `last`."""
         span = slice(bisect(self.lines, after), bisect(self.lines, last))
         unreadable = [bad for bad in self.unreadable if after < bad.line <= last]
-        raws = self.raws and self.raws[span]
-        return Batch(self.lines[span], self.records[span], raws, unreadable, self.layout)
+        lines, records, raws = self.lines[span], self.records[span], self.raws and self.raws[span]
+        return replace(self, lines=lines, records=records, raws=raws, unreadable=unreadable)
 
 
 def is_too_deep(value: object) -> bool:
