@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import jsonschema_rs
-import sqlglot
+from sqlglot import exp
+from sqlglot.dialects.dialect import Dialect
 
 from dq_assets.errors import UsageError
 from dq_assets.extract import columns_of
@@ -13,7 +14,6 @@ from dq_assets.model.feeds import Feed, ManifestSet
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.scaffold.schemas import DRAFT
 from dq_assets.validation.json_types import JSON_FORMATS, json_type
-from dq_assets.warehouse.store import quote
 
 
 def json_schema(context: ProjectContext, name: str) -> Any:
@@ -42,9 +42,9 @@ def create_table(context: ProjectContext, name: str, dialect: str) -> str:
     dialect = _sqlglot_dialect(dialect)
     parts = [_column_definition(c, c.name in required, c.name in key, dialect) for c in columns]
     if key:
-        parts.append(f"PRIMARY KEY ({', '.join(map(quote, key))})")
-    statement = sqlglot.parse_one(f"CREATE TABLE {quote(name)} ({', '.join(parts)})", "duckdb")
-    return statement.sql(dialect, pretty=True) + ";"
+        parts.append(exp.PrimaryKey(expressions=[exp.to_identifier(n, quoted=True) for n in key]))
+    table = exp.Schema(this=exp.table_(name, quoted=True), expressions=parts)
+    return exp.Create(this=table, kind="TABLE").sql(dialect, pretty=True) + ";"
 
 
 def _declared(context: ProjectContext, name: str) -> Element | Feed | ManifestSet:
@@ -92,7 +92,7 @@ def _inlined(schema: JsonSchema) -> Any:
 def _sqlglot_dialect(name: str) -> str:
     dialect = {"postgresql": "postgres", "mariadb": "mysql"}.get(name, name)
     try:
-        sqlglot.Dialect.get_or_raise(dialect)
+        Dialect.get_or_raise(dialect)
     except ValueError:
         raise UsageError(
             f"{dialect!r} is not a SQL dialect that we know.",
@@ -101,8 +101,14 @@ def _sqlglot_dialect(name: str) -> str:
     return dialect
 
 
-def _column_definition(column: Column, is_required: bool, is_key: bool, dialect: str) -> str:
+def _column_definition(column: Column, is_required: bool, is_key: bool, dialect: str) -> exp.Expr:
     type_ = "DECIMAL(20,0)" if column.type == "UBIGINT" else column.type
+    kind = exp.DataType.build(type_, dialect="duckdb")
     if type_ == "TEXT" and is_key and dialect in ("mysql", "tsql"):
-        type_ = "VARCHAR(255)"  # these engines cannot index unbounded text
-    return f"{quote(column.name)} {type_} {'NOT NULL' if is_required or is_key else ''}"
+        kind = exp.DataType.build("VARCHAR(255)")  # these engines cannot index unbounded text
+    not_null = exp.ColumnConstraint(kind=exp.NotNullColumnConstraint())
+    return exp.ColumnDef(
+        this=exp.to_identifier(column.name, quoted=True),
+        kind=kind,
+        constraints=[not_null] if is_required or is_key else [],
+    )
