@@ -1,17 +1,14 @@
 """Ingests one file of a feed: validates its records, and then writes them in one transaction."""
 
-import gc
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 
 from dq_assets.errors import DqError, UnreadableError
-from dq_assets.ingest.context import IncomingFile, IngestContext
-from dq_assets.ingest.formats import Batch, read_records
+from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.formats.content import raw_of
-from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.growth import growth_of
-from dq_assets.ingest.inbox import StillWritingError, file_stat, unchanged
+from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.ordering import place
 from dq_assets.ingest.repeats import repeats_last
 from dq_assets.ingest.replacing import Replacement
@@ -21,66 +18,49 @@ from dq_assets.model.outcomes import Failure
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing
 
 
-def ingest_file(feed: Feed, file: IncomingFile, context: IngestContext) -> Ingested:
+def ingest_file(feed: Feed, file: IncomingFile) -> Ingested:
     with ExitStack() as spools:
-        with unchanged(file.path, file.stat), _without_garbage_collection():
+        with unchanged(file.path, file.stat):
             try:
-                validated = _ValidatedFile(feed, file, context, spools)
+                validated = _ValidatedFile(feed, file, spools)
             except UnreadableError as error:
-                return _refuse(feed, file, error, context)
-        with context.transaction(file) as session:
+                return _refuse(feed, file, error)
+        with file.transaction() as session:
             return validated.write(session)
 
 
 class _ValidatedFile:
     """A file whose records are validated and spooled before the warehouse is locked."""
 
-    def __init__(
-        self, feed: Feed, file: IncomingFile, context: IngestContext, spools: ExitStack
-    ) -> None:
-        self._feed, self._file, self._context = feed, file, context
-        self._folder_values = partition_values(file.delivery.file, context.read_options(feed))
-        self._growth = growth = growth_of(feed, file, context)
+    def __init__(self, feed: Feed, file: IncomingFile, spools: ExitStack) -> None:
+        self._feed, self._file, context = feed, file, file.context
+        self._growth = growth = growth_of(feed, file)
         delivery = replace(file.delivery, last_line=growth.known_lines)
         if growth.start:
             delivery = delivery.with_detail(extends=growth.start.received_at.isoformat())
-        validator = context.validator(feed)
-        self._records = records = RecordSplitter(feed, validator, delivery, context, spools)
-        for batch in self._batches():
-            count = records.add(batch, after=growth.known_lines)
+        self._records = records = RecordSplitter(feed, delivery, context, spools)
+        for batch in file.batches(feed):
+            count = records.add(batch.within(after=growth.known_lines))
             if context.on_records:
                 context.on_records(delivery.name, count)
         # A half-written line may have displaced an earlier record with its key, which must return.
         self._known_records = None
         if growth.cut and feed.key:
-            self._known_records = RecordSplitter(feed, validator, growth.cut[-1], context, spools)
-            for batch in self._batches():
-                self._known_records.add(batch, last=growth.known_lines)
-        self._replacement = Replacement(feed, file, growth, records, self._batches, context)
-        has_records = records.valid or records.invalid
-        if not has_records and (growth.start or not raw_of(file.path).strip()):
+            self._known_records = RecordSplitter(feed, growth.cut[-1], context, spools)
+            for batch in file.batches(feed):
+                self._known_records.add(batch.within(0, last=growth.known_lines))
+        self._replacement = Replacement(file, growth, records)
+        if not records.read and (growth.start or not raw_of(file.path).strip()):
             delivery = delivery.with_detail(nothing_new=True)
         self._delivery = delivery
 
-    def _batches(self) -> Iterator[Batch]:
-        for batch in read_records(self._file.path, self._context.read_options(self._feed)):
-            if values := self._folder_values:
-                batch.records = [with_values(record, values) for record in batch.records]
-            yield batch
-        if file_stat(self._file.path)[1] != self._file.stat[1]:  # `write` may read it again
-            raise StillWritingError
-
     def write(self, session: Session) -> Ingested:
-        replacement, earlier = self._replacement, self._file.earlier
-        matches = replacement.match(session)
-        delivery = place(session, self._delivery, earlier, self._context, replacement.superseded)
+        delivery = place(session, self._delivery, self._file, self._replacement.superseded)
         delivery = self._records.write(session, delivery)
-        delivery = replacement.apply(session, matches, delivery)
+        delivery = self._replacement.apply(session, delivery)
         if repeats_last(delivery, self._file):
             delivery = delivery.with_detail(nothing_new=True)
-        if self._records.halts:
-            delivery = halted(delivery)
-        else:
+        if not self._records.halts:
             for cut in self._growth.cut:
                 landing.retract_lines(session, cut, after=self._growth.known_lines)
             if self._known_records:
@@ -117,32 +97,12 @@ def record_delivery(
     return Ingested(delivery.name, delivery.file, "landed", validity)
 
 
-def halted(delivery: Delivery) -> Delivery:
-    """Returns the delivery as refused by `on_invalid: halt`."""
-    records = "1 record is" if delivery.invalid == 1 else f"{delivery.invalid:,} records are"
-    return replace(delivery, status="refused", valid=0).with_detail(
-        cause=f"{records} invalid and on_invalid is halt, so nothing landed.",
-        remedy="Read the dead letters, send it again mended, and dismiss those that stay open.",
-    )
-
-
-def _refuse(feed: Feed, file: IncomingFile, error: DqError, context: IngestContext) -> Ingested:
+def _refuse(feed: Feed, file: IncomingFile, error: DqError) -> Ingested:
     """Records a file that cannot be read as one dead letter."""
-    with context.transaction(file) as session:
-        delivery = place(session, file.delivery, file.earlier, context)
+    with file.transaction() as session:
+        delivery = place(session, file.delivery, file)
         errors = [f"{error.cause} {error.remedy}"]
         feed_letters.add_for_file(session, delivery, "unreadable", raw_of(file.path), errors)
         delivery = delivery.with_detail(cause=error.cause, remedy=error.remedy)
         refused = replace(delivery, status="refused", invalid=1, open=1)
         return record_delivery(session, feed, refused)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Records make no reference cycles, and looking for cycles would take a third of the time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

@@ -1,6 +1,5 @@
 """Splits a feed's records into valid rows and dead letters, and spools both."""
 
-import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -14,43 +13,30 @@ from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.corrections import sample_of
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed
-from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, dead_letters, feed_letters
 from dq_assets.warehouse.landing import FeedTable, prepare_table
-
-
-def staged_schema(validator: RecordValidator, first: pa.Field) -> pa.Schema:
-    """Returns the Arrow schema in which `FeedTable` takes records, after a `first` column."""
-    *types, extra = validator.types
-    columns = [(f"c{position}", type_) for position, type_ in enumerate(types)]
-    return pa.schema([first, *columns, ("extra", extra)])
 
 
 class RecordSplitter:
     """Collects one delivery's records with `add`, and then writes them to the warehouse."""
 
     def __init__(
-        self,
-        feed: Feed,
-        validator: RecordValidator,
-        delivery: Delivery,
-        context: IngestContext,
-        spools: ExitStack,
+        self, feed: Feed, delivery: Delivery, context: IngestContext, spools: ExitStack
     ) -> None:
-        self._feed = feed
-        self._validator = validator
+        self.feed = feed
+        self.validator = context.validator(feed)
         self._delivery = delivery
-        schema = staged_schema(validator, pa.field("line", pa.int64()))
+        schema = self.validator.staged_schema(pa.field("line", pa.int64()))
         folder = context.project.journal.folder
         self.rows = spools.enter_context(Spool(schema, folder))
         self._letters = spools.enter_context(Spool(feed_letters.NEW_LETTERS, folder))
-        self._read = 0
         self._has_records = False  # valid or not, as against lines that cannot be read
         self._last_line = delivery.last_line
         self._open_quote: int | None = None  # a line whose end may be yet to come
         self._has_extras = False
         self._layout: dict[str, Any] = {}
         self._sample: dict[str, Any] = {}
+        self.read = 0  # records, valid or not
         self.invalid_lines: set[int] = set()
         self.totals: list[int] = []  # the lines that the reader left out as totals
 
@@ -64,12 +50,11 @@ class RecordSplitter:
 
     @property
     def halts(self) -> bool:
-        return self._feed.on_invalid == "halt" and self.invalid > 0
+        return self.feed.on_invalid == "halt" and self.invalid > 0
 
-    def add(self, whole: Batch, after: int = 0, last: int = sys.maxsize) -> int:
-        """Validates the records past line `after` and up to line `last`. Returns their number."""
-        batch = whole.within(after, last)
-        validated = self._validator.validate(batch.records)
+    def add(self, batch: Batch) -> int:
+        """Validates and spools a batch's records, and returns their number."""
+        validated = self.validator.validate(batch.records)
         lines = [batch.lines[position] for position in validated.valid]
         self.rows.add(pa.record_batch([lines, *validated.columns], schema=self.rows.schema))
         self._has_extras |= validated.columns[-1].null_count < len(lines)
@@ -89,38 +74,47 @@ class RecordSplitter:
         self._layout = dict(batch.layout)
         self._sample = self._sample or sample_of(batch.records, validated)
         self._has_records |= bool(batch.records)
-        self.totals += whole.totals
-        self._open_quote = self._open_quote or whole.open_quote
+        self.totals += batch.totals
+        self._open_quote = self._open_quote or batch.open_quote
         count = len(batch.records) + len(batch.unreadable)
-        self._read += count
+        self.read += count
         return count
 
     def table(self, session: Session) -> FeedTable:
         """Returns the feed's table, created or altered to fit the valid records."""
-        return prepare_table(session, self._delivery.name, self._feed.columns, self._has_extras)
+        return prepare_table(session, self._delivery.name, self.feed.columns, self._has_extras)
 
     def restore(self, session: Session) -> None:
         """Lands again those of an earlier delivery's records whose keys the table has lost."""
-        self.table(session).land(self.rows, self._delivery, self._feed.key, only_new_keys=True)
+        self.table(session).land(self.rows, self._delivery, self.feed.key, only_new_keys=True)
 
     def write(self, session: Session, delivery: Delivery) -> Delivery:
-        """Writes the rows and the dead letters, and returns the delivery with their counts."""
+        """Writes the rows and dead letters, and returns the delivery with its counts and status."""
         valid, invalid = self.valid, self.invalid
-        if valid + invalid != self._read:
+        if valid + invalid != self.read:
             raise SetupError(
-                f"{self._read:,} records came in, but {valid + invalid:,} were accounted for.",
+                f"{self.read:,} records came in, but {valid + invalid:,} were accounted for.",
                 "Nothing was written. Please report this.",
             )
         delivery = delivery.with_detail(layout=self._layout, open_quote=self._open_quote)
         if valid and not self.halts:
-            self.table(session).land(self.rows, delivery, self._feed.key)
+            self.table(session).land(self.rows, delivery, self.feed.key)
         else:
-            prepare_table(session, delivery.name, self._feed.columns)
+            prepare_table(session, delivery.name, self.feed.columns)
             sample = {**self._sample, "valid": valid} if self._sample else {}
             delivery = delivery.with_detail(sample=sample)
         if invalid:
             feed_letters.add(session, delivery, self._letters)
             if not self._has_records:
                 delivery = delivery.with_detail(nothing_new=True)
-        last_line = self._last_line
-        return replace(delivery, valid=valid, invalid=invalid, open=invalid, last_line=last_line)
+        delivery = replace(delivery, invalid=invalid, open=invalid, last_line=self._last_line)
+        return _halted(delivery) if self.halts else replace(delivery, valid=valid)
+
+
+def _halted(delivery: Delivery) -> Delivery:
+    """Returns the delivery as refused by `on_invalid: halt`."""
+    records = "1 record is" if delivery.invalid == 1 else f"{delivery.invalid:,} records are"
+    return replace(delivery, status="refused").with_detail(
+        cause=f"{records} invalid and on_invalid is halt, so nothing landed.",
+        remedy="Read the dead letters, send it again mended, and dismiss those that stay open.",
+    )

@@ -1,8 +1,9 @@
 """The options that every reader takes, the batches that it yields, and the size limits."""
 
+import sys
 from bisect import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -49,12 +50,12 @@ class Batch:
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
     totals: Sequence[int] = ()  # the lines that were left out because they sum up the others
 
-    def within(self, after: int, last: int) -> "Batch":
+    def within(self, after: int, last: int = sys.maxsize) -> "Batch":
         """Returns the part of the batch past line `after`, up to and including line `last`."""
         span = slice(bisect(self.lines, after), bisect(self.lines, last))
         unreadable = [bad for bad in self.unreadable if after < bad.line <= last]
-        raws = self.raws and self.raws[span]
-        return Batch(self.lines[span], self.records[span], raws, unreadable, self.layout)
+        lines, records, raws = self.lines[span], self.records[span], self.raws and self.raws[span]
+        return replace(self, lines=lines, records=records, raws=raws, unreadable=unreadable)
 
 
 def is_too_deep(value: object) -> bool:
