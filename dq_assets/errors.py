@@ -118,7 +118,7 @@ class QueryError(PermanentError):
     quotes_rows = False  # True where the source may have looked at rows to describe the query
 
     def __init__(
-        self, cause: str, remedy: str = "Mend the query or the source; the next run catches up."
+        self, cause: str, remedy: str = "Fix the query or the source; the next run catches up."
     ) -> None:
         super().__init__(cause, remedy)
 
@@ -182,7 +182,7 @@ class ShrinkError(RowsRefusedError):
         check = "Check the source."
         if example:
             refusal += ". Some rows are invalid"
-            check = "If they are good, mend the schema; if not, mend the source."
+            check = "If they are good, fix the schema; if not, fix the source."
         remedy = f"{check} Only if the loss is right, run `dq resync {element} --force`."
         super().__init__(refusal, example, remedy)
 
@@ -195,7 +195,7 @@ class HaltError(RowsRefusedError):
         super().__init__(
             f"{rows} invalid and on_invalid is halt",
             example,
-            "The rows are in dead_letters. Mend them in the source; the next run catches up.",
+            "The rows are in dead_letters. Fix them in the source; the next run catches up.",
         )
         self.valid = valid
         self.invalid = invalid

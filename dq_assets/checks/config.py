@@ -28,10 +28,10 @@ class ConfigCheck(Check[ProjectState]):
 
     def evaluate_unloaded(self, file_name: str, mistake: ConfigError | None) -> CheckResult:
         """The result where Dagster could not load the project at all, so there is no state."""
-        fixed = Finding("warning", f"It is mended. {_RELOAD}")
+        fixed = Finding("warning", f"It is fixed. {_RELOAD}")
         return CheckResult([_stopped(file_name, mistake) if mistake else fixed])
 
 
 def _stopped(file_name: str, mistake: ConfigError) -> Finding:
-    text = f"Nothing syncs until this is mended: {escape(str(mistake))}"
+    text = f"Nothing syncs until this is fixed: {escape(str(mistake))}"
     return Finding("error", text, Problem.of_part(file_name, Failure.of(mistake)))

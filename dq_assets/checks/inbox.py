@@ -19,7 +19,7 @@ class InboxCheck(Check[ProjectState]):
 
     def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
         if not state.unclaimed:
-            return CheckResult(summary="There is no stray file.")
+            return CheckResult(summary="No file is unclaimed.")
         files = escape(", ".join(delivery.file for delivery in state.unclaimed[:10]))
         more = f" and {len(state.unclaimed) - 10:,} more" if len(state.unclaimed) > 10 else ""
         dismiss = link("dismiss it", "dismiss", UNCLAIMED)

@@ -77,7 +77,7 @@ def _findings(state: ElementState, link: JobLink) -> Iterator[Finding]:
     element, status, failure = state.asset, state.status, state.status.failure
     alert = _failure_alert(element, status, failure) if failure else None
     next_step = (
-        "The sensor `dq_catch_up` mends that if it is on; or materialize the latest partition."
+        "The sensor `dq_catch_up` fixes that if it is on; or materialize the latest partition."
         if element.catch_up
         else "Materialize its latest partition, since catch_up is off."
     )

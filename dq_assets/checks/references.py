@@ -131,7 +131,7 @@ def _check(
 
 def _finding(element: Element, last: References, summary: str) -> Finding:
     headline = "out of step with its anchor"
-    remedy = "Mend the source, or make the queries agree on which ids exist."
+    remedy = "Fix the source, or make the queries agree on which ids exist."
     examples = ", ".join(example[:60] for example in last.examples[:3])
     evidence = f"{last} For example: {examples}." if examples else ""
     alert = Problem.of(element, "references", headline, str(last), remedy, evidence=evidence)

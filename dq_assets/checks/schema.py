@@ -47,7 +47,7 @@ class SchemaCheck(Check[ElementState]):
         if not validity.invalid:
             return CheckResult(findings, summary, _validity_metadata(validity))
         footer = (
-            "Mend the source, the query or the schema, and materialize the latest partition. "
+            "Fix the source, the query or the schema, and materialize the latest partition. "
             f"{link('List all the invalid rows', 'dead_letters', element.name)}."
         )
         details = partial(_dead_letter_tables, state.context, element.name)
@@ -81,7 +81,7 @@ class FeedSchemaCheck(Check[IntakeState]):
 
 
 def _invalid_rows_alert(element: Element, validity: Validity) -> Problem:
-    remedy = "Read them in the table dead_letters, and mend the source or the query."
+    remedy = "Read them in the table dead_letters, and fix the source or the query."
     return Problem.of(element, "validity", "too many invalid rows", str(validity), remedy)
 
 

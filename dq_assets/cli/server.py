@@ -53,7 +53,7 @@ def serve(project: Project, port: int, is_verbose: bool, open_browser: bool = Fa
             open_browser = False
         edited, mistake = reloader.current()
         if mistake and str(mistake) != last_mistake:
-            complain(f"Nothing syncs until this is mended: {mistake}")
+            complain(f"Nothing syncs until this is fixed: {mistake}")
         last_mistake = str(mistake)
         if edited is not project and _graphql(url, "mutation { reloadWorkspace { __typename } }"):
             project = edited

@@ -62,7 +62,7 @@ def sync(
 @click.option("--force", is_flag=True, help="Accept a loss that the shrink guard refuses.")
 @json_option
 def resync(shell: Shell, names: tuple[str, ...], force: bool, as_json: bool) -> Exit:
-    """Build tables anew from their queries, now.
+    """Rebuild tables from their queries, now.
 
     \b
     Example: dq resync items__sku --force

@@ -70,7 +70,7 @@ def _from_json(path: Path, content: bytes) -> Document:
         return Document(path, json.loads(content, parse_float=Decimal), {})
     except json.JSONDecodeError as error:
         raise ConfigError(
-            f"{path.name}:{error.lineno}  this is not JSON: {error.msg}.", "Mend that line."
+            f"{path.name}:{error.lineno}  this is not JSON: {error.msg}.", "Fix that line."
         ) from None
     except UnicodeDecodeError:
         raise not_text_error(path) from None

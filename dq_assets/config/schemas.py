@@ -63,7 +63,7 @@ def load_schema(value: object, beside: Path) -> JsonSchema:
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         problem = str(error).splitlines()[0].rstrip(".")
-        invalid = ConfigError(f"the schema is not valid: {problem}.", "Mend it to fit JSON Schema.")
+        invalid = ConfigError(f"the schema is not valid: {problem}.", "Fix it to fit JSON Schema.")
         raise (unreadable[0] if unreadable else invalid) from None
     _refuse_unknown_formats(formats)
     for schema in (document, *referred.values()):

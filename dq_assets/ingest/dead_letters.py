@@ -93,7 +93,7 @@ def load_fix(reference: str, home: Path) -> Fix:
     try:
         function = runpy.run_path(str(path)).get(name)
     except Exception as error:
-        raise UsageError(f"{script} cannot be run: {error!r}.", "Mend the script.") from error
+        raise UsageError(f"{script} cannot be run: {error!r}.", "Fix the script.") from error
     if not callable(function):
         raise UsageError(f"{script} has no function {name!r}.", f"Define `{name}(raw)` in it.")
     return function  # type: ignore[no-any-return]

@@ -112,7 +112,7 @@ def _obstacle(
     elif letter.delivery.status == "missing":
         why = "it stands for a file whose records were lost, so send that again, or dismiss it."
     elif letter.delivery.status == "refused":
-        why = "its whole file was refused, so mend the file or the feed and run `dq ingest`."
+        why = "its whole file was refused, so fix the file or the feed and run `dq ingest`."
     elif isinstance(text, Exception):
         why = f"the fix raised {text!r}."
     else:

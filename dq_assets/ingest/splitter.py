@@ -116,5 +116,5 @@ def _halted(delivery: Delivery) -> Delivery:
     records = "1 record is" if delivery.invalid == 1 else f"{delivery.invalid:,} records are"
     return replace(delivery, status="refused").with_detail(
         cause=f"{records} invalid and on_invalid is halt, so nothing landed.",
-        remedy="Read the dead letters, send it again mended, and dismiss those that stay open.",
+        remedy="Read the dead letters, send it again fixed, and dismiss those that stay open.",
     )

@@ -70,7 +70,7 @@ class References:
         orphans = "No orphans"
         if self.orphans:
             orphans = f"Ids missing from their anchor: {self.orphans:,}"
-            orphans += "" if self.confirmed else ", pending until the next cycle"
+            orphans += "" if self.confirmed else ", pending until the next period"
         coverage = f"{int(self.coverage * 10_000) / 100:g}%"
         if self.coverage < self.min_coverage:
             coverage += f", under min_coverage of {self.min_coverage * 100:g}%"

@@ -114,7 +114,7 @@ class Synced:
     columns: tuple[Column, ...]
     validity: Validity
     verified: bool  # whether the whole table was proven; only then is `min_valid` judged
-    resync: str | None  # why the table was built anew, if it was
+    resync: str | None  # why the table was rebuilt, if it was
     seconds: float
     token: str
     changed_at_failure: Failure | None = None  # why `changed_at` could not be used, if it could not

@@ -25,7 +25,7 @@ _OP_NAMES = {"day": "sync_daily", "hour": "sync_hourly"}
 
 
 class SyncConfig(dg.Config):
-    resync: bool = Field(default=False, description="Build the tables anew from their queries.")
+    resync: bool = Field(default=False, description="Rebuild the tables from their queries.")
     force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
 
 

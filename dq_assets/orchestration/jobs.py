@@ -94,7 +94,7 @@ def sweep(context: dg.OpExecutionContext, project: Project, config: dg.Config) -
 
 
 def _resync(context: dg.OpExecutionContext, project: Project, config: ResyncConfig) -> None:
-    """Builds tables anew from their queries. It accepts a source whose URL has changed."""
+    """Rebuilds tables from their queries. It accepts a source whose URL has changed."""
     outcomes = project.iter_sync(
         *config.names, verify=True, resync=config.rebuild, force=config.force, accept_source=True
     )

@@ -83,7 +83,7 @@ class DaemonApi(ProjectContext):
         return intake_states(self, [self.config.intakes[name].inbox])[0]
 
     def refresh_views(self) -> list[ViewState]:
-        """Make the wide views anew where they differ from `dq.yaml`, and return their states."""
+        """Recreate the wide views where they differ from `dq.yaml`, and return their states."""
         with suppress(DqError):  # the state of the view that failed says so
             refresh_views(self)
         return view_states(self, element_states(self, self.elements()))

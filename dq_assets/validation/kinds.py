@@ -36,7 +36,7 @@ class SchemaRegistry:
                 problem = str(error).partition("\n")[0].rstrip(".")
                 raise SetupError(
                     f"the schema of {kind} cannot be used: {problem}.",
-                    f"Mend it, or add what it refers to, in {self._folder.name}.",
+                    f"Fix it, or add what it refers to, in {self._folder.name}.",
                 ) from None
         return self._validators.get(kind)
 
@@ -66,7 +66,7 @@ def _read(path: Path, authority: str) -> Any:
         text = path.read_text(encoding="utf-8-sig").replace("{{schema-authority}}", authority)
         return json.loads(text, parse_float=Decimal)
     except (OSError, ValueError, RecursionError) as error:
-        raise SetupError(f"{path.name} is not JSON: {error}.", "Mend or remove it.") from None
+        raise SetupError(f"{path.name} is not JSON: {error}.", "Fix or remove it.") from None
 
 
 def _declared_kinds(document: dict[str, Any]) -> Iterator[str]:

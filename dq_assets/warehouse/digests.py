@@ -61,7 +61,7 @@ class Digests:
         self._create(self.table, f"SELECT *, 1 AS n FROM {rows} AS source")
 
     def compact(self) -> None:
-        """Writes the log anew without the digests that were removed."""
+        """Rewrites the log without the digests that were removed."""
         has_removal = f"key_hash IN (SELECT slot FROM {self.table} WHERE n < 0)"
         untouched = f"SELECT * FROM {self.log} AS log WHERE NOT ({has_removal})"
         compacted, name = f"_dq.compacted_{uuid.uuid4().hex}", self.table.removeprefix("_dq.")

@@ -22,7 +22,7 @@ def test_a_renamed_table_is_one_alert_for_thirty_elements(lab, webhook):
     lab.project(2).notify()
     [alert] = webhook.alerts
     assert alert["title"].endswith("and 29 more: the source says: no such table: items.")
-    assert alert["message"].endswith("Mend the query or the source; the next run catches up.")
+    assert alert["message"].endswith("Fix the query or the source; the next run catches up.")
 
     lab.db.run("ALTER TABLE goods RENAME TO items")
     lab.project("2026-04-29T03:00").notify()

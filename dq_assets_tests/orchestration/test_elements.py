@@ -65,7 +65,7 @@ def test_a_permanent_failure_fails_the_lag_check_before_there_is_any_lag(lab):
         sensors.tick("dq_probe")
         [lag] = sensors.events("sku")
     assert (lag.check_name, lag.passed) == ("lag", False)
-    assert lag.description.startswith("The source says: no such column: sku. Mend the query")
+    assert lag.description.startswith("The source says: no such column: sku. Fix the query")
 
 
 def test_materializing_a_day_does_the_owed_ones_before_it(lab):

@@ -127,7 +127,7 @@ def test_an_element_that_heals_turns_green_with_no_click(lab, ui):
     assert not ui.materialize("sku").success
     ui.watch()
     assert (ui.partitions("sku")[label(Y)], ui.check("sku", "lag")) == ("FAILED", "ERROR")
-    assert re.match(r"The source says: .* Mend .*\n\n.* since \d{4}-", ui.text("sku", "lag"))
+    assert re.match(r"The source says: .* Fix .*\n\n.* since \d{4}-", ui.text("sku", "lag"))
     assert ui.check("sku", "cross_check") == "NOT_EVALUATED"
     lab.db.run("ALTER TABLE items RENAME COLUMN code TO sku")
     ui.sensors.tick("dq_probe")

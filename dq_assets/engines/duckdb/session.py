@@ -186,4 +186,4 @@ class DuckSession(Session):
         except BrokenPipeError:
             raise
         except (duckdb.Error, OSError) as error:  # Arrow passes a late error on as an OSError
-            raise UsageError(first_line(error), "Mend the query.") from error
+            raise UsageError(first_line(error), "Fix the query.") from error

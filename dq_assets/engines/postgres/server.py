@@ -104,7 +104,7 @@ class PgServer:
             )
         if sqlstate(error) == "42501":
             return SetupError(f"the warehouse says: {message}", "`dq check` lists missing grants.")
-        return PermanentError(f"the warehouse says: {message}", "Mend that in the warehouse.")
+        return PermanentError(f"the warehouse says: {message}", "Fix that in the warehouse.")
 
 
 class PostgresWarehouseReader(PostgresReader):

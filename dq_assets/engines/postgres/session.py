@@ -194,7 +194,7 @@ class PgSession(Session):
         except ConfigError as error:
             raise UsageError(error.cause, "Write a SELECT.") from None
         except psycopg.Error as error:
-            raise UsageError(server_message(error), "Mend the query.") from None
+            raise UsageError(server_message(error), "Fix the query.") from None
         self.connection.rollback()  # so that a slow caller holds no locks
         yield pa.table(result, [column.name for column in columns]).to_reader()
 

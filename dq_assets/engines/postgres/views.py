@@ -119,6 +119,6 @@ def _run_for(session: Session, name: str, view: _View, statement: str) -> None:
 
 def _blocked(name: str, view: _View, reason: str) -> SetupError:
     return SetupError(
-        f"{name} must be made anew, and the view {view.name} that reads it cannot be: {reason}",
+        f"{name} must be recreated, and the view {view.name} that reads it cannot be: {reason}",
         f"Drop {view.name}, and create it again after the next sync.",
     )

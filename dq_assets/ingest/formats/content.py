@@ -157,5 +157,5 @@ def archive_error() -> UnreadableError:
 def damaged_error(kind: str, error: object) -> UnreadableError:
     reason = str(error).partition("\n")[0].rstrip(".")[:200]
     return UnreadableError(
-        f"it cannot be read as {kind}: {reason}.", "Ask for the file again, or mend it."
+        f"it cannot be read as {kind}: {reason}.", "Ask for the file again, or fix it."
     )
