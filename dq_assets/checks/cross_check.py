@@ -18,7 +18,7 @@ from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext
 
 _KEPT = 50  # results for each element
-_GRACE = timedelta(days=1)
+_DAY = timedelta(days=1)
 _COUNTS = ("missing", "extra", "different", "pending")
 
 
@@ -47,11 +47,13 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
             return entry.loaded_at + interval if interval else None
         *earlier, last = history
         scheduled = last.at + interval if interval else None
-        if not last.faults or entry.token == last.commit:
+        is_unrepaired = entry.token == last.commit  # nothing was committed since
+        if not last.faults or is_unrepaired:
             return scheduled
         after_repair = entry.verified_at
-        if earlier and earlier[-1].faults:  # repairs do not hold, so do not read in a loop
-            after_repair = max(after_repair, last.at + _GRACE)
+        # After two faulty results in a row we wait, or re-syncs and cross-checks would loop.
+        if earlier and earlier[-1].faults:
+            after_repair = max(after_repair, last.at + _DAY)
         return min(after_repair, scheduled or after_repair)
 
     def run(
@@ -82,7 +84,7 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
         failures = [result for result in results if isinstance(result, Failed)]
         outdated = [f.element for f in failures if isinstance(f.error, OutdatedError)]
         yield from (result for result in results if result.element not in outdated)
-        if outdated:  # after an upgrade. They stay due, so the next audit cross-checks them
+        if outdated:  # an upgrade has outdated these. The next audit cross-checks them
             yield from actions.sync(*outdated, verify=True)
         if faulty := [r.element for r in results if isinstance(r, CrossCheck) and r.faults]:
             actions.send_alerts()
@@ -94,10 +96,10 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
             findings.append(_differed(element, history[-1], link))
         if state.entry and (repaired_at := state.entry.repaired_at):
             alerted_at = [result.at for result in history if result.faults]
-            if not any(repaired_at - _GRACE < at <= repaired_at for at in alerted_at):
+            if not any(repaired_at - _DAY < at <= repaired_at for at in alerted_at):
                 findings.append(_edited(element, repaired_at))
         due_at, interval = self.due_at(state), element.cross_check
-        if due_at and interval and state.context.now() > due_at + min(interval, _GRACE):
+        if due_at and interval and state.context.now() > due_at + min(interval, _DAY):
             findings.append(_overdue(element, due_at, link))
         if not history:
             return CheckResult(findings)
@@ -121,7 +123,7 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
             yield Metric("dq_cross_check_timestamp_seconds", help_, last.at.timestamp())
 
     def _history(self, state: ElementState) -> list[CrossCheck]:
-        """The stored results, oldest first, without any that a fast clock dated."""
+        """The stored results, oldest first, without any dated in the future."""
         latest = state.context.real_time() + CLOCK_SKEW
         return [result for result in state.stored.get(self.name, []) if result.at <= latest]
 

@@ -69,7 +69,7 @@ class FeedSchemaCheck(Check[IntakeState]):
         findings += [Finding("error", _describe(p, link), p) for p in problems[:_DESCRIBED]]
         if rest := problems[_DESCRIBED:]:
             findings.append(Finding("error", f"{len(rest):,} more files are in trouble."))
-            findings += [Finding("error", "", problem) for problem in rest]
+            findings += [Finding("error", "", problem) for problem in rest]  # alerted, not shown
         if state.status.validity is None:
             return CheckResult(findings)
         metadata = _validity_metadata(state.status.validity)
@@ -110,15 +110,15 @@ def _delivery_problems(inbox: Inbox, deliveries: Sequence[Delivery]) -> Iterator
             headline, detail = "too many invalid records", str(validity)
         else:
             continue
-        quote = delivery.detail.get("cause")  # it may quote a record, so alerts leave it out
+        raw_cause = delivery.detail.get("cause")  # it may quote a record, so alerts leave it out
         yield Problem.of(
             inbox,
             "delivery",
             headline,
             detail=f"{delivery.file}: {detail}",
-            remedy=f"{remedy} {WHERE_TO_READ}" if quote else remedy,
+            remedy=f"{remedy} {WHERE_TO_READ}" if raw_cause else remedy,
             cause=f"{inbox.name} {delivery.digest[:16]}",
-            evidence=f"{delivery.file}: {quote}" if quote else "",
+            evidence=f"{delivery.file}: {raw_cause}" if raw_cause else "",
         )
 
 

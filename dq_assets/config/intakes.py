@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from dq_assets.config.fields import fields_of
-from dq_assets.config.mistakes import choose_from
+from dq_assets.config.mistakes import suggest_name
 from dq_assets.config.spec import FeedSpec, InboxSpec, ManifestsSpec
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import JsonSchema, LagLimits
@@ -35,7 +35,7 @@ def feed_of(inbox: Inbox, spec: FeedSpec, schema: JsonSchema) -> Feed:
     for name in spec.key:
         if name not in types:
             raise ConfigError(
-                f"the key {name!r} is not a property of the schema.", choose_from(name, types)
+                f"the key {name!r} is not a property of the schema.", suggest_name(name, types)
             )
         if types[name] == "JSON":
             raise ConfigError(f"the key {name!r} has no single plain type.", "Give it one.")

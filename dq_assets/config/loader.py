@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from dq_assets import queries
 from dq_assets.config.document import Document, Location, read_document
 from dq_assets.config.intakes import feed_of, inbox_of, manifest_set_of
-from dq_assets.config.mistakes import choose_from, parse_project
+from dq_assets.config.mistakes import parse_project, suggest_name
 from dq_assets.config.schemas import load_schema
 from dq_assets.config.settings import Config
 from dq_assets.config.spec import (
@@ -128,7 +128,7 @@ class _Loader:
             try:
                 return ZoneInfo(name)
             except (ZoneInfoNotFoundError, ValueError, OSError):
-                remedy = choose_from(name, sorted(available_timezones()))
+                remedy = suggest_name(name, sorted(available_timezones()))
                 if not remedy.startswith("Did"):
                     remedy = "Use a name such as UTC or Europe/Berlin."
                 raise ConfigError(f"{name!r} is not a time zone.", remedy) from None
@@ -254,7 +254,7 @@ class _Loader:
                 "Declare one under `sources`; with several, set `source` here or in `defaults`.",
             )
         if name not in self.sources:
-            raise ConfigError(f"there is no source {name!r}.", choose_from(name, self.sources))
+            raise ConfigError(f"there is no source {name!r}.", suggest_name(name, self.sources))
         return self.sources[name]
 
     def _anchors(self, here: Location, spec: ElementSpec) -> tuple[str, ...]:
@@ -267,7 +267,7 @@ class _Loader:
         with self._at((*here, key)):
             for name in names:
                 if name not in (known := self.spec.anchors):
-                    raise ConfigError(f"there is no anchor {name!r}.", choose_from(name, known))
+                    raise ConfigError(f"there is no anchor {name!r}.", suggest_name(name, known))
         return tuple(names)
 
     def _lag(self, spec: ElementSpec | InboxSpec) -> LagLimits:

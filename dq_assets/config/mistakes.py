@@ -11,7 +11,7 @@ from dq_assets.config.document import Document, Location
 from dq_assets.config.spec import ProjectSpec
 from dq_assets.errors import ConfigError
 
-_SHOWN = 10
+_MAX_ERRORS_SHOWN = 10
 
 
 def parse_project(document: Document) -> ProjectSpec:
@@ -22,11 +22,11 @@ def parse_project(document: Document) -> ProjectSpec:
         errors = error.errors(include_input=False)
         misspelt = {e["loc"][:-1] for e in errors if e["type"] == "extra_forbidden"}
         errors = [e for e in errors if e["type"] != "missing" or e["loc"][:-1] not in misspelt]
-        *earlier, last = [_explain(document, details) for details in errors[:_SHOWN]]
+        *earlier, last = [_explain(document, details) for details in errors[:_MAX_ERRORS_SHOWN]]
         raise ConfigError("\n".join([*map(str, earlier), last.cause]), last.remedy) from None
 
 
-def choose_from(word: str, known: Iterable[str]) -> str:
+def suggest_name(word: str, known: Iterable[str]) -> str:
     """Returns the remedy for a name that is not among `known`."""
     known = list(known)
     if close := get_close_matches(word, known, n=1):
@@ -41,7 +41,7 @@ def _explain(document: Document, details: ErrorDetails) -> ConfigError:
     match details["type"]:
         case "extra_forbidden":
             cause = f"{inside} has an unknown key {location[-1]!r}."
-            remedy = choose_from(str(location[-1]), _keys_at(location[:-1]))
+            remedy = suggest_name(str(location[-1]), _keys_at(location[:-1]))
         case "missing":
             cause, remedy = f"{inside} has no {location[-1]!r}.", "Add that key."
         case "model_type" | "dict_type":

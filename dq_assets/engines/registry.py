@@ -85,7 +85,7 @@ def engine_of(address: Address) -> Engine:
 
 def reader_for(source: Source) -> "Reader":
     engine = engine_of(source.address)
-    name = engine.reader if source.intake_tables is None else engine.warehouse_reader
+    name = engine.reader if not source.is_warehouse else engine.warehouse_reader
     assert name
     reader: Reader = resolve_name(name)(source)
     return reader

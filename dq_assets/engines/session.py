@@ -154,7 +154,7 @@ class Database(Protocol):
     """This process's handle on a warehouse."""
 
     allows_nul: bool  # whether its text may contain the character U+0000
-    is_checked: bool  # whether its format was found current since we connected
+    is_format_checked: bool  # whether its format was found current since we connected
     environment: str | None  # its label, as read by that check
 
     def exists(self) -> bool: ...

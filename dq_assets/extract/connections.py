@@ -11,7 +11,7 @@ from weakref import WeakSet
 from dq_assets.engines.registry import reader_for
 from dq_assets.errors import PeriodOpenError, Stopped, TransientError
 from dq_assets.extract.query import Query
-from dq_assets.extract.snapshot import Snapshot, before_any_rows
+from dq_assets.extract.snapshot import Snapshot, seen_by_probe
 from dq_assets.extract.watchdog import Watchdog
 from dq_assets.model.elements import Column, Element, Source
 from dq_assets.model.periods import format_duration
@@ -46,7 +46,7 @@ class Connections:
 
         Nothing read from it may be used unless the block ends without an error.
         """
-        with before_any_rows(source):
+        with seen_by_probe(source):
             watchdog = self._begin(source, closed_at)
         with ExitStack() as unless_reusable:
             unless_reusable.callback(watchdog.close)

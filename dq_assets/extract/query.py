@@ -8,7 +8,7 @@ from pathlib import Path
 from dq_assets import queries
 from dq_assets.batches.columns import OPEN_DECIMAL, decimal_type_for
 from dq_assets.errors import ConfigError, DqError, QueryError, SourceChangedError
-from dq_assets.extract.snapshot import Snapshot, before_any_rows
+from dq_assets.extract.snapshot import Snapshot, seen_by_probe
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
@@ -32,7 +32,7 @@ class Query:
         self.text = snapshot.reader.prepare_query(element.query)
         self.refs = ["c0", "c1"][: element.width]
         self.changed_at_failure: Failure | None = None  # why `changed_at` cannot be used
-        with before_any_rows(element.source):
+        with seen_by_probe(element.source):
             self.declared_columns = self._describe()
             try:
                 self._change_timestamps = self._describe_change_timestamps()

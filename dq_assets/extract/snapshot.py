@@ -37,7 +37,7 @@ class Snapshot:
         Returns None for the source `warehouse`, which cannot be mistaken for another.
         """
         source = self.reader.source
-        if source.intake_tables is not None:
+        if source.is_warehouse:
             return None
         by_url = identity_of(source.address, home)
         schemas = self.call(lambda: self.reader.schemas_of(table_names))
@@ -45,10 +45,10 @@ class Snapshot:
 
 
 @contextmanager
-def before_any_rows(source: Source) -> Iterator[None]:
-    """Marks the block's permanent errors as ones that a probe, which reads no rows, sees too."""
+def seen_by_probe(source: Source) -> Iterator[None]:
+    """Wraps work that reads no rows. A probe would hit its permanent errors too, so it says so."""
     try:
         yield
     except PermanentError as error:
-        error.seen_by_probe = source.intake_tables is None  # the warehouse is never probed
+        error.seen_by_probe = not source.is_warehouse  # the warehouse is never probed
         raise

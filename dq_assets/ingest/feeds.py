@@ -1,7 +1,8 @@
 """Ingests one file of a feed: validates its records, and then writes them in one transaction."""
 
+import gc
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from dq_assets.errors import DqError, UnreadableError
@@ -20,13 +21,24 @@ from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters,
 
 def ingest_file(feed: Feed, file: IncomingFile) -> Ingested:
     with ExitStack() as spools:
-        with unchanged(file.path, file.stat):
+        with unchanged(file.path, file.stat), _rare_garbage_collection():
             try:
                 validated = _ValidatedFile(feed, file, spools)
             except UnreadableError as error:
                 return _refuse(feed, file, error)
         with file.transaction() as session:
             return validated.write(session)
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Records have no reference cycles, and searching them for some slows ingestion by a sixth."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _ValidatedFile:

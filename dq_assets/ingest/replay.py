@@ -156,9 +156,9 @@ def _parse(raw: str, layout: Mapping[str, Any], options: ReadOptions) -> Any:
 def _replay_manifests(
     session: Session, manifests: ManifestSet, letters: list[FixedRecord], project: ProjectContext
 ) -> Iterator[Replayed]:
-    """Lands manifests in order of arrival, and retries the rest, which may refer to them.
+    """Lands manifests in order of arrival, and retries the invalid ones as long as any lands.
 
-    A dry run lands them too, and is rolled back.
+    One may refer to a record of another. A dry run lands them too, and is rolled back.
     """
     name, kinds = manifests.inbox.name, SchemaRegistry(manifests.schemas, manifests.authority)
     waiting = sorted(letters, key=lambda letter: letter.delivery.received_at)
@@ -174,6 +174,6 @@ def _replay_manifests(
                 yield Replayed(letter.id, name, "replayed")
         if len(invalid) == len(waiting):
             break
-        # Manifests that arrived before those that they refer to land in one pass when reversed.
+        # In reverse, a chain of references to later manifests lands in one pass.
         waiting = [letter for letter in reversed(waiting) if letter.id in invalid]
     yield from (Replayed(id_, name, "invalid", errors) for id_, errors in invalid.items())

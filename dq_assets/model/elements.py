@@ -58,6 +58,11 @@ class Source:
     is_timeout_set: bool = False  # if not, a shorter limit on the server is kept
     row_security: bool = False  # whether rows that policies hide from us are meant to be left out
 
+    @property
+    def is_warehouse(self) -> bool:
+        """Whether it is the built-in source through which elements read feeds."""
+        return self.intake_tables is not None
+
 
 @dataclass(frozen=True)
 class JsonSchema:

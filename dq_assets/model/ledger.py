@@ -73,7 +73,7 @@ class Entry:
 
     def source_has_moved(self, source: Source, home: Path) -> bool:
         """Whether the source's URL alone no longer shows it to be the database that was read."""
-        if self.source is None or source.intake_tables is not None:
+        if self.source is None or source.is_warehouse:
             return False
         return not self.source.is_same(identity_of(source.address, home))
 

@@ -23,7 +23,7 @@ def probe_due(context: ProjectContext, limit: int | None = None) -> list[Probe]:
         is_failing = has_moved or element.name in broken
         every = _WHILE_FAILING if is_failing else context.config.probe_every
         last = last_done.get(f"probe {element.name}")
-        return element.source.intake_tables is None and (last is None or abs(now - last) >= every)
+        return not element.source.is_warehouse and (last is None or abs(now - last) >= every)
 
     due = sorted(
         filter(is_due, context.elements()), key=lambda e: str(last_done.get(f"probe {e.name}", 0))

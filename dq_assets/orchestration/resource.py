@@ -32,8 +32,5 @@ class WarehouseResource(DuckDBResource):
                 f"the resource's `database` is not the project's warehouse, {address.database}.",
                 "Leave `database` out, or use a DuckDBResource for another database.",
             )
-        warehouse = project.warehouse
-        with warehouse.read():  # which refuses the warehouse of another environment
-            pass
-        with warehouse.database.driver_connection(self.connection_config) as connection:
+        with project.driver_connection(self.connection_config) as connection:
             yield connection

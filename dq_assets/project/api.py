@@ -61,7 +61,7 @@ class Project(DaemonApi):
         return probe_all(self, self.elements(*names))
 
     def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
-        """Sync the owed periods, oldest first. With `verify`, also read where none is owed.
+        """Sync the owed periods, oldest first. `verify` also proves the up-to-date elements.
 
         `verify`, like `resync`, accepts a source whose URL now leads to another database.
         """
@@ -146,12 +146,12 @@ class Project(DaemonApi):
         list(self.follow_feeds())
         return ingested
 
-    def follow_feeds(self, every_reader: bool = False) -> Iterator[Outcome]:
-        """Sync the elements whose feeds have changed: those with `catch_up`, or `every_reader`."""
+    def follow_feeds(self, include_manual: bool = False) -> Iterator[Outcome]:
+        """Sync the elements whose feeds have changed. `include_manual` overrides `catch_up`."""
         readers = [
             e.name
             for e in self.elements()
-            if e.source.intake_tables and (e.catch_up or every_reader)
+            if e.source.intake_tables and (e.catch_up or include_manual)
         ]
         states = self.element_states(*readers) if readers else []
         if stale := [state.name for state in states if state.has_new_input]:
@@ -200,7 +200,7 @@ class Project(DaemonApi):
 
         yield from replay(self, letters, fix, dry_run)
         if not dry_run:
-            yield from self.follow_feeds(every_reader=True)
+            yield from self.follow_feeds(include_manual=True)
             publish(self)
 
     def problems(self) -> list[Problem]:
@@ -261,7 +261,7 @@ class Project(DaemonApi):
         return move(self, Path(old_file))
 
     def relabel(self, old: str) -> None:
-        """Assign a copy of the environment `old`'s warehouse to this project's environment."""
+        """Relabel this warehouse, a copy from the environment `old`, as this project's."""
         self.warehouse.relabel(old)
 
     def make_state_folder(self) -> None:

@@ -1,9 +1,10 @@
 """The part of the API that only Dagster's definitions, sensors and runs need."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from dq_assets import queries
 from dq_assets.checks import scheduled_checks
@@ -54,7 +55,7 @@ class DaemonApi(ProjectContext):
 
     def lineage(self, element: Element) -> tuple[list[tuple[str, ...]], list[str]]:
         """The source's tables, and the feeds, that an element's query reads."""
-        if element.source.intake_tables is not None:
+        if element.source.is_warehouse:
             return [], feeds_read(element)
         return queries.tables_read(element.query, element.source.address.dialect), []
 
@@ -100,6 +101,12 @@ class DaemonApi(ProjectContext):
             self.journal.record_failure(RUNS, failure)
         else:
             self.journal.last_failures.remove(RUNS)
+
+    def driver_connection(self, settings: Mapping[str, Any]) -> AbstractContextManager[Any]:
+        """The warehouse's own connection, for a user's asset. `settings` are DuckDB's."""
+        with self.warehouse.read():  # which refuses the warehouse of another environment
+            pass
+        return self.warehouse.database.driver_connection(settings)
 
     def release(self) -> None:
         """Close the warehouse's file, which `commits` and check results leave open."""

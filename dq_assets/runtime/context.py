@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dq_assets.config import Config, load_config
-from dq_assets.config.mistakes import choose_from
+from dq_assets.config.mistakes import suggest_name
 from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.journal import Journal
 from dq_assets.model.elements import Element
@@ -93,7 +93,7 @@ def matching(patterns: Iterable[str], known: Iterable[str], what: str) -> list[s
     for pattern in patterns:
         hits = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
         if not hits:
-            raise UsageError(f"no {what} matches {pattern!r}.", choose_from(pattern, names))
+            raise UsageError(f"no {what} matches {pattern!r}.", suggest_name(pattern, names))
         chosen.update(hits)
     return [name for name in names if name in chosen or not chosen]
 

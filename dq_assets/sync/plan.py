@@ -19,7 +19,7 @@ class Request:
 
     now: datetime
     real_time: datetime  # the same as `now`, unless a past moment is rehearsed
-    through: datetime  # do the periods that end by then
+    through: datetime  # sync the periods that end at or before this
     verify: bool = False  # even if no period is owed
     resync: str | None = None  # why the table must be rebuilt
     force: bool = False  # accept a loss that the shrink guard refuses
@@ -46,7 +46,7 @@ class Plan:
     verify: bool = True  # if False, only the keys whose `changed_at` is in the period are applied
     strategy: Strategy = Strategy.GUESS  # the cheapest that may be tried
     rebuild: bool = False  # write all rows, and not just those that differ
-    resync: str | None = None  # the reason for a rebuild, if it is one that users are told of
+    resync: str | None = None  # the reason that users are shown. None for a silent rebuild
 
     def as_resync(self, why: str) -> "Plan":
         return plan_resync(self.element, self.entry, self.request, why)
@@ -77,6 +77,7 @@ def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan |
         if needs_proof and request.through >= last_closed.end:
             return Plan(element, entry, request, cadence.last_closed(entry.done_until))
         return None
+    # A catch-up applies each older period by `changed_at`, and proves only the last.
     if element.changed_at and oldest.end < last_closed.end:
         return Plan(element, entry, request, oldest, verify=False)
     *covered, newest = oldest, *owed

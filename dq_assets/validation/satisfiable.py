@@ -27,5 +27,5 @@ def require_satisfiable(element: Element, declared: Sequence[Column]) -> None:
         f"and the column {column.name} is {column.source_type}.",
         "Change the schema to fit the column, or remove it, or cast the column in the query.",
     )
-    error.seen_by_probe = element.source.intake_tables is None  # the warehouse is never probed
+    error.seen_by_probe = not element.source.is_warehouse  # the warehouse is never probed
     raise error

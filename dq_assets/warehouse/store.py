@@ -59,12 +59,12 @@ class Warehouse:
         """A session that may write. It first creates the warehouse, or migrates it."""
         database = self.database
         with database.session(True, self.lock_timeout) as session:
-            if not database.is_checked:
+            if not database.is_format_checked:
                 migrations.migrate(session)
                 database.environment = environment.read(session)
             if self._environment and database.environment is None:
                 database.environment = environment.write_if_absent(session, self._environment)
-            database.is_checked = True
+            database.is_format_checked = True
             environment.require(database.environment, self._environment)
             yield session
 
@@ -79,13 +79,13 @@ class Warehouse:
             yield None
             return
         with database.session(False, self.lock_timeout if wait is None else wait) as session:
-            if not (database.is_checked or (version := migrations.stored_version(session))):
+            if not (database.is_format_checked or (version := migrations.stored_version(session))):
                 yield None
                 return
-            if database.is_checked or migrations.has_dead_letters(session):
-                if not database.is_checked:
+            if database.is_format_checked or migrations.has_dead_letters(session):
+                if not database.is_format_checked:
                     database.environment = environment.read(session)
-                    database.is_checked = version == migrations.CURRENT
+                    database.is_format_checked = version == migrations.CURRENT
                 environment.require(database.environment, self._environment)
                 yield session
                 return

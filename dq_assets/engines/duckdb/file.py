@@ -40,7 +40,7 @@ from dq_assets.model.elements import Address
 _IDLE_TIMEOUT = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
 _SIZE = TypeAdapter(ByteSize)
-_BYTES_PER_MARKER = 13  # of the memory limit for each delete marker: 8, and a margin for other work
+_BYTES_PER_MARKER = 13  # DuckDB keeps 8 bytes for each delete marker, and the rest is headroom
 
 
 class DuckFile:
@@ -58,9 +58,9 @@ class DuckFile:
         self._markers = DeleteMarkers()
         self._closer: threading.Thread | None = None
         self._used_at = self._queue_checked_at = 0.0
-        self.is_checked = False
+        self.is_format_checked = False
         self.environment: str | None = None
-        self._is_wanted = False  # by another process
+        self._has_waiter = False  # another process that queues for the file
         self._user_queries = 0
         self._lock = threading.Condition()
         self._queue_path = path.with_name(f".{path.name}.queue")
@@ -75,6 +75,7 @@ class DuckFile:
             try:
                 yield DuckSession(connection, self._markers)
             except duckdb.Error as error:
+                # After a fatal error, the next write reopens the file.
                 self._writable = self._writable and not isinstance(error, duckdb.FatalException)
                 raise self._explain(error) from error
 
@@ -89,7 +90,7 @@ class DuckFile:
         finally:
             with self._lock:
                 self._user_queries -= 1
-                self.close()  # a user's query leaves the whole database without file access
+                self.close()  # a user's query turns file access off until the database is reopened
                 self._lock.notify_all()
 
     @contextmanager
@@ -155,16 +156,16 @@ class DuckFile:
         with self._lock:
             if self._connection is not None and not self._users:
                 connection, self._connection = self._connection, None
-                self.is_checked = self._is_wanted = False
-                with suppress(duckdb.Error):  # what a checkpoint cannot write stays in the log
+                self.is_format_checked = self._has_waiter = False
+                with suppress(duckdb.Error):  # the write-ahead log then keeps the commits
                     connection.close()
 
     def _schedule_close(self) -> None:
         """Closes the file now if another process waits for it, and otherwise once it is idle."""
         self._used_at = time.monotonic()
         if self._used_at - self._queue_checked_at > 10 * _POLL:
-            self._queue_checked_at, self._is_wanted = self._used_at, self._has_queue()
-        if self._is_wanted:
+            self._queue_checked_at, self._has_waiter = self._used_at, self._has_queue()
+        if self._has_waiter:
             self.close()
         if self._closer is None and self._connection is not None:
             self._closer = threading.Thread(target=self._close_when_idle, daemon=True)
@@ -202,7 +203,7 @@ class DuckFile:
                     return self._connect(write, deadline=0)
             with suppress(Timeout), FileLock(self._queue_path, timeout=wait, poll_interval=_POLL):
                 return self._connect(write, deadline)
-            return self._connect(write, deadline)
+            return self._connect(write, deadline)  # once more, for an error that names the holder
         except OSError as error:
             raise StorageError(f"cannot open {self.path}: {error.strerror}.") from error
 

@@ -37,7 +37,7 @@ class PgServer:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.is_checked = False
+        self.is_format_checked = False
         self.environment: str | None = None
         self._idle: list[Connection] = []
 
@@ -45,7 +45,7 @@ class PgServer:
         return True
 
     def close(self) -> None:
-        self.is_checked = False
+        self.is_format_checked = False
 
     @contextmanager
     def session(self, write: bool, wait: float) -> Iterator[PgSession]:

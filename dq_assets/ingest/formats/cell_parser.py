@@ -71,10 +71,11 @@ class CellParser:
 
         They come from the file's start, unless an ambiguous value had the whole file searched.
         """
-        points, orders = vars(self).get("_decimal_marks"), vars(self).get("_date_orders")
+        # These two cached properties are set only if an ambiguous value has needed them.
+        marks, day_first = vars(self).get("_decimal_marks"), vars(self).get("_day_first_seen")
         return {
-            "points": [*(points or self._sampled[0])],
-            "orders": [*(orders or self._sampled[1])],
+            "points": [*(marks or self._sampled[0])],
+            "orders": [*(day_first or self._sampled[1])],
         }
 
     @cached_property
@@ -87,17 +88,18 @@ class CellParser:
         return {*self._layout.get("points", ())} or _decimal_marks_of(self._cells())
 
     @cached_property
-    def _date_orders(self) -> set[bool]:
+    def _day_first_seen(self) -> set[bool]:
+        """Has True if some date can only be day first, and False if one can only be month first."""
         return {*self._layout.get("orders", ())} or _date_orders_of(self._cells())
 
     def reader(self, field: Field) -> Callable[[Any], Any]:
         """Returns a function that parses a cell of this field to its value, or to `ABSENT`."""
         types = field.types - {"null"}
         is_text = "string" in types and not _is_temporal(field)
-        nothing = None if "null" in field.types and field.required else ABSENT
-        empty = "" if field.takes_empty_text and "null" not in field.types else nothing
+        null_value = None if "null" in field.types and field.required else ABSENT
+        empty_value = "" if field.takes_empty_text and "null" not in field.types else null_value
         if field.types == ANY:
-            empty = ""
+            empty_value = ""
 
         def read(cell: Any) -> Any:
             if type(cell) is not str:
@@ -109,8 +111,9 @@ class CellParser:
                 if type(cell) is not str:
                     return cell
             text = cell.strip()
-            if text in self._nulls and not (is_text and cell and not text):
-                return nothing if text else empty
+            is_only_spaces = bool(cell) and not text  # which in a text field is a value
+            if text in self._nulls and not (is_text and is_only_spaces):
+                return null_value if text else empty_value
             return cell if is_text else self._typed(text, field)
 
         return read if is_text else lru_cache(4096, typed=True)(read)
@@ -118,6 +121,7 @@ class CellParser:
     def _typed(self, text: str, field: Field) -> Any:
         if "number" not in field.types and _ABBREVIATED.fullmatch(text):
             return text
+        # A field of the type "number" has "integer" among its types too.
         if "integer" in field.types and (number := self._number(text, field)) is not None:
             return number
         if "boolean" in field.types and text.lower() in _BOOLEANS:
@@ -137,11 +141,11 @@ class CellParser:
         readings = {point: _read_number(plain, point) for point in points}
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), None)
-        # A point is what programs write, except in the files of those who write a comma.
-        is_usual = "." in plain and self._delimiter != ";" and "number" in field.types
-        if is_usual and "," not in self._decimal_marks:
+        # 1.234 is a decimal, unless semicolons or other cells suggest decimal commas.
+        point_is_likely = "." in plain and self._delimiter != ";" and "number" in field.types
+        if point_is_likely and "," not in self._decimal_marks:
             return readings["."]
-        if len(self._decimal_marks) != 1 or (is_usual and self._delimiter == ","):
+        if len(self._decimal_marks) != 1 or (point_is_likely and self._delimiter == ","):
             raise _ambiguous(text, field, readings.values(), ("decimal: '.'", "decimal: ','"))
         return readings[next(iter(self._decimal_marks))]
 
@@ -176,14 +180,14 @@ class CellParser:
         if not stated and (match := _SHORT_DATE.fullmatch(text)):
             first, second, year = int(match[1]), int(match[3]), int(match[4])
             formats = [f"date_format: '{f.replace('/', match[2])}'" for f in _DATE_FORMATS]
-            if len(self._date_orders) > 1:
+            if len(self._day_first_seen) > 1:
                 raise _ambiguous(text, field, ("day first", "month first"), formats)
             if first == second or max(first, second) > 12:
                 return date(year, min(first, second), max(first, second)), match[5]
             day_first, month_first = date(year, second, first), date(year, first, second)
-            if len(self._date_orders) != 1:
+            if len(self._day_first_seen) != 1:
                 raise _ambiguous(text, field, (day_first, month_first), formats)
-            return day_first if True in self._date_orders else month_first, match[5]
+            return day_first if True in self._day_first_seen else month_first, match[5]
         for named in _NAMED_MONTHS if len(text) >= 8 else ():
             with suppress(ValueError):
                 return datetime.strptime(text, named).date(), ""  # noqa: DTZ007
