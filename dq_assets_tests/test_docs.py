@@ -53,7 +53,7 @@ def test_every_link_leads_somewhere():
 
 def test_every_file_that_the_architecture_page_names_exists():
     named = re.findall(r"`([\w/]+\.py)`", page("docs/architecture.md"))
-    folders = (ROOT / "dq_assets", ROOT / "dq_assets_tests")
+    folders = (ROOT / "dq_assets", ROOT)
     assert len(named) > 20
     assert [name for name in named if not any((f / name).exists() for f in folders)] == []
 
@@ -106,6 +106,7 @@ def installed(request, tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_print_what_it_shows_from_an_installed_package(installed, tmp_path):
     def run(command):
         done = subprocess.run(
@@ -141,6 +142,7 @@ def lines_without_dates(text):
     return sorted(re.sub(r"\d{4}-\d\d-\d\d", "", text).splitlines())
 
 
+@pytest.mark.slow
 def test_the_workspace_file_opens_the_demo(tmp_path):
     module = re.search(r"module_name: (\S+)", page("workspace.yaml"))[1]
     code = f"from {module} import defs; print([s.key.path for s in defs.resolve_all_asset_specs()])"

@@ -110,6 +110,7 @@ def test_sql_runs_nothing_but_a_select(lab, statement):
     assert (len(lab.table("sku")), (lab.folder / "out.csv").exists()) == (3, False)
 
 
+@pytest.mark.slow
 def test_the_demo_can_be_played_twice(tmp_path, db):
     lab = Lab(tmp_path, db)
     lab.folder = tmp_path / "demo"

@@ -4,6 +4,8 @@ import pytest
 
 from dq_assets.engines.duckdb.file import DuckFile
 
+pytestmark = pytest.mark.slow
+
 ROWS = 5_000_000
 
 

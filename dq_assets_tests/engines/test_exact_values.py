@@ -9,7 +9,11 @@ import pytest
 from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.lab import ordered
 
-pytestmark = [pytest.mark.both_warehouses, pytest.mark.usefixtures("large_tables")]
+pytestmark = [
+    pytest.mark.both_warehouses,
+    pytest.mark.usefixtures("large_tables"),
+    pytest.mark.slow,
+]
 everywhere = pytest.mark.on("all")
 
 

@@ -17,6 +17,8 @@ from dq_assets_tests.support.replication import ReplicatingMariaDB
 from dq_assets_tests.support.scans import open_scan
 from dq_assets_tests.support.servers import eventually
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture(scope="module")
 def running():

@@ -23,7 +23,7 @@ from dq_assets_tests.support.lab import SKU_QUERY, Lab, ordered, stamp
 from dq_assets_tests.support.replication import TunedMariaDB
 from dq_assets_tests.support.servers import eventually
 
-pytestmark = [pytest.mark.on("mysql"), pytest.mark.usefixtures("large_tables")]
+pytestmark = [pytest.mark.on("mysql"), pytest.mark.usefixtures("large_tables"), pytest.mark.server]
 
 ENDLESS = "SELECT seq FROM seq_1_to_100000000000 WHERE md5(seq) = ''"
 

@@ -140,7 +140,7 @@ def test_a_user_who_may_read_only_some_columns_reads_rows(lab, unpacked):
 
 def test_a_table_whose_pages_are_empty_lands_empty(lab, unpacked):
     fill(lab)
-    lab.db.run("DELETE FROM t")
+    lab.db.run("ALTER TABLE t SET (autovacuum_enabled = off)", "DELETE FROM t")
     lab.attribute("SELECT id, v FROM t")
     lab.sync("value", 0)
     assert (lab.table("value"), bool(unpacked)) == ([], True)

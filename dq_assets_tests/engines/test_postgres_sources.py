@@ -10,7 +10,11 @@ from dq_assets.model.periods import Cadence, Period
 from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.servers import PASSWORD, Postgres, eventually
 
-pytestmark = [pytest.mark.on("postgres"), pytest.mark.usefixtures("large_tables")]
+pytestmark = [
+    pytest.mark.on("postgres"),
+    pytest.mark.usefixtures("large_tables"),
+    pytest.mark.server,
+]
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from dq_assets_tests.support.lab import after
 from dq_assets_tests.support.manifests import declare_parts, part, send
 from dq_assets_tests.support.servers import PASSWORD, eventually
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture
 def postgres_warehouse(lab, postgres):

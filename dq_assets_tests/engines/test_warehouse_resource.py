@@ -4,6 +4,8 @@ import pytest
 
 from dq_assets import DqError, WarehouseResource
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = "SELECT current_setting('default_order'), current_setting('memory_limit')"
 
 

@@ -9,7 +9,7 @@ from dq_assets_tests.support.feeds import DAMAGED, order, outcomes
 from dq_assets_tests.support.lab import ORDER
 from dq_assets_tests.support.manifests import declare_parts, part, send
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 
 def deliver(lab, content, day, name="a.jsonl"):

@@ -4,7 +4,7 @@ import pytest
 
 from dq_assets_tests.support.faults import back_up
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 STOCK = {
     "required": ["sku", "qty"],

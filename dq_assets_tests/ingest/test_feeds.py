@@ -296,6 +296,7 @@ def test_whatever_is_cut_or_repeated_each_record_ends_up_exactly_once(lab, seed,
     assert_each_once(lab, 120)
 
 
+@pytest.mark.slow
 def test_whenever_it_is_killed_each_record_ends_up_exactly_once(lab):
     pick = random.Random(7)
     lab.feed()

@@ -6,7 +6,7 @@ import pytest
 
 from dq_assets_tests.support.feeds import order
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("cut", [10, 14, 15, 17, 18, 19, 20], ids=lambda n: f"cut at {n}")

@@ -189,6 +189,7 @@ class TestPlainSchemas:
         assert {body["made_of"][0] for _, body in records.values()} == set(records)
         assert len(records) == 3000
 
+    @pytest.mark.slow
     def test_spoiling_any_one_record_or_reference_lands_nothing_and_names_it(self, lab):
         pick = random.Random(5)
         send(lab, {"MasterData": [part("old")]})

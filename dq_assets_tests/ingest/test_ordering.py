@@ -10,7 +10,7 @@ from dq_assets_tests.support.faults import full_disk
 from dq_assets_tests.support.feeds import order, outcomes
 from dq_assets_tests.support.manifests import declare_parts, landed, part, send
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 
 def deliver(lab, name, price, day=None):

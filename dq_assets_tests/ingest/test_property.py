@@ -9,7 +9,7 @@ import pytest
 from dq_assets_tests.support.feeds import order
 from dq_assets_tests.support.lab import label
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 STEPS = 14
 

@@ -7,7 +7,7 @@ import pytest
 from dq_assets_tests.support.feeds import FIX, order
 from dq_assets_tests.support.lab import ORDER
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 DAY = {"type": "string", "format": "date"}
 

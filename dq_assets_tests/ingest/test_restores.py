@@ -9,7 +9,7 @@ from dq_assets_tests.support.faults import back_up
 from dq_assets_tests.support.feeds import order
 from dq_assets_tests.support.manifests import declare_parts, landed, part
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 LOST = "the warehouse has lost records"
 

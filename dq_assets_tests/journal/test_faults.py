@@ -12,6 +12,8 @@ import pytest
 from dq_assets import build_definitions
 from dq_assets_tests.support.runs import Sensors
 
+pytestmark = pytest.mark.slow
+
 BOTH = ["journal: not working", "journal: recovered"]
 
 

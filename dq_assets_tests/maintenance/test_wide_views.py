@@ -9,7 +9,7 @@ from dq_assets_tests.support.lab import label
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.runs import Sensors, materializations, materialize
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,8 @@ import pytest
 from dq_assets.sync import step
 from dq_assets_tests.support.lab import label
 
+pytestmark = pytest.mark.slow
+
 CASTS = {  # each quotes the value in its error
     "postgres": "CAST(v AS INT)",
     "mysql": "refuse(v)",

@@ -1,11 +1,14 @@
 import shutil
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dq_assets.monitor import delivery
 from dq_assets_tests.support.faults import analyst
 from dq_assets_tests.support.inboxes import mail_server
 from dq_assets_tests.support.lab import SKU_QUERY
+
+pytestmark = pytest.mark.slow
 
 TWENTY = ", ".join(f"({n})" for n in range(20))
 

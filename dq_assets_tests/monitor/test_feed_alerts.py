@@ -11,6 +11,8 @@ from dq_assets_tests.support.faults import analyst, full_disk
 from dq_assets_tests.support.feeds import DAMAGED, order
 from dq_assets_tests.support.manifests import declare_parts, part
 
+pytestmark = pytest.mark.slow
+
 YESTERDAYS = "num,price\n1,1\n"
 UNUSABLE = [
     ("b.csv", YESTERDAYS, "repeats an earlier file"),

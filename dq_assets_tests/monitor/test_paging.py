@@ -8,6 +8,8 @@ import pytest
 from dq_assets import Project
 from dq_assets_tests.support.pagers import URLS, Pager
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def pager(lab, monkeypatch):

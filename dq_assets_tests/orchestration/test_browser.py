@@ -12,6 +12,8 @@ from dq_assets_tests.support.lab import label, stamp
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.servers import eventually
 
+pytestmark = pytest.mark.server
+
 
 def launch(page, url, partitions):
     page.goto(url)

@@ -18,6 +18,8 @@ from dq_assets_tests.support.lab import Lab, label
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.servers import Postgres, eventually, free_port, program
 
+pytestmark = pytest.mark.server
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 

@@ -2,11 +2,15 @@
 
 import signal
 
+import pytest
+
 from dq_assets.cli.server import require_free
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.lab import label, stamp
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.servers import eventually
+
+pytestmark = pytest.mark.server
 
 
 def test_it_catches_up_after_three_days_then_reports_a_rename_and_its_end(lab, webhook):

@@ -9,6 +9,8 @@ from dq_assets_tests.support.lab import label
 from dq_assets_tests.support.manifests import declare_parts, part
 from dq_assets_tests.support.runs import YESTERDAY, Sensors, materializations, materialize
 
+pytestmark = pytest.mark.slow
+
 TODAY = YESTERDAY + 1
 
 

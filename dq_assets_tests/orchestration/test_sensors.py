@@ -13,6 +13,8 @@ from dq_assets_tests.support.lab import after, label
 from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.runs import Sensors
 
+pytestmark = pytest.mark.slow
+
 
 def launches_within(lab, minutes, step):
     """The minutes at which the element is started, if every start fails."""

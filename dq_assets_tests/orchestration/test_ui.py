@@ -17,6 +17,8 @@ from dq_assets_tests.support.runs import YESTERDAY as Y
 from dq_assets_tests.support.runs import Sensors, materialize
 from dq_assets_tests.support.screen import Screen
 
+pytestmark = pytest.mark.slow
+
 TODAY = Y + 1
 
 

@@ -15,6 +15,8 @@ from dq_assets_tests.support.lab import SKU_QUERY
 from dq_assets_tests.support.runs import Sensors, materialize
 from dq_assets_tests.support.screen import Screen
 
+pytestmark = pytest.mark.slow
+
 START = datetime(2026, 10, 22, 9, tzinfo=UTC)  # three days before a day of 25 hours in Berlin
 STEPS = 45
 DAILY = ("things", "sku", "manual", "nums")

@@ -3,7 +3,7 @@ import json
 import duckdb
 import pytest
 
-pytestmark = pytest.mark.both_warehouses
+pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("theirs", ["analytics.duckdb", "notes.txt"])

@@ -7,6 +7,8 @@ import pytest
 
 from dq_assets import DqError, Failed, WarehouseResource
 
+pytestmark = pytest.mark.slow
+
 GREEDY = "SELECT length(string_agg(md5(range::text), '')) AS n FROM range(3000000)"
 
 

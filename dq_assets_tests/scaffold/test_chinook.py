@@ -5,6 +5,8 @@ import pytest
 from dq_assets_tests.support.chinook import as_its_client_prints, load_chinook
 from dq_assets_tests.support.lab import ordered
 
+pytestmark = pytest.mark.slow
+
 ATTRIBUTES = {
     "Track": ["Name", "Composer", "UnitPrice", "Milliseconds"],
     "Invoice": ["InvoiceDate", "Total", "BillingPostalCode"],

@@ -21,6 +21,7 @@ def init(lab, *options):
 
 
 @pytest.mark.on("sqlite", "postgres", "mysql")
+@pytest.mark.slow
 def test_chinook_is_drafted_synced_and_cross_checked_with_no_line_written_by_hand(lab):
     load_chinook(lab.db)
     output, elements = init(lab)

@@ -7,7 +7,7 @@ import pytest
 
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 
-pytestmark = pytest.mark.usefixtures("large_tables")
+pytestmark = [pytest.mark.usefixtures("large_tables"), pytest.mark.slow]
 
 
 @pytest.mark.on("postgres")

@@ -19,6 +19,8 @@ from dq_assets_tests.support.faults import analyst
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 from dq_assets_tests.support.servers import PASSWORD, eventually
 
+pytestmark = pytest.mark.slow
+
 DAYS = range(1, 9)
 OWN_ADVISORY = (
     "locktype = 'advisory' "

@@ -9,7 +9,7 @@ from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.lab import after, label, ordered, stamp
 from dq_assets_tests.support.servers import Postgres, eventually
 
-pytestmark = pytest.mark.usefixtures("small_and_large_tables")
+pytestmark = [pytest.mark.usefixtures("small_and_large_tables"), pytest.mark.slow]
 
 everywhere = pytest.mark.on("all")
 

@@ -15,6 +15,8 @@ from dq_assets_tests.support.lab import Lab
 from dq_assets_tests.support.runs import YESTERDAY, Sensors, materialize
 from dq_assets_tests.support.servers import PASSWORD, Postgres, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def staging_of(lab):
     """Another database of the source's kind, with other rows."""

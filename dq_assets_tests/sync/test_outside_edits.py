@@ -9,7 +9,7 @@ from dq_assets.warehouse.tables import ElementTables
 from dq_assets_tests.support.lab import stamp
 from dq_assets_tests.support.servers import eventually
 
-pytestmark = pytest.mark.usefixtures("large_tables")
+pytestmark = [pytest.mark.usefixtures("large_tables"), pytest.mark.slow]
 
 
 @pytest.mark.on("duckdb")

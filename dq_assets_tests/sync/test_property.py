@@ -12,6 +12,8 @@ from dq_assets.sync import reconcile
 from dq_assets.warehouse import change_set, merge
 from dq_assets_tests.support.lab import label, ordered, stamp
 
+pytestmark = pytest.mark.slow
+
 UNIQUE = {"1:1": (0, 1), "N:1": (0,), "1:N": (1,), "M:N": ()}
 FILTERS = ["", "WHERE n <> 3", "WHERE word <> 'B'", "WHERE id > 5 OR n < 50"]
 

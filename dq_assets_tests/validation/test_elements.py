@@ -13,6 +13,8 @@ from dq_assets.validation.fast_path import surely_valid
 from dq_assets.validation.json_schema import SchemaValidator, as_json
 from dq_assets_tests.support.lab import ordered
 
+pytestmark = pytest.mark.slow
+
 PIECES = (
     r"a b - \s \S \d \w \W . ^ $ * + ? | ( ) (?: (?= [a-c] [^a] [\d-] [\s] {2} {1,} \. \b".split()
 )

@@ -16,6 +16,8 @@ from dq_assets.validation.elements import RowValidator
 from dq_assets.validation.records import RecordValidator
 from dq_assets_tests.support.lab import shared_data
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def groups(tmp_path):

@@ -20,6 +20,8 @@ from dq_assets.ingest.formats import delimited, records
 from dq_assets_tests.support.feeds import CLEAN, SALE, one_column
 from dq_assets_tests.support.lab import ordered, shared_data
 
+pytestmark = pytest.mark.slow
+
 SALES = ordered(
     [("00123", "Café Zoë", 1234.5, date(2026, 4, 27), True), ("770", "B", 2.0, None, False)]
 )
