@@ -100,5 +100,5 @@ def test_a_lock_behind_a_pooler_keeps_others_out_until_it_is_released(lab, postg
     lab.save(warehouse=PostgresDatabase(pooler, PostgresDatabase(postgres).name).url)
     store = lab.project().journal.store
     for _ in range(POOL + 1):
-        with store.try_lock("alerts") as first, store.claim("alerts") as second:
+        with store.try_lock("alerts") as first, store.try_lock("alerts") as second:
             assert (first, second) == (True, False)
