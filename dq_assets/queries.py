@@ -4,6 +4,7 @@ The source always runs the user's own text, since a parser's round trip can chan
 one query that is generated here only suggests changed keys, and verification catches its mistakes.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 import sqlglot
@@ -38,6 +39,20 @@ def single_select(text: str, dialect: str) -> str:
     return text.strip()
 
 
+def single_expression(text: str, dialect: str) -> str:
+    """Returns `text` in parentheses. Raises if it could reach beyond them."""
+    tokens = tokenize(text, dialect)
+    if not tokens or tokens[-1].token_type is TokenType.SEMICOLON:
+        raise ConfigError("this is not an expression.", "Write one, with no semicolon.")
+    single_select(f"SELECT {text}", dialect)
+    return f"({text[: tokens[-1].end + 1].strip()})"  # without a comment at its end
+
+
+def quoted(name: str, dialect: str) -> str:
+    mark = Dialect.get_or_raise(dialect).IDENTIFIER_START
+    return mark + name.replace(mark, mark * 2) + mark
+
+
 def same_query(first: str, second: str, dialect: str) -> bool:
     """Whether two queries differ in nothing but layout, comments and the case of keywords."""
     return first == second or _words(first, dialect) == _words(second, dialect)
@@ -55,16 +70,17 @@ def tables_read(text: str, dialect: str) -> list[tuple[str, ...]]:
 
 @muted("sqlglot")
 def change_timestamps_query(
-    text: str, dialect: str, changed_at: str, key: int, key_name: str
+    text: str, dialect: str, changed_at: str, key: Mapping[int, str]
 ) -> str:
-    """Builds a query for each key, as `k`, and its `changed_at`, as `change_timestamp`.
+    """Builds a query for each key, as `k0` and on, and its `changed_at`, as `change_timestamp`.
 
-    `key` is the key's position. Filters are dropped: a row that now fails one has changed too.
+    `key` has the names of its columns by position. Filters are dropped: a row that now fails one
+    has changed too.
     """
     tree = parse(text, dialect)
     if not isinstance(tree, exp.Query):
         raise _changed_at_unusable("its text is beyond our SQL parser")
-    branches = [_timestamps_of(select, changed_at, key, key_name) for select in _branches(tree)]
+    branches = [_timestamps_of(select, changed_at, key) for select in _branches(tree)]
     ctes = tree.args.get("with_")
     body = " UNION ALL ".join(branch.sql(dialect, comments=False) for branch in branches)
     return f"{ctes.sql(dialect, comments=False)} {body}" if ctes else body
@@ -81,19 +97,13 @@ def _branches(query: exp.Expr) -> list[exp.Select]:
     raise _changed_at_unusable("it has no FROM table")
 
 
-def _timestamps_of(select: exp.Select, changed_at: str, key: int, key_name: str) -> exp.Select:
+def _timestamps_of(select: exp.Select, changed_at: str, key: Mapping[int, str]) -> exp.Select:
     """`change_timestamps_query` for one SELECT. Inner joins filter too, so they become LEFT."""
-    leading = select.expressions[: key + 1]
-    if len(leading) <= key or any(column.is_star or column.find(exp.Columns) for column in leading):
-        key_column: exp.Expr = exp.column(key_name, quoted=True)
-    else:
-        key_column = leading[key].unalias().copy()
-    if key_column.find(exp.AggFunc, exp.Window):
-        raise _changed_at_unusable("its id is an aggregate")
-
+    key_columns = [_key_column(select, position, name) for position, name in key.items()]
     table = select.args["from_"].this
     timestamp = exp.alias_(_timestamp_column(table, changed_at), "change_timestamp")
-    timestamps = exp.select(exp.alias_(key_column, "k"), timestamp).from_(table.copy())
+    aliased = (exp.alias_(column, f"k{n}") for n, column in enumerate(key_columns))
+    timestamps = exp.select(*aliased, timestamp).from_(table.copy())
 
     joins = [join.copy() for join in select.args.get("joins") or []]
     conditional = [join for join in joins if join.args.get("on") or join.args.get("using")]
@@ -104,9 +114,20 @@ def _timestamps_of(select: exp.Select, changed_at: str, key: int, key_name: str)
     timestamps.set("joins", joins)
     # The filter stays where it may contain a join's condition, or shield a cast from bad values.
     computes = any(join.find(exp.Cast, exp.Anonymous) for join in joins)
-    if len(conditional) < len(joins) or computes or not isinstance(key_column, exp.Column):
+    computes |= not all(isinstance(column, exp.Column) for column in key_columns)
+    if len(conditional) < len(joins) or computes:
         timestamps.set("where", select.args.get("where") and select.args["where"].copy())
     return timestamps
+
+
+def _key_column(select: exp.Select, position: int, name: str) -> exp.Expr:
+    leading = select.expressions[: position + 1]
+    if len(leading) <= position or any(c.is_star or c.find(exp.Columns) for c in leading):
+        return exp.column(name, quoted=True)
+    column: exp.Expr = leading[position].unalias().copy()
+    if column.find(exp.AggFunc, exp.Window):
+        raise _changed_at_unusable("its id is an aggregate")
+    return column
 
 
 def _timestamp_column(table: exp.Expr, changed_at: str) -> exp.Column:

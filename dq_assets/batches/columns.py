@@ -32,6 +32,7 @@ _ARROW_TYPES = {
     "TEXT": pa.string(),
     "UUID": pa.string(),
     "JSON": pa.string(),
+    "TEXT[]": pa.list_(pa.string()),
     "BLOB": pa.binary(),
     "DATE": pa.date32(),
     "TIME": pa.time64("us"),
@@ -65,7 +66,7 @@ class RowError:
     """What is wrong with one row. It is spooled with the row, as JSON in a text column."""
 
     errors: list[str] = field(default_factory=list)
-    unrepresentable: dict[str, str] = field(default_factory=dict)  # by column
+    unrepresentable: dict[str, str] = field(default_factory=dict)  # as JSON, by column
 
     def text(self) -> str:
         return json.dumps([self.errors, self.unrepresentable])
@@ -118,6 +119,11 @@ def json_text(value: object) -> str:
             return "[" + ", ".join(map(json_text, value)) + "]"
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text.encode(errors="backslashreplace").decode()  # escapes lone surrogates
+
+
+def value_json(type_name: str, value: object) -> str:
+    """Serializes a column's value as JSON. A document is JSON already."""
+    return str(value) if type_name == "JSON" and value is not None else json_text(value)
 
 
 def json_texts(values: Sequence[Any]) -> pa.Array:

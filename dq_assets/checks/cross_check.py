@@ -67,14 +67,21 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
 
         run, namespace = SyncContext(context, on_rows), self.namespace(context.journal)
 
-        def compare(element: Element) -> Iterator[CrossCheck | Failed]:
-            yield run.attempt(element, partial(compare_with_source, element, run, context.now()))
+        def compare(element: Element) -> Iterator[list[CrossCheck | Failed]]:
+            results = run.attempt(
+                element, partial(compare_with_source, element, run, context.now())
+            )
+            if isinstance(results, Failed):
+                results = [results, *run.failures(element.members, results.error)]
+            yield results
 
-        history = namespace.all()
-        for result in run.for_each(context.elements(*names), compare):
-            if isinstance(result, CrossCheck):
-                namespace.put({result.element: [*history.get(result.element, []), result][-_KEPT:]})
-            yield result
+        # A table is read whole, so the results of all its elements are kept.
+        history, elements = namespace.all(), context.elements(*names)
+        wanted = {element.name for element in elements}
+        for results in run.for_each(context.synced_with(elements), compare):
+            found = (result for result in results if isinstance(result, CrossCheck))
+            namespace.put({r.element: [*history.get(r.element, []), r][-_KEPT:] for r in found})
+            yield from (result for result in results if result.element in wanted)
 
     def audit(
         self, context: ProjectContext, names: Sequence[str], actions: Actions

@@ -109,7 +109,7 @@ def _check(
 
     name, context, now = element.name, run.project, run.project.now()
     entries = {related: ledger[related] for related in (name, *element.anchors)}
-    with context.warehouse.transaction_if_unchanged(name, entries[name], write=False) as session:
+    with context.warehouse.transaction_if_unchanged(element, entries[name], write=False) as session:
         orphans, examples, coverage = find_orphans(session, element, entries)
     # Each table has its own snapshot, so an id made or removed between two looks like an orphan.
     # It is confirmed if it outlasts a sync of each table, or if no source has changed since.
@@ -118,10 +118,8 @@ def _check(
         and not set(last.examples).isdisjoint(examples)
         and (last.confirmed or all(entry.verified_at > last.at for entry in entries.values()))
     )
-    unchanged = (
-        is_source_unchanged(context.config.elements[related], entry, run)
-        for related, entry in entries.items()
-    )
+    read = context.synced_with(context.config.elements[related] for related in entries)
+    unchanged = (is_source_unchanged(related, ledger[related.name], run) for related in read)
     confirmed = bool(orphans) and (has_lasted or all(unchanged))
     since = (last.failing_since or last.at) if last and not last.passed else None
     return References(

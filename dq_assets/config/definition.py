@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dq_assets import queries
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import FeedSummary
-from dq_assets.model.ledger import Definition
+from dq_assets.model.ledger import Definition, Entry
 
 
 def definition_of(element: Element) -> Definition:
@@ -15,14 +15,25 @@ def definition_of(element: Element) -> Definition:
     schemas = [element.schema.document, *element.schema.referred.values()] if element.schema else []
     serialized = sorted(json.dumps(schema, sort_keys=True, default=repr) for schema in schemas)
     source = [element.source.name, element.source.zone.key]
-    rules = json.dumps([element.kind, element.cardinality, source, serialized])
-    return Definition(element.query, hashlib.sha256(rules.encode()).hexdigest()[:16])
+    rules: list[object] = [element.kind, element.cardinality, source, serialized]
+    if element.table:
+        rules.append([element.table.name, *sorted(element.column.unset if element.column else ())])
+    return Definition(element.query, hashlib.sha256(json.dumps(rules).encode()).hexdigest()[:16])
 
 
 def is_redefined(element: Element, stored: Definition) -> bool:
     dialect = element.source.address.dialect
     same_rules = stored.rules == definition_of(element).rules
     return not (same_rules and queries.same_query(stored.query, element.query, dialect))
+
+
+def has_members(table: Element, entry: Entry) -> bool:
+    """Whether the stored rows have just the members that `table` has, as these are now defined."""
+    stored = entry.members or ()
+    return len(stored) == len(table.members) and not any(
+        member.name != known.element or is_redefined(member, known.definition)
+        for member, known in zip(table.members, stored, strict=True)
+    )
 
 
 def feeds_read(element: Element) -> list[str]:

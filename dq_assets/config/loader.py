@@ -2,30 +2,34 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from dq_assets import queries
+from dq_assets.config import tables
 from dq_assets.config.document import Document, Location, read_document
 from dq_assets.config.intakes import feed_of, inbox_of, manifest_set_of
 from dq_assets.config.mistakes import parse_project, suggest_name
 from dq_assets.config.schemas import load_schema
 from dq_assets.config.settings import Config
 from dq_assets.config.spec import (
-    AnchorSpec,
     AttributeSpec,
+    Defaults,
     ElementSpec,
     FeedSpec,
     InboxSpec,
+    LagSpec,
     LinkSpec,
     ManifestsSpec,
     SourceSpec,
+    Spec,
+    TableSpec,
 )
 from dq_assets.config.urls import parse_file, parse_url, parse_warehouse
 from dq_assets.config.variables import Variables
@@ -37,7 +41,7 @@ from dq_assets.model.wide import SUFFIX
 
 FILE_NAME = "dq.yaml"
 
-_TableSpec = TypeVar("_TableSpec", ElementSpec, InboxSpec)
+_Spec = TypeVar("_Spec", bound=Spec)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
 _DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
 
@@ -86,11 +90,6 @@ class _Loader:
 
     def config(self) -> Config:
         spec = self.spec
-        sections: list[tuple[Kind, Mapping[str, ElementSpec]]] = [
-            ("anchor", spec.anchors),
-            ("attribute", spec.attributes),
-            ("link", spec.links),
-        ]
         with self._at(("environment",)):
             environment = self._expand(spec.environment)
         return spec.build(
@@ -105,12 +104,21 @@ class _Loader:
             environment=environment,
             sources=self.sources,
             intakes=self.intakes,
-            elements={
-                name: self._element(kind, name, element)
-                for kind, section in sections
-                for name, element in section.items()
-            },
+            elements=self._elements(),
         )
+
+    def _elements(self) -> dict[str, Element]:
+        """All elements, with the anchors first."""
+        spec = self.spec
+        anchors = [self._table(name, table) for name, table in spec.tables.items()]
+        elements = [
+            *anchors,
+            *(self._element("anchor", *item) for item in spec.anchors.items()),
+            *(member for anchor in anchors for member in anchor.members),
+            *(self._element("attribute", *item) for item in spec.attributes.items()),
+            *(self._element("link", *item) for item in spec.links.items()),
+        ]
+        return {element.name: element for element in elements}
 
     @contextmanager
     def _at(self, location: Location) -> Iterator[None]:
@@ -181,18 +189,19 @@ class _Loader:
             is_timeout_set="timeout" in spec.model_fields_set,
         )
 
-    def _with_defaults(self, spec: _TableSpec) -> _TableSpec:
+    def _with_defaults(self, spec: _Spec, defaults: Defaults | None = None) -> _Spec:
         """Fills the keys that `spec` does not set from `defaults`. `_lag` merges the lag limits."""
-        kept = {"lag", *spec.model_fields_set}
-        return spec.model_copy(update={k: v for k, v in self.spec.defaults if k not in kept})
+        inherited = Defaults.model_fields.keys() - {"lag", *spec.model_fields_set}
+        defaults = defaults or self.spec.defaults
+        return spec.model_copy(update={key: getattr(defaults, key) for key in inherited})
 
     def _intake(self, here: tuple[str, str], spec: InboxSpec) -> Intake:
         name, home, spec = here[1], self.path.parent, self._with_defaults(spec)
         self._claim_name(here, name)
-        schema = self._schema(here, spec)
+        schema = self._schema(here, getattr(spec, "json_schema", None))
         with self._at(here):
             spec = spec.model_copy(update={"path": spec.path and self._expand(spec.path)})
-            inbox = inbox_of(name, spec, self._lag(spec), home, self.document.where(here))
+            inbox = inbox_of(name, spec, self._lag(spec.lag), home, self.document.where(here))
             if isinstance(spec, ManifestsSpec):
                 return manifest_set_of(inbox, spec, home)
             assert isinstance(spec, FeedSpec)
@@ -201,47 +210,89 @@ class _Loader:
 
     def _element(self, kind: Kind, name: str, spec: ElementSpec) -> Element:
         here = (f"{kind}s", name)
-        self._claim_name(here, name)
-        is_default_source = self.spec.defaults.source and spec.source is None
-        spec = self._with_defaults(spec)
-        with self._at(("defaults",) if is_default_source else (*here, "source")):
-            source = self._source_named(spec.source)
+        source, anchors = self._source_of(here, spec), self._anchors(here, spec)
         with self._at((*here, "query")):
             query = queries.single_select(spec.query, source.address.dialect)
-        with self._at((*here, "lag")):
-            lag = self._lag(spec)
-        return spec.build(
-            Element,
+        return self._build(
+            here,
+            self._with_defaults(spec),
             name=name,
             kind=kind,
-            anchors=self._anchors(here, spec),
-            cardinality=getattr(spec, "cardinality", "N:1"),
+            anchors=anchors,
             source=source,
             query=query,
-            schema=self._schema(here, spec),
+            key_width=self._key_width(anchors[0]) if anchors else 1,
+        )
+
+    def _table(self, name: str, spec: TableSpec) -> Element:
+        """The anchor of a `tables:` entry, with its members."""
+        here = ("tables", name)
+        source, spec = self._source_of(here, spec), self._with_defaults(spec)
+        with self._at(here):
+            table = tables.table_of(name, spec, source.address.dialect)
+        shared: dict[str, Any] = {"source": source, "table": table, "key_width": len(spec.key)}
+        anchor = self._build(here, spec, name=name, kind="anchor", query=table.query(), **shared)
+        members = (self._member((*here, "columns", c), c, spec, shared) for c in spec.columns)
+        return replace(anchor, members=tuple(members))
+
+    def _member(
+        self, here: Location, name: str, table_spec: TableSpec, shared: dict[str, Any]
+    ) -> Element:
+        """The attribute or link that a column of a table declares."""
+        spec, table = self._with_defaults(table_spec.columns[name], table_spec), shared["table"]
+        with self._at(here):
+            column = tables.column_of(name, spec, table_spec, shared["source"].address.dialect)
+        linked = self._link_ends((*here, "link"), [spec.link] if spec.link else [])
+        return self._build(
+            here,
+            spec,
+            table_spec.lag,
+            name=spec.name or tables.default_name(table.name, name),
+            kind="link" if linked else "attribute",
+            anchors=(table.name, *linked),
+            query=table.query(column.sql) if column.key_position is None else table.query(),
+            column=column,
+            **shared,
+        )
+
+    def _build(self, here: Location, spec: Any, *lags: LagSpec | None, **resolved: Any) -> Element:
+        """Builds an element from a spec that has its defaults. `lags` are those it inherits."""
+        self._claim_name(here, resolved["name"])
+        with self._at((*here, "lag")):
+            lag = self._lag(*lags, spec.lag)
+        element: Element = spec.build(
+            Element,
+            schema=self._schema(here, getattr(spec, "json_schema", None)),
             cadence=Cadence(spec.every, self.zone),
             lag=lag,
-            min_coverage=getattr(spec, "min_coverage", 0),
             declared_at=self.document.where(here),
+            **resolved,
         )
+        return element
+
+    def _source_of(self, here: Location, spec: Defaults) -> Source:
+        is_default = self.spec.defaults.source and spec.source is None
+        with self._at(("defaults",) if is_default else (*here, "source")):
+            return self._source_named(spec.source or self.spec.defaults.source)
 
     def _claim_name(self, here: Location, name: str) -> None:
         """Checks that a table's name is usable, and that nothing else has it."""
         folded = name.lower()  # the warehouse does not tell names apart by case
         with self._at(here):
-            _check_name(name, reserved=folded == "dead_letters" or folded.endswith(SUFFIX))
+            _check_name(name, folded == "dead_letters" or folded.endswith(SUFFIX), len(here) > 2)
             if (first := self.taken.setdefault(folded, here)) != here:
+                subject = f"the name {name}" if len(here) > 2 else "this name"
                 raise ConfigError(
-                    f"this name is also used at {self.document.where(first)}.", "Rename one."
+                    f"{subject} is also used at {self.document.where(first)}.", "Rename one."
                 )
 
     @cached_property
     def _warehouse_source(self) -> Source:
         """The built-in source `warehouse`, through which elements read the tables of intakes."""
         default = SourceSpec(url="-")
-        tables = {name: (*intake.columns, *TAGS) for name, intake in self.intakes.items()}
+        columns = {name: (*intake.columns, *TAGS) for name, intake in self.intakes.items()}
         limits = (default.timeout, default.max_concurrent, self.spec.memory_limit)
-        return Source("warehouse", self.warehouse, self.zone, *limits, tables)
+        return Source("warehouse", self.warehouse, self.zone, *limits, columns)
 
     def _source_named(self, name: str | None) -> Source:
         if name == "warehouse" or (name is None and self.intakes and not self.sources):
@@ -259,39 +310,54 @@ class _Loader:
 
     def _anchors(self, here: Location, spec: ElementSpec) -> tuple[str, ...]:
         if isinstance(spec, LinkSpec):
-            key, names = "between", spec.between
-        elif isinstance(spec, AttributeSpec):
-            key, names = "anchor", [spec.anchor]
-        else:
-            return ()
-        with self._at((*here, key)):
-            for name in names:
-                if name not in (known := self.spec.anchors):
-                    raise ConfigError(f"there is no anchor {name!r}.", suggest_name(name, known))
-        return tuple(names)
+            return self._link_ends((*here, "between"), spec.between)
+        if isinstance(spec, AttributeSpec):
+            with self._at((*here, "anchor")):
+                self._key_width(spec.anchor)
+            return (spec.anchor,)
+        return ()
 
-    def _lag(self, spec: ElementSpec | InboxSpec) -> LagLimits:
-        """Applies `defaults.lag` and then `spec.lag`. An unset limit moves to stay in order."""
+    def _link_ends(self, here: Location, anchors: list[str]) -> tuple[str, ...]:
+        with self._at(here):
+            for name in anchors:
+                if self._key_width(name) > 1:
+                    raise ConfigError(
+                        f"the key of {name} has several columns, and a link's end has one.",
+                        "List the columns as attributes, without a link.",
+                    )
+        return tuple(anchors)
+
+    def _key_width(self, anchor: str) -> int:
+        """The number of columns in an anchor's id. Raises if there is no such anchor."""
+        if table := self.spec.tables.get(anchor):
+            return len(table.key)
+        if anchor not in self.spec.anchors:
+            known = [*self.spec.tables, *self.spec.anchors]
+            raise ConfigError(f"there is no anchor {anchor!r}.", suggest_name(anchor, known))
+        return 1
+
+    def _lag(self, *lags: LagSpec | None) -> LagLimits:
+        """Applies `defaults.lag` and then `lags`. An unset limit moves to stay in order."""
         limits = _DEFAULT_LAG
-        for given in filter(None, (self.spec.defaults.lag, spec.lag)):
+        for given in filter(None, (self.spec.defaults.lag, *lags)):
             if given.warn and given.error and given.warn > given.error:
                 raise ConfigError("lag's warn is longer than its error.", "Swap them.")
             error = given.error or max(limits.error, given.warn or limits.error)
             limits = LagLimits(given.warn or min(limits.warn, error), error)
         return limits
 
-    def _schema(self, here: Location, spec: ElementSpec | InboxSpec) -> JsonSchema | None:
-        if not isinstance(spec, AnchorSpec | FeedSpec) or spec.json_schema is None:
-            return None
+    def _schema(self, here: Location, given: object) -> JsonSchema | None:
         with self._at((*here, "schema")):
-            return load_schema(spec.json_schema, self.path)
+            return None if given is None else load_schema(given, self.path)
 
 
-def _check_name(name: str, reserved: bool) -> None:
+def _check_name(name: str, reserved: bool, is_of_column: bool = False) -> None:
+    rule = "up to 54 letters, digits and underscores"
+    if is_of_column and (reserved or not _NAME.fullmatch(name)):
+        raise ConfigError(
+            f"a column's element cannot be named {name!r}.", f"Give it another `name`, of {rule}."
+        )
     if reserved:
         raise ConfigError("dq-assets keeps this name for itself.", "Choose another.")
     if not _NAME.fullmatch(name):
-        raise ConfigError(
-            "this is not a usable name.",
-            "Use up to 54 letters, digits and underscores, and start with a letter.",
-        )
+        raise ConfigError("this is not a usable name.", f"Use {rule}, and start with a letter.")

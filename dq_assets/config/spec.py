@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import time, timedelta
+from decimal import Decimal
 from inspect import signature
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -36,6 +37,23 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _one_or_more(value: object) -> object:
+    return [item for item in value if item is not None] if isinstance(value, list) else [value]
+
+
+def _by_name(columns: object) -> object:
+    """Turns a list of columns into a mapping. YAML reads a name such as 2026 as a number."""
+    if isinstance(columns, dict):
+        return {str(name): spec for name, spec in columns.items()}
+    specs: dict[str, object] = {}
+    for item in columns if isinstance(columns, list) else [columns]:
+        for name, spec in item.items() if isinstance(item, dict) else [(item, None)]:
+            if str(name) in specs:
+                raise ValueError(f"should name {name!r} only once")
+            specs[str(name)] = spec
+    return specs
+
+
 def _time_of_day(value: object) -> time:
     if not (match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", str(value))):
         raise ValueError('should be a time of day, such as "06:00"')
@@ -60,6 +78,7 @@ Delimiter = Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_t
 Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
+Scalar = str | bool | int | Decimal
 
 
 class Spec(BaseModel):
@@ -131,6 +150,37 @@ class LinkSpec(ElementSpec):
     min_coverage: Share = 0
 
 
+class ColumnSpec(Spec):
+    """A column of a table. What it does not set, it takes from the table."""
+
+    name: Text | None = None
+    sql: Text | None = None
+    link: str | None = None
+    unset: Annotated[list[Scalar], BeforeValidator(_one_or_more, Scalar | list[Scalar])] = []
+    json_schema: Any = Field(None, alias="schema")
+    lag: LagSpec | None = None
+    min_valid: Share = 1.0
+    min_coverage: Share = 0
+    on_invalid: OnInvalid = "dead_letter"
+    max_delete: Share = 0.5
+    owner: Text | None = None
+    description: str | None = None
+
+
+class TableSpec(Defaults):
+    relation: Text | None = Field(None, alias="from")
+    key: Annotated[Texts, Field(min_length=1)]
+    where: Text | None = None
+    changed_at: Text | None = None
+    json_schema: Any = Field(None, alias="schema")
+    description: str | None = None
+    columns: Annotated[
+        dict[str, ColumnSpec],
+        BeforeValidator(_by_name, list[str] | dict[str, ColumnSpec | None]),
+    ] = {}
+    ignore: Texts = []
+
+
 class CsvSpec(Spec):
     delimiter: Delimiter | None = None
     encoding: str | None = None
@@ -175,6 +225,7 @@ class ProjectSpec(Spec):
     environment: Text = "production"
     sources: dict[str, SourceSpec] = {}
     defaults: Defaults = Field(default_factory=Defaults)
+    tables: dict[str, TableSpec] = {}
     anchors: dict[str, AnchorSpec] = {}
     attributes: dict[str, AttributeSpec] = {}
     links: dict[str, LinkSpec] = {}
@@ -195,6 +246,6 @@ def editor_schema() -> dict[str, Any]:
     schema = ProjectSpec.model_json_schema(schema_generator=WithoutTitlesOrDefaults)
     source = schema["properties"]["sources"]
     source["additionalProperties"] = {"anyOf": [{"type": "string"}, source["additionalProperties"]]}
-    for section in ("sources", "anchors", "attributes", "links", "feeds", "manifests"):
+    for section in ("sources", "tables", "anchors", "attributes", "links", "feeds", "manifests"):
         schema["properties"][section]["type"] = ["object", "null"]
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema, "title": "dq.yaml"}

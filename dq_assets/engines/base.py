@@ -1,7 +1,7 @@
 """The base classes of a source: it provides one read-only snapshot, and SQL in its dialect."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -11,27 +11,38 @@ from dq_assets.engines.catalog import CatalogQueries
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column, Source
 from dq_assets.model.identity import ServerIds
+from dq_assets.model.ledger import Horizon
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 * 2**20
 
 
 class ValueColumn(NamedTuple):
-    """The column of a row that is not its key."""
+    """A column that goes into a digest."""
 
     column: Column
     ref: str  # SQL that refers to the column
     selected: str  # `Reader.select` of that reference
 
 
-class FullRead(NamedTuple):
-    """A request for all rows of a query, in any order."""
+class RowVersions(ABC):
+    """Versions of a table's rows. Every write gives a row a new one, whatever it changes."""
 
-    query: str
-    select: Callable[[str], str]  # builds the statement to run from the query, or from a part of it
-    types: Sequence[str]  # of the statement's columns: the query's own, and then any hashes
-    width: int  # the number of the query's own columns
-    optional: Sequence[int]  # a row with NULL at one of these positions may be skipped
+    horizon: Horizon  # of this snapshot
+    covered: Collection[str]  # the columns whose values cannot change without a write
+    selected: ClassVar[Sequence[str]]  # the system columns to add to the table's query
+
+    @abstractmethod
+    def version(self) -> str:
+        """SQL for a row's version as a BIGINT, from the `selected` columns."""
+
+    @abstractmethod
+    def continues(self, earlier: Horizon) -> bool:
+        """Whether a row that has the same version as at `earlier` has the same values."""
+
+    @abstractmethod
+    def written_since(self, earlier: Horizon) -> str:
+        """SQL that is true for every row that `earlier` did not see, and for few others."""
 
 
 class Reader(ABC):
@@ -81,13 +92,12 @@ class Reader(ABC):
         """Returns the schema of each of these tables, where a search path decides that."""
         return {}
 
-    def infer_types(self, query: str, columns: list[Column]) -> list[Column]:
-        """Fills in the types that `describe` cannot tell without reading values."""
-        return columns
+    def infer_types(self, query: str, columns: list[Column], is_table: bool) -> list[Column]:
+        """Fills in the types that `describe` cannot tell without reading values.
 
-    def all_batches(self, read: FullRead) -> Iterator[list[ColumnBatch]]:
-        """Streams a whole query. An engine overrides this if it has a faster way than `batches`."""
-        return self.batches(read.select(read.query), read.types)
+        `is_table` says that the query is that of a `tables:` entry.
+        """
+        return columns
 
     def prepare_query(self, query: str) -> str:
         """Returns the text to send for a user's query."""
@@ -132,6 +142,14 @@ class DigestingReader(Reader):
     @abstractmethod
     def digest(self, key_hash: str, value: ValueColumn | None) -> str:
         """SQL for a row's digest, which is NULL where the value is NULL."""
+
+    @abstractmethod
+    def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
+        """SQL for the digest of a table's row. It is never NULL, though any value may be."""
+
+    def row_versions(self, relation: str, columns: Sequence[str]) -> RowVersions | None:
+        """The versions of a table's rows, if it has any that we may read."""
+        return None
 
     def repeats_work(self, query: str) -> bool:
         """Whether each use of the query's columns would compute them again, without a barrier."""

@@ -24,6 +24,11 @@ class Session(ABC):
     def quote(name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
+    @staticmethod
+    def literals(*texts: str) -> str:
+        """Texts as a list of SQL literals."""
+        return ", ".join("'" + text.replace("'", "''") + "'" for text in texts)
+
     def native_type(self, type_name: str) -> str:
         """The database's name for one of our types, as `columns_of` returns it."""
         return self.native_types.get(type_name, type_name)
@@ -44,10 +49,10 @@ class Session(ABC):
     def has_table(self, name: str) -> bool:
         return name.lower() in self.table_names()
 
-    def has_columns(self, name: str, columns: Sequence[Column]) -> bool:
+    def has_columns(self, table: str, columns: Sequence[Column]) -> bool:
         """Whether the table exists and has exactly these columns."""
         wanted = [(self.native_name(c.name), self.stored_type(c)) for c in columns]
-        return self.columns_of(self.quote(name)) == wanted
+        return self.columns_of(table) == wanted
 
     def declared(self, columns: Sequence[Column]) -> str:
         """The column list of a CREATE TABLE."""
@@ -64,6 +69,13 @@ class Session(ABC):
         name = f"_dq_{stem}_{next(_TEMP_NUMBERS)}"
         self.run(f"CREATE TEMP TABLE {name} AS {select}", *values)
         return name
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Inserts up to a few thousand rows in one statement."""
+        numbers = itertools.count(1)
+        tuples = ", ".join(f"({', '.join(f'${next(numbers)}' for _ in row)})" for row in rows)
+        if rows:
+            self.run(f"INSERT INTO {table} VALUES {tuples}", *itertools.chain(*rows))
 
     def count(self, relation: str) -> int:
         return int(self.rows(f"SELECT count(*) FROM {relation}")[0][0])
@@ -132,6 +144,14 @@ class Session(ABC):
     @abstractmethod
     def table_names(self) -> set[str]:
         """The names of the tables and views that users see, in lower case."""
+
+    @abstractmethod
+    def own_tables(self) -> set[str]:
+        """The names of the tables in the schema `_dq`."""
+
+    @abstractmethod
+    def view_fingerprints(self) -> dict[str, str]:
+        """A hash of the definition of each view that users see, by its name in lower case."""
 
     @abstractmethod
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:

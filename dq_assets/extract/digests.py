@@ -14,7 +14,11 @@ from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def key_hashes_of(key: ColumnBatch) -> Numbers:
+def key_hashes_of(columns: Sequence[ColumnBatch]) -> Numbers:
+    key, *others = columns
+    if others:
+        is_whole = np.all([np.asarray(column.is_set()) for column in columns], axis=0)
+        return np.where(is_whole, digests_of(columns), NULL_KEY_HASH)
     if key.values.type != pa.int64():
         return _hashes(key).view(np.int64)
     key_hashes = np.asarray(key.values.fill_null(NULL_KEY_HASH))  # an integer is its own hash

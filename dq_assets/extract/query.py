@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from dq_assets import queries
 from dq_assets.batches.columns import OPEN_DECIMAL, decimal_type_for
+from dq_assets.engines.base import RowVersions
 from dq_assets.errors import ConfigError, DqError, QueryError, SourceChangedError
 from dq_assets.extract.snapshot import Snapshot, seen_by_probe
 from dq_assets.model.elements import Column, Element
@@ -23,14 +25,15 @@ _SHAPES = {
 class Query:
     """Asks the source to describe an element's query, which reads no rows.
 
-    In the SQL that is built here, the query's columns go by position: `c0` and `c1`.
+    In the SQL that is built here, the query's columns go by position: `c0`, `c1` and so on. The
+    query of a table's anchor also selects the values of its members.
     """
 
     def __init__(self, snapshot: Snapshot, element: Element, home: Path) -> None:
         self.snapshot = snapshot
         self.element = element
-        self.text = snapshot.reader.prepare_query(element.query)
-        self.refs = ["c0", "c1"][: element.width]
+        self.text = self._text()
+        self.refs = [f"c{n}" for n in range(element.width + len(element.value_members))]
         self.changed_at_failure: Failure | None = None  # why `changed_at` cannot be used
         with seen_by_probe(element.source):
             self.declared_columns = self._describe()
@@ -41,6 +44,34 @@ class Query:
             self._barrier = self._optimization_barrier()
             tables = queries.tables_read(element.query, element.source.address.dialect)
             self.source = snapshot.identity(home, [parts[0] for parts in tables if len(parts) == 1])
+
+    @cached_property
+    def versions(self) -> RowVersions | None:
+        """The versions of a table's rows, if its source has any."""
+        element, digester = self.element, self.snapshot.digester
+        if not (digester and element.table and element.is_table):
+            return None
+        relation, names = element.table.relation, [c.name for c in self.declared_columns]
+        return self.snapshot.call(lambda: digester.row_versions(relation, names))
+
+    @cached_property
+    def hashed_positions(self) -> list[int]:
+        """The positions of the values that go into a row's digest. A version covers the others."""
+        element, covered = self.element, self.versions.covered if self.versions else ()
+        if not element.is_table:
+            return [position for position in range(element.width) if position not in element.key]
+        columns = (member.column for member in element.value_members)
+        return [
+            position
+            for position, column in enumerate(columns, element.key_width)
+            if column and (column.is_computed or column.name not in covered)
+        ]
+
+    @property
+    def digest_version(self) -> str:
+        """Names how the rows' digests are computed."""
+        version = self.snapshot.reader.digest_version
+        return f"{version}, by version and {self.hashed_positions}" if self.versions else version
 
     def require_same_source(self, entry: Entry | None) -> None:
         """Raises if this is another database than the one that the element was last read from."""
@@ -57,7 +88,8 @@ class Query:
         A decimal that declares no scale keeps the one that it has in `known`, if it is there.
         """
         declared, reader = list(self.declared_columns), self.snapshot.reader
-        columns = self.snapshot.call(lambda: reader.infer_types(self.text, declared))
+        is_table = self.element.table is not None
+        columns = self.snapshot.call(lambda: reader.infer_types(self.text, declared, is_table))
         known_types = {column.name: column.type for column in known if column.is_scale_open}
         for position, column in enumerate(columns):
             if column.type == OPEN_DECIMAL:
@@ -70,34 +102,45 @@ class Query:
         declared = [(c.name, c.source_type, c.type == OPEN_DECIMAL) for c in self.declared_columns]
         return declared == [(c.name, c.source_type, c.is_scale_open) for c in columns]
 
-    def select(self, expressions: str, condition: str = "TRUE", text: str | None = None) -> str:
-        """SQL that selects from the query's rows, or from those of another `text` of its shape."""
+    def select(self, expressions: str, condition: str = "TRUE") -> str:
+        """SQL that selects from the query's rows, and from their versions."""
+        text = self._text(*self.versions.selected) if self.versions else self.text
         rows = f"_dq_query WHERE {condition}"
         if self._barrier:
             rows = f"(SELECT * FROM {rows} {self._barrier}) AS computed"
         return (
-            f"WITH _dq_query({', '.join(self.refs)}) AS (\n{text or self.text}\n) "
+            f"WITH _dq_query({', '.join(self.refs)}) AS (\n{text}\n) "
             f"SELECT {expressions} FROM {rows}"
         )
 
     def select_changed(self, expression: str, start: datetime, end: datetime | None) -> str:
-        """SQL that selects from the keys, named `k`, whose `changed_at` lies in the interval."""
+        """SQL that selects from the keys, `k0` and on, whose `changed_at` is in the interval."""
         assert self._change_timestamps
         sql, column = self._change_timestamps
         in_interval = self.snapshot.reader.changed_between(column, start, end)
         return f"SELECT {expression} FROM ({sql}) AS dq_changed WHERE {in_interval}"
 
+    def _text(self, *extra_columns: str) -> str:
+        element, query = self.element, self.element.query
+        if element.table and element.is_table:
+            values = (member.column.sql for member in element.value_members if member.column)
+            query = element.table.query(*values, *extra_columns)
+        return self.snapshot.reader.prepare_query(query)
+
     def _describe(self) -> tuple[Column, ...]:
         columns = self.snapshot.call(lambda: self.snapshot.reader.describe(self.text))
         names, kind = [column.name for column in columns], self.element.kind
-        if len(columns) != self.element.width:
-            noun = "column" if len(columns) == 1 else "columns"
+        if len(columns) != len(self.refs):
+            noun, shape = "column" if len(columns) == 1 else "columns", _SHAPES[kind]
+            if self.element.key_width > 1:
+                shape = f"the {self.element.key_width} columns of its anchor's key, then the value"
             raise QueryError(
                 f"the query returns {len(columns)} {noun} ({', '.join(names)}).",
-                f"The query of this {kind} needs {_SHAPES[kind]}.",
+                f"The query of this {kind} needs {shape}.",
             )
-        if len({name.lower() for name in names}) < len(names):
-            raise QueryError(f"both columns are named {names[0]!r}.", "Rename one with AS.")
+        folded = [name.lower() for name in names]
+        if repeated := [name for name in names if folded.count(name.lower()) > 1]:
+            raise QueryError(f"both columns are named {repeated[0]!r}.", "Rename one with AS.")
         return tuple(columns)
 
     def _describe_change_timestamps(self) -> tuple[str, Column] | None:
@@ -105,11 +148,10 @@ class Query:
         element, reader = self.element, self.snapshot.reader
         if element.changed_at is None:
             return None
-        dialect, key_name = element.source.address.dialect, self.declared_columns[element.key].name
+        dialect = element.source.address.dialect
+        key = {position: self.declared_columns[position].name for position in element.key}
         sql = reader.prepare_query(
-            queries.change_timestamps_query(
-                element.query, dialect, element.changed_at, element.key, key_name
-            )
+            queries.change_timestamps_query(element.query, dialect, element.changed_at, key)
         )
         *_, column = self.snapshot.call(lambda: reader.describe(sql))
         reader.changed_between(column, datetime.now(UTC), None)  # raises if it is not a time

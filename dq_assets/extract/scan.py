@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from dq_assets.batches.columns import ColumnBatch, arrow_type
 from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers, checksum_of, distinct, not_in
-from dq_assets.engines.base import DigestingReader, FullRead, ValueColumn
+from dq_assets.engines.base import DigestingReader, ValueColumn
 from dq_assets.extract.digests import digests_of, key_hashes_of
 from dq_assets.extract.query import Query
-from dq_assets.model.elements import Column
-from dq_assets.model.ledger import Checksum
+from dq_assets.model.elements import Column, is_own_hash
+from dq_assets.model.ledger import Checksum, Horizon
 
 _MAX_LISTED_KEYS = 300_000  # in one statement
 _SUM = "DECIMAL(38,0)"
@@ -47,27 +47,35 @@ class Scan:
         self._element = query.element
         self._snapshot = query.snapshot
         self._digester = query.snapshot.digester
-        self._key, self._key_ref = columns[query.element.key], query.refs[query.element.key]
-        self._selected = list(map(query.snapshot.reader.select, columns, query.refs))
+        selected = map(query.snapshot.reader.select, columns, query.refs)
+        self._values = list(map(ValueColumn, columns, query.refs, selected))
+        self._key = [self._values[position] for position in query.element.key]
+        self._key_refs = [column.ref for column in self._key]
+        self._is_own_hash = is_own_hash([column.column for column in self._key])
 
     def all_rows(self) -> Iterator[RowBatch]:
-        width, optional = self._element.width, self._element.optional
-        read = FullRead(self.query.text, self._select_rows, self._row_types, width, optional)
-        batches = self._snapshot.reader.all_batches(read)
-        return map(self._row_batch, self._snapshot.stream(batches))
+        return self._rows("TRUE")
 
     def changed_keys(self, start: datetime, end: datetime | None) -> Numbers:
         """The hashes of the keys with a `changed_at` in the interval, even those filtered out."""
+        refs = self._changed_key_refs
         if self._digester:
-            sql = self.query.select_changed(self._digester.key_hash(self._key, "k"), start, end)
+            sql = self.query.select_changed(self._key_hash(self._digester, refs), start, end)
             batches = self._snapshot.read(sql, ["BIGINT"])
             return distinct(*(hashes.values.to_numpy() for (hashes,) in batches))
-        batches = self._snapshot.read(self.query.select_changed("k", start, end), [self._key.type])
-        return distinct(*(key_hashes_of(keys) for (keys,) in batches))
+        sql = self.query.select_changed(", ".join(refs), start, end)
+        types = [column.column.type for column in self._key]
+        return distinct(*map(key_hashes_of, self._snapshot.read(sql, types)))
 
     def changed_rows(self, start: datetime, end: datetime | None) -> Iterator[RowBatch]:
         """All rows of the keys with a `changed_at` in the interval."""
-        return self._rows(f"{self._key_ref} IN ({self.query.select_changed('k', start, end)})")
+        changed = self.query.select_changed(", ".join(self._changed_key_refs), start, end)
+        return self._rows(f"({', '.join(self._key_refs)}) IN ({changed})")
+
+    def written_rows(self, since: Horizon, limit: int) -> Iterator[RowBatch]:
+        """Up to `limit` rows whose versions are newer than a snapshot's horizon."""
+        assert self.query.versions
+        return self._rows(self.query.versions.written_since(since), f"LIMIT {limit}")
 
     def checksum(self) -> Checksum:
         """The checksum of all rows. A source that cannot compute digests has to send the rows."""
@@ -96,50 +104,23 @@ class Scan:
         """All rows of these buckets."""
         digester = self._digester
         assert digester
-        if self._key.is_integer and len(buckets) << shift <= _MAX_LISTED_KEYS:
+        if self._is_own_hash and len(buckets) << shift <= _MAX_LISTED_KEYS:
             keys = (buckets[:, None] << shift) + np.arange(1 << shift)
             if NULL_KEY_HASH not in keys:  # keys that are listed can be found through an index
-                return self._rows(digester.is_in(self._key_ref, keys.ravel().tolist()))
+                return self._rows(digester.is_in(self._key_refs[0], keys.ravel().tolist()))
         bucket = digester.bucket(self._key_hash(digester), shift)
         return self._rows(digester.is_in(bucket, buckets.tolist()))
 
-    def _rows(self, condition: str) -> Iterator[RowBatch]:
-        sql = self._select_rows(self.query.text, condition)
-        return map(self._row_batch, self._snapshot.read(sql, self._row_types))
-
-    def _select_rows(self, text: str, condition: str = "TRUE") -> str:
-        """SQL for the columns, and for the digest and key hash if the source computes those."""
-        digester, selected, refs = self._digester, self._selected, self.query.refs
-        if digester is None:
-            return self.query.select(", ".join(selected), condition, text)
-        key_hash, value = self._key_hash(digester), self._value
-        if not digester.optimization_barrier or (self._key.is_integer and selected == refs):
-            hashes = self._hashes(digester, key_hash, value)
-            return self.query.select(", ".join([*selected, *hashes]), condition, text)
-        # Formatting and hashing are much of the source's work, so a subquery does each just once.
-        value_ref = value.ref if value else "NULL"
-        inner = self.query.select(", ".join([*selected, key_hash, value_ref]), condition, text)
-        barrier = digester.optimization_barrier
-        once = f"({inner} {barrier}) AS once({', '.join(refs)}, key_hash, given)"
-        value = value and ValueColumn(value.column, "given", value_ref)
-        return (
-            f"SELECT {', '.join([*refs, *self._hashes(digester, 'key_hash', value)])} FROM {once}"
-        )
-
-    def _hashes(
-        self, digester: DigestingReader, key_hash: str, value: ValueColumn | None
-    ) -> list[str]:
-        """SQL for the digest and the key hash. An integer key, its own hash, is not sent again."""
-        digest = digester.digest(key_hash, value)
-        return [digest] if self._key.is_integer else [digest, key_hash]
-
-    @property
-    def _row_types(self) -> list[str]:
-        """The types of the columns that `_select_rows` selects."""
-        types = [column.type for column in self.columns]
-        if not self._digester:
-            return types
-        return [*types, "BIGINT"] if self._key.is_integer else [*types, "BIGINT", "BIGINT"]
+    def _rows(self, condition: str, limit: str = "") -> Iterator[RowBatch]:
+        """Reads the columns, and the digest and key hash if the source computes those."""
+        selected, hashes = [value.selected for value in self._values], []
+        if digester := self._digester:
+            hashes = [self._digest(digester)]
+            if not self._is_own_hash:
+                hashes.append(self._key_hash(digester))
+        sql = f"{self.query.select(', '.join([*selected, *hashes]), condition)} {limit}"
+        types = [*(column.type for column in self.columns), *("BIGINT" for _ in hashes)]
+        return map(self._row_batch, self._snapshot.read(sql, types))
 
     def _row_batch(self, batch: list[ColumnBatch]) -> RowBatch:
         # Filtered here, since a source might run our WHERE before the filter that guards a cast.
@@ -147,35 +128,47 @@ class Scan:
             if batch[position].values.null_count:
                 is_set = batch[position].is_set()
                 batch = [column.filter(is_set) for column in batch]
-        values, keys = batch[: len(self.columns)], batch[self._element.key]
+        values, key = batch[: len(self.columns)], [batch[n] for n in self._element.key]
         for column, read in zip(self.columns, values, strict=True):
             self.is_scale_exceeded |= column.is_scale_open and read.unrepresentable is not None
         if not self._digester:
-            return RowBatch(key_hashes_of(keys), digests_of(values), values)
+            return RowBatch(key_hashes_of(key), digests_of(values), values)
         digests = batch[len(values)].values.to_numpy()
-        key_hashes = keys.values.cast(pa.int64()) if self._key.is_integer else batch[-1].values
+        key_hashes = key[0].values.cast(pa.int64()) if self._is_own_hash else batch[-1].values
         return RowBatch(key_hashes.fill_null(NULL_KEY_HASH).to_numpy(), digests, values)
 
-    def _key_hash(self, digester: DigestingReader) -> str:
-        return digester.key_hash(self._key, self._key_ref)
-
     @property
-    def _value(self) -> ValueColumn | None:
-        """The column that is not the key. An anchor has none."""
-        if self._element.width == 1:
-            return None
-        position = 1 - self._element.key
-        return ValueColumn(
-            self.columns[position], self.query.refs[position], self._selected[position]
-        )
+    def _changed_key_refs(self) -> list[str]:
+        return [f"k{n}" for n in range(len(self._key))]
+
+    def _key_hash(self, digester: DigestingReader, refs: Sequence[str] = ()) -> str:
+        """SQL for the hash of the key, whose columns are `refs` if not the query's own."""
+        refs = refs or self._key_refs
+        hashes = list(map(digester.key_hash, (column.column for column in self._key), refs))
+        if len(hashes) == 1:
+            return hashes[0]
+        lacks_part = " OR ".join(f"{ref} IS NULL" for ref in refs)
+        combined = digester.row_digest("0", list(map(_number, hashes)))
+        return f"(CASE WHEN {lacks_part} THEN {NULL_KEY_HASH} ELSE {combined} END)"
+
+    def _digest(self, digester: DigestingReader) -> str:
+        """SQL for a row's digest: a hash of its key, its version if it has one, and its values."""
+        digest, versions = self._key_hash(digester), self.query.versions
+        values = [self._values[position] for position in self.query.hashed_positions]
+        if not self._element.is_table:
+            return digester.digest(digest, values[0] if values else None)
+        if versions:
+            digest = digester.digest(digest, _number(versions.version()))
+        return digester.row_digest(digest, values) if values or not versions else digest
 
     def _sums(self, digester: DigestingReader) -> str:
         """SQL for the count and the sum of digests, of the rows that are set."""
         # A NULL value makes a NULL digest, so the aggregates skip its row without a test.
-        counted = self._value.ref if self._value else "*"
-        digest = digester.digest(self._key_hash(digester), self._value)
-        if self._element.key in self._element.optional:
-            has_key = f"CASE WHEN {self._key_ref} IS NOT NULL THEN"
+        optional = [self.query.refs[position] for position in self._element.optional]
+        counted = next((ref for ref in optional if ref not in self._key_refs), "*")
+        digest = self._digest(digester)
+        if self._key_refs[0] in optional:
+            has_key = f"CASE WHEN {self._key_refs[0]} IS NOT NULL THEN"
             counted, digest = f"{has_key} {counted} END", f"{has_key} {digest} END"
         return f"count({counted}), {digester.as_text(f'coalesce(sum({digest}), 0)')}"
 
@@ -184,3 +177,7 @@ class Scan:
     ) -> Iterator[list[ColumnBatch]]:
         self._snapshot.call(lambda: digester.expect_scan(self.query.text))
         return self._snapshot.read(sql, types)
+
+
+def _number(sql: str) -> ValueColumn:
+    return ValueColumn(Column("", "BIGINT", ""), sql, sql)

@@ -40,8 +40,11 @@ class Namespace(Generic[T]):
         return {name: self._parse(text) for name, text in self._store.read(self._name).items()}
 
     def get(self, name: str) -> T | None:
-        text = self._store.read(self._name).get(name)
-        return None if text is None else self._parse(text)
+        return self.some([name]).get(name)
+
+    def some(self, names: Iterable[str]) -> dict[str, T]:
+        texts = self._store.read(self._name)
+        return {name: self._parse(texts[name]) for name in names if name in texts}
 
     def put(self, values: Mapping[str, T], delete: Iterable[str] = ()) -> None:
         """Writes `values` and deletes the names in `delete`, in one transaction."""
@@ -142,9 +145,9 @@ class Journal:
         with suppress(DqError):  # the ledger itself is safe, and the next open tries again
             self.ledger.replace(entries)
 
-    def mirror_entry(self, entry: Entry) -> None:
+    def mirror_entries(self, entries: Iterable[Entry]) -> None:
         with suppress(DqError):
-            self.ledger.put({entry.element: entry})
+            self.ledger.put({entry.element: entry for entry in entries})
 
     def mirror_feed_summaries(self, feed_summaries: Mapping[str, FeedSummary]) -> None:
         with suppress(DqError):

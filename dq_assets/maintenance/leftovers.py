@@ -22,7 +22,7 @@ def drop(context: ProjectContext, patterns: tuple[str, ...]) -> list[str]:
     names = matching(patterns, leftovers(context), "leftover table")
     if names:
         with context.warehouse.transaction(*names, views.LOCK) as session:
-            for name in names:
+            for name in reversed(names):  # so that a table's members go before its anchor
                 contents.drop(session, name, context.config.views)
             context.warehouse.commit_intake(session)
         context.journal.forget(*names)

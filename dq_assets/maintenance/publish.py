@@ -11,7 +11,7 @@ from dq_assets.model.disclosure import public_cause
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import PUBLISH, LastFailure
 from dq_assets.runtime.context import ProjectContext, fingerprint
-from dq_assets.warehouse import Session, Warehouse, contents
+from dq_assets.warehouse import Session, Warehouse, contents, ledger
 
 _TARGET = f"{PUBLISH} to"  # the journal's name for the path that was last published
 _LAYOUT = 2  # of a copy. A copy of another layout is replaced, even if nothing else has changed
@@ -101,7 +101,7 @@ def _fill(context: ProjectContext, session: Session, new_copy: Path) -> None:
         stack.callback(copy.release)
         if context.config.warehouse.is_file:
             (source := session).commit()
-            copy_database(source, new_copy)
+            copy_database(source, new_copy, ledger.storages(source))
             target = stack.enter_context(copy.transaction())
         else:
             source = stack.enter_context(context.warehouse.write_session())

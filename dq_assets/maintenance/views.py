@@ -1,4 +1,6 @@
-"""Keeps the wide views in step with `dq.yaml`."""
+"""Keeps the views in step with `dq.yaml` and the ledger."""
+
+from contextlib import suppress
 
 from dq_assets.errors import DqError
 from dq_assets.maintenance.publish import publish
@@ -14,13 +16,15 @@ def refresh_views(context: ProjectContext) -> None:
     with context.warehouse.read_session() as session:
         stored = views.stored_views(session) if session else {}
         wanted = views.wanted_views(session, context.config.views) if session else {}
+    outdated = [name for name in stored | wanted if stored.get(name) != wanted.get(name)]
     errors = {}
-    for name in (name for name in stored | wanted if stored.get(name) != wanted.get(name)):
+    if len(outdated) > 1:
+        with suppress(DqError):  # then each is tried by itself, to find those that fail
+            _remake(context, outdated)
+            outdated = []
+    for name in outdated:
         try:
-            with context.warehouse.transaction(views.LOCK) as session:
-                query = views.wanted_views(session, context.config.views).get(name)
-                views.remake(session, name, query)
-                session.commit()
+            _remake(context, [name])
         except DqError as error:
             errors[name] = error
             failure = LastFailure(Failure.of(error), context.now(), seen_by_probe=False)
@@ -28,6 +32,13 @@ def refresh_views(context: ProjectContext) -> None:
     context.journal.last_failures.remove(*broken_views(context).keys() - errors.keys())
     if errors:
         raise next(iter(errors.values()))
+
+
+def _remake(context: ProjectContext, names: list[str]) -> None:
+    with context.warehouse.transaction(views.LOCK) as session:
+        wanted = views.wanted_views(session, context.config.views)
+        views.remake(session, {name: wanted.get(name) for name in names})
+        session.commit()
 
 
 def refresh_and_publish(context: ProjectContext) -> None:

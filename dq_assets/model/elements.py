@@ -1,7 +1,7 @@
 """What a project declares: its sources and its elements."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
@@ -80,52 +80,132 @@ class LagLimits:
 
 
 @dataclass(frozen=True)
+class Table:
+    """What the elements of one `tables:` entry have in common."""
+
+    name: str  # that of its anchor
+    relation: str  # the source's table or view, as SQL
+    key: tuple[str, ...]  # its key columns, as SQL
+    where: str | None
+
+    def query(self, *expressions: str) -> str:
+        """The query for the key and these other columns."""
+        select = f"SELECT {', '.join([*self.key, *expressions])} FROM {self.relation}"
+        return f"{select} WHERE {self.where}" if self.where else select
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """The column of a `tables:` entry that an attribute or link takes its value from."""
+
+    name: str
+    sql: str  # what selects it
+    is_computed: bool  # by the user's own `sql`
+    unset: tuple[str, ...]  # the values that mean "not set", besides NULL
+    key_position: int | None  # if it is a column of the key, which only a link can be
+
+
+@dataclass(frozen=True)
 class Element:
-    """One narrow table of current state, defined by one query."""
+    """One narrow table of current state, defined by one query.
+
+    The anchor of a `tables:` entry has the entry's other elements as its `members`. They are read
+    and stored with it.
+    """
 
     name: str
     kind: Kind
-    anchors: tuple[str, ...]  # the anchors whose ids are in its leading columns; none for an anchor
-    cardinality: Cardinality  # "N:1" for anchors and attributes: one row per id
     source: Source
     query: str
-    changed_at: str | None
     schema: JsonSchema | None
     cadence: Cadence
     lag: LagLimits
     cross_check: timedelta | None
     min_valid: float
-    min_coverage: float
     on_invalid: OnInvalid
     max_delete: float
     catch_up: bool  # whether the daemon starts its owed periods by itself
     owner: str | None
     description: str | None
     declared_at: str  # "dq.yaml:14"
+    changed_at: str | None = None
+    anchors: tuple[str, ...] = ()  # those whose ids are at its `ends`; none for an anchor
+    cardinality: Cardinality = "N:1"  # which for anchors and attributes means one row per id
+    min_coverage: float = 0
+    key_width: int = 1  # the number of leading columns that make up its anchor's id
+    table: Table | None = None
+    column: TableColumn | None = None  # set for a member
+    members: tuple["Element", ...] = ()
+
+    @property
+    def has_value(self) -> bool:
+        """Whether it has a column after its anchor's id."""
+        is_in_key = self.column is not None and self.column.key_position is not None
+        return self.kind != "anchor" and not is_in_key
 
     @property
     def width(self) -> int:
         """The number of its columns."""
-        return 1 if self.kind == "anchor" else 2
+        return self.key_width + self.has_value
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is the anchor of a `tables:` entry."""
+        return self.table is not None and self.kind == "anchor"
+
+    @property
+    def synced_with(self) -> str:
+        """The element that a sync of this one runs: itself, or the anchor of its table."""
+        return self.table.name if self.table else self.name
+
+    @property
+    def value_members(self) -> list["Element"]:
+        """The members whose values follow the key in a row of the table, in that order."""
+        return [member for member in self.members if member.has_value]
+
+    @property
+    def alone(self) -> "Element":
+        """The element without any members."""
+        return replace(self, members=())
+
+    def without(self, names: Collection[str]) -> "Element":
+        return replace(self, members=tuple(m for m in self.members if m.name not in names))
 
     @property
     def anchor(self) -> str:
         return self.anchors[0] if self.anchors else self.name
 
     @property
+    def ends(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The positions of the columns of its first id, and of its value or second id."""
+        in_key = self.column.key_position if self.column else None
+        return tuple(range(self.key_width)), (self.key_width if in_key is None else in_key,)
+
+    @property
     def unique(self) -> tuple[int, ...]:
-        """The positions of the columns in which no value may occur twice."""
+        """Which of the `ends` no two rows may share."""
         return _UNIQUE[self.cardinality]
 
     @property
-    def key(self) -> int:
-        """The position of the column by which rows are looked up and replaced."""
-        return self.unique[0] if self.unique else 0
+    def key(self) -> tuple[int, ...]:
+        """The positions of the columns by which rows are looked up and replaced."""
+        return self.ends[self.unique[0] if self.unique else 0]
+
+    @property
+    def primary_key(self) -> tuple[int, ...]:
+        """The positions of the columns that tell its rows apart."""
+        return self.key if self.unique else tuple(range(self.width))
+
+    def is_unique(self, position: int) -> bool:
+        """Whether no value may occur twice in this one column."""
+        return any(self.ends[end] == (position,) for end in self.unique)
 
     @property
     def optional(self) -> tuple[int, ...]:
         """The positions of the columns in which NULL means "not set", and so no row."""
-        return {"anchor": (), "attribute": (1,), "link": (0, 1)}[self.kind]
+        if self.kind == "link" and self.table is None:
+            return (0, 1)
+        return (self.key_width,) if self.has_value else ()
 
 
 @dataclass(frozen=True)
@@ -139,8 +219,8 @@ class Column:
 
     @property
     def is_indexable(self) -> bool:
-        """Text and bytes can be too long for an index."""
-        return self.type not in ("TEXT", "BLOB")
+        """Text, bytes and documents can be too long for an index."""
+        return self.type not in ("TEXT", "BLOB", "JSON")
 
     @property
     def is_number(self) -> bool:
@@ -149,3 +229,12 @@ class Column:
     @property
     def is_integer(self) -> bool:
         return self.type in ("SMALLINT", "INTEGER", "BIGINT")
+
+
+def is_own_hash(key: Sequence[Column]) -> bool:
+    """Whether a key is one integer, which serves as its own key hash."""
+    return len(key) == 1 and key[0].is_integer
+
+
+# The last column of a table's rows: the names of those whose value is a dead letter, or NULL.
+REJECTED = Column("_dq_rejected", "TEXT[]", "")

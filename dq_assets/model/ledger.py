@@ -1,5 +1,6 @@
 """What the ledger says of an element: how far it is done, and what it then held."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Annotated
 
 from pydantic import TypeAdapter
 
-from dq_assets.model.elements import Column, Source
+from dq_assets.model.elements import REJECTED, Column, Source
 from dq_assets.model.identity import SourceIdentity, identity_of
 from dq_assets.model.stored import stored_as
 
@@ -16,7 +17,7 @@ CLOCK_SKEW = timedelta(minutes=1)  # by which the clocks of two machines may dif
 
 @dataclass(frozen=True)
 class Checksum:
-    """A number of rows and the sum of their digests. Equal totals mean equal rows."""
+    """A number of rows and the sum of their digests. Equal checksums mean equal rows."""
 
     rows: int = 0
     digest: int = 0
@@ -37,6 +38,26 @@ class Definition:
 
 
 @dataclass(frozen=True)
+class StoredMember:
+    """A member of a table as the table's rows have it, even while its own view is held back."""
+
+    element: str
+    definition: Definition
+    column: Column | None  # None for a link on a column of the key
+    valid: int = 0
+    invalid: int = 0
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """Where a source's row versions stood at a snapshot."""
+
+    server: str  # the run of the server that gave them out. Another run may use them again
+    oldest: int  # all transactions before this one had ended
+    layouts: Mapping[str, str]  # by table or partition, the catalog's numbers of the columns read
+
+
+@dataclass(frozen=True)
 class Entry:
     """One element's line in the ledger. It commits together with the rows."""
 
@@ -44,7 +65,7 @@ class Entry:
     token: str  # new with every commit, so a writer can tell that another came between
     definition: Definition
     columns: tuple[Column, ...]
-    unique: tuple[int, ...]  # the positions of the columns in which no value occurs twice
+    unique: tuple[int, ...]  # see `Element.unique`
     digest_version: Annotated[str, stored_as("recipe")]  # how the digests were made
     loaded_from: datetime  # the start of the period that the first load marked done
     loaded_at: datetime
@@ -54,21 +75,38 @@ class Entry:
     verified_until: datetime
     verified_rows: int
     verified_invalid: int
-    source_checksum: Annotated[
-        Checksum, stored_as("read")
-    ]  # of all rows as last read, even invalid
+    source_checksum: Annotated[Checksum, stored_as("read")]  # of all rows read, even invalid ones
     table_checksum: Annotated[Checksum, stored_as("held")]  # shows whether others wrote to it
     invalid: int
     # Whether the last verification found changes that `changed_at` did not show.
     needed_buckets: Annotated[bool, stored_as("narrowed")] = False
     logged: int = 0  # the rows added to its digests since those were compacted
-    checksum_version: str = ""  # how `held` was made; empty where that was not recorded
+    checksum_version: str = ""  # how the table checksum was made; empty where that was not recorded
     source: SourceIdentity | None = None
     repaired_at: datetime | None = None  # when an outside edit was undone, for a day after that
     inputs: str = ""  # the state of the feeds that it reads, when it was last verified
+    # For an element of a `tables:` entry, the table in the schema `_dq` that it is a view of.
+    storage: str | None = None
+    # For the anchor of one. Its checksums are then those of the whole stored table.
+    members: tuple[StoredMember, ...] | None = None
+    horizon: Horizon | None = None  # of its last verification, if its digests are of row versions
+
+    @property
+    def source_columns(self) -> tuple[Column, ...]:
+        """The columns that were read together: its own, and then those of its members."""
+        return (*self.columns, *(member.column for member in self.members or () if member.column))
+
+    @property
+    def stored_columns(self) -> tuple[Column, ...]:
+        return self.columns if self.members is None else (*self.source_columns, REJECTED)
+
+    @property
+    def is_member(self) -> bool:
+        """Whether it is a view of rows that the anchor of a table keeps, or once kept."""
+        return self.storage is not None and self.members is None
 
     def has_checksum_version(self, checksum_version: str) -> bool:
-        """Whether `held` can be compared with a checksum of this version."""
+        """Whether the table checksum can be compared with one of this version."""
         return self.checksum_version in ("", checksum_version)
 
     def source_has_moved(self, source: Source, home: Path) -> bool:

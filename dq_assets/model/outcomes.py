@@ -8,7 +8,8 @@ from typing import Final, Literal
 
 from dq_assets.errors import DqError, TransientError
 from dq_assets.model import disclosure
-from dq_assets.model.elements import Column
+from dq_assets.model.elements import Column, Element
+from dq_assets.model.ledger import Entry
 from dq_assets.model.periods import Period
 
 FIRST_LOAD = "first load"
@@ -148,6 +149,11 @@ class Failed:
     last_period: str | None
     validity: Validity | None  # of the rows that made it halt
     error: Exception = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, element: Element, entry: Entry | None, error: Exception) -> "Failed":
+        done = entry.last_period if entry else None
+        return cls(element.name, Failure.of(error), element.declared_at, done, None, error)
 
     def __str__(self) -> str:
         table = (

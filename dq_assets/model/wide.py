@@ -13,7 +13,7 @@ class WideView:
     """A view with one row for each id of an anchor, and one column for each part."""
 
     anchor: Element
-    parts: list[tuple[Element, int]]  # an element, and which of its columns has the anchor's id
+    parts: list[tuple[Element, int]]  # an element, and which of its `ends` has the anchor's id
 
     @property
     def name(self) -> str:

@@ -85,6 +85,8 @@ class _Run:
             force=config.force,
             accept_source=config.resync,
         ):
+            if outcome.element not in self._unreported:
+                continue  # it was synced with a selected element, and the sensor reports that
             yield from self._materializations(outcome)
             if isinstance(outcome, Failed):
                 self._context.log.error(str(outcome))

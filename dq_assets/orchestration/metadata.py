@@ -28,7 +28,7 @@ def column_schema(element: Element, columns: Sequence[Column]) -> dg.TableSchema
             dg.TableColumn(
                 column.name,
                 column.type,
-                constraints=dg.TableColumnConstraints(False, unique=position in element.unique),
+                constraints=dg.TableColumnConstraints(False, unique=element.is_unique(position)),
             )
             for position, column in enumerate(columns)
         ]

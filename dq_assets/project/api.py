@@ -91,7 +91,7 @@ class Project(DaemonApi):
             through=self._end_of(through, now) if through else now,
             verify=verify,
             resync="asked for" if resync else None,
-            force=force,
+            forced={element.name for element in elements} if force else (),
             accept_source=accept_source,
         )
         return sync(self, elements, request, on_rows)

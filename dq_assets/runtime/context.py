@@ -49,6 +49,11 @@ class ProjectContext:
         known = self.config.elements
         return [known[name] for name in matching(names, known, "element")]
 
+    def synced_with(self, elements: Iterable[Element]) -> list[Element]:
+        """The elements with each member of a table replaced by the table's anchor, once."""
+        names = dict.fromkeys(element.synced_with for element in elements)
+        return [self.config.elements[name] for name in names]
+
     def named(self, *names: str) -> list[str]:
         """The names of the elements, feeds and manifest sets that the globs match."""
         return matching(names, [*self.config.elements, *self.config.intakes], "element or feed")

@@ -32,7 +32,7 @@ def create_table(context: ProjectContext, name: str, dialect: str) -> str:
         case Element():
             columns = _columns(context, declared)
             required = [column.name for column in columns]
-            key = [required[declared.key]] if declared.unique else required
+            key = [required[position] for position in declared.primary_key]
         case Feed():
             columns, key = declared.columns, list(declared.key)
             required = [f.name for f in declared.fields if f.required and "null" not in f.types]

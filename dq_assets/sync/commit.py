@@ -1,31 +1,39 @@
 """Commits a step: its rows, digests, dead letters and ledger entry, in one transaction.
 
 The change set is computed first, and written only if it passes the proof, `on_invalid: halt` and
-the shrink guard.
+the shrink guard. `members.py` does the same for each member of a table.
 """
 
 import time
 import uuid
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
 from dq_assets.config.definition import definition_of
 from dq_assets.errors import HaltError, ShrinkError
 from dq_assets.model.elements import Column
 from dq_assets.model.identity import SourceIdentity
-from dq_assets.model.ledger import Checksum, Entry
-from dq_assets.model.outcomes import Changes, Synced
+from dq_assets.model.ledger import Checksum, Entry, Horizon, StoredMember
+from dq_assets.model.outcomes import Outcome, Synced
 from dq_assets.sync.context import SyncContext
+from dq_assets.sync.members import MemberCommit, shrinks, write_letters
 from dq_assets.sync.plan import EDITED, Plan, ReplanError, Strategy
 from dq_assets.sync.reconcile import FetchResult
-from dq_assets.warehouse import change_set, commit_log, dead_letters, ledger, row_letters
+from dq_assets.warehouse import (
+    Session,
+    change_set,
+    commit_log,
+    dead_letters,
+    ledger,
+    row_letters,
+    storage,
+)
 from dq_assets.warehouse.change_set import ChangeSet
+from dq_assets.warehouse.checksums import table_of
 from dq_assets.warehouse.merge import merge
-from dq_assets.warehouse.tables import ElementTables
+from dq_assets.warehouse.tables import ElementTables, is_intact, unmanaged_error
 
-_GUARDED_ROWS = 20  # a smaller table may shrink by any share
 _REPAIR_ALERTED_FOR = timedelta(hours=20)  # so that the next day's verification ends the alert
 
 
@@ -36,52 +44,54 @@ class SourceRead:
     fetched: FetchResult
     columns: tuple[Column, ...]
     digest_version: str
+    horizon: Horizon | None  # see `Entry.horizon`
     source: SourceIdentity | None
     inputs: str  # see `Entry.inputs`
     started: float  # when the step began, by `time.perf_counter`
 
 
-def commit(plan: Plan, read: SourceRead, context: SyncContext) -> Synced:
-    element, now = plan.element, plan.request.now
-    with context.tables(element, plan.entry, read.columns, write=True) as tables:
-        session, changes = tables.session, Changes()
-        entry = _next_entry(plan, read, context.warehouse.checksum_version(session))
-        if plan.entry is None:
-            tables.refuse_unmanaged()
-        elif plan.verify:
-            entry = replace(entry, repaired_at=_check_for_edits(plan, tables, entry))
-        if computed := _proven_change_set(plan, read.fetched, tables):
-            entry, changes = _apply(plan, computed, tables, entry, context)
+def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
+    """Returns the element's outcome, and then those of its members."""
+    element, warehouse = plan.element, context.warehouse
+    with warehouse.transaction_if_unchanged(element, plan.entry, write=True) as session:
+        entry = _next_entry(plan, read, warehouse.checksum_version(session))
+        if plan.entry is None and session.has_table(element.name):
+            raise unmanaged_error(element.name)
+        if plan.entry and plan.verify:
+            entry = replace(entry, repaired_at=_check_for_edits(plan, session, entry))
+        if element.is_table:
+            entry = replace(entry, storage=storage.storage_for(session, plan.entry, entry))
+        tables = ElementTables(session, element, entry)
+        computed = _proven_change_set(plan, read.fetched, tables)
+        if computed and not _is_accepted(plan, computed, tables, context):
+            computed = None
+        members = MemberCommit(plan, tables, computed, context.scratch)
+        members.hold_back()
+        if computed:
+            entry = merge(tables, computed, plan.entry, entry, context.project.config.views)
+            if computed.invalid or dead_letters.having_any(session, element.name):
+                write_letters(plan, tables, computed.new.rejected, computed.scope, context.scratch)
         elif plan.verify:
             _recheck_letters(tables, entry)
         if plan.verify:
             entry = _verified(plan, read, entry)
-        valid, invalid = entry.table_checksum.rows, entry.invalid
-        synced = Synced(
-            element=element.name,
-            period=plan.period,
-            covered=plan.covered,
-            changes=changes,
-            columns=read.columns,
-            validity=dead_letters.validity_of(session, element, valid, invalid),
-            verified=plan.verify,
-            resync=plan.resync,
-            seconds=time.perf_counter() - read.started,
-            token=entry.token,
-        )
-        commit_log.record(session, element.name, synced.commit, now)
-        ledger.write(session, entry, is_first=plan.entry is None)
+        entries, outcomes = members.advance(entry, time.perf_counter() - read.started)
+        commits = {o.element: o.commit for o in outcomes if isinstance(o, Synced)}
+        commit_log.record(session, commits, plan.request.now)
+        ledger.write(session, *entries.values())
+        replaced = {name: old for name, old in members.previous.items() if name in entries}
+        storage.follow(session, replaced, entries, context.project.config.views)
         session.commit()
-    context.project.journal.mirror_entry(entry)
-    return synced
+    context.project.journal.mirror_entries(entries.values())
+    return outcomes
 
 
-def _check_for_edits(plan: Plan, tables: ElementTables, entry: Entry) -> datetime | None:
+def _check_for_edits(plan: Plan, session: Session, entry: Entry) -> datetime | None:
     """Has the table re-synced if somebody else wrote to it, and returns the new `repaired_at`."""
     previous, now = plan.entry, plan.request.now
     assert previous
-    tables.session.lock_table(tables.table)
-    if plan.resync != EDITED and tables.is_intact(previous, entry.checksum_version):
+    session.lock_table(table_of(previous))
+    if plan.resync != EDITED and is_intact(session, previous, entry.checksum_version):
         is_recent = previous.repaired_at and abs(now - previous.repaired_at) < _REPAIR_ALERTED_FOR
         return previous.repaired_at if is_recent else None
     if not plan.resync:
@@ -107,30 +117,22 @@ def _proven_change_set(plan: Plan, fetched: FetchResult, tables: ElementTables) 
     raise ReplanError(replace(plan, strategy=Strategy.EVERYTHING, rebuild=True))
 
 
-def _apply(
-    plan: Plan, computed: ChangeSet, tables: ElementTables, entry: Entry, context: SyncContext
-) -> tuple[Entry, Changes]:
-    """Writes the change set, unless `on_invalid: halt` or the shrink guard refuses it."""
-    element, request, rejected = plan.element, plan.request, computed.new.rejected
-    day = plan.period.start.astimezone(element.cadence.zone).date()
-    write_letters = partial(
-        row_letters.write, tables, rejected, computed.scope, day, request.now, context.scratch
-    )
+def _is_accepted(
+    plan: Plan, computed: ChangeSet, tables: ElementTables, context: SyncContext
+) -> bool:
+    """Applies `on_invalid: halt` and the shrink guard. Only a step that verifies fails by them."""
+    element, rejected = plan.element, computed.new.rejected
     if plan.verify and element.on_invalid == "halt" and computed.invalid:
-        write_letters(is_merged=False)
+        write_letters(plan, tables, rejected, computed.scope, context.scratch, is_merged=False)
         example = row_letters.example(tables, rejected)
         tables.session.commit()
         raise HaltError(computed.valid, computed.invalid, example)
-    before, after = entry.verified_rows, computed.valid
-    shrinks = before >= _GUARDED_ROWS and (before - after) / before > element.max_delete
-    if shrinks and not request.force:
-        if not plan.verify:  # a later period may bring the rows back, so the verification decides
-            return entry, Changes()
-        raise ShrinkError(element.name, before, after, row_letters.example(tables, rejected))
-    entry = merge(tables, computed, plan.entry, entry, context.project.config.views)
-    if computed.invalid or dead_letters.has_any(tables.session, element.name):
-        write_letters(is_merged=True)
-    return entry, computed.changes
+    before, after = tables.entry.verified_rows, computed.valid
+    if not shrinks(plan.request, element, before, after):
+        return True
+    if not plan.verify:  # a later period may bring the rows back
+        return False
+    raise ShrinkError(element.name, before, after, row_letters.example(tables, rejected))
 
 
 def _recheck_letters(tables: ElementTables, entry: Entry) -> None:
@@ -149,7 +151,10 @@ def _next_entry(plan: Plan, read: SourceRead, checksum_version: str) -> Entry:
     current: dict[str, Any] = {
         "token": uuid.uuid4().hex,
         "definition": definition_of(element),
-        "columns": read.columns,
+        "columns": read.columns[: element.width],
+        "members": _members(plan, read) if element.is_table else None,
+        "storage": None,
+        "horizon": read.horizon,
         "unique": element.unique,
         "digest_version": read.digest_version,
         "checksum_version": checksum_version,
@@ -178,6 +183,18 @@ def _next_entry(plan: Plan, read: SourceRead, checksum_version: str) -> Entry:
         loaded_at=min(entry.loaded_at, request.real_time),
         **current,
     )
+
+
+def _members(plan: Plan, read: SourceRead) -> tuple[StoredMember, ...]:
+    """The members of a table, with their counts as of the last commit."""
+    known = {member.element: member for member in (plan.entry and plan.entry.members) or ()}
+    columns = iter(read.columns[plan.element.width :])
+    members = []
+    for member in plan.element.members:
+        column, old = next(columns) if member.has_value else None, known.get(member.name)
+        counts = (old.valid, old.invalid) if old else ()
+        members.append(StoredMember(member.name, definition_of(member), column, *counts))
+    return tuple(members)
 
 
 def _verified(plan: Plan, read: SourceRead, entry: Entry) -> Entry:

@@ -1,40 +1,81 @@
 """Compares an element with its source, and writes nothing."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
 
-from dq_assets.config.definition import is_redefined
+from dq_assets.config.definition import has_members, is_redefined
 from dq_assets.errors import NotComparableError, OutdatedError
 from dq_assets.extract import Scan
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck
 from dq_assets.model.ledger import Entry
+from dq_assets.model.outcomes import Failed
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.patch_builder import PatchBuilder
+from dq_assets.sync.plan import REDEFINED
+from dq_assets.warehouse import ledger, views
 from dq_assets.warehouse.comparison import compare
 
 
-def compare_with_source(element: Element, context: SyncContext, now: datetime) -> CrossCheck:
-    """Reads all of the element's query, and compares the table with it by value."""
-    with context.warehouse.read_entry(element.name) as (_, entry):
-        if entry is None:
+def compare_with_source(
+    element: Element, context: SyncContext, now: datetime
+) -> list[CrossCheck | Failed]:
+    """Reads all of the element's query, and compares the table with it by value.
+
+    Returns the element's result, and then those of its members.
+    """
+    with context.warehouse.read_entry(element.name) as (session, entry):
+        if session is None or entry is None:
             raise NotComparableError("it is not loaded yet")
-    if is_redefined(element, entry.definition):
-        raise NotComparableError("its definition changed")
-    with ExitStack() as spools:
-        with context.query(element, entry.done_until) as query:
-            query.require_same_source(entry)
-            if query.snapshot.reader.digest_version != entry.digest_version:
-                raise OutdatedError("its digests are outdated")
-            if not query.still_declares(entry.columns):
-                raise OutdatedError("its columns have changed")
-            patch = PatchBuilder(Scan(query, entry.columns), context, spools).read_all()
-        with context.tables(element, entry, entry.columns, write=False) as tables:
-            version = context.warehouse.checksum_version(tables.session)
-            return compare(tables, patch, entry, version, now)
+        members = ledger.entries(session, [member.name for member in element.members])
+    if is_redefined(element, entry.definition) or not has_members(
+        _as_stored(element, entry), entry
+    ):
+        raise NotComparableError(REDEFINED)
+    results = _compare(_as_stored(element, entry), entry, context, now)
+
+    def result_of(member: Element) -> CrossCheck | Failed:
+        if (own := members.get(member.name)) and own.token == entry.token:
+            return results[member.name]
+        why = "it is held back" if own else "it is not loaded yet"
+        return Failed.of(member, own, NotComparableError(why))
+
+    return [results[element.name], *map(result_of, element.members)]
 
 
 def is_source_unchanged(element: Element, entry: Entry, context: SyncContext) -> bool:
     """Whether the element's query still returns the rows that the last commit read."""
-    with context.query(element, None) as query:
-        return Scan(query, query.columns(entry.columns)).checksum() == entry.source_checksum
+    with context.query(_as_stored(element, entry), None) as query:
+        return Scan(query, query.columns(entry.source_columns)).checksum() == entry.source_checksum
+
+
+def _as_stored(element: Element, entry: Entry) -> Element:
+    """The element with only those members that its stored rows have."""
+    stored = {member.element for member in entry.members or ()}
+    return element.without({member.name for member in element.members} - stored)
+
+
+def _compare(
+    element: Element, entry: Entry, context: SyncContext, now: datetime
+) -> dict[str, CrossCheck]:
+    with ExitStack() as spools:
+        with context.query(element, entry.done_until) as query:
+            query.require_same_source(entry)
+            if query.digest_version != entry.digest_version:
+                raise OutdatedError("its digests are outdated")
+            if not query.still_declares(entry.source_columns):
+                raise OutdatedError("its columns have changed")
+            patch = PatchBuilder(Scan(query, entry.source_columns), context, spools).read_all()
+        with context.tables(element, entry) as tables:
+            results = compare(
+                tables, patch, context.warehouse.checksum_version(tables.session), now
+            )
+            intact = views.stored_views(tables.session) if entry.storage else {}
+    # An element whose view somebody has dropped or replaced has none of the table's rows.
+    lost = {name for name in results if entry.storage and not intact.get(name)}
+    rows = {part.element: max(part.valid, 1) for part in entry.members or ()}
+    return results | {
+        name: replace(results[name], missing=rows.get(name, entry.table_checksum.rows or 1))
+        for name in lost
+    }

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from dq_assets.errors import Stopped
 from dq_assets.extract import Connections, Query
-from dq_assets.model.elements import Column, Element
+from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Failed, Failure
+from dq_assets.model.outcomes import Failed
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.runtime.retries import ATTEMPTS, Retrier
 from dq_assets.sync.limiter import SourceLimiter
@@ -84,9 +84,12 @@ class SyncContext:
         try:
             return self.retrier.call(element.source.name, work)
         except Exception as error:  # noqa: BLE001
-            entry = self.project.journal.ledger.get(element.name)
-            done = entry.last_period if entry else None
-            return Failed(element.name, Failure.of(error), element.declared_at, done, None, error)
+            return self.failures([element], error)[0]
+
+    def failures(self, elements: Sequence[Element], error: Exception) -> list[Failed]:
+        """The outcomes of elements that one error has stopped."""
+        entries = self.project.journal.ledger.some(element.name for element in elements)
+        return [Failed.of(element, entries.get(element.name), error) for element in elements]
 
     def raise_if_stopped(self) -> None:
         if self._stopping.is_set():
@@ -108,9 +111,7 @@ class SyncContext:
             yield Query(snapshot, element, self.home)
 
     @contextmanager
-    def tables(
-        self, element: Element, entry: Entry | None, columns: Sequence[Column], write: bool
-    ) -> Iterator[ElementTables]:
-        """The element's tables in a transaction, provided that they are still as of `entry`."""
-        with self.warehouse.transaction_if_unchanged(element.name, entry, write) as session:
-            yield ElementTables(session, element, columns)
+    def tables(self, element: Element, entry: Entry) -> Iterator[ElementTables]:
+        """The element's tables in a transaction that reads, if they are still as of `entry`."""
+        with self.warehouse.transaction_if_unchanged(element, entry, write=False) as session:
+            yield ElementTables(session, element, entry)

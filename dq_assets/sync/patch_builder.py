@@ -1,7 +1,9 @@
 """Collects rows from a source into a patch: each batch is validated, summed and spooled."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +21,20 @@ class PatchBuilder:
     """The rows are spooled to a file that lasts until `spools` is closed."""
 
     def __init__(self, scan: Scan, context: SyncContext, spools: ExitStack) -> None:
-        from dq_assets.validation.elements import RowValidator  # Pandera is slow to import
+        # Pandera is slow to import.
+        from dq_assets.validation.elements import RowValidator
+        from dq_assets.validation.members import MemberValidator
 
         self._scan = scan
         self._context = context
-        self._validator = RowValidator(scan.query.element, scan.columns)
-        self._spool = spools.enter_context(Spool(patch_schema(scan.columns), context.scratch))
+        self._element = element = scan.query.element
+        self._validator = RowValidator(element, scan.columns[: element.width])
+        self._members = MemberValidator(element, scan.columns) if element.is_table else None
+        schema = patch_schema(element, scan.columns)
+        self._spool = spools.enter_context(Spool(schema, context.scratch))
         self._checksum = Checksum()
         self._has_errors = False
+        self._set_values: Counter[int] = Counter()
 
     def add(self, batches: Iterable[RowBatch]) -> Numbers:
         """Validates and spools the batches, and returns their key hashes."""
@@ -34,22 +42,33 @@ class PatchBuilder:
 
     def patch_of(self, *key_hashes: Numbers) -> Patch:
         """The patch for these keys, all of whose rows must have been added."""
-        return Patch(self._spool, distinct(*key_hashes), self._checksum, self._has_errors)
+        has_versions = self._scan.query.versions is not None
+        return replace(self._patch(distinct(*key_hashes)), is_compared_by_value=has_versions)
 
     def read_all(self) -> Patch:
         """Reads the whole query, and returns the patch for all keys."""
         for batch in self._scan.all_rows():
             self._add(batch)
-        return Patch(self._spool, None, self._checksum, self._has_errors)
+        return self._patch(None)
+
+    def _patch(self, key_hashes: Numbers | None) -> Patch:
+        set_values = [self._set_values[position] for position in range(len(self._scan.columns) + 1)]
+        return Patch(self._spool, key_hashes, self._checksum, self._has_errors, set_values)
 
     def _add(self, batch: RowBatch) -> Numbers:
         columns = batch.columns
         if not self._context.warehouse.database.allows_nul:
             columns = list(map(without_nul, columns))
-        errors = self._validator.row_errors(columns)
+        errors = self._validator.row_errors(columns[: self._element.width])
         self._has_errors |= errors.null_count < len(errors)
-        arrays = [batch.key_hashes, batch.digests, *(column.values for column in columns), errors]
+        values = [column.values for column in columns]
+        if self._members:
+            values = self._members.clean(columns, has_key=errors.is_null())
+        self._set_values.update(
+            {n: len(array) - array.null_count for n, array in enumerate(values)}
+        )
+        arrays = [batch.key_hashes, batch.digests, *values, errors]
         self._spool.add(pa.record_batch(arrays, schema=self._spool.schema))
         self._checksum += checksum_of(batch.digests)
-        self._context.report_rows(self._scan.query.element.name, len(batch.digests))
+        self._context.report_rows(self._element.name, len(batch.digests))
         return batch.key_hashes

@@ -1,16 +1,18 @@
 """Decides an element's next step from its ledger entry. Nothing here reads or writes."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
 
-from dq_assets.config.definition import is_redefined
+from dq_assets.config.definition import has_members, is_redefined
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import FIRST_LOAD
 from dq_assets.model.periods import Period
 
 EDITED = "its table was changed from outside"
+REDEFINED = "its definition changed"
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,12 @@ class Request:
     through: datetime  # sync the periods that end at or before this
     verify: bool = False  # even if no period is owed
     resync: str | None = None  # why the table must be rebuilt
-    force: bool = False  # accept a loss that the shrink guard refuses
+    forced: Collection[str] = ()  # the elements for which to accept what the shrink guard refuses
     accept_source: bool = False  # even if the source's URL now leads to another database
+
+    def is_forced(self, element: Element) -> bool:
+        """Forcing the anchor of a table forces its members, which lose their rows with it."""
+        return element.name in self.forced or element.synced_with in self.forced
 
 
 class Strategy(IntEnum):
@@ -66,7 +72,7 @@ def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan |
     if entry.is_ahead_of(request.real_time):
         return plan_resync(element, entry, request, "its ledger was ahead of the clock")
     if is_redefined(element, entry.definition):
-        return plan_resync(element, entry, request, "its definition changed")
+        return plan_resync(element, entry, request, REDEFINED)
     if request.resync:
         return plan_resync(element, entry, request, request.resync)
     cadence = element.cadence
@@ -82,6 +88,17 @@ def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan |
         return Plan(element, entry, request, oldest, verify=False)
     *covered, newest = oldest, *owed
     return Plan(element, entry, request, newest, tuple(covered))
+
+
+def plan_rejoin(
+    table: Element, entry: Entry | None, members: Mapping[str, Entry], request: Request
+) -> Plan | None:
+    """A step for a table that owes nothing, if one of its members is new, edited or held back."""
+    assert entry
+    joined = [member for member in members.values() if member.token == entry.token]
+    if has_members(table, entry) and len(joined) == len(table.members):
+        return None
+    return Plan(table, entry, request, table.cadence.last_closed(entry.done_until))
 
 
 def plan_resync(element: Element, entry: Entry | None, request: Request, why: str) -> Plan:

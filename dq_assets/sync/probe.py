@@ -39,7 +39,7 @@ def _probe(context: SyncContext, element: Element, entry: Entry | None) -> Probe
     source = replace(element.source, timeout=min(element.source.timeout, _TIMEOUT))
     try:
         with context.connections.snapshot(source, None) as snapshot:
-            query = Query(snapshot, element, context.home)
+            query = Query(snapshot, element.alone, context.home)
             query.require_same_source(entry)
             require_satisfiable(element, columns := query.declared_columns)
             failure = query.changed_at_failure

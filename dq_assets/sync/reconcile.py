@@ -2,7 +2,7 @@
 
 There are three strategies, from the cheapest to the dearest:
 
-    GUESS       the rows of the keys that `changed_at` shows to have changed
+    GUESS       the rows that their versions, or else `changed_at`, show to have changed
     BUCKETS     those, and the rows of each bucket of keys whose checksum still differs
     EVERYTHING  all rows
 
@@ -15,11 +15,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
+import numpy as np
 import pyarrow.compute as pc
 
 from dq_assets.batches.hashes import NO_KEY_HASHES, NULL_KEY_HASH, Numbers
 from dq_assets.extract import Scan
-from dq_assets.model.ledger import Checksum, Entry
+from dq_assets.model.ledger import Checksum, Entry, Horizon
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.patch_builder import PatchBuilder
 from dq_assets.sync.plan import Plan, Strategy
@@ -27,7 +28,7 @@ from dq_assets.warehouse.buckets import bucket_shift, compare_buckets
 from dq_assets.warehouse.patch import Patch
 
 SMALL_TABLE = 5000  # rows, up to which it is quickest to read everything
-BUCKET_ROWS = 64  # a quarter of that without `changed_at`, when buckets must find every change
+BUCKET_ROWS = 64  # a quarter of that without a guess, when buckets must find every change
 _MAX_BUCKETS = 800_000  # in a table
 _MAX_FETCHED_BUCKETS = 200_000
 _LARGE_SHARE = 0.3  # of a table. If more has changed, it is quickest to read everything
@@ -51,6 +52,18 @@ def fetch(plan: Plan, scan: Scan, context: SyncContext, spools: ExitStack) -> Fe
     return fetcher.all_changes() if plan.verify else fetcher.changes_in_period()
 
 
+def continued_horizon(entry: Entry, scan: Scan) -> Horizon | None:
+    """The horizon of the last verification, if this snapshot's row versions go on from there."""
+    versions = scan.query.versions
+    return (
+        entry.horizon if versions and entry.horizon and versions.continues(entry.horizon) else None
+    )
+
+
+class _TooManyChangesError(Exception):
+    """So many rows have changed that it is quicker to read and write them all."""
+
+
 class _Fetcher:
     def __init__(
         self, plan: Plan, entry: Entry, scan: Scan, context: SyncContext, spools: ExitStack
@@ -60,7 +73,9 @@ class _Fetcher:
         self._entry = entry
         self._scan = scan
         self._new_builder = partial(PatchBuilder, scan, context, spools)
-        self._tables = partial(context.tables, plan.element, entry, scan.columns, write=False)
+        self._tables = partial(context.tables, plan.element, entry)
+        self._horizon = continued_horizon(entry, scan)
+        self._changed: Numbers | None = None  # the keys with a `changed_at` since the last commit
 
     def changes_in_period(self) -> FetchResult:
         """Fetches the keys whose `changed_at` is in the plan's period. This proves nothing."""
@@ -72,35 +87,39 @@ class _Fetcher:
 
     def all_changes(self) -> FetchResult:
         """Fetches all that may have changed, by the cheapest strategy that can succeed."""
-        entry, strategy, rows = self._entry, self._plan.strategy, self._entry.source_checksum.rows
+        entry, strategy, query = self._entry, self._plan.strategy, self._scan.query
         # Whether a 1:1 link's rejected row is still rejected can depend on any other key.
         needs_all = self._element.cardinality == "1:1" and entry.invalid > 0
-        is_large = self._scan.query.snapshot.digester and rows > SMALL_TABLE
-        changed, rebuild = None, False
-        if strategy < Strategy.EVERYTHING and is_large and not needs_all:
-            changed = self._changed_since(entry.done_until)
-            rebuild = len(changed) > _LARGE_SHARE * rows
-            # If the last guess failed, as it does where rows are deleted, this one would too.
-            if not rebuild and strategy == Strategy.GUESS and not entry.needed_buckets:
-                return self._guess(changed)
-            if not rebuild and (result := self._buckets(changed)):
-                return result
+        needs_all |= query.versions is not None and self._horizon is None
+        is_large = query.snapshot.digester and entry.source_checksum.rows > SMALL_TABLE
+        rebuild = query.versions is not None  # which compares all rows by value
+        try:
+            if strategy < Strategy.EVERYTHING and is_large and not needs_all:
+                # If the last guess failed, as it does where rows are deleted, this one would too.
+                if strategy == Strategy.GUESS and not entry.needed_buckets:
+                    return self._by_guess()
+                if result := self._by_buckets():
+                    return result
+        except _TooManyChangesError:
+            rebuild = True
         patch = self._new_builder().read_all()
-        if patch.checksum == entry.source_checksum and not needs_all:
+        if not needs_all and self._is_unchanged(patch.checksum):
             return FetchResult(None)
-        timestamped = self._timestamped(changed)
+        timestamped = self._timestamped()
         return FetchResult(patch, Strategy.EVERYTHING, patch.checksum, timestamped, rebuild=rebuild)
 
-    def _guess(self, changed: Numbers) -> FetchResult:
-        if (checksum := self._scan.checksum()) == self._entry.source_checksum:
+    def _by_guess(self) -> FetchResult:
+        if self._is_unchanged(checksum := self._scan.checksum()):
             return FetchResult(None)
-        patch = self._patch_of(self._new_builder(), changed, self._entry.done_until)
-        return FetchResult(patch, Strategy.GUESS, checksum)
+        guess = self._guess(self._new_builder())
+        timestamped = self._timestamped() if self._horizon else None
+        return FetchResult(guess, Strategy.GUESS, checksum, timestamped)
 
-    def _buckets(self, changed: Numbers) -> FetchResult | None:
+    def _by_buckets(self) -> FetchResult | None:
         """Returns None if so much differs that reading everything is quicker."""
-        scan, entry, rows = self._scan, self._entry, self._entry.source_checksum.rows
-        bucket_rows = BUCKET_ROWS if self._element.changed_at else BUCKET_ROWS // 4
+        scan, rows = self._scan, self._entry.source_checksum.rows
+        has_guess = self._horizon or self._element.changed_at
+        bucket_rows = BUCKET_ROWS if has_guess else BUCKET_ROWS // 4
         with self._tables() as tables:
             shift = bucket_shift(tables, rows, max(bucket_rows, rows // _MAX_BUCKETS))
         if (buckets := scan.bucket_checksums(shift, limit=3 * _MAX_BUCKETS)) is None:
@@ -108,9 +127,9 @@ class _Fetcher:
         checksum = Checksum(*(int(pc.sum(buckets[name]).as_py() or 0) for name in ("n", "digest")))
         if rows - checksum.rows > _LARGE_SHARE * rows:
             return None
-        if checksum == entry.source_checksum:
+        if self._is_unchanged(checksum):
             return FetchResult(None)
-        guess = self._patch_of(builder := self._new_builder(), changed, entry.done_until)
+        guess = self._guess(builder := self._new_builder())
         assert guess.key_hashes is not None
         limit = min(int(_LARGE_SHARE * len(buckets)), _MAX_FETCHED_BUCKETS)
         with self._tables() as tables:
@@ -120,9 +139,29 @@ class _Fetcher:
         fetched = builder.add(batch.without(guess.key_hashes) for batch in batches)
         patch = builder.patch_of(guess.key_hashes, diff.stale_keys, fetched)
         found_more = len(diff.stale_keys) + len(diff.buckets) > 0
-        return FetchResult(
-            patch, Strategy.BUCKETS, checksum, self._timestamped(changed), found_more
-        )
+        return FetchResult(patch, Strategy.BUCKETS, checksum, self._timestamped(), found_more)
+
+    def _is_unchanged(self, checksum: Checksum) -> bool:
+        """A row's version can recur after 2^32 transactions, so a new one counts by itself."""
+        if checksum != self._entry.source_checksum:
+            return False
+        written = self._scan.written_rows(self._horizon, limit=1) if self._horizon else ()
+        return not sum(len(batch.digests) for batch in written)
+
+    def _guess(self, builder: PatchBuilder) -> Patch:
+        """The patch for the keys that are known to have changed."""
+        limit = int(_LARGE_SHARE * self._entry.source_checksum.rows)
+        if self._horizon:
+            batches = self._scan.written_rows(self._horizon, limit + 1)
+            no_key = np.array([NULL_KEY_HASH])  # see `_without_null`
+            keys = builder.add(batch.without(no_key) for batch in batches)
+        else:
+            keys = self._changed = self._changed_since(self._entry.done_until)
+        if len(keys) > limit:
+            raise _TooManyChangesError
+        if self._horizon:
+            return builder.patch_of(keys)
+        return self._patch_of(builder, keys, self._entry.done_until)
 
     def _patch_of(
         self, builder: PatchBuilder, keys: Numbers, start: datetime, end: datetime | None = None
@@ -135,12 +174,12 @@ class _Fetcher:
     def _changed_since(self, start: datetime) -> Numbers:
         return self._scan.changed_keys(start, None) if self._element.changed_at else NO_KEY_HASHES
 
-    def _timestamped(self, changed_since_done: Numbers | None) -> Numbers | None:
+    def _timestamped(self) -> Numbers | None:
         """The keys that `changed_at` shows to have changed since the last verification."""
         if self._element.changed_at is None:
             return None
-        if changed_since_done is not None and self._entry.verified_until == self._entry.done_until:
-            return changed_since_done
+        if self._changed is not None and self._entry.verified_until == self._entry.done_until:
+            return self._changed
         return self._changed_since(self._entry.verified_until)
 
 

@@ -20,35 +20,53 @@ from dq_assets.warehouse.dead_letters import validity_of
 def sync(
     project: ProjectContext, elements: Sequence[Element], request: Request, on_rows: OnRows | None
 ) -> Iterator[Outcome]:
-    """Yields each outcome as it is committed, and then updates the views and the published copy."""
+    """Yields each outcome as it is committed, and then updates the views and the published copy.
+
+    An element of a table is synced with all the others, and each of them has an outcome.
+    """
     context, journal = SyncContext(project, on_rows), project.journal
     failing, changed_at_failing = journal.last_failures.all(), journal.changed_at_failures.all()
-    journal.record_first_attempts([element.name for element in elements], request.now)
+    synced = project.synced_with(elements)
+    names = [part.name for element in synced for part in (element, *element.members)]
+    journal.record_first_attempts(names, request.now)
 
     def steps(element: Element) -> Iterator[Outcome]:
         # Only a verification ends a failure.
-        own_request = replace(request, verify=True) if element.name in failing else request
-        step = partial(take_step, element, own_request, context)
-        while isinstance(outcome := context.attempt(element, step), Synced):
-            if outcome.verified and element.name in failing:
-                journal.last_failures.remove(element.name)
-            if outcome.changed_at_failure or element.name in changed_at_failing:
-                journal.record_changed_at_failures({element.name: outcome.changed_at_failure})
-            yield outcome
-            next_period = element.cadence.period_at(outcome.period.end)
-            if outcome.verified or next_period.end > request.through:
+        has_failure = any(part.name in failing for part in (element, *element.members))
+        step = partial(take_step, element, replace(request, verify=request.verify or has_failure))
+        while not isinstance(outcomes := context.attempt(element, partial(step, context)), Failed):
+            first = outcomes[0]
+            verified = [o.element for o in outcomes if isinstance(o, Synced) and o.verified]
+            if fixed := failing.keys() & verified:
+                journal.last_failures.remove(*fixed)
+            if isinstance(first, Synced) and (
+                first.changed_at_failure or element.name in changed_at_failing
+            ):
+                journal.record_changed_at_failures({element.name: first.changed_at_failure})
+            yield from (outcome for outcome in outcomes if not isinstance(outcome, Failed))
+            if _is_last(element, first, request):
+                yield from (_recorded(project, o) for o in outcomes if isinstance(o, Failed))
                 return
-        yield _recorded(project, element, outcome) if isinstance(outcome, Failed) else outcome
+        yield _recorded(project, outcomes)
+        for failed in context.failures(element.members, outcomes.error):
+            yield _recorded(project, failed, is_own=False)
 
-    yield from context.for_each(elements, steps)
+    yield from context.for_each(synced, steps)
     if not context.retrier.is_warehouse_down:
         refresh_and_publish(project)
 
 
-def _recorded(project: ProjectContext, element: Element, failed: Failed) -> Failed:
-    """Records a failure in the journal. A halt gets the counts and samples of its invalid rows."""
+def _is_last(element: Element, outcome: Outcome, request: Request) -> bool:
+    if not isinstance(outcome, Synced) or outcome.verified:
+        return True
+    return element.cadence.period_at(outcome.period.end).end > request.through
+
+
+def _recorded(project: ProjectContext, failed: Failed, is_own: bool = True) -> Failed:
+    """Records a failure in the journal. An element's own halt gets its counts and samples."""
+    element = project.config.elements[failed.element]
     error, validity = DqError.of(failed.error), None
-    if isinstance(error, HaltError):
+    if is_own and isinstance(error, HaltError):
         with suppress(DqError), project.warehouse.read_session() as session:
             if session:
                 validity = validity_of(session, element, error.valid, error.invalid)

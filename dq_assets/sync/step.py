@@ -4,69 +4,80 @@ The warehouse is never held for writing while a source is awaited.
 """
 
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from dq_assets.config.definition import inputs_of
-from dq_assets.errors import QueryError, SourceChangedError
+from dq_assets.config.definition import has_members, inputs_of
+from dq_assets.errors import DqError, QueryError, SetupError, SourceChangedError
 from dq_assets.extract import Query, Scan
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import AlreadyDone, Failure, Synced
+from dq_assets.model.outcomes import AlreadyDone, Failed, Failure, Outcome, Synced
+from dq_assets.sync import trials
 from dq_assets.sync.commit import SourceRead, commit
 from dq_assets.sync.context import SyncContext
-from dq_assets.sync.plan import EDITED, Plan, ReplanError, Request, plan_resync, plan_step
-from dq_assets.sync.reconcile import fetch
+from dq_assets.sync.plan import (
+    EDITED,
+    Plan,
+    ReplanError,
+    Request,
+    plan_rejoin,
+    plan_resync,
+    plan_step,
+)
+from dq_assets.sync.reconcile import continued_horizon, fetch
 from dq_assets.validation.satisfiable import require_satisfiable
-from dq_assets.warehouse import deliveries
+from dq_assets.warehouse import Session, deliveries, ledger
 from dq_assets.warehouse.dead_letters import validity_of
-from dq_assets.warehouse.tables import ElementTables
+from dq_assets.warehouse.tables import has_shape, is_intact
 
 _COLUMNS_CHANGED = "its columns changed"
 
 
-def take_step(element: Element, request: Request, context: SyncContext) -> Synced | AlreadyDone:
-    """Does the oldest period that the request leaves to do."""
+def take_step(element: Element, request: Request, context: SyncContext) -> Sequence[Outcome]:
+    """Does the oldest period that is left. Returns the element's outcome, and then its members'."""
     with context.warehouse.read_entry(element.name) as (session, entry):
         feeds = (
-            deliveries.feed_summaries(session) if session and element.source.intake_tables else {}
+            deliveries.feed_summaries(session) if session and element.source.is_warehouse else {}
         )
         inputs = inputs_of(element, feeds)
+        members = ledger.entries(session, [m.name for m in element.members]) if session else {}
         # Only the source itself can tell whether a new URL leads to the same database.
         if entry and (
             entry.inputs != inputs or entry.source_has_moved(element.source, context.home)
         ):
             request = replace(request, verify=True)
-        plan = plan_step(element, entry, request)
+        plan = plan_step(element, entry, request) or plan_rejoin(element, entry, members, request)
         if session and entry and not (plan and plan.resync):
-            tables = ElementTables(session, element, entry.columns)
-            if why := _reason_to_resync(tables, entry, context, check_rows=plan is None):
+            if why := _reason_to_resync(session, entry, context, check_rows=plan is None):
                 plan = plan_resync(element, entry, request, why)
             elif plan is None:
-                validity = validity_of(session, element, entry.table_checksum.rows, entry.invalid)
-                newest = element.cadence.last_closed(entry.done_until)
-                return AlreadyDone(element.name, newest, validity)
+                entries = {element.name: entry, **members}
+                return [_done(session, e, entries[e.name]) for e in (element, *element.members)]
     assert plan
     step = Step(inputs, context)
-    try:
-        return step.run(plan)
-    except QueryError as error:
-        if plan.resync or error.seen_by_probe:
-            raise
-    # Our own filters can trip over values that the user's query steps around. Only the query
-    # as it is written may fail the element, so it gets one more try without them.
-    whole = plan_resync(replace(element, changed_at=None), entry, request, "")
-    return step.run(replace(whole, rebuild=False, resync=None))
+    outcomes = step.run(plan)
+    failed = (member for member in element.members if member.name in step.unreadable)
+    return [
+        *outcomes,
+        *(Failed.of(m, members.get(m.name), step.unreadable[m.name]) for m in failed),
+    ]
+
+
+def _done(session: Session, element: Element, entry: Entry) -> AlreadyDone:
+    validity = validity_of(session, element, entry.table_checksum.rows, entry.invalid)
+    return AlreadyDone(element.name, element.cadence.last_closed(entry.done_until), validity)
 
 
 def _reason_to_resync(
-    tables: ElementTables, entry: Entry, context: SyncContext, check_rows: bool
+    session: Session, entry: Entry, context: SyncContext, check_rows: bool
 ) -> str | None:
     """Checks the stored table. A step that verifies checks its rows later, in the commit."""
-    version = context.warehouse.checksum_version(tables.session)
+    version = context.warehouse.checksum_version(session)
     if not entry.has_checksum_version(version):
         return "its checksum is outdated"
-    if not tables.has_shape(entry) or (check_rows and not tables.is_intact(entry, version)):
+    if not has_shape(session, entry) or (check_rows and not is_intact(session, entry, version)):
         return EDITED
     return None
 
@@ -76,35 +87,69 @@ class Step:
 
     def __init__(self, inputs: str, context: SyncContext) -> None:
         """`inputs` is the state of the feeds that the element reads, from before any snapshot."""
+        self.unreadable: dict[str, DqError] = {}  # the members that were left out, and why
         self._inputs = inputs
         self._context = context
         self._changed_at_failure: Failure | None = None
+        self._has_read_plainly = False
         self._started = time.perf_counter()
 
-    def run(self, plan: Plan) -> Synced:
+    def run(self, plan: Plan) -> list[Outcome]:
+        plan = self._without(plan, trials.unable_to_join(plan, self._context))
         while True:
             try:
                 with ExitStack() as spools:
-                    synced = commit(plan, self._read(plan, spools), self._context)
-                return replace(synced, changed_at_failure=self._changed_at_failure)
+                    first, *others = commit(plan, self._read(plan, spools), self._context)
+                assert isinstance(first, Synced)
+                return [replace(first, changed_at_failure=self._changed_at_failure), *others]
             except ReplanError as replan:
                 plan = replan.plan
+            except (QueryError, SetupError) as error:
+                plan = self._plan_around(plan, error)
+
+    def _plan_around(self, plan: Plan, error: QueryError | SetupError) -> Plan:
+        """A plan that may avoid the error. Raises it if there is none."""
+        is_from_rows = isinstance(error, QueryError) and not error.seen_by_probe
+        if is_from_rows and not (plan.resync or self._has_read_plainly):
+            # Our own filters can trip over values that the user's query steps around. Only the
+            # query as it is written may fail the element, so it gets one more try without them.
+            self._has_read_plainly = True
+            plain = replace(plan, element=replace(plan.element, changed_at=None))
+            return replace(plain.as_resync(""), rebuild=False, resync=None)
+        if unreadable := trials.unreadable_members(plan.element, self._context, is_from_rows):
+            return self._without(plan, unreadable)
+        raise error
+
+    def _without(self, plan: Plan, unreadable: Mapping[str, DqError]) -> Plan:
+        self.unreadable |= unreadable
+        return replace(plan, element=plan.element.without(unreadable))
 
     def _read(self, plan: Plan, spools: ExitStack) -> SourceRead:
         entry = None if plan.resync else plan.entry  # which a re-sync takes nothing from
         with self._context.query(plan.element, plan.period.end) as query:
             self._check(plan, query)
-            scan = Scan(query, query.columns(known=entry.columns if entry else ()))
-            digest_version = query.snapshot.reader.digest_version
-            if entry and scan.columns != entry.columns:
+            known = entry.source_columns if entry else ()
+            if entry and not has_members(plan.element, entry):
                 raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
-            if entry and digest_version != entry.digest_version:
+            scan = Scan(query, query.columns(known))
+            if entry and scan.columns != known:
+                raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
+            if entry and query.digest_version != entry.digest_version:
                 raise ReplanError(plan.as_resync("its digests are outdated"))
             fetched = fetch(plan, scan, self._context, spools)
-            if entry and scan.is_scale_exceeded and query.columns() != entry.columns:
+            if entry and scan.is_scale_exceeded and query.columns() != known:
                 raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
+        horizon = query.versions.horizon if query.versions else None
+        if entry and not plan.verify:
+            horizon = continued_horizon(entry, scan)
         return SourceRead(
-            fetched, scan.columns, digest_version, query.source, self._inputs, self._started
+            fetched,
+            scan.columns,
+            query.digest_version,
+            horizon,
+            query.source,
+            self._inputs,
+            self._started,
         )
 
     def _check(self, plan: Plan, query: Query) -> None:
@@ -116,7 +161,10 @@ class Step:
                 raise
             if not plan.resync:
                 raise ReplanError(plan.as_resync("its source changed")) from None
-        require_satisfiable(plan.element, query.declared_columns)
+        element, columns = plan.element, query.declared_columns
+        require_satisfiable(element, columns[: element.width])
+        for member, column in zip(element.value_members, columns[element.width :], strict=True):
+            require_satisfiable(member, [column])
         if query.changed_at_failure:
             self._changed_at_failure = query.changed_at_failure
             plan = replace(plan, element=replace(plan.element, changed_at=None))

@@ -21,17 +21,18 @@ _PANDERA_LOCK = threading.Lock()  # Pandera registers its backends on first use,
 def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataFrameSchema:
     """The rules that every row of the element's table satisfies, for Arrow-backed frames."""
     checks = [_json_schema_check(SchemaValidator(element.schema))] if element.schema else []
+    key = [columns[position].name for position in element.primary_key]
     return pandera.DataFrameSchema(
         {
             column.name: pandera.Column(
                 pd.ArrowDtype(arrow_type(column.type)),
                 checks=checks if column is columns[-1] else [],
                 nullable=False,
-                unique=position in element.unique,
+                unique=element.is_unique(position),
             )
             for position, column in enumerate(columns)
         },
-        unique=None if element.unique else [column.name for column in columns],
+        unique=key if len(key) > 1 else None,
         name=element.name,
         strict=True,
         ordered=True,

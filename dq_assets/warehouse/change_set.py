@@ -4,15 +4,16 @@ The result can be checked against the source's checksum, the shrink guard and `o
 before `merge.py` writes it. Its relations last until the transaction ends.
 """
 
-from dataclasses import dataclass, replace
-
-import pyarrow as pa
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from dq_assets.batches.hashes import Numbers
 from dq_assets.model.ledger import Checksum, Entry
 from dq_assets.model.outcomes import Changes
-from dq_assets.warehouse import row_letters
+from dq_assets.warehouse import members, row_letters
 from dq_assets.warehouse.buckets import differing_buckets
+from dq_assets.warehouse.counts import count_changes, count_rebuild
+from dq_assets.warehouse.members import MemberChange
 from dq_assets.warehouse.patch import Patch, StagedPatch, as_filter, stage
 from dq_assets.warehouse.tables import ElementTables
 from dq_assets.warehouse.uniqueness import SplitRows, sharing_second_id, split_patch, split_rows
@@ -26,7 +27,8 @@ class ChangeSet:
     scope: str  # a condition on `key_hash` that holds for those keys
     old: str | None  # the table's rows of those keys. None if the table is rebuilt
     digests: str  # what to append to the log of digests or, in a rebuild, all its rows
-    changes: Changes
+    changes: Mapping[str, Changes]  # by element. One that the old table lacked is left out
+    members: Sequence[MemberChange]
     # The element as it would be afterwards:
     source_checksum: Checksum
     valid: int
@@ -45,12 +47,17 @@ def for_rebuild(
     session, staged = tables.session, stage(tables, patch)
     new = split_patch(tables, staged)
     valid = session.count(f"{new.valid} AS new") if new.rejected else patch.rows.rows
-    if tables.has_same_types():
-        changes = _count_changes(tables, new.valid, tables.rows, timestamped)
-    else:
-        changes = Changes(inserted=valid, deleted=previous.table_checksum.rows if previous else 0)
-    invalid = _count_rejected(tables, new)
-    return ChangeSet(new, "TRUE", None, staged.rows, changes, patch.checksum, valid, invalid)
+    return ChangeSet(
+        new,
+        scope="TRUE",
+        old=None,
+        digests=staged.rows,
+        changes=count_rebuild(tables, new.valid, previous, timestamped),
+        members=members.after_rebuild(tables, patch, new),
+        source_checksum=patch.checksum,
+        valid=valid,
+        invalid=_count_rejected(tables, new),
+    )
 
 
 def for_patch(
@@ -72,15 +79,13 @@ def for_patch(
         for table in (diff, rows):
             session.run(f"DELETE FROM {table} WHERE key_hash IN (SELECT * FROM {undecided})")
         new = split_rows(tables, rows, patch.has_errors)
-    keys = f"SELECT key FROM {diff} WHERE n < 0 UNION ALL SELECT key FROM {rows}"
+    key = tables.digests.key
+    keys = f"SELECT {key} FROM {diff} WHERE n < 0 UNION ALL SELECT {key} FROM {rows}"
     old = session.temp_table(
-        "old", f"SELECT * FROM {tables.rows} AS t WHERE {tables.key} IN ({keys})"
+        "old", f"SELECT * FROM {tables.rows} AS t WHERE ({tables.key}) IN ({keys})"
     )
-    changes = _count_changes(tables, new.valid, old, None)
-    if timestamped is not None:
-        keys = f"SELECT DISTINCT key_hash FROM {diff} WHERE n > 0"
-        unstamped = f"({keys} AND {_lacks_timestamp(tables, timestamped)}) AS unstamped"
-        changes = replace(changes, unstamped=session.count(unstamped))
+    changes = count_changes(tables, new.valid, old, tables.value_refs, timestamped)
+    own = changes[entry.element]
     still_invalid = row_letters.count_outside(tables, scope) if entry.invalid else 0
     return ChangeSet(
         new,
@@ -88,8 +93,9 @@ def for_patch(
         old,
         diff,
         changes,
+        members.after_patch(tables, patch, new, changes, scope),
         source_checksum=entry.source_checksum + tables.digests.checksum_of(diff),
-        valid=entry.table_checksum.rows + changes.inserted - changes.deleted,
+        valid=entry.table_checksum.rows + own.inserted - own.deleted,
         invalid=_count_rejected(tables, new) + still_invalid,
         is_incomplete=is_final and _shares_second_id_outside(tables, staged),
     )
@@ -102,15 +108,24 @@ def diff_digests(tables: ElementTables, staged: StagedPatch) -> str:
         scope = differing_buckets(tables, patch.rows)
         rows = f"(SELECT * FROM {rows} AS source WHERE {as_filter(scope)})"
     diff = tables.digests.diff(rows, scope)
-    if tables.element.cardinality == "1:1":
-        # Here another key's row can make an unchanged row valid or invalid. It joins with n = 0.
-        rejected = f"SELECT key_hash FROM {row_letters.dead_rows(tables)} WHERE {staged.scope}"
-        is_affected = as_filter(f"key_hash IN ({rejected} UNION {sharing_second_id(staged.rows)})")
+    if also_replaced := _replaced_whatever_their_digests(tables, staged):
         tables.session.run(
-            f"INSERT INTO {diff} SELECT key_hash, digest, 0, key FROM {staged.rows} AS source "
-            f"WHERE {is_affected} AND key_hash NOT IN (SELECT key_hash FROM {diff})"
+            f"INSERT INTO {diff} SELECT key_hash, digest, 0, {tables.digests.key} "
+            f"FROM {staged.rows} AS source "
+            f"WHERE {also_replaced} AND key_hash NOT IN (SELECT key_hash FROM {diff})"
         )
     return diff
+
+
+def _replaced_whatever_their_digests(tables: ElementTables, staged: StagedPatch) -> str | None:
+    """A condition for the patch's rows that may change the table though their digests match."""
+    if staged.patch.is_compared_by_value:
+        return "TRUE"
+    if tables.element.cardinality != "1:1":
+        return None
+    # Another key's row can make an unchanged row valid or invalid.
+    rejected = f"SELECT key_hash FROM {row_letters.dead_rows(tables)} WHERE {staged.scope}"
+    return as_filter(f"key_hash IN ({rejected} UNION {sharing_second_id(staged.rows)})")
 
 
 def _shares_second_id_outside(tables: ElementTables, staged: StagedPatch) -> bool:
@@ -139,36 +154,3 @@ def _undecided_keys(tables: ElementTables, rows: str, new: SplitRows) -> str | N
 
 def _count_rejected(tables: ElementTables, rows: SplitRows) -> int:
     return tables.session.count(f"{rows.rejected} AS rejected") if rows.rejected else 0
-
-
-def _count_changes(
-    tables: ElementTables, new: str, old: str, timestamped: Numbers | None
-) -> Changes:
-    key = tables.key
-    identity = [key] if tables.element.unique else tables.refs
-    # A join cannot spill long values to disk, and their hashes will do for counting.
-    compared = ", ".join(
-        ref if ref in identity or column.is_indexable else f"{tables.hash_of(ref)} AS {ref}"
-        for ref, column in zip(tables.refs, tables.columns, strict=True)
-    )
-    differs = " OR ".join(f"new.{ref} IS DISTINCT FROM old.{ref}" for ref in tables.refs)
-    unstamped = "0"
-    if timestamped is not None:
-        condition = _lacks_timestamp(tables, timestamped)
-        unstamped = f"count(DISTINCT key_hash) FILTER (WHERE {condition})"
-    [counts] = tables.session.rows(
-        f"""
-        SELECT count(*) FILTER (WHERE old.{key} IS NULL),
-               count(*) FILTER (WHERE old.{key} IS NOT NULL AND new.{key} IS NOT NULL),
-               count(*) FILTER (WHERE new.{key} IS NULL), {unstamped}
-        FROM (SELECT key_hash, {compared} FROM {new} AS source) AS new
-        FULL JOIN (SELECT {compared} FROM {old} AS t) AS old
-        ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)} WHERE {differs}
-        """
-    )
-    return Changes(*counts)
-
-
-def _lacks_timestamp(tables: ElementTables, timestamped: Numbers) -> str:
-    tables.session.stage("_dq_timestamped", pa.table({"key_hash": timestamped}))
-    return "key_hash NOT IN (SELECT key_hash FROM _dq_timestamped)"

@@ -20,7 +20,7 @@ _FIXED_ROW = (
 
 
 def checksums(session: Session, columns: Sequence[Column], *relations: str) -> list[Checksum]:
-    """The checksum of each relation, in one statement. Each has `columns` as `c0` and `c1`."""
+    """The checksum of each relation, in one statement. Each has `columns` as `c0` and on."""
     types = {f"c{position}": column.type for position, column in enumerate(columns)}
     sums = f"count(*), sum({session.row_hash(types)})"
     each = (f"SELECT {n}, {sums} FROM {rows} AS summed" for n, rows in enumerate(relations))
@@ -28,15 +28,22 @@ def checksums(session: Session, columns: Sequence[Column], *relations: str) -> l
     return [Checksum(rows, int(digest or 0)) for _, rows, digest in found]
 
 
+def table_of(entry: Entry) -> str:
+    """SQL for the table that holds an element's rows."""
+    quote = Session.quote
+    return f"_dq.{quote(entry.storage)}" if entry.storage else quote(entry.element)
+
+
 def by_position(table: str, width: int) -> str:
-    """A table as a relation whose columns are `c0` and `c1`."""
+    """A table as a relation whose columns are `c0`, `c1` and so on."""
     names = ", ".join(f"c{position}" for position in range(width))
-    return f"(SELECT * FROM {Session.quote(table)} AS t({names}))"
+    return f"(SELECT * FROM {table} AS t({names}))"
 
 
 def table_checksum(session: Session, entry: Entry) -> Checksum:
     """The checksum of the element's table as it is now."""
-    return checksums(session, entry.columns, by_position(entry.element, len(entry.columns)))[0]
+    columns = entry.stored_columns
+    return checksums(session, columns, by_position(table_of(entry), len(columns)))[0]
 
 
 def checksum_version(session: Session) -> str:

@@ -1,5 +1,6 @@
 """The log of commits, `_dq.history`. Dagster learns from it of syncs that ran elsewhere."""
 
+from collections.abc import Mapping
 from dataclasses import astuple
 from datetime import datetime
 
@@ -7,20 +8,10 @@ from dq_assets.model.outcomes import Changes, Commit
 from dq_assets.warehouse.store import Session
 
 
-def record(session: Session, element: str, commit: Commit, now: datetime) -> None:
-    session.run(
-        "INSERT INTO _dq.history VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
-        element,
-        now,
-        commit.token,
-        commit.period,
-        commit.verified,
-        commit.resync,
-        commit.rows,
-        commit.invalid,
-        commit.seconds,
-        *astuple(commit.changes),
-    )
+def record(session: Session, commits: Mapping[str, Commit], now: datetime) -> None:
+    """Logs a commit for each of these elements."""
+    rows = [(name, now, *astuple(c)[:-1], *astuple(c.changes)) for name, c in commits.items()]
+    session.insert("_dq.history", rows)
 
 
 def commits(session: Session, element: str) -> list[Commit]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dq_assets.model.wide import WideView
-from dq_assets.warehouse import dead_letters, deliveries, ledger, views
+from dq_assets.warehouse import dead_letters, deliveries, ledger, storage, views
 from dq_assets.warehouse.store import Session, digests_table, quote
 
 
@@ -14,8 +14,8 @@ def known_names(session: Session) -> set[str]:
 
 def has_digests(session: Session) -> list[bool]:
     """Whether each element's table has its digests. In a published copy, none has."""
-    elements = ledger.entries_with_tables(session)
-    return [bool(session.columns_of(digests_table(name))) for name in elements]
+    entries = ledger.entries_with_tables(session).values()
+    return [bool(session.columns_of(digests_table(e.element))) for e in entries if not e.is_member]
 
 
 def state(session: Session) -> object:
@@ -30,11 +30,21 @@ def state(session: Session) -> object:
 
 def drop(session: Session, name: str, wide_views: Sequence[WideView]) -> None:
     """Drops a table with all its bookkeeping, and resolves its dead letters."""
-    with views.dropped_and_remade(session, name, wide_views):
-        session.run(f"DROP TABLE {quote(name)}")
+    entry = ledger.entry_of(session, name)
+    with views.dropped_and_remade(session, [name], wide_views):
+        if entry and entry.storage:
+            views.remake(session, {name: None})
+        else:
+            session.run(f"DROP TABLE {quote(name)}")
     session.run(f"DROP TABLE IF EXISTS {digests_table(name)}")
-    if ledger.entry_of(session, name):
+    if entry:
         dead_letters.resolve_all_but(session, name, "SELECT ''")
     for table in ("elements", "dead_rows", "history"):
         session.run(f"DELETE FROM _dq.{table} WHERE element = $1", name)
     deliveries.forget_all(session, name)
+    if entry and entry.storage:
+        members = ledger.entries(session, [member.element for member in entry.members or ()])
+        held = storage.hold_back(session, entry, members.values())
+        ledger.write(session, *held.values())
+        before = {name: entry} | {member: members[member] for member in held}
+        storage.follow(session, before, held, wide_views)

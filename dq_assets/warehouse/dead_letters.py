@@ -72,9 +72,12 @@ def resolve_all_but(session: Session, name: str, ids: str) -> None:
     )
 
 
-def has_any(session: Session, name: str) -> bool:
-    unresolved = "SELECT 1 FROM dead_letters WHERE name = $1 AND status <> 'resolved' LIMIT 1"
-    return bool(session.rows(unresolved, name))
+def having_any(session: Session, *names: str) -> set[str]:
+    """Those of the names that have a letter that is not resolved."""
+    unresolved = f"name IN ({session.literals(*names)}) AND status <> 'resolved'"
+    return {
+        n for (n,) in session.rows(f"SELECT DISTINCT name FROM dead_letters WHERE {unresolved}")
+    }
 
 
 def open_counts(session: Session) -> dict[str, int]:
@@ -160,8 +163,7 @@ class Choice:
 
     @property
     def sql(self) -> str:
-        quoted = ", ".join("'" + name.replace("'", "''") + "'" for name in self.names or ())
-        among = f" AND name IN ({quoted})" if self.names else ""
+        among = f" AND name IN ({Session.literals(*self.names)})" if self.names else ""
         return f"status = 'open' AND day BETWEEN DATE '{self.start}' AND DATE '{self.end}'{among}"
 
 

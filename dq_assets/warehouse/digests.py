@@ -6,9 +6,10 @@ table calls the key hash `slot`.
 """
 
 import uuid
+from collections.abc import Sequence
 
 from dq_assets.batches.hashes import NULL_KEY_HASH
-from dq_assets.model.elements import Column
+from dq_assets.model.elements import Column, is_own_hash
 from dq_assets.model.ledger import Checksum
 from dq_assets.warehouse.store import Session, digests_table
 
@@ -16,35 +17,40 @@ WEIGHTED_DIGEST = "n * CAST(digest AS DECIMAL(38,0))"  # what a row of the log a
 
 
 class Digests:
-    """The log of one element. Relations here have `key_hash`, `digest` and `key`."""
+    """The log of one element. Relations here have `key_hash`, `digest` and the `key` columns."""
 
-    def __init__(self, session: Session, element: str, key: Column) -> None:
+    def __init__(self, session: Session, element: str, key: Sequence[Column]) -> None:
         self._session = session
-        self._key = key
-        self._key_type = session.native_type(key.type)
-        self._stored = "key_hash, digest, n" if key.is_integer else "key_hash, digest, n, key"
         self.table = digests_table(element)
-        key_sql = self.integer_key("slot") or "key"
-        self.log = f"(SELECT slot AS key_hash, digest, n, {key_sql} AS key FROM {self.table})"
+        self.key_names = [f"key{n or ''}" for n in range(len(key))]
+        self.key = ", ".join(self.key_names)
+        self._key_types = [session.native_type(column.type) for column in key]
+        self._is_own_hash = is_own_hash(key)  # and then the key is not stored again
+        self._is_bigint = key[0].type == "BIGINT"
+        self._stored = "key_hash, digest, n" + ("" if self._is_own_hash else f", {self.key}")
+        self.log = (
+            f"(SELECT slot AS key_hash, digest, n, {self.select_key('slot', self.key_names)} "
+            f"FROM {self.table})"
+        )
 
-    def integer_key(self, key_hash: str) -> str | None:
-        """SQL for the key, if it is an integer. It is then its own hash, and not stored again."""
-        if self._key.type == "BIGINT":
-            return key_hash
-        narrower = f"CAST(nullif({key_hash}, {NULL_KEY_HASH}) AS {self._key_type})"
-        return narrower if self._key.is_integer else None
+    def select_key(self, key_hash: str, columns: Sequence[str]) -> str:
+        """SQL that selects the `key` columns: these, or the key's hash if that is the key."""
+        if self._is_own_hash:
+            narrower = f"CAST(nullif({key_hash}, {NULL_KEY_HASH}) AS {self._key_types[0]})"
+            columns = [key_hash if self._is_bigint else narrower]
+        return ", ".join(map("{} AS {}".format, columns, self.key_names))
 
     def current(self, condition: str) -> str:
         """SQL for the digests that have not been removed, among those that meet a condition."""
-        return _net(f"SELECT * FROM {self.log} AS log WHERE {condition}")
+        return self._net(f"SELECT * FROM {self.log} AS log WHERE {condition}")
 
     def diff(self, rows: str, scope: str) -> str:
         """A temporary table of what to append, for the log to hold just `rows` within `scope`."""
         both_sides = (
-            f"SELECT key_hash, digest, 1 AS n, key FROM {rows} AS source "
-            f"UNION ALL SELECT key_hash, digest, -n, key FROM {self.log} AS log WHERE {scope}"
+            f"SELECT key_hash, digest, 1 AS n, {self.key} FROM {rows} AS source UNION ALL "
+            f"SELECT key_hash, digest, -n, {self.key} FROM {self.log} AS log WHERE {scope}"
         )
-        return self._session.temp_table("diff", _net(both_sides))
+        return self._session.temp_table("diff", self._net(both_sides))
 
     def checksum_of(self, diff: str) -> Checksum:
         """What a diff adds to the checksum of the log."""
@@ -70,15 +76,14 @@ class Digests:
 
     def _create(self, table: str, select: str) -> None:
         session = self._session
-        key_column = "" if self._key.is_integer else f", key {self._key_type}"
-        session.run(f"CREATE TABLE {table} ({session.digest_columns}{key_column})")
+        key = () if self._is_own_hash else map("{} {}".format, self.key_names, self._key_types)
+        session.run(f"CREATE TABLE {table} ({', '.join([session.digest_columns, *key])})")
         session.fill(table, f"SELECT {self._stored} FROM ({select}) AS log")
         session.index(table, "slot")
 
-
-def _net(select: str) -> str:
-    """Adds up `n` for each digest, and leaves out the digests for which it comes to zero."""
-    return (
-        f"SELECT key_hash, digest, CAST(sum(n) AS INTEGER) AS n, key FROM ({select}) AS parts "
-        "GROUP BY key_hash, digest, key HAVING sum(n) <> 0"
-    )
+    def _net(self, select: str) -> str:
+        """Adds up `n` for each digest, and leaves out the digests for which it comes to zero."""
+        return (
+            f"SELECT key_hash, digest, CAST(sum(n) AS INTEGER) AS n, {self.key} "
+            f"FROM ({select}) AS parts GROUP BY key_hash, digest, {self.key} HAVING sum(n) <> 0"
+        )

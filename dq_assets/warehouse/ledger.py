@@ -1,29 +1,48 @@
 """The ledger, `_dq.elements`: one entry for each element, committed together with its rows."""
 
+from collections.abc import Collection, Mapping
+
 from dq_assets.engines.session import Session
 from dq_assets.model.ledger import Entry
 
 
 def entry_of(session: Session, element: str) -> Entry | None:
-    rows = session.rows("SELECT entry FROM _dq.elements WHERE element = $1", element)
-    return Entry.from_json(rows[0][0]) if rows else None
+    return entries(session, [element]).get(element)
 
 
-def entries(session: Session) -> dict[str, Entry]:
-    rows = session.rows("SELECT element, entry FROM _dq.elements")
+def entries(session: Session, names: Collection[str] | None = None) -> dict[str, Entry]:
+    """The entries of these elements, or of all."""
+    if names is not None and not names:
+        return {}
+    among = f"WHERE element IN ({session.literals(*names)})" if names else ""
+    rows = session.rows(f"SELECT element, entry FROM _dq.elements {among}")
     return {element: Entry.from_json(text) for element, text in rows}
 
 
 def entries_with_tables(session: Session) -> dict[str, Entry]:
-    """The entries of the elements whose tables nobody has dropped."""
-    tables = session.table_names()
-    return {name: entry for name, entry in entries(session).items() if name.lower() in tables}
+    return with_tables(session, entries(session))
 
 
-def write(session: Session, entry: Entry, is_first: bool = False) -> None:
-    insert = "INSERT INTO _dq.elements VALUES ($1, $2, $3, $4)"
-    update = (
-        "UPDATE _dq.elements SET last_period = $2, verified_at = $3, entry = $4 WHERE element = $1"
-    )
-    values = (entry.element, entry.last_period, entry.verified_at, entry.to_json())
-    session.run(insert if is_first else update, *values)
+def with_tables(session: Session, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Those of the entries whose rows are in a table that nobody has dropped."""
+    storages = {entry.storage for entry in entries.values()}
+    tables = session.table_names() if None in storages else ()
+    stored = session.own_tables() if any(storages) else ()
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if (entry.storage in stored if entry.storage else name.lower() in tables)
+    }
+
+
+def storages(session: Session) -> set[str]:
+    """The tables in the schema `_dq` that some element is a view of."""
+    return {entry.storage for entry in entries(session).values() if entry.storage}
+
+
+def write(session: Session, *entries: Entry) -> None:
+    if entries:
+        names = session.literals(*(entry.element for entry in entries))
+        session.run(f"DELETE FROM _dq.elements WHERE element IN ({names})")
+        rows = [(e.element, e.last_period, e.verified_at, e.to_json()) for e in entries]
+        session.insert("_dq.elements", rows)

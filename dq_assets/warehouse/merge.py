@@ -7,7 +7,8 @@ from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
 from dq_assets.warehouse import views
 from dq_assets.warehouse.change_set import ChangeSet
-from dq_assets.warehouse.tables import ElementTables
+from dq_assets.warehouse.store import quote
+from dq_assets.warehouse.tables import ElementTables, has_columns
 
 _LOG_ALLOWANCE = 1000  # rows that a log of digests may grow by, however small it is
 
@@ -21,14 +22,20 @@ def merge(
 ) -> Entry:
     """Returns `entry` with the checksums and counts that the element now has."""
     entry = replace(entry, source_checksum=change_set.source_checksum, invalid=change_set.invalid)
+    if entry.members is not None:
+        entry = replace(entry, members=tuple(member.stored for member in change_set.members))
     if change_set.old:
         return _replace_rows(tables, change_set, change_set.old, entry)
-    if previous is None:
-        return _rebuild(tables, change_set, entry, keeps_shape=False)
-    if tables.has_columns(entry) and previous.unique == entry.unique:
+    if previous is None or entry.storage:  # `storage.follow` sees to the views of a stored table
+        keeps_shape = previous is not None and previous.storage == entry.storage
+        return _rebuild(tables, change_set, entry, keeps_shape)
+    session = tables.session
+    if not previous.storage and previous.unique == entry.unique and has_columns(session, entry):
         return _rebuild(tables, change_set, entry, keeps_shape=True)
     # The views are remade in this transaction, so that no reader meets one without its table.
-    with views.dropped_and_remade(tables.session, entry.element, wide_views, pending=entry):
+    with views.dropped_and_remade(session, [entry.element], wide_views, pending=entry):
+        if previous.storage:
+            views.remake(session, {entry.element: None})
         return _rebuild(tables, change_set, entry, keeps_shape=False)
 
 
@@ -45,7 +52,8 @@ def _replace_rows(tables: ElementTables, change_set: ChangeSet, old: str, entry:
     session, new = tables.session, change_set.new.valid
     added, removed = tables.checksums(new, old)
     if removed.rows:
-        is_replaced = f"{tables.key_name} IN (SELECT {tables.key} FROM {old})"
+        key = ", ".join(quote(column.name) for column in tables.key_columns)
+        is_replaced = f"({key}) IN (SELECT {tables.key} FROM {old})"
         session.delete(tables.table, is_replaced, old, entry.table_checksum.rows)
     session.run(f"INSERT INTO {tables.table} SELECT {tables.values} FROM {new} AS new")
     tables.digests.append(change_set.digests)

@@ -1,6 +1,6 @@
 """Finds orphans: the ids in an attribute or link that are missing from its anchors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry
@@ -26,24 +26,41 @@ def find_orphans(
 ) -> tuple[int, tuple[str, ...], float]:
     """Returns the number of orphans, the lowest ones, and the share of anchor ids that are used."""
     orphans, examples, coverage = 0, list[str](), 1.0
-    for position, anchor in enumerate(element.anchors):
-        column, anchor_column = ledger[element.name].columns[position], ledger[anchor].columns[0]
-        ids = same_id("e", column, "a", anchor_column)
-        table = session.temp_table(
-            "orphans",
-            f"SELECT DISTINCT {ids[0]} AS id FROM {quote(element.name)} AS e "
-            f"WHERE NOT EXISTS (SELECT 1 FROM {quote(anchor)} AS a WHERE {' = '.join(ids)})",
-        )
-        lowest = session.rows(
-            f"SELECT count(*) OVER (), CAST(id AS TEXT) FROM {table} ORDER BY id LIMIT {EXAMPLES}"
-        )
-        count = lowest[0][0] if lowest else 0
+    entry = ledger[element.name]
+    for end, anchor in enumerate(ledger[name] for name in element.anchors):
+        columns = [entry.columns[position] for position in element.ends[end]]
+        is_stored_together = end == 0 and entry.storage and entry.storage == anchor.storage
+        count, lowest = (0, []) if is_stored_together else _orphans(session, entry, columns, anchor)
         orphans += count
-        examples += [f"{column.name}={id_}" for _, id_ in lowest]
-        if position == 0 and ledger[anchor].table_checksum.rows:
-            used = ledger[element.name].table_checksum.rows
+        examples += lowest
+        if end == 0 and anchor.table_checksum.rows:
+            used = entry.table_checksum.rows
             if 0 not in element.unique:
-                distinct = f"SELECT count(DISTINCT {quote(column.name)}) FROM {quote(element.name)}"
-                [(used,)] = session.rows(distinct)
-            coverage = (used - count) / ledger[anchor].table_checksum.rows
+                id_ = quote(columns[0].name)
+                [(used,)] = session.rows(f"SELECT count(DISTINCT {id_}) FROM {quote(element.name)}")
+            coverage = (used - count) / anchor.table_checksum.rows
     return orphans, tuple(examples), coverage
+
+
+def _orphans(
+    session: Session, entry: Entry, columns: Sequence[Column], anchor: Entry
+) -> tuple[int, list[str]]:
+    """Counts the ids in these columns that the anchor lacks, and returns the lowest ones too."""
+    pairs = [
+        same_id("e", ours, "a", its) for ours, its in zip(columns, anchor.columns, strict=True)
+    ]
+    ids = [f"id{n}" for n in range(len(pairs))]
+    selected = ", ".join(f"{ours} AS {id_}" for (ours, _), id_ in zip(pairs, ids, strict=True))
+    matches = " AND ".join(map(" = ".join, pairs))
+    table = session.temp_table(
+        "orphans",
+        f"SELECT DISTINCT {selected} FROM {quote(entry.element)} AS e "
+        f"WHERE NOT EXISTS (SELECT 1 FROM {quote(anchor.element)} AS a WHERE {matches})",
+    )
+    texts = ", ".join(f"CAST({id_} AS TEXT) AS text_{id_}" for id_ in ids)
+    lowest = session.rows(
+        f"SELECT count(*) OVER (), {texts} FROM {table} ORDER BY {', '.join(ids)} LIMIT {EXAMPLES}"
+    )
+    names = [column.name for column in columns]
+    examples = [", ".join(map("{}={}".format, names, values)) for _, *values in lowest]
+    return lowest[0][0] if lowest else 0, examples

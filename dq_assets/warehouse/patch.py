@@ -8,7 +8,7 @@ import pyarrow as pa
 from dq_assets.batches.columns import arrow_type
 from dq_assets.batches.hashes import Numbers
 from dq_assets.batches.spool import Spool
-from dq_assets.model.elements import Column
+from dq_assets.model.elements import REJECTED, Column, Element
 from dq_assets.model.ledger import Checksum
 from dq_assets.warehouse.tables import ElementTables
 
@@ -21,6 +21,9 @@ class Patch:
     key_hashes: Numbers | None  # None stands for all keys
     checksum: Checksum  # of `rows`
     has_errors: bool
+    set_values: Sequence[int]  # for each column of a table, how many of `rows` have a value in it
+    # Whether a row may have changed though its digest has not, which row versions cannot rule out.
+    is_compared_by_value: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,20 @@ class StagedPatch:
     """A patch as SQL in one warehouse session."""
 
     patch: Patch
-    rows: str  # a relation with `key_hash`, `digest`, `key`, `c0` and so on, and `error`
+    rows: str  # a relation with `key_hash`, `digest`, the digests' `key`, and `tables.carried`
     scope: str  # a condition on `key_hash` that holds for the patch's keys
 
 
-def patch_schema(columns: Sequence[Column]) -> pa.Schema:
-    """A row's `error` is its `RowError` as text, or NULL if it is valid."""
-    values = {f"c{position}": arrow_type(column.type) for position, column in enumerate(columns)}
-    return pa.schema({"key_hash": pa.int64(), "digest": pa.int64(), **values, "error": pa.string()})
+def patch_schema(element: Element, columns: Sequence[Column]) -> pa.Schema:
+    """A row's `error` is its `RowError` as text, or NULL if it is valid.
+
+    A table's row also has `REJECTED`, and in `errors` the `RowError` of each column named there.
+    """
+    stored = [*columns, REJECTED] if element.is_table else columns
+    fields = {f"c{position}": arrow_type(column.type) for position, column in enumerate(stored)}
+    if element.is_table:
+        fields["errors"] = pa.list_(pa.string())
+    return pa.schema({"key_hash": pa.int64(), "digest": pa.int64(), **fields, "error": pa.string()})
 
 
 def stage(tables: ElementTables, patch: Patch) -> StagedPatch:
@@ -44,13 +53,13 @@ def stage(tables: ElementTables, patch: Patch) -> StagedPatch:
     if patch.key_hashes is not None:
         session.stage("_dq_scope", pa.table({"key_hash": patch.key_hashes}))
         scope = "key_hash IN (SELECT key_hash FROM _dq_scope)"
-    typed = [
-        f"CAST({ref} AS {session.native_type(column.type)})"
+    typed = {
+        ref: f"CAST({ref} AS {session.native_type(column.type)})"
         for ref, column in zip(tables.refs, tables.columns, strict=True)
-    ]
-    key = tables.digests.integer_key("key_hash") or typed[tables.element.key]
-    values = ", ".join(f"{value} AS {ref}" for value, ref in zip(typed, tables.refs, strict=True))
-    rows = f"(SELECT key_hash, digest, {key} AS key, {values}, error FROM _dq_patch)"
+    }
+    key = tables.digests.select_key("key_hash", [typed[ref] for ref in tables.key_refs])
+    values = ", ".join(f"{typed.get(ref, ref)} AS {ref}" for ref in tables.carried)
+    rows = f"(SELECT key_hash, digest, {key}, {values}, error FROM _dq_patch)"
     return StagedPatch(patch, rows, scope)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dq_assets.batches.columns import RowError, arrow_type, json_text
+from dq_assets.batches.columns import RowError, arrow_type, json_text, value_json
 from dq_assets.batches.spool import Spool
 from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.tables import ElementTables
@@ -85,27 +85,32 @@ def _letters(
             if column.type == "TIMESTAMPTZ":  # a letter must not depend on the host's zone
                 in_utc = batch[ref].cast(arrow_type(column.type))
                 batch = batch.set_column(batch.schema.get_field_index(ref), ref, in_utc)
-        names = [json_text(column.name) for column in tables.columns]
+        names = [json_text(column.name) for column in tables.entry.source_columns]
         letters = [_letter(tables, names, row) for row in batch.to_pylist()]
         yield pa.RecordBatch.from_pylist(letters, _SCHEMA)
 
 
 def _letter(tables: ElementTables, json_names: list[str], row: dict[str, Any]) -> dict[str, object]:
-    element, columns, error = tables.element, tables.columns, RowError.parse(row["error"])
+    element, columns = tables.element, tables.entry.source_columns
+    error, originals = RowError.parse(row["error"]), dict[str, str]()
+    for text in [*(row.get("errors") or ()), row["error"]]:
+        originals |= RowError.parse(text).unrepresentable
     values = [
-        error.unrepresentable.get(column.name) or json_text(row[ref])
-        for ref, column in zip(tables.refs, columns, strict=True)
+        originals.get(column.name) or value_json(column.type, row[ref])
+        for ref, column in zip(tables.refs, columns, strict=False)
     ]
     raw = "{" + ", ".join(map(": ".join, zip(json_names, values, strict=True))) + "}"
-    rule = f"cardinality {element.cardinality}" if element.kind == "link" else "one value per id"
+    is_link = element.kind == "link"
+    rule = f"cardinality {element.cardinality}" if is_link else "one value per id"
     duplicates = [
-        f"{column.name}: {values[position][:100]} is in several different rows ({rule})"
-        for position, column in enumerate(columns)
-        if row[f"duplicate{position}"]
+        f"{', '.join(columns[n].name for n in end)}: {', '.join(values[n][:100] for n in end)} "
+        f"is in several different rows ({rule})"
+        for end, flag in zip(element.ends, ("duplicate0", "duplicate1"), strict=True)
+        if row[flag]
     ]
     return {
         "id": dead_letters.letter_id(element.name, raw),
-        "origin": f"{columns[element.key].name}={values[element.key]}",
+        "origin": ", ".join(f"{columns[n].name}={values[n]}" for n in element.key),
         "reason": "invalid",
         "raw": raw,
         "errors": error.errors + duplicates,

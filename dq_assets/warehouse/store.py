@@ -8,7 +8,7 @@ from typing import Protocol
 from dq_assets.engines.registry import open_warehouse
 from dq_assets.engines.session import Session
 from dq_assets.errors import SupersededError, UsageError
-from dq_assets.model.elements import Address
+from dq_assets.model.elements import Address, Element
 from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries, environment, ledger, migrations
@@ -114,13 +114,18 @@ class Warehouse:
 
     @contextmanager
     def transaction_if_unchanged(
-        self, element: str, entry: Entry | None, write: bool
+        self, element: Element, entry: Entry | None, write: bool
     ) -> Iterator[Session]:
-        """A transaction, or `SupersededError` if the element's entry is no longer `entry`."""
+        """A transaction, or `SupersededError` if the element's entry is no longer `entry`.
+
+        One that writes also locks the members that the element has, or had.
+        """
+        former = [member.element for member in (entry and entry.members) or ()]
+        names = {element.name, *former, *(member.name for member in element.members)}
         with self.write_session() if write else self.read_session() as session:
             if session is not None:
-                session.begin([element] if write else None)
-            if session is None or ledger.entry_of(session, element) != entry:
+                session.begin(sorted(names) if write else None)
+            if session is None or ledger.entry_of(session, element.name) != entry:
                 raise SupersededError
             yield session
 
@@ -141,8 +146,12 @@ class Warehouse:
         """Reads all entries, and mirrors them. One whose table is gone is marked as dropped."""
         with self.read_session(wait) as session:
             entries = ledger.entries(session) if session else {}
-            tables = session.table_names() if session else ()
-            entries = {n: e if n.lower() in tables else e.dropped() for n, e in entries.items()}
+            names = session.table_names() if session else ()
+            stored = ledger.with_tables(session, entries) if session else ()
+            entries = {
+                name: entry if name in stored and name.lower() in names else entry.dropped()
+                for name, entry in entries.items()
+            }
             self._mirror.mirror_ledger(entries)
         return entries
 

@@ -9,8 +9,9 @@ from dq_assets.errors import SetupError
 from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries, ledger, views
-from dq_assets.warehouse.checksums import checksum_version, table_checksum
+from dq_assets.warehouse.checksums import checksum_version, table_checksum, table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
+from dq_assets.warehouse.tables import index_key
 
 _BOOKKEEPING = ("elements", "history", "deliveries", "versions", "dead_rows")
 
@@ -23,30 +24,43 @@ def transfer(source: Session, target: Session, scratch: Path, is_whole: bool) ->
     source.run("SET TimeZone = 'UTC'")
     entries, counts = ledger.entries_with_tables(source), {}
     feeds = [name for name in deliveries.feed_summaries(source) if source.has_table(name)]
-    for name in [*entries, *feeds]:
-        if target.has_table(name):
-            raise SetupError(f"the new warehouse has a table {name}.", "Use an empty database.")
-        if name in entries and source.has_columns(name, columns := entries[name].columns):
-            target.run(f"CREATE TABLE {quote(name)} ({target.declared(columns)})")
-        counts[name] = _copy(source, target, quote(name), scratch, not target.has_table(name))
+    existing = target.table_names()
+    if taken := [name for name in [*entries, *feeds] if name.lower() in existing]:
+        raise SetupError(f"the new warehouse has a table {taken[0]}.", "Use an empty database.")
+    shared = {entry.storage for entry in entries.values() if not entry.is_member}
+    for name, entry in entries.items():
+        if entry.is_member and entry.storage in shared:  # its anchor brings its rows
+            counts[name] = entry.table_checksum.rows
+        else:
+            counts[name] = _copy_rows(source, target, entry, scratch)
+    for name in feeds:
+        counts[name] = _copy(source, target, quote(name), scratch, create=True)
     for table in _BOOKKEEPING:
         if is_whole or table in PUBLISHED_BOOKKEEPING:
             _copy(source, target, f"_dq.{table}", scratch)
     if is_whole:
         counts["dead_letters"] = _copy(source, target, "dead_letters", scratch)
         for entry in entries.values():
-            _prepare_for_syncs(source, target, entry, scratch)
-    for name, query in views.stored_views(source).items():
-        views.remake(target, name, query)
+            if not entry.is_member:
+                _prepare_for_syncs(source, target, entry, scratch)
+    views.remake(target, views.stored_views(source) | views.element_views(entries))
     return counts
+
+
+def _copy_rows(source: Session, target: Session, entry: Entry, scratch: Path) -> int:
+    table, columns = table_of(entry), entry.stored_columns
+    if is_as_declared := source.has_columns(table, columns):
+        target.run(f"CREATE TABLE {table} ({target.declared(columns)})")
+    return _copy(source, target, table, scratch, create=not is_as_declared)
 
 
 def _prepare_for_syncs(source: Session, target: Session, entry: Entry, scratch: Path) -> None:
     """Gives a copied element its digests, its indexes, and a checksum by the target's own hash."""
     _copy(source, target, digests := digests_table(entry.element), scratch, create=True)
     target.index(digests, "slot")
-    if (key := entry.columns[entry.unique[0] if entry.unique else 0]).is_indexable:
-        target.index(quote(entry.element), quote(key.name))
+    is_table = entry.members is not None
+    key = entry.columns if is_table else [entry.columns[entry.unique[0] if entry.unique else 0]]
+    index_key(target, table_of(entry), key)
     if entry.has_checksum_version(checksum_version(source)):
         # A table that was edited from outside keeps a checksum that does not match.
         if table_checksum(source, entry) == entry.table_checksum:

@@ -15,11 +15,11 @@ _MAX_SORTED = 12_000_000  # keys, which take 24 bytes each while they are sorted
 
 @dataclass(frozen=True)
 class SplitRows:
-    """Relations with `key_hash` and the element's columns."""
+    """Relations with `key_hash` and `ElementTables.carried`."""
 
     valid: str
     # None if all rows are valid and distinct. It also has `error`, `duplicate0` and `duplicate1`,
-    # which say whether the row shares its first or its second column with another.
+    # which say whether the row shares its id, or its second id, with another.
     rejected: str | None
 
 
@@ -35,7 +35,7 @@ def split_patch(tables: ElementTables, staged: StagedPatch) -> SplitRows:
 def split_rows(
     tables: ElementTables, rows: str, has_errors: bool, is_unique: bool = False
 ) -> SplitRows:
-    session, element, values = tables.session, tables.element, tables.values
+    session, element, values = tables.session, tables.element, ", ".join(tables.carried)
     identity = "key_hash" if element.unique else "key_hash, c1"
     repeated = f"SELECT key_hash FROM {rows} AS source GROUP BY {identity} HAVING count(*) > 1"
     if element.cardinality == "1:1":
@@ -44,18 +44,14 @@ def split_rows(
     if not (has_errors or session.count(duplicate_keys)):
         return SplitRows(rows, None)
     has_duplicate_key = f"key_hash IN (SELECT key_hash FROM {duplicate_keys})"
-    flags = ", ".join(
-        f"{ref} IS NOT NULL AND count(*) OVER (PARTITION BY {ref}) > 1 AS duplicate{position}"
-        if position in element.unique
-        else f"FALSE AS duplicate{position}"
-        for position, ref in enumerate(("c0", "c1"))
-    )
+    flags = ", ".join(f"{_is_duplicate(tables, end)} AS duplicate{end}" for end in (0, 1))
+    compared = ", ".join(map(tables.comparable, tables.carried))
     flagged = session.temp_table(
         "flagged",
         f"""
         SELECT *, {flags} FROM (
-            SELECT DISTINCT key_hash, {values}, error FROM {rows} AS source
-            WHERE error IS NOT NULL OR {has_duplicate_key}
+            SELECT DISTINCT ON (key_hash, {compared}, error) key_hash, {values}, error
+            FROM {rows} AS source WHERE error IS NOT NULL OR {has_duplicate_key}
         ) AS distinct_rows
         """,
     )
@@ -66,6 +62,15 @@ def split_rows(
         UNION ALL SELECT key_hash, {values} FROM {flagged} WHERE NOT {is_rejected}
     )"""
     return SplitRows(valid, f"(SELECT * FROM {flagged} WHERE {is_rejected})")
+
+
+def _is_duplicate(tables: ElementTables, end: int) -> str:
+    """SQL for whether another row has the same values at one of the element's `ends`."""
+    if end not in tables.element.unique:
+        return "FALSE"
+    refs = [tables.refs[position] for position in tables.element.ends[end]]
+    is_whole = " AND ".join(f"{ref} IS NOT NULL" for ref in refs)
+    return f"{is_whole} AND count(*) OVER (PARTITION BY {', '.join(refs)}) > 1"
 
 
 def sharing_second_id(rows: str) -> str:

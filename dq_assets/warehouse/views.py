@@ -1,16 +1,33 @@
-"""The wide views. `_dq.views` keeps the query of each, so that only changed views are remade."""
+"""Our views: the wide views, and the elements that are views of a stored table.
+
+`_dq.views` keeps the query of each, so that only changed views are remade. A comment at its end has
+the view's fingerprint, which shows if somebody else has replaced it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from dq_assets.errors import SetupError
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
 from dq_assets.warehouse import ledger
-from dq_assets.warehouse.orphans import same_id
+from dq_assets.warehouse.checksums import table_of
 from dq_assets.warehouse.store import Session, quote
+from dq_assets.warehouse.wide import wide_query
 
 LOCK = "(views)"
+_COMMENT = "\n-- fingerprint "
+
+
+def element_query(entry: Entry) -> str:
+    """The rows of an element that is a view: those of its stored table in which it is set."""
+    names = [quote(column.name) for column in entry.columns]
+    is_set = f" WHERE {names[-1]} IS NOT NULL" if entry.is_member else ""
+    return f"SELECT {', '.join(names)} FROM {table_of(entry)} AS stored{is_set}"
+
+
+def element_views(entries: Mapping[str, Entry]) -> dict[str, str]:
+    return {name: element_query(entry) for name, entry in entries.items() if entry.storage}
 
 
 def wanted_views(
@@ -20,73 +37,70 @@ def wanted_views(
     entries = ledger.entries_with_tables(session)
     if pending:
         entries[pending.element] = pending
-    return {view.name: _query(view, entries) for view in wide_views if view.anchor.name in entries}
+    loaded = (view for view in wide_views if view.anchor.name in entries)
+    return element_views(entries) | {view.name: wide_query(view, entries) for view in loaded}
 
 
 def stored_views(session: Session) -> dict[str, str]:
-    """The query that each view has. It is empty if somebody has dropped the view."""
-    existing = session.table_names()
-    stored = session.rows("SELECT name, query FROM _dq.views")
-    return {name: query if name.lower() in existing else "" for name, query in stored}
+    """The query that each view has. It is empty if somebody has dropped or replaced the view."""
+    fingerprints, queries = session.view_fingerprints(), {}
+    for name, text in session.rows("SELECT name, query FROM _dq.views"):
+        query, _, recorded = text.partition(_COMMENT)
+        found = fingerprints.get(name.lower())
+        queries[name] = query if found and recorded in ("", found) else ""
+    return queries
 
 
-def remake(session: Session, name: str, query: str | None) -> None:
-    """Gives the view this query, or drops it if that is None."""
-    if query and stored_views(session).get(name) and session.extend_view(name, query):
-        session.run("UPDATE _dq.views SET query = $2 WHERE name = $1", name, query)
+def remake(session: Session, queries: Mapping[str, str | None]) -> None:
+    """Gives each view its query, or drops it if it has none."""
+    if not queries:
         return
-    with session.recreating(name):
-        _drop(session, name)
-        if query:
-            _create(session, name, query)
+    among = f"FROM _dq.views WHERE name IN ({session.literals(*queries)})"
+    ours = {name for (name,) in session.rows(f"SELECT name {among}")}
+    taken, are_views = session.table_names(), session.view_fingerprints() if ours else {}
+    for name, query in queries.items():
+        exists = name in ours and name.lower() in are_views
+        if query and not exists and name.lower() in taken:
+            raise SetupError(
+                f"the warehouse has a {quote(name)} that is not our view.", "Drop or rename it."
+            )
+        if exists and query and session.extend_view(name, query):
+            continue
+        with session.recreating(name) if exists else nullcontext():
+            if exists:
+                session.run(f"DROP VIEW {quote(name)}")
+            if query:
+                session.run(f"CREATE VIEW {quote(name)} AS {query}")
+    session.run(f"DELETE {among}")
+    made = session.view_fingerprints()
+    rows = [(name, q + _COMMENT + made[name.lower()]) for name, q in queries.items() if q]
+    session.insert("_dq.views", rows)
+
+
+def remake_readers(session: Session, tables: Sequence[str], wide_views: Sequence[WideView]) -> None:
+    """Remakes those views that read any of these tables, and are out of date."""
+    if names := _readers(session, tables):
+        stored, wanted = stored_views(session), wanted_views(session, wide_views)
+        remake(session, {n: wanted.get(n) for n in names if stored[n] != wanted.get(n)})
 
 
 @contextmanager
 def dropped_and_remade(
-    session: Session, table: str, wide_views: Sequence[WideView], pending: Entry | None = None
+    session: Session,
+    names: Sequence[str],
+    wide_views: Sequence[WideView],
+    pending: Entry | None = None,
 ) -> Iterator[None]:
-    """Drops the views that read a table, and remakes them after the block has changed it."""
+    """Drops the views that read these tables, and remakes them when the block has ended."""
     session.lock(LOCK)
-    reads_it = "SELECT name FROM _dq.views WHERE strpos(query, $1) > 0"
-    names = [name for (name,) in session.rows(reads_it, f" {quote(table)} AS ")]
-    with session.recreating(table, *names):
-        for name in names:
-            _drop(session, name)
+    readers = _readers(session, list(map(quote, names)))
+    with session.recreating(*names, *readers) if names else nullcontext():
+        remake(session, dict.fromkeys(readers))
         yield
-        for name, query in wanted_views(session, wide_views, pending).items():
-            if name in names:
-                _create(session, name, query)
+        wanted = wanted_views(session, wide_views, pending) if readers else {}
+        remake(session, {name: wanted.get(name) for name in readers})
 
 
-def _drop(session: Session, name: str) -> None:
-    if session.rows("SELECT 1 FROM _dq.views WHERE name = $1", name):
-        session.run(f"DROP VIEW IF EXISTS {quote(name)}")
-        session.run("DELETE FROM _dq.views WHERE name = $1", name)
-
-
-def _create(session: Session, name: str, query: str) -> None:
-    if session.has_table(name):
-        raise SetupError(
-            f"the warehouse has a {quote(name)} that is not our view.", "Drop or rename it."
-        )
-    session.run(f"CREATE VIEW {quote(name)} AS {query}")
-    session.run("INSERT INTO _dq.views VALUES ($1, $2)", name, query)
-
-
-def _query(view: WideView, entries: Mapping[str, Entry]) -> str:
-    """Joins the anchor to its parts. A value keeps its column's name if that is plain and free."""
-    id_ = entries[view.anchor.name].columns[0]
-    selected, joins, taken = [f"a.{quote(id_.name)}"], [], {id_.name.lower()}
-    for number, (part, position) in enumerate(view.parts):
-        entry = entries.get(part.name)
-        # The table may still be as an earlier definition made it, and must not repeat an id.
-        if entry is None or len(entry.columns) != 2 or position not in entry.unique:
-            continue
-        key, value = entry.columns[position], entry.columns[1 - position].name
-        names = [value if value.isidentifier() else part.name, part.name, f"{part.name}_{number}"]
-        name = next(name for name in names if name.lower() not in taken)
-        taken.add(name.lower())
-        selected.append(f"p{number}.{quote(value)} AS {quote(name)}")
-        on = " = ".join(same_id(f"p{number}", key, "a", id_))
-        joins.append(f"LEFT JOIN {quote(part.name)} AS p{number} ON {on}")
-    return " ".join([f"SELECT {', '.join(selected)} FROM {quote(view.anchor.name)} AS a", *joins])
+def _readers(session: Session, tables: Sequence[str]) -> list[str]:
+    stored = session.rows("SELECT name, query FROM _dq.views") if tables else []
+    return [name for name, query in stored if any(f" {table} AS " in query for table in tables)]

@@ -8,6 +8,7 @@ import pytest
 
 from dq_assets.model.periods import Cadence, Period
 from dq_assets_tests.support.databases import PostgresDatabase
+from dq_assets_tests.support.scans import open_scan
 from dq_assets_tests.support.servers import PASSWORD, Postgres, eventually
 
 pytestmark = [
@@ -193,3 +194,19 @@ def test_the_query_of_a_killed_sync_ends_too(lab):
         eventually(lambda: lab.db.rows(running))
         process.kill()
     eventually(lambda: not lab.db.rows(running), 10)
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.parametrize(
+    ("partitions", "branches", "is_compiled"), [(1, 1, True), (30, 1, False), (1, 200, False)]
+)
+def test_a_scan_is_compiled_only_if_its_plan_is_small(lab, partitions, branches, is_compiled):
+    lab.db.run(
+        "CREATE TABLE t (id INT) PARTITION BY LIST (id)",
+        *(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES IN ({n})" for n in range(partitions)),
+        "INSERT INTO t VALUES (0)",
+    )
+    value = f"CASE id {' '.join(f'WHEN {n} THEN {n}' for n in range(branches))} END"
+    lab.attribute(f"SELECT id, {value} AS v FROM t WHERE current_setting('jit_above_cost') <> '-1'")
+    with open_scan(lab.project().config.elements["value"]) as scan:
+        assert scan.checksum().rows == is_compiled

@@ -77,6 +77,9 @@ class Lab:
         between = ["things", "things"]
         self.declare("links", name, between=between, cardinality=cardinality, query=query, **spec)
 
+    def declare_table(self, name, key="id", **spec):
+        self.declare("tables", name, key=key, **spec)
+
     def items(self, count=3, **spec):
         """The table `items` with SKUs S1, S2 and so on, and the attribute `sku` over it."""
         self.db.run(f"CREATE TABLE items (id BIGINT, sku VARCHAR(40), at_ {self.timestamp})")
@@ -115,8 +118,9 @@ class Lab:
 
     def sync(self, name, day, **options):
         outcomes = self.attempt(name, day, **options)
-        if isinstance(outcomes[-1], Failed):
-            raise outcomes[-1].error
+        for outcome in outcomes:
+            if isinstance(outcome, Failed):
+                raise outcome.error
         return outcomes
 
     def fail(self, name, day, **options):

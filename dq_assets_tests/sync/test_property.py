@@ -7,7 +7,6 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.engines.duckdb import file as duckdb_file
-from dq_assets.engines.postgres import packs
 from dq_assets.sync import reconcile
 from dq_assets.warehouse import change_set, merge
 from dq_assets_tests.support.lab import label, ordered, stamp
@@ -105,8 +104,7 @@ def test_at_lag_zero_every_table_equals_its_query(lab, seed, monkeypatch):
         monkeypatch.setattr(reconcile, "BUCKET_ROWS", 4)
         monkeypatch.setattr(change_set, "_LARGE_PATCH", 100 * seed + 200)
         monkeypatch.setattr(merge, "_LOG_ALLOWANCE", -45)  # which compacts digests every few days
-    if seed == 1:  # they are also read in packs, and copied in place of a DELETE
-        monkeypatch.setattr(packs, "PAGES", 1)
+    if seed == 1:  # they are also copied in place of a DELETE
         monkeypatch.setattr(duckdb_file, "_BYTES_PER_MARKER", 10**12)
     world = World(lab, seed + 10 * len(lab.db.engine) + 2 * ord(lab.db.engine[0]))
     pick = world.pick

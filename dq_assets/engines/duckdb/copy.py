@@ -1,5 +1,6 @@
 """Copies a DuckDB warehouse into another file, with its users' own tables and views."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import duckdb
@@ -14,32 +15,30 @@ def create_copy(target: Path) -> None:
     """Creates the empty file of a published copy. It keeps its storage version when written."""
     version = f"STORAGE_VERSION '{STORAGE_VERSION}'"
     with duckdb.connect() as connection:
-        connection.execute(f"ATTACH {_literal(target)} AS copy ({version})")
+        connection.execute(f"ATTACH {Session.literals(str(target))} AS copy ({version})")
 
 
-def copy_database(session: Session, target: Path) -> None:
+def copy_database(session: Session, target: Path, storages: Collection[str]) -> None:
     """Copies all but the digests, the dead letters and private bookkeeping.
 
+    `storages` names the tables in the schema `_dq` that elements are views of.
     The copy goes through SQL, since opening the file a second time would drop our lock on it.
     """
     [(database,)] = session.rows("SELECT current_database()")
     tables = session.rows(
         "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = $1", database
     )
-    session.run(f"ATTACH {_literal(target)} AS dq_published")
+    published = {*PUBLISHED_BOOKKEEPING, *storages}
+    session.run(f"ATTACH {Session.literals(str(target))} AS dq_published")
     try:
         session.run(f"COPY FROM DATABASE {session.quote(database)} TO dq_published (SCHEMA)")
         for schema, name in tables:
             table = f"{session.quote(schema)}.{session.quote(name)}"
-            is_public = name in PUBLISHED_BOOKKEEPING if schema == "_dq" else name != "dead_letters"
-            if schema == "_dq" and name.startswith("digests__"):
-                session.run(f"DROP TABLE dq_published.{table}")
-            elif is_public:
+            is_public = name in published if schema == "_dq" else name != "dead_letters"
+            if is_public:
                 session.run(f"INSERT INTO dq_published.{table} SELECT * FROM {table}")
+            elif schema == "_dq" and name.startswith("digests__"):
+                session.run(f"DROP TABLE dq_published.{table}")
         session.run("CHECKPOINT dq_published")
     finally:
         session.run("DETACH dq_published")
-
-
-def _literal(path: Path) -> str:
-    return "'" + str(path).replace("'", "''") + "'"

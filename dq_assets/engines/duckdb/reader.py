@@ -108,6 +108,11 @@ class DuckReader(DigestingReader):
         digest = _hash(f"hash({key_hash}, {ref if column.is_integer else _md5(ref)})")
         return f"CASE WHEN {ref} IS NOT NULL THEN {digest} END"
 
+    def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
+        texts = (f"CAST({value.selected} AS TEXT)" for value in values)
+        parts = (f"coalesce(strlen({text}) || ':' || {text}, '-')" for text in texts)
+        return _md5(f"concat({', '.join([key_hash, repr(':'), *parts])})")
+
     def is_in(self, number: str, values: Sequence[int]) -> str:
         return f"{number} IN (SELECT unnest('[{','.join(map(str, values))}]'::BIGINT[]))"
 

@@ -20,6 +20,7 @@ _SETTINGS = (
     "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; "
     "SET checkpoint_threshold = '128MB'"  # a checkpoint costs as much as a day's changes
 )
+_IN_SCHEMA = "database_name = current_database() AND schema_name = $1"
 
 
 def connect(path: Path, read_only: bool, memory_limit: str) -> duckdb.DuckDBPyConnection:
@@ -88,6 +89,7 @@ class DeleteMarkers:
 class DuckSession(Session):
     native_types: ClassVar[dict[str, str]] = {
         "TEXT": "VARCHAR",
+        "TEXT[]": "VARCHAR[]",
         "REAL": "FLOAT",
         "TIMESTAMPTZ": "TIMESTAMP WITH TIME ZONE",
     }
@@ -144,17 +146,27 @@ class DuckSession(Session):
         return True
 
     def _rewrite_without(self, table: str, condition: str) -> None:
-        self.run(f"CREATE TABLE _dq_remaining AS FROM {table} LIMIT 0")
-        self.fill("_dq_remaining", f"FROM {table} AS old WHERE ({condition}) IS NOT TRUE")
-        self.run(f"DROP TABLE {table}; ALTER TABLE _dq_remaining RENAME TO {table}")
+        name = table.removeprefix("_dq.")
+        remaining = f"{table.removesuffix(name)}_dq_remaining"  # in the same schema
+        self.run(f"CREATE TABLE {remaining} AS FROM {table} LIMIT 0")
+        self.fill(remaining, f"FROM {table} AS old WHERE ({condition}) IS NOT TRUE")
+        self.run(f"DROP TABLE {table}; ALTER TABLE {remaining} RENAME TO {name}")
 
     def table_names(self) -> set[str]:
-        here = "database_name = current_database() AND schema_name = 'main'"
         names = self.rows(
-            f"SELECT table_name FROM duckdb_tables() WHERE {here} "
-            f"UNION ALL SELECT view_name FROM duckdb_views() WHERE {here}"
+            f"SELECT table_name FROM duckdb_tables() WHERE {_IN_SCHEMA} "
+            f"UNION ALL SELECT view_name FROM duckdb_views() WHERE {_IN_SCHEMA}",
+            "main",
         )
         return {name.lower() for (name,) in names}
+
+    def own_tables(self) -> set[str]:
+        names = self.rows(f"SELECT table_name FROM duckdb_tables() WHERE {_IN_SCHEMA}", "_dq")
+        return {name for (name,) in names}
+
+    def view_fingerprints(self) -> dict[str, str]:
+        views = f"SELECT lower(view_name), md5(sql) FROM duckdb_views() WHERE {_IN_SCHEMA}"
+        return dict(self.rows(views, "main"))
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         try:

@@ -162,6 +162,11 @@ class MysqlReader(DigestingReader):
             return _hash(key_hash)
         return _hash(f"CONCAT({key_hash}, ':', {_bytes(value.column, value.selected)})")
 
+    def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
+        # QUOTE keeps the values apart, and tells NULL from any text.
+        quoted = (f"QUOTE({_bytes(value.column, value.selected)})" for value in values)
+        return _hash(f"CONCAT({', '.join([key_hash, *quoted])})")
+
     def as_text(self, number: str) -> str:
         return number
 

@@ -12,7 +12,7 @@ from dq_assets.batches.columns import ColumnBatch
 from dq_assets.batches.hashes import NULL_KEY_HASH
 from dq_assets.engines.base import (
     DigestingReader,
-    FullRead,
+    RowVersions,
     ValueColumn,
     in_utc,
     refused,
@@ -31,7 +31,7 @@ from dq_assets.engines.postgres.connection import (
     sqlstate,
 )
 from dq_assets.engines.postgres.copy import copy_out
-from dq_assets.engines.postgres.packs import PackReader
+from dq_assets.engines.postgres.versions import versions_of
 from dq_assets.errors import (
     DqError,
     QueryError,
@@ -211,13 +211,8 @@ class PostgresReader(DigestingReader):
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
         return copy_out(self.connection, sql, types)
 
-    def all_batches(self, read: FullRead) -> Iterator[list[ColumnBatch]]:
-        packs = PackReader(self.connection, read)
-        if statement := packs.statement():
-            self.expect_scan(read.query)
-            yield from packs.batches(statement)
-        else:
-            yield from super().all_batches(read)
+    def row_versions(self, relation: str, columns: Sequence[str]) -> RowVersions | None:
+        return versions_of(self.connection, relation, columns)
 
     def repeats_work(self, query: str) -> bool:
         plan = plan_of(self.connection, query)
@@ -250,6 +245,13 @@ class PostgresReader(DigestingReader):
     def digest(self, key_hash: str, value: ValueColumn | None) -> str:
         return _hash(value, key_hash) if value else f"hashint4extended(1, {key_hash})"
 
+    def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
+        if not values:
+            return self.digest(key_hash, None)
+        # Each column has a seed of its own, so that values cannot change places unnoticed.
+        hashes = (f"coalesce({_hash(value, str(n))}, 0)" for n, value in enumerate(values, 1))
+        return f"hashint4extended(2, {' # '.join(hashes)} # hashint4extended(1, {key_hash}))"
+
     def expect_scan(self, query: str) -> None:
         if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MAX_JIT_PLAN:
             self._rows(set_local(_JIT_SETTINGS))
@@ -272,11 +274,11 @@ class PostgresReader(DigestingReader):
 def _hash(value: ValueColumn, seed: str) -> str:
     """SQL for a value's hash. Hashing its text is slow, but few types have an exact hash."""
     column, ref, selected = value
+    if column.type == "BIGINT":  # its own hash folds it to 32 bits, so it goes in as the seed
+        return f"hashint4extended(2, {ref} # hashint4extended(1, {seed}))"
     match column.source_type:
         case "bool" | "int2" | "int4":
             return f"hashint4extended({ref}::int, {seed})"
-        case "int8":  # its own hash folds it to 32 bits, so it goes in as the seed
-            return f"hashint4extended(2, {ref} # hashint4extended(1, {seed}))"
         case "uuid":
             return f"uuid_hash_extended({ref}, {seed})"
         case "numeric" if not column.is_scale_open:  # an open one may be infinite, hashed as NaN

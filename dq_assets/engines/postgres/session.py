@@ -34,6 +34,9 @@ _SETTINGS = {
     "hash_mem_multiplier": 32,
 }
 _LOCK_NUMBER = "hashtextextended('dq-assets ' || $1, 0)"
+_IN_CURRENT_SCHEMA = (
+    "relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
+)
 _MISSING_GRANTS = """
 SELECT format('GRANT %s TO %I', what, current_user) FROM (VALUES
     (format('CREATE ON DATABASE %I', current_database()),
@@ -55,6 +58,7 @@ class PgSession(Session):
         "UBIGINT": "numeric(20,0)",
         "DOUBLE": "double precision",
         "BLOB": "bytea",
+        "TEXT[]": "text[]",
         "TIME": "time without time zone",
         "TIMESTAMP": "timestamp without time zone",
         "TIMESTAMPTZ": "timestamp with time zone",
@@ -158,10 +162,22 @@ class PgSession(Session):
 
     def table_names(self) -> set[str]:
         names = self.rows(
-            "SELECT lower(relname::text) FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') "
-            "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
+            "SELECT lower(relname::text) FROM pg_class "
+            f"WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND {_IN_CURRENT_SCHEMA}"
         )
         return {name for (name,) in names}
+
+    def own_tables(self) -> set[str]:
+        names = self.rows("SELECT tablename::text FROM pg_tables WHERE schemaname = '_dq'")
+        return {name for (name,) in names}
+
+    def view_fingerprints(self) -> dict[str, str]:
+        views = self.rows(
+            "SELECT lower(relname::text), md5(ev_action::text) FROM pg_class c "
+            f"JOIN pg_rewrite ON ev_class = c.oid AND ev_type = '1' "
+            f"WHERE relkind = 'v' AND {_IN_CURRENT_SCHEMA}"
+        )
+        return dict(views)
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         columns = self.rows(
@@ -181,7 +197,7 @@ class PgSession(Session):
     def row_hash(self, types: Mapping[str, str]) -> str:
         digest = "0"
         for column in types:
-            digest = f"""hashtextextended(coalesce({column}::text, '') COLLATE "C", {digest})"""
+            digest = f"""hashtextextended(coalesce({column}::text, chr(1)) COLLATE "C", {digest})"""
         return f"({digest} >> 1)"
 
     @contextmanager

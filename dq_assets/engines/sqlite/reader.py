@@ -80,7 +80,7 @@ class SqliteReader(Reader):
         self.connection.execute("DROP VIEW temp._dq_described")
         return [Column(name, _affinity(type_), type_) for name, type_ in rows]
 
-    def infer_types(self, query: str, columns: list[Column]) -> list[Column]:
+    def infer_types(self, query: str, columns: list[Column], is_table: bool) -> list[Column]:
         names = ", ".join(f"c{position}" for position in range(len(columns)))
         inferred = list(columns)
         for position, column in enumerate(columns):

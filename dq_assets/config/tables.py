@@ -1,0 +1,67 @@
+"""Turns the names and SQL of a `tables:` entry into what its elements' queries are made of."""
+
+import re
+
+from dq_assets import queries
+from dq_assets.config.spec import ColumnSpec, TableSpec
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import Table, TableColumn
+
+MAX_COLUMNS = 1000
+_PART = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'  # of a table's name: quoted, or up to the next dot
+
+
+def table_of(name: str, spec: TableSpec, dialect: str) -> Table:
+    _check_columns(spec)
+    if spec.json_schema is not None and len(spec.key) > 1:
+        raise ConfigError("a `schema` judges one value, and this key has several.", "Remove it.")
+    key = tuple(queries.quoted(column, dialect) for column in spec.key)
+    where = spec.where and queries.single_expression(spec.where, dialect)
+    return Table(name, _relation(spec.relation or name, dialect), key, where)
+
+
+def column_of(name: str, spec: ColumnSpec, table: TableSpec, dialect: str) -> TableColumn:
+    key_position = table.key.index(name) if name in table.key else None
+    has_schema = spec.json_schema is not None
+    if key_position is not None and (spec.link is None or spec.sql or spec.unset or has_schema):
+        raise ConfigError(
+            f"{name} is a column of the key, which every element has already.",
+            "Remove it from `columns`, or give it a `link` and no `sql`, `unset` or `schema`.",
+        )
+    sql = queries.quoted(name, dialect)
+    if spec.sql:
+        sql = f"{queries.single_expression(spec.sql, dialect)} AS {sql}"
+    unset = (str(value).lower() if isinstance(value, bool) else str(value) for value in spec.unset)
+    return TableColumn(name, sql, spec.sql is not None, tuple(unset), key_position)
+
+
+def default_name(table: str, column: str) -> str:
+    """The name of a column's element, with `_` for whatever a name cannot hold."""
+    return f"{table}__{re.sub(r'[^A-Za-z0-9_]+', '_', column)}"
+
+
+def _relation(text: str, dialect: str) -> str:
+    if not re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text):
+        raise ConfigError(
+            "`from` is not the name of a table.",
+            "Write it like sales.orders, with a part that has a dot in quotes: '\"v1.orders\"'.",
+        )
+    parts = (p[1:-1].replace('""', '"') if p[0] in '"`' else p for p in re.findall(_PART, text))
+    return ".".join(queries.quoted(part, dialect) for part in parts)
+
+
+def _check_columns(spec: TableSpec) -> None:
+    names = [*spec.key, *(name for name in spec.columns if name not in spec.key)]
+    if len(names) > MAX_COLUMNS:
+        raise ConfigError(f"it has over {MAX_COLUMNS:,} columns.", "Split it into two entries.")
+    seen: set[str] = set()
+    for name in names:
+        if name.lower() in seen or name.lower().startswith("_dq_") or not name:
+            raise ConfigError(
+                f"the column {name!r} needs another name. The warehouse ignores case, and keeps "
+                "names that start with _dq_ for itself.",
+                "List it under a new name, with `sql` to select it.",
+            )
+        seen.add(name.lower())
+    if both := [name for name in spec.ignore if name in names]:
+        raise ConfigError(f"{both[0]} is both read and ignored.", "Remove it from one of the two.")
