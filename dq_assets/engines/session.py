@@ -155,7 +155,7 @@ class Session(ABC):
 
     @abstractmethod
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
-        """Returns column names and types, or None for no table, which may abort a transaction."""
+        """Returns column names and types, or None if there is no such table."""
 
     @abstractmethod
     def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:

@@ -53,12 +53,13 @@ class SourceRead:
 def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
     """Returns the element's outcome, and then those of its members."""
     element, warehouse = plan.element, context.warehouse
+    was_intact = read.fetched.is_intact.get() if read.fetched.is_intact else None
     with warehouse.transaction_if_unchanged(element, plan.entry, write=True) as session:
         entry = _next_entry(plan, read, warehouse.checksum_version(session))
         if plan.entry is None and session.has_table(element.name):
             raise unmanaged_error(element.name)
         if plan.entry and plan.verify:
-            entry = replace(entry, repaired_at=_check_for_edits(plan, session, entry))
+            entry = replace(entry, repaired_at=_check_for_edits(plan, session, entry, was_intact))
         if element.is_table:
             entry = replace(entry, storage=storage.storage_for(session, plan.entry, entry))
         tables = ElementTables(session, element, entry)
@@ -86,12 +87,16 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
     return outcomes
 
 
-def _check_for_edits(plan: Plan, session: Session, entry: Entry) -> datetime | None:
+def _check_for_edits(
+    plan: Plan, session: Session, entry: Entry, was_intact: bool | None
+) -> datetime | None:
     """Has the table re-synced if somebody else wrote to it, and returns the new `repaired_at`."""
     previous, now = plan.entry, plan.request.now
     assert previous
     session.lock_table(table_of(previous))
-    if plan.resync != EDITED and is_intact(session, previous, entry.checksum_version):
+    if was_intact is None:
+        was_intact = plan.resync != EDITED and is_intact(session, previous, entry.checksum_version)
+    if was_intact:
         is_recent = previous.repaired_at and abs(now - previous.repaired_at) < _REPAIR_ALERTED_FOR
         return previous.repaired_at if is_recent else None
     if not plan.resync:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -42,8 +41,7 @@ class PatchBuilder:
 
     def patch_of(self, *key_hashes: Numbers) -> Patch:
         """The patch for these keys, all of whose rows must have been added."""
-        has_versions = self._scan.query.versions is not None
-        return replace(self._patch(distinct(*key_hashes)), is_compared_by_value=has_versions)
+        return self._patch(distinct(*key_hashes))
 
     def read_all(self) -> Patch:
         """Reads the whole query, and returns the patch for all keys."""
@@ -53,7 +51,10 @@ class PatchBuilder:
 
     def _patch(self, key_hashes: Numbers | None) -> Patch:
         set_values = [self._set_values[position] for position in range(len(self._scan.columns) + 1)]
-        return Patch(self._spool, key_hashes, self._checksum, self._has_errors, set_values)
+        has_versions = self._scan.query.versions is not None
+        return Patch(
+            self._spool, key_hashes, self._checksum, self._has_errors, set_values, has_versions
+        )
 
     def _add(self, batch: RowBatch) -> Numbers:
         columns = batch.columns

@@ -11,9 +11,10 @@ the step is tried again with the next strategy, so a wrong guess costs time, and
 """
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from multiprocessing.pool import AsyncResult, ThreadPool
 
 import numpy as np
 import pyarrow.compute as pc
@@ -26,6 +27,7 @@ from dq_assets.sync.patch_builder import PatchBuilder
 from dq_assets.sync.plan import Plan, Strategy
 from dq_assets.warehouse.buckets import bucket_shift, compare_buckets
 from dq_assets.warehouse.patch import Patch
+from dq_assets.warehouse.tables import is_intact
 
 SMALL_TABLE = 5000  # rows, up to which it is quickest to read everything
 BUCKET_ROWS = 64  # a quarter of that without a guess, when buckets must find every change
@@ -42,6 +44,7 @@ class FetchResult:
     timestamped: Numbers | None = None  # the keys that `changed_at` showed, if there may be others
     needed_buckets: bool = False  # whether the guess alone would have failed
     rebuild: bool = False  # whether it is quicker to write all rows than those that differ
+    is_intact: AsyncResult[bool] | None = None  # the check for outside edits, if it has begun
 
 
 def fetch(plan: Plan, scan: Scan, context: SyncContext, spools: ExitStack) -> FetchResult:
@@ -49,7 +52,8 @@ def fetch(plan: Plan, scan: Scan, context: SyncContext, spools: ExitStack) -> Fe
         patch = PatchBuilder(scan, context, spools).read_all()
         return FetchResult(patch, Strategy.EVERYTHING, patch.checksum)
     fetcher = _Fetcher(plan, plan.entry, scan, context, spools)
-    return fetcher.all_changes() if plan.verify else fetcher.changes_in_period()
+    result = fetcher.all_changes() if plan.verify else fetcher.changes_in_period()
+    return replace(result, is_intact=fetcher.is_intact)
 
 
 def continued_horizon(entry: Entry, scan: Scan) -> Horizon | None:
@@ -74,6 +78,9 @@ class _Fetcher:
         self._scan = scan
         self._new_builder = partial(PatchBuilder, scan, context, spools)
         self._tables = partial(context.tables, plan.element, entry)
+        self._context = context
+        self._spools = spools
+        self.is_intact: AsyncResult[bool] | None = None
         self._horizon = continued_horizon(entry, scan)
         self._changed: Numbers | None = None  # the keys with a `changed_at` since the last commit
 
@@ -92,7 +99,7 @@ class _Fetcher:
         needs_all = self._element.cardinality == "1:1" and entry.invalid > 0
         needs_all |= query.versions is not None and self._horizon is None
         is_large = query.snapshot.digester and entry.source_checksum.rows > SMALL_TABLE
-        rebuild = query.versions is not None  # which compares all rows by value
+        rebuild = self._element.is_table and entry.source_checksum.rows <= SMALL_TABLE
         try:
             if strategy < Strategy.EVERYTHING and is_large and not needs_all:
                 # If the last guess failed, as it does where rows are deleted, this one would too.
@@ -109,6 +116,7 @@ class _Fetcher:
         return FetchResult(patch, Strategy.EVERYTHING, patch.checksum, timestamped, rebuild=rebuild)
 
     def _by_guess(self) -> FetchResult:
+        self._begin_check_for_edits()
         if self._is_unchanged(checksum := self._scan.checksum()):
             return FetchResult(None)
         guess = self._guess(self._new_builder())
@@ -122,6 +130,7 @@ class _Fetcher:
         bucket_rows = BUCKET_ROWS if has_guess else BUCKET_ROWS // 4
         with self._tables() as tables:
             shift = bucket_shift(tables, rows, max(bucket_rows, rows // _MAX_BUCKETS))
+        self._begin_check_for_edits()
         if (buckets := scan.bucket_checksums(shift, limit=3 * _MAX_BUCKETS)) is None:
             return None
         checksum = Checksum(*(int(pc.sum(buckets[name]).as_py() or 0) for name in ("n", "digest")))
@@ -140,6 +149,16 @@ class _Fetcher:
         patch = builder.patch_of(guess.key_hashes, diff.stale_keys, fetched)
         found_more = len(diff.stale_keys) + len(diff.buckets) > 0
         return FetchResult(patch, Strategy.BUCKETS, checksum, self._timestamped(), found_more)
+
+    def _begin_check_for_edits(self) -> None:
+        """Has the warehouse sum its table while the source sums its own, which takes as long."""
+
+        def check() -> bool:
+            with self._tables() as tables:
+                version = self._context.warehouse.checksum_version(tables.session)
+                return is_intact(tables.session, self._entry, version)
+
+        self.is_intact = self._spools.enter_context(ThreadPool(1)).apply_async(check)
 
     def _is_unchanged(self, checksum: Checksum) -> bool:
         """A row's version can recur after 2^32 transactions, so a new one counts by itself."""

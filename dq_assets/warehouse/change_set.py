@@ -69,7 +69,7 @@ def for_patch(
     rule to the verification that follows, since rows outside the patch may decide them.
     """
     session, staged = tables.session, stage(tables, patch)
-    diff = diff_digests(tables, staged)
+    diff = diff_digests(tables, staged, _replaced_whatever_their_digests(tables, staged))
     scope = f"key_hash IN (SELECT key_hash FROM {diff})"
     rows = session.temp_table(
         "changed", f"SELECT * FROM {staged.rows} AS source WHERE {as_filter(scope)}"
@@ -101,14 +101,17 @@ def for_patch(
     )
 
 
-def diff_digests(tables: ElementTables, staged: StagedPatch) -> str:
-    """A temporary table of the digests that a patch adds and removes."""
+def diff_digests(tables: ElementTables, staged: StagedPatch, also_replaced: str | None) -> str:
+    """A temporary table of the digests that a patch adds and removes.
+
+    It also has the rows that meet the condition `also_replaced`, with an `n` of zero.
+    """
     rows, scope, patch = staged.rows, staged.scope, staged.patch
     if patch.key_hashes is None and patch.rows.rows > _LARGE_PATCH:
         scope = differing_buckets(tables, patch.rows)
         rows = f"(SELECT * FROM {rows} AS source WHERE {as_filter(scope)})"
     diff = tables.digests.diff(rows, scope)
-    if also_replaced := _replaced_whatever_their_digests(tables, staged):
+    if also_replaced:
         tables.session.run(
             f"INSERT INTO {diff} SELECT key_hash, digest, 0, {tables.digests.key} "
             f"FROM {staged.rows} AS source "
@@ -120,10 +123,17 @@ def diff_digests(tables: ElementTables, staged: StagedPatch) -> str:
 def _replaced_whatever_their_digests(tables: ElementTables, staged: StagedPatch) -> str | None:
     """A condition for the patch's rows that may change the table though their digests match."""
     if staged.patch.is_compared_by_value:
-        return "TRUE"
+        if staged.patch.key_hashes is not None:
+            return "TRUE"
+        row = tables.hash_of(*tables.refs)
+        return f"(errors IS NOT NULL OR {row} NOT IN (SELECT {row} FROM {tables.rows} AS t))"
+    return affected_by_other_keys(tables, staged)
+
+
+def affected_by_other_keys(tables: ElementTables, staged: StagedPatch) -> str | None:
+    """A condition for the rows of a 1:1 link that another key's row can make valid or invalid."""
     if tables.element.cardinality != "1:1":
         return None
-    # Another key's row can make an unchanged row valid or invalid.
     rejected = f"SELECT key_hash FROM {row_letters.dead_rows(tables)} WHERE {staged.scope}"
     return as_filter(f"key_hash IN ({rejected} UNION {sharing_second_id(staged.rows)})")
 

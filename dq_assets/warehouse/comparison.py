@@ -9,9 +9,9 @@ from datetime import datetime
 from typing import Any
 
 from dq_assets.model.findings import CrossCheck, Difference
-from dq_assets.warehouse.change_set import diff_digests
+from dq_assets.warehouse.change_set import affected_by_other_keys, diff_digests
 from dq_assets.warehouse.patch import Patch, as_filter, stage
-from dq_assets.warehouse.tables import ElementTables, has_columns, has_shape
+from dq_assets.warehouse.tables import ElementTables, has_shape
 from dq_assets.warehouse.uniqueness import split_patch
 
 SAMPLES = 10
@@ -28,7 +28,7 @@ def compare(
         for name in tables.value_refs
     }
     source = split_patch(tables, staged).valid
-    if not (has_columns(session, entry) and has_shape(session, entry)):
+    if not has_shape(session, entry):
         missing = max(session.count(f"{source} AS source"), 1)
         return {name: replace(result, missing=missing) for name, result in clean.items()}
     [found], expected = tables.checksums(tables.rows), entry.table_checksum
@@ -37,7 +37,7 @@ def compare(
     if patch.checksum == entry.source_checksum and tables.checksums(source) == [found]:
         return clean
 
-    diff = diff_digests(tables, staged)
+    diff = diff_digests(tables, staged, affected_by_other_keys(tables, staged))
     [(pending,)] = session.rows(f"SELECT count(DISTINCT key_hash) FROM {diff} WHERE n <> 0")
     results = {name: replace(result, pending=pending) for name, result in clean.items()}
     is_pending = f"({tables.key}) IN (SELECT {tables.digests.key} FROM {diff})"

@@ -1,7 +1,8 @@
 """Counts the rows that each element gains, changes and loses between two states of a table."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pyarrow as pa
 
@@ -10,13 +11,12 @@ from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Changes
 from dq_assets.warehouse.checksums import by_position, table_of
-from dq_assets.warehouse.ledger import with_tables
 from dq_assets.warehouse.patch import as_filter
 from dq_assets.warehouse.store import Session
 from dq_assets.warehouse.tables import ElementTables, has_columns
 from dq_assets.warehouse.views import element_query
 
-_PER_STATEMENT = 100  # elements
+_JOINED_ROWS = 5000  # Of a larger table, only the rows whose hashes differ are joined
 
 
 def count_changes(
@@ -26,14 +26,16 @@ def count_changes(
 
     `timestamped` has the keys that `changed_at` showed. Other changed keys count as `unstamped`.
     """
-    if timestamped is not None:
-        tables.session.stage("_dq_timestamped", pa.table({"key_hash": timestamped}))
-    columns, changes = list(dict.fromkeys(refs.values())), dict[str, Changes]()
-    for start in range(0, len(columns), _PER_STATEMENT):
-        some = columns[start : start + _PER_STATEMENT]
-        [counts] = tables.session.rows(_counts(tables, new, old, some, timestamped is not None))
-        changes |= {ref: Changes(*counts[4 * n : 4 * n + 4]) for n, ref in enumerate(some)}
-    return {name: changes[ref] for name, ref in refs.items()}
+    columns = list(dict.fromkeys(refs.values()))
+    counts: Counter[tuple[str, str]] = Counter()
+    for kinds, rows, unstamped in tables.session.rows(
+        _kinds(tables, new, old, columns, timestamped)
+    ):
+        for ref, kind in zip(columns, kinds, strict=True):
+            counts[ref, kind] += rows
+            counts[ref, "unstamped"] += unstamped if kind in ("inserted", "updated") else 0
+    names = [field.name for field in fields(Changes)]
+    return {name: Changes(*(counts[ref, n] for n in names)) for name, ref in refs.items()}
 
 
 def count_rebuild(
@@ -46,17 +48,18 @@ def count_rebuild(
     selected = ", ".join(f"{old_ref} AS {ref}" for ref, old_ref in old_refs.items())
     stored = by_position(table_of(previous), len(previous.stored_columns))
     old = f"(SELECT {selected} FROM {stored} AS stored)"
-    if tables.element.is_table:  # whose rows may be too wide to join them all
+    if previous.table_checksum.rows > _JOINED_ROWS:
+        identity = ", ".join(tables.refs[position] for position in tables.element.primary_key)
         both = (
-            f"SELECT {tables.key}, {tables.hash_of(*old_refs)} AS h FROM {s} AS side"
+            f"SELECT {identity}, {tables.hash_of(*old_refs)} AS h FROM {s} AS side"
             for s in (new, old)
         )
         differing = tables.session.temp_table(
             "differing",
-            f"SELECT {tables.key} FROM ({' UNION ALL '.join(both)}) AS both_sides "
-            f"GROUP BY {tables.key} HAVING count(*) = 1 OR min(h) <> max(h)",
+            f"SELECT {identity} FROM ({' UNION ALL '.join(both)}) AS both_sides "
+            f"GROUP BY {identity} HAVING count(*) <> 2 OR min(h) <> max(h)",
         )
-        differs = as_filter(f"({tables.key}) IN (SELECT * FROM {differing})")
+        differs = as_filter(f"({identity}) IN (SELECT * FROM {differing})")
         new, old = (f"(SELECT * FROM {side} AS side WHERE {differs})" for side in (new, old))
     return count_changes(tables, new, old, refs, timestamped)
 
@@ -96,39 +99,36 @@ def _comparable_refs(tables: ElementTables, previous: Entry) -> dict[str, str]:
     }
 
 
-def _counts(
-    tables: ElementTables, new: str, old: str, refs: list[str], has_timestamps: bool
+def _kinds(
+    tables: ElementTables, new: str, old: str, refs: list[str], timestamped: Numbers | None
 ) -> str:
-    """SQL for the four numbers of `Changes`, for each of these columns in turn."""
+    """SQL that groups the keys by what happened to each column, and counts rows and unstamped."""
     identity = [tables.refs[position] for position in tables.element.primary_key]
     # A join cannot spill long values to disk, and their hashes will do for counting.
     compared = ", ".join(
         ref
         if ref in identity or tables.column_of(ref).is_indexable
-        else f"CASE WHEN {ref} IS NOT NULL THEN {tables.hash_of(ref)} END AS {ref}"
+        else f"md5({tables.comparable(ref)}) AS {ref}"
         for ref in dict.fromkeys([*identity, *refs])
     )
-    is_unstamped = "key_hash NOT IN (SELECT key_hash FROM _dq_timestamped)"
-    unstamped = f"CASE WHEN {is_unstamped} THEN key_hash END" if has_timestamps else "NULL::BIGINT"
-    keys = "unstamped" if tables.element.unique else "DISTINCT unstamped"
-    counts = ", ".join(
-        f"count(new.{ref}) FILTER (WHERE old.{ref} IS NULL), "
-        f"count(*) FILTER (WHERE new.{ref} <> old.{ref}), "
-        f"count(old.{ref}) FILTER (WHERE new.{ref} IS NULL), "
-        f"count({keys}) FILTER (WHERE coalesce(new.{ref} <> old.{ref}, new.{ref} IS NOT NULL))"
+    unstamped = "NULL::BIGINT"
+    if timestamped is not None:
+        tables.session.stage("_dq_timestamped", pa.table({"key_hash": timestamped}))
+        unstamped = "CASE WHEN key_hash NOT IN (SELECT * FROM _dq_timestamped) THEN key_hash END"
+    kinds = ", ".join(
+        f"CASE WHEN new.{ref} IS NOT DISTINCT FROM old.{ref} THEN '' WHEN old.{ref} IS NULL "
+        f"THEN 'inserted' WHEN new.{ref} IS NULL THEN 'deleted' ELSE 'updated' END"
         for ref in refs
     )
     return f"""
-        SELECT {counts}
+        SELECT ARRAY[{kinds}], count(*), count(DISTINCT unstamped)
         FROM (SELECT {unstamped} AS unstamped, {compared} FROM {new} AS source) AS new
         FULL JOIN (SELECT {compared} FROM {old} AS t) AS old
-        ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)}
+        ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)} GROUP BY 1
     """
 
 
 def _has_rows(session: Session, entry: Entry) -> bool:
     """Whether an element's table still exists, and has at least the element's columns."""
-    if not with_tables(session, {entry.element: entry}):
-        return False
     wanted = {(session.native_name(c.name), session.stored_type(c)) for c in entry.columns}
     return wanted <= set(session.columns_of(table_of(entry)) or ())

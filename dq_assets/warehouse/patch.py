@@ -23,7 +23,7 @@ class Patch:
     has_errors: bool
     set_values: Sequence[int]  # for each column of a table, how many of `rows` have a value in it
     # Whether a row may have changed though its digest has not, which row versions cannot rule out.
-    is_compared_by_value: bool = False
+    is_compared_by_value: bool
 
 
 @dataclass(frozen=True)

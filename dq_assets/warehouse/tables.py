@@ -7,7 +7,6 @@ from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Checksum, Entry
 from dq_assets.warehouse.checksums import by_position, checksums, table_checksum, table_of
 from dq_assets.warehouse.digests import Digests
-from dq_assets.warehouse.ledger import with_tables
 from dq_assets.warehouse.store import Session, digests_table, quote
 
 
@@ -97,15 +96,14 @@ def is_intact(session: Session, entry: Entry, checksum_version: str) -> bool:
 
 
 def has_shape(session: Session, entry: Entry) -> bool:
-    """Whether both tables exist as `entry` has them. If not, the transaction may be aborted."""
+    """Whether both the element's table and its digests exist as `entry` has them."""
     has_digests = session.columns_of(digests_table(entry.element)) is not None
-    return has_digests and session.has_columns(table_of(entry), entry.stored_columns)
+    return has_digests and has_columns(session, entry)
 
 
 def has_columns(session: Session, entry: Entry) -> bool:
     """Whether the element's table exists as `entry` has it."""
-    exists = bool(with_tables(session, {entry.element: entry}))
-    return exists and session.has_columns(table_of(entry), entry.stored_columns)
+    return session.has_columns(table_of(entry), entry.stored_columns)
 
 
 def unmanaged_error(name: str) -> SetupError:

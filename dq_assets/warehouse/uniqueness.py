@@ -29,6 +29,8 @@ def split_patch(tables: ElementTables, staged: StagedPatch) -> SplitRows:
     if tables.element.cardinality != "1:1" and spool.rows <= _MAX_SORTED:
         key_hashes = distinct(*(batch["key_hash"].to_numpy().copy() for batch in spool))
         is_unique = len(key_hashes) == spool.rows
+    if is_unique and not staged.patch.has_errors:
+        return SplitRows(staged.rows, None)
     return split_rows(tables, staged.rows, staged.patch.has_errors, is_unique)
 
 

@@ -8,16 +8,18 @@ import psutil
 
 from dq_assets_tests.benchmarks.ingestion import feeds, intake_limits
 from dq_assets_tests.benchmarks.labs import SERVERS
-from dq_assets_tests.benchmarks.main_workload import main_workload
 from dq_assets_tests.benchmarks.many_elements import history, idle, many
+from dq_assets_tests.benchmarks.narrow_queries import narrow_queries
 from dq_assets_tests.benchmarks.timing import note
-from dq_assets_tests.benchmarks.variants import memory, on_postgres, wide
+from dq_assets_tests.benchmarks.variants import memory, on_postgres, shapes
+from dq_assets_tests.benchmarks.wide_table import wide_table
 
 SECTIONS = {
-    "main": main_workload,
+    "main": wide_table,
+    "queries": narrow_queries,
     "many": many,
     "feeds": feeds,
-    "wide": wide,
+    "shapes": shapes,
     "postgres": on_postgres,
     "idle": idle,
     "history": history,

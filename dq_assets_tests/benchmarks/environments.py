@@ -1,6 +1,5 @@
 """Each tool that is timed runs in an environment of its own, with what its users would install."""
 
-import json
 import subprocess
 import sys
 from functools import cache
@@ -17,7 +16,7 @@ NEEDS = {
         "numpy",
         "psycopg2-binary",
     ],
-    "reladiff": ["reladiff[postgresql,duckdb]", "psycopg2-binary"],
+    "duckdb": ["duckdb==1.5.5", "duckdb-extension-postgres-scanner==1.5.5"],
     "loop": ["jsonschema[format-nongpl]", "duckdb", "pyarrow"],
 }
 QUIET = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DO_NOT_TRACK": "1"}
@@ -39,7 +38,3 @@ def python(*arguments):
 
 def peer(name, *arguments):
     return [programs(name) / "python", Path(__file__).with_name(f"with_{name}.py"), *arguments]
-
-
-def queries(lab):
-    return json.dumps({element.name: element.query for element in lab.project().elements()})

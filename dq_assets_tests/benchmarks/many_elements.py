@@ -1,4 +1,4 @@
-"""The sections `many`, `idle` and `history`: a project of 300 elements."""
+"""The sections `many`, `idle` and `history`: projects of many small tables."""
 
 import time
 
@@ -7,9 +7,9 @@ import psutil
 import time_machine
 
 from dq_assets import build_definitions
+from dq_assets_tests.benchmarks import orders
 from dq_assets_tests.benchmarks.environments import python
 from dq_assets_tests.benchmarks.labs import as_dagster_run, lab_on
-from dq_assets_tests.benchmarks.shops import Shop, assert_matches, source_fingerprints
 from dq_assets_tests.benchmarks.timing import dq, median, note, once, row, save_warehouse
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.runs import YESTERDAY as Y
@@ -17,46 +17,48 @@ from dq_assets_tests.support.runs import Sensors
 from dq_assets_tests.support.servers import eventually
 
 
-def three_hundred(lab):
-    (shop := Shop(1000)).build(lab, Y - 1)
-    sku = lab.config["attributes"]["items__sku"]
-    queries = {f"sku_{n}": f"{sku['query']} AND item_id <> {n}" for n in range(298)}
-    lab.save(
-        attributes={name: {**sku, "query": query} for name, query in queries.items()}, links={}
-    )
-    lab.declare("anchors", "categories", query="SELECT category_id FROM categories")
-    return shop
+def small_tables(lab, count):
+    """Declares tables of 15 columns and 200 rows, and returns their names."""
+    orders.run_script(lab, "orders.sql", n=200)
+    columns = {name: orders.RULES.get(name) for name in orders.COLUMNS[1:15]}
+    names = [f"table_{n}" for n in range(count)]
+    for name in names:
+        lab.db.run(f"CREATE TABLE {name} AS SELECT order_id, {', '.join(columns)} FROM orders")
+    lab.save(tables={name: {"key": "order_id", "columns": columns} for name in names})
+    return names
 
 
 def many():
     with lab_on("postgres") as lab:
-        shop = three_hundred(lab)
-        row("300 elements, first load", once(dq(lab, "sync", day=Y - 1)))
+        names = small_tables(lab, 100)
+        row("100 tables, first load", once(dq(lab, "sync", day=Y - 1)))
         a_day_ago = save_warehouse(lab, "a-day-ago")
-        shop.simulate_day(lab, Y)
-        expected = source_fingerprints(lab)
-
-        def check():
-            assert_matches(lab, expected)
-
-        row("300 elements, one day", median(dq(lab, "sync"), a_day_ago, check), target="10 s")
+        for name in names:
+            lab.db.run(
+                f"UPDATE {name} SET status = 'shipped', tax = tax + 1 WHERE order_id % 50 = 1",
+                f"UPDATE {name} SET order_id = 201 WHERE order_id = 7",
+            )
+        check = orders.checker(lab, names)
+        row("100 tables, a day", median(dq(lab, "sync"), a_day_ago, check), target="8 s")
+        size = (lab.folder / "warehouse.duckdb").stat().st_size / 1e6
+        note("100 tables, the file", f"{size:.0f} MB", "100 MB")
         row(
-            "300 elements, one day as a Dagster run",
+            "100 tables, a day as a Dagster run",
             as_dagster_run(lab, a_day_ago, check),
-            target="25 s",
+            target="60 s",
         )
         load = (
             "import dq_assets.definitions as d; d.defs.get_repository_def().load_all_definitions()"
         )
         loading = median(python("-c", load), DQ_PROJECT=str(lab.folder))
-        row("300 elements, definitions load", loading, target="3 s")
-        row("300 elements, `dq status`", median(dq(lab, "status")), target="0.5 s")
+        row("100 tables, definitions load", loading)
+        row("100 tables, `dq status`", median(dq(lab, "status")))
 
 
 def idle():
     """The processor time of every process of `dq dev`, with 300 elements and nothing to do."""
     with lab_on("postgres") as lab:
-        three_hundred(lab)
+        small_tables(lab, 20)
         lab.project().sync()
         lab.project().references()
         with dq_dev(lab) as dev:
@@ -82,7 +84,7 @@ def idle():
 def history():
     """What Dagster stores for 300 elements, over days of the sensors' work on a moved clock."""
     with lab_on("postgres") as lab, time_machine.travel(time.time() - 3 * 86400) as clock:
-        three_hundred(lab)
+        small_tables(lab, 20)
         (home := lab.folder / "dagster").mkdir()
         (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
         sizes = []

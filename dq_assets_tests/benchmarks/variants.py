@@ -1,72 +1,125 @@
-"""The sections `wide`, `postgres` and `memory`: the same sync with other data and databases."""
+"""The sections `shapes`, `postgres` and `memory`: the same sync with other data and databases."""
 
-import os
+import csv
+from contextlib import closing
 
+from dq_assets_tests.benchmarks import orders
 from dq_assets_tests.benchmarks.labs import ROWS, lab_on, server
-from dq_assets_tests.benchmarks.shops import Shop, assert_matches, source_fingerprints
 from dq_assets_tests.benchmarks.timing import dq, median, once, row, save_warehouse
 from dq_assets_tests.support import databases
+from dq_assets_tests.support.lab import stamp
 from dq_assets_tests.support.runs import YESTERDAY as Y
 
+PORTABLE_ORDERS = """
+CREATE TABLE orders (
+    order_id BIGINT PRIMARY KEY, customer_id BIGINT, public_id CHAR(36), number VARCHAR(20),
+    status VARCHAR(10), currency CHAR(3), subtotal DECIMAL(12,2), tax DECIMAL(12,2),
+    discount DECIMAL(12,2), line_count INTEGER, weight DOUBLE, is_gift CHAR(1), is_flagged CHAR(1),
+    email VARCHAR(60), street VARCHAR(60), city VARCHAR(30), postcode CHAR(5), country CHAR(2),
+    tracking VARCHAR(20), note TEXT, due_on DATE, created_at DATETIME, shipped_at DATETIME,
+    updated_at DATETIME
+)
+"""
 
-def wide():
-    rows = ROWS // 10
-    shops = {
-        "Bigint keys": Shop(rows),
-        "Uuid keys": Shop(rows, key=("UUID", "md5(n::text)::uuid")),
-        "Text keys": Shop(rows, key=("TEXT", "'item/' || n")),
-        "Sparse ids": Shop(rows, key=("BIGINT", "n * n * 1009")),
-        "An M:N link": Shop(rows, extra="many to many"),
-        "A join": Shop(rows, extra="join"),
-        "No `changed_at`": Shop(rows, changed_at=None),
-        "Half the rows change": Shop(rows, share=0.5),
-        "1,000 rows": Shop(1000),
-        "MariaDB": Shop(rows // 4, "mysql"),
-        "SQLite": Shop(rows // 4, "sqlite"),
-        "DuckDB": Shop(rows, "duckdb"),
-    }
-    for name, shop in shops.items():
-        if os.environ.get("DQ_BENCH_ONLY", "") not in name:
-            continue
-        with lab_on(shop.engine) as lab:
-            shop.build(lab, Y - 1)
-            once(dq(lab, "sync", day=Y - 1))
-            a_day_ago = save_warehouse(lab, "a-day-ago")
-            shop.simulate_day(lab, Y)
-            shop.vacuum(lab)
-            expected = source_fingerprints(lab)
-            check = lambda lab=lab, expected=expected: assert_matches(lab, expected)  # noqa: E731
-            day = median(dq(lab, "sync"), a_day_ago, check)
-            full = median(dq(lab, "resync"), a_day_ago, check)
-            row(f"{name}, one day", day, f"{day.seconds / full.seconds:.2f} x `dq resync`", "1 x")
+
+def shapes():
+    for name, key in [("Uuid keys", ["public_id"]), ("Composite keys", ["customer_id", "number"])]:
+        with lab_on("postgres") as lab:
+            orders.build(lab, ROWS // 10)
+            orders.declare(lab, key)
+            against_reload(name, lab, lambda lab=lab: orders.simulate_day(lab, 0, Y))
+    for name, engine, rows in [
+        ("DuckDB", "duckdb", ROWS // 10),
+        ("MariaDB", "mysql", ROWS // 40),
+        ("SQLite", "sqlite", ROWS // 40),
+    ]:
+        with lab_on(engine) as lab:
+            copy_orders_to(lab, rows)
+            against_reload(name, lab, lambda lab=lab: portable_day(lab))
+
+
+def against_reload(name, lab, simulate_day):
+    once(dq(lab, "sync", day=Y - 1))
+    a_day_ago = save_warehouse(lab, "a-day-ago")
+    simulate_day()
+    check = orders.checker(lab)
+    day = median(dq(lab, "sync"), a_day_ago, check)
+    full = median(dq(lab, "resync"), a_day_ago)
+    row(f"{name}, a day", day, f"{day.seconds / full.seconds:.2f} x `dq resync`", "1 x")
+
+
+def copy_orders_to(lab, rows):
+    """Makes the table in PostgreSQL, and copies it to another kind of source."""
+    with lab_on("postgres") as origin:
+        orders.build(origin, rows)
+        for column in ("created_at", "shipped_at", "updated_at"):
+            origin.db.run(f"ALTER TABLE orders ALTER {column} TYPE timestamp(0)")
+        lab.db.run(PORTABLE_ORDERS, "CREATE TABLE customers (customer_id BIGINT, name TEXT)")
+        path = orders.dump(origin, "orders")
+        if lab.db.engine == "duckdb":
+            lab.db.run(f"COPY orders FROM '{path}' (HEADER)")
+        else:
+            marks = ", ".join(["?" if lab.db.engine == "sqlite" else "%s"] * 24)
+            with path.open(newline="") as file, closing(lab.db.connect()) as connection:
+                _, *records = ([cell or None for cell in record] for record in csv.reader(file))
+                (cursor := connection.cursor()).execute("BEGIN")
+                cursor.executemany(f"INSERT INTO orders VALUES ({marks})", records)
+                cursor.execute("COMMIT")
+            lab.db.run("CREATE INDEX updated ON orders (updated_at)")
+    orders.declare(lab)
+
+
+def portable_day(lab):
+    """The updates and deletes of `orders_day.sql`, in SQL that every source takes."""
+    at, pick = stamp(Y), "order_id * 7919 % 100003 % 500"
+    lab.db.run(
+        f"UPDATE orders SET status = 'shipped', shipped_at = {at}, updated_at = {at} "
+        f"WHERE {pick} < 2",
+        f"UPDATE orders SET note = NULL, tax = tax + 1, updated_at = {at} WHERE {pick} = 2",
+        f"DELETE FROM orders WHERE {pick} = 3",
+    )
 
 
 def on_postgres():
     with lab_on("postgres") as lab:
-        (shop := Shop(ROWS // 10)).build(lab, Y - 1)
-        row(
-            f"First load of {shop.rows:,} rows into DuckDB",
-            first := once(dq(lab, "sync", day=Y - 1)),
-        )
+        orders.build(lab, ROWS // 10)
+        row("First load into DuckDB", first := once(dq(lab, "sync", day=Y - 1)))
         lab.use_warehouse(databases.PostgresDatabase(server("postgres")))
         cost = once(dq(lab, "sync", day=Y - 1))
         row("The same into PostgreSQL", cost, f"{cost.seconds / first.seconds:.2f} x DuckDB")
-        shop.simulate_day(lab, Y)
-        shop.vacuum(lab)
-        cost, expected = once(dq(lab, "sync")), source_fingerprints(lab)
+        orders.simulate_day(lab, 0, Y)
+        cost = once(dq(lab, "sync"))
         lab.save(publish="published.duckdb")
         once(dq(lab, "sync"))
-        assert_matches(lab, expected, "published.duckdb")
+        orders.checker(lab, file="published.duckdb")()
         lab.save(warehouse=None, publish=None)
-        row("One day into DuckDB", day := once(dq(lab, "sync")))
-        assert_matches(lab, expected)
+        row("A day into DuckDB", day := once(dq(lab, "sync")))
+        orders.checker(lab)()
         row("The same into PostgreSQL", cost, f"{cost.seconds / day.seconds:.2f} x DuckDB")
 
 
 def memory():
-    with lab_on("postgres") as lab:
-        (shop := Shop(5 * ROWS)).build(lab, Y - 1)
-        row(f"First load of {shop.rows:,} rows", once(dq(lab, "sync", day=Y - 1)))
-        shop.simulate_day(lab, Y)
-        row(f"One day of {shop.rows:,} rows", once(dq(lab, "sync")))
-        assert_matches(lab, source_fingerprints(lab))
+    """Peak memory with wider rows: 76 more columns, or a JSON document of 10 KB."""
+    values = ["order_id * {n} % 9973", "md5((order_id + {n})::text)", "(order_id % {n}00)::float8"]
+    many = {f"extra_{n}": values[n % 3].format(n=n + 1) for n in range(76)}
+    items = "SELECT jsonb_agg(jsonb_build_object('n', n, 'id', md5(number || n)))"
+    document = {"details": f"({items} FROM generate_series(1, 190) AS n)"}
+    for name, rows, more in [
+        ("100 columns", ROWS // 10, many),
+        ("10 KB documents", ROWS // 50, document),
+    ]:
+        with lab_on("postgres") as lab:
+            orders.build(lab, rows)
+            added = ", ".join(f"{sql} AS {column}" for column, sql in more.items())
+            lab.db.run(
+                f"CREATE TABLE wider AS SELECT *, {added} FROM orders",
+                "DROP TABLE orders; ALTER TABLE wider RENAME TO orders",
+                "ALTER TABLE orders ADD PRIMARY KEY (order_id)",
+            )
+            orders.declare(lab, more=more)
+            row(f"{name}, first load", once(dq(lab, "sync", day=Y - 1)), target="1 GiB")
+            orders.simulate_day(lab, 0, Y)
+            row(f"{name}, a day", once(dq(lab, "sync")), target="1 GiB")
+            orders.checker(lab)()
+            row(f"{name}, cross-check", once(dq(lab, "diff")), target="1 GiB")
+            row(f"{name}, re-sync", once(dq(lab, "resync")), target="1 GiB")

@@ -39,6 +39,7 @@ from dq_assets.model.elements import Address
 
 _IDLE_TIMEOUT = 1.0  # seconds; reopening costs more than the work on a small element
 _POLL = 0.02
+_BLOCK_SIZE = 131_072  # half the default, since even the smallest table takes a block
 _SIZE = TypeAdapter(ByteSize)
 _BYTES_PER_MARKER = 13  # DuckDB keeps 8 bytes for each delete marker, and the rest is headroom
 
@@ -224,7 +225,7 @@ class DuckFile:
             if not self.exists():
                 new_file.unlink(missing_ok=True)
                 try:
-                    duckdb.connect(new_file).close()
+                    duckdb.connect(new_file, config={"default_block_size": _BLOCK_SIZE}).close()
                 except duckdb.Error as error:
                     raise self._explain(error) from error
                 new_file.replace(self.path)
