@@ -25,6 +25,9 @@ def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
     """Return the work that is owed, not `busy` and not backing off, and record an attempt at it."""
     journal, now = context.journal, context.now()
     states, attempts = element_states(context, context.elements()), journal.attempts.all()
+    # A run on one element of a table syncs them all.
+    busy_with = {state.asset.synced_with for state in states if state.name in busy}
+    busy = {*busy, *(state.name for state in states if state.asset.synced_with in busy_with)}
     last_failures = {state.name: state.last_failure for state in states}
     owed = {state.name: _sync_inputs(state) for state in states if _needs_sync(state)}
     journal.record_first_attempts(owed, now)  # from here on, an element that never loads is late
@@ -63,7 +66,10 @@ def _needs_sync(state: ElementState) -> bool:
         return False
     if state.entry is None or state.status.lag or state.status.change or state.has_new_input:
         return True
-    return state.last_failure is not None and not state.last_failure.seen_by_probe
+    if state.last_failure:
+        return not state.last_failure.seen_by_probe
+    anchor = state.ledger.get(state.asset.synced_with)
+    return anchor is not None and anchor.token != state.entry.token  # it is held back
 
 
 def _sync_inputs(state: ElementState) -> str:

@@ -93,7 +93,8 @@ def _catch_up(
 def _groups(project: Project, elements: Sequence[Element]) -> Iterator[list[Element]]:
     """Split the elements into a run for each source, so that one that hangs delays no other.
 
-    Where the warehouse takes several writers, each source gets `max_concurrent` runs.
+    Where the warehouse takes several writers, each source gets `max_concurrent` runs. The elements
+    of a table always share one.
     """
 
     def run_key(element: Element) -> tuple[str, str]:
@@ -102,8 +103,11 @@ def _groups(project: Project, elements: Sequence[Element]) -> Iterator[list[Elem
     for _, alike in groupby(sorted(elements, key=run_key), run_key):
         group = sorted(alike, key=lambda element: element.anchor)  # keeps each anchor together
         runs = 1 if project.config.warehouse.is_file else group[0].source.max_concurrent
-        size = -(-len(group) // runs)
-        yield from (group[start : start + size] for start in range(0, len(group), size))
+        synced = list(dict.fromkeys(element.synced_with for element in group))
+        size = -(-len(synced) // runs)
+        for start in range(0, len(synced), size):
+            chosen = set(synced[start : start + size])
+            yield [element for element in group if element.synced_with in chosen]
 
 
 def _sync_request(loaded: LoadedProject, project: Project, group: list[Element]) -> dg.RunRequest:

@@ -28,6 +28,8 @@ def element_spec(loaded: LoadedProject, element: Element) -> dg.AssetSpec:
     }
     if element.changed_at:
         values["changed_at"] = element.changed_at
+    if element.column and element.column.unset:
+        values["unset"] = json.dumps(element.column.unset)
     if element.schema:
         document = json.dumps(element.schema.document, indent=2, default=float)
         values["json_schema"] = dg.MetadataValue.md(metadata.code_block(document, "json"))
@@ -67,8 +69,10 @@ def owners(owner: str | None) -> list[str]:
 def _summary(element: Element) -> str:
     anchors = [f"`{name}`" for name in element.anchors]
     if element.kind == "link":
-        return f"A link ({element.cardinality}) between {' and '.join(anchors)}."
-    return f"An attribute of {anchors[0]}." if anchors else f"The ids of `{element.name}`."
+        summary = f"A link ({element.cardinality}) between {' and '.join(anchors)}."
+    else:
+        summary = f"An attribute of {anchors[0]}." if anchors else f"The ids of `{element.name}`."
+    return f"{summary} It is synced with its whole table." if element.table else summary
 
 
 def _identifier(name: str) -> str:

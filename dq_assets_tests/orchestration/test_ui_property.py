@@ -19,14 +19,18 @@ pytestmark = pytest.mark.slow
 
 START = datetime(2026, 10, 22, 9, tzinfo=UTC)  # three days before a day of 25 hours in Berlin
 STEPS = 45
-DAILY = ("things", "sku", "manual", "nums")
-VIEWS = {"things__wide": ("things", "sku", "manual", "hourly"), "nums__wide": ("nums",)}
+DAILY = ("things", "sku", "manual", "nums", "stock", "stock__sku")
+VIEWS = {
+    "things__wide": ("things", "sku", "manual", "hourly"),
+    "nums__wide": ("nums",),
+    "stock__wide": ("stock", "stock__sku", "stock__at_"),
+}
 MINUTES = {"manual": (120, 1800), "orders": (30, 240), "hourly": (600, 1200)}  # warn and error
 WORST_FIRST = ("FAIL", "WARN", "PASS")
 
 
 class World:
-    """Each method asset name begins with `step_` is something that may happen."""
+    """Each method whose name begins with `step_` is something that may happen."""
 
     def __init__(self, lab, clock, instance, seed):
         self.lab, self.clock, self.random = lab, clock, random.Random(seed)
@@ -36,6 +40,9 @@ class World:
         lab.declare("anchors", "things", query="SELECT id FROM items")
         lab.attribute(SKU_QUERY, "manual", changed_at="at_", catch_up=False, lag=lags["manual"])
         lab.attribute("SELECT id, 1 AS one FROM items", "hourly", every="hour", lag=lags["hourly"])
+        halting = {"schema": {"pattern": "^S"}, "on_invalid": "halt"}
+        columns = {"sku": halting, "at_": None}
+        lab.declare_table("stock", columns=columns, changed_at="at_", **{"from": "items"})
         lab.feed(expect_by="06:00", lag=lags["orders"], key="num")
         lab.declare("anchors", "nums", source="warehouse", query="SELECT num FROM orders")
         (lab.folder / "fix.py").write_text("def mend(raw): return raw.replace('-', '')")
@@ -88,7 +95,9 @@ class World:
         self.is_renamed = not self.is_renamed
 
     def step_a_table_is_edited(self):
-        edit = self.random.choice(["DELETE FROM sku WHERE id = 2", "DROP TABLE manual"])
+        edit = self.random.choice(
+            ["DELETE FROM sku WHERE id = 2", "DROP TABLE manual", "DROP VIEW stock__at_"]
+        )
         with suppress(duckdb.CatalogException):
             self.lab.sql(edit, write=True)
 
@@ -114,7 +123,9 @@ class World:
         self.sensors.launch(job, **config)
 
     def step_a_command(self):
-        command = self.random.choice([["sync"], ["sync", "sku", "things"], ["ingest"], ["diff"]])
+        command = self.random.choice(
+            [["sync"], ["sync", "sku", "things", "stock__at_"], ["ingest"], ["diff"]]
+        )
         self.lab.dq(*command)
 
     def compare(self):
@@ -138,7 +149,8 @@ class World:
             assert shown.get(label) in allowed, (name, label)
         assert "FAILED" in shown.values() or not status["failure"], name
         self.assert_check(name, "lag", status["state"] != "ok")
-        self.assert_check(name, "schema", (name, "validity") in problems)
+        is_halted = "on_invalid is halt" in str(status["failure"])
+        self.assert_check(name, "schema", is_halted or (name, "validity") in problems)
         topics = {topic for asset, topic in problems if asset == name}
         is_red = bool(topics & {"cross-check", "overdue", "edit"})
         self.assert_check(name, "cross_check", is_red, may_be_missing=not is_red)

@@ -3,6 +3,7 @@
 import pytest
 
 from dq_assets import AlreadyDone, Failed, Synced
+from dq_assets.config.tables import MAX_COLUMNS
 from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.lab import label, stamp
 from dq_assets_tests.support.orders import by_name, declare_column, orders, stored_tables
@@ -297,3 +298,38 @@ def test_a_table_of_somebody_elses_stops_only_the_element_of_its_name(lab):
     outcomes = by_name(lab.attempt("orders", 0))
     assert "is not in the ledger" in outcomes["orders__sku"].failure.cause
     assert (lab.table("orders__sku"), len(lab.table("orders__qty"))) == ([(42,)], 5)
+
+
+@pytest.mark.slow
+@everywhere
+def test_a_table_may_have_as_many_columns_as_the_limit_says(lab, large_tables):
+    names = [f"c{n}" for n in range(MAX_COLUMNS - 1)]
+    lab.db.run(
+        f"CREATE TABLE t (id INTEGER, {', '.join(f'{name} SMALLINT' for name in names)})",
+        "INSERT INTO t (id, c0) VALUES (1, 1), (2, 2), (3, 3), (4, 4), (5, 5)",
+    )
+    lab.declare_table("t", columns=names)
+    lab.sync("t", 0)
+    lab.db.run(f"UPDATE t SET {names[-1]} = 7 WHERE id = 1")
+    assert lab.sync("t", 1)[-1].changes.inserted == 1
+    assert lab.table(f"t__{names[-1]}") == [(1, 7)]
+
+
+@pytest.mark.on("postgres")
+def test_unset_values_are_read_as_their_columns_types(lab):
+    lab.db.run(
+        "CREATE TABLE t (id int, n numeric(5,2), b bool, d date, z timestamptz, f float8)",
+        "INSERT INTO t VALUES (1, 0, false, 'infinity', '1900-01-01 00:00+01', 'NaN')",
+        "INSERT INTO t VALUES (2, 1, true, '1900-01-01', '1900-01-01 00:00Z', -1)",
+    )
+    unset = {
+        "n": 0,
+        "b": False,
+        "d": ["infinity", "1900-01-01"],
+        "z": "1900-01-01",
+        "f": ["NaN", -1],
+    }
+    lab.save(sources={"shop": {"url": lab.db.url, "timezone": "Europe/Berlin"}})
+    lab.declare_table("t", columns={name: {"unset": values} for name, values in unset.items()})
+    assert [outcome.rows for outcome in lab.sync("t", 0)] == [2, 1, 1, 0, 1, 0]
+    assert (lab.sql("SELECT id FROM t__z"), lab.letters()) == ([(2,)], [])
