@@ -9,16 +9,24 @@ from pathlib import Path
 _ITEMS = 2000
 
 _CATEGORIES = ("Bakery", "Books", "Garden", "Kitchen", "Music", "Outdoors", "Stationery", "Toys")
+_NAMES = ("Basket", "Candle", "Kettle", "Lantern", "Notebook", "Puzzle", "Trowel")
 _TABLES = """
 CREATE TABLE categories (category_id INTEGER PRIMARY KEY, name TEXT NOT NULL);
 CREATE TABLE items (
     item_id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT,
     sku TEXT,
     price NUMERIC(10,2),
     category_id INTEGER REFERENCES categories,
     updated_at TIMESTAMP
 );
 CREATE INDEX items_updated_at ON items (updated_at);
+CREATE TABLE stock (
+    item_id INTEGER REFERENCES items,
+    store TEXT,
+    quantity INTEGER,
+    PRIMARY KEY (item_id, store)
+);
 """
 
 
@@ -35,6 +43,9 @@ class Shop:
         self.run(_TABLES)
         self.run("INSERT INTO categories (name) VALUES (?)", *((name,) for name in _CATEGORIES))
         self._add_items(_ITEMS, at)
+        for store in ("north", "south"):
+            stocked = self._sample("TRUE", 300)
+            self.run(f"INSERT INTO stock SELECT item_id, '{store}', item_id % 40 FROM ({stocked})")
 
     def simulate_day(self, at: datetime) -> None:
         """Makes a day's changes: rows are added, edited, filled, emptied and deleted."""
@@ -43,11 +54,15 @@ class Shop:
         self._change("sku = 'NEW-' || item_id", "sku = ''", 10, at)
         self._change("sku = ''", "sku <> ''", 5, at)
         self.run(f"DELETE FROM items WHERE item_id IN ({self._sample('TRUE', 8)})")
+        self.run("DELETE FROM stock WHERE item_id NOT IN (SELECT item_id FROM items)")
+        sold = self._sample("TRUE", 100)
+        self.run(f"UPDATE stock SET quantity = max(quantity - 1, 0) WHERE item_id IN ({sold})")
 
     def _add_items(self, number: int, at: datetime) -> None:
         rng = self._random
         rows = [
             (
+                rng.choice(_NAMES),
                 f"SKU-{rng.randrange(10**6):06}" if rng.random() > 0.1 else "",
                 rng.randrange(99, 20_000) / 100,
                 rng.randint(1, len(_CATEGORIES)),
@@ -55,7 +70,7 @@ class Shop:
             )
             for _ in range(number)
         ]
-        self.run("INSERT INTO items VALUES (NULL, ?, ?, ?, ?)", *rows)
+        self.run("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?)", *rows)
 
     def _change(self, change: str, where: str, number: int, at: datetime) -> None:
         ids = self._sample(where, number)

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dq_assets.demo.shop import Shop
@@ -31,12 +30,12 @@ class Story:
     def scenes(self) -> Iterator[Scene]:
         caches = shutil.ignore_patterns("__*")
         shutil.copytree(_HERE / "project", self._folder, ignore=caches, dirs_exist_ok=True)
-        yield "1. The first load."
+        yield "1. The first load. A table is read once, and each column is an element of its own."
         self._shop.create(self._at(-9, 12))
-        yield from self._sync(-8, shown="items*")
+        yield from self._sync(-8, "items", _SHOWN, "items__category", "stock__quantity")
         yield "\n2. A day with all five kinds of change: new, edited, filled, emptied and deleted."
         self._simulate(-8)
-        yield from self._sync(-7)
+        yield from self._sync(-7, _SHOWN)
         yield from self._outage()
         yield from self._rename()
         yield from self._supplier()
@@ -59,13 +58,14 @@ class Story:
         yield f"   The lag is {format_duration(project.status(_SHOWN)[0].lag)}."
 
     def _rename(self) -> Iterator[Scene]:
-        yield "\n4. A column is renamed upstream. One element fails, and the others go on."
+        yield "\n4. A column is renamed upstream. It fails alone, and the other columns go on."
         self._simulate(-4)
         self._shop.run("ALTER TABLE items RENAME sku TO sku_code")
-        yield from (o for o in self._project(-3).sync() if o.element in (_SHOWN, "items__price"))
+        outcomes = {outcome.element: outcome for outcome in self._project(-3).sync()}
+        yield from (outcomes[name] for name in (_SHOWN, "items__name", "items__category"))
         yield "   It is renamed back."
         self._shop.run("ALTER TABLE items RENAME sku_code TO sku")
-        yield from self._sync(-3)
+        yield from self._sync(-3, _SHOWN)
 
     def _supplier(self) -> Iterator[Scene]:
         yield "\n5. A supplier's file has bad prices. They are fixed by a function, and replayed."
@@ -97,14 +97,14 @@ class Story:
         for day in days:
             self._shop.simulate_day(self._at(day, 12))
 
-    def _sync(self, day: int, shown: str = _SHOWN) -> Iterator[Outcome]:
-        return _shown(self._project(day).sync(), shown)
+    def _sync(self, day: int, *shown: str) -> Iterator[Outcome]:
+        return _shown(self._project(day).sync(), *shown)
 
 
-def _shown(outcomes: list[Outcome], pattern: str) -> Iterator[Outcome]:
-    """Yields the outcomes of the elements that match `pattern`, and raises if any sync failed."""
+def _shown(outcomes: list[Outcome], *names: str) -> Iterator[Outcome]:
+    """Yields the outcomes of the named elements, and raises if any sync failed."""
     for outcome in outcomes:
         if isinstance(outcome, Failed):
             raise outcome.error
-        if fnmatchcase(outcome.element, pattern):
+        if outcome.element in names:
             yield outcome

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -114,8 +115,15 @@ def test_sql_runs_nothing_but_a_select(lab, statement):
 def test_the_demo_can_be_played_twice(tmp_path, db):
     lab = Lab(tmp_path, db)
     lab.folder = tmp_path / "demo"
-    assert [lab.dq("demo", "--no-ui").exit_code for _ in range(2)] == [0, 0]
+    first, second = (lab.dq("demo", "--no-ui") for _ in range(2))
+    assert (first.exit_code, second.exit_code) == (0, 0)
+    rename = second.stdout.partition("\n4. ")[2].partition("It is renamed back")[0]
+    assert "items__sku: the source says: no such column: sku" in rename
+    assert re.findall(r"(\w+) .*, verified", rename) == ["items__name", "items__category"]
     assert len(lab.table("items")) >= 2000
+    assert lab.columns("stock__wide") == ["item_id", "store", "quantity", "_dq_rejected"]
+    assert lab.table("wells__name") == [("well-north", "North 1")]
+    assert [status.name for status in lab.project().status() if status.lag] == ["items__price"]
 
 
 def test_status_imports_nothing_heavy(lab):

@@ -6,42 +6,38 @@ defaults:
   source: shop
   owner: catalog
 
-anchors:
+tables:
   items:
-    query: SELECT item_id FROM items
+    key: item_id
     changed_at: updated_at
+    columns:
+      name:
+      sku: {unset: '', schema: {type: string, pattern: '^[A-Z0-9-]+$'}}
+      category_id: {link: categories, name: items__category}
   categories:
-    query: SELECT category_id FROM categories
+    key: category_id
+    columns: [name]
+  stock:
+    key: [item_id, store]
+    columns:
+      item_id: {link: items}
+      quantity: {schema: {type: integer, minimum: 0}}
   wells:
     source: warehouse
-    query: SELECT id AS well_id FROM surveys WHERE kind = 'well'
+    from: surveys
+    key: id
+    where: kind = 'well'
+    columns:
+      name: {sql: "record->>'name'"}
 
+# An element can also be any query of its own.
 attributes:
-  items__sku:
-    anchor: items
-    query: SELECT item_id, sku FROM items WHERE sku IS NOT NULL AND sku <> ''
-    changed_at: updated_at
-    schema: {type: string, pattern: '^[A-Z0-9-]+$'}
   items__price:
     anchor: items
     query: SELECT item_id, price FROM items
     changed_at: updated_at
     schema: {type: number, minimum: 0}
     catch_up: false  # so that there is a backfill for you to launch
-  categories__name:
-    anchor: categories
-    query: SELECT category_id, name FROM categories
-  wells__name:
-    anchor: wells
-    source: warehouse
-    query: SELECT id AS well_id, record->>'name' AS name FROM surveys WHERE kind = 'well'
-
-links:
-  items__category:
-    between: [items, categories]
-    cardinality: "N:1"
-    query: SELECT item_id, category_id FROM items WHERE category_id IS NOT NULL
-    changed_at: updated_at
 
 feeds:
   orders:
