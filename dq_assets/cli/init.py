@@ -1,6 +1,5 @@
 """`dq init` and `dq schema`."""
 
-from collections import Counter
 from pathlib import Path
 
 import click
@@ -8,9 +7,11 @@ import click
 from dq_assets.cli.render import count, say
 from dq_assets.cli.shell import Shell, command, main
 
+_NAMED = 5  # of what is left out for one reason
+
 
 @command
-@click.option("--from", "url", metavar="URL", help="Draft elements from this database's catalog.")
+@click.option("--from", "url", metavar="URL", help="Draft tables from this database's catalog.")
 @click.option("--table", "tables", metavar="GLOB", multiple=True, help="Only such tables.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="No such tables.")
 def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[str, ...]) -> None:
@@ -22,15 +23,15 @@ def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[
     from dq_assets.project import scaffold
 
     folder = Path(shell.folder or ".")
-    model = scaffold.init(folder, url, tables, exclude)
-    drafted = Counter(element.section for element in model.elements if not element.is_secret)
-    counts = ", ".join(count(n, section.removesuffix("s")) for section, n in drafted.items())
-    say(f"Wrote {folder / 'dq.yaml'}{f' with {counts}' if counts else ''}.")
-    for element in (element for element in model.elements if element.is_secret):
-        say(f"Commented out: {element.name} looks secret.")
-    for what, why in model.left_out.items():
-        say(f"Not modelled: {what}: {why}.")
-    say("Next: `dq sync`, then `dq dev`." if drafted else "Declare a source and elements in it.")
+    draft = scaffold.init(folder, url, tables, exclude)
+    columns = sum(len({*table.key, *table.columns}) for table in draft.tables)
+    counts = f" with {count(len(draft.tables), 'table')} and {count(columns, 'column')}"
+    say(f"Wrote {folder / 'dq.yaml'}{counts if url else ''}.")
+    for reason, names in draft.omissions().items():
+        more = f" and {len(names) - _NAMED:,} more in dq.yaml" if len(names) > _NAMED else ""
+        say(f"Left out ({reason}): {', '.join(names[:_NAMED])}{more}.")
+    to_do = "Declare its tables in it." if url else "Declare a source and its tables in it."
+    say("Next: `dq sync`, then `dq dev`." if draft.tables else to_do)
 
 
 @main.group()

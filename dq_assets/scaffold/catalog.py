@@ -3,15 +3,17 @@
 import re
 import unicodedata
 from collections import defaultdict
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from dq_assets.engines.catalog import CatalogQueries
-from dq_assets.errors import QueryError, UsageError
+from dq_assets.errors import UsageError
 from dq_assets.extract.connections import connect
 from dq_assets.extract.watchdog import Watchdog
 from dq_assets.model.elements import Source
+from dq_assets.queries import quoted
 
 TableName = tuple[str, str]  # the schema is empty for the default one
 
@@ -27,33 +29,38 @@ class TableColumn:
 class Table:
     schema: str
     name: str
-    kind: str  # table, view or partition
+    kind: str  # table, view, partition or virtual
     columns: list[TableColumn] = field(default_factory=list)
+    forbidden: list[str] = field(default_factory=list)  # the columns that the user may not read
     primary: tuple[str, ...] = ()
     unique: list[tuple[str, ...]] = field(default_factory=list)
     # For the columns of each foreign key: the table and columns that they refer to.
     foreign: dict[tuple[str, ...], tuple[TableName, tuple[str, ...]]] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.schema}.{self.name}".lstrip(".")
+        return f"{self.schema}.{self.name}" if self.schema else self.name
 
 
 @dataclass(frozen=True)
 class Catalog:
+    source: Source
     queries: CatalogQueries
     tables: dict[TableName, Table]
-    keywords: frozenset[str]  # empty if the database does not list them
 
     def quote(self, *parts: str) -> str:
-        """Formats a dotted name for a query, with quotes only where they may be needed."""
-        return ".".join(self._quote_part(part) for part in parts if part)
+        """Formats a dotted name for a query."""
+        return ".".join(quoted(part, self.source.address.dialect) for part in parts if part)
 
-    def _quote_part(self, name: str) -> str:
-        may_be_keyword = not self.keywords or name.lower() in self.keywords
-        if re.fullmatch(self.queries.unquoted_name, name) and not may_be_keyword:
-            return name
-        mark = self.queries.quote_mark
-        return f"{mark}{name.replace(mark, mark * 2)}{mark}"
+    def is_unique(self, table: Table, columns: Sequence[str]) -> bool:
+        """Asks the source whether these columns tell all rows apart, and are never NULL."""
+        names = [self.quote(column) for column in columns]
+        faults = " OR ".join(["count(*) > 1", *(f"{name} IS NULL" for name in names)])
+        query = (
+            f"SELECT 'fault' FROM {self.quote(table.schema, table.name)} "
+            f"GROUP BY {', '.join(names)} HAVING {faults} LIMIT 1"
+        )
+        with _snapshot(self.source) as watchdog:  # its own, since a timeout ends the connection
+            return not _text_rows(watchdog, query, 1)
 
 
 def snake(name: str) -> str:
@@ -64,20 +71,22 @@ def snake(name: str) -> str:
 
 
 def read_catalog(source: Source) -> Catalog:
-    with closing(connect(source)) as watchdog:
+    with _snapshot(source) as watchdog:
         if (queries := watchdog.reader.catalog) is None:
             raise UsageError(
                 f"the tables of a {source.address.engine} source cannot be listed.",
                 "Run `dq init` without --from, and declare the source and its elements in dq.yaml.",
             )
-        watchdog.call(lambda: watchdog.reader.begin(None))
         tables = _tables(_text_rows(watchdog, queries.columns, 6))
         _add_keys(tables, _text_rows(watchdog, queries.keys, 8))
-        try:
-            words = [word.lower() for (word,) in _text_rows(watchdog, queries.keywords, 1)]
-        except QueryError:
-            words = []
-    return Catalog(queries, tables, frozenset(words))
+    return Catalog(source, queries, tables)
+
+
+@contextmanager
+def _snapshot(source: Source) -> Iterator[Watchdog]:
+    with closing(connect(source)) as watchdog:
+        watchdog.call(lambda: watchdog.reader.begin(None))
+        yield watchdog
 
 
 def _text_rows(watchdog: Watchdog, sql: str, width: int) -> list[tuple[Any, ...]]:
@@ -89,9 +98,12 @@ def _text_rows(watchdog: Watchdog, sql: str, width: int) -> list[tuple[Any, ...]
 
 def _tables(rows: list[tuple[Any, ...]]) -> dict[TableName, Table]:
     tables: dict[TableName, Table] = {}
-    for schema, table, kind, name, type_, is_required in rows:
-        column = TableColumn(name, type_.lower(), is_required == "yes")
-        tables.setdefault((schema, table), Table(schema, table, kind)).columns.append(column)
+    for schema, name, kind, column, type_, is_required in rows:
+        table = tables.setdefault((schema, name), Table(schema, name, kind))
+        if type_ is None:
+            table.forbidden.append(column)
+        else:
+            table.columns.append(TableColumn(column, type_.lower(), is_required == "yes"))
     return tables
 
 

@@ -15,54 +15,53 @@ from dq_assets.engines.registry import engine_of
 from dq_assets.errors import UsageError
 from dq_assets.model.elements import Address, Source
 from dq_assets.scaffold.catalog import Table, read_catalog, snake
-from dq_assets.scaffold.modelling import Model, ModelBuilder
+from dq_assets.scaffold.modelling import Draft, draft_tables
 from dq_assets.scaffold.project_file import STARTER, project_text
 
 _IGNORED = (".env", ".dq/", "warehouse.duckdb*", ".warehouse.duckdb.*")
+_TIMEOUT = timedelta(minutes=5)  # of each query
 
 
 def init(
     folder: Path, url: str | None = None, tables: Sequence[str] = (), exclude: Sequence[str] = ()
-) -> Model:
+) -> Draft:
     """Writes `dq.yaml` in `folder`, drafted from the database at `url` if there is one."""
     folder = folder.resolve()
     if (path := folder / "dq.yaml").exists():
         raise UsageError(
             f"{path} exists, and is left as it is.", "Name another folder with --project."
         )
-    text, model = STARTER, Model()
+    text, draft = STARTER, Draft()
     if url:
         address = parse_url(url, Path.cwd())
         name = _source_name(address)
-        catalog = read_catalog(
-            Source(name, address, ZoneInfo("UTC"), timedelta(minutes=5), 1, "400MB")
-        )
-        model = ModelBuilder(catalog).build(_chosen(list(catalog.tables.values()), tables, exclude))
+        catalog = read_catalog(Source(name, address, ZoneInfo("UTC"), _TIMEOUT, 1, "400MB"))
+        draft = draft_tables(catalog, _chosen(list(catalog.tables.values()), tables, exclude))
     folder.mkdir(parents=True, exist_ok=True)
     _append(folder / ".gitignore", _IGNORED)
     if url:
-        text = project_text(name, _url_to_write(address, name, folder), model)
+        text = project_text(name, _url_to_write(address, name, folder), draft)
     if not (schema := folder / "dq.schema.json").exists():
         schema.write_bytes((files("dq_assets") / "dq.schema.json").read_bytes())
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
-    return model
+    return draft
 
 
 def _chosen(tables: list[Table], wanted: Sequence[str], unwanted: Sequence[str]) -> list[Table]:
     """Filters tables by the patterns of --table and --exclude."""
-    wanted = wanted or ["*"]
+    wanted, readable = wanted or ["*"], [table for table in tables if table.columns]
 
     def matches(table: Table, patterns: Sequence[str]) -> bool:
         names = (table.name.lower(), str(table).lower())
         return any(fnmatchcase(name, pattern.lower()) for name in names for pattern in patterns)
 
     for pattern in wanted:
-        if not any(matches(table, [pattern]) for table in tables):
-            examples = ", ".join(map(str, tables[:10]))
+        if not any(matches(table, [pattern]) for table in readable):
+            examples = ", ".join(map(str, readable[:10]))
             raise UsageError(
                 f"the user can read no table that matches {pattern!r}.",
-                f"Among those that it can read are {examples}." if tables else "Check the URL.",
+                f"Among those that it can read are {examples}." if readable else "Check the URL.",
             )
     return [table for table in tables if matches(table, wanted) and not matches(table, unwanted)]
 

@@ -1,159 +1,181 @@
-"""Drafts elements from tables: an anchor per key, an attribute per column, a link per foreign key.
+"""Drafts a `tables:` entry for each table of a catalog that has a key.
 
-No element gets a schema. A schema that repeats a column's type, length or labels adds no check, and
+No column gets a schema. A schema that repeats a column's type, length or labels adds no check, and
 rejects good values once the column changes.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import count
 
+from dq_assets.config.tables import MAX_COLUMNS, default_name
+from dq_assets.model.wide import SUFFIX
 from dq_assets.scaffold.catalog import Catalog, Table, TableColumn, TableName, snake
-from dq_assets.scaffold.secrets import may_be_secret, names_a_secret
+from dq_assets.scaffold.keys import choose_key, is_usable_name
+from dq_assets.scaffold.secrets import may_be_secret
 
 _CHANGE_TIMESTAMP = re.compile(
     r"(last_?|date_|row_)?(updated?|modified|changed?|modification)(_?(at|on|date|time|ts|timestamp))?"
 )
-_NESTED = re.compile(r"jsonb?$|.*\]$|struct|map\(|union\(|hstore|variant|vector\b")
-_BINARY = re.compile(r".*blob|bytea|(var)?binary|geometry")
+_ELEMENT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
+_STEM = 50  # characters of a made-up name, which leaves room for a number
+_FORBIDDEN = "the user may not read it"
+_NOT_TABLES = {
+    "view": "a view or foreign table; declare it with a `key` of your choice",
+    "partition": "a partition, which is read through its parent",
+    "virtual": "a virtual table, or a part of one",
+}
 
-
-@dataclass(frozen=True)
-class ElementDraft:
-    """An element to write into `dq.yaml`."""
-
-    section: str  # anchors, attributes or links
-    name: str
-    table: str
-    spec: dict[str, Any]
-    is_secret: bool = False
+Omission = tuple[str, str]  # what is left out, and why
 
 
 @dataclass
-class Model:
-    """The elements drafted from a database, and what was left out."""
+class TableDraft:
+    """An entry to write under `tables:`."""
 
-    elements: list[ElementDraft] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by table or column
+    name: str
+    relation: str  # its `from`
+    key: tuple[str, ...]
+    is_key_guessed: bool
+    changed_at: str | None
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)  # the settings of each
+    ignored: dict[str, str] = field(default_factory=dict)  # the reason, by column
 
 
-class ModelBuilder:
+@dataclass
+class Draft:
+    tables: list[TableDraft] = field(default_factory=list)
+    left_out: list[Omission] = field(default_factory=list)  # tables and foreign keys
+
+    def omissions(self) -> dict[str, list[str]]:
+        """The names of all that is left out, columns included, by reason."""
+        columns = [(f"{t.relation}.{c}", why) for t in self.tables for c, why in t.ignored.items()]
+        return by_reason([*columns, *self.left_out])
+
+
+def by_reason(omissions: Iterable[Omission]) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name, reason in sorted(omissions):
+        names.setdefault(reason, []).append(name)
+    return names
+
+
+def draft_tables(catalog: Catalog, chosen: list[Table]) -> Draft:
+    return _Drafter(catalog).draft({(table.schema, table.name) for table in chosen})
+
+
+class _Drafter:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._taken = {"dead_letters"}
-        self._anchors: dict[TableName, tuple[str, str]] = {}  # the anchor's name and its column
-        self._model = Model()
+        self._taken = {"dead_letters"}  # the names of elements, in lower case
+        self._entries: dict[TableName, TableDraft] = {}
+        self._left_out: list[Omission] = []
 
-    def build(self, tables: Iterable[Table]) -> Model:
-        """Adds all anchors first, since links refer to them."""
-        keys = [(table, _key_column(table)) for table in tables if table.kind != "partition"]
-        for table, key in keys:
-            if key:
-                self._add_anchor(table, key)
-        for table, _ in keys:
-            if (table.schema, table.name) in self._anchors:
-                self._add_columns(table)
-        for table, key in keys:
-            if not key:
-                self._add_junction(table)
-        return self._model
+    def draft(self, chosen: set[TableName]) -> Draft:
+        """Adds all entries before any columns, since links refer to entries."""
+        tables = self._catalog.tables
+        # Tables that can keep their names go first, so that no made-up name takes one.
+        for name in sorted(tables, key=lambda name: not self._is_free(str(tables[name]))):
+            if name not in chosen:
+                self._left_out.append((str(tables[name]), "by --table or --exclude"))
+            elif reason := self._add_entry(tables[name]):
+                self._left_out.append((str(tables[name]), reason))
+        for name, entry in self._entries.items():
+            self._add_columns(tables[name], entry)
+        return Draft(list(self._entries.values()), self._left_out)
 
-    def _add_anchor(self, table: Table, key: TableColumn) -> None:
-        if names_a_secret(table, key):
-            self._model.left_out[str(table)] = f"its key {key.name} looks secret"
-            return
-        spec = self._query(table, key.name)
-        name = self._add("anchors", snake(str(table)) or "table", table, spec)
-        self._anchors[table.schema, table.name] = name, key.name
+    def _add_entry(self, table: Table) -> str | None:
+        """Adds a table's entry without its columns, or returns the reason why it cannot."""
+        if table.kind in _NOT_TABLES:
+            return _NOT_TABLES[table.kind]
+        if not table.columns or not table.name:
+            return _FORBIDDEN if table.name else "it has no name"
+        if isinstance(key := choose_key(self._catalog, table), str):
+            return key
+        name = self._claim(str(table), snake(str(table)) or "t")
+        relation = ".".join(_part_of_from(part) for part in (table.schema, table.name) if part)
+        entry = TableDraft(name, relation, key.columns, key.is_guessed, self._changed_at(table))
+        self._entries[table.schema, table.name] = entry
+        return None
 
-    def _add_columns(self, table: Table) -> None:
-        """Adds a link or an attribute for each column of an anchor's table."""
-        anchor, key = self._anchors[table.schema, table.name]
+    def _add_columns(self, table: Table, entry: TableDraft) -> None:
+        links = self._links(table)
+        taken = {name.lower() for name in entry.key}
         for column in table.columns:
-            where, word = f"{table}.{column.name}", snake(column.name) or "column"
-            if target := self._target(table, column.name):
-                is_unique = (column.name,) in (table.primary, *table.unique)
-                ends = {"between": [anchor, target], "cardinality": "1:1" if is_unique else "N:1"}
-                word = target if column.name == key else word.removesuffix("_id")
-                query = self._query(table, key, column.name, f"{target}_id")
-                self._add("links", f"{anchor}__{word}", table, {**ends, **query})
-            elif column.name == key:
+            name = column.name
+            settings = {"link": links[name]} if name in links else {}
+            if name in entry.key:
+                if not settings:
+                    continue
+            elif reason := self._reason_to_ignore(table, column, len(taken)):
+                entry.ignored[name] = reason
                 continue
-            elif _NESTED.match(column.type):
-                self._model.left_out[where] = "it is not one atomic value; select a field of it"
-            elif _BINARY.match(column.type):
-                self._model.left_out[where] = "it is binary, and may be large"
-            else:
-                spec = {"anchor": anchor, **self._query(table, key, column.name)}
-                is_secret = may_be_secret(self._catalog, table, column)
-                self._add("attributes", f"{anchor}__{word}", table, spec, is_secret)
-        for columns, (target_table, _) in table.foreign.items():
-            if len(columns) > 1 or not self._target(table, columns[0]):
-                self._model.left_out[f"the foreign key {table} ({', '.join(columns)})"] = (
-                    f"it is no link, since it does not point at an anchor's id in {target_table[1]}"
-                )
+            elif not is_usable_name(name, taken):
+                settings["sql"] = self._catalog.quote(name) or '""'
+                name = _alias(table, name, taken)
+            taken.add(name.lower())
+            default, word = default_name(entry.name, name), snake(name) or "column"
+            shortened = f"{entry.name[: max(_STEM - 2 - len(word), 20)]}__{word}"
+            if (element := self._claim(default, shortened)) != default:
+                settings["name"] = element
+            entry.columns[name] = settings
+        entry.ignored |= dict.fromkeys(table.forbidden, _FORBIDDEN)
 
-    def _add_junction(self, table: Table) -> None:
-        """Adds a link for a table without an id of its own, if it joins two anchors."""
-        linked = tuple(c.name for c in table.columns if self._target(table, c.name))
-        pair = table.primary or linked
-        if table.kind == "view":
-            self._model.left_out[str(table)] = "it is a view, so it has no keys; declare it by hand"
-        elif len(pair) != 2 or not {*pair} <= {*linked}:
-            why = "its key has several columns" if table.primary else "it has no primary key"
-            self._model.left_out[str(table)] = f"{why}, and it is not a junction of two anchors"
-        else:
-            ends = ["1" if (column,) in table.unique else "N" for column in reversed(pair)]
-            spec = {
-                "between": [self._target(table, column) for column in pair],
-                "cardinality": ":".join(ends).replace("N:N", "M:N"),
-                **self._query(table, *pair),
-            }
-            self._add("links", snake(str(table)) or "table", table, spec)
-            for column in table.columns:
-                if column.name not in (*pair, spec.get("changed_at")):
-                    self._model.left_out[f"{table}.{column.name}"] = "a link has no attributes"
+    def _reason_to_ignore(self, table: Table, column: TableColumn, listed: int) -> str | None:
+        if may_be_secret(self._catalog, table, column):
+            return "looks secret"
+        if column.type in self._catalog.queries.unreadable_types:
+            return f"a {column.type}; select it as text with `sql`"
+        return f"an entry holds {MAX_COLUMNS:,} columns" if listed >= MAX_COLUMNS else None
 
-    def _target(self, table: Table, column: str) -> str | None:
-        """Returns the anchor whose id a column refers to, by a foreign key."""
-        target, (target_column,) = table.foreign.get((column,), (("", ""), (None,)))
-        anchor, key = self._anchors.get(target, (None, ""))
-        return anchor if (target_column or key).lower() == key.lower() else None
+    def _links(self, table: Table) -> dict[str, str]:
+        """The entry that each column refers to, by a foreign key to that entry's whole key."""
+        links = {}
+        for columns, (target, referred) in table.foreign.items():
+            if len(columns) == 1 and (entry := self._entries.get(target)):
+                meant = referred if referred[0] else self._catalog.tables[target].primary
+                if [name.lower() for name in meant] == [name.lower() for name in entry.key]:
+                    links[columns[0]] = entry.name
+                    continue
+            reason = "as a link, since it does not point at a drafted key of one column"
+            self._left_out.append((f"{table} ({', '.join(columns)})", reason))
+        return links
 
-    def _query(self, table: Table, key: str, value: str = "", alias: str = "") -> dict[str, str]:
-        """An element's `query` and `changed_at`. `alias` renames a value that is also the key."""
-        quote = self._catalog.quote
-        selected = ", ".join(map(quote, filter(None, (key, value))))
-        if key == value:
-            selected += f" AS {quote(f'other_{alias}' if alias == key.lower() else alias)}"
-        query = f"SELECT {selected} FROM {quote(table.schema, table.name)}"
-        if value and not next(c.is_required for c in table.columns if c.name == value):
-            query += f" WHERE {quote(value)} IS NOT NULL"
-        timestamps = [
-            column.name
-            for column in table.columns
-            if _CHANGE_TIMESTAMP.fullmatch(snake(column.name)) and "." not in column.name
-            if re.match("timestamp|date", column.type) or not self._catalog.queries.enforces_types
-        ]
-        return {"query": query, "changed_at": timestamps[0]} if timestamps else {"query": query}
+    def _changed_at(self, table: Table) -> str | None:
+        is_typed = self._catalog.queries.enforces_types
+        for column in table.columns:
+            name, is_time = column.name, re.fullmatch(r"(timestamp|date)[^\[]*", column.type)
+            is_named_so = re.fullmatch(r"[\w -]+", name) and _CHANGE_TIMESTAMP.fullmatch(
+                snake(name)
+            )
+            if is_named_so and (is_time or not is_typed):
+                return f'"{name}"' if name.isupper() else name  # or else the source folds its case
+        return None
 
-    def _add(
-        self, section: str, wanted: str, table: Table, spec: dict[str, Any], is_secret: bool = False
-    ) -> str:
-        """Adds an element under the nearest free and valid name to `wanted`, and returns it."""
-        stem = (wanted if wanted[0].isalpha() else f"t_{wanted}")[:50]
-        names = (f"{stem}_{n}" if n > 1 else stem for n in range(1, 1000))
-        name = next(n for n in names if n not in self._taken and not n.endswith("__wide"))
-        self._taken.add(name)
-        self._model.elements.append(ElementDraft(section, name, str(table), spec, is_secret))
+    def _is_free(self, name: str) -> bool:
+        is_reserved = name.lower() in self._taken or name.lower().endswith(SUFFIX)
+        return _ELEMENT_NAME.fullmatch(name) is not None and not is_reserved
+
+    def _claim(self, wanted: str, fallback: str) -> str:
+        """Takes `wanted` as an element's name if it can be one, or else a name like `fallback`."""
+        stem = (fallback if fallback[0].isalpha() else f"t_{fallback}")[:_STEM]
+        name = wanted if self._is_free(wanted) else _numbered(stem, self._is_free)
+        self._taken.add(name.lower())
         return name
 
 
-def _key_column(table: Table) -> TableColumn | None:
-    """The column that identifies a row: the primary key, or else a unique NOT NULL column."""
-    required = {column.name for column in table.columns if column.is_required}
-    keys = [table.primary, *(key for key in table.unique if required.issuperset(key))]
-    readable = {column.name: column for column in table.columns}
-    column = next((readable[key[0]] for key in keys if len(key) == 1 and key[0] in readable), None)
-    return None if column is None or _NESTED.match(column.type) else column
+def _alias(table: Table, column: str, taken: set[str]) -> str:
+    """A name for a column that cannot keep its own, which no other column of its table has."""
+    used = taken | {name.lower() for name in (*table.forbidden, *(c.name for c in table.columns))}
+    return _numbered(snake(column) or "column", lambda name: name not in used)
+
+
+def _numbered(stem: str, is_free: Callable[[str], bool]) -> str:
+    """The first free one of `stem`, `stem_2`, `stem_3` and so on."""
+    names = (f"{stem[: _STEM + 3 - len(str(n))]}_{n}" if n > 1 else stem for n in count(1))
+    return next(filter(is_free, names))
+
+
+def _part_of_from(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"' if re.search(r'[."`]', name) else name

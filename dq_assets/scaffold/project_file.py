@@ -1,11 +1,10 @@
-"""Formats the model that `dq init` drafted as a `dq.yaml` that people will read and edit."""
+"""Formats what `dq init` drafted as a `dq.yaml` that people will read and edit."""
 
-import json
 import re
-from itertools import groupby
-from typing import Any
+from collections.abc import Iterator
+from textwrap import TextWrapper
 
-from dq_assets.scaffold.modelling import ElementDraft, Model
+from dq_assets.scaffold.modelling import Draft, TableDraft, by_reason
 
 _HEAD = """\
 # yaml-language-server: $schema=dq.schema.json
@@ -21,59 +20,73 @@ _ALERTS = """
 _EXAMPLE = """
 # sources:
 #   shop: ${SHOP_URL}  # postgresql://, mysql://, sqlite:///shop.db or duckdb:///shop.duckdb
-# anchors:
+# tables:
 #   items:
-#     query: SELECT item_id FROM items
-# attributes:
-#   items__sku:
-#     anchor: items
-#     query: SELECT item_id, sku FROM items WHERE sku <> ''
+#     key: item_id
 #     changed_at: updated_at
-#     schema: {type: string, pattern: '^[A-Z0-9-]+$'}
+#     columns:
+#       price:
+#       sku: {unset: '', schema: {type: string, pattern: '^[A-Z0-9-]+$'}}
+# attributes:  # for any other query
+#   items__sold:
+#     anchor: items
+#     query: SELECT item_id, sum(quantity) AS sold FROM order_lines GROUP BY item_id
 """
-_SECTIONS = {
-    "anchors": "The ids of each countable thing.",
-    "attributes": "One value for each id. Add your own rules, as in `schema: {minimum: 0}`.",
-    "links": "Pairs of ids.",
-}
-_NOT_TEXT = ("true", "false", "null")
+_TABLES = """\
+# Only the listed columns are read. Add your own rules, as in `price: {schema: {minimum: 0}}`.
+tables:"""
+_WIDTH = 100
+_COMMENT = TextWrapper(_WIDTH, "#   ", "#   ", break_long_words=False, break_on_hyphens=False)
 
 STARTER = _HEAD + _EXAMPLE + _ALERTS
 
 
-def project_text(source: str, url: str, model: Model) -> str:
-    lines = [_HEAD, "sources:", f"  {_yaml(source)}: {_yaml(url)}", _ALERTS]
-    for section, purpose in _SECTIONS.items():
-        if elements := [element for element in model.elements if element.section == section]:
-            lines += [f"# {purpose}", f"{section}:"]
-            if section == "attributes":
-                for table, of_table in groupby(elements, lambda element: element.table):
-                    lines += [f"  # {_comment(table)}", *map(_element, of_table), ""]
-            else:
-                lines += [*map(_element, elements), ""]
-    if model.left_out:
-        lines.append("# Not modelled:")
-        lines += [f"#   {_comment(f'{what}: {why}')}." for what, why in model.left_out.items()]
+def project_text(source: str, url: str, draft: Draft) -> str:
+    written = url if url.startswith("${") else _yaml(url)  # a variable needs no quotes here
+    lines = [_HEAD, "sources:", f"  {_yaml(source)}: {written}", _ALERTS, _TABLES]
+    for table in draft.tables:
+        lines += [f"  {_yaml(table.name)}:", *(f"    {line}" for line in _settings(table)), ""]
+    for reason, names in by_reason(draft.left_out).items():
+        lines.append(f"# Left out ({_printable(reason)}):")
+        lines += _COMMENT.wrap(_printable(", ".join(names)))
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _element(element: ElementDraft) -> str:
-    lines = [f"{_yaml(element.name)}:"]
-    lines += [f"  {key}: {_yaml(value)}" for key, value in element.spec.items()]
-    if element.is_secret:
-        lines = [f"# {line}" for line in ["This looks secret, so it is not copied.", *lines]]
-    return "\n".join(f"  {line}" for line in lines)
+def _settings(table: TableDraft) -> Iterator[str]:
+    if table.relation != table.name:
+        yield f"from: {_yaml(table.relation)}"
+    key = _yaml(table.key[0]) if len(table.key) == 1 else _list(*table.key)
+    note = "  # found unique by a query; no constraint keeps it so" if table.is_key_guessed else ""
+    yield f"key: {key}{note}"
+    if table.changed_at:
+        yield f"changed_at: {_yaml(table.changed_at)}"
+    short = f"columns: {_list(*table.columns)}"
+    if any(table.columns.values()) or len(short) > _WIDTH - 4:
+        yield "columns:"
+        for name, settings in table.columns.items():
+            pairs = ", ".join(f"{key}: {_yaml(value)}" for key, value in settings.items())
+            yield f"  {_yaml(name)}: {{{pairs}}}" if pairs else f"  {_yaml(name)}:"
+    elif table.columns:
+        yield short
+    if table.ignored:
+        yield "ignore:"
+        yield from (f"  - {_yaml(name)}  # {why}" for name, why in table.ignored.items())
 
 
-def _yaml(value: Any, in_flow: bool = False) -> str:
-    """Formats a value as YAML, unquoted where that is safe. `in_flow` means inside `[...]`."""
-    if isinstance(value, list):
-        return "[" + ", ".join(_yaml(item, True) for item in value) + "]"
-    plain = r"[A-Za-z][\w-]*" if in_flow else r"[A-Za-z$](?:[\w ,.\"`/${}-]|:/)*(?<! )"
-    if isinstance(value, str) and re.fullmatch(plain, value) and value.lower() not in _NOT_TEXT:
-        return value
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+def _list(*items: str) -> str:
+    return f"[{', '.join(map(_yaml, items))}]"
 
 
-def _comment(text: str) -> str:
-    return text if text.isprintable() else ascii(text)
+def _yaml(text: str) -> str:
+    """Formats text as a YAML scalar, unquoted where that is safe."""
+    is_word = re.fullmatch(r"[^\W\d](?:[\w ./-]|:/)*(?<! )", text)
+    if is_word and text.lower() not in ("true", "false", "null"):
+        return text
+    if text.isprintable():
+        return "'" + text.replace("'", "''") + "'"
+    return '"' + _printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def _printable(text: str) -> str:
+    """Escapes line breaks and other such characters, in a form that YAML reads too."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

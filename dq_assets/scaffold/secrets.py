@@ -43,7 +43,7 @@ _TIME_OR_FLAG = re.compile(r"date|time|bool|bit\b")
 _NUMBER = re.compile(r"u?(tiny|small|medium|big|huge)?int|numeric|decimal|real|double|float")
 
 
-def names_a_secret(table: Table, column: TableColumn) -> bool:
+def _names_a_secret(table: Table, column: TableColumn) -> bool:
     """Whether the name of a column, or of its table, says that the column is secret."""
     name, table_name = snake(column.name), snake(table.name)
     last_word, is_number = name.rpartition("_")[2], bool(_NUMBER.match(column.type))
@@ -60,13 +60,13 @@ def names_a_secret(table: Table, column: TableColumn) -> bool:
 
 
 def may_be_secret(catalog: Catalog, table: Table, column: TableColumn) -> bool:
-    """Whether a column `names_a_secret`, is a foreign key to one, or is a key of unknown use."""
+    """Whether a column is named as a secret, refers to one, or is a key of unknown use."""
     for columns, (target_name, target_columns) in table.foreign.items():
         if column.name in columns and (target := catalog.tables.get(target_name)):
             referred = target_columns[columns.index(column.name)] or next(iter(target.primary), "")
-            return any(names_a_secret(target, c) for c in target.columns if c.name == referred)
+            return any(_names_a_secret(target, c) for c in target.columns if c.name == referred)
     is_key = _is_unknown_key(snake(column.name)) and not _NUMBER.match(column.type)
-    return is_key or names_a_secret(table, column)
+    return (is_key and column.name not in table.primary) or _names_a_secret(table, column)
 
 
 def _is_unknown_key(name: str) -> bool:

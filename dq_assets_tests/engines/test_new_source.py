@@ -22,7 +22,7 @@ class ToyReader(Reader):
         columns="SELECT '', t.name, 'table', c.name, c.type, NULL "
         "FROM sqlite_master t, pragma_table_info(t.name) c",
         keys="SELECT '', name, '', 'primary', 'id', NULL, NULL, NULL FROM sqlite_master",
-        keywords="SELECT 'order'",
+        unreadable_types=("vector",),
     )
 
     def begin(self, closed_at):
@@ -79,10 +79,13 @@ def test_a_new_source_is_checked_synced_and_compared(lab, url):
 
 def test_a_project_is_drafted_from_a_new_source(lab, url):
     (lab.folder / "dq.yaml").unlink()
-    assert "1 anchor, 1 attribute" in lab.dq("init", "--from", url).stdout
+    lab.db.run("ALTER TABLE items ADD COLUMN embedding VECTOR")
+    output = lab.dq("init", "--from", url).stdout
+    assert "1 table and 2 columns" in output
+    assert "(a vector; select it as text with `sql`): items.embedding" in output
     assert "shop: toy:///shop.sqlite" in (lab.folder / "dq.yaml").read_text()
     assert lab.dq("sync").exit_code == 0
-    assert lab.table("items__wide") == [(1, "A"), (2, "B"), (3, "C")]
+    assert lab.table("items__wide") == [(1, "A", None), (2, "B", None), (3, "C", None)]
 
 
 def test_init_refuses_a_source_without_catalog_queries(lab, url, monkeypatch):

@@ -4,12 +4,14 @@ from dq_assets.engines.catalog import CatalogQueries
 
 CATALOG = CatalogQueries(
     columns="""
-        SELECT '', c.table_name, IF(t.table_type = 'VIEW', 'view', 'table'), c.column_name,
-               CAST(c.data_type AS CHAR), IF(c.is_nullable = 'NO', 'yes', NULL)
+        SELECT '', c.table_name,
+               CASE t.table_type WHEN 'VIEW' THEN 'view' WHEN 'SEQUENCE' THEN 'virtual'
+                    ELSE 'table' END,
+               c.column_name, IF(c.privileges LIKE '%select%', CAST(c.data_type AS CHAR), NULL),
+               IF(c.is_nullable = 'NO', 'yes', NULL)
         FROM information_schema.columns c JOIN information_schema.tables t
           ON t.table_schema = c.table_schema AND BINARY t.table_name = BINARY c.table_name
         WHERE c.table_schema = DATABASE() AND t.table_schema = DATABASE()
-          AND c.privileges LIKE '%select%'
         ORDER BY c.table_name, c.ordinal_position
     """,
     keys="""
@@ -21,6 +23,5 @@ CATALOG = CatalogQueries(
         FROM information_schema.key_column_usage WHERE table_schema = DATABASE()
         ORDER BY table_name, constraint_name, ordinal_position
     """,
-    keywords="SELECT word FROM information_schema.keywords",
-    quote_mark="`",
+    unreadable_types=("vector",),
 )

@@ -8,7 +8,9 @@ CATALOG = CatalogQueries(
                CASE WHEN c.relispartition THEN 'partition'
                     WHEN c.relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
                a.attname::text,
-               CASE WHEN t.typcategory = 'C' THEN 'struct' WHEN t.typcategory = 'E' THEN 'enum'
+               CASE WHEN NOT has_schema_privilege(n.oid, 'USAGE')
+                      OR NOT has_column_privilege(c.oid, a.attnum, 'SELECT') THEN NULL
+                    WHEN t.typcategory = 'C' THEN 'struct' WHEN t.typcategory = 'E' THEN 'enum'
                     WHEN t.typtype = 'd' THEN format_type(t.typbasetype, t.typtypmod)
                     ELSE format_type(a.atttypid, a.atttypmod) END,
                CASE WHEN a.attnotnull THEN 'yes' END
@@ -16,8 +18,6 @@ CATALOG = CatalogQueries(
         JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         JOIN pg_type t ON t.oid = a.atttypid
         WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
-          AND has_schema_privilege(n.oid, 'USAGE')
-          AND has_column_privilege(c.oid, a.attnum, 'SELECT')
         ORDER BY 1, 2, a.attnum
     """,
     keys="""
@@ -32,7 +32,7 @@ CATALOG = CatalogQueries(
             SELECT indrelid, indexrelid::text,
                    CASE WHEN indisprimary THEN 'primary' ELSE 'unique' END,
                    (indkey::int2[])[0:indnkeyatts - 1], NULL, NULL
-            FROM pg_index WHERE indisunique AND indpred IS NULL AND indexprs IS NULL
+            FROM pg_index WHERE indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
         ) k CROSS JOIN unnest(k.columns, k.targets) WITH ORDINALITY AS u(attnum, target, position)
         JOIN pg_class c ON c.oid = k.relid JOIN pg_namespace n ON n.oid = c.relnamespace
         JOIN pg_attribute a ON a.attrelid = k.relid AND a.attnum = u.attnum
@@ -41,6 +41,4 @@ CATALOG = CatalogQueries(
         LEFT JOIN pg_attribute ta ON ta.attrelid = k.target AND ta.attnum = u.target
         ORDER BY k.name, u.position
     """,
-    keywords="SELECT word FROM pg_get_keywords() WHERE catcode <> 'U'",
-    unquoted_name=r"[a-z_][a-z0-9_]*",
 )

@@ -2,21 +2,23 @@
 
 from dq_assets.engines.catalog import CatalogQueries
 
-_KEYWORDS = (
-    "add all alter and as autoincrement between case cast check collate commit constraint create "
-    "cross current_date current_time current_timestamp default deferrable delete distinct drop "
-    "else escape except exists false filter foreign from full group having in index indexed inner "
-    "insert intersect into is isnull join left limit natural not nothing notnull null on or order "
-    "outer over primary raise references returning right select set table then to transaction "
-    "true union unique update using values when where window with"
-)
 CATALOG = CatalogQueries(
+    # A full-text or spatial index is a virtual table, with its data in tables of fixed suffixes.
     columns=r"""
-        SELECT '', t.name, t.type, c.name, c.type, CASE WHEN c."notnull" THEN 'yes' END
-        FROM sqlite_master t JOIN pragma_table_xinfo(t.name) c
-        WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\' AND c.hidden <> 1
-          AND t.sql NOT LIKE 'CREATE VIRTUAL%'
-        UNION ALL SELECT '', name, type, '', '', NULL FROM sqlite_master WHERE type = 'view'
+        WITH v AS (SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL%'),
+        t AS (
+            SELECT name, CASE WHEN EXISTS (
+                SELECT 1 FROM v WHERE substr(m.name, 1, length(v.name)) = v.name
+                  AND substr(m.name, length(v.name) + 1) IN ('', '_config', '_content', '_data',
+                      '_docsize', '_idx', '_node', '_parent', '_rowid', '_segdir', '_segments',
+                      '_stat')
+            ) THEN 'virtual' ELSE type END AS kind
+            FROM sqlite_master m
+            WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
+        )
+        SELECT '', t.name, kind, c.name, c.type, CASE WHEN c."notnull" THEN 'yes' END
+        FROM t JOIN pragma_table_xinfo(CASE kind WHEN 'table' THEN t.name END) c
+        UNION ALL SELECT '', name, kind, '', '', NULL FROM t WHERE kind <> 'table'
     """,
     keys="""
         WITH t AS (SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0)
@@ -31,6 +33,5 @@ CATALOG = CatalogQueries(
             FROM t JOIN pragma_foreign_key_list(t.name) f
         ) ORDER BY name, id, position
     """,
-    keywords="VALUES " + ", ".join(f"('{word}')" for word in _KEYWORDS.split()),
     enforces_types=False,
 )
