@@ -37,8 +37,12 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _one_or_more(value: object) -> object:
-    return [item for item in value if item is not None] if isinstance(value, list) else [value]
+def _as_texts(given: object) -> list[str]:
+    """Turns one value or a list of them into text, to be read as a column's type."""
+    values = [item for item in given if item is not None] if isinstance(given, list) else [given]
+    if not all(isinstance(value, Scalar) for value in values):
+        raise ValueError("should be a text or a number, or a list of them")
+    return [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
 
 
 def _by_name(columns: object) -> object:
@@ -156,7 +160,7 @@ class ColumnSpec(Spec):
     name: Text | None = None
     sql: Text | None = None
     link: str | None = None
-    unset: Annotated[list[Scalar], BeforeValidator(_one_or_more, Scalar | list[Scalar])] = []
+    unset: Annotated[list[str], BeforeValidator(_as_texts, Scalar | list[Scalar])] = []
     json_schema: Any = Field(None, alias="schema")
     lag: LagSpec | None = None
     min_valid: Share = 1.0

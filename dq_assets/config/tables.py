@@ -31,8 +31,7 @@ def column_of(name: str, spec: ColumnSpec, table: TableSpec, dialect: str) -> Ta
     sql = queries.quoted(name, dialect)
     if spec.sql:
         sql = f"{queries.single_expression(spec.sql, dialect)} AS {sql}"
-    unset = (str(value).lower() if isinstance(value, bool) else str(value) for value in spec.unset)
-    return TableColumn(name, sql, spec.sql is not None, tuple(unset), key_position)
+    return TableColumn(name, sql, spec.sql is not None, tuple(spec.unset), key_position)
 
 
 def default_name(table: str, column: str) -> str:

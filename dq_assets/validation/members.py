@@ -92,7 +92,7 @@ def _as_type(texts: Sequence[str], type_name: str, zone: ZoneInfo) -> pa.Array:
         return values
     local = convert(pa.array(texts, pa.string()), "TIMESTAMP").values.to_pylist()
     instants = [moment and moment.replace(tzinfo=zone) for moment in local]
-    return pc.coalesce(values, pa.array(instants, values.type))
+    return pc.coalesce(pa.array(instants, values.type), values)
 
 
 def _nulled(values: pa.Array, rows: list[int]) -> pa.Array:

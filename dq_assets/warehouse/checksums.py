@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dq_assets.engines.session import Session
 from dq_assets.model.elements import Column
 from dq_assets.model.ledger import Checksum, Entry
+from dq_assets.warehouse.ledger import table_of
 
 _FIXED_ROW = (
     *((type_, "-12345") for type_ in ("SMALLINT", "INTEGER", "BIGINT", "REAL", "DOUBLE")),
@@ -26,12 +27,6 @@ def checksums(session: Session, columns: Sequence[Column], *relations: str) -> l
     each = (f"SELECT {n}, {sums} FROM {rows} AS summed" for n, rows in enumerate(relations))
     found = sorted(session.rows(" UNION ALL ".join(each)))
     return [Checksum(rows, int(digest or 0)) for _, rows, digest in found]
-
-
-def table_of(entry: Entry) -> str:
-    """SQL for the table that holds an element's rows."""
-    quote = Session.quote
-    return f"_dq.{quote(entry.storage)}" if entry.storage else quote(entry.element)
 
 
 def by_position(table: str, width: int) -> str:

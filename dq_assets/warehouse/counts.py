@@ -10,10 +10,11 @@ from dq_assets.batches.hashes import Numbers
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Changes
-from dq_assets.warehouse.checksums import by_position, table_of
+from dq_assets.warehouse.checksums import by_position
+from dq_assets.warehouse.ledger import has_columns, table_of
 from dq_assets.warehouse.patch import as_filter
 from dq_assets.warehouse.store import Session
-from dq_assets.warehouse.tables import ElementTables, has_columns
+from dq_assets.warehouse.tables import ElementTables
 from dq_assets.warehouse.views import element_query
 
 _JOINED_ROWS = 5000  # Of a larger table, only the rows whose hashes differ are joined

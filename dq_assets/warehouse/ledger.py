@@ -35,6 +35,17 @@ def with_tables(session: Session, entries: Mapping[str, Entry]) -> dict[str, Ent
     }
 
 
+def table_of(entry: Entry) -> str:
+    """SQL for the table that holds an element's rows."""
+    quote = Session.quote
+    return f"_dq.{quote(entry.storage)}" if entry.storage else quote(entry.element)
+
+
+def has_columns(session: Session, entry: Entry) -> bool:
+    """Whether the element's table exists as `entry` has it."""
+    return session.has_columns(table_of(entry), entry.stored_columns)
+
+
 def storages(session: Session) -> set[str]:
     """The tables in the schema `_dq` that some element is a view of."""
     return {entry.storage for entry in entries(session).values() if entry.storage}

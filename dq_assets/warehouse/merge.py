@@ -7,8 +7,9 @@ from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
 from dq_assets.warehouse import views
 from dq_assets.warehouse.change_set import ChangeSet
+from dq_assets.warehouse.ledger import has_columns
 from dq_assets.warehouse.store import quote
-from dq_assets.warehouse.tables import ElementTables, has_columns
+from dq_assets.warehouse.tables import ElementTables
 
 _LOG_ALLOWANCE = 1000  # rows that a log of digests may grow by, however small it is
 

@@ -12,9 +12,8 @@ from dataclasses import replace
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
 from dq_assets.warehouse import ledger, views
-from dq_assets.warehouse.checksums import table_of
+from dq_assets.warehouse.ledger import has_columns, table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
-from dq_assets.warehouse.tables import has_columns
 
 
 def storage_for(session: Session, previous: Entry | None, entry: Entry) -> str:

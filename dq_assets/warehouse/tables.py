@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Checksum, Entry
-from dq_assets.warehouse.checksums import by_position, checksums, table_checksum, table_of
+from dq_assets.warehouse.checksums import by_position, checksums, table_checksum
 from dq_assets.warehouse.digests import Digests
+from dq_assets.warehouse.ledger import has_columns, table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
 
 
@@ -99,11 +100,6 @@ def has_shape(session: Session, entry: Entry) -> bool:
     """Whether both the element's table and its digests exist as `entry` has them."""
     has_digests = session.columns_of(digests_table(entry.element)) is not None
     return has_digests and has_columns(session, entry)
-
-
-def has_columns(session: Session, entry: Entry) -> bool:
-    """Whether the element's table exists as `entry` has it."""
-    return session.has_columns(table_of(entry), entry.stored_columns)
 
 
 def unmanaged_error(name: str) -> SetupError:

@@ -9,7 +9,8 @@ from dq_assets.errors import SetupError
 from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries, ledger, views
-from dq_assets.warehouse.checksums import checksum_version, table_checksum, table_of
+from dq_assets.warehouse.checksums import checksum_version, table_checksum
+from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
 from dq_assets.warehouse.tables import index_key
 

@@ -11,7 +11,7 @@ from dq_assets.errors import SetupError
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
 from dq_assets.warehouse import ledger
-from dq_assets.warehouse.checksums import table_of
+from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, quote
 from dq_assets.warehouse.wide import wide_query
 

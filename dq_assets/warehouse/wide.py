@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dq_assets.model.elements import REJECTED, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
-from dq_assets.warehouse.checksums import table_of
+from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.orphans import same_id
 from dq_assets.warehouse.store import quote
 

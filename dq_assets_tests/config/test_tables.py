@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from dq_assets import ConfigError, Project
+from dq_assets import Project
+from dq_assets.errors import ConfigError
 
 
 def load(tmp_path, tables, rest=""):
