@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import UTC
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -91,7 +92,8 @@ def _as_type(texts: Sequence[str], type_name: str, zone: ZoneInfo) -> pa.Array:
     if type_name != "TIMESTAMPTZ":
         return values
     local = convert(pa.array(texts, pa.string()), "TIMESTAMP").values.to_pylist()
-    instants = [moment and moment.replace(tzinfo=zone) for moment in local]
+    # In UTC, since importing Pandera makes Arrow ignore the zones of Python's datetimes.
+    instants = [moment and moment.replace(tzinfo=zone).astimezone(UTC) for moment in local]
     return pc.coalesce(pa.array(instants, values.type), values)
 
 
