@@ -18,6 +18,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.batches import documents
+
 MAX_DIGITS = 38
 OPEN_DECIMAL = "DECIMAL"  # the type of a decimal column whose scale only its values can tell
 
@@ -132,6 +134,8 @@ def json_texts(values: Sequence[Any]) -> pa.Array:
 
 def convert(array: pa.Array, type_name: str, codec: str = "utf-8") -> ColumnBatch:
     """Converts an array that has the right type already, or has its values as text or bytes."""
+    if type_name == "JSON":
+        return storable_documents(convert(array, "TEXT", codec), is_checked=True)
     target = arrow_type(type_name)
     if pa.types.is_binary(array.type) and type_name != "BLOB":
         decoded = _decode(array, codec)
@@ -162,12 +166,20 @@ def without_nul(column: ColumnBatch) -> ColumnBatch:
     """Marks text with U+0000 as unrepresentable, for a warehouse that cannot store it."""
     if column.values.type != pa.string():
         return column
-    has_nul = pc.match_substring(column.values, "\0").fill_null(False)
-    if not pc.any(has_nul).as_py():
+    return _refuse_texts(column, pc.match_substring(column.values, "\0").fill_null(False))
+
+
+def storable_documents(texts: ColumnBatch, is_checked: bool) -> ColumnBatch:
+    """Marks what cannot land as JSON as unrepresentable. See `documents.unstorable`."""
+    return _refuse_texts(texts, documents.unstorable(texts.values, is_checked))
+
+
+def _refuse_texts(column: ColumnBatch, is_refused: pa.Array) -> ColumnBatch:
+    if not pc.any(is_refused).as_py():
         return column
-    originals = json_texts(pc.if_else(has_nul, column.values, _NO_TEXT).to_pylist())
+    originals = json_texts(pc.if_else(is_refused, column.values, _NO_TEXT).to_pylist())
     unrepresentable = pc.coalesce(originals, column.unrepresentable or _NO_TEXT)
-    return ColumnBatch(pc.if_else(has_nul, _NO_TEXT, column.values), unrepresentable)
+    return ColumnBatch(pc.if_else(is_refused, _NO_TEXT, column.values), unrepresentable)
 
 
 def convert_objects(objects: Sequence[Any], type_name: str) -> ColumnBatch:

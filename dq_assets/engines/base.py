@@ -92,10 +92,20 @@ class Reader(ABC):
         """Returns the schema of each of these tables, where a search path decides that."""
         return {}
 
-    def infer_types(self, query: str, columns: list[Column], is_table: bool) -> list[Column]:
+    def table_types(self, query: str, columns: list[Column]) -> list[Column]:
+        """Gives the described columns of a `tables:` entry the types that only those get.
+
+        It reads no rows.
+        """
+        return columns
+
+    def infer_types(
+        self, query: str, columns: list[Column], is_table: bool, known: Sequence[Column] = ()
+    ) -> list[Column]:
         """Fills in the types that `describe` cannot tell without reading values.
 
-        `is_table` says that the query is that of a `tables:` entry.
+        `is_table` says that the query is that of a `tables:` entry. `known` has the columns as they
+        were last stored.
         """
         return columns
 
@@ -190,13 +200,6 @@ def row_batches(
         )
         size = max(min(BATCH_BYTES * len(rows) // (nbytes + 1), BATCH_ROWS, 64 * size), 1)
         yield batch
-
-
-def not_atomic(name: str, source_type: str) -> QueryError:
-    return QueryError(
-        f"the column {name!r} has type {source_type}, which is not one atomic value.",
-        "Select one field or item of it, or cast it to text.",
-    )
 
 
 def require_file(source: Source) -> Path:

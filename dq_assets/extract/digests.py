@@ -41,6 +41,10 @@ def _hashes(column: ColumnBatch) -> NDArray[np.uint64]:
     values = column.values
     if pa.types.is_floating(values.type):
         values = pc.add(values, 0.0)  # 0 and -0 are one key
+    elif pa.types.is_temporal(values.type):
+        values = values.view(pa.int32() if pa.types.is_date32(values.type) else pa.int64())
+    elif pa.types.is_boolean(values.type):
+        values = values.cast(pa.int64())
     is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
     filled = values.fill_null(0 if is_number else "").to_numpy(zero_copy_only=False)
     hashes = pd.util.hash_array(filled, categorize=False)

@@ -89,7 +89,9 @@ class Query:
         """
         declared, reader = list(self.declared_columns), self.snapshot.reader
         is_table = self.element.table is not None
-        columns = self.snapshot.call(lambda: reader.infer_types(self.text, declared, is_table))
+        columns = self.snapshot.call(
+            lambda: reader.infer_types(self.text, declared, is_table, known)
+        )
         known_types = {column.name: column.type for column in known if column.is_scale_open}
         for position, column in enumerate(columns):
             if column.type == OPEN_DECIMAL:
@@ -128,7 +130,8 @@ class Query:
         return self.snapshot.reader.prepare_query(query)
 
     def _describe(self) -> tuple[Column, ...]:
-        columns = self.snapshot.call(lambda: self.snapshot.reader.describe(self.text))
+        reader = self.snapshot.reader
+        columns = self.snapshot.call(lambda: reader.describe(self.text))
         names, kind = [column.name for column in columns], self.element.kind
         if len(columns) != len(self.refs):
             noun, shape = "column" if len(columns) == 1 else "columns", _SHAPES[kind]
@@ -141,6 +144,9 @@ class Query:
         folded = [name.lower() for name in names]
         if repeated := [name for name in names if folded.count(name.lower()) > 1]:
             raise QueryError(f"both columns are named {repeated[0]!r}.", "Rename one with AS.")
+        if self.element.table:
+            columns = self.snapshot.call(lambda: reader.table_types(self.text, columns))
+        _require_atomic_ids(self.element, columns)
         return tuple(columns)
 
     def _describe_change_timestamps(self) -> tuple[str, Column] | None:
@@ -178,6 +184,20 @@ class Query:
             rows = zip(*(column.values.to_pylist() for column in batch), strict=True)
             counts |= {(whole, places): count for whole, places, count in rows if count}
         return decimal_type_for(counts)
+
+
+def _require_atomic_ids(element: Element, columns: Sequence[Column]) -> None:
+    """Raises if a key or a link's end is a document: equal documents can differ in their text."""
+    owners = [*([element] if element.has_value else []), *element.value_members]
+    values = zip(owners, columns[element.key_width :], strict=True)
+    ends = [column for owner, column in values if owner.kind == "link"]
+    for column in (*columns[: element.key_width], *ends):
+        if column.type == "JSON":
+            raise QueryError(
+                f"the column {column.name!r} has type {column.source_type}, and an id must be "
+                "one atomic value.",
+                "Use another column, or select one field or item of this one, or cast it to text.",
+            )
 
 
 def _changed_at_failure(error: DqError) -> Failure:

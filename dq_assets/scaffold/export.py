@@ -61,8 +61,9 @@ def _columns(context: ProjectContext, element: Element) -> tuple[Column, ...]:
 
 
 def _row_schema(element: Element, columns: Sequence[Column]) -> dict[str, Any]:
-    properties: dict[str, Any] = {column.name: {"type": json_type(column)} for column in columns}
+    properties: dict[str, Any] = {}
     for column in columns:
+        properties[column.name] = {"type": type_} if (type_ := json_type(column)) else {}
         if column.type in JSON_FORMATS and column.type != "TIME":  # that format needs a UTC offset
             properties[column.name]["format"] = JSON_FORMATS[column.type]
     if element.schema:

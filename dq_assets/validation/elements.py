@@ -12,7 +12,8 @@ from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
 
 from dq_assets.batches.columns import ColumnBatch, RowError, arrow_type
-from dq_assets.model.elements import Column, Element
+from dq_assets.batches.documents import MAX_DEPTH
+from dq_assets.model.elements import Column, Element, JsonSchema
 from dq_assets.validation.json_schema import SchemaValidator, as_json
 
 _PANDERA_LOCK = threading.Lock()  # Pandera registers its backends on first use, without a lock
@@ -20,7 +21,7 @@ _PANDERA_LOCK = threading.Lock()  # Pandera registers its backends on first use,
 
 def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataFrameSchema:
     """The rules that every row of the element's table satisfies, for Arrow-backed frames."""
-    checks = [_json_schema_check(SchemaValidator(element.schema))] if element.schema else []
+    checks = [_json_schema_check(element.schema, columns[-1])] if element.schema else []
     key = [columns[position].name for position in element.primary_key]
     return pandera.DataFrameSchema(
         {
@@ -39,9 +40,12 @@ def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataF
     )
 
 
-def _json_schema_check(validator: SchemaValidator) -> pandera.Check:
+def _json_schema_check(schema: JsonSchema, column: Column) -> pandera.Check:
+    validator = SchemaValidator(schema)
+    accepts = validator.accepts_documents if column.type == "JSON" else validator.accepts
+
     def accepted(series: pd.Series) -> pd.Series:
-        mask = validator.accepts(pa.chunked_array(series).combine_chunks())
+        mask = accepts(pa.chunked_array(series).combine_chunks())
         return pd.Series(mask.to_numpy(zero_copy_only=False), index=series.index)
 
     return pandera.Check(accepted, name="json_schema", ignore_na=False)
@@ -75,8 +79,10 @@ class RowValidator:
                     if original is not None:
                         invalid[row].unrepresentable[name] = original
             elif failure.reason_code is SchemaErrorReason.DATAFRAME_CHECK and self._json_schema:
+                schema, is_json = self._json_schema, self._columns[name].type == "JSON"
+                errors_of = schema.document_errors if is_json else schema.errors
                 for row, value in zip(rows, as_json(values.take(rows)), strict=True):
-                    invalid[row].errors += self._json_schema.errors(value, name)
+                    invalid[row].errors += errors_of(value, name)
             else:
                 raise failure
         size = len(batch[0].values)
@@ -101,5 +107,8 @@ def _null_error(column: Column, original: str | None) -> str:
     """Explains a NULL: either the source sent one, or the column's type cannot hold `original`."""
     if original is None:
         return f"{column.name}: the id is NULL (required)"
+    if column.type == "JSON":
+        problem = f"is not valid JSON, or is nested over {MAX_DEPTH} deep"
+        return f"{column.name}: {original[:100]} {problem} (type)"
     advice = "; round or cast it in the query" if column.is_scale_open else ""
     return f"{column.name}: {original[:100]} cannot be held exactly as {column.type}{advice} (type)"

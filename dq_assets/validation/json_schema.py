@@ -10,6 +10,7 @@ import jsonschema_rs
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.batches import documents
 from dq_assets.config.fields import pointer_steps
 from dq_assets.config.formats import FormatKeyword
 from dq_assets.model.elements import JsonSchema
@@ -59,6 +60,28 @@ class SchemaValidator:
         distinct = unproven.drop_null().unique()
         rejected = [_is_nan_or_infinite(v) or not self.is_valid(v) for v in as_json(distinct)]
         return pc.invert(pc.is_in(values, distinct.filter(pa.array(rejected, pa.bool_()))))
+
+    def accepts_documents(self, texts: pa.Array) -> pa.Array:
+        """Like `accepts`, for a column that has the text of JSON documents."""
+        encoded = texts.dictionary_encode()
+        distinct = encoded.dictionary
+        needs_decimals = documents.may_be_rounded(distinct).to_pylist()
+        accepted = list(map(self._accepts_document, distinct.to_pylist(), needs_decimals))
+        return pa.array(accepted, pa.bool_()).take(encoded.indices).fill_null(True)
+
+    def document_errors(self, text: str, name: str) -> list[str]:
+        """Like `errors`, for the text of a document that `accepts_documents` rejected."""
+        try:
+            errors = self.errors(documents.parse(text), name)
+        except (ValueError, ArithmeticError):
+            errors = []
+        return errors or [f"{name}: it has a number that is too large to validate (type)"]
+
+    def _accepts_document(self, text: str, needs_decimals: bool) -> bool:
+        try:
+            return self.is_valid(documents.parse(text, needs_decimals))
+        except (ValueError, ArithmeticError):
+            return False
 
 
 def _is_nan_or_infinite(value: Any) -> bool:

@@ -12,7 +12,7 @@ JSON_FORMATS = {
 
 
 def json_type(column: Column) -> str | None:
-    """Returns None while the type is unknown, as for a SQLite column that declares no type."""
+    """Returns None if it may be any: for JSON, and for a SQLite column that declares no type."""
     if column.is_number:
         return "integer" if column.is_integer or column.type == "UBIGINT" else "number"
     if column.type == "BOOLEAN":

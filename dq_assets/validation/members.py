@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dq_assets.batches import documents
 from dq_assets.batches.columns import ColumnBatch, RowError, convert, json_text, value_json
 from dq_assets.model.elements import Column, Element
 from dq_assets.validation.elements import RowValidator
@@ -77,8 +78,12 @@ def _without_unset(member: Element, column: Column, batch: ColumnBatch) -> Colum
     """Turns the values that mean "not set" into NULL, even those that the type cannot hold."""
     if member.column is None or not (texts := member.column.unset):
         return batch
-    unset = _as_type(texts, column.type, member.source.zone).drop_null()
-    values = pc.if_else(pc.is_in(batch.values, unset), None, batch.values)
+    if column.type == "JSON":
+        is_unset = documents.is_any_of(batch.values, texts)
+    else:
+        unset = _as_type(texts, column.type, member.source.zone).drop_null()
+        is_unset = pc.is_in(batch.values, unset)
+    values = pc.if_else(is_unset, None, batch.values)
     if (originals := batch.unrepresentable) is None:
         return ColumnBatch(values)
     as_json = pa.array([*texts, *map(json_text, texts)])

@@ -7,7 +7,8 @@ from uuid import UUID
 import pytest
 
 from dq_assets.model.outcomes import Changes
-from dq_assets_tests.support.lab import ordered
+from dq_assets_tests.support.databases import ENGINES
+from dq_assets_tests.support.lab import ordered, stamp
 
 pytestmark = [
     pytest.mark.both_warehouses,
@@ -155,76 +156,100 @@ def test_zero_dates_are_dead_letters(lab):
 
 
 AN_ID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+TYPES = [
+    ("postgres", "uuid", f"'{AN_ID}'", UUID(AN_ID)),
+    ("postgres", "mood", "'glad'", "glad"),
+    ("postgres", "price", "1.5", Decimal("1.5")),
+    ("postgres", "money", "'12.34'", Decimal("12.34")),
+    ("postgres", "inet", "'10.0.0.1'", "10.0.0.1"),
+    ("postgres", "char(8)", "'ab'", "ab"),
+    ("postgres", "interval", "'1 month 2 days'", "1 mon 2 days"),
+    ("postgres", "time", "'23:59:59.5'", time(23, 59, 59, 500000)),
+    ("postgres", "boolean", "false", False),
+    ("postgres", "bytea", "'\\x00ff'", b"\x00\xff"),
+    ("postgres", "float8", "0.1::float8 + 0.2", 0.1 + 0.2),
+    ("postgres", "numeric(5,-2)", "12300", 12300),
+    ("postgres", "int4range", "'[1,5)'", "[1,5)"),
+    ("mysql", "TINYINT(1)", "3", 3),
+    ("mysql", "ENUM('sad', 'glad')", "'glad'", "glad"),
+    ("mysql", "CHAR(8)", "'ab'", "ab"),
+    ("mysql", "UUID", f"'{AN_ID}'", AN_ID),
+    ("mysql", "BIT(9)", "b'100000001'", 257),
+    ("mysql", "FLOAT", "16777216", 16777216.0),
+    ("mysql", "FLOAT(9,2)", "0.25", 0.25),
+    ("mysql", "INT(5) ZEROFILL", "42", 42),
+    ("mysql", "DECIMAL(6,2) ZEROFILL", "4.2", Decimal("4.2")),
+    ("mysql", "YEAR", "2026", 2026),
+    ("mysql", "VARBINARY(4)", "x'00ff'", b"\x00\xff"),
+    ("mysql", "TEXT CHARACTER SET latin1", "'é'", "é"),
+    ("mysql", "TEXT COLLATE utf8mb4_bin", "'🙂'", "🙂"),
+    (
+        "mysql",
+        "DATETIME(3)",
+        "'2026-01-02 03:04:05.6'",
+        datetime.fromisoformat("2026-01-02 03:04:05.6"),
+    ),
+    ("duckdb", "UUID", f"'{AN_ID}'", UUID(AN_ID)),
+    ("duckdb", "ENUM('sad', 'glad')", "'glad'", "glad"),
+    ("duckdb", "HUGEINT", 10**37, 10**37),
+    ("duckdb", "UINTEGER", 2**32 - 1, 2**32 - 1),
+    ("duckdb", "BLOB", "'\\x00\\xFF'", b"\x00\xff"),
+    ("sqlite", "BLOB", "x'00ff'", b"\x00\xff"),
+    ("sqlite", "NUMERIC(10,2)", "0.1 + 0.2", 0.1 + 0.2),
+    ("sqlite", "NUMERIC", 9007199254740993, 9007199254740993),
+    ("sqlite", "DATETIME", "'2026-01-02T03:04:05+02:00'", "2026-01-02T03:04:05+02:00"),
+]
 
 
-@pytest.mark.parametrize(
-    ("engine", "kind", "literal", "expected"),
-    [
-        ("postgres", "uuid", f"'{AN_ID}'", UUID(AN_ID)),
-        ("postgres", "mood", "'glad'", "glad"),
-        ("postgres", "price", "1.5", Decimal("1.5")),
-        ("postgres", "money", "'12.34'", Decimal("12.34")),
-        ("postgres", "inet", "'10.0.0.1'", "10.0.0.1"),
-        ("postgres", "char(8)", "'ab'", "ab"),
-        ("postgres", "interval", "'1 month 2 days'", "1 mon 2 days"),
-        ("postgres", "time", "'23:59:59.5'", time(23, 59, 59, 500000)),
-        ("postgres", "boolean", "false", False),
-        ("postgres", "bytea", "'\\x00ff'", b"\x00\xff"),
-        ("postgres", "float8", "0.1::float8 + 0.2", 0.1 + 0.2),
-        ("postgres", "numeric(5,-2)", "12300", 12300),
-        ("postgres", "int4range", "'[1,5)'", "[1,5)"),
-        ("mysql", "TINYINT(1)", "3", 3),
-        ("mysql", "ENUM('sad', 'glad')", "'glad'", "glad"),
-        ("mysql", "CHAR(8)", "'ab'", "ab"),
-        ("mysql", "UUID", f"'{AN_ID}'", AN_ID),
-        ("mysql", "BIT(9)", "b'100000001'", 257),
-        ("mysql", "FLOAT", "16777216", 16777216.0),
-        ("mysql", "FLOAT(9,2)", "0.25", 0.25),
-        ("mysql", "INT(5) ZEROFILL", "42", 42),
-        ("mysql", "DECIMAL(6,2) ZEROFILL", "4.2", Decimal("4.2")),
-        ("mysql", "YEAR", "2026", 2026),
-        ("mysql", "VARBINARY(4)", "x'00ff'", b"\x00\xff"),
-        ("mysql", "TEXT CHARACTER SET latin1", "'é'", "é"),
-        ("mysql", "TEXT COLLATE utf8mb4_bin", "'🙂'", "🙂"),
-        (
-            "mysql",
-            "DATETIME(3)",
-            "'2026-01-02 03:04:05.6'",
-            datetime.fromisoformat("2026-01-02 03:04:05.6"),
-        ),
-        ("duckdb", "UUID", f"'{AN_ID}'", UUID(AN_ID)),
-        ("duckdb", "ENUM('sad', 'glad')", "'glad'", "glad"),
-        ("duckdb", "HUGEINT", 10**37, 10**37),
-        ("duckdb", "UINTEGER", 2**32 - 1, 2**32 - 1),
-        ("duckdb", "BLOB", "'\\x00\\xFF'", b"\x00\xff"),
-        ("sqlite", "BLOB", "x'00ff'", b"\x00\xff"),
-        ("sqlite", "NUMERIC(10,2)", "0.1 + 0.2", 0.1 + 0.2),
-        ("sqlite", "NUMERIC", 9007199254740993, 9007199254740993),
-        ("sqlite", "DATETIME", "'2026-01-02T03:04:05+02:00'", "2026-01-02T03:04:05+02:00"),
-    ],
-)
+@pytest.mark.parametrize(("engine", "kind", "literal", "expected"), TYPES)
 def test_a_value_lands_as_a_person_would_read_it(lab, kind, literal, expected):
     if lab.db.engine == "postgres":
         lab.db.run("CREATE TYPE mood AS ENUM ('sad', 'glad')", "CREATE DOMAIN price numeric(5,2)")
     assert land(lab, kind, literal) == ([expected], [])
 
 
-@pytest.mark.parametrize(
-    ("engine", "kind"),
-    [
-        ("postgres", "jsonb"),
-        ("postgres", "int[]"),
-        ("postgres", "pair"),
-        ("duckdb", "JSON"),
-        ("duckdb", "INT[]"),
-        ("duckdb", "STRUCT(a INT)"),
-    ],
-)
-def test_json_and_arrays_are_refused_as_not_atomic(lab, kind):
-    lab.db.run("CREATE TABLE pair (a INT, b INT)")
-    lab.db.run(f"CREATE TABLE t (id INT, v {kind})")
-    lab.attribute("SELECT id, v FROM t")
-    assert "not one atomic value" in lab.fail("value", 0).cause
+INSTANT = datetime.fromisoformat("2026-01-02T01:04:05Z")
+IN_TABLES = [
+    *(case for case in TYPES if case[:2] != ("sqlite", "DATETIME")),
+    ("sqlite", "DATETIME", "'2026-01-02T03:04:05+02:00'", INSTANT),
+    ("mysql", "TIMESTAMP NULL", "FROM_UNIXTIME(1767315845)", INSTANT),
+    ("mysql", "BIGINT UNSIGNED", 2**64 - 1, 2**64 - 1),
+    ("duckdb", "UBIGINT", 2**64 - 1, 2**64 - 1),
+    ("duckdb", "BOOLEAN", "true", True),
+    ("duckdb", "INTERVAL", "'2 days'", "2 days"),
+    ("postgres", "numeric", "1 / 7.0", Decimal("0.14285714285714285714")),
+    *((e, "TIMESTAMPTZ", "'2026-01-02 01:04:05+00'", INSTANT) for e in ("postgres", "duckdb")),
+    *((e, "DECIMAL(30,5)", "0.00042", Decimal("0.00042")) for e in ENGINES if e != "sqlite"),
+    *((e, "BIGINT", 2**53 + 1, 2**53 + 1) for e in ENGINES),
+    *((e, "FLOAT4", 0.25, 0.25) for e in ENGINES),
+    *((e, "DATE", "'2026-01-02'", date(2026, 1, 2)) for e in ENGINES),
+    *((e, "TIME", "'03:04:05'", time(3, 4, 5)) for e in ENGINES),
+]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_every_type_lands_in_a_table_as_a_value_and_as_part_of_a_key(lab, engine):
+    kinds, literals, expected = zip(*(c[1:] for c in IN_TABLES if c[0] == engine), strict=True)
+    names = [f"v{n}" for n in range(len(kinds))]
+    if engine == "postgres":
+        lab.db.run("CREATE TYPE mood AS ENUM ('sad', 'glad')", "CREATE DOMAIN price numeric(5,2)")
+    declared, row = ", ".join(map("{} {}".format, names, kinds)), ", ".join(map(str, literals))
+    lab.db.run(
+        f"CREATE TABLE t (id INT, n INT, at_ {lab.timestamp}, {declared})",
+        f"INSERT INTO t VALUES {', '.join(f'({n}, 0, NULL, {row})' for n in range(9))}",
+        "INSERT INTO t (id) VALUES (9)",
+    )
+    lab.declare_table("t", columns=names)
+    lab.declare_table("keyed", ["id", *names], columns=["n"], changed_at="at_", **{"from": "t"})
+    lab.sync("*", 0)
+    lab.db.run(f"UPDATE t SET n = 1, at_ = {stamp(1)} WHERE id = 1", "DELETE FROM t WHERE id = 2")
+    assert {outcome.resync for outcome in lab.sync("*", 2)} == {None}
+    ids = [0, 1, *range(3, 9)]
+    unset = (9, *[None] * len(names), None)
+    assert lab.table("t__wide") == [*((n, *expected, None) for n in ids), unset]
+    assert lab.table("keyed__n") == [(n, *expected, int(n == 1)) for n in ids]
+    assert lab.letters() == [unset]
+    assert {result.faults for result in lab.project(2).diff()} == {0}
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,28 @@
 """DuckDB as a source."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from typing import Any
 
 import duckdb
 
 from dq_assets.batches.columns import ColumnBatch, convert
 from dq_assets.batches.hashes import NULL_KEY_HASH
-from dq_assets.engines.base import DigestingReader, ValueColumn, in_utc, not_atomic, require_file
+from dq_assets.engines.base import DigestingReader, ValueColumn, in_utc, require_file
 from dq_assets.engines.duckdb.catalog import CATALOG
+from dq_assets.engines.duckdb.documents import NESTED, document_text
 from dq_assets.engines.duckdb.file import duck_file
 from dq_assets.engines.duckdb.session import (
     DuckSession,
     connect,
     first_line,
+    hashed_parts,
     is_locked,
     out_of_memory,
 )
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
-from dq_assets.model.elements import Column
+from dq_assets.model.elements import Column, Source
 
 _READ_AS_IS = {
     **{name: name for name in ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "UBIGINT", "DOUBLE")},
@@ -30,21 +32,25 @@ _READ_AS_IS = {
     "VARCHAR": "TEXT",
     "BLOB": "BLOB",
 }
+_HUGE_INTEGERS = ("HUGEINT", "UHUGEINT", "BIGNUM")
 # Arrow has no infinite dates and no 128-bit integers, so these travel as text.
 _READ_AS_TEXT = {
     **{name: name for name in ("UUID", "DATE", "TIME")},
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "TIMESTAMP"),
-    **dict.fromkeys(("HUGEINT", "UHUGEINT", "BIGNUM"), "DECIMAL(38,0)"),
+    **dict.fromkeys(_HUGE_INTEGERS, "DECIMAL(38,0)"),
     "TIMESTAMP WITH TIME ZONE": "TIMESTAMPTZ",
 }
 _NAME_ERRORS = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
-_NESTED = re.compile(r"(STRUCT|TUPLE|MAP|UNION)\(.*|JSON|VARIANT|.*\]", re.DOTALL)
 
 
 class DuckReader(DigestingReader):
     digest_version = f"duckdb {duckdb.__version__} 2"  # its hash may change with any release
     driver_errors = (duckdb.Error, OSError)
     catalog = CATALOG
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._described: dict[str, Any] = {}  # the driver's types, by their names
 
     def begin(self, closed_at: datetime | None) -> None:
         path = require_file(self.source)
@@ -81,22 +87,28 @@ class DuckReader(DigestingReader):
             # The error aborted the transaction, in which no rows had been read yet.
             self.connection.execute("ROLLBACK; BEGIN TRANSACTION READ ONLY")
             raise
-        return [_column(name, str(type_)) for name, type_, *_ in fields]
+        self._described |= {str(type_): type_ for _, type_, *_ in fields}
+        return [_column(name, type_) for name, type_, *_ in fields]
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
         batch_rows = 32_768 if "TEXT" in types or "BLOB" in types else 262_144
+        if "JSON" in types:
+            batch_rows = 4096
         for batch in self.connection.sql(sql).to_arrow_reader(batch_rows):
             yield [convert(array, type_) for array, type_ in zip(batch.columns, types, strict=True)]
 
     def select(self, column: Column, ref: str) -> str:
         if column.type == "TIMESTAMPTZ":
             return in_utc(ref)
+        if column.type == "JSON":
+            return document_text(ref, self._described[column.source_type])
         as_is = column.source_type in _READ_AS_IS or column.source_type.startswith("DECIMAL")
         return ref if as_is else f"CAST({ref} AS TEXT)"
 
     def key_hash(self, column: Column, ref: str) -> str:
         if column.type in ("REAL", "DOUBLE"):
-            ref = f"({ref} + 0)"  # 0 and -0 are one key
+            # 0 and -0 are one key, and so are NaN and -NaN.
+            ref = f"(CASE WHEN isnan({ref}) THEN abs({ref}) ELSE {ref} + 0 END)"
         number = f"CAST({ref} AS BIGINT)" if column.is_integer else _md5(ref)
         return f"CASE WHEN {ref} IS NULL THEN {NULL_KEY_HASH} ELSE {number} END"
 
@@ -109,9 +121,7 @@ class DuckReader(DigestingReader):
         return f"CASE WHEN {ref} IS NOT NULL THEN {digest} END"
 
     def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
-        texts = (f"CAST({value.selected} AS TEXT)" for value in values)
-        parts = (f"coalesce(strlen({text}) || ':' || {text}, '-')" for text in texts)
-        return _md5(f"concat({', '.join([key_hash, repr(':'), *parts])})")
+        return _hash(f"hash({', '.join([key_hash, *map(_digest_parts, values)])})")
 
     def is_in(self, number: str, values: Sequence[int]) -> str:
         return f"{number} IN (SELECT unnest('[{','.join(map(str, values))}]'::BIGINT[]))"
@@ -142,9 +152,20 @@ def _hash(number: str) -> str:
     return f"CAST(hash({number}) >> 1 AS BIGINT)"
 
 
-def _column(name: str, source_type: str) -> Column:
-    if _NESTED.fullmatch(source_type):
-        raise not_atomic(name, source_type)
+def _digest_parts(value: ValueColumn) -> str:
+    """SQL for what to hash for a value. Most types need no cast to text, which is slow."""
+    column, ref, selected = value
+    if column.type in ("REAL", "DOUBLE"):
+        return f"{ref}, signbit({ref})"  # 0 and -0 hash alike
+    if column.type in ("TEXT", "JSON") or column.source_type in _HUGE_INTEGERS:
+        return hashed_parts(f"encode({selected})", "BLOB")  # bytes have no collation
+    return hashed_parts(ref, column.type)
+
+
+def _column(name: str, type_: Any) -> Column:
+    source_type = str(type_)
+    if type_.id in NESTED or source_type in ("JSON", "VARIANT"):
+        return Column(name, "JSON", source_type)
     if source_type.startswith("DECIMAL"):
         return Column(name, source_type.replace(" ", ""), source_type)
     return Column(name, (_READ_AS_IS | _READ_AS_TEXT).get(source_type, "TEXT"), source_type)

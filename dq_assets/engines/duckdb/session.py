@@ -55,8 +55,10 @@ def first_line(error: Exception) -> str:
     return " ".join(text.split("\n")[:2]).strip().rstrip(".!") + "."
 
 
-def _hashed(column: str, type_: str) -> str:
+def hashed_parts(column: str, type_: str) -> str:
     """SQL for the values to hash for a column, chosen around the collisions of DuckDB's hash."""
+    if type_ in ("JSON", "TEXT[]"):
+        column, type_ = f"CAST({column} AS TEXT)", "TEXT"
     if type_ in ("TEXT", "BLOB"):  # every eighth byte reaches only 8 bits of the hash
         length = "strlen" if type_ == "TEXT" else "octet_length"
         shifted = f"hash(CAST('....' AS {type_}) || {column})"  # faster than MD5, but a copy
@@ -182,7 +184,7 @@ class DuckSession(Session):
         )
 
     def row_hash(self, types: Mapping[str, str]) -> str:
-        parts = ", ".join(map(_hashed, types, types.values()))
+        parts = ", ".join(map(hashed_parts, types, types.values()))
         return f"CAST(hash(hash({parts})) >> 1 AS BIGINT)"
 
     @contextmanager

@@ -4,12 +4,14 @@ A DB-API description has neither a number's sign nor a string's character set. W
 the server is asked about an expression over the column. No statement here reads rows.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pymysql.constants import FIELD_TYPE
+from sqlglot import exp
 
+from dq_assets import queries
 from dq_assets.batches.columns import decimal_type
-from dq_assets.engines.base import not_atomic
 from dq_assets.engines.mysql.connection import text_rows
 from dq_assets.errors import QueryError
 from dq_assets.model.elements import Column
@@ -28,8 +30,14 @@ _TYPES = {
     "datetime": "TIMESTAMP",
     "timestamp": "TIMESTAMPTZ",
     "null": "TEXT",
+    "json": "JSON",
 }
 _VECTOR = 242  # a type of MySQL 9 that PyMySQL has no name for
+_UNQUOTED = str.maketrans("", "", '`"')  # how a check quotes a name depends on `sql_mode`
+_CHECKS = """
+SELECT check_clause AS clause FROM information_schema.check_constraints
+WHERE constraint_schema = COALESCE(NULLIF(%s, ''), DATABASE()) AND table_name = %s
+"""
 
 
 class _Field(NamedTuple):
@@ -44,6 +52,28 @@ def describe(connection: Any, query: str) -> list[Column]:
     refs = [f"c{position}" for position in range(len(fields))]
     cte = f"WITH _dq_query({', '.join(refs)}) AS (\n{query}\n)"
     return [_column(connection, field, cte, ref) for field, ref in zip(fields, refs, strict=True)]
+
+
+def with_json_aliases(connection: Any, query: str, columns: list[Column]) -> list[Column]:
+    """Finds the JSON columns in a query of one MariaDB table.
+
+    MariaDB's JSON is text with a `json_valid` check, which only the catalog shows.
+    """
+    select = queries.parse(query, "mysql")
+    if not isinstance(select, exp.Select):
+        return columns
+    table = select.args["from_"].this
+    rows = text_rows(connection, _CHECKS, table.db, table.name)
+    checks = {row["clause"].lower().translate(_UNQUOTED) for row in rows}
+
+    def is_json(column: Column, selected: exp.Expr) -> bool:
+        check = f"json_valid({selected.name})".lower().translate(_UNQUOTED)
+        return column.type == "TEXT" and isinstance(selected, exp.Column) and check in checks
+
+    return [
+        replace(column, type="JSON", source_type="json") if is_json(column, e.unalias()) else column
+        for column, e in zip(columns, select.selects, strict=True)
+    ]
 
 
 def _fields(connection: Any, select: str) -> list[_Field]:
@@ -78,7 +108,7 @@ def _type_name(field: _Field) -> str:
     """Returns PyMySQL's name for a field's type, or raises if we cannot read that type."""
     if field.type_code == _VECTOR:
         raise QueryError(
-            f"the column {field.name!r} has type vector, which is not one atomic value.",
+            f"the column {field.name!r} has type vector, which we cannot read.",
             "Select it as text, with VECTOR_TO_STRING().",
         )
     if field.type_code not in _TYPE_NAMES:
@@ -86,6 +116,4 @@ def _type_name(field: _Field) -> str:
             f"the column {field.name!r} has an unknown type, with the code {field.type_code}.",
             "Cast it to text in the query.",
         )
-    if field.type_code == FIELD_TYPE.JSON:
-        raise not_atomic(field.name, "json")
     return _TYPE_NAMES[field.type_code]

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pymysql
 from pymysql.cursors import SSCursor
 
-from dq_assets.batches.columns import ColumnBatch, convert
+from dq_assets.batches.columns import ColumnBatch, convert, storable_documents
 from dq_assets.batches.hashes import NULL_KEY_HASH
 from dq_assets.engines.base import DigestingReader, ValueColumn, refused, row_batches, unreachable
 from dq_assets.engines.mysql.catalog import CATALOG
-from dq_assets.engines.mysql.columns import describe
+from dq_assets.engines.mysql.columns import describe, with_json_aliases
 from dq_assets.engines.mysql.connection import close, connect, is_mariadb, text_rows, variables
 from dq_assets.engines.mysql.replica import ReplicaCheck
 from dq_assets.errors import DqError, QueryError, SourceTimeoutError, TransientError
@@ -30,6 +30,7 @@ _CONNECTION_LOST = {0, 2006, 2013}
 # MySQL has the uuid and MariaDB the uid. Clones and containers can share either, hence the host.
 _IDENTITY = ("server_uuid", "server_uid", "hostname")
 _INTERRUPT_TIMEOUT = 2  # seconds
+_LONG_VALUE = 255  # bytes
 
 
 class _ServerTimeoutError(SourceTimeoutError):
@@ -133,10 +134,23 @@ class MysqlReader(DigestingReader):
     def describe(self, query: str) -> list[Column]:
         return describe(self.connection, query)
 
+    def table_types(self, query: str, columns: list[Column]) -> list[Column]:
+        if is_mariadb(self.connection) and any(column.type == "TEXT" for column in columns):
+            return with_json_aliases(self.connection, query, columns)
+        return columns
+
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
         cursor = self._cursor = self.connection.cursor(SSCursor)
         cursor.execute(sql)
-        yield from row_batches(cursor, _convert_text, types)
+        yield from row_batches(cursor, self._convert, types)
+
+    def _convert(self, values: Sequence[Any], type_: str) -> ColumnBatch:
+        if type_ == "JSON":  # MariaDB's check is lenient, and a session can switch it off
+            is_checked = not is_mariadb(self.connection)
+            return storable_documents(self._convert(values, "TEXT"), is_checked)
+        # The server lets text contain surrogates, which are not UTF-8, so `convert` decodes it.
+        is_bytes = type_ in ("BLOB", "TEXT")
+        return convert(pa.array(values, pa.binary() if is_bytes else pa.string()), type_)
 
     def timestamptz_literal(self, instant: datetime) -> str:
         return f"FROM_UNIXTIME({int(instant.timestamp())})"
@@ -160,12 +174,14 @@ class MysqlReader(DigestingReader):
     def digest(self, key_hash: str, value: ValueColumn | None) -> str:
         if value is None:
             return _hash(key_hash)
-        return _hash(f"CONCAT({key_hash}, ':', {_bytes(value.column, value.selected)})")
+        digest = _hash(f"CONCAT({key_hash}, ':', {_bytes(value.column, value.selected)})")
+        if value.column.is_indexable:
+            return digest
+        # CONCAT and CAST give NULL for a result that is longer than `max_allowed_packet`.
+        return f"COALESCE({digest}, {_hash(f'CONCAT({key_hash}, {_sha2(value)})')})"
 
     def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
-        # QUOTE keeps the values apart, and tells NULL from any text.
-        quoted = (f"QUOTE({_bytes(value.column, value.selected)})" for value in values)
-        return _hash(f"CONCAT({', '.join([key_hash, *quoted])})")
+        return _hash(f"CONCAT({', '.join([key_hash, *map(_digest_part, values)])})")
 
     def as_text(self, number: str) -> str:
         return number
@@ -175,17 +191,26 @@ class MysqlReader(DigestingReader):
         return f"(CAST((({key_hash}) ^ {2**63}) >> {shift} AS SIGNED) - {2**63 >> shift})"
 
 
-def _convert_text(values: Sequence[Any], type_: str) -> ColumnBatch:
-    # The server lets text contain surrogates, which are not UTF-8, so `convert` decodes it.
-    return convert(
-        pa.array(values, pa.binary() if type_ in ("BLOB", "TEXT") else pa.string()), type_
-    )
+def _digest_part(value: ValueColumn) -> str:
+    """SQL for a value as short text, so that no row's parts exceed `max_allowed_packet`."""
+    # QUOTE keeps the values apart, and tells NULL from any text.
+    quoted = f"QUOTE({_bytes(value.column, value.selected)})"
+    if value.column.is_indexable:
+        return quoted
+    return f"IF(LENGTH({value.ref}) > {_LONG_VALUE}, {_sha2(value)}, {quoted})"
+
+
+def _sha2(value: ValueColumn) -> str:
+    return f"CAST(SHA2({_as_read(value.column, value.selected)}, 256) AS BINARY)"
 
 
 def _bytes(column: Column, value: str) -> str:
-    if column.type == "TEXT":  # as we read it, whatever character set it is stored in
-        value = f"CONVERT({value} USING utf8mb4)"
-    return f"CAST({value} AS BINARY)"
+    return f"CAST({_as_read(column, value)} AS BINARY)"
+
+
+def _as_read(column: Column, value: str) -> str:
+    """SQL for text as we read it, whatever character set it is stored in."""
+    return f"CONVERT({value} USING utf8mb4)" if column.type in ("TEXT", "JSON") else value
 
 
 def _hash(text: str) -> str:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from dq_assets.batches.columns import OPEN_DECIMAL, decimal_type
-from dq_assets.engines.base import not_atomic
 from dq_assets.engines.postgres.connection import Connection
 from dq_assets.model.elements import Column
 
@@ -50,7 +49,7 @@ def describe(connection: Connection, query: str) -> list[ResultColumn]:
 
 def column_of(column: ResultColumn, source_type: str, is_nested: bool = False) -> Column:
     if is_nested:
-        raise not_atomic(column.name, source_type)
+        return Column(column.name, "JSON", source_type)
     if source_type == "numeric" and column.precision:
         return Column(column.name, decimal_type(column.precision, column.scale), source_type)
     return Column(column.name, (READ_AS_IS | READ_AS_TEXT).get(source_type, "TEXT"), source_type)

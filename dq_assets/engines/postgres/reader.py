@@ -63,7 +63,8 @@ _NAME_ERRORS = ("0A", "3F", "42")  # classes of SQLSTATE
 _BARE_COLUMN = re.compile(r'(?:[\w.]|"[^"]*")+')
 
 _TYPES = """
-SELECT oid, typname, typcategory IN ('A', 'C') OR typname IN ('json', 'jsonb', 'hstore', 'record')
+SELECT oid, typname,
+       typcategory IN ('A', 'C') OR typname IN ('json', 'jsonb', 'hstore', 'record', '_record')
 FROM pg_type WHERE oid = ANY($1::oid[])
 """
 _START = """
@@ -221,6 +222,8 @@ class PostgresReader(DigestingReader):
         return not all(map(_BARE_COLUMN.fullmatch, plan.get("Output", ())))
 
     def select(self, column: Column, ref: str) -> str:
+        if column.type == "JSON":  # `to_jsonb` would raise for some of what `json` can hold
+            return f"to_json({ref})::text"
         if column.source_type in READ_AS_IS:
             return ref
         if column.type == "TIMESTAMPTZ":
@@ -248,8 +251,9 @@ class PostgresReader(DigestingReader):
     def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
         if not values:
             return self.digest(key_hash, None)
-        # Each column has a seed of its own, so that values cannot change places unnoticed.
-        hashes = (f"coalesce({_hash(value, str(n))}, 0)" for n, value in enumerate(values, 1))
+        # Each column has a seed of its own, so that values cannot change places unnoticed. The
+        # seeds are far apart, since the hash of a `numeric` zero is its seed minus one.
+        hashes = (f"coalesce({_hash(value, str(n << 16))}, 0)" for n, value in enumerate(values, 1))
         return f"hashint4extended(2, {' # '.join(hashes)} # hashint4extended(1, {key_hash}))"
 
     def expect_scan(self, query: str) -> None:

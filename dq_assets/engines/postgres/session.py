@@ -197,7 +197,8 @@ class PgSession(Session):
     def row_hash(self, types: Mapping[str, str]) -> str:
         digest = "0"
         for column in types:
-            digest = f"""hashtextextended(coalesce({column}::text, chr(1)) COLLATE "C", {digest})"""
+            seed = f"{digest} # ({column} IS NULL)::int"  # which tells NULL from any text
+            digest = f"""hashtextextended(coalesce({column}::text, '') COLLATE "C", {seed})"""
         return f"({digest} >> 1)"
 
     @contextmanager

@@ -12,20 +12,24 @@ from functools import partial
 from sqlglot.tokenizer_core import TokenType
 
 from dq_assets import queries
-from dq_assets.batches.columns import ColumnBatch, convert_objects
+from dq_assets.batches.columns import ColumnBatch
 from dq_assets.engines.base import Reader, require_file, row_batches
 from dq_assets.engines.sqlite.catalog import CATALOG
+from dq_assets.engines.sqlite.columns import (
+    UNKNOWN_TYPE,
+    affinity,
+    candidates,
+    choose_type,
+    convert_values,
+    form_of,
+    most_common_type,
+)
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column
 
-_AFFINITIES = (
-    (("INT",), "BIGINT"),
-    (("CHAR", "CLOB", "TEXT"), "TEXT"),
-    (("REAL", "FLOA", "DOUB"), "DOUBLE"),
-)
-_UNKNOWN_TYPE = "by its values"
 _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 _UNUSABLE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_CORRUPT)
+_READS_JSONB = sqlite3.sqlite_version_info >= (3, 45)
 _LOCK_WAIT = 10.0
 _YEAR = 366 * 86_400  # seconds
 _FETCHING = threading.Lock()
@@ -78,23 +82,45 @@ class SqliteReader(Reader):
         declared = "SELECT name, upper(type) FROM pragma_table_info('_dq_described')"
         rows = self.connection.execute(declared).fetchall()
         self.connection.execute("DROP VIEW temp._dq_described")
-        return [Column(name, _affinity(type_), type_) for name, type_ in rows]
+        return [Column(name, affinity(type_), type_) for name, type_ in rows]
 
-    def infer_types(self, query: str, columns: list[Column], is_table: bool) -> list[Column]:
+    def table_types(self, query: str, columns: list[Column]) -> list[Column]:
+        return [
+            replace(c, type="JSON") if c.source_type in ("JSON", "JSONB") else c for c in columns
+        ]
+
+    def infer_types(
+        self, query: str, columns: list[Column], is_table: bool, known: Sequence[Column] = ()
+    ) -> list[Column]:
         names = ", ".join(f"c{position}" for position in range(len(columns)))
-        inferred = list(columns)
-        for position, column in enumerate(columns):
-            if column.type == _UNKNOWN_TYPE:
-                by_class = self.connection.execute(
-                    f"WITH _dq_query({names}) AS (\n{query}\n) "
-                    f"SELECT typeof(c{position}), count(*) FROM _dq_query GROUP BY 1"
-                )
-                inferred[position] = replace(column, type=_most_common_type(column, dict(by_class)))
-        return inferred
+        known_types = {(column.name, column.source_type): column.type for column in known}
+
+        def count_by(expression: str) -> dict[str, int]:
+            select = f"SELECT {expression}, count(*) FROM _dq_query GROUP BY 1"
+            return dict(
+                self.connection.execute(f"WITH _dq_query({names}) AS (\n{query}\n) {select}")
+            )
+
+        def type_of(column: Column, ref: str) -> str:
+            if column.type != UNKNOWN_TYPE:
+                return column.type
+            if not (is_table and candidates(column)):
+                return most_common_type(column, count_by(f"typeof({ref})"))
+            known_type = known_types.get((column.name, column.source_type))
+            return choose_type(column, count_by(form_of(ref)), known_type)
+
+        return [replace(c, type=type_of(c, f"c{n}")) for n, c in enumerate(columns)]
+
+    def select(self, column: Column, ref: str) -> str:
+        if column.type == "JSON" and _READS_JSONB:
+            is_jsonb = f"typeof({ref}) = 'blob' AND json_valid({ref}, 8)"
+            return f"CASE WHEN {is_jsonb} THEN json({ref}) ELSE {ref} END"
+        return ref
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
+        convert = partial(convert_values, zone=self.source.zone)
         with _fetch_lock():
-            batches = row_batches(self.connection.execute(sql), convert_objects, types)
+            batches = row_batches(self.connection.execute(sql), convert, types)
         while True:
             with _fetch_lock():
                 batch = next(batches, None)
@@ -139,23 +165,3 @@ def _fetch_lock() -> Iterator[None]:
     finally:
         if is_acquired:
             _FETCHING.release()
-
-
-def _affinity(declared: str) -> str:
-    """Our type for a declared one, by SQLite's rules of type affinity."""
-    matches = (type_ for words, type_ in _AFFINITIES if any(word in declared for word in words))
-    return next(matches, _UNKNOWN_TYPE)
-
-
-def _most_common_type(column: Column, by_class: dict[str, int]) -> str:
-    """The type that fits most of a column's values. The others become dead letters."""
-    has_fractions = "real" in by_class or "," in column.source_type
-    number = "DOUBLE" if has_fractions else "BIGINT"
-    if column.source_type.startswith(("NUM", "DEC")) and by_class.keys() & {"integer", "real"}:
-        return number
-    counts = {
-        "TEXT": by_class.get("text", 0),
-        number: by_class.get("integer", 0) + by_class.get("real", 0),
-        "BLOB": by_class.get("blob", 0),
-    }
-    return max(counts, key=lambda type_: counts[type_])
