@@ -121,6 +121,11 @@ class Postgres(Server):
     def is_up(self):
         return subprocess.run([self.bin / "pg_isready", "-q", *self.login]).returncode == 0
 
+    def shut_down(self):
+        """Stops it cleanly, so that its files need no recovery."""
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait()
+
     def client(self, database, sql):
         """The rows as psql prints them."""
         options = ["-XAtq0", "-F", "\x1f", "-v", "ON_ERROR_STOP=1", "-d", database]

@@ -37,6 +37,17 @@ SELECT oid::text,
         WHERE attrelid = tree.oid AND attname = ANY($2::name[]))
 FROM tree JOIN pg_class USING (oid)
 """
+_HAS_POLICY = "SELECT row_security_active($1::text)"
+# Whether each of the tables $1 has a unique index that allows one row for each value of the key $2.
+_HAS_UNIQUE_KEY = """
+SELECT bool_and(relkind = 'p' OR EXISTS (
+    SELECT FROM pg_index
+    WHERE indrelid = pg_class.oid AND indisunique AND indisvalid AND indpred IS NULL
+    AND indkey[0:indnkeyatts - 1] <@ ARRAY(
+        SELECT attnum FROM pg_attribute
+        WHERE attrelid = indrelid AND attname = ANY($2::name[]) AND attnotnull)))
+FROM pg_class WHERE oid = ANY($1::text[]::oid[])
+"""
 # Those of the columns $2 that are stored, and have one of the types $3, an array or domain of it.
 _COVERED = """
 WITH RECURSIVE typed(name, type) AS (
@@ -50,9 +61,11 @@ WHERE typname = ANY($3::name[]) AND typnamespace = 'pg_catalog'::regnamespace
 """
 # A restore, a failover or a clone can use ids again, and so can recovery from a crash. The first
 # three start or promote a server. The last does neither, but it resets the statistics.
+# A database that is copied from a template has the template's tables, with their ids and versions.
 _NOW = """
 SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), pg_is_in_recovery(),
-                 extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())),
+                 extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()),
+                 (SELECT oid FROM pg_database WHERE datname = current_database())),
        oldest, oldest + age(mod(oldest, 4294967296)::text::xid)
 FROM txid_snapshot_xmin(txid_current_snapshot()) AS oldest
 """
@@ -86,9 +99,13 @@ class XminVersions(RowVersions):
 
 
 def versions_of(
-    connection: Connection, relation: str, columns: Sequence[str]
+    connection: Connection,
+    relation: str,
+    columns: Sequence[str],
+    key: Sequence[str] = (),
+    has_where: bool = False,
 ) -> XminVersions | None:
-    """Returns None for a view, a foreign table, or anything else whose rows are not plain heap."""
+    """Returns None unless the rows are plain heap, and a key and a version identify a row."""
     names = list(columns)
     try:
         with connection.transaction():
@@ -96,11 +113,23 @@ def versions_of(
             if not relations or not all(is_heap for _, is_heap, _ in relations):
                 return None
             # An extension may keep the rows elsewhere. With grants on columns alone, this raises.
-            if "Custom Scan" in str(plan_of(connection, f"SELECT xmin FROM {relation}")):
+            if "Custom Scan" in str(plan_of(connection, f"SELECT xmin, tableoid FROM {relation}")):
                 return None
-            covered = execute(connection, _COVERED, relation, names, _STABLE_TYPES)
+            layouts = {oid: layout for oid, _, layout in relations}
+            covered = {n for (n,) in execute(connection, _COVERED, relation, names, _STABLE_TYPES)}
+            # Rows that one transaction wrote share a version, so only their keys tell them apart.
+            # That fails if an enum's labels are swapped, or if a filter shows another of a key's
+            # rows, as in a table of prices with `valid_from` and `valid_to`.
+            if not covered.issuperset(key):
+                return None
+            is_filtered = has_where or _holds(connection, _HAS_POLICY, relation)
+            if is_filtered and not _holds(connection, _HAS_UNIQUE_KEY, list(layouts), list(key)):
+                return None
             [(server, oldest, next_id)] = execute(connection, _NOW)
     except (psycopg.ProgrammingError, psycopg.NotSupportedError):
         return None
-    horizon = Horizon(server, oldest, {oid: layout for oid, _, layout in relations})
-    return XminVersions(horizon, {name for (name,) in covered}, next_id)
+    return XminVersions(Horizon(server, oldest, layouts), covered, next_id)
+
+
+def _holds(connection: Connection, sql: str, *values: object) -> bool:
+    return execute(connection, sql, *values) == [(True,)]
