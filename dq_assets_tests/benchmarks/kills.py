@@ -1,5 +1,6 @@
 """`make kills`: syncs are killed, and servers crashed, at seeded random moments of the work."""
 
+import os
 import random
 import sys
 import tempfile
@@ -7,28 +8,38 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from dq_assets_tests.support.chaos import assert_whole, open_shop, trade
+from dq_assets_tests.support.chaos import Lines, assert_whole, open_shop, trade
 from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.lab import Lab
 from dq_assets_tests.support.servers import Postgres
 
-KILLS = 100
+KILLS = int(os.environ.get("DQ_KILLS", "100"))
 FIRST_DAY = -900  # long enough ago that the days do not run into the future
+
+
+def is_caught_up(lab, day, held):
+    return all(
+        status.state == "failing"
+        if status.name == held
+        else status.state == "ok" and not status.lag
+        for status in lab.project(day).status()
+    )
 
 
 def survive(lab, servers):
     rng, kills, day = random.Random(8), Counter(), FIRST_DAY
+    lines = Lines(lab, day)
     open_shop(lab, 8, day)
-    while kills.total() < KILLS:
+    while kills.total() < KILLS or lines.held:
+        lines.take_turn(day + 1)
         for day in range(day + 1, day + 6):  # noqa: B020
             trade(lab, day)
+            lines.trade(day)
         while kills.total() < KILLS:
             with lab.spawn("sync", day=day) as process:
                 process.stdout.readline()
                 time.sleep(rng.random() * 0.2)
-                if process.poll() is not None or all(
-                    s.state == "ok" and not s.lag for s in lab.project(day).status()
-                ):
+                if process.poll() is not None or is_caught_up(lab, day, lines.held):
                     break
                 kills[victim := rng.choice(["sync", "sync", *servers])] += 1
                 if victim == "sync":
@@ -38,7 +49,9 @@ def survive(lab, servers):
                     servers[victim].start()
                 assert "unexpected" not in process.communicate()[1]
         last = lab.dq("sync", day=day)
-        assert last.exit_code == 0, last.stderr
+        assert is_caught_up(lab, day, lines.held), last.stderr
+        assert (last.exit_code != 0) == bool(lines.held), last.stderr
+        lines.assert_whole(day)
         assert_whole(lab, FIRST_DAY, day)
     return dict(kills)
 
