@@ -125,6 +125,40 @@ def test_no_value_of_an_invalid_row_leaves(lab, webhook, monkeypatch):
     assert marks.found_in(outside + str(lab.sql("SELECT d::TEXT FROM dead_letters AS d"))) == set()
 
 
+@pytest.mark.on("all")
+@pytest.mark.both_warehouses
+def test_no_rejected_value_of_a_table_leaves(lab, webhook):
+    marks, short = Marks(7), {"schema": {"maxLength": 2}}
+    good = ", ".join(f"({n}, 'a', 'a', 'a', 'a', '1')" for n in range(25))
+    names = ["invalid", "halted", "shrunk", "plain", "v"]
+    lab.db.run(f"CREATE TABLE t (id INT, {', '.join(f'{name} VARCHAR(40)' for name in names)})")
+    lab.db.run(f"INSERT INTO t VALUES {good}")
+    columns = {"invalid": short, "halted": {**short, "on_invalid": "halt"}, "shrunk": short}
+    if lab.db.engine != "mysql":  # whose casts only warn
+        columns["code"] = {"sql": f"CASE WHEN v <> '1' THEN {CASTS[lab.db.engine]} ELSE 1 END"}
+    lab.save(publish="p.db")
+    lab.declare_table("t", columns={**columns, "plain": None})
+    lab.sync("t", 0)
+    lab.db.run(
+        f"UPDATE t SET invalid = '{marks['invalid']}', halted = '{marks['halted']}' WHERE id = 1",
+        f"UPDATE t SET shrunk = '{marks['shrunk']}'",
+        f"INSERT INTO t (id, plain) VALUES (NULL, '{marks['no key']}'), (3, '{marks['repeated']}')",
+    )
+    if "code" in columns:
+        lab.db.run(f"UPDATE t SET v = '{marks['cast error']}' WHERE id = 2")
+    lab.project(1).sync()
+    outside, shown = look(lab, webhook, 1)
+    assert marks.found_in(shown) == marks.keys()
+    assert marks.found_in(outside) == set()
+    assert "the rule `maxLength`" in json.dumps(webhook.alerts)
+
+    lab.db.run("DELETE FROM t", f"INSERT INTO t VALUES {good}")
+    lab.sync("t", 2)
+    outside, _ = look(lab, webhook, 2)
+    assert "recovered" in webhook.titles[-1]
+    assert marks.found_in(outside + str(lab.sql("SELECT d::TEXT FROM dead_letters AS d"))) == set()
+
+
 @pytest.mark.parametrize("warehouse", ["postgres"])
 def test_no_value_that_the_warehouse_quotes_is_alerted(lab, webhook):
     marks = Marks(2)
