@@ -4,6 +4,8 @@ import uuid
 
 import pytest
 
+from dq_assets import Failed
+from dq_assets_tests.support.orders import declare_column, orders, stored_tables
 from dq_assets_tests.support.servers import PASSWORD
 
 pytestmark = pytest.mark.parametrize(("engine", "warehouse"), [("postgres", "postgres")])
@@ -83,6 +85,61 @@ def test_a_view_that_cannot_survive_is_named_and_left_alone(lab, type_, is_membe
     failure = lab.fail("qty", 1)
     assert f"the view marts.{'total' if is_member else 'report'}" in failure.cause
     assert report(lab) == before
+
+
+@pytest.mark.parametrize("kind", ["VIEW", "MATERIALIZED VIEW"])
+def test_views_and_grants_on_a_table_survive_holds_and_new_columns(lab, kind):
+    """The analyst has no rights in the schema `_dq`, and our user is not a member of their role."""
+    as_ordinary_user(lab, "CREATE ON SCHEMA public")
+    orders(lab, 30, qty={"schema": {"maximum": 99}, "on_invalid": "halt"})
+    lab.sync("orders", 0)
+    analyst = role(lab, "CREATE ON SCHEMA public", "SELECT ON orders, orders__qty, orders__sku")
+    lab.warehouse.run(f"GRANT SELECT (id, qty, sku) ON orders__wide TO {analyst}")
+    reads = {
+        "keys": "id FROM orders",
+        "skus": "sku FROM orders__sku",
+        "quantities": "qty FROM orders__qty",
+        "wide": "id, qty, sku FROM orders__wide",
+    }
+    lab.warehouse.run(
+        f"SET ROLE {analyst}", *(f"CREATE {kind} {n} AS SELECT {q}" for n, q in reads.items())
+    )
+    turns = [  # a change, the member that then fails, and the rows of each view
+        ("UPDATE orders SET qty = 100 WHERE id = 9", ["orders__qty"], [29, 29, 30, 29]),
+        ("UPDATE orders SET qty = 9 WHERE id = 9", [], [28] * 4),
+        ("ALTER TABLE orders RENAME sku TO code", ["orders__sku"], [27, 28, 27, 27]),
+        ("ALTER TABLE orders RENAME code TO sku", [], [26] * 4),
+        ("ALTER TABLE orders ADD note text DEFAULT 'new'", [], [25] * 4),
+    ]
+    for day, (change, failing, counts) in enumerate(turns, 1):
+        lab.db.run(change, f"DELETE FROM orders WHERE id = {day}")
+        if "note" in change:
+            declare_column(lab, "note")
+        assert [o.element for o in lab.attempt("orders", day) if isinstance(o, Failed)] == failing
+        with lab.warehouse.connect() as theirs:
+            theirs.execute(f"SET ROLE {analyst}")
+            for name in reads if kind != "VIEW" else ():
+                theirs.execute(f"REFRESH {kind} {name}")
+            assert [theirs.execute(f"TABLE {name}").rowcount for name in reads] == counts
+    assert lab.sql("SELECT DISTINCT note FROM orders__wide") == [("new",)]
+    assert (len(stored_tables(lab)), lab.dq("diff", day=5).exit_code) == (1, 0)
+
+
+@pytest.mark.parametrize("reads", ["orders__qty", "orders__wide"])
+@pytest.mark.parametrize("kind", ["VIEW", "MATERIALIZED VIEW"])
+def test_a_view_that_blocks_a_members_new_type_stops_no_other_member(lab, kind, reads):
+    orders(lab, 5, net={"sql": "id * 2"})
+    lab.sync("orders", 0)
+    lab.warehouse.run(f"CREATE {kind} report AS SELECT sum(qty) FROM {reads}")
+    lab.warehouse.run("CREATE VIEW harmless AS SELECT id, qty FROM orders__wide")
+    lab.db.run("ALTER TABLE orders ALTER qty TYPE text", "DELETE FROM orders WHERE id = 1")
+    failed = {o.element: o for o in lab.attempt("orders", 1) if isinstance(o, Failed)}
+    assert "the view report" in failed["orders__qty"].failure.cause
+    assert (len(lab.table("orders__qty")), len(lab.table("orders__sku"))) == (5, 4)
+    lab.warehouse.run(f"DROP {kind} report")
+    lab.sync("orders", 1)
+    assert lab.table("harmless") == lab.table("orders__qty") == [(n, str(n)) for n in range(2, 6)]
+    assert len(stored_tables(lab)) == 1
 
 
 def test_a_view_on_a_feed_survives_a_retyped_column(lab):

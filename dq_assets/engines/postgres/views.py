@@ -12,6 +12,7 @@ import psycopg
 from dq_assets.engines.postgres.connection import server_message
 from dq_assets.engines.session import Session
 from dq_assets.errors import SetupError
+from dq_assets.model.elements import Column
 
 # The views that read the relations $1, directly or not, each after all that it reads.
 _DEPENDENTS = """
@@ -104,6 +105,21 @@ def extend(session: Session, name: str, query: str) -> bool:
     selected = ", ".join(map(session.quote, dict(old + new)))
     session.run(f"CREATE OR REPLACE VIEW {view} AS SELECT {selected} FROM ({query}) AS wide")
     return True
+
+
+def check_replacing(session: Session, names: Sequence[str], old: Column, new: Column) -> None:
+    """Raises if users' views would not survive these views having `new` in place of `old`."""
+    session.run("SAVEPOINT replacing")
+    try:
+        with recreating(session, names):
+            for view in map(session.quote, names):
+                columns = dict(session.columns_of(view) or ())
+                columns.pop(session.native_name(old.name), None)
+                columns[session.native_name(new.name)] = session.stored_type(new)
+                nulls = (f"NULL::{type_} AS {session.quote(n)}" for n, type_ in columns.items())
+                session.run(f"DROP VIEW {view}; CREATE VIEW {view} AS SELECT {', '.join(nulls)}")
+    finally:
+        session.run("ROLLBACK TO replacing")
 
 
 def _dependents(session: Session, relations: list[str]) -> list[_View]:
