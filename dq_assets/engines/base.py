@@ -117,6 +117,10 @@ class Reader(ABC):
         """SQL that selects a column in a form that `batches` converts without loss."""
         return ref
 
+    def transfer(self, column: Column, ref: str) -> str:
+        """Like `select`, for a value that is only read. One that is hashed must keep its form."""
+        return self.select(column, ref)
+
     def changed_between(self, column: Column, start: datetime, end: datetime | None) -> str:
         """SQL that is true where `start <= change_timestamp < end`. `column` has its type."""
         condition = f"change_timestamp >= {self._time_literal(column, start)}"

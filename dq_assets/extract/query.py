@@ -15,6 +15,7 @@ from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
 
+_SAMPLE = 100_000  # values
 _SHAPES = {
     "anchor": "one column: the id",
     "attribute": "two columns: the id, then the value",
@@ -82,10 +83,11 @@ class Query:
                 name, before.describe_against(now), now.describe_against(before)
             )
 
-    def columns(self, known: Sequence[Column] = ()) -> tuple[Column, ...]:
+    def columns(self, known: Sequence[Column] = (), by_sample: bool = False) -> tuple[Column, ...]:
         """The columns with their warehouse types, which may take a scan of their values.
 
         A decimal that declares no scale keeps the one that it has in `known`, if it is there.
+        Otherwise its scale is measured, on all rows or `by_sample`.
         """
         declared, reader = list(self.declared_columns), self.snapshot.reader
         is_table = self.element.table is not None
@@ -95,7 +97,7 @@ class Query:
         known_types = {column.name: column.type for column in known if column.is_scale_open}
         for position, column in enumerate(columns):
             if column.type == OPEN_DECIMAL:
-                type_ = known_types.get(column.name) or self._decimal_type(self.refs[position])
+                type_ = known_types.get(column.name) or self._decimal_type(position, by_sample)
                 columns[position] = replace(column, type=type_, is_scale_open=True)
         return tuple(columns)
 
@@ -173,12 +175,16 @@ class Query:
             return digester.optimization_barrier
         return ""
 
-    def _decimal_type(self, ref: str) -> str:
+    def _decimal_type(self, position: int, by_sample: bool) -> str:
         """Counts a column's values by their digits, and returns the type that holds most."""
+        ref = self.refs[position]
         before = f"CHAR_LENGTH(CONCAT(FLOOR(ABS({ref}))))"
         fraction = f"TRIM(TRAILING '0' FROM CONCAT(MOD(ABS({ref}), 1)))"
         after = f"GREATEST(CHAR_LENGTH({fraction}) - 2, 0)"
-        sql = f"{self.select(f'{before}, {after}, count({ref})')} GROUP BY 1, 2"
+        values = self.select(ref, f"{ref} IS NOT NULL")
+        if by_sample:
+            values += f" LIMIT {_SAMPLE}"
+        sql = f"SELECT {before}, {after}, count({ref}) FROM ({values}) AS decimals GROUP BY 1, 2"
         counts: dict[tuple[int, int], int] = {}
         for batch in self.snapshot.read(sql, ["BIGINT"] * 3):
             rows = zip(*(column.values.to_pylist() for column in batch), strict=True)

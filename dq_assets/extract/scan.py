@@ -113,7 +113,7 @@ class Scan:
 
     def _rows(self, condition: str, limit: str = "") -> Iterator[RowBatch]:
         """Reads the columns, and the digest and key hash if the source computes those."""
-        selected, hashes = [value.selected for value in self._values], []
+        selected, hashes = map(self._snapshot.reader.transfer, self.columns, self.query.refs), []
         if digester := self._digester:
             hashes = [self._digest(digester)]
             if not self._is_own_hash:

@@ -131,14 +131,17 @@ class Step:
             known = entry.source_columns if entry else ()
             if entry and not has_members(plan.element, entry):
                 raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
-            scan = Scan(query, query.columns(known))
+            scan = Scan(query, query.columns(known, by_sample=plan.entry is None))
             if entry and scan.columns != known:
                 raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
             if entry and query.digest_version != entry.digest_version:
                 raise ReplanError(plan.as_resync("its digests are outdated"))
             fetched = fetch(plan, scan, self._context, spools)
-            if entry and scan.is_scale_exceeded and query.columns() != known:
-                raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
+            if scan.is_scale_exceeded and (measured := query.columns()) != scan.columns:
+                if entry:
+                    raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
+                scan = Scan(query, measured)  # the sample had none of the longest decimals
+                fetched = fetch(plan, scan, self._context, spools)
         horizon = query.versions.horizon if query.versions else None
         if entry and not plan.verify:
             horizon = continued_horizon(entry, scan)

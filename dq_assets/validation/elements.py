@@ -55,12 +55,15 @@ class RowValidator:
     """Validates an element's rows against its `pandera_schema`, one batch at a time.
 
     The schema's uniqueness rules are switched off: they span batches, so the warehouse checks them.
+    A member of a table is given only its value, since the anchor validates the key.
     """
 
     def __init__(self, element: Element, columns: Sequence[Column]) -> None:
-        self._columns = {column.name: column for column in columns}
+        given = columns[-1:] if element.column else columns
+        self._columns = {column.name: column for column in given}
         self._json_schema = SchemaValidator(element.schema) if element.schema else None
         self._schema = pandera_schema(element, columns)
+        self._schema.columns = {name: self._schema.columns[name] for name in self._columns}
         self._schema.unique = None
         for column in self._schema.columns.values():
             column.unique = False

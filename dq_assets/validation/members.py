@@ -31,13 +31,12 @@ class MemberValidator:
 
         Only the rows in `has_key` are judged. The others are the anchor's dead letters.
         """
-        key = batch[: self._key_width]
-        arrays = [column.values for column in key]
+        arrays = [column.values for column in batch[: self._key_width]]
         rejected: defaultdict[int, dict[str, str]] = defaultdict(dict)
         for position, member in enumerate(self._members, self._key_width):
             column = self._columns[position]
             values = _without_unset(member, column, batch[position])
-            errors = self._errors(member, column, key, values, has_key)
+            errors = self._errors(member, column, values, has_key)
             for row, error in errors.items():
                 rejected[row][column.name] = error
             arrays.append(_nulled(values.values, list(errors)))
@@ -48,12 +47,7 @@ class MemberValidator:
         return [*arrays, names, pa.array([row and list(row.values()) for row in rows], _TEXTS)]
 
     def _errors(
-        self,
-        member: Element,
-        column: Column,
-        key: Sequence[ColumnBatch],
-        values: ColumnBatch,
-        has_key: pa.Array,
+        self, member: Element, column: Column, values: ColumnBatch, has_key: pa.Array
     ) -> dict[int, str]:
         """Each invalid value's `RowError` by row. It keeps the value, which the row will not."""
         if member.schema is None and values.unrepresentable is None:
@@ -62,11 +56,11 @@ class MemberValidator:
             columns = [*self._columns[: self._key_width], column]
             self._validators[member.name] = RowValidator(member, columns)
         is_judged = pc.and_(values.is_set(), has_key)
-        judged = [part.filter(is_judged) for part in (*key, values)]
-        texts = self._validators[member.name].row_errors(judged)
+        judged = values.filter(is_judged)
+        texts = self._validators[member.name].row_errors([judged])
         is_invalid = texts.is_valid()
         rows = pc.indices_nonzero(is_judged).filter(is_invalid).to_pylist()
-        originals = judged[-1].values.filter(is_invalid).to_pylist()
+        originals = judged.values.filter(is_invalid).to_pylist()
         errors = map(RowError.parse, texts.drop_null().to_pylist())
         found = {}
         for row, error, value in zip(rows, errors, originals, strict=True):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from dq_assets.extract import query
 from dq_assets.model.periods import Cadence, Period
 from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.scans import open_scan
@@ -194,6 +195,15 @@ def test_the_query_of_a_killed_sync_ends_too(lab):
         eventually(lambda: lab.db.rows(running))
         process.kill()
     eventually(lambda: not lab.db.rows(running), 10)
+
+
+@pytest.mark.on("postgres")
+def test_a_first_load_reads_again_if_its_sample_had_too_small_a_scale(lab, monkeypatch):
+    monkeypatch.setattr(query, "_SAMPLE", 2)
+    lab.db.run("CREATE TABLE t AS VALUES (1, 1.5), (2, 2), (3, 0.125)")
+    lab.attribute("SELECT * FROM t")
+    [synced] = lab.sync("value", 0)
+    assert (synced.columns[1].type, synced.rows, lab.letters()) == ("DECIMAL(38,3)", 3, [])
 
 
 @pytest.mark.on("postgres")

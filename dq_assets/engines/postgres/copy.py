@@ -3,6 +3,8 @@
 import io
 import selectors
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 
 import psycopg
 import pyarrow as pa
@@ -51,15 +53,28 @@ def copy_out(connection: Connection, sql: str, types: Sequence[str]) -> Iterator
     statement = f"COPY (\n{sql}\n) TO STDOUT (FORMAT csv, ENCODING '{encoding}')"
     # A header goes first, or Arrow would drop a byte order mark that begins the first value.
     header = f"{','.join(columns)}\n".encode()
-    with connection.cursor() as cursor, cursor.copy(statement.encode()):
-        for chunk in _chunks(connection, header):
-            as_one_block = csv.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
-            table = csv.read_csv(pa.py_buffer(chunk), as_one_block, _DIALECT, conversion)
-            for batch in table.to_batches(_MAX_BATCH_ROWS):
-                yield [
-                    convert(_from_hex(array) if type_ == "BLOB" else array, type_, codec)
-                    for array, type_ in zip(batch.columns, types, strict=True)
-                ]
+
+    def parse(chunk: bytearray) -> list[list[ColumnBatch]]:
+        as_one_block = csv.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
+        table = csv.read_csv(pa.py_buffer(chunk), as_one_block, _DIALECT, conversion)
+        return [
+            [
+                convert(_from_hex(array) if type_ == "BLOB" else array, type_, codec)
+                for array, type_ in zip(batch.columns, types, strict=True)
+            ]
+            for batch in table.to_batches(_MAX_BATCH_ROWS)
+        ]
+
+    # The server stalls whenever we stop receiving, so a chunk is parsed while the next one arrives.
+    with (
+        connection.cursor() as cursor,
+        cursor.copy(statement.encode()),
+        ThreadPoolExecutor(1) as parser,
+    ):
+        parsed = (parser.submit(parse, chunk) for chunk in _chunks(connection, header))
+        for current, _ in pairwise(chain(parsed, [None])):
+            assert current
+            yield from current.result()
 
 
 def copy_in(connection: Connection, name: str, rows: pa.RecordBatchReader) -> int:

@@ -235,6 +235,12 @@ class PostgresReader(DigestingReader):
         # As psql shows it. A cast would add a netmask to every inet.
         return f"CASE WHEN {ref} IS NOT NULL THEN concat({ref}) END"
 
+    def transfer(self, column: Column, ref: str) -> str:
+        """COPY formats most values as a cast to text would, and is quicker without the cast."""
+        is_in_utc = column.type == "TIMESTAMPTZ" and self.source.zone.key == "UTC"
+        is_plain = column.source_type in ("numeric", "uuid", "date", "time", "timestamp")
+        return ref if is_plain or is_in_utc else self.select(column, ref)
+
     def key_hash(self, column: Column, ref: str) -> str:
         if column.is_integer:
             return f"coalesce({ref}::bigint, {NULL_KEY_HASH})"
