@@ -161,7 +161,9 @@ class DigestingReader(Reader):
     def row_digest(self, key_hash: str, values: Sequence[ValueColumn]) -> str:
         """SQL for the digest of a table's row. It is never NULL, though any value may be."""
 
-    def row_versions(self, relation: str, columns: Sequence[str]) -> RowVersions | None:
+    def row_versions(
+        self, relation: str, columns: Sequence[str], key: Sequence[str], has_where: bool
+    ) -> RowVersions | None:
         """The versions of a table's rows, if it has any that we may read."""
         return None
 

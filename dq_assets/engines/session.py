@@ -120,6 +120,9 @@ class Session(ABC):
         """Adds columns to a view in place and returns True, if dropping it would disturb users."""
         return False
 
+    def check_replacing(self, names: Sequence[str], old: Column, new: Column) -> None:  # noqa: B027
+        """Raises if users' views would not survive these views having `new` in place of `old`."""
+
     def check_rights(self) -> None:  # noqa: B027
         """Raises unless our user may create everything that a sync creates."""
 

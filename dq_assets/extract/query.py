@@ -53,7 +53,8 @@ class Query:
         if not (digester and element.table and element.is_table):
             return None
         relation, names = element.table.relation, [c.name for c in self.declared_columns]
-        return self.snapshot.call(lambda: digester.row_versions(relation, names))
+        key, has_where = names[: element.key_width], bool(element.table.where)
+        return self.snapshot.call(lambda: digester.row_versions(relation, names, key, has_where))
 
     @cached_property
     def hashed_positions(self) -> list[int]:

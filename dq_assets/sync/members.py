@@ -1,7 +1,8 @@
 """Judges each element of a commit apart, and works out its entry and its outcome.
 
-The stored table of a `tables:` entry always takes the change set whole. A member that halts, or
-that the shrink guard refuses, is held back first. It rejoins as soon as nothing refuses it.
+The stored table of a `tables:` entry always takes the change set whole. A member that halts, that
+the shrink guard refuses, or whose new type a user's view cannot take, is held back first. It
+rejoins as soon as nothing refuses it.
 """
 
 from dataclasses import replace
@@ -104,6 +105,9 @@ class MemberCommit:
         before = previous.verified_rows if previous else 0
         if shrinks(self._plan.request, member, before, stored.valid):
             return ShrinkError(member.name, before, stored.valid, self._example(stored))
+        if previous and previous.is_member and stored.column:
+            anchor = self._entry.element
+            return storage.view_obstacle(self._session, anchor, previous, stored.column)
         return None
 
     def _example(self, stored: StoredMember) -> str | None:

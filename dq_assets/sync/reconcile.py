@@ -59,9 +59,10 @@ def fetch(plan: Plan, scan: Scan, context: SyncContext, spools: ExitStack) -> Fe
 def continued_horizon(entry: Entry, scan: Scan) -> Horizon | None:
     """The horizon of the last verification, if this snapshot's row versions go on from there."""
     versions = scan.query.versions
-    return (
-        entry.horizon if versions and entry.horizon and versions.continues(entry.horizon) else None
-    )
+    if not (versions and entry.horizon and versions.continues(entry.horizon)):
+        return None
+    # A catch-up may store rows of a partition that the last verification did not see.
+    return replace(entry.horizon, layouts={**entry.horizon.layouts, **versions.horizon.layouts})
 
 
 class _TooManyChangesError(Exception):

@@ -9,8 +9,10 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from dq_assets.errors import SetupError
+from dq_assets.model.elements import Column
 from dq_assets.model.ledger import Entry
-from dq_assets.model.wide import WideView
+from dq_assets.model.wide import SUFFIX, WideView
 from dq_assets.warehouse import ledger, views
 from dq_assets.warehouse.ledger import has_columns, table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
@@ -33,6 +35,21 @@ def hold_back(session: Session, anchor: Entry, members: Iterable[Entry]) -> dict
         session.run(f"CREATE TABLE {copy} ({session.declared(member.columns)})")
         session.fill(copy, views.element_query(member))
     return held
+
+
+def view_obstacle(session: Session, anchor: str, member: Entry, new: Column) -> SetupError | None:
+    """Why a member's column cannot become `new`, if a user's view would not survive that."""
+    old = member.columns[-1]
+    if (old.name, session.stored_type(old)) == (new.name, session.stored_type(new)):
+        return None
+    session.lock(views.LOCK)
+    stored = views.stored_views(session)
+    names = [name for name in (member.element, anchor + SUFFIX) if stored.get(name)]
+    try:
+        session.check_replacing(names, old, new)
+    except SetupError as error:
+        return error
+    return None
 
 
 def follow(

@@ -212,8 +212,10 @@ class PostgresReader(DigestingReader):
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
         return copy_out(self.connection, sql, types)
 
-    def row_versions(self, relation: str, columns: Sequence[str]) -> RowVersions | None:
-        return versions_of(self.connection, relation, columns)
+    def row_versions(
+        self, relation: str, columns: Sequence[str], key: Sequence[str], has_where: bool
+    ) -> RowVersions | None:
+        return versions_of(self.connection, relation, columns, key, has_where)
 
     def repeats_work(self, query: str) -> bool:
         plan = plan_of(self.connection, query)

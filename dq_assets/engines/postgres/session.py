@@ -137,6 +137,9 @@ class PgSession(Session):
     def extend_view(self, name: str, query: str) -> bool:
         return views.extend(self, name, query)
 
+    def check_replacing(self, names: Sequence[str], old: Column, new: Column) -> None:
+        views.check_replacing(self, names, old, new)
+
     def run(self, sql: str, *values: object) -> None:
         self.rows(sql, *values)
 

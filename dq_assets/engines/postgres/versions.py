@@ -102,8 +102,8 @@ def versions_of(
     connection: Connection,
     relation: str,
     columns: Sequence[str],
-    key: Sequence[str] = (),
-    has_where: bool = False,
+    key: Sequence[str],
+    has_where: bool,
 ) -> XminVersions | None:
     """Returns None unless the rows are plain heap, and a key and a version identify a row."""
     names = list(columns)
