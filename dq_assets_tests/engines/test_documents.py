@@ -186,7 +186,9 @@ def test_a_user_who_may_only_select_sees_mariadbs_json(lab):
     user = f"reader_{lab.db.name}"
     lab.db.run(f"CREATE USER {user}@'127.0.0.1'", f"GRANT SELECT ON t TO {user}@'127.0.0.1'")
     lab.save(sources={"shop": f"mysql://{user}@{lab.db.url.rpartition('@')[2]}"})
-    assert lab.sync("t", 0)[1].columns[-1].type == "JSON"
+    computed = {"built": "JSON_OBJECT('a', id)", "latin": "_latin1 'a' COLLATE latin1_bin"}
+    lab.declare_table("t", columns={"doc": {}, **{n: {"sql": s} for n, s in computed.items()}})
+    assert [o.columns[-1].type for o in lab.sync("t", 0)[1:]] == ["JSON", "JSON", "TEXT"]
 
 
 @pytest.mark.on("all")

@@ -7,10 +7,9 @@ the server is asked about an expression over the column. No statement here reads
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import pymysql
 from pymysql.constants import FIELD_TYPE
-from sqlglot import exp
 
-from dq_assets import queries
 from dq_assets.batches.columns import decimal_type
 from dq_assets.engines.mysql.connection import text_rows
 from dq_assets.errors import QueryError
@@ -33,11 +32,7 @@ _TYPES = {
     "json": "JSON",
 }
 _VECTOR = 242  # a type of MySQL 9 that PyMySQL has no name for
-_UNQUOTED = str.maketrans("", "", '`"')  # how a check quotes a name depends on `sql_mode`
-_CHECKS = """
-SELECT check_clause AS clause FROM information_schema.check_constraints
-WHERE constraint_schema = COALESCE(NULLIF(%s, ''), DATABASE()) AND table_name = %s
-"""
+_MIXED_COLLATIONS = (1267, 1270, 1271)  # error numbers
 
 
 class _Field(NamedTuple):
@@ -49,31 +44,39 @@ class _Field(NamedTuple):
 
 def describe(connection: Any, query: str) -> list[Column]:
     fields = _fields(connection, f"SELECT * FROM (\n{query}\n) AS q")
-    refs = [f"c{position}" for position in range(len(fields))]
-    cte = f"WITH _dq_query({', '.join(refs)}) AS (\n{query}\n)"
-    return [_column(connection, field, cte, ref) for field, ref in zip(fields, refs, strict=True)]
+    cte = _cte(query, len(fields))
+    return [_column(connection, field, cte, f"c{n}") for n, field in enumerate(fields)]
 
 
 def with_json_aliases(connection: Any, query: str, columns: list[Column]) -> list[Column]:
-    """Finds the JSON columns in a query of one MariaDB table.
+    """Finds MariaDB's JSON columns, which it describes as text.
 
-    MariaDB's JSON is text with a `json_valid` check, which only the catalog shows.
+    Its catalog hides their `json_valid` checks from a user who may only select. But JSON_ARRAY
+    quotes text and not JSON, and COALESCE gives JSON only if all its arguments are.
     """
-    select = queries.parse(query, "mysql")
-    if not isinstance(select, exp.Select):
-        return columns
-    table = select.args["from_"].this
-    rows = text_rows(connection, _CHECKS, table.db, table.name)
-    checks = {row["clause"].lower().translate(_UNQUOTED) for row in rows}
+    cte = _cte(query, len(columns))
 
-    def is_json(column: Column, selected: exp.Expr) -> bool:
-        check = f"json_valid({selected.name})".lower().translate(_UNQUOTED)
-        return column.type == "TEXT" and isinstance(selected, exp.Column) and check in checks
+    def is_json(ref: str) -> bool:
+        empty = f"COALESCE((SELECT {ref} FROM _dq_query WHERE FALSE), JSON_ARRAY())"
+        try:
+            return text_rows(connection, f"{cte} SELECT JSON_ARRAY({empty}) AS a") == [
+                {"a": "[[]]"}
+            ]
+        except pymysql.OperationalError as error:
+            if error.args[0] not in _MIXED_COLLATIONS:
+                raise
+            return False
 
     return [
-        replace(column, type="JSON", source_type="json") if is_json(column, e.unalias()) else column
-        for column, e in zip(columns, select.selects, strict=True)
+        replace(column, type="JSON", source_type="json")
+        if column.source_type == "text" and is_json(f"c{n}")
+        else column
+        for n, column in enumerate(columns)
     ]
+
+
+def _cte(query: str, width: int) -> str:
+    return f"WITH _dq_query({', '.join(f'c{n}' for n in range(width))}) AS (\n{query}\n)"
 
 
 def _fields(connection: Any, select: str) -> list[_Field]:

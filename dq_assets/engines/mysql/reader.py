@@ -135,7 +135,7 @@ class MysqlReader(DigestingReader):
         return describe(self.connection, query)
 
     def table_types(self, query: str, columns: list[Column]) -> list[Column]:
-        if is_mariadb(self.connection) and any(column.type == "TEXT" for column in columns):
+        if is_mariadb(self.connection):
             return with_json_aliases(self.connection, query, columns)
         return columns
 
