@@ -1,8 +1,6 @@
-"""The benchmark's source: a table of items, and days that change it."""
+"""A narrow table of items in PostgreSQL, and days that change it."""
 
-import csv
 import subprocess
-from contextlib import closing
 from dataclasses import dataclass
 
 import duckdb
@@ -11,47 +9,30 @@ from dq_assets_tests.support.lab import stamp
 
 SKU = {"type": "string", "pattern": "^[A-Z0-9-]+$"}
 PRICE = {"type": "number", "minimum": 0}
-ENGINE_TYPES = {
-    "postgres": "TIMESTAMP",
-    "mysql": "DATETIME",
-    "sqlite": "TEXT",
-    "duckdb": "TIMESTAMP",
-}
 
 
 @dataclass(frozen=True)
 class Shop:
     rows: int
-    engine: str = "postgres"
-    key: tuple[str, str] = ("BIGINT", "n")  # its type, and how it follows from a row's number
-    share: float = 0.01  # of the rows, changed in a day
-    changed_at: str | None = "updated_at"
-    extra: str | None = None  # "many to many" or "join": that element in place of the usual four
 
     def build(self, lab, day):
-        """Makes the tables as of `day`, and declares the elements."""
+        """Makes the table as of `day`, and declares the elements."""
         lab.db.run(
-            f"CREATE TABLE items (item_id {self.key[0]}, sku VARCHAR(20), price NUMERIC(10,2), "
-            f"category_id INTEGER, updated_at {ENGINE_TYPES[self.engine]})",
+            "CREATE TABLE items (item_id BIGINT, sku VARCHAR(20), price NUMERIC(10,2), "
+            "category_id INTEGER, updated_at TIMESTAMP)",
             self._insert(1, self.rows, stamp(day - 30)),
-            "CREATE TABLE categories (category_id INTEGER PRIMARY KEY, name VARCHAR(20))",
-            f"INSERT INTO categories SELECT n, 'C' || n FROM {self._numbers(0, 999)}",
+            "CREATE UNIQUE INDEX items_id ON items (item_id)",
+            "CREATE INDEX items_updated_at ON items (updated_at)",
         )
-        if self.engine != "duckdb":
-            lab.db.run(
-                "CREATE UNIQUE INDEX items_id ON items (item_id)",
-                "CREATE INDEX items_updated_at ON items (updated_at)",
-            )
         self.vacuum(lab)
         self.declare(lab)
 
     def vacuum(self, lab):
-        if self.engine == "postgres":
-            lab.db.run("VACUUM ANALYZE", "CHECKPOINT")
+        lab.db.run("VACUUM ANALYZE", "CHECKPOINT")
 
     def declare(self, lab):
         def spec(query, **more):
-            return {"query": query, "changed_at": self.changed_at, **more}
+            return {"query": query, "changed_at": "updated_at", **more}
 
         anchors = {"items": spec("SELECT item_id FROM items")}
         pairs = "SELECT item_id, category_id FROM items WHERE category_id IS NOT NULL"
@@ -61,58 +42,42 @@ class Shop:
             "items__sku": spec(sku, anchor="items", schema=SKU),
             "items__price": spec("SELECT item_id, price FROM items", anchor="items", schema=PRICE),
         }
-        if self.extra == "many to many":
-            both = f"{pairs} UNION ALL SELECT item_id, 1000 + category_id / 2 FROM items"
-            attributes, links = {}, {"items__tags": spec(both, between=["items", "items"])}
-        if self.extra == "join":
-            joined = "SELECT item_id, name FROM items JOIN categories USING (category_id)"
-            attributes, links = {"items__shelf": spec(joined, anchor="items")}, {}
         lab.save(anchors=anchors, attributes=attributes, links=links)
 
     def simulate_day(self, lab, day):
-        """A fifth each of inserts, updates, empty to valid, valid to empty, and deletes."""
-        each, at = max(int(self.rows * self.share / 5), 1), stamp(day)
+        """Changes 1% of the rows: inserts, updates, empty to valid, valid to empty, and deletes."""
+        each, at = max(self.rows // 500, 1), stamp(day)
         tens, done = self.rows // 10, day % 16 * each
 
         def ids_ending_in(last_digit):  # scattered, and other rows each day
             number = f"(n * n * 130 + n * {7909 + 10 * last_digit}) % {tens} * 10 + {last_digit}"
-            numbers = (
-                f"(SELECT {number} AS n FROM {self._numbers(done + 1, done + each)}) AS picked"
-            )
-            return f"item_id IN (SELECT {self.key[1]} FROM {numbers})"
+            return f"item_id IN (SELECT {number} FROM {numbers(done + 1, done + each)})"
 
         first = self.rows + 1 + done
+        changes = {
+            1: "sku = sku || 'B', price = price + 1, category_id = (category_id + 1) % 1000",
+            0: "sku = 'FILLED'",
+            2: "sku = ''",
+        }
         lab.db.run(
             self._insert(first, first + each - 1, at),
             *(
                 f"UPDATE items SET {change}, updated_at = {at} WHERE {ids_ending_in(digit)}"
-                for digit, change in [
-                    (
-                        1,
-                        "sku = sku || 'B', price = price + 1, "
-                        "category_id = (category_id + 1) % 1000",
-                    ),
-                    (0, "sku = 'FILLED'"),
-                    (2, "sku = ''"),
-                ]
+                for digit, change in changes.items()
             ),
             f"DELETE FROM items WHERE {ids_ending_in(3)}",
         )
 
     def _insert(self, first, last, at):
         return (
-            f"INSERT INTO items SELECT {self.key[1]}, "
+            "INSERT INTO items SELECT n, "
             "CASE WHEN n % 10 = 0 THEN '' ELSE 'SKU-' || (n * 48271 % 99999989) END, "
-            f"n * 16807 % 49999 / 100.0, n * 69621 % 65521 % 1000, {at} "
-            f"FROM {self._numbers(first, last)}"
+            f"n * 16807 % 49999 / 100.0, n * 69621 % 65521 % 1000, {at} FROM {numbers(first, last)}"
         )
 
-    def _numbers(self, first, last):
-        return {
-            "mysql": f"(SELECT CAST(seq AS SIGNED) AS n FROM seq_{first}_to_{last}) AS numbers",
-            "sqlite": f"(WITH RECURSIVE up(n) AS (SELECT {first} UNION ALL "
-            f"SELECT n + 1 FROM up WHERE n < {last}) SELECT n FROM up)",
-        }.get(self.engine, f"generate_series({first}::BIGINT, {last}) AS numbers(n)")
+
+def numbers(first, last):
+    return f"generate_series({first}::BIGINT, {last}) AS numbers(n)"
 
 
 def fingerprint(connection, relation, width):
@@ -129,13 +94,8 @@ def source_fingerprints(lab):
     dump, fingerprints = lab.folder / "truth.csv", {}
     for element in lab.project().elements():
         with dump.open("w", newline="") as file:
-            if lab.db.engine == "postgres":
-                copy = f"COPY ({element.query}) TO STDOUT (FORMAT csv)"
-                subprocess.run(psql(lab, copy), stdout=file, check=True)
-            else:
-                with closing(lab.db.connect()) as connection:
-                    (cursor := connection.cursor()).execute(element.query)
-                    csv.writer(file).writerows(cursor.fetchall())
+            copy = f"COPY ({element.query}) TO STDOUT (FORMAT csv)"
+            subprocess.run(psql(lab, copy), stdout=file, check=True)
         relation = f"read_csv('{dump}', all_varchar = true, header = false, delim = ',')"
         fingerprints[element.name] = fingerprint(duckdb.connect(), relation, element.width)
     dump.unlink()

@@ -172,12 +172,12 @@ def test_sqlite_documents_that_are_stored_as_numbers_or_bytes(lab):
     assert (landed(lab), lab.letters()) == (["7", "0.5", "[1]"], [(3, "/w=="), (4, "inf")])
 
 
-@pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 45), reason="this SQLite has no JSONB")
-def test_sqlites_binary_json_lands(lab):
-    lab.db.run("CREATE TABLE t (id INT, doc JSONB)", f"INSERT INTO t SELECT 1, jsonb('{PRECISE}')")
+def test_sqlites_binary_json_lands_if_this_sqlite_reads_it_and_is_a_letter_if_not(lab):
+    lab.db.run("CREATE TABLE t (id INT, doc JSONB)", "INSERT INTO t VALUES (1, x'2b1337')")
     lab.declare_table("t", columns=["doc"])
     lab.sync("t", 0)
-    assert list(map(exact, landed(lab))) == [exact(PRECISE)]
+    expected = (["[7]"], 0) if sqlite3.sqlite_version_info >= (3, 45) else ([], 1)
+    assert (landed(lab), len(lab.letters())) == expected
 
 
 @pytest.mark.on("mysql")
