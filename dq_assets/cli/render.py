@@ -51,4 +51,4 @@ def complain_by_cause(failures: Iterable[tuple[str, object, str]]) -> None:
     for (_, message), *others in alike.values():
         names = ", ".join(name for name, _ in others[:5])
         more = f" and {len(others) - 5} more" if len(others) > 5 else ""
-        complain(f"{message}\nThe same stops {names}{more}." if others else message)
+        complain(f"{message}\nThe same error stops {names}{more}." if others else message)

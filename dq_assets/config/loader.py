@@ -281,9 +281,14 @@ class _Loader:
         with self._at(here):
             _check_name(name, folded == "dead_letters" or folded.endswith(SUFFIX), len(here) > 2)
             if (first := self.taken.setdefault(folded, here)) != here:
-                subject = f"the name {name}" if len(here) > 2 else "this name"
+                subject, remedy = "this name", "Rename one."
+                if len(here) > 2:
+                    subject, remedy = (
+                        f"the name {name} of its column {here[-1]}",
+                        "Give it a `name`.",
+                    )
                 raise ConfigError(
-                    f"{subject} is also used at {self.document.where(first)}.", "Rename one."
+                    f"{subject} is also used at {self.document.where(first)}.", remedy
                 )
 
     @cached_property
@@ -353,11 +358,16 @@ class _Loader:
 
 def _check_name(name: str, reserved: bool, is_of_column: bool = False) -> None:
     rule = "up to 54 letters, digits and underscores"
-    if is_of_column and (reserved or not _NAME.fullmatch(name)):
+    if is_of_column and reserved:
+        raise ConfigError(f"dq-assets keeps the name {name!r} for itself.", "Give it a `name`.")
+    if is_of_column and (not _NAME.fullmatch(name)):
         raise ConfigError(
             f"a column's element cannot be named {name!r}.", f"Give it another `name`, of {rule}."
         )
     if reserved:
         raise ConfigError("dq-assets keeps this name for itself.", "Choose another.")
     if not _NAME.fullmatch(name):
-        raise ConfigError("this is not a usable name.", f"Use {rule}, and start with a letter.")
+        remedy = f"Use {rule}, and start with a letter."
+        if "." in name:
+            remedy += " A table's own name in the source goes under `from`."
+        raise ConfigError("this is not a usable name.", remedy)

@@ -28,10 +28,10 @@ def column_of(name: str, spec: ColumnSpec, table: TableSpec, dialect: str) -> Ta
             f"{name} is a column of the key, which every element has already.",
             "Remove it from `columns`, or give it a `link` and no `sql`, `unset` or `schema`.",
         )
-    sql = queries.quoted(name, dialect)
-    if spec.sql:
-        sql = f"{queries.single_expression(spec.sql, dialect)} AS {sql}"
-    return TableColumn(name, sql, spec.sql is not None, tuple(spec.unset), key_position)
+    expression = spec.sql and queries.single_expression(spec.sql, dialect)
+    quoted = queries.quoted(name, dialect)
+    sql = f"{expression} AS {quoted}" if expression else quoted
+    return TableColumn(name, sql, expression, tuple(spec.unset), key_position)
 
 
 def default_name(table: str, column: str) -> str:
@@ -53,6 +53,8 @@ def _check_columns(spec: TableSpec) -> None:
     names = [*spec.key, *(name for name in spec.columns if name not in spec.key)]
     if len(names) > MAX_COLUMNS:
         raise ConfigError(f"it has over {MAX_COLUMNS:,} columns.", "Split it into two entries.")
+    if len(set(spec.key)) < len(spec.key):
+        raise ConfigError("its `key` names a column twice.", "Remove one.")
     seen: set[str] = set()
     for name in names:
         if name.lower() in seen or name.lower().startswith("_dq_") or not name:

@@ -38,6 +38,7 @@ class Query:
         self.changed_at_failure: Failure | None = None  # why `changed_at` cannot be used
         with seen_by_probe(element.source):
             self.declared_columns = self._describe()
+            self._require_one_value_per_row()
             try:
                 self._change_timestamps = self._describe_change_timestamps()
             except (ConfigError, QueryError) as error:
@@ -66,7 +67,7 @@ class Query:
         return [
             position
             for position, column in enumerate(columns, element.key_width)
-            if column and (column.is_computed or column.name not in covered)
+            if column and (column.expression or column.name not in covered)
         ]
 
     @property
@@ -151,6 +152,28 @@ class Query:
             columns = self.snapshot.call(lambda: reader.table_types(self.text, columns))
         _require_atomic_ids(self.element, columns)
         return tuple(columns)
+
+    def _require_one_value_per_row(self) -> None:
+        """Refuses a column's `sql` that would add or remove rows of the whole table.
+
+        Aggregates and functions that return rows do that, and no database allows those in a WHERE.
+        """
+        element, reader = self.element, self.snapshot.reader
+        columns = (part.column for part in (element, *element.members))
+        tests = [
+            f"{column.expression} IS NULL" for column in columns if column and column.expression
+        ]
+        if not (element.table and tests):
+            return
+        sql = reader.prepare_query(replace(element.table, where=" OR ".join(tests)).query())
+        try:
+            self.snapshot.call(lambda: reader.describe(sql))
+        except QueryError:
+            raise QueryError(
+                "its `sql` does not compute one value from each row alone.",
+                "Use no aggregate, window or function that returns rows, such as unnest or "
+                "regexp_matches. For those, declare an attribute with a query of its own.",
+            ) from None
 
     def _describe_change_timestamps(self) -> tuple[str, Column] | None:
         """Returns SQL for each key with its `changed_at`, and the type of that column."""

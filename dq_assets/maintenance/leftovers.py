@@ -3,23 +3,30 @@
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.runtime.context import ProjectContext, matching
-from dq_assets.warehouse import contents, views
+from dq_assets.warehouse import contents, dead_letters, views
 
 
 def leftovers(context: ProjectContext, wait: float | None = None) -> list[str]:
     with context.warehouse.read(wait) as session:
         if session is None:
             return []
-        undeclared = contents.known_names(session) - {*context.named(), UNCLAIMED}
-        tables = session.table_names()
-    return sorted(name for name in undeclared if name.lower() in tables)
+        known, tables = contents.known_names(session), session.table_names()
+        only_letters = (
+            dead_letters.open_counts(session).keys() - known
+        )  # it halted at its first load
+    stored = {name for name in known if name.lower() in tables}
+    return sorted((stored | only_letters) - {*context.named(), UNCLAIMED})
 
 
 def drop(context: ProjectContext, patterns: tuple[str, ...]) -> list[str]:
     """Drops the leftovers that the globs match, and returns their names."""
     if declared := [name for name in patterns if name in context.named()]:
         raise UsageError(f"{declared[0]} is still declared.", "Remove it from dq.yaml first.")
-    names = matching(patterns, leftovers(context), "leftover table")
+    if not (left_over := leftovers(context)):
+        raise UsageError(
+            "nothing is left over.", "Only what dq.yaml no longer declares is dropped."
+        )
+    names = matching(patterns, left_over, "leftover table")
     if names:
         with context.warehouse.transaction(*names, views.LOCK) as session:
             for name in reversed(names):  # so that a table's members go before its anchor

@@ -100,7 +100,7 @@ class TableColumn:
 
     name: str
     sql: str  # what selects it
-    is_computed: bool  # by the user's own `sql`
+    expression: str | None  # the user's own `sql`, if it is computed
     unset: tuple[str, ...]  # the values that mean "not set", besides NULL
     key_position: int | None  # if it is a column of the key, which only a link can be
 

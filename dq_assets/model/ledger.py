@@ -87,6 +87,7 @@ class Entry:
     inputs: str = ""  # the state of the feeds that it reads, when it was last verified
     # For an element of a `tables:` entry, the table in the schema `_dq` that it is a view of.
     storage: str | None = None
+    ids: str = ""  # and the source's table and key that its ids are from
     # For the anchor of one. Its checksums are then those of the whole stored table.
     members: tuple[StoredMember, ...] | None = None
     horizon: Horizon | None = None  # of its last verification, if its digests are of row versions

@@ -157,9 +157,9 @@ class Failed:
 
     def __str__(self) -> str:
         table = (
-            f"The table is unchanged, and done through {self.last_period}."
+            f"It is unchanged, and done through {self.last_period}."
             if self.last_period
-            else "Nothing was written."
+            else "Nothing of it was written."
         )
         return (
             f"{self.declared_at}  {self.element}: {self.failure.cause}\n"

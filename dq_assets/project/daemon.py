@@ -54,7 +54,12 @@ class DaemonApi(ProjectContext):
         return self.now()
 
     def lineage(self, element: Element) -> tuple[list[tuple[str, ...]], list[str]]:
-        """The source's tables, and the feeds, that an element's query reads."""
+        """The source's tables, and the feeds, that an element's query reads.
+
+        A member of a table has none: it comes after its anchor, which reads them.
+        """
+        if element.column:
+            return [], []
         if element.source.is_warehouse:
             return [], feeds_read(element)
         return queries.tables_read(element.query, element.source.address.dialect), []

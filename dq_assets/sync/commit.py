@@ -57,7 +57,7 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
     with warehouse.transaction_if_unchanged(element, plan.entry, write=True) as session:
         entry = _next_entry(plan, read, warehouse.checksum_version(session))
         if plan.entry is None and session.has_table(element.name):
-            raise unmanaged_error(element.name)
+            raise unmanaged_error(session, element.name)
         if plan.entry and plan.verify:
             entry = replace(entry, repaired_at=_check_for_edits(plan, session, entry, was_intact))
         if element.is_table:
@@ -81,7 +81,7 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
         commit_log.record(session, commits, plan.request.now)
         ledger.write(session, *entries.values())
         replaced = {name: old for name, old in members.previous.items() if name in entries}
-        storage.follow(session, replaced, entries, context.project.config.views)
+        storage.repoint_views(session, replaced, entries, context.project.config.views)
         session.commit()
     context.project.journal.mirror_entries(entries.values())
     return outcomes
@@ -159,6 +159,7 @@ def _next_entry(plan: Plan, read: SourceRead, checksum_version: str) -> Entry:
         "columns": read.columns[: element.width],
         "members": _members(plan, read) if element.is_table else None,
         "storage": None,
+        "ids": replace(element.table, where=None).query() if element.table else "",
         "horizon": read.horizon,
         "unique": element.unique,
         "digest_version": read.digest_version,

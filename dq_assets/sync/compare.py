@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.config.definition import has_members, is_redefined
-from dq_assets.errors import NotComparableError, OutdatedError
+from dq_assets.errors import NotComparableError, OutdatedError, QueryError
 from dq_assets.extract import Scan
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck
@@ -14,6 +14,7 @@ from dq_assets.model.outcomes import Failed
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.patch_builder import PatchBuilder
 from dq_assets.sync.plan import REDEFINED
+from dq_assets.sync.trials import unreadable_members
 from dq_assets.warehouse import ledger, views
 from dq_assets.warehouse.comparison import compare
 
@@ -33,15 +34,26 @@ def compare_with_source(
         _as_stored(element, entry), entry
     ):
         raise NotComparableError(REDEFINED)
-    results = _compare(_as_stored(element, entry), entry, context, now)
+    parts, entries = (element, *element.members), {element.name: entry, **members}
+    try:
+        results = _compare(_as_stored(element, entry), entry, context, now)
+    except QueryError as error:
+        unreadable = unreadable_members(
+            _as_stored(element, entry), context, not error.seen_by_probe
+        )
+        if not unreadable:
+            raise
+        outdated = OutdatedError(f"{min(unreadable)} cannot be read, and is not held back yet")
+        return [Failed.of(p, entries.get(p.name), unreadable.get(p.name, outdated)) for p in parts]
 
-    def result_of(member: Element) -> CrossCheck | Failed:
-        if (own := members.get(member.name)) and own.token == entry.token:
-            return results[member.name]
-        why = "it is held back" if own else "it is not loaded yet"
-        return Failed.of(member, own, NotComparableError(why))
+    def result_of(part: Element) -> CrossCheck | Failed:
+        if (own := entries.get(part.name)) and own.token == entry.token:
+            return results[part.name]
+        refusal = NotComparableError("it is held back" if own else "it is not loaded yet")
+        refusal.remedy = "`dq status` says what stops it. Fix that, and run `dq sync`."
+        return Failed.of(part, own, refusal)
 
-    return [results[element.name], *map(result_of, element.members)]
+    return list(map(result_of, parts))
 
 
 def is_source_unchanged(element: Element, entry: Entry, context: SyncContext) -> bool:

@@ -63,14 +63,14 @@ class MemberCommit:
             self.previous[plan.entry.element] = plan.entry
 
     def hold_back(self) -> None:
-        """Writes the members' dead letters, and copies out the rows of those that must stay."""
+        """Writes the members' dead letters, and copies out those that fail or were removed."""
         if self._computed and self._members:
             self._write_letters(self._computed)
         is_any_new = self._members.keys() - self.previous.keys()
         taken = self._session.table_names() if is_any_new else set()
         for name, member in self._members.items():
             if name not in self.previous and name.lower() in taken:
-                self._refusals[name] = unmanaged_error(name)
+                self._refusals[name] = unmanaged_error(self._session, name)
             elif refusal := self._refusal(member):
                 self._refusals[name] = refusal
         advancing = {self._entry.element, *self._members} - self._refusals.keys()
@@ -115,7 +115,7 @@ class MemberCommit:
         return next((f"{sample.raw[:200]}: {sample.errors[0]}" for sample in samples), None)
 
     def _entry_of(self, member: Element, anchor: Entry) -> Entry:
-        """The entry of a member that stands where its anchor does."""
+        """The ledger entry of a member that advances with its anchor."""
         plan, stored = self._plan, self._stored[member.name]
         previous = self.previous.get(member.name)
         last_verified = None if plan.verify else previous

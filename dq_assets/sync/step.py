@@ -32,8 +32,6 @@ from dq_assets.warehouse import Session, deliveries, ledger
 from dq_assets.warehouse.dead_letters import validity_of
 from dq_assets.warehouse.tables import has_shape, is_intact
 
-_COLUMNS_CHANGED = "its columns changed"
-
 
 def take_step(element: Element, request: Request, context: SyncContext) -> Sequence[Outcome]:
     """Does the oldest period that is left. Returns the element's outcome, and then its members'."""
@@ -130,16 +128,16 @@ class Step:
             self._check(plan, query)
             known = entry.source_columns if entry else ()
             if entry and not has_members(plan.element, entry):
-                raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
+                raise ReplanError(_for_changed_columns(plan))
             scan = Scan(query, query.columns(known, by_sample=plan.entry is None))
             if entry and scan.columns != known:
-                raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
+                raise ReplanError(_for_changed_columns(plan))
             if entry and query.digest_version != entry.digest_version:
                 raise ReplanError(plan.as_resync("its digests are outdated"))
             fetched = fetch(plan, scan, self._context, spools)
             if scan.is_scale_exceeded and (measured := query.columns()) != scan.columns:
                 if entry:
-                    raise ReplanError(plan.as_resync(_COLUMNS_CHANGED))
+                    raise ReplanError(_for_changed_columns(plan))
                 scan = Scan(query, measured)  # the sample had none of the longest decimals
                 fetched = fetch(plan, scan, self._context, spools)
         horizon = query.versions.horizon if query.versions else None
@@ -174,3 +172,8 @@ class Step:
             if not plan.verify:
                 plan = plan_step(plan.element, plan.entry, plan.request) or plan
             raise ReplanError(plan)
+
+
+def _for_changed_columns(plan: Plan) -> Plan:
+    whose = "its table's" if plan.element.is_table else "its"
+    return plan.as_resync(f"{whose} columns changed")

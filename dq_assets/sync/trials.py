@@ -11,7 +11,7 @@ from dq_assets.validation.satisfiable import require_satisfiable
 
 
 def unable_to_join(plan: Plan, context: SyncContext) -> dict[str, DqError]:
-    """Tries the members that the stored rows lack, since joining them costs a re-sync."""
+    """Tries each new or unreadable member alone, so that one that still fails causes no re-sync."""
     if plan.entry is None or plan.entry.members is None:
         return {}
     stored = {member.element for member in plan.entry.members}
@@ -29,7 +29,7 @@ def unreadable_members(
     if not (members := table.value_members):
         return {}
     _try(table.alone, context, reads_rows)
-    likely = [m for m in members if not reads_rows or (m.column and m.column.is_computed)]
+    likely = [m for m in members if not reads_rows or (m.column and m.column.expression)]
     others = [member for member in members if member not in likely]
     return _failures(likely, context, reads_rows) or _failures(others, context, reads_rows)
 

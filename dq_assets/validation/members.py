@@ -1,5 +1,6 @@
 """Validates a table's rows: the key for its anchor, and each value for its own member."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC
@@ -49,7 +50,7 @@ class MemberValidator:
     def _errors(
         self, member: Element, column: Column, values: ColumnBatch, has_key: pa.Array
     ) -> dict[int, str]:
-        """Each invalid value's `RowError` by row. It keeps the value, which the row will not."""
+        """Each invalid value's `RowError` by row, with the value, since the row gets NULL."""
         if member.schema is None and values.unrepresentable is None:
             return {}  # Arrow has its type, and nothing more is asked of it
         if member.name not in self._validators:
@@ -87,6 +88,8 @@ def _without_unset(member: Element, column: Column, batch: ColumnBatch) -> Colum
 
 def _as_type(texts: Sequence[str], type_name: str, zone: ZoneInfo) -> pa.Array:
     """Parses texts as values of a type. A time that names no zone is in the source's."""
+    if type_name.endswith(("INT", "INTEGER")):
+        texts = [re.sub(r"\.0+$", "", text) for text in texts]
     values = convert(pa.array(texts, pa.string()), type_name).values
     if type_name != "TIMESTAMPTZ":
         return values

@@ -30,14 +30,15 @@ def state(session: Session) -> object:
 
 def drop(session: Session, name: str, wide_views: Sequence[WideView]) -> None:
     """Drops a table with all its bookkeeping, and resolves its dead letters."""
-    entry = ledger.entry_of(session, name)
-    with views.dropped_and_remade(session, [name], wide_views):
-        if entry and entry.storage:
-            views.remake(session, {name: None})
-        else:
-            session.run(f"DROP TABLE {quote(name)}")
+    entry, is_feed = ledger.entry_of(session, name), name in deliveries.feed_summaries(session)
+    if entry or is_feed:
+        with views.dropped_and_remade(session, [name], wide_views):
+            if entry and entry.storage:
+                views.remake(session, {name: None})
+            else:
+                session.run(f"DROP TABLE {quote(name)}")
     session.run(f"DROP TABLE IF EXISTS {digests_table(name)}")
-    if entry:
+    if entry or not is_feed:
         dead_letters.resolve_all_but(session, name, "SELECT ''")
     for table in ("elements", "dead_rows", "history"):
         session.run(f"DELETE FROM _dq.{table} WHERE element = $1", name)
@@ -47,4 +48,4 @@ def drop(session: Session, name: str, wide_views: Sequence[WideView]) -> None:
         held = storage.hold_back(session, entry, members.values())
         ledger.write(session, *held.values())
         before = {name: entry} | {member: members[member] for member in held}
-        storage.follow(session, before, held, wide_views)
+        storage.repoint_views(session, before, held, wide_views)

@@ -103,7 +103,10 @@ def _comparable_refs(tables: ElementTables, previous: Entry) -> dict[str, str]:
 def _kinds(
     tables: ElementTables, new: str, old: str, refs: list[str], timestamped: Numbers | None
 ) -> str:
-    """SQL that groups the keys by what happened to each column, and counts rows and unstamped."""
+    """SQL that groups the keys by what happened to each column.
+
+    It counts each group's rows, and those of its keys that `changed_at` did not show.
+    """
     identity = [tables.refs[position] for position in tables.element.primary_key]
     # A join cannot spill long values to disk, and their hashes will do for counting.
     compared = ", ".join(

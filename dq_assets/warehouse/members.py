@@ -17,6 +17,7 @@ class MemberChange:
 
 
 def after_rebuild(tables: ElementTables, patch: Patch, new: SplitRows) -> list[MemberChange]:
+    """Each member's counts and rejected values, once all rows are replaced."""
     if not (members := tables.entry.members):
         return []
     counts = patch.set_values

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from dq_assets.errors import SetupError
-from dq_assets.model.elements import Column
+from dq_assets.model.elements import REJECTED, Column
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import SUFFIX, WideView
 from dq_assets.warehouse import ledger, views
@@ -26,14 +26,18 @@ def storage_for(session: Session, previous: Entry | None, entry: Entry) -> str:
 
 
 def hold_back(session: Session, anchor: Entry, members: Iterable[Entry]) -> dict[str, Entry]:
-    """Copies out the members that are views of the anchor's table, and returns their entries."""
+    """Copies out the members that are views of the anchor's table, and returns their entries.
+
+    A row whose value was rejected is copied with NULL, for the wide view's `_dq_rejected`.
+    """
     members = [member for member in members if member.storage == anchor.storage is not None]
     held = {member.element: replace(member, storage=_new_name(member)) for member in members}
     # Of a table that somebody else has dropped or altered, there is nothing to keep.
     for member in members if members and has_columns(session, anchor) else ():
         copy = table_of(held[member.element])
         session.run(f"CREATE TABLE {copy} ({session.declared(member.columns)})")
-        session.fill(copy, views.element_query(member))
+        position = f"array_position({REJECTED.name}, {session.literals(member.columns[-1].name)})"
+        session.fill(copy, f"{views.element_query(member)} OR {position} IS NOT NULL")
     return held
 
 
@@ -52,7 +56,7 @@ def view_obstacle(session: Session, anchor: str, member: Entry, new: Column) -> 
     return None
 
 
-def follow(
+def repoint_views(
     session: Session,
     before: Mapping[str, Entry],
     after: Mapping[str, Entry],

@@ -7,7 +7,7 @@ from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Checksum, Entry
 from dq_assets.warehouse.checksums import by_position, checksums, table_checksum
 from dq_assets.warehouse.digests import Digests
-from dq_assets.warehouse.ledger import has_columns, table_of
+from dq_assets.warehouse.ledger import entries, has_columns, table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
 
 
@@ -102,8 +102,14 @@ def has_shape(session: Session, entry: Entry) -> bool:
     return has_digests and has_columns(session, entry)
 
 
-def unmanaged_error(name: str) -> SetupError:
-    """A first load must not replace somebody else's table."""
+def unmanaged_error(session: Session, name: str) -> SetupError:
+    """A first load must not replace a table that it did not make."""
+    for known in entries(session):
+        if known.lower() == name.lower():
+            return SetupError(
+                f"the warehouse ignores case, and has the table of {known}.",
+                f"Restore that name, or run `dq drop {known}`.",
+            )
     return SetupError(
         f"the warehouse has a table {quote(name)} that is not in the ledger.",
         "Rename the element, or drop or rename that table.",

@@ -30,10 +30,12 @@ def transfer(source: Session, target: Session, scratch: Path, is_whole: bool) ->
         raise SetupError(f"the new warehouse has a table {taken[0]}.", "Use an empty database.")
     shared = {entry.storage for entry in entries.values() if not entry.is_member}
     for name, entry in entries.items():
-        if entry.is_member and entry.storage in shared:  # its anchor brings its rows
-            counts[name] = entry.table_checksum.rows
-        else:
+        if not entry.is_member:
             counts[name] = _copy_rows(source, target, entry, scratch)
+            continue
+        counts[name] = entry.table_checksum.rows
+        if entry.storage not in shared:  # it is held back
+            _copy_rows(source, target, entry, scratch)
     for name in feeds:
         counts[name] = _copy(source, target, quote(name), scratch, create=True)
     for table in _BOOKKEEPING:

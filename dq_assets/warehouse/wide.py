@@ -1,13 +1,13 @@
 """The query of a wide view: an anchor with its attributes and to-one links."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from dq_assets.model.elements import REJECTED, Element
+from dq_assets.model.elements import REJECTED, Column, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.orphans import same_id
-from dq_assets.warehouse.store import quote
+from dq_assets.warehouse.store import Session, quote
 
 
 def wide_query(view: WideView, entries: Mapping[str, Entry]) -> str:
@@ -15,23 +15,40 @@ def wide_query(view: WideView, entries: Mapping[str, Entry]) -> str:
     anchor = entries[view.anchor.name]
     selected = [f"a.{quote(column.name)}" for column in anchor.columns]
     joins, taken = [], {column.name.lower() for column in (*anchor.columns, REJECTED)}
+    rejected, read = f"a.{quote(REJECTED.name)}", {m.element for m in anchor.members or ()}
     for number, (part, end) in enumerate(view.parts):
         entry = entries.get(part.name)
         # The table may still be as an earlier definition made it, and must not repeat an id.
-        if not entry or len(entry.columns) != len(anchor.columns) + 1 or end not in entry.unique:
+        if not entry or not part.has_value or len(entry.columns) < 2 or end not in entry.unique:
             continue
         *key, value = reversed(entry.columns) if end else entry.columns
         name = _free_name(part, value.name, number, taken)
         taken.add(name.lower())
         alias = "a" if entry.storage and entry.storage == anchor.storage else f"p{number}"
         selected.append(f"{alias}.{quote(value.name)} AS {quote(name)}")
-        if alias != "a":
-            pairs = zip(key, anchor.columns, strict=True)
-            on = " AND ".join(" = ".join(same_id(alias, its, "a", id_)) for its, id_ in pairs)
-            joins.append(f"LEFT JOIN {table_of(entry)} AS {alias} ON {on}")
+        if alias == "a":
+            continue
+        joins.append(
+            f"LEFT JOIN {table_of(entry)} AS {alias} ON {_matches(alias, entry, key, anchor)}"
+        )
+        if entry.is_member and part.name not in read:  # its rejected values are held back too
+            was_rejected = (
+                f"{alias}.{quote(key[0].name)} IS NOT NULL AND {alias}.{quote(value.name)} IS NULL"
+            )
+            named = f"CASE WHEN {was_rejected} THEN ARRAY[{Session.literals(name)}] END"
+            rejected = f"nullif(array_cat({rejected}, {named}), CAST(ARRAY[] AS TEXT[]))"
     if anchor.storage:
-        selected.append(f"a.{quote(REJECTED.name)}")
+        selected.append(f"{rejected} AS {quote(REJECTED.name)}")
     return " ".join([f"SELECT {', '.join(selected)} FROM {table_of(anchor)} AS a", *joins])
+
+
+def _matches(alias: str, entry: Entry, key: Sequence[Column], anchor: Entry) -> str:
+    """The condition to join a part by. Ids from another key or table must match nothing."""
+    is_from_elsewhere = entry.ids and anchor.ids and entry.ids != anchor.ids
+    if is_from_elsewhere or len(key) != len(anchor.columns):
+        return "FALSE"
+    pairs = zip(key, anchor.columns, strict=True)
+    return " AND ".join(" = ".join(same_id(alias, its, "a", id_)) for its, id_ in pairs)
 
 
 def _free_name(part: Element, column: str, number: int, taken: set[str]) -> str:

@@ -44,7 +44,7 @@ def test_a_broken_query_is_explained_with_its_line_and_the_tables_state(lab):
     assert result.exit_code == 3
     assert result.stderr.partition("  ")[2] == (
         "sku: the source says: no such table: items.\n"
-        "The table is unchanged, and done through 2026-04-26. "
+        "It is unchanged, and done through 2026-04-26. "
         "Fix the query or the source; the next run catches up.\n"
     )
     assert lab.dq("check").exit_code == 2

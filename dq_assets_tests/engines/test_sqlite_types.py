@@ -88,7 +88,7 @@ def test_a_type_stays_until_it_fails_most_values(lab):
     assert lab.table("t__v") == [(0, date(2026, 4, 27))]
     assert lab.letters() == [(1, "2026-04-27 12:00"), (2, 5)]
     lab.db.run("UPDATE t SET v = 1777291200")
-    assert lab.sync("t", 2)[1].resync == "its columns changed"
+    assert lab.sync("t", 2)[1].resync == "its table's columns changed"
     assert (lab.table("t__v")[0], lab.letters()) == ((0, 1777291200), [])
 
 

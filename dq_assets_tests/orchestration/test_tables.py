@@ -33,6 +33,7 @@ def test_materializing_one_element_syncs_its_table_and_the_sensor_shows_the_rest
     latest = {name: screen.partitions(name).get(label(Y)) for name in NAMES}
     assert latest == {**dict.fromkeys(NAMES, "MATERIALIZED"), "orders__qty": "FAILED"}
     assert [screen.check(name, "schema") for name in NAMES[1:3]] == ["SUCCEEDED", "ERROR"]
+    assert screen.node("orders__qty").parent_keys == {dg.AssetKey("orders")}
     assert screen.node("orders__qty").owners == ["team:stock"]
     assert screen.check("orders__wide", "lag") == "ERROR"
 

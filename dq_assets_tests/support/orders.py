@@ -14,8 +14,8 @@ def orders(lab, count, **columns):
     lab.declare_table("orders", columns=columns, changed_at="at_")
 
 
-def declare_column(lab, name, table="orders", **spec):
-    lab.config["tables"][table]["columns"][name] = spec
+def declare_column(lab, column, table="orders", **spec):
+    lab.config["tables"][table]["columns"][column] = spec
     lab.save()
 
 

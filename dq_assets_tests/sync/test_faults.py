@@ -343,7 +343,7 @@ def test_a_wrong_url_is_explained_once_and_without_its_password(lab, spoil, kind
     lab.save(sources={"shop": spoil(lab.db.url)})
     result = lab.dq("--debug", "sync")
     assert (result.exit_code, lab.status("sku", 0).failure.kind) == (3, kind)
-    assert "The same stops" in result.stderr
+    assert "The same error stops" in result.stderr
     stored = (lab.folder / ".dq" / "journal.sqlite").read_bytes().decode("latin-1")
     assert PASSWORD[-4:] not in result.output + stored
     assert not (lab.folder / "warehouse.duckdb").exists()

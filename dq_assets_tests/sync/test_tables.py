@@ -323,7 +323,7 @@ def test_unset_values_are_read_as_their_columns_types(lab):
         "INSERT INTO t VALUES (2, 1, true, '1900-01-01', '1900-01-01 00:00Z', -1)",
     )
     unset = {
-        "n": 0,
+        "n": 0.0,
         "b": False,
         "d": ["infinity", "1900-01-01"],
         "z": "1900-01-01",
@@ -333,3 +333,58 @@ def test_unset_values_are_read_as_their_columns_types(lab):
     lab.declare_table("t", columns={name: {"unset": values} for name, values in unset.items()})
     assert [outcome.rows for outcome in lab.sync("t", 0)] == [2, 1, 1, 0, 1, 0]
     assert (lab.sql("SELECT id FROM t__z"), lab.letters()) == ([(2,)], [])
+
+
+@pytest.mark.on("all")
+def test_an_expression_that_would_change_the_tables_rows_fails_its_element_alone(lab):
+    returns_rows = {"postgres": "generate_series(2, qty)", "duckdb": "unnest(range(1, qty))"}
+    orders(lab, 3, bad={"sql": returns_rows.get(lab.db.engine, "sum(qty)")})
+    outcomes = by_name(lab.attempt("orders", 0))
+    assert "one value from each row" in outcomes["orders__bad"].failure.cause
+    assert (lab.table("orders"), lab.letters()) == ([(1,), (2,), (3,)], [])
+    assert [probe.element for probe in lab.project(0).check() if probe.failure] == ["orders__bad"]
+
+
+def test_a_cross_check_blames_the_column_that_cannot_be_read(lab):
+    orders(lab, 3)
+    lab.sync("orders", 0)
+    lab.db.run("ALTER TABLE orders DROP COLUMN sku")
+    causes = {failed.element: failed.failure.cause for failed in lab.project(0).diff()}
+    assert "no such column: sku" in causes["orders__sku"]
+    assert "orders__sku cannot be read" in causes["orders__qty"]
+    lab.attempt("orders", 0, verify=True)
+    assert [r.element for r in lab.project(0).diff() if isinstance(r, Failed)] == ["orders__sku"]
+
+
+@pytest.mark.both_warehouses
+def test_the_wide_view_keeps_a_held_columns_rejections_and_joins_it_by_no_other_key(lab):
+    orders(lab, 2, sku={"schema": {"const": "S1"}})
+    lab.db.run("ALTER TABLE orders ADD code BIGINT", "UPDATE orders SET code = 3 - id")
+    lab.sync("orders", 0)
+    lab.db.run("ALTER TABLE orders DROP COLUMN sku")
+    lab.attempt("orders", 1)
+    wide = "SELECT qty, sku, _dq_rejected FROM orders__wide ORDER BY qty"
+    assert lab.sql(wide) == [(1, "S1", None), (2, None, ["sku"])]
+    assert lab.table("orders__sku") == [(1, "S1")]
+    for key in ("code", ["id", "code"]):
+        lab.config["tables"]["orders"]["key"] = key
+        lab.save()
+        lab.attempt("orders", 1)
+        assert lab.sql(wide) == [(1, None, None), (2, None, None)]
+
+
+def test_the_letters_of_a_removed_column_that_never_landed_can_be_dropped(lab):
+    orders(lab, 2, sku={"schema": {"const": "S1"}, "on_invalid": "halt"})
+    lab.attempt("orders", 0)
+    del lab.config["tables"]["orders"]["columns"]["sku"]
+    lab.save()
+    assert (lab.letters(), lab.project().drop("*")) == ([(2, "S2")], ["orders__sku"])
+    lab.sync("orders", 0)
+    assert (lab.letters(), lab.project().leftovers()) == ([], [])
+
+
+def test_a_name_that_differs_only_in_case_from_a_leftover_says_so(lab):
+    orders(lab, 2)
+    lab.sync("orders", 0)
+    declare_column(lab, "sku", name="Orders__SKU")
+    assert "dq drop orders__sku" in by_name(lab.attempt("orders", 0))["Orders__SKU"].failure.remedy
