@@ -1,0 +1,96 @@
+"""What all declarations in `dq.yaml` have in common: defaults, names, lag limits and schemas."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+from dq_assets.config.document import Document, Location
+from dq_assets.config.mistakes import parse_project
+from dq_assets.config.schemas import load_schema
+from dq_assets.config.spec import (
+    Defaults,
+    LagSpec,
+    Spec,
+)
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import JsonSchema, LagLimits
+from dq_assets.model.wide import SUFFIX
+
+_Spec = TypeVar("_Spec", bound=Spec)
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,53}")
+_DEFAULT_LAG = LagLimits(warn=timedelta(minutes=45), error=timedelta(hours=1))
+
+
+class Declarations:
+    """A parsed `dq.yaml`, with the names that its declarations have taken so far."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.spec = parse_project(document)
+        self._taken: dict[str, Location] = {}
+
+    @contextmanager
+    def at(self, location: Location) -> Iterator[None]:
+        """Adds the line and the name at `location` to a `ConfigError` that the block raises."""
+        try:
+            yield
+        except ConfigError as error:
+            subject = location[min(1, len(location) - 1)]
+            raise self.document.mistake(
+                location, f"{subject}: {error.cause}", error.remedy
+            ) from None
+
+    def with_defaults(self, spec: _Spec, defaults: Defaults | None = None) -> _Spec:
+        """Fills the keys that `spec` does not set from `defaults`. `_lag` merges the lag limits."""
+        inherited = Defaults.model_fields.keys() - {"lag", *spec.model_fields_set}
+        defaults = defaults or self.spec.defaults
+        return spec.model_copy(update={key: getattr(defaults, key) for key in inherited})
+
+    def claim_name(self, here: Location, name: str) -> None:
+        """Checks that a table's name is usable, and that nothing else has it."""
+        folded = name.lower()  # the warehouse does not tell names apart by case
+        with self.at(here):
+            check_name(name, folded == "dead_letters" or folded.endswith(SUFFIX), len(here) > 2)
+            if (first := self._taken.setdefault(folded, here)) != here:
+                subject, remedy = "this name", "Rename one."
+                if len(here) > 2:
+                    subject, remedy = (
+                        f"the name {name} of its column {here[-1]}",
+                        "Give it a `name`.",
+                    )
+                raise ConfigError(
+                    f"{subject} is also used at {self.document.where(first)}.", remedy
+                )
+
+    def lag(self, *lags: LagSpec | None) -> LagLimits:
+        """Applies `defaults.lag` and then `lags`. An unset limit moves to stay in order."""
+        limits = _DEFAULT_LAG
+        for given in filter(None, (self.spec.defaults.lag, *lags)):
+            if given.warn and given.error and given.warn > given.error:
+                raise ConfigError("lag's warn is longer than its error.", "Swap them.")
+            error = given.error or max(limits.error, given.warn or limits.error)
+            limits = LagLimits(given.warn or min(limits.warn, error), error)
+        return limits
+
+    def schema(self, here: Location, given: object) -> JsonSchema | None:
+        with self.at((*here, "schema")):
+            return None if given is None else load_schema(given, self.document.path)
+
+
+def check_name(name: str, reserved: bool, is_of_column: bool = False) -> None:
+    rule = "up to 54 letters, digits and underscores"
+    if is_of_column and reserved:
+        raise ConfigError(f"dq-assets keeps the name {name!r} for itself.", "Give it a `name`.")
+    if is_of_column and (not _NAME.fullmatch(name)):
+        raise ConfigError(
+            f"a column's element cannot be named {name!r}.", f"Give it another `name`, of {rule}."
+        )
+    if reserved:
+        raise ConfigError("dq-assets keeps this name for itself.", "Choose another.")
+    if not _NAME.fullmatch(name):
+        remedy = f"Use {rule}, and start with a letter."
+        if "." in name:
+            remedy += " A table's own name in the source goes under `from`."
+        raise ConfigError("this is not a usable name.", remedy)

@@ -1,0 +1,143 @@
+"""Builds the elements that `tables`, `anchors`, `attributes` and `links` declare."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from dq_assets import queries
+from dq_assets.config import tables
+from dq_assets.config.declarations import Declarations
+from dq_assets.config.document import Location
+from dq_assets.config.mistakes import suggest_name
+from dq_assets.config.spec import (
+    AttributeSpec,
+    Defaults,
+    ElementSpec,
+    LagSpec,
+    LinkSpec,
+    TableSpec,
+)
+from dq_assets.errors import ConfigError
+from dq_assets.model.elements import Element, Kind, Source
+from dq_assets.model.periods import Cadence
+
+
+class ElementLoader:
+    def __init__(
+        self, file: Declarations, zone: ZoneInfo, source_named: Callable[[str | None], Source]
+    ) -> None:
+        self._file = file
+        self._zone = zone
+        self._source_named = source_named
+
+    def elements(self) -> dict[str, Element]:
+        """All elements, with the anchors first."""
+        spec = self._file.spec
+        anchors = [self._table(name, table) for name, table in spec.tables.items()]
+        elements = [
+            *anchors,
+            *(self._element("anchor", *item) for item in spec.anchors.items()),
+            *(member for anchor in anchors for member in anchor.members),
+            *(self._element("attribute", *item) for item in spec.attributes.items()),
+            *(self._element("link", *item) for item in spec.links.items()),
+        ]
+        return {element.name: element for element in elements}
+
+    def _element(self, kind: Kind, name: str, spec: ElementSpec) -> Element:
+        here = (f"{kind}s", name)
+        source, anchors = self._source_of(here, spec), self._anchors(here, spec)
+        with self._file.at((*here, "query")):
+            query = queries.single_select(spec.query, source.address.dialect)
+        return self._build(
+            here,
+            self._file.with_defaults(spec),
+            name=name,
+            kind=kind,
+            anchors=anchors,
+            source=source,
+            query=query,
+            key_width=self._key_width(anchors[0]) if anchors else 1,
+        )
+
+    def _table(self, name: str, spec: TableSpec) -> Element:
+        """The anchor of a `tables:` entry, with its members."""
+        here = ("tables", name)
+        source, spec = self._source_of(here, spec), self._file.with_defaults(spec)
+        with self._file.at(here):
+            table = tables.table_of(name, spec, source.address.dialect)
+        shared: dict[str, Any] = {"source": source, "table": table, "key_width": len(spec.key)}
+        anchor = self._build(here, spec, name=name, kind="anchor", query=table.query(), **shared)
+        members = (self._member((*here, "columns", c), c, spec, shared) for c in spec.columns)
+        return replace(anchor, members=tuple(members))
+
+    def _member(
+        self, here: Location, name: str, table_spec: TableSpec, shared: dict[str, Any]
+    ) -> Element:
+        """The attribute or link that a column of a table declares."""
+        spec, table = (
+            self._file.with_defaults(table_spec.columns[name], table_spec),
+            shared["table"],
+        )
+        with self._file.at(here):
+            column = tables.column_of(name, spec, table_spec, shared["source"].address.dialect)
+        linked = self._link_ends((*here, "link"), [spec.link] if spec.link else [])
+        return self._build(
+            here,
+            spec,
+            table_spec.lag,
+            name=spec.name or tables.default_name(table.name, name),
+            kind="link" if linked else "attribute",
+            anchors=(table.name, *linked),
+            query=table.query(column.sql) if column.key_position is None else table.query(),
+            column=column,
+            **shared,
+        )
+
+    def _build(self, here: Location, spec: Any, *lags: LagSpec | None, **resolved: Any) -> Element:
+        """Builds an element from a spec that has its defaults. `lags` are those it inherits."""
+        self._file.claim_name(here, resolved["name"])
+        with self._file.at((*here, "lag")):
+            lag = self._file.lag(*lags, spec.lag)
+        element: Element = spec.build(
+            Element,
+            schema=self._file.schema(here, getattr(spec, "json_schema", None)),
+            cadence=Cadence(spec.every, self._zone),
+            lag=lag,
+            declared_at=self._file.document.where(here),
+            **resolved,
+        )
+        return element
+
+    def _source_of(self, here: Location, spec: Defaults) -> Source:
+        is_default = self._file.spec.defaults.source and spec.source is None
+        with self._file.at(("defaults",) if is_default else (*here, "source")):
+            return self._source_named(spec.source or self._file.spec.defaults.source)
+
+    def _anchors(self, here: Location, spec: ElementSpec) -> tuple[str, ...]:
+        if isinstance(spec, LinkSpec):
+            return self._link_ends((*here, "between"), spec.between)
+        if isinstance(spec, AttributeSpec):
+            with self._file.at((*here, "anchor")):
+                self._key_width(spec.anchor)
+            return (spec.anchor,)
+        return ()
+
+    def _link_ends(self, here: Location, anchors: list[str]) -> tuple[str, ...]:
+        with self._file.at(here):
+            for name in anchors:
+                if self._key_width(name) > 1:
+                    raise ConfigError(
+                        f"the key of {name} has several columns, and a link's end has one.",
+                        "List the columns as attributes, without a link.",
+                    )
+        return tuple(anchors)
+
+    def _key_width(self, anchor: str) -> int:
+        """The number of columns in an anchor's id. Raises if there is no such anchor."""
+        if table := self._file.spec.tables.get(anchor):
+            return len(table.key)
+        if anchor not in self._file.spec.anchors:
+            known = [*self._file.spec.tables, *self._file.spec.anchors]
+            raise ConfigError(f"there is no anchor {anchor!r}.", suggest_name(anchor, known))
+        return 1
