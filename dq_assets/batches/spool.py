@@ -48,6 +48,11 @@ class Spool:
         self._extents.append((start, data.size))
         self.rows += batch.num_rows
 
+    @property
+    def row_bytes(self) -> int:
+        """The average size of a row."""
+        return sum(size for _, size in self._extents) // max(self.rows, 1)
+
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for start, size in self._extents:
             data = pa.allocate_buffer(size)

@@ -101,6 +101,9 @@ class Session(ABC):
     def index(self, table: str, column: str) -> None:  # noqa: B027
         """Indexes a column, if the database is slow to find rows without an index."""
 
+    def expect_rows_of(self, size: int) -> None:  # noqa: B027
+        """Tunes the session for writing rows of this many bytes on average."""
+
     def fill(self, table: str, select: str) -> None:
         """Inserts what may be very many rows, in any order."""
         self.run(f"INSERT INTO {table} {select}")

@@ -29,6 +29,7 @@ class ChangeSet:
     digests: str  # what to append to the log of digests or, in a rebuild, all its rows
     changes: Mapping[str, Changes]  # by element. One that the old table lacked is left out
     members: Sequence[MemberChange]
+    row_bytes: int  # the average size of the source's rows
     # The element as it would be afterwards:
     source_checksum: Checksum
     valid: int
@@ -57,6 +58,7 @@ def for_rebuild(
         source_checksum=patch.checksum,
         valid=valid,
         invalid=_count_rejected(tables, new),
+        row_bytes=patch.rows.row_bytes,
     )
 
 
@@ -94,6 +96,7 @@ def for_patch(
         diff,
         changes,
         members.after_patch(tables, patch, new, changes, scope),
+        row_bytes=patch.rows.row_bytes,
         source_checksum=entry.source_checksum + tables.digests.checksum_of(diff),
         valid=entry.table_checksum.rows + own.inserted - own.deleted,
         invalid=_count_rejected(tables, new) + still_invalid,

@@ -22,6 +22,7 @@ def merge(
     wide_views: Sequence[WideView],
 ) -> Entry:
     """Returns `entry` with the checksums and counts that the element now has."""
+    tables.session.expect_rows_of(change_set.row_bytes)
     entry = replace(entry, source_checksum=change_set.source_checksum, invalid=change_set.invalid)
     if entry.members is not None:
         entry = replace(entry, members=tuple(member.stored for member in change_set.members))

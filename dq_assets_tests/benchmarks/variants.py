@@ -106,7 +106,7 @@ def memory():
     document = {"details": f"({items} FROM generate_series(1, 190) AS n)"}
     for name, rows, more in [
         ("100 columns", ROWS // 10, many),
-        ("10 KB documents", ROWS // 50, document),
+        ("10 KB documents", ROWS // 100, document),
     ]:
         with lab_on("postgres") as lab:
             orders.build(lab, rows)

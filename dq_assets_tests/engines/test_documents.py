@@ -214,3 +214,19 @@ def test_documents_are_published_and_moved_as_they_are(lab, postgres):
     assert landed(lab) == [PRECISE, "null", *STORABLE]
     with duckdb.connect(lab.folder / "copy.duckdb", read_only=True) as copy:
         assert copy.execute("SELECT doc FROM t__wide ORDER BY id").fetchall() == published
+
+
+def test_long_documents_get_zstandard_and_the_next_tables_short_texts_do_not(lab):
+    lab.db.run(
+        "CREATE TABLE t (id INT, doc JSON)",
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200) "
+        "INSERT INTO t SELECT i, json_quote(printf('%.*c', 9000 + i, 'x')) FROM n",
+    )
+    lab.declare_table("t", columns=["doc"])
+    lab.attribute("SELECT id, 'a fairly short text ' || id AS v FROM t")
+    with lab.project().driver_connection({}):  # keeps the file open from one sync to the next
+        lab.sync("t", 0)
+        lab.sync("value", 0)
+    used = "SELECT DISTINCT compression FROM pragma_storage_info('{}') WHERE column_path = '[1]'"
+    assert ("ZSTD",) in lab.sql(used.format(f"_dq.{lab.project().ledger()['t'].storage}"))
+    assert lab.sql(used.format("value")) == [("DICT_FSST",)]

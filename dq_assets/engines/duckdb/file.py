@@ -73,12 +73,15 @@ class DuckFile:
     def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
         """Threads take turns, since they share one memory limit."""
         with self._lock, self.shared(write, wait) as connection:
+            session = DuckSession(connection, self._markers)
             try:
-                yield DuckSession(connection, self._markers)
+                yield session
             except duckdb.Error as error:
                 # After a fatal error, the next write reopens the file.
                 self._writable = self._writable and not isinstance(error, duckdb.FatalException)
                 raise self._explain(error) from error
+            finally:
+                session.reset()
 
     @contextmanager
     def user_session(self, wait: float) -> Iterator[DuckSession]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,6 +20,7 @@ _SETTINGS = (
     "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; "
     "SET checkpoint_threshold = '128MB'"  # a checkpoint costs as much as a day's changes
 )
+_LONG_ROW = 4096  # bytes, from which DuckDB considers Zstandard
 _IN_SCHEMA = "database_name = current_database() AND schema_name = $1"
 
 
@@ -106,6 +107,7 @@ class DuckSession(Session):
     ) -> None:
         self.connection = connection
         self._markers = markers or DeleteMarkers()
+        self._has_long_rows = False
 
     def run(self, sql: str, *values: object) -> None:
         self.connection.execute(sql, values or None)
@@ -118,6 +120,24 @@ class DuckSession(Session):
 
     def stage(self, name: str, rows: object) -> None:
         self.connection.register(name, rows)
+
+    def expect_rows_of(self, size: int) -> None:
+        """On long texts, FSST takes seven times as long as Zstandard, and compresses them less."""
+        if size > _LONG_ROW:
+            self._has_long_rows = True
+            self.run("SET disabled_compression_methods = 'fsst,dict_fsst'")
+
+    def commit(self) -> None:
+        super().commit()
+        if self._has_long_rows:  # it is the checkpoint that compresses them
+            with suppress(duckdb.Error):
+                self._checkpoint()
+
+    def reset(self) -> None:
+        """Undoes `expect_rows_of`, which applies to the whole database."""
+        if self._has_long_rows:
+            with suppress(duckdb.Error), self.connection.cursor() as outside_transaction:
+                outside_transaction.execute("RESET disabled_compression_methods")
 
     def fill(self, table: str, select: str) -> None:
         # Rows kept in order leave row groups half full, which a checkpoint then writes again.
