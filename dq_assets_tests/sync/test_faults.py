@@ -13,7 +13,7 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.runtime import retries
-from dq_assets.sync.context import SyncContext
+from dq_assets.sync import step
 from dq_assets.sync.step import Step
 from dq_assets_tests.support.faults import analyst
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
@@ -127,16 +127,15 @@ def test_an_older_snapshot_is_never_committed_over_a_newer_one(lab, monkeypatch)
     lab.items(1)
     lab.sync("sku", 0)
     lab.db.run("UPDATE items SET sku = 'OLDER'")
-    tables = SyncContext.tables
+    commit = step.commit
 
-    def overtaken(context, element, entry, columns, write):
-        if write:
-            monkeypatch.setattr(SyncContext, "tables", tables)
-            lab.db.run("UPDATE items SET sku = 'NEWER'")
-            lab.sync("sku", 2)
-        return tables(context, element, entry, columns, write)
+    def overtaken(*arguments):
+        monkeypatch.setattr(step, "commit", commit)
+        lab.db.run("UPDATE items SET sku = 'NEWER'")
+        lab.sync("sku", 2)
+        return commit(*arguments)
 
-    monkeypatch.setattr(SyncContext, "tables", overtaken)
+    monkeypatch.setattr(step, "commit", overtaken)
     lab.sync("sku", 1)
     assert (lab.table("sku"), lab.status("sku", 2).last_period) == ([(1, "NEWER")], label(2))
 

@@ -85,7 +85,9 @@ def test_a_resync_of_an_intact_table_tells_nobody(lab, webhook):
 def test_a_new_hash_function_is_not_taken_for_an_edit(lab, monkeypatch, is_edited):
     lab.items()
     lab.sync("*", 0)
-    monkeypatch.setattr(duckdb_session, "_hashed", lambda column, _: f"{column}, 'a later release'")
+    monkeypatch.setattr(
+        duckdb_session, "hashed_parts", lambda column, _: f"{column}, 'a later release'"
+    )
     if is_edited:
         lab.sql("DELETE FROM sku WHERE id = 1", write=True)
     lab.db.run(f"UPDATE items SET sku = 'NEW', at_ = {stamp(1)} WHERE id = 2")
