@@ -78,8 +78,8 @@ def checker(lab, tables=("orders",), file="warehouse.duckdb"):
                     source = (
                         f"read_csv('{(path := dump(lab, table))}', header = true, types = {types})"
                     )
-                    expected[table] = warehouse.execute(f"{sums} {source}").fetchone()
+                    expected[table] = warehouse.execute(f"{sums} {source}").fetchall()
                     path.unlink()
-                assert warehouse.execute(f"{sums} {wide}").fetchone() == expected[table], table
+                assert warehouse.execute(f"{sums} {wide}").fetchall() == expected[table], table
 
     return check

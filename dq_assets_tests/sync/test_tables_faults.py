@@ -12,10 +12,10 @@ pytestmark = [pytest.mark.on("postgres"), pytest.mark.both_warehouses, pytest.ma
 
 
 def test_a_commit_that_fails_at_its_very_end_leaves_nothing_behind(lab, monkeypatch):
-    follow = storage.repoint_views
+    repoint = storage.repoint_views
 
-    def follow_and_fail(*arguments):
-        follow(*arguments)
+    def repoint_and_fail(*arguments):
+        repoint(*arguments)
         raise StorageError("the disk is full.")
 
     def state():
@@ -28,7 +28,7 @@ def test_a_commit_that_fails_at_its_very_end_leaves_nothing_behind(lab, monkeypa
         lines.trade(day)
         before = state()
         with monkeypatch.context() as patch:
-            patch.setattr(storage, "repoint_views", follow_and_fail)
+            patch.setattr(storage, "repoint_views", repoint_and_fail)
             assert {type(outcome) for outcome in lab.attempt("lines", day)} == {Failed}
         assert state() == before
         failed = [o.element for o in lab.attempt("lines", day) if isinstance(o, Failed)]
