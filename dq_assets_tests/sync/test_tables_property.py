@@ -184,6 +184,9 @@ class World:
         with lab.held_open():
             for name, letters in reading.letters.items():
                 assert ordered(lab.letters(name=name)) == letters, name
+            for column in {*self.columns} - {*columns}:  # it keeps its letters while it is unread
+                for letter in lab.letters(name=name_of(column)):
+                    reading.rejected.get(letter[:2], set()).add(column)
             self.assert_wide_view(reading)
         for name in reading.rows.keys() - failing:
             status, done = statuses[name], self.done[name]
