@@ -12,7 +12,7 @@ from dq_assets import Failed
 from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.databases import PostgresDatabase
 
-pytestmark = [pytest.mark.usefixtures("large_tables"), pytest.mark.slow]
+pytestmark = [pytest.mark.usefixtures("large_tables"), pytest.mark.slow, pytest.mark.slow]
 
 PRECISE = '{"n": [0.12345678901234567890123, 123456789012345678901234567890]}'
 NESTED = {

@@ -10,6 +10,8 @@ from dq_assets.model.ledger import Checksum
 from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.scans import open_scan
 
+pytestmark = pytest.mark.slow
+
 LONG = "x" * 600
 TEXTS = ["", " ", "NULL", "null", "-", "a", "A", "aa", "1:a", "','", "\x01", LONG, f"{LONG}y"]
 ALIKE = {  # to a careless hash

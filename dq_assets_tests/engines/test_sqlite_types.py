@@ -10,6 +10,8 @@ from dq_assets.model.outcomes import Changes
 from dq_assets_tests.support.lab import stamp
 from dq_assets_tests.support.scans import open_scan
 
+pytestmark = pytest.mark.slow
+
 NOON = datetime.fromisoformat("2026-04-27 12:00")
 UTC_NOON = NOON.replace(tzinfo=UTC)
 
