@@ -111,7 +111,7 @@ def _run(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
     project, outcomes = shell.project, []
     known = {name: entry.table_checksum.rows for name, entry in project.mirrored_ledger().items()}
     synced = project.synced_with(project.elements(*names))
-    rows = {e.name: known.get(e.name) for element in synced for e in (element, *element.members)}
+    rows = {e.name: known.get(e.name) for element in synced for e in element.with_members}
     width = max(map(len, rows), default=0)
     try:
         with Progress("Syncing", rows) as progress:

@@ -159,7 +159,7 @@ class Query:
         Aggregates and functions that return rows do that, and no database allows those in a WHERE.
         """
         element, reader = self.element, self.snapshot.reader
-        columns = (part.column for part in (element, *element.members))
+        columns = (part.column for part in element.with_members)
         tests = [
             f"{column.expression} IS NULL" for column in columns if column and column.expression
         ]

@@ -164,6 +164,11 @@ class Element:
         return [member for member in self.members if member.has_value]
 
     @property
+    def with_members(self) -> tuple["Element", ...]:
+        """The element, and then its members."""
+        return (self, *self.members)
+
+    @property
     def alone(self) -> "Element":
         """The element without any members."""
         return replace(self, members=())

@@ -34,7 +34,7 @@ def compare_with_source(
         _as_stored(element, entry), entry
     ):
         raise NotComparableError(REDEFINED)
-    parts, entries = (element, *element.members), {element.name: entry, **members}
+    parts, entries = element.with_members, {element.name: entry, **members}
     try:
         results = _compare(_as_stored(element, entry), entry, context, now)
     except QueryError as error:

@@ -27,14 +27,15 @@ def sync(
     context, journal = SyncContext(project, on_rows), project.journal
     failing, changed_at_failing = journal.last_failures.all(), journal.changed_at_failures.all()
     synced = project.synced_with(elements)
-    names = [part.name for element in synced for part in (element, *element.members)]
+    names = [part.name for element in synced for part in element.with_members]
     journal.record_first_attempts(names, request.now)
 
     def steps(element: Element) -> Iterator[Outcome]:
         # Only a verification ends a failure.
-        has_failure = any(part.name in failing for part in (element, *element.members))
-        step = partial(take_step, element, replace(request, verify=request.verify or has_failure))
-        while not isinstance(outcomes := context.attempt(element, partial(step, context)), Failed):
+        has_failure = any(part.name in failing for part in element.with_members)
+        own_request = replace(request, verify=True) if has_failure else request
+        step = partial(take_step, element, own_request, context)
+        while not isinstance(outcomes := context.attempt(element, step), Failed):
             first = outcomes[0]
             verified = [o.element for o in outcomes if isinstance(o, Synced) and o.verified]
             if fixed := failing.keys() & verified:

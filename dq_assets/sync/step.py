@@ -52,7 +52,7 @@ def take_step(element: Element, request: Request, context: SyncContext) -> Seque
                 plan = plan_resync(element, entry, request, why)
             elif plan is None:
                 entries = {element.name: entry, **members}
-                return [_done(session, e, entries[e.name]) for e in (element, *element.members)]
+                return [_done(session, e, entries[e.name]) for e in element.with_members]
     assert plan
     step = Step(inputs, context)
     outcomes = step.run(plan)

@@ -17,7 +17,7 @@ from dq_assets.warehouse.store import Session
 from dq_assets.warehouse.tables import ElementTables
 from dq_assets.warehouse.views import element_query
 
-_JOINED_ROWS = 5000  # Of a larger table, only the rows whose hashes differ are joined
+_JOINED_ROWS = 5000  # of a larger table, only the rows whose hashes differ are joined
 
 
 def count_changes(

@@ -28,9 +28,8 @@ def merge(
         entry = replace(entry, members=tuple(member.stored for member in change_set.members))
     if change_set.old:
         return _replace_rows(tables, change_set, change_set.old, entry)
-    if (
-        previous is None or entry.storage
-    ):  # `storage.repoint_views` sees to the views of a stored table
+    # The views of a stored table are left to `storage.repoint_views`.
+    if previous is None or entry.storage:
         keeps_shape = previous is not None and previous.storage == entry.storage
         return _rebuild(tables, change_set, entry, keeps_shape)
     session = tables.session
