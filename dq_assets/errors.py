@@ -187,6 +187,20 @@ class ShrinkError(RowsRefusedError):
         super().__init__(refusal, example, remedy)
 
 
+class SnapshotShrinkError(RowsRefusedError):
+    """A feed's snapshot would remove more rows than `max_delete` allows."""
+
+    def __init__(self, feed: str, file: str, before: int, removed: int, invalid: int) -> None:
+        refusal = f"the shrink guard refuses to remove {removed:,} of the table's {before:,} rows"
+        if invalid:
+            refusal += f", and {invalid:,} of the file's records are invalid"
+        remedy = (
+            "Ask whether the file is complete. Only if the loss is right, "
+            f"run `dq ingest {feed} {shlex.quote(file)} --force`."
+        )
+        super().__init__(refusal, None, remedy)
+
+
 class HaltError(RowsRefusedError):
     """An element with `on_invalid: halt` met invalid rows."""
 
@@ -203,6 +217,18 @@ class HaltError(RowsRefusedError):
 
 class UnreadableError(PermanentError):
     """No record of a file can be trusted: it is damaged, has no header, or is ambiguous."""
+
+
+class AmbiguousError(UnreadableError):
+    """A cell of the field `field` has two readings, and its file does not settle which is meant."""
+
+    def __init__(self, field: str, cause: str, remedy: str) -> None:
+        super().__init__(f"{field}: {cause}", remedy)
+        self.field = field
+
+
+class NoHeaderError(UnreadableError):
+    """A table has no row that names its columns."""
 
 
 class WarehouseUnavailableError(TransientError):

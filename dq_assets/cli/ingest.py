@@ -32,8 +32,9 @@ _ERRORS_SHOWN = 50  # of ingested manifest
 @command
 @click.argument("name", default="*")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("--force", is_flag=True, help="Accept a snapshot that the shrink guard refuses.")
 @json_option
-def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> Exit:
+def ingest(shell: Shell, name: str, files: tuple[str, ...], force: bool, as_json: bool) -> Exit:
     """Take new feed and manifest files. The file - is JSON Lines on stdin.
 
     \b
@@ -44,7 +45,8 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], as_json: bool) -> Ex
     given = [sys.stdin.buffer if file == "-" else file for file in files]
     reports, code, is_idle = list[object](), Exit.FINE, True
     with Progress("Ingesting", {}) as progress:
-        for ingested in shell.project.iter_ingest(name, *given, on_records=progress.read):
+        results = shell.project.iter_ingest(name, *given, force=force, on_records=progress.read)
+        for ingested in results:
             failed = Exit.NOT_DONE if ingested.outcome == "failed" else Exit.FINE
             code = max(code, failed, Exit(ingested.is_finding))
             if as_json:

@@ -1,25 +1,62 @@
 """`dq init` and `dq schema`."""
 
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from dq_assets.cli.render import count, say
+from dq_assets.cli.render import complain, count, say, show_table
 from dq_assets.cli.shell import Shell, command, main
 
+if TYPE_CHECKING:
+    from dq_assets.project.scaffold import Inferred
+
 _NAMED = 5  # of what is left out for one reason
+
+_settings_option = click.option(
+    "--set",
+    "settings",
+    metavar="YAML",
+    multiple=True,
+    help='How to read the file, as in dq.yaml: "csv: {encoding: cp1252}", "sheet: Sales".',
+)
 
 
 @command
 @click.option("--from", "url", metavar="URL", help="Draft tables from this database's catalog.")
 @click.option("--table", "tables", metavar="GLOB", multiple=True, help="Only such tables.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="No such tables.")
-def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[str, ...]) -> None:
-    """Write a project. It never overwrites one.
+@click.option("--feed", "sample", metavar="FILE", type=Path, help="Add a feed of files like this.")
+@click.option("--name", help="The feed's name. [default: the file's]")
+@_settings_option
+def init(
+    shell: Shell,
+    url: str | None,
+    tables: tuple[str, ...],
+    exclude: tuple[str, ...],
+    sample: Path | None,
+    name: str | None,
+    settings: tuple[str, ...],
+) -> None:
+    """Write a project, or add a feed to one. It overwrites nothing.
 
     \b
     Example: dq init --from postgresql://reader@localhost/shop --exclude 'audit_*'
+    Example: dq init --feed 'Sales 2026-04.xlsx'
     """
+    if not sample and (name or settings):
+        raise click.UsageError("--name and --set go with --feed.")
+    if url or not sample:
+        _start_project(shell, url, tables, exclude)
+    if sample:
+        _add_feed(shell, sample, name, settings)
+
+
+def _start_project(
+    shell: Shell, url: str | None, tables: Sequence[str], exclude: Sequence[str]
+) -> None:
     from dq_assets.project import scaffold
 
     folder = Path(shell.folder or ".")
@@ -34,6 +71,32 @@ def init(shell: Shell, url: str | None, tables: tuple[str, ...], exclude: tuple[
     say("Next: `dq sync`, then `dq dev`." if draft.tables else to_do)
 
 
+def _add_feed(shell: Shell, sample: Path, name: str | None, settings: Sequence[str]) -> None:
+    from dq_assets.project import scaffold
+
+    path = scaffold.file_of(shell.folder)
+    feed = scaffold.add_feed(path, sample, name, scaffold.parse_settings(settings))
+    trial = feed.inferred.trial
+    say(f"Declared the feed {feed.name} in {path.name}, and wrote {feed.schema_file}.")
+    for line in feed.inferred.setting_lines:
+        say(f"  {line}")
+    say(f"\n{_would_land(feed.inferred)}" + (" The first:\n" if trial.rows else ""))
+    if trial.rows:
+        rows = [
+            [value if value is None else str(value)[:40] for value in row] for row in trial.rows
+        ]
+        show_table([c.name for c in trial.columns], [[c.type for c in trial.columns], *rows])
+    say("\n".join(["", *feed.inferred.notes]))
+    say(f"Next: put files in {feed.inbox} and run `dq ingest`, or name one:")
+    say(f"  dq ingest {feed.name} {shlex.quote(str(sample))}")
+
+
+def _would_land(inferred: "Inferred") -> str:
+    valid, invalid = inferred.trial.valid, inferred.trial.invalid
+    letters = f", with {count(invalid, 'dead letter')}" if invalid else ""
+    return f"{count(valid, 'record')} would land{letters}."
+
+
 @main.group()
 def schema() -> None:
     """Draft a JSON Schema from a file, or export one.
@@ -45,15 +108,24 @@ def schema() -> None:
 
 @schema.command()
 @click.argument("file", type=click.Path(path_type=Path))
-def infer(file: Path) -> None:
-    """Draft a JSON Schema from the first 100,000 records of a file.
+@_settings_option
+@click.pass_obj
+def infer(shell: Shell, file: Path, settings: tuple[str, ...]) -> None:
+    """Draft a JSON Schema under which a file lands. The settings that it needs go to stderr.
 
     \b
     Example: dq schema infer orders.csv > schemas/order.json
     """
     from dq_assets.project import scaffold
 
-    _show(scaffold.infer_schema(file))
+    zone = scaffold.project_zone(scaffold.file_of(shell.folder))
+    inferred = scaffold.infer(file, scaffold.parse_settings(settings), zone)
+    click.echo(scaffold.schema_text(inferred.schema))
+    complain("\n".join([_would_land(inferred), *inferred.notes]))
+    if lines := inferred.setting_lines:
+        complain(
+            "\n".join(["Add this to the feed in dq.yaml:", *(f"    {line}" for line in lines)])
+        )
 
 
 @schema.command()
@@ -71,11 +143,4 @@ def export(shell: Shell, name: str, dialect: str | None) -> None:
     if dialect:
         click.echo(scaffold.create_table(shell.project, name, dialect))
     else:
-        _show(scaffold.json_schema(shell.project, name))
-
-
-def _show(document: object) -> None:
-    import orjson
-
-    exact = orjson.dumps(document, lambda number: orjson.Fragment(str(number)), orjson.OPT_INDENT_2)
-    click.echo(exact.decode())
+        click.echo(scaffold.schema_text(scaffold.json_schema(shell.project, name)))

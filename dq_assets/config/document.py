@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -19,6 +20,13 @@ Location = tuple[str | int, ...]  # the keys and list indexes that lead to a val
 MAX_BYTES = 10_000_000
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
+
+_INVISIBLE = "\u00a0\u2000-\u200d\u202f\u2060\u3000\ufeff"
+# What a word processor or a web page leaves where YAML needs a space or a quote.
+_MISTYPED = re.compile(
+    f"(?:^-?|[:,])[{_INVISIBLE}]|[{_INVISIBLE}]$|"
+    "^[\u2018\u201c\u201e](?=[^ ]*[\u2019\u201c\u201d]$)"
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,7 @@ def _from_yaml(path: Path, content: bytes) -> Document:
         _index_lines(path, root, (), lines)
         return Document(path, yaml.constructor.construct_document(root), lines)
     except MarkedYAMLError as error:
+        _refuse_look_alikes(path, error)
         # The parser's own text quotes the line, which may hold a password.
         began = error.context_mark and error.context_mark.line + 1
         line = error.problem_mark.line + 1
@@ -104,6 +113,8 @@ def _index_lines(path: Path, node: Node, location: Location, lines: dict[Locatio
     """Adds the line of each value under `node` to `lines`, and refuses repeated keys."""
     if len(location) > MAX_DEPTH or len(lines) > MAX_VALUES:
         raise _too_big(path)
+    if isinstance(node, ScalarNode) and not node.style and (odd := _MISTYPED.search(node.value)):
+        raise _look_alike_error(path, node.start_mark.line + 1, odd[0][-1])
     children: list[tuple[str | int, Node, Node]] = []
     if isinstance(node, MappingNode):
         children = [(str(key.value), key, value) for key, value in node.value]
@@ -118,7 +129,27 @@ def _index_lines(path: Path, node: Node, location: Location, lines: dict[Locatio
                 "Rename or remove one of the two.",
             )
         lines[inner] = line
+        if start is not child:
+            _index_lines(path, start, inner, {})
         _index_lines(path, child, inner, lines)
+
+
+def _refuse_look_alikes(path: Path, error: MarkedYAMLError) -> None:
+    """Raises if a character that passes for a space stands on or just before a syntax error."""
+    last = error.problem_mark.line
+    lines = path.read_bytes().splitlines()[: last + 1]
+    for number, line in list(enumerate(lines, 1))[-2:]:
+        if odd := re.search(f"[\t{_INVISIBLE}]", line.decode(errors="replace").lstrip("\ufeff")):
+            raise _look_alike_error(path, number, odd[0]) from None
+
+
+def _look_alike_error(path: Path, line: int, character: str) -> ConfigError:
+    name = unicodedata.name(character, "tab").lower()
+    plain = "plain spaces" if character.isspace() else "a plain quote"
+    return ConfigError(
+        f"{path.name}:{line}  this line has a {name} (U+{ord(character):04X}).",
+        f"Replace it with {plain}." if character.isspace() or "quot" in name else "Delete it.",
+    )
 
 
 def _too_big(path: Path) -> ConfigError:

@@ -1,7 +1,9 @@
 """Reads from a JSON Schema which properties its records have, and of what types."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
+from itertools import count
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -19,13 +21,14 @@ _TYPE_OF: dict[type, str] = {
     dict: "object",
 }
 _FORMATS = {"date": "DATE", "date-time": "TIMESTAMPTZ"}
+_LONGEST_NAME = 63  # bytes, of a column in PostgreSQL
 _DEEPEST = 8  # levels of subschemas that are followed, since a `$ref` may be recursive
 
 Part = tuple[Any, str]  # a schema or subschema, and the URI of its file
 
 
 def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
-    """Returns the properties that get a column. The others stay in the column `_dq_extra`."""
+    """Returns the schema's properties, each of which gets a column."""
     reader = _Reader(schema)
     parts = list(reader.parts((schema.document, schema.uri)))
     required = {name for part, _ in parts for name in _listed(part.get("required"))}
@@ -33,13 +36,28 @@ def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
     for part, uri in parts:
         for name, inner in part.get("properties", {}).items():
             properties.setdefault(name, []).append((inner, uri))
-    fields, taken = [], set[str]()
-    for name, inner in properties.items():
-        is_column_name = name.isprintable() and 0 < len(name.encode()) < 64
-        if is_column_name and name.lower() not in taken and not name.lower().startswith("_dq_"):
-            taken.add(name.lower())
-            fields.append(reader.field(name, inner, name in required))
-    return tuple(fields)
+    return tuple(
+        replace(reader.field(name, inner, name in required), column_name=column_name)
+        for (name, inner), column_name in zip(
+            properties.items(), _column_names(list(properties)), strict=True
+        )
+    )
+
+
+def _column_names(names: list[str]) -> list[str]:
+    """Returns names that every warehouse takes and tells apart. A usable name stays as it is."""
+
+    def usable(name: str, suffix: str = "") -> str:
+        printable = "".join(char if char.isprintable() else " " for char in name) or "column"
+        plain = printable[1:] if printable.lower().startswith("_dq_") else printable
+        return plain.encode()[: _LONGEST_NAME - len(suffix)].decode(errors="ignore") + suffix
+
+    owners = {name.lower(): name for name in reversed(names) if usable(name) == name}
+    columns = []
+    for name in names:
+        candidates = (usable(name, f"_{n}" if n > 1 else "") for n in count(1))
+        columns.append(next(c for c in candidates if owners.setdefault(c.lower(), name) == name))
+    return columns
 
 
 def field_of(schema: JsonSchema) -> Field:

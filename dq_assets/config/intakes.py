@@ -1,6 +1,5 @@
 """Builds feeds and manifest sets from their part of `dq.yaml`."""
 
-import codecs
 from datetime import timedelta
 from pathlib import Path
 
@@ -40,13 +39,16 @@ def feed_of(inbox: Inbox, spec: FeedSpec, schema: JsonSchema) -> Feed:
         if types[name] == "JSON":
             raise ConfigError(f"the key {name!r} has no single plain type.", "Give it one.")
     try:
-        codecs.lookup(spec.csv.encoding or "utf-8")
+        "".encode(spec.csv.encoding or "utf-8")
     except LookupError:
         raise ConfigError(
             f"{spec.csv.encoding!r} is not an encoding.", "Use a name such as utf-8 or cp1251."
         ) from None
     csv = spec.csv.build(CsvSettings, nulls=tuple(map(str, spec.csv.nulls)))
-    return spec.build(Feed, inbox=inbox, schema=schema, fields=fields, key=tuple(spec.key), csv=csv)
+    key, sheet = tuple(spec.key), tuple(spec.sheet)
+    return spec.build(
+        Feed, inbox=inbox, schema=schema, fields=fields, key=key, csv=csv, sheet=sheet
+    )
 
 
 def manifest_set_of(inbox: Inbox, spec: ManifestsSpec, home: Path) -> ManifestSet:

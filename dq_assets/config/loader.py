@@ -1,6 +1,7 @@
 """Builds the model from `dq.yaml`: defaults applied, names and references checked."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -27,11 +28,14 @@ from dq_assets.model.feeds import TAGS, Intake
 FILE_NAME = "dq.yaml"
 
 
-def find_file(project: str | Path | None) -> Path:
-    """Finds `dq.yaml` from `project`, or else from `DQ_PROJECT`, or else in the working folder."""
+def file_of(project: str | Path | None) -> Path:
+    """Returns the path of `dq.yaml` by `project`, `DQ_PROJECT` or else the working folder."""
     given = Path(project or os.environ.get("DQ_PROJECT") or ".").expanduser().resolve()
-    path = given if given.is_file() or given.suffix in (".yaml", ".yml") else given / FILE_NAME
-    if not path.is_file():
+    return given if given.is_file() or given.suffix in (".yaml", ".yml") else given / FILE_NAME
+
+
+def find_file(project: str | Path | None) -> Path:
+    if not (path := file_of(project)).is_file():
         raise ConfigError(
             f"there is no {path.name} in {path.parent}.",
             "Name the project's folder with --project or DQ_PROJECT, or try `dq demo`.",
@@ -49,6 +53,19 @@ def salvage_config(project: str | Path | None) -> Config:
     data = document.data if isinstance(document.data, dict) else {}
     kept = {key: data[key] for key in ("alerts", "environment", "warehouse") if key in data}
     return _Loader(replace(document, data=kept)).config()
+
+
+def zone_named(name: str) -> ZoneInfo:
+    """Returns the time zone of this name, in any case."""
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        return ZoneInfo(name)
+    known = {zone.lower(): zone for zone in sorted(available_timezones())}
+    if found := known.get(name.strip().lower().replace(" ", "_")):
+        return ZoneInfo(found)
+    remedy = suggest_name(name, known.values())
+    if not remedy.startswith("Did"):
+        remedy = "Use a name such as UTC or Europe/Berlin."
+    raise ConfigError(f"{name!r} is not a time zone.", remedy)
 
 
 class _Loader:
@@ -90,13 +107,7 @@ class _Loader:
 
     def _zone(self, location: Location, name: str) -> ZoneInfo:
         with self._file.at(location):
-            try:
-                return ZoneInfo(name)
-            except (ZoneInfoNotFoundError, ValueError, OSError):
-                remedy = suggest_name(name, sorted(available_timezones()))
-                if not remedy.startswith("Did"):
-                    remedy = "Use a name such as UTC or Europe/Berlin."
-                raise ConfigError(f"{name!r} is not a time zone.", remedy) from None
+            return zone_named(name)
 
     def _warehouse(self) -> Address:
         with self._file.at(("warehouse",)):

@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from dq_assets.model.elements import Cardinality, OnInvalid
+from dq_assets.model.feeds import FeedMode
 from dq_assets.model.periods import Every
 
 _Model = TypeVar("_Model")
@@ -191,6 +192,9 @@ class CsvSpec(Spec):
     decimal: Literal[".", ","] | None = None
     date_format: Text | None = None
     nulls: Annotated[list[str | int], BeforeValidator(_listed)] = []
+    header: bool | None = None
+    escape: Literal["\\"] | None = None
+    short_rows: bool = False
 
 
 class InboxSpec(Spec):
@@ -204,11 +208,20 @@ class InboxSpec(Spec):
     description: str | None = None
 
 
-class FeedSpec(InboxSpec):
+class FileSpec(Spec):
+    """How a feed's files are read."""
+
+    csv: CsvSpec = Field(default_factory=CsvSpec)
+    records: Text | None = None
+    sheet: Annotated[list[str], BeforeValidator(_as_texts, Scalar | list[Scalar])] = []
+
+
+class FeedSpec(FileSpec, InboxSpec):
     json_schema: Any = Field(alias="schema")
     key: Texts = []
     environment_field: Text | None = None
-    csv: CsvSpec = Field(default_factory=CsvSpec)
+    mode: FeedMode = "append"
+    max_delete: Share = 0.5
 
 
 class ManifestsSpec(InboxSpec):

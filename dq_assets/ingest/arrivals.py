@@ -136,8 +136,9 @@ def _settings_fingerprint(project: ProjectContext, name: str) -> str:
     if not isinstance(feed := project.config.intakes.get(name), Feed):
         return ""
     schemas = (feed.schema.document, *feed.schema.referred.values())
-    rules = (feed.key, feed.environment_field, feed.on_invalid, feed.csv)
-    return fingerprint(schemas, rules, project.config.environment, project.config.zone)
+    rules = (feed.key, feed.environment_field, feed.on_invalid, feed.mode, feed.max_delete)
+    reading = (feed.csv, feed.records, feed.sheet)
+    return fingerprint(schemas, rules, reading, project.config.environment, project.config.zone)
 
 
 def _present(project: ProjectContext, names: Collection[str]) -> list[Arrival]:

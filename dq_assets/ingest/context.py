@@ -26,6 +26,7 @@ class IngestContext:
     on_records: OnRecords | None = None
     waiting: Sequence[Path] = ()  # files that arrived before this one, and are yet to be ingested
     seen_file: SeenFile | None = None  # the journal's note on the last file at this one's path
+    force: bool = False  # accepts a snapshot that the shrink guard refuses
 
     def path_of(self, delivery: Delivery) -> Path:
         return self.project.config.path.parent / delivery.file
@@ -38,7 +39,7 @@ class IngestContext:
         return RecordValidator(feed, self.project.config.environment, allows_nul)
 
     def read_options(self, feed: Feed) -> ReadOptions:
-        return ReadOptions(feed.fields, feed.csv, self.project.config.zone)
+        return ReadOptions.of(feed, self.project.config.zone)
 
     def is_latest(self, delivery: Delivery) -> bool:
         """Whether nothing has arrived since the delivery, not even a file that is yet to land."""
@@ -49,17 +50,20 @@ class IngestContext:
     def identify(self, name: str, path: Path) -> "IncomingFile":
         """Hashes a file, and reads the earlier deliveries that it will be compared with."""
         with self.project.warehouse.read_session() as session:
-            earlier = deliveries.files_of(session, name) if session else []
+            known = deliveries.contents(session, name) if session else []
         stat = inbox.file_stat(path)
         with inbox.unchanged(path, stat):
-            content = content_of(path, [delivery.size for delivery in earlier])
+            content = content_of(path, [size for size, _ in known])
         now, label = self.project.now(), inbox.label(path, self.project.config)
         day = self.day_of(now)
         delivery = Delivery(name, label, content.digest, content.size, day, now, "landed")
         delivery = delivery.with_detail(mtime=stat[1])
+        starts = {digest for size, digest in known if content.starts_with(size, digest)}
+        with self.project.warehouse.read_session() as session:
+            earlier = deliveries.related(session, delivery, starts) if session else []
         if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
             delivery = delivery.with_detail(copy=copies)
-        return IncomingFile(self, path, stat, content, delivery, earlier)
+        return IncomingFile(self, path, stat, content, delivery, earlier, starts)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,8 @@ class IncomingFile:
     stat: tuple[int, int]  # from before it was hashed
     content: Content
     delivery: Delivery  # without its counts and its final arrival time
-    earlier: Sequence[Delivery]  # all files that its feed or manifest set has received
+    earlier: Sequence[Delivery]  # the files that it may repeat, continue or correct
+    starts: set[str]  # the digests of the files that it begins with
 
     def batches(self, feed: Feed) -> Iterator[Batch]:
         """Reads the file's records from the start, with the values in its folders' names."""
@@ -87,9 +92,9 @@ class IncomingFile:
     @contextmanager
     def transaction(self) -> Iterator[Session]:
         """Commits the block. Raises if another run has changed the file's earlier deliveries."""
-        name, warehouse = self.delivery.name, self.context.project.warehouse
-        with warehouse.transaction(name) as session:
-            if deliveries.files_of(session, name) != self.earlier:
+        warehouse = self.context.project.warehouse
+        with warehouse.transaction(self.delivery.name) as session:
+            if deliveries.related(session, self.delivery, self.starts) != self.earlier:
                 raise SupersededError
             yield session
             warehouse.commit_intake(session)

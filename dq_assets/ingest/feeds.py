@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from dq_assets.errors import DqError, UnreadableError
+from dq_assets.errors import DqError, SnapshotShrinkError, UnreadableError
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.growth import growth_of
@@ -13,6 +13,7 @@ from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.ordering import place
 from dq_assets.ingest.repeats import repeats_last
 from dq_assets.ingest.replacing import Replacement
+from dq_assets.ingest.snapshots import later_snapshot, write_snapshot
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import NOTHING_NEW, Delivery, Feed, Ingested
 from dq_assets.model.outcomes import Failure
@@ -20,14 +21,18 @@ from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters,
 
 
 def ingest_file(feed: Feed, file: IncomingFile) -> Ingested:
+    kind = _Snapshot if feed.mode == "snapshot" else _ValidatedFile
     with ExitStack() as spools:
         with unchanged(file.path, file.stat), _rare_garbage_collection():
             try:
-                validated = _ValidatedFile(feed, file, spools)
+                validated = kind(feed, file, spools)
             except UnreadableError as error:
-                return _refuse(feed, file, error)
-        with file.transaction() as session:
-            return validated.write(session)
+                return _refuse(feed, file, error, "unreadable")
+        try:
+            with file.transaction() as session:
+                return validated.write(session)
+        except SnapshotShrinkError as error:
+            return _refuse(feed, file, error, "invalid")
 
 
 @contextmanager
@@ -41,6 +46,38 @@ def _rare_garbage_collection() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
+def _validate(
+    feed: Feed, file: IncomingFile, delivery: Delivery, spools: ExitStack
+) -> RecordSplitter:
+    """Validates and spools the file's records past the delivery's `last_line`."""
+    records = RecordSplitter(feed, delivery, file.context, spools)
+    for batch in file.batches(feed):
+        count = records.add(batch.within(after=delivery.last_line))
+        if file.context.on_records:
+            file.context.on_records(delivery.name, count)
+    return records
+
+
+class _Snapshot:
+    """A validated file that is to replace the table's rows, unless a later one has landed."""
+
+    def __init__(self, feed: Feed, file: IncomingFile, spools: ExitStack) -> None:
+        self._feed, self._file, self._delivery = feed, file, file.delivery
+        self._records = _validate(feed, file, file.delivery, spools)
+        if not (self._records.read or raw_of(file.path).strip()):
+            self._delivery = file.delivery.with_detail(nothing_new=True)
+
+    def write(self, session: Session) -> Ingested:
+        delivery = place(session, self._delivery, self._file)
+        if later := later_snapshot(session, delivery):
+            deliveries.record(session, replace(delivery, status="replaced"))
+            note = f"{later.file} came later, and stays the table."
+            return Ingested(delivery.name, delivery.file, "known", notes=(note,))
+        delivery, notes = write_snapshot(session, delivery, self._records, self._file)
+        ingested = record_delivery(session, self._feed, delivery)
+        return replace(ingested, notes=(*self._records.notes, *notes, *notes_of(delivery, ())))
+
+
 class _ValidatedFile:
     """A file whose records are validated and spooled before the warehouse is locked."""
 
@@ -50,11 +87,7 @@ class _ValidatedFile:
         delivery = replace(file.delivery, last_line=growth.known_lines)
         if growth.start:
             delivery = delivery.with_detail(extends=growth.start.received_at.isoformat())
-        self._records = records = RecordSplitter(feed, delivery, context, spools)
-        for batch in file.batches(feed):
-            count = records.add(batch.within(after=growth.known_lines))
-            if context.on_records:
-                context.on_records(delivery.name, count)
+        self._records = records = _validate(feed, file, delivery, spools)
         # A half-written line may have displaced an earlier record with its key, which must return.
         self._known_records = None
         if growth.cut and feed.key:
@@ -83,8 +116,7 @@ class _ValidatedFile:
     def _notes(self, delivery: Delivery) -> Iterator[str]:
         if (start := self._growth.start) and (line := self._growth.known_lines):
             yield f"Up to line {line:,} it had landed already, from {start.file}."
-        for line in self._records.totals:
-            yield f"Line {line:,} is a total, and did not land."
+        yield from self._records.notes
         yield from notes_of(delivery, self._replacement.replaced)
         yield from self._replacement.notes
 
@@ -109,12 +141,12 @@ def record_delivery(
     return Ingested(delivery.name, delivery.file, "landed", validity)
 
 
-def _refuse(feed: Feed, file: IncomingFile, error: DqError) -> Ingested:
-    """Records a file that cannot be read as one dead letter."""
+def _refuse(feed: Feed, file: IncomingFile, error: DqError, reason: str) -> Ingested:
+    """Records a file of which nothing may land as one dead letter."""
     with file.transaction() as session:
         delivery = place(session, file.delivery, file)
         errors = [f"{error.cause} {error.remedy}"]
-        feed_letters.add_for_file(session, delivery, "unreadable", raw_of(file.path), errors)
+        feed_letters.add_for_file(session, delivery, reason, raw_of(file.path), errors)
         delivery = delivery.with_detail(cause=error.cause, remedy=error.remedy)
         refused = replace(delivery, status="refused", invalid=1, open=1)
         return record_delivery(session, feed, refused)

@@ -5,17 +5,20 @@ from dataclasses import replace
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.inbox import GONE, file_stat
 from dq_assets.ingest.ordering import place_last
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.feeds import Delivery, Feed, Intake
 from dq_assets.warehouse import deliveries
 
 
-def is_skipped(file: IncomingFile, is_keyed: bool) -> bool:
+def is_skipped(file: IncomingFile, intake: Intake) -> bool:
     """Without a key, content lands once. With a key, a return to earlier values lands again.
 
     So a keyed file is skipped only if it was ingested itself, or if it repeats the latest delivery.
     The latter is recorded, since after the next delivery it could not be told from a new file.
+    A snapshot that repeats the latest on a later day says that nothing has changed, and lands.
     """
     delivery = file.delivery
+    is_snapshot = isinstance(intake, Feed) and intake.mode == "snapshot"
+    is_keyed = is_snapshot or not isinstance(intake, Feed) or bool(intake.key)
     same = [d for d in file.earlier if d.has_content_of(delivery)]
     landed = [d for d in same if d.status == "landed"]
     if any(d.file == delivery.file and _may_land(d) for d in same):
@@ -26,6 +29,9 @@ def is_skipped(file: IncomingFile, is_keyed: bool) -> bool:
         )
     if _is_header_only(landed[-1]):  # the same bytes say "no records today" each day
         return any(_is_same_file(d, file) for d in landed)
+    is_sent_again = delivery.day > landed[-1].day and not any(_is_same_file(d, file) for d in same)
+    if is_snapshot and is_sent_again and file.context.is_latest(landed[-1]):
+        return False
     if not is_keyed or _was_ingested(file):
         return True
     if not file.context.is_latest(landed[-1]):

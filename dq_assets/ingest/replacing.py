@@ -78,7 +78,8 @@ class Replacement:
         versions = corrections.landed_versions(self._file, self._growth.start)
         if not (versions or files):
             return [], {}
-        hashed = HashedRecords(self._records.table(session), self._records.rows, self._ignored)
+        ignored = self._feed.column_names(self._ignored)
+        hashed = HashedRecords(self._records.table(session), self._records.rows, ignored)
         files += [d for d in next(filter(hashed.include_all_of, versions), []) if d not in files]
         return files, hashed.repeated_lines(files) if files else {}
 

@@ -140,7 +140,7 @@ def _replay_records(
         schema = validator.staged_schema(pa.field("letter", pa.string()))
         table = landing.prepare_table(session, name, feed.columns, has_extras)
         rows = pa.table([valid_ids, *validated.columns], schema=schema)
-        table.land_replayed(rows, feed.key, project.now())
+        table.land_replayed(rows, feed.key_columns, project.now())
     yield from (Replayed(id_, name, "replayed") for id_ in valid_ids)
     for position, (_, errors) in validated.invalid.items():
         yield Replayed(ids[position], name, "invalid", tuple(errors))

@@ -1,5 +1,6 @@
 """Ingests a list of files, each in a transaction of its own, or a stream."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,11 +25,11 @@ from dq_assets.warehouse import deliveries, feed_letters
 
 
 def ingest_files(
-    project: ProjectContext, files: Sequence[Arrival], on_records: OnRecords | None
+    project: ProjectContext, files: Sequence[Arrival], on_records: OnRecords | None, force: bool
 ) -> Iterator[Ingested]:
     """Ingests files in order. One that fails stops no other, and keeps its place before them."""
     project.journal.store.make_folder()
-    run = _Run(project, files, on_records)
+    run = _Run(project, files, on_records, force)
     try:
         yield from map(run.ingest, files)
         with suppress(DqError):  # the next run keeps the receipts, or reports the error
@@ -44,6 +45,8 @@ def ingest_stream(project: ProjectContext, name: str, stream: IO[bytes]) -> Iter
         raise UsageError(
             f"{name} is a manifest set, and only a feed takes a stream.", "Name a file."
         )
+    if feed.mode == "snapshot":
+        raise UsageError(f"{name} takes whole snapshots, and no stream.", "Save it as a file.")
     try:
         context = IngestContext(project, waiting=arrivals.waiting_paths(project, name))
         project.journal.store.make_folder()
@@ -58,14 +61,20 @@ class _Run:
     """One call of `ingest_files`, which remembers the files that have failed in it."""
 
     def __init__(
-        self, project: ProjectContext, files: Sequence[Arrival], on_records: OnRecords | None
+        self,
+        project: ProjectContext,
+        files: Sequence[Arrival],
+        on_records: OnRecords | None,
+        force: bool,
     ) -> None:
+        self._force = force
         self._project = project
         self._files = set(files)
         self._on_records = on_records
         self._retrier = Retrier()
         self._failed: list[Arrival] = []
-        self._waiting: dict[str, list[Path]] = {}  # by feed, as of its first file in this run
+        self._waiting: dict[str, list[Path]] = {}  # by feed, the new files outside this run
+        self._places: dict[Arrival, int] = {}  # of the new files, in their feed's order of arrival
         self._seen_files = project.journal.seen_files.all()
 
     def ingest(self, arrival: Arrival) -> Ingested:
@@ -88,7 +97,7 @@ class _Run:
         inbox.wait_until_settled(arrival.path, intake)
         waiting = self._waiting_before(arrival) if intake else []
         seen_file = self._seen_files.get(arrival.key)
-        context = IngestContext(project, self._on_records, waiting, seen_file)
+        context = IngestContext(project, self._on_records, waiting, seen_file, self._force)
         file = context.identify(arrival.name, arrival.path)
         if intake:
             ingested = _ingest_claimed(intake, file)
@@ -103,16 +112,16 @@ class _Run:
         """Returns the files that came before this one, and have failed or wait for another run."""
         name = arrival.name
         if name not in self._waiting:
-            self._waiting[name] = arrivals.waiting_paths(self._project, name)
-        waiting = self._waiting[name]
-        if arrival.path in waiting:
-            waiting = waiting[: waiting.index(arrival.path)]
-        others = [path for path in waiting if Arrival(name, path) not in self._files]
+            paths = arrivals.waiting_paths(self._project, name)
+            self._places |= {Arrival(name, path): place for place, path in enumerate(paths)}
+            self._waiting[name] = [p for p in paths if Arrival(name, p) not in self._files]
+        place = self._places.get(arrival, math.inf)
+        others = [p for p in self._waiting[name] if self._places[Arrival(name, p)] < place]
         return [*others, *(failed.path for failed in self._failed if failed.name == name)]
 
 
 def _ingest_claimed(intake: Intake, file: IncomingFile) -> Ingested:
-    if is_skipped(file, is_keyed=not isinstance(intake, Feed) or bool(intake.key)):
+    if is_skipped(file, intake):
         return Ingested(file.delivery.name, file.delivery.file, "known")
     if isinstance(intake, Feed):
         return feeds.ingest_file(intake, file)

@@ -38,7 +38,7 @@ class RecordSplitter:
         self._sample: dict[str, Any] = {}
         self.read = 0  # records, valid or not
         self.invalid_lines: set[int] = set()
-        self.totals: list[int] = []  # the lines that the reader left out as totals
+        self.notes: list[str] = []  # of what the reader left out
 
     @property
     def valid(self) -> int:
@@ -71,10 +71,10 @@ class RecordSplitter:
             schema = self._letters.schema
             self._letters.add(pa.record_batch([ids, origins, *columns], schema=schema))
         self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in letters), 0)
-        self._layout = dict(batch.layout)
+        self._layout = dict(batch.layout) or self._layout
         self._sample = self._sample or sample_of(batch.records, validated)
         self._has_records |= bool(batch.records)
-        self.totals += batch.totals
+        self.notes += batch.notes
         self._open_quote = self._open_quote or batch.open_quote
         count = len(batch.records) + len(batch.unreadable)
         self.read += count
@@ -86,7 +86,8 @@ class RecordSplitter:
 
     def restore(self, session: Session) -> None:
         """Lands again those of an earlier delivery's records whose keys the table has lost."""
-        self.table(session).land(self.rows, self._delivery, self.feed.key, only_new_keys=True)
+        key = self.feed.key_columns
+        self.table(session).land(self.rows, self._delivery, key, only_new_keys=True)
 
     def write(self, session: Session, delivery: Delivery) -> Delivery:
         """Writes the rows and dead letters, and returns the delivery with its counts and status."""
@@ -98,7 +99,7 @@ class RecordSplitter:
             )
         delivery = delivery.with_detail(layout=self._layout, open_quote=self._open_quote)
         if valid and not self.halts:
-            self.table(session).land(self.rows, delivery, self.feed.key)
+            self.table(session).land(self.rows, delivery, self.feed.key_columns)
         else:
             prepare_table(session, delivery.name, self.feed.columns)
             sample = {**self._sample, "valid": valid} if self._sample else {}

@@ -1,6 +1,6 @@
 """Feeds and manifest sets as a project declares them, and the results of ingesting their files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
@@ -14,6 +14,8 @@ from dq_assets.model.stored import stored_as
 STDIN = "stdin"
 NOTHING_NEW = "It brings no new record."  # a note of a file that is not the day's delivery
 UNCLAIMED = "(inbox)"  # the name of the dead letters of files that no feed claims
+
+FeedMode = Literal["append", "snapshot"]
 
 TAGS = (
     Column("_dq_day", "DATE", ""),
@@ -35,6 +37,7 @@ class Field:
     required: bool
     takes_empty_text: bool
     column_type: str
+    column_name: str = ""  # the name, changed where a warehouse cannot take it
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class CsvSettings:
     decimal: str | None = None
     date_format: str | None = None
     nulls: tuple[str, ...] = ()
+    header: bool | None = None
+    escape: str | None = None
+    short_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,11 +80,23 @@ class Feed:
     key: tuple[str, ...]
     environment_field: str | None
     on_invalid: OnInvalid
+    mode: FeedMode
+    max_delete: float  # the share of its rows that a snapshot may remove
     csv: CsvSettings
+    records: str | None  # the dotted path of the list of records in a JSON document
+    sheet: tuple[str, ...]
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        return tuple(Column(field.name, field.column_type, "") for field in self.fields)
+        return tuple(Column(field.column_name, field.column_type, "") for field in self.fields)
+
+    @property
+    def key_columns(self) -> list[str]:
+        return self.column_names(self.key)
+
+    def column_names(self, field_names: Iterable[str]) -> list[str]:
+        columns = {field.name: field.column_name for field in self.fields}
+        return [columns[name] for name in field_names]
 
 
 @dataclass(frozen=True)
@@ -124,7 +142,8 @@ class Delivery:
     - `nothing_new`: it does not count as the day's delivery.
     - `cause`, `remedy`, `sample`: why nothing landed, and how to recognize a corrected file.
     - `layout`, `open_quote`: how its rows were parsed, and a line with a quote yet to be closed.
-    - `extends`, `corrected_by`: the times of the deliveries that it continues and that correct it.
+    - `extends`, `corrected_by`: the times of the deliveries that it continues, and that correct it
+      or succeed it as a snapshot.
     - `records_replaced`: how many of its records were corrected.
     - `reserved`: the times that are kept for files that it overtook.
     - `hashes`, `cut`: a stream batch's line hashes, and the length of its unfinished last line.

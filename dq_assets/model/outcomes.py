@@ -64,6 +64,11 @@ class Sample:
     origin: str
 
 
+def is_large_loss(before: int, after: int, max_delete: float) -> bool:
+    """The shrink guard's rule. A table of under 20 rows may shrink by any share."""
+    return before >= 20 and (before - after) / before > max_delete
+
+
 @dataclass(frozen=True)
 class Validity:
     """How many rows or records passed their schema, and the share that must."""
@@ -84,7 +89,8 @@ class Validity:
     def __str__(self) -> str:
         total = self.valid + self.invalid
         if not self.invalid:
-            return f"All {total:,} are valid."
+            few = {0: "There is nothing to validate.", 1: "The only one is valid."}
+            return few.get(total, f"All {total:,} are valid.")
         share = math.floor(self.share * 10_000) / 100  # never rounded up to 100%
         shortfall = "" if self.passed else f", under min_valid of {self.min_valid * 100:g}%"
         return f"{self.invalid:,} of {total:,} invalid: {share:g}% are valid{shortfall}."

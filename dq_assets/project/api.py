@@ -137,12 +137,15 @@ class Project(DaemonApi):
         """The ledger as this machine last saw it. It does not open the warehouse."""
         return self.journal.ledger.all()
 
-    def ingest(self, name: str = "*", *files: str | Path | IO[bytes]) -> list[Ingested]:
+    def ingest(
+        self, name: str = "*", *files: str | Path | IO[bytes], force: bool = False
+    ) -> list[Ingested]:
         """Ingest the new files in the inboxes, or these `files`. An open file is a stream.
 
         It then syncs the elements that read their tables. `status` shows if one of them fails.
+        `force` accepts a snapshot among `files` that the shrink guard refuses.
         """
-        ingested = list(self.iter_ingest(name, *files))
+        ingested = list(self.iter_ingest(name, *files, force=force))
         list(self.follow_feeds())
         return ingested
 
@@ -158,15 +161,22 @@ class Project(DaemonApi):
             yield from self.iter_sync(*stale)
 
     def iter_ingest(
-        self, name: str = "*", *files: str | Path | IO[bytes], on_records: OnRows | None = None
+        self,
+        name: str = "*",
+        *files: str | Path | IO[bytes],
+        force: bool = False,
+        on_records: OnRows | None = None,
     ) -> Iterator[Ingested]:
         from dq_assets.ingest import runner
 
         intakes = self.config.intakes
         known = [*intakes] if files else [*intakes, UNCLAIMED]
         names = matching([name], known, "feed or manifest set")
+        if force and not files:
+            raise UsageError("only a named file can be forced.", "Name the feed and the file.")
         if not files:
-            yield from runner.ingest_files(self, arrivals.new_arrivals(self, names), on_records)
+            new = arrivals.new_arrivals(self, names)
+            yield from runner.ingest_files(self, new, on_records, force)
             return
         if len(names) > 1:
             raise UsageError(
@@ -176,7 +186,7 @@ class Project(DaemonApi):
         if missing := [path for path in paths if not path.is_file()]:
             raise UsageError(f"there is no file {missing[0]}.", "For a pipe, use - and stdin.")
         given = [arrivals.Arrival(names[0], path) for path in paths]
-        yield from runner.ingest_files(self, given, on_records)
+        yield from runner.ingest_files(self, given, on_records, force)
         for stream in (file for file in files if not isinstance(file, str | Path)):
             yield from runner.ingest_stream(self, names[0], stream)
 

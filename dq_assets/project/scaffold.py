@@ -1,7 +1,21 @@
 """The part of the API that writes projects and schemas. It is slow to import."""
 
+from dq_assets.config.loader import file_of
 from dq_assets.scaffold.export import create_table, json_schema
+from dq_assets.scaffold.feeds import add_feed
+from dq_assets.scaffold.inference import Inferred, infer, parse_settings, project_zone
 from dq_assets.scaffold.init import init
-from dq_assets.scaffold.schemas import infer_schema
+from dq_assets.scaffold.schemas import schema_text
 
-__all__ = ["create_table", "infer_schema", "init", "json_schema"]
+__all__ = [
+    "Inferred",
+    "add_feed",
+    "create_table",
+    "file_of",
+    "infer",
+    "init",
+    "json_schema",
+    "parse_settings",
+    "project_zone",
+    "schema_text",
+]

@@ -34,8 +34,9 @@ def create_table(context: ProjectContext, name: str, dialect: str) -> str:
             required = [column.name for column in columns]
             key = [required[position] for position in declared.primary_key]
         case Feed():
-            columns, key = declared.columns, list(declared.key)
-            required = [f.name for f in declared.fields if f.required and "null" not in f.types]
+            columns, key = declared.columns, declared.key_columns
+            never_null = (f for f in declared.fields if f.required and "null" not in f.types)
+            required = [field.column_name for field in never_null]
         case ManifestSet():
             columns, key = declared.columns, ["id"]
             required = [column.name for column in columns]

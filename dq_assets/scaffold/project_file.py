@@ -1,5 +1,6 @@
 """Formats what `dq init` drafted as a `dq.yaml` that people will read and edit."""
 
+import json
 import re
 from collections.abc import Iterator
 from textwrap import TextWrapper
@@ -73,8 +74,20 @@ def _settings(table: TableDraft) -> Iterator[str]:
         yield from (f"  - {_yaml(name)}  # {why}" for name, why in table.ignored.items())
 
 
-def _list(*items: str) -> str:
-    return f"[{', '.join(map(_yaml, items))}]"
+def flow(value: object) -> str:
+    """Formats a value as YAML on one line."""
+    match value:
+        case dict():
+            return "{" + ", ".join(f"{flow(k)}: {flow(v)}" for k, v in value.items()) + "}"
+        case list():
+            return _list(*value)
+        case str():
+            return _yaml(value)
+    return json.dumps(value)
+
+
+def _list(*items: object) -> str:
+    return f"[{', '.join(map(flow, items))}]"
 
 
 def _yaml(text: str) -> str:

@@ -12,20 +12,17 @@ from dq_assets.config.definition import is_redefined
 from dq_assets.errors import DqError, HaltError, ShrinkError
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Checksum, Entry, StoredMember
-from dq_assets.model.outcomes import FIRST_LOAD, Changes, Failed, Outcome, Synced
+from dq_assets.model.outcomes import FIRST_LOAD, Changes, Failed, Outcome, Synced, is_large_loss
 from dq_assets.sync.plan import REDEFINED, Plan, Request
 from dq_assets.warehouse import dead_letters, ledger, row_letters, storage
 from dq_assets.warehouse.change_set import ChangeSet
 from dq_assets.warehouse.counts import count_since
 from dq_assets.warehouse.tables import ElementTables, unmanaged_error
 
-_GUARDED_ROWS = 20  # a smaller table may shrink by any share
-
 
 def shrinks(request: Request, element: Element, before: int, after: int) -> bool:
     """Whether the shrink guard refuses to go from `before` rows to `after`."""
-    is_large_loss = before >= _GUARDED_ROWS and (before - after) / before > element.max_delete
-    return is_large_loss and not request.is_forced(element)
+    return is_large_loss(before, after, element.max_delete) and not request.is_forced(element)
 
 
 def write_letters(

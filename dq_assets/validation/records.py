@@ -93,8 +93,8 @@ class RecordValidator:
     ) -> list[pa.Array]:
         """Builds the typed columns. Adds records with an unrepresentable value to `invalid`."""
         columns = []
-        for column in self.feed.columns:
-            name = column.name
+        for field, column in zip(self.feed.fields, self.feed.columns, strict=True):
+            name = field.name
             converted = _to_column([record.get(name) for record in records], column.type)
             converted = converted if self._allows_nul else without_nul(converted)
             columns.append(converted.values)

@@ -1,6 +1,7 @@
 """`_dq.deliveries`: a row for each file or stream batch, committed together with its records."""
 
 import json
+from collections.abc import Collection
 from dataclasses import astuple, replace
 from datetime import UTC, date, datetime, timedelta
 
@@ -26,7 +27,8 @@ _IS_DELIVERED = """
     OR (name, received_at) IN (SELECT name, received_at FROM dead_letters WHERE status = 'replayed')
 """
 # A file that was corrected is never asked for again, since it would double its correction's rows.
-_HAS_RECORDS = """valid + invalid > 0 AND detail NOT LIKE '%"corrected_by":%'"""
+_IS_CURRENT = """detail NOT LIKE '%"corrected_by":%'"""
+_HAS_RECORDS = f"valid + invalid > 0 AND {_IS_CURRENT}"
 
 
 def select(session: Session, condition: str, *values: object) -> list[Delivery]:
@@ -45,6 +47,52 @@ def _instant(text: str) -> datetime:
 
 def files_of(session: Session, name: str) -> list[Delivery]:
     return select(session, f"name = $1 AND file <> '{STDIN}'", name)
+
+
+def contents(session: Session, name: str) -> list[tuple[int, str]]:
+    """Returns the size and digest of each file that a feed or manifest set has received."""
+    sql = f"SELECT size, digest FROM _dq.deliveries WHERE name = $1 AND file <> '{STDIN}'"
+    return session.rows(sql, name)
+
+
+def related(session: Session, new: Delivery, digests: Collection[str]) -> list[Delivery]:
+    """Returns the earlier files that a new one may repeat, continue or correct, in order.
+
+    `digests` are those of the files that it begins with. The many that simply landed are left out.
+    """
+    files = f"name = $1 AND file <> '{STDIN}'"
+    times = f"SELECT received_at FROM _dq.deliveries WHERE {files}"
+    newest = "ORDER BY received_at DESC LIMIT"
+    found = select(
+        session,
+        f"""{files} AND (
+            digest IN ({session.literals(new.digest, *digests)})
+            OR (valid = 0 AND invalid > 0) OR status IN ('refused', 'rejected', 'missing')
+            OR (file = $2 AND (invalid > 0 OR detail LIKE '%"extends":%'))
+            OR detail LIKE '%"sent_as":%'
+            OR received_at IN (
+                ({times} AND file = $2 {newest} 20)
+                UNION ({times} AND file = $2 AND valid > 0 ORDER BY received_at LIMIT 1)
+                UNION ({times} AND valid > 0 AND detail NOT LIKE '%"nothing_new":%' {newest} 1)
+                UNION ({times} AND status = 'landed' AND detail NOT LIKE '%"mtime":%' {newest} 1)
+            )
+        )""",
+        new.name,
+        new.file,
+    )
+    # A file that grew, or that returns under another name, may lead back to any other.
+    leads_back = any(
+        (d.sent_as == new.file and "extends" in d.detail)
+        or (d.digest == new.digest and d.status != "landed")
+        for d in found
+    )
+    return files_of(session, new.name) if leads_back else found
+
+
+def current(session: Session, name: str) -> list[Delivery]:
+    """Returns the deliveries that no later snapshot has succeeded."""
+    is_live = "status IN ('landed', 'refused', 'missing')"
+    return select(session, f"name = $1 AND {is_live} AND ({_IS_CURRENT} OR open > 0)", name)
 
 
 def with_digest(session: Session, digest: str) -> list[Delivery]:

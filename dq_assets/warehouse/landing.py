@@ -192,6 +192,14 @@ def delete_rows(session: Session, name: str, deliveries: Sequence[Delivery]) -> 
     )
 
 
+def delete_earlier_rows(session: Session, delivery: Delivery) -> int:
+    """Deletes the rows that arrived before a delivery, and returns their number."""
+    earlier = f"FROM {quote(delivery.name)} WHERE _dq_ingested_at < $1"
+    [(count,)] = session.rows(f"SELECT count(*) {earlier}", delivery.received_at)
+    session.run(f"DELETE {earlier}", delivery.received_at)
+    return int(count)
+
+
 def retract_lines(session: Session, delivery: Delivery, after: int) -> None:
     """Undoes a delivery's lines past `after`, which were read while they were half written."""
     lines = f"generate_series({after + 1}, {delivery.last_line}) AS lines(line)"

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -52,7 +53,7 @@ def load(folder, text, encoding="utf-8"):
         (HEAD + "warehouse: u:hunter2@h:5432/d", 6, "neither a file's", "postgresql://"),
         (HEAD + "publish: ~no_such_user/copy", 6, "without a home", "~/"),
         (HEAD + "    cross_check: 999999w", 6, "100 years", "Change"),
-        (HEAD + "\tx: 1", 6, "not valid YAML", "Indent with spaces"),
+        (HEAD + "\tx: 1", 6, "has a tab", "plain spaces"),
         (HEAD.replace("SELECT id", "DELETE"), 5, "not a SELECT", "one SELECT"),
         (HEAD.replace("FROM items", "; DROP TABLE x"), 5, "more than one statement", "one SELECT"),
         (HEAD.replace("id FROM", "id) FROM (x"), 5, "parentheses", "one SELECT"),
@@ -177,3 +178,25 @@ def test_an_edit_to_a_referred_schema_changes_the_definition(lab):
     assert lab.sync("sku", 0)[0].rows == 2
     (lab.folder / "shared/code.json").write_text('{"pattern": "1"}')
     assert lab.sync("sku", 0)[0].rows == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "named"),
+    [
+        ("sources:\n\u00a0\u00a0shop: sqlite:///shop.db", 2, "no-break space (U+00A0)"),
+        ("timezone:\u00a0UTC\nenvironment: dev", 1, "no-break space"),
+        ("environment: dev\u00a0", 1, "no-break space"),
+        ("timezone: UTC\n\u200benvironment: dev", 2, "zero width space"),
+        ("environment: \u201cdev\u201d", 1, "double quotation mark"),
+    ],
+)
+def test_a_character_that_looks_like_another_is_named(tmp_path, text, line, named):
+    (tmp_path / "dq.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=f"dq.yaml:{line} .*{re.escape(named)}"):
+        load_config(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["america/new_york", "America/New York"])
+def test_a_time_zone_may_be_typed_in_any_case(tmp_path, name):
+    (tmp_path / "dq.yaml").write_text(f"timezone: {name}")
+    assert load_config(tmp_path).zone.key == "America/New_York"

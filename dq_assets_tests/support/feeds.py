@@ -1,6 +1,9 @@
 """Sample records and files for the tests of feeds."""
 
 import gzip
+import io
+
+import openpyxl
 
 SALE = {
     "type": "object",
@@ -43,3 +46,22 @@ def order(num, price=1, **more):
 
 def outcomes(results):
     return [result.outcome for result in results]
+
+
+def book_of(*sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def saved(book):
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def workbook_of(*sheets):
+    return saved(book_of(*sheets))

@@ -11,14 +11,14 @@ __all__ = ["Batch", "ReadOptions", "read_records"]
 
 def read_records(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """Reads a file in any format. Raises `UnreadableError` if no record of it can be trusted."""
-    from dq_assets.ingest.formats import delimited, jsonl, parquet, xlsx
+    from dq_assets.ingest.formats import delimited, json_documents, parquet, xlsx
     from dq_assets.ingest.formats.totals import without_total
 
     kind = format_of(path)
     readers = {
         "CSV": delimited.read,
-        "JSON": jsonl.read_document,
-        "JSON Lines": jsonl.read_lines,
+        "JSON": json_documents.read,
+        "JSON Lines": json_documents.read,
         "Parquet": parquet.read,
         "xlsx": xlsx.read,
     }

@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any
 
 from dq_assets.config.fields import ANY
-from dq_assets.errors import UnreadableError
+from dq_assets.errors import AmbiguousError
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import ReadOptions
 from dq_assets.model.feeds import Field
@@ -40,8 +40,11 @@ _NUMBERS = {
 }
 # How a spreadsheet saves a number of 12 digits or more as CSV. Its last digits are lost.
 _ABBREVIATED = re.compile(r"\d[.,]\d{1,5}E\+(?:1[1-9]|[2-9]\d)")
+_CURRENCY = re.compile(r"^([-+(]?) *[$€£¥₹₩₽]\s*|\s*[$€£¥₹₩₽](\)?)$")
+_NEGATIVE = re.compile(r"\((\d.*)\)|(\d.*)-")  # as accountants write it
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')  # which keeps a spreadsheet from dropping leading zeros
 _EXACT = 2.0**53  # from here on, several whole numbers share one float
-_SHORT_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})(?:,? +|T|$)(.*)")
+SHORT_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})(?:,? +|T|$)(.*)")
 _YEAR_FIRST = re.compile(r"(\d{4})([/.-])(\d{1,2})\2(\d{1,2})(?: +|T|$)(.*)")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%Y%m%d")
 _CLOCK = re.compile(r"(\d{1,2}):(\d\d)(:\d\d)?([.,]\d+)? ?([AP]M)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
@@ -51,6 +54,14 @@ _CLOCK = re.compile(r"(\d{1,2}):(\d\d)(:\d\d)?([.,]\d+)? ?([AP]M)? ?(Z|UTC|[+-]\
 class ErrorCell:
     """A spreadsheet's #N/A or #DIV/0!."""
 
+    text: str
+
+
+@dataclass(frozen=True)
+class PaddedCell:
+    """A spreadsheet's whole number whose format shows it with leading zeros, like a postcode."""
+
+    number: int
     text: str
 
 
@@ -110,6 +121,10 @@ class CellParser:
                 cell = format_cell(cell, field)
                 if type(cell) is not str:
                     return cell
+            elif (
+                cell[:1] == "=" and self._options.fields and (code := _TEXT_FORMULA.fullmatch(cell))
+            ):
+                cell = code[1]
             text = cell.strip()
             is_only_spaces = bool(cell) and not text  # which in a text field is a value
             if text in self._nulls and not (is_text and is_only_spaces):
@@ -135,7 +150,7 @@ class CellParser:
         return text
 
     def _number(self, text: str, field: Field) -> Any:
-        plain = text.replace("\u2212", "-")
+        plain = _plain_number(text)
         stated = self._options.csv.decimal
         points = [point for point in stated or ".," if _NUMBERS[point].fullmatch(plain)]
         readings = {point: _read_number(plain, point) for point in points}
@@ -177,7 +192,7 @@ class CellParser:
                     return moment.date(), clock or moment.timetz().isoformat()
         if match := _YEAR_FIRST.fullmatch(text):
             return date(int(match[1]), int(match[3]), int(match[4])), match[5]
-        if not stated and (match := _SHORT_DATE.fullmatch(text)):
+        if not stated and (match := SHORT_DATE.fullmatch(text)):
             first, second, year = int(match[1]), int(match[3]), int(match[4])
             formats = [f"date_format: '{f.replace('/', match[2])}'" for f in _DATE_FORMATS]
             if len(self._day_first_seen) > 1:
@@ -194,19 +209,27 @@ class CellParser:
         raise ValueError(text)
 
 
+def _plain_number(text: str) -> str:
+    """Drops a currency sign, and rewrites `(4.25)` and `4.25-` as `-4.25`."""
+    text = _CURRENCY.sub(r"\1\2", text.replace("\u2212", "-"), count=1)
+    negative = _NEGATIVE.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text
+
+
 def _decimal_marks_of(cells: FieldCells) -> set[str]:
     """Returns the decimal marks of the cells' unambiguous numbers."""
     marks = set[str]()
     for field, text in cells:
         if "integer" in field.types and "string" not in field.types:
-            points = [p for p, number in _NUMBERS.items() if number.fullmatch(text.strip())]
+            plain = _plain_number(text.strip())
+            points = [p for p, number in _NUMBERS.items() if number.fullmatch(plain)]
             marks.update(points if len(points) == 1 else ())
     return marks
 
 
 def _date_orders_of(cells: FieldCells) -> set[bool]:
     """Returns, for the cells' unambiguous dates, whether the day comes first."""
-    dates = (_SHORT_DATE.fullmatch(text.strip()) for field, text in cells if _is_temporal(field))
+    dates = (SHORT_DATE.fullmatch(text.strip()) for field, text in cells if _is_temporal(field))
     pairs = ((int(match[1]), int(match[3])) for match in dates if match)
     return {pair[0] > 12 for pair in pairs if min(pair) <= 12 < max(pair) <= 31}
 
@@ -236,6 +259,8 @@ def format_cell(cell: Any, field: Field | None = None) -> Any:
             return str(cell)
         case ErrorCell():
             return cell.text
+        case PaddedCell():
+            return cell.text if "string" in types else format_cell(cell.number, field)
     return cell
 
 
@@ -264,9 +289,10 @@ def _read_number(text: str, point: str) -> Any:
 
 def _ambiguous(
     text: str, field: Field, readings: Iterable[object], settings: Iterable[str]
-) -> UnreadableError:
+) -> AmbiguousError:
     (first, second), (for_first, for_second) = readings, settings
-    return UnreadableError(
-        f"{field.name}: {text!r} may be {first} or {second}, and nothing in the file settles it.",
+    return AmbiguousError(
+        field.name,
+        f"{text!r} may be {first} or {second}, and nothing in the file settles it.",
         f"Set `csv: {{{for_first}}}` or `csv: {{{for_second}}}` on the feed to have it read.",
     )

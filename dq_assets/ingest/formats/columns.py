@@ -14,7 +14,7 @@ _PLAIN = {
     "BIGINT": r"^-?\d{1,18}$",
     "DATE": f"^{_DAY}$",
     "TIMESTAMPTZ": rf"^{_DAY}T\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$",
-    "TEXT": r"(?s).",
+    "TEXT": "^[^=]",
 }
 _SHORT_DECIMAL = r"^-?\d+(\.\d+)?$"
 _MAYBE_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"

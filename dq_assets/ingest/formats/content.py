@@ -1,32 +1,33 @@
-"""Opens and hashes a file, unpacked if it is gzipped, and detects its format and encoding."""
+"""Opens and hashes a file, unpacked if it is gzipped, and tells its format."""
 
-import codecs
 import gzip
 import hashlib
 import io
+import json
 import re
 import sys
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, cast
-
-import charset_normalizer
 
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD, storable
 
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
-_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _ARCHIVE = re.compile(
     rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar(\x0000|  \0)"
 )
-_NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}")  # no Western word has so many accents in a row
+_NOT_TEXT = re.compile("[\0-\x08\x0e-\x19\ufffd]")
+_MARKUP = re.compile(r"\s*<(?:\?xml|!doctype|html|head|meta|table|style)", re.IGNORECASE)
+_BINARY_ENDINGS = {
+    ".parquet": "Parquet file",
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls"), "workbook"),
+}
 _MAGIC_BYTES = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _ENDINGS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
+_SAVE_AS = "Ask for it as CSV, xlsx, JSON or Parquet."
 
 
 @dataclass(frozen=True)
@@ -49,42 +50,15 @@ def open_bytes(path: Path) -> io.BufferedReader:
     return cast(io.BufferedReader, gzip.open(path)) if is_packed else path.open("rb")
 
 
-def open_text(path: Path, encoding: str | None = None, legacy: bool = False) -> IO[str]:
-    """Opens a file as text. Undecodable bytes become lone surrogates, and spoil only their record.
+def open_text(path: Path, encoding: str | None = None) -> IO[str]:
+    """Opens a file in the Unicode encoding that its first bytes show, or else in `encoding`.
 
-    A byte order mark overrides `encoding`. So does detected Unicode, except in a `legacy` format
-    such as CSV, which may well be in a code page.
+    Undecodable bytes become lone surrogates, so that the reader can name their line.
     """
-    evidence = _evidence(path)
-    if not (encoding and legacy) or b"".join(evidence).startswith(_ORDER_MARKS):
-        encoding = _encoding(evidence, encoding or ("cp1252" if legacy else "utf_8"), legacy)
-    encoding = "utf-8-sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding
-    return io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
-
-
-def _encoding(evidence: list[bytes], default: str, legacy: bool) -> str:
-    detect = partial(charset_normalizer.from_bytes, cp_isolation=_UNICODE, threshold=9)
-    encodings = [matches[0].encoding for matches in map(detect, evidence) if matches]
-    if encodings and 2 * len(encodings) > len(evidence):
-        return encodings[0]
-    # A few such lines may be Unicode by chance, or the others may be damaged.
-    if legacy and (encodings or any(map(_NOT_WESTERN.search, evidence))):
-        raise UnreadableError(
-            "its text is not plainly Unicode or Windows-1252.",
-            "Set `csv: {encoding: ...}` on the feed, such as utf-8, cp1252, cp1251 or shift_jis.",
-        )
-    return default
-
-
-def _evidence(path: Path) -> list[bytes]:
-    """Returns the first lines that are not plain ASCII, however far down they are."""
-    with open_bytes(path) as file:
-        while chunk := file.read(CHUNK) + file.readline(CHUNK):
-            if chunk.startswith(_ORDER_MARKS):
-                return [chunk[: 3 if chunk[0] == 0xEF else 8]]
-            if not chunk.isascii():
-                return [line for line in chunk.splitlines() if not line.isascii()][:20]
-    return []
+    file = open_bytes(path)
+    shown = json.detect_encoding(file.peek(4))
+    encoding = encoding if shown == "utf-8" and encoding else shown
+    return io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
 
 
 def line_chunks(text: IO[str]) -> Iterator[list[str]]:
@@ -103,11 +77,21 @@ def format_of(path: Path) -> str:
         head = file.read(4096)
     if _ARCHIVE.match(head):
         raise archive_error()
-    ending = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind := _MAGIC_BYTES.get(head[:4]) or _ENDINGS.get(ending):
+    if head.startswith(b"%PDF-"):
+        raise UnreadableError("it is a PDF.", _SAVE_AS)
+    if kind := _MAGIC_BYTES.get(head[:4]):
         return kind
-    opens_json = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in (b"{", b"[")
-    return "JSON" if opens_json or ending == ".json" else "CSV"
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    text = head.decode(json.detect_encoding(head), "replace")[:1000]
+    if _MARKUP.match(text):
+        raise UnreadableError("it is a web page or XML.", _SAVE_AS)
+    if ending in _BINARY_ENDINGS and _NOT_TEXT.search(text):
+        raise UnreadableError(
+            f"it is not a {_BINARY_ENDINGS[ending]}, despite its name.",
+            "Ask for the file again. If it is text, end its name in .csv.",
+        )
+    opens_json = text.lstrip().startswith(("{", "["))
+    return _ENDINGS.get(ending) or ("JSON" if opens_json or ending == ".json" else "CSV")
 
 
 def content_of(path: Path, sizes: Collection[int] = ()) -> Content:
@@ -129,6 +113,8 @@ def _hash(file: io.BufferedReader, sizes: Collection[int]) -> Content:
         if following := file.peek(1)[:1]:
             around = tail.removesuffix(b"\0")[-1:] + following  # UTF-16 has a NUL after a line end
             prefixes[stop] = sha.hexdigest(), b"\n" in around or b"\r" in around
+        else:
+            break
     return Content(sha.hexdigest(), size, prefixes)
 
 

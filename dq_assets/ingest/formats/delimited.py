@@ -1,95 +1,72 @@
-"""Reads CSV and TSV files. A broken quote spoils one line, and not the rest of the file."""
+"""Reads CSV and TSV files: finds their delimiter and header, and turns their rows into records."""
 
-import csv
-import importlib.util
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from itertools import chain, compress, count, islice, repeat
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.cell_parser import ABSENT, CellParser
 from dq_assets.ingest.formats.content import line_chunks, open_text
+from dq_assets.ingest.formats.csv_rows import OPEN_QUOTE, Unclosed, parse
+from dq_assets.ingest.formats.footnotes import split_off_notes
 from dq_assets.ingest.formats.headers import (
     HEADER_WITHIN,
-    Row,
     header_among,
     header_score,
     no_header_error,
 )
-from dq_assets.ingest.formats.records import (
-    CHUNK,
-    MAX_RECORD,
-    TOO_LONG,
-    Batch,
-    ReadOptions,
-    Unreadable,
-    storable,
-)
+from dq_assets.ingest.formats.records import Batch, Parsed, ReadOptions, Row, Unreadable
+from dq_assets.ingest.formats.shapes import Shape, is_one_column, shape_of
 from dq_assets.ingest.formats.tabular import Table
 
-_BROKEN_QUOTE = "a quote is not closed where its cell ends"
-_OPEN_QUOTE = "a quote is not closed before the file ends"
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;|,"  # by how rarely each occurs in text
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)  # a first line that Excel reads
+_RULE = re.compile(r"[-=]{2,}(?:[\s,;|+]+[-=]+)*\s*")  # under the header, from SQL clients
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
-
-Parsed = tuple[int, Row | str, str]  # the line, the row or what is wrong with it, and its text
-
-
-def _load_csv_parser() -> Any:
-    """Loads a second instance of the extension module behind `csv`, to raise its field size limit.
-
-    Each instance has its own limit (PEP 630), so the host program's stays as it is.
-    """
-    spec = importlib.util.find_spec(csv.reader.__module__)
-    assert spec is not None
-    assert spec.loader is not None
-    parser = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(parser)
-    parser.field_size_limit(MAX_RECORD)
-    return parser
-
-
-_CSV = _load_csv_parser()
-
-
-class _Unclosed(list[str]):
-    """A row of a TSV without quoting, unless the file grows and closes a quote in it."""
+_NOT_TEXT_WORD = re.compile('[^\\s,;|"]{0,20}[\udc80-\udcff][^\\s,;|"]{0,20}')
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gbk", "cp949")
+_ESCAPED_QUOTE = "; if a backslash escapes quotes, set `csv: {escape: '\\'}`"
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Batch]:
     def chunks() -> Iterator[list[str]]:
-        with open_text(path, options.csv.encoding, legacy=True) as text:
-            yield from line_chunks(text)
+        with open_text(path, options.csv.encoding) as text:
+            first = 1
+            for lines in line_chunks(text):
+                if not options.csv.encoding:
+                    _require_unicode(lines, first)
+                yield lines
+                first += len(lines)
 
     head = list(islice(chain.from_iterable(chunks()), 4 * HEADER_WITHIN))
     if not "".join(head).strip():
         return
-    header_line, layout = _find_header(head, options, path)
-    marked = "\ufeff" + head[header_line - 1].rstrip("\r\n")
+    above, header_text, layout = _find_layout(head, options)
+    first_line = layout["first_line"]
+    marked = "\ufeff" + header_text.rstrip("\r\n")
     repeats = [marked + end for end in ("\n", "\r\n", "\r", "")]  # in concatenated files
 
     def parsed() -> Iterator[list[Parsed]]:
-        for chunk in _parse(chunks(), layout, skips_empty=True):
-            yield [row for row in chunk if row[0] > header_line and row[2] not in repeats]
+        for chunk in parse(chunks(), layout, skips_empty=True):
+            yield [row for row in chunk if row[0] >= first_line and row[2] not in repeats]
 
     def all_rows() -> Iterator[Row]:
         return (row for chunk in parsed() for _, row, _ in chunk if not isinstance(row, str))
 
     table = Table(layout, options, all_rows)
-    titles = chain(*_parse([head[: header_line - 1]], layout))
-    above = [(line, () if isinstance(row, str) else row) for line, row, _ in titles]
-    yield table.records_above(above, lambda line: storable(head[line - 1]))
-    for chunk in parsed():
-        yield _batch(table, chunk)
+    yield table.records_above(above)
+    for chunk, notes in split_off_notes(parsed(), table.width):
+        yield replace(_batch(table, chunk, layout), notes=notes)
 
 
 def parse_row(text: str, layout: Mapping[str, Any], options: ReadOptions) -> Any:
     """Parses a fixed row of a file with this layout, or raises `ValueError`."""
-    parsed = chain(*_parse([text.splitlines(keepends=True)], layout))
-    batch = _batch(Table(layout, options, list), list(parsed))
+    layout = {**layout, "escape": options.csv.escape}
+    parsed = chain(*parse([text.splitlines(keepends=True)], layout))
+    batch = _batch(Table(layout, options, list), list(parsed), layout)
     if batch.unreadable or len(batch.records) != 1:
         raise ValueError(batch.unreadable[0].error if batch.unreadable else "it is not one row")
     return batch.records[0]
@@ -105,124 +82,94 @@ def reparse_cells(
     return {name: value for name, value in read.items() if value is not ABSENT}
 
 
-def _find_header(head: list[str], options: ReadOptions, path: Path) -> tuple[int, dict[str, Any]]:
-    """Returns the header's line, and the layout: the delimiter that reveals most field names."""
-    usual = "\t" + _DELIMITERS if ".tsv" in path.suffixes else _DELIMITERS
-    readings = {}
-    for delimiter in options.csv.delimiter or usual:
-        parsed = chain(*_parse([head], {"delimiter": delimiter, "spaced": False}))
-        readings[delimiter] = [
-            (line, row, text)
-            for line, row, text in islice(parsed, HEADER_WITHIN)
-            if not (isinstance(row, str) or text.lower().startswith("sep="))
-        ]
-    scores = {
-        d: max([0, *(header_score(r, options) for _, r, _ in rows)]) for d, rows in readings.items()
+def _find_layout(head: list[str], options: ReadOptions) -> tuple[list[Parsed], str, dict[str, Any]]:
+    """Returns the rows above the header, the header's text, and how to parse the rows under it."""
+    declared = _DECLARED.fullmatch(head[0])
+    delimiters = options.csv.delimiter or (declared[1] if declared else _DELIMITERS)
+    dialect = {"spaced": False, "escape": options.csv.escape}
+    readings = {
+        delimiter: [*chain(*parse([head], {**dialect, "delimiter": delimiter}))][bool(declared) :]
+        for delimiter in delimiters
     }
-    delimiter = max(scores, key=lambda d: scores[d])
-    position = header_among([row for _, row, _ in readings[delimiter]], options, scores[delimiter])
-    if not scores[delimiter] or position is None:
+    rows = {d: [() if isinstance(r, str) else r for _, r, _ in p] for d, p in readings.items()}
+    if options.fields and options.csv.header is not False:
+        delimiter, position = _header_by_names(rows, options)
+    else:
+        delimiter, shape = _table_by_shape(rows)
+        if options.csv.header is False:
+            names = [f.name for f in options.fields] or [
+                f"column_{n + 1}" for n in range(shape.width)
+            ]
+            layout = {"delimiter": delimiter, "header": names, "first_line": 1 + bool(declared)}
+            return [], "", dialect | layout
+        if not (shape.has_header or options.csv.header):
+            raise no_header_error(options)
+        position = shape.first
+    *above, (line, row, text) = readings[delimiter][: position + 1]
+    rules = [n for n, _, below in readings[delimiter][position + 1 :][:1] if _RULE.fullmatch(below)]
+    dialect["spaced"] = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
+    [[(_, header, _)]] = parse([[text]], layout := {**dialect, "delimiter": delimiter})
+    first_line = max([line, *rules]) + 1
+    titles = [n for n, _, title in above if title.strip(f"{delimiter} \r\n")]
+    header = row if isinstance(header, str) else header
+    return above, text, layout | {"header": header, "first_line": first_line, "titles": len(titles)}
+
+
+def _header_by_names(rows: Mapping[str, list[Row]], options: ReadOptions) -> tuple[str, int]:
+    """Returns the delimiter that reveals most of the schema's names, and the header's position."""
+    scores = {
+        d: max([(0, 0), *((header_score(row, options), len(row)) for row in top[:HEADER_WITHIN])])
+        for d, top in reversed([*rows.items()])
+    }
+    best, _ = scores[delimiter := max(scores, key=lambda d: scores[d])]
+    position = header_among(rows[delimiter][:HEADER_WITHIN], options, best)
+    if not best or position is None:
         raise no_header_error(options)
-    line, row, text = readings[delimiter][position]
-    spaced = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
-    header = next(_CSV.reader([text], delimiter=delimiter, skipinitialspace=spaced))
-    return line, {"delimiter": delimiter, "spaced": spaced, "header": header}
+    return delimiter, position
 
 
-def _reader(lines: Iterable[str], layout: Mapping[str, Any]) -> Iterator[list[str]]:
-    dialect = {"delimiter": layout["delimiter"], "skipinitialspace": layout["spaced"]}
-    return cast(Iterator[list[str]], _CSV.reader(lines, strict=True, **dialect))
+def _table_by_shape(rows: Mapping[str, list[Row]]) -> tuple[str, Shape]:
+    """Returns the delimiter that splits the most rows into equally many cells, and their shape."""
+    shapes = {delimiter: shape_of(top, HEADER_WITHIN) for delimiter, top in rows.items()}
+    tables = [d for d, shape in shapes.items() if shape.width > 1 and not is_one_column(rows[d], d)]
+    if tables:
+        delimiter = max(tables, key=lambda d: shapes[d].height)
+    else:  # one column, which no delimiter may split
+        delimiter = min(reversed([*rows]), key=lambda d: sum(len(row) != 1 for row in rows[d]))
+    return delimiter, shapes[delimiter]
 
 
-def _parse(
-    chunks: Iterable[list[str]], layout: Mapping[str, Any], skips_empty: bool = False
-) -> Iterator[list[Parsed]]:
-    """Parses chunks of lines into rows. After a broken quote, it starts again at the next line."""
-    chunks, line, broken_until = iter(chunks), 1, 0
-    for texts in chunks:
-        if (simple := _parse_one_line_rows(texts, line, layout, skips_empty)) is not None:
-            yield simple
-            line += len(texts)
-            continue
-        waiting, chunk, size = deque(texts), [], 0
-        while waiting:
-            if line < broken_until:  # a quote opened here would fail where an earlier one did
-                row, consumed, _ = _next_row(deque([waiting.popleft()]), iter(()), layout)
-                row = _BROKEN_QUOTE if row == _OPEN_QUOTE else row[:]  # a slice is not _Unclosed
-            else:
-                row, consumed, tried = _next_row(waiting, chunks, layout)
-                broken_until = line + tried - 1
-            chunk.append((line, row, "".join(consumed)))
-            line, size = line + len(consumed), size + len(chunk[-1][2])
-            if size > CHUNK or not waiting:
-                yield chunk
-                chunk, size = [], 0
+def _require_unicode(lines: Sequence[str], first: int) -> None:
+    """Refuses a file in a code page. The bytes do not tell which, so the message shows several."""
+    if not _NOT_TEXT.search("".join([text for text in lines if not text.isascii()])):
+        return
+    line, text = next((n, text) for n, text in enumerate(lines, first) if _NOT_TEXT.search(text))
+    word = "".join(_NOT_TEXT_WORD.findall(text)[:1]).encode(errors="surrogateescape")
+    readings = {page: word.decode(page, "replace") for page in _CODE_PAGES}
+    shown = "".join(f", {r} in {page}" for page, r in readings.items() if r and "\ufffd" not in r)
+    raise UnreadableError(
+        f"line {line:,} is not UTF-8{'. A word of it reads' + shown[1:] if shown else ''}.",
+        "Set `csv.encoding` on the feed: `csv: {encoding: cp1252}` reads what Excel saves in "
+        "Western Europe and the Americas. With `utf-8`, only such lines become dead letters.",
+    )
 
 
-def _parse_one_line_rows(
-    texts: list[str], first: int, layout: Mapping[str, Any], skips_empty: bool
-) -> list[Parsed] | None:
-    """The fast path: returns the rows if each is one line. Empty lines are costly to split."""
-    if max(map(len, texts), default=0) > MAX_RECORD:
-        return None
-    # A line inside quotes may be skipped too, but then the counts below differ.
-    empty = layout["delimiter"] + " \r\n" if skips_empty else ""
-    filled = list(map(str.lstrip, texts, repeat(empty)))
-    lines, kept = compress(count(first), filled), list(compress(texts, filled))
-    with suppress(_CSV.Error):
-        if len(rows := list(_reader(kept, layout))) == len(kept):
-            return list(zip(lines, rows, kept, strict=True))
-    return None
-
-
-def _next_row(
-    waiting: deque[str], chunks: Iterator[list[str]], layout: Mapping[str, Any]
-) -> tuple[Row | str, list[str], int]:
-    """Returns the next row or its error, its lines, and how many lines were read to find out."""
-    consumed: list[str] = []
-
-    def lines() -> Iterator[str]:
-        size = 0
-        while True:
-            waiting.extend(() if waiting else next(chunks, ()))
-            if not waiting:
-                return
-            consumed.append(waiting.popleft())
-            if (size := size + len(consumed[-1])) > MAX_RECORD:
-                raise _CSV.Error(TOO_LONG)
-            yield consumed[-1]
-
-    def are_rows(texts: list[str]) -> bool:
-        """Whether these are whole rows of a TSV that has no quoting, which is common."""
-        tabs = len(layout.get("header", ())) - 1
-        return layout["delimiter"] == "\t" and {text.count("\t") for text in texts} == {tabs or -1}
-
-    problem = _BROKEN_QUOTE
-    try:
-        row = next(_reader(lines(), layout))
-        if len(consumed) == 1 or not are_rows(consumed):
-            return row, consumed, len(consumed)
-    except _CSV.Error as error:
-        if len(consumed) == 1 and str(error) == TOO_LONG:
-            return TOO_LONG, consumed, 1
-        problem = _OPEN_QUOTE if "end of data" in str(error) else problem
-    waiting.extendleft(reversed(consumed[1:]))
-    if not are_rows(consumed[:1]):
-        return problem, consumed[:1], len(consumed)
-    cells = consumed[0].rstrip("\r\n").split("\t")
-    return _Unclosed(cells) if problem == _OPEN_QUOTE else cells, consumed[:1], len(consumed)
-
-
-def _batch(table: Table, chunk: list[Parsed]) -> Batch:
+def _batch(table: Table, chunk: list[Parsed], layout: Mapping[str, Any]) -> Batch:
     if _NOT_TEXT.search("".join([text for _, _, text in chunk if not text.isascii()])):
-        problem = "it holds bytes that are not text; set `csv: {encoding: ...}` if all are so"
+        problem = "it holds bytes that are not text in the feed's `csv.encoding`"
         chunk = [
             (line, problem if _NOT_TEXT.search(text) else row, text) for line, row, text in chunk
         ]
-    whole = [parsed for parsed in chunk if type(parsed[1]) is not str]
-    lines, rows = [line for line, _, _ in whole], [row for _, row, _ in whole]
-    batch = table.batch(lines, rows, lambda position: storable(whole[position][2]))
-    batch.unreadable += [Unreadable(n, storable(t), r) for n, r, t in chunk if isinstance(r, str)]
-    opened = (line for line, row, _ in chunk if row is _OPEN_QUOTE or type(row) is _Unclosed)
+    batch = table.batch(chunk)
+    if not layout.get("escape"):
+        batch.unreadable = list(map(_with_escape_hint, batch.unreadable))
+    opened = (line for line, row, _ in chunk if row is OPEN_QUOTE or type(row) is Unclosed)
     batch.open_quote = next(opened, None)
     return batch
+
+
+def _with_escape_hint(bad: Unreadable) -> Unreadable:
+    if '\\"' not in bad.raw:
+        return bad
+    error = bad.error.partition("; ")[0] + _ESCAPED_QUOTE
+    return replace(bad, error=error, setting=("escape", "\\"))

@@ -3,23 +3,30 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import count
 
 from dq_assets.config.fields import ANY
-from dq_assets.errors import UnreadableError
-from dq_assets.ingest.formats.records import ReadOptions
+from dq_assets.errors import NoHeaderError, UnreadableError
+from dq_assets.ingest.formats.records import ReadOptions, Row
+from dq_assets.ingest.formats.shapes import kind_of
 from dq_assets.model.feeds import Field
 
 HEADER_WITHIN = 50  # rows
 
-Row = Sequence[Any]
+_NAMELESS = re.compile(r"column_\d+")
 
 
 def header_score(row: Row, options: ReadOptions) -> int:
-    """Counts the schema's field names in a row, or all its names if there is no schema."""
-    names = names_in(row)
-    field_names = {_folded(field.name) for field in options.fields}
-    return len(names & field_names if field_names else names)
+    """Counts the schema's field names in a row. One alone, beside numbers, is a record's value."""
+    score = len(names_in(row) & {_folded(field.name) for field in options.fields})
+    is_chance = score == 1 < len(options.fields) and {*map(kind_of, {*row})} & {"number", "date"}
+    return 0 if is_chance and not _has_one_name(options) else score
+
+
+def _has_one_name(options: ReadOptions) -> bool:
+    """Whether a header can show only one name, since the others are blank or fold to the same."""
+    named = (field.name for field in options.fields if not _NAMELESS.fullmatch(field.name))
+    return len({*map(_folded, named)}) < 2
 
 
 def header_among(rows: Sequence[Row], options: ReadOptions, best: int) -> int | None:
@@ -30,7 +37,7 @@ def header_among(rows: Sequence[Row], options: ReadOptions, best: int) -> int | 
     enough = max(min(best, 2), (best + 1) // 2)
     for position, row in enumerate(rows):
         score = header_score(row, options)
-        if score == best or (options.fields and score >= enough and _has_required(row, options)):
+        if score == best or (score >= enough and _has_required(row, options)):
             _refuse_table_in(rows[:position], options)
             return position
     return None
@@ -39,7 +46,7 @@ def header_among(rows: Sequence[Row], options: ReadOptions, best: int) -> int | 
 def is_short_header(row: Row, options: ReadOptions) -> bool:
     """Whether a row has only names of fields. It may head records as well as a summary."""
     is_all_names = header_score(row, options) == len(names_in(row)) > 1
-    return bool(options.fields) and is_all_names and _has_required(row, options)
+    return is_all_names and _has_required(row, options)
 
 
 def _has_required(row: Row, options: ReadOptions) -> bool:
@@ -61,11 +68,13 @@ def two_headers_error(row: Row) -> UnreadableError:
     )
 
 
-def no_header_error(options: ReadOptions) -> UnreadableError:
+def no_header_error(options: ReadOptions) -> NoHeaderError:
     names = ", ".join(field.name for field in options.fields[:8])
-    return UnreadableError(
-        f"none of its first {HEADER_WITHIN} rows is a header with a field of the schema ({names}).",
-        "Add the header, or set `csv: {delimiter: ...}` or `csv: {encoding: ...}` on the feed.",
+    with_field = f" with a field of the schema ({names})" if names else ""
+    return NoHeaderError(
+        f"none of its first {HEADER_WITHIN} rows is a header{with_field}.",
+        "If it has none, set `csv: {header: false}` on the feed to take the columns in the "
+        "schema's order. If it has one, check the schema, or set `csv: {delimiter: ...}`.",
     )
 
 
@@ -73,31 +82,41 @@ def names_in(row: Row) -> set[str]:
     return {_folded(str(cell)) for cell in {*row}} - {""}
 
 
-def without_repeats(names: Sequence[str]) -> list[str]:
-    """Returns the names, with each repeat of an earlier name blanked."""
-    first_at = {_folded(name): at for at, name in reversed([*enumerate(names)])}
-    return [name if first_at[_folded(name)] == at else "" for at, name in enumerate(names)]
+def column_names(header: Sequence[str]) -> list[str]:
+    """Returns a name for each column: a blank becomes `column_3`, and a second `qty` `qty_2`."""
+    names = [" ".join(cell.split()) or f"column_{n}" for n, cell in enumerate(header, 1)]
+    taken, times = set(names), Counter[str]()
+    for position, name in enumerate(names):
+        if name in times:
+            suffixed = (f"{name}_{n}" for n in count(times[name] + 1))
+            names[position] = next(other for other in suffixed if other not in taken)
+            taken.add(names[position])
+        times[name] += 1
+    return names
 
 
-def fields_named(names: Sequence[str], options: ReadOptions) -> list[Field]:
+def fields_named(header: Sequence[str], options: ReadOptions) -> list[Field]:
     """Returns each column's field, matched exactly, or else ignoring case, then punctuation."""
-    matched: dict[int, Field] = {}
+    names, matched = column_names(header), dict[int, Field]()
     normalizers: list[Callable[[str], str]] = [str, str.casefold, _folded]
     for normalize in normalizers:
-        taken = {field.name for field in matched.values()} if normalize is _folded else set()
+        taken = {field.name for field in matched.values()}
         free = {normalize(f.name): f for f in reversed(options.fields) if f.name not in taken}
         keys = map(normalize, names)
         matched = {n: free[key] for n, key in enumerate(keys) if key in free} | matched
-    fields = [matched.get(n) or _extra_field(name, n + 1) for n, name in enumerate(names)]
+    fields = [matched.get(n) or untyped_field(name) for n, name in enumerate(names)]
     if repeated := [name for name, times in Counter(f.name for f in fields).items() if times > 1]:
-        raise UnreadableError(f"two columns are named {repeated[0]!r}.", "Rename one of them.")
+        raise UnreadableError(
+            f"two columns could be the field {repeated[0]!r}.",
+            "Spell the field in the schema exactly as its column is spelled.",
+        )
     return fields
 
 
-def _extra_field(name: str, number: int) -> Field:
-    """Returns a field for a column outside the schema. A nameless one counts only if filled."""
-    types = ANY if name else frozenset(["string"])
-    return Field(name or f"column_{number}", types, None, False, False, "JSON")
+def untyped_field(name: str, required: bool = False) -> Field:
+    """Returns a field for a column outside the schema."""
+    types = frozenset(["string"]) if _NAMELESS.fullmatch(name) else ANY  # absent where it is empty
+    return Field(name, types, None, required, False, "JSON")
 
 
 def _folded(name: str) -> str:

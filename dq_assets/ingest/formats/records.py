@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from dq_assets.model.feeds import CsvSettings, Field
+from dq_assets.model.feeds import CsvSettings, Feed, Field
 
 MAX_RECORD = 16_000_000  # characters
 MAX_COLUMNS = 20_000  # of a header; a sheet has 16,384
@@ -19,14 +19,23 @@ CHUNK = 2**21  # bytes or characters that are read at a time
 TOO_LONG = f"the record is longer than {MAX_RECORD:,} characters"
 TOO_DEEP = f"the record nests deeper than {MAX_DEPTH} levels"
 
+Row = Sequence[Any]  # the cells of a CSV file's or a sheet's row
+Parsed = tuple[int, Row | str, str]  # a line, its row or what is wrong with it, and its text
+
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the schema and the project tell a reader."""
+    """What the schema and the project tell a reader. Without fields, cells stay as written."""
 
     fields: Sequence[Field]
     csv: CsvSettings
     zone: ZoneInfo  # of times that name none
+    records: str | None = None
+    sheet: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, feed: Feed, zone: ZoneInfo) -> "ReadOptions":
+        return cls(feed.fields, feed.csv, zone, feed.records, feed.sheet)
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,7 @@ class Unreadable:
     line: int
     raw: str
     error: str
+    setting: tuple[str, Any] | None = None  # the `csv` key and value under which it may be read
 
 
 @dataclass
@@ -48,7 +58,7 @@ class Batch:
     unreadable: list[Unreadable] = field(default_factory=list)
     layout: Mapping[str, Any] = field(default_factory=dict)  # how to parse a row again, in a replay
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
-    totals: Sequence[int] = ()  # the lines that were left out because they sum up the others
+    notes: Sequence[str] = ()  # a sentence for each thing that was left out, such as a total
 
     def within(self, after: int, last: int = sys.maxsize) -> "Batch":
         """Returns the part of the batch past line `after`, up to and including line `last`."""
@@ -56,6 +66,10 @@ class Batch:
         unreadable = [bad for bad in self.unreadable if after < bad.line <= last]
         lines, records, raws = self.lines[span], self.records[span], self.raws and self.raws[span]
         return replace(self, lines=lines, records=records, raws=raws, unreadable=unreadable)
+
+
+def lines_named(first: int, last: int) -> str:
+    return f"line {first:,}" if first == last else f"lines {first:,} to {last:,}"
 
 
 def is_too_deep(value: object) -> bool:

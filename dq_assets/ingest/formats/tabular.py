@@ -1,15 +1,24 @@
 """Turns the rows of a CSV file or a sheet into records."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import compress, repeat, takewhile, zip_longest
+from itertools import compress, repeat, takewhile
 from operator import is_
 from typing import Any
 
+from dq_assets.batches.columns import json_text
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.cell_parser import ABSENT, CellParser, format_cell
 from dq_assets.ingest.formats.columns import read_column
-from dq_assets.ingest.formats.headers import Row, fields_named, two_headers_error
-from dq_assets.ingest.formats.records import MAX_COLUMNS, Batch, ReadOptions, Unreadable
+from dq_assets.ingest.formats.headers import fields_named, two_headers_error
+from dq_assets.ingest.formats.records import (
+    MAX_COLUMNS,
+    Batch,
+    Parsed,
+    ReadOptions,
+    Row,
+    Unreadable,
+    storable,
+)
 from dq_assets.model.feeds import Field
 
 _BLANK = " \t\x1a"
@@ -31,9 +40,11 @@ class Table:
         self._layout = layout
         self._csv = options.csv
         names = [cell.strip() for cell in self.header]
-        while names and not names[-1]:
-            names.pop()
         self._fields = fields_named(names, options)
+        while options.fields and names and not (names[-1] or self._fields[-1] in options.fields):
+            del names[-1], self._fields[-1]
+        # A row may lack the cells of the nameless columns at the header's end.
+        self.width = max((n for n, name in enumerate(names, 1) if name), default=1)
         self._names = {*names, *(field.name for field in options.fields)} - {""}
         # Concatenated files repeat their header. In a single text column, that is a plain value.
         is_one_text = len(self._fields) == 1 and self._fields[0].column_type in ("TEXT", "JSON")
@@ -59,35 +70,46 @@ class Table:
         cells = zip(names, row, strict=False)
         return {name: format_cell(cell) for name, cell in cells if cell != ""}
 
-    def batch(self, lines: list[int], rows: list[Row], raw: Callable[[int], str]) -> Batch:
-        """Converts rows to records. `raw` returns the text of the row at a position."""
-        width, batch = len(self._fields), Batch()
+    def batch(self, chunk: Sequence[Parsed]) -> Batch:
+        """Converts rows to records."""
+        whole = [parsed for parsed in chunk if type(parsed[1]) is not str]
+        rows = [row for _, row, _ in whole]
         self._refuse_other_header(rows)
+        unreadable = [Unreadable(n, storable(t), r) for n, r, t in chunk if isinstance(r, str)]
+        width = len(self._fields)
         if (
-            {*map(len, rows)} == {width}
-            and self._repeated_header not in rows
-            and all(str(row[0]).strip(_BLANK) for row in rows)
+            {*map(len, rows)} != {width}
+            or self._repeated_header in rows
+            or not all(str(row[0]).strip(_BLANK) for row in rows)
         ):
-            return Batch(lines, self._records(rows), layout=self.layout)
-        kept = [i for i, row in enumerate(rows) if self._is_record(row)]
-        for position in (i for i in kept if len(rows[i]) != width and self._is_ragged(rows[i])):
-            error = f"the row has {len(rows[position])} cells, and the header has {width}"
-            batch.unreadable.append(Unreadable(lines[position], raw(position), error))
-        if batch.unreadable:
-            ragged = {unreadable.line for unreadable in batch.unreadable}
-            kept = [i for i in kept if lines[i] not in ragged]
-        batch.lines = [lines[i] for i in kept]
-        batch.records, batch.layout = self._records([rows[i] for i in kept]), self.layout
-        return batch
+            filled = [parsed for parsed in whole if self._is_record(parsed[1])]
+            unreadable += [self._ragged(parsed) for parsed in filled if self._is_ragged(parsed[1])]
+            whole = [parsed for parsed in filled if not self._is_ragged(parsed[1])]
+            rows = [[*row, *repeat("", width - len(row))] for _, row, _ in whole]
+        lines = [line for line, _, _ in whole]
+        return Batch(lines, self._records(rows), unreadable=unreadable, layout=self.layout)
 
-    def records_above(self, above: Sequence[tuple[int, Row]], raw: Callable[[int], str]) -> Batch:
+    def records_above(self, above: Sequence[Parsed]) -> Batch:
         """Makes dead letters of the rows right above the header that are records, not titles.
 
-        Sorting a file can move its header down. `raw` returns the text of the row on a line.
+        Sorting a file can move its header down.
         """
-        misplaced = takewhile(lambda numbered: self._has_numbers(numbered[1]), reversed(above))
-        letters = [Unreadable(line, raw(line), _ABOVE_HEADER) for line, _ in misplaced]
+        misplaced = takewhile(lambda parsed: self._has_numbers(parsed[1]), reversed(above))
+        letters = [Unreadable(parsed[0], self._raw(parsed), _ABOVE_HEADER) for parsed in misplaced]
         return Batch(unreadable=letters, layout=self.layout)
+
+    def _raw(self, parsed: Parsed) -> str:
+        """Returns a row for its dead letter: a CSV file's text, or a sheet's cells as JSON."""
+        _, row, text = parsed
+        return storable(text) if text else json_text(self.named(row))
+
+    def _ragged(self, parsed: Parsed) -> Unreadable:
+        line, row, _ = parsed
+        error = f"the row has {len(row)} cells, and the header has {len(self._fields)}"
+        if len(row) > len(self._fields):
+            return Unreadable(line, self._raw(parsed), error)
+        error += "; if the rest are just empty, set `csv: {short_rows: true}`"
+        return Unreadable(line, self._raw(parsed), error, ("short_rows", True))
 
     def _has_numbers(self, row: Row) -> bool:
         """Whether a row is as wide as the header, with a number in each numeric column."""
@@ -97,7 +119,8 @@ class Table:
             if "integer" in field.types and "string" not in field.types
         ]
         are_numbers = all(cell[-1:].isdigit() and cell[0] in "+-.0123456789" for cell in cells)
-        return bool(cells) and are_numbers and not self._is_ragged(row)
+        is_whole = type(row) is not str and len(row) >= self.width and not self._is_ragged(row)
+        return bool(cells) and are_numbers and is_whole
 
     def _refuse_other_header(self, rows: list[Row]) -> None:
         """Raises at another header of the same width, whose rows would fill the wrong fields."""
@@ -112,12 +135,13 @@ class Table:
         return row != self._repeated_header and any(str(cell).strip(_BLANK) for cell in {*row})
 
     def _is_ragged(self, row: Row) -> bool:
-        width = len(self._fields)
-        return len(row) < width or any(str(cell).strip() for cell in {*row[width:]})
+        if len(row) < self.width:
+            return not self._csv.short_rows
+        return any(str(cell).strip() for cell in {*row[len(self._fields) :]})
 
     def _records(self, rows: list[Row]) -> list[dict[str, Any]]:
         names = [field.name for field in self._fields]
-        unparsed = zip(zip_longest(*rows), self._fields, self._readers, strict=False)
+        unparsed = zip(zip(*rows, strict=False), self._fields, self._readers, strict=False)
         columns = [read_column(cells, field, self._csv, read) for cells, field, read in unparsed]
         records = list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
         for name, values in zip(names, columns, strict=False):

@@ -9,6 +9,7 @@ from typing import Any
 
 from dq_assets.batches.columns import json_text
 from dq_assets.errors import UnreadableError
+from dq_assets.ingest.formats.footnotes import notes_left_out
 from dq_assets.ingest.formats.records import Batch, Unreadable
 
 _LABEL = re.compile(
@@ -35,15 +36,25 @@ def without_total(read: Callable[[], Iterable[Batch]]) -> Iterator[Batch]:
         if last is not None or below > _FOOTER:
             yield from held
             held = []
-        if last is not None and _is_labelled(batch.records[last]):
+        if last is not None and is_labelled(batch.records[last]):
             held, position, below = [batch], last, len(batch.records) - last - 1
         elif held:
             held.append(batch)
         else:
             yield batch
     if held:
-        yield _check_total(held[0], position, read())
-        yield from held[1:]
+        checked = _check_total(held[0], position, read())
+        is_total = checked.notes != held[0].notes
+        rest = [checked, *held[1:]]
+        yield from (_without_notes(b, held[0].lines[position]) if is_total else b for b in rest)
+
+
+def _without_notes(batch: Batch, total: int) -> Batch:
+    """Drops the records under the total on line `total`. They have no number, and so are notes."""
+    if not (lines := batch.within(total).lines):
+        return batch
+    notes = [*batch.notes, notes_left_out(lines[0], lines[-1])]
+    return replace(batch.within(0, total), unreadable=batch.unreadable, notes=notes)
 
 
 @dataclass
@@ -101,7 +112,8 @@ def _check_total(batch: Batch, position: int, all_batches: Iterable[Batch]) -> B
         )
     # A record may equal the one above it, so that is a total only if it lacks a record's fields.
     if all_fit and (any(column.nonzero > 1 for column in sums) or above.filled - _filled(row)):
-        return replace(_without(batch, position), totals=[*batch.totals, line])
+        notes = [f"Line {line:,} is a total, and did not land.", *batch.notes]
+        return replace(_without(batch, position), notes=notes)
     if all_fit or any(column.sum for column in sums) or (amounts and above.has_gaps):
         letter = Unreadable(line, json_text(row), _DOUBTFUL)
         return replace(_without(batch, position), unreadable=[*batch.unreadable, letter])
@@ -132,7 +144,7 @@ def _add_up(columns: dict[str, _Column], batches: Iterable[Batch], end: int) -> 
         batch = whole.within(0, end - 1)
         above.has_gaps |= bool(batch.unreadable)
         for line, record in zip(batch.lines, batch.records, strict=True):
-            if _is_labelled(record):
+            if is_labelled(record):
                 above.subtotals.append(line)
             elif type(record) is dict:
                 above.filled |= (filled := _filled(record))
@@ -148,7 +160,7 @@ def _filled(record: dict[str, Any]) -> set[str]:
     return {name for name, value in record.items() if value not in (None, "")}
 
 
-def _is_labelled(record: Any) -> bool:
+def is_labelled(record: Any) -> bool:
     return type(record) is dict and any(map(_is_label, record.values()))
 
 

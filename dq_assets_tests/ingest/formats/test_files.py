@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import random
 import subprocess
 import sys
 import tarfile
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dq_assets.ingest.formats import delimited, records
+from dq_assets.ingest.formats import csv_rows, json_documents, records
 from dq_assets_tests.support.feeds import CLEAN, SALE, one_column
 from dq_assets_tests.support.lab import ordered, shared_data
 
@@ -82,7 +83,11 @@ SAVED = {
     "near names.csv": "_id,amount %," + CLEAN.replace("\n", "\n,,", 2),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "mac.csv": CLEAN.replace("\n", "\r"),
-    "1252.csv": CLEAN.encode("cp1252"),
+    "no mark.csv": CLEAN.encode("utf-16-le"),
+    "twice.csv": CLEAN.replace("paid", "paid,paid").replace("e\n", "e,\n"),
+    "notes.csv": CLEAN + "\nSource: the tills, as of noon\n(c) 2026\n",
+    "array.jsonl": json.dumps(AS_JSON),
+    "page.json": json.dumps({"count": 2, "links": [{"next": None}], "result": {"data": AS_JSON}}),
     "16.txt": CLEAN.replace(",", "\t").encode("utf-16"),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "lines.jsonl": AS_JSON,
@@ -126,8 +131,9 @@ def test_a_tsv_without_quoting_keeps_its_quotes(lab):
     assert {row[0] for row in lab.records()} == {'"Big pipe', "b", 'pipe 5"', '"Big" one'}
 
 
-def test_one_stray_byte_does_not_garble_a_utf8_file(lab):
-    one_column(lab, {"type": "string"}, b"v\ncaf\xe9\n" + "Zoë\nZoë\n".encode())
+def test_a_stray_byte_is_one_letter_where_utf8_is_stated(lab):
+    content = b"v\ncaf\xe9\n" + "Zoë\nZoë\n".encode()
+    one_column(lab, {"type": "string"}, content, csv={"encoding": "utf-8"})
     assert (lab.records(), lab.sql("SELECT reason FROM dead_letters")) == (
         [("Zoë",)] * 2,
         [("unreadable",)],
@@ -135,15 +141,19 @@ def test_one_stray_byte_does_not_garble_a_utf8_file(lab):
 
 
 @pytest.mark.parametrize(
-    "content",
-    [
-        "v\nCafé\nJOSÉ\u2019S BAR".encode("cp1252"),
-        "v\nMüller\n".encode() + b"Jos\xc3\nRen\xc3",
-    ],
+    ("text", "encoding"),
+    [("Muñoz", "cp1252"), ("Dvořák", "cp1250"), ("Москва", "cp1251"), ("東京", "cp932")],
 )
-def test_an_encoding_is_not_guessed_unless_most_lines_are_utf8(lab, content):
+@pytest.mark.parametrize("above", [0, 25_000])
+def test_a_code_page_is_never_guessed_and_lands_once_it_is_stated(lab, text, encoding, above):
+    content = ("v\n" + f"{'a' * 99}\n" * above + text).encode(encoding)
     refused = one_column(lab, {"type": "string"}, content)
-    assert (refused.outcome, "encoding" in refused.failure.remedy) == ("refused", True)
+    assert f"line {above + 2:,} is not UTF-8" in refused.failure.cause
+    assert f"{text} in {encoding}" in refused.failure.cause
+    assert "`csv.encoding`" in refused.failure.remedy
+    lab.feed({"properties": {"v": {"type": "string"}}}, csv={"encoding": encoding})
+    lab.ingest()
+    assert lab.sql("SELECT v FROM orders WHERE v NOT LIKE 'a%'") == [(text,)]
 
 
 @pytest.mark.parametrize(
@@ -153,9 +163,8 @@ def test_an_encoding_is_not_guessed_unless_most_lines_are_utf8(lab, content):
         ("a.csv", "v\nMüller".encode("utf-16")),
         ("a.csv", "v\nMüller".encode("cp850")),
         ("a.jsonl", '{"v": "Müller"}'.encode()),
-        ("a.jsonl", '{"v": "Müller"}'.encode("cp850")),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_stated_encoding_gives_way_to_a_file_that_tells_its_own(lab, name, content):
     one_column(lab, {"type": "string"}, content, name, csv={"encoding": "cp850"})
@@ -205,14 +214,14 @@ def test_half_a_surrogate_pair_in_a_document_is_a_letter(lab):
     one_column(lab, TEXT, json.dumps([{"v": text} for text in texts]), "a.json")
     assert lab.records() == [(texts[3],), (texts[0],)]
     assert lab.sql("SELECT raw FROM dead_letters ORDER BY origin") == [
-        (r'{"v":"cut \ud83d"}',),
-        (r'{"v":"x\ud83déy"}',),
+        (r'{"v": "cut \ud83d"}',),
+        (r'{"v": "x\ud83d\u00e9y"}',),
     ]
 
 
 def test_stray_quotes_are_not_followed_to_the_end_again_and_again(lab, monkeypatch):
-    read, next_row = [], delimited._next_row
-    monkeypatch.setattr(delimited, "_next_row", lambda *a: read.append(r := next_row(*a)) or r)
+    read, next_row = [], csv_rows._next_row
+    monkeypatch.setattr(csv_rows, "_next_row", lambda *a: read.append(r := next_row(*a)) or r)
     lab.feed()
     lab.drop("a.csv", "num,price\n" + '1,12","x\n' * 2000 + "2,2\n")
     [ingested] = lab.ingest()
@@ -220,11 +229,28 @@ def test_stray_quotes_are_not_followed_to_the_end_again_and_again(lab, monkeypat
     assert sum(lines for *_, lines in read) < 20_000
 
 
-def test_a_byte_far_down_tells_the_encoding(lab):
-    one_column(
-        lab, {"type": "string"}, ("v\n" + f"{'a' * 99}\n" * 25_000 + "€é\n").encode("cp1252")
-    )
-    assert lab.sql("SELECT max(v) FROM orders") == [("€é",)]
+@pytest.mark.parametrize("chunk", [1, 2, 3, 7])
+def test_a_document_is_read_the_same_wherever_its_chunks_end(lab, monkeypatch, chunk):
+    monkeypatch.setattr(json_documents, "CHUNK", chunk)
+    text = '{"n": -1.5e+10, "data": [{"v": 12.25}, {"v": "a\\"]"}, {"v": [1e3]}], "end": true}'
+    one_column(lab, {}, text, "a.json", records="data")
+    assert lab.records() == [('"a\\"]"',), ("12.25",), ("[1000]",)]
+
+
+def test_a_record_with_a_list_of_its_like_stays_one_record(lab):
+    lab.feed()
+    lab.drop("a.json", '{"related": [{"num": 2, "price": 2}], "num": 1, "price": 1}')
+    lab.drop("b.json", '{"count": 0, "data": []}')
+    lab.ingest()
+    assert (lab.records(), lab.letters()) == ([(1, 1)], [])
+
+
+def test_each_page_of_an_api_gives_its_list(lab):
+    lab.feed(records="page.items")
+    lab.drop("a.jsonl", [{"page": {"items": [{"num": n, "price": n}]}} for n in (1, 2)])
+    lab.drop("b.jsonl", [{"page": {"rows": []}}])
+    assert "no list named page.items. Its lists are: page.rows" in str(lab.ingest()[1])
+    assert lab.records() == [(1, 1), (2, 2)]
 
 
 @pytest.mark.parametrize(
@@ -296,15 +322,18 @@ def test_a_record_past_the_limit_is_refused_by_itself(lab, name):
         ("russian.csv", "num,price,city\n1,1,Москва\n".encode("cp1251"), "encoding"),
         ("mixed.csv", 'num,price\n1,1.234\n2,"12,5"\n', "decimal"),
         ("bare.csv", "1,1\n2,2\n", "is a header"),
-        ("twice.csv", "num,price,Price\n1,1,2\n", "two columns are named 'price'"),
+        ("twice.csv", "num,price $,price €\n1,1,2\n", "two columns could be the field 'price'"),
+        ("statement.csv", "1,price\n2,2\n", "header: false"),
+        ("two.json", '{"new": [{"num": 1}], "old": [{"num": 2}]}', "`records: new`"),
+        ("random.xlsx", random.Random(0).randbytes(500), "not a workbook"),
+        ("page.xls", "<html><table><tr><td>num</td></tr></table>", "a web page"),
         ("more.json", '[{"num": 1, "price": 1}]\n{"num": 2}\n[]', "follows an array"),
-        ("no mark.csv", "num,price\n1,1\n".encode("utf-16-le"), "encoding"),
         ("a.csv.xz", lzma.compress(b"num,price\n1,1\n"), "Unpack it"),
         ("a.csv.bz2", bz2.compress(b"num,price\n1,1\n"), "Unpack it"),
         ("a.tar.gz", gzip.compress(tarfile.TarInfo("a.csv").tobuf()), "Unpack it"),
         ("a.zip", zipped("num,price\n1,1\n"), "Unpack it"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_a_file_that_cannot_be_trusted_lands_nothing(lab, name, content, cause):
     lab.feed()

@@ -12,25 +12,10 @@ import pytest
 from openpyxl.chart import BarChart, Reference
 
 from dq_assets.ingest.formats import delimited, headers, xlsx
-from dq_assets_tests.support.feeds import order, outcomes
+from dq_assets_tests.support.feeds import book_of, order, outcomes, saved
 
 TEXT, INTEGER, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
 STOCK = {"properties": {"sku": TEXT, "qty": INTEGER, "price": NUMBER}}
-
-
-def book_of(*sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for rows in sheets:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
-    return book
-
-
-def saved(book):
-    book.save(content := io.BytesIO())
-    return content.getvalue()
 
 
 def as_file(rows, ending):
@@ -168,7 +153,7 @@ def test_a_total_does_not_land_and_the_result_says_so(lab, ending):
         ("Grand total:,3,0.3", 2, 0),
         ("SUMME,3,", 2, 0),
         ("Total,3,0.15", 2, 0),
-        ("Total,3,0.3\n\nPrinted on Monday", 2, 1),
+        ("Total,3,0.3\n\nPrinted on Monday", 2, 0),
         ("Total,3,9", 2, 1),
         ("C,?,\nTotal,7,", 2, 2),
         ("Total,7,9", 3, 0),
@@ -194,7 +179,7 @@ def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab, last, valid
         ("sku,qty Shell,7 Total,7", 1, 1),
         ("sku,qty Shell,0 BP,0 Total,0", 2, 1),
         ("sku,city,qty Shell,Bonn,7 Total,,7", 1, 0),
-        ("sku,qty A,1 B,2 Total,3 Generated, Confidential,", 4, 0),
+        ("sku,qty A,1 B,2 Total,3 Generated, Confidential,", 2, 0),
     ],
 )
 def test_only_a_row_that_is_proven_a_total_is_left_out(lab, rows, valid, invalid):
@@ -207,7 +192,7 @@ def test_a_total_and_the_notes_under_it_may_be_in_different_batches(lab, monkeyp
     monkeypatch.setattr(xlsx, "BATCH_RECORDS", batch)
     rows = [["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3], ["Generated"], ["Confidential"]]
     ingest_file(lab, "a.xlsx", saved(book_of(rows)))
-    assert lab.sql("SELECT count(*), sum(qty) FROM orders") == [(4, 3)]
+    assert lab.sql("SELECT count(*), sum(qty) FROM orders") == [(2, 3)]
 
 
 def test_each_sheet_may_have_a_total(lab):
@@ -255,3 +240,86 @@ def test_a_schema_is_inferred_around_an_error_cell(lab):
     assert (
         json.loads(lab.dq("schema", "infer", path).stdout)["properties"]["b"]["type"] == "integer"
     )
+
+
+@pytest.mark.parametrize(
+    ("last", "valid", "invalid"),
+    [
+        ("Source: the tills", 2, 0),
+        ("Source: the tills, 2026", 2, 0),
+        ("* Provisional,,", 2, 0),
+        ("All figures are in thousands,,", 2, 0),
+        (",,\nNotes,,\n1. Rounded to whole units,,", 2, 0),
+        ("(2 rows)", 2, 0),
+        ("C,,", 3, 0),
+        ("Hex bolt,,", 3, 0),
+        ("\nC,,", 3, 0),
+        ("\nHex bolt,3,0.4", 3, 0),
+        ("Hex bolt", 2, 1),
+        ("Source: the tills,,\nC,3,0.4", 4, 0),
+    ],
+)
+def test_notes_under_a_table_are_told_from_its_last_records(lab, last, valid, invalid):
+    ingested = ingest_file(lab, "a.csv", f"sku,qty,price\nA,1,0.1\nB,2,0.2\n{last}\n")
+    assert (ingested.validity.valid, ingested.validity.invalid) == (valid, invalid)
+    assert ("notes under the table" in str(ingested)) == (valid + invalid == 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "setting", "record"),
+    [
+        ("A,1", {"short_rows": True}, ("A", 1, None)),
+        (r'"5\" C:\new",1,2', {"escape": "\\"}, ('5" C:\\new', 1, 2)),
+    ],
+)
+def test_a_letter_names_the_setting_under_which_it_replays(lab, line, setting, record):
+    ingest_file(lab, "a.csv", f"sku,qty,price\n{line}\nZ,9,9\n")
+    [([error],)] = lab.sql("SELECT errors FROM dead_letters")
+    assert f"`csv: {{{next(iter(setting))}: " in error
+    lab.feed(STOCK, csv=setting)
+    lab.project().replay(lab.project().dead_letters().export())
+    assert set(lab.records()) == {record, ("Z", 9, 9)}
+
+
+def test_a_number_shown_with_zeros_is_text_or_a_number_as_its_field_asks(lab):
+    book = book_of([["sku", "qty"], [2134, 7], [21340001, 8]])
+    formats = {"A2": "00000", "A3": "00000\\-0000", "B2": "000"}
+    for cell, number_format in formats.items():
+        book.worksheets[0][cell].number_format = number_format
+    ingest_file(lab, "a.xlsx", saved(book))
+    assert lab.records() == [("02134", 7, None), ("02134-0001", 8, None)]
+
+
+def test_a_merged_cell_gives_its_value_to_each_row_and_makes_no_row(lab):
+    book = book_of([["Stock"], ["sku", "qty"], ["A", 1], [None, 2], ["B", 3], [], ["C", 4]])
+    for cells in ("A1:B1", "A3:A4", "A5:A6", "B5:B6"):
+        book.worksheets[0].merge_cells(cells)
+    ingest_file(lab, "a.xlsx", saved(book))
+    assert [row[:2] for row in lab.records()] == [("A", 1), ("A", 2), ("B", 3), ("C", 4)]
+
+
+def test_a_formula_without_a_saved_value_is_a_letter(lab):
+    rows = [["sku", "qty"], ["A", 1], ["B", "=B2*2"], ['="C"', "=B2*3"]]
+    ingest_file(lab, "a.xlsx", saved(book_of(rows)))
+    assert (lab.records(), open_origins(lab)) == ([("A", 1, None)], ["a.xlsx:3", "a.xlsx:4"])
+
+
+def test_other_sheets_are_named_and_the_feed_may_choose(lab):
+    book = book_of([["sku", "qty"], ["A", 1]], [["sku", "qty"], ["B", 2]], [["Read me"], ["Hi"]])
+    content = saved(book)
+    assert "not read: 'Sheet2' (2 rows)" in str(ingest_file(lab, "a.xlsx", content))
+    lab.feed(STOCK, "chosen", sheet="May")
+    lab.drop("a.xlsx", content, "chosen")
+    assert "no sheet 'May', only 'Sheet', 'Sheet1', 'Sheet2'" in str(lab.ingest())
+    lab.feed(STOCK, "chosen", sheet="sheet1")
+    assert (lab.ingest()[0].notes, lab.records("chosen")) == ((), [("B", 2, None)])
+
+
+@pytest.mark.both_warehouses
+def test_every_property_gets_a_column_and_may_be_the_key(lab):
+    long = "How many days a week do you usually travel to your main place of work, é"
+    names = [f"{long} 1?", f"{long} 2?", "qty", "QTY", "_dq_day", "two\nlines"]
+    schema = {"properties": dict.fromkeys(names, INTEGER)}
+    ingest_file(lab, "a.jsonl", [dict.fromkeys(names, 1)] * 2, schema, key=names[1])
+    columns = [long[:63], f"{long[:61]}_2", "qty", "QTY_2", "dq_day", "two lines"]
+    assert (lab.columns("orders")[:6], lab.records()) == (columns, [(1,) * 6])

@@ -1,0 +1,250 @@
+"""Infers a feed's schema and settings from a sample file, and proves them by reading it as a feed.
+
+A type is given up for a wider one if any value of the file fails under it. So the file lands whole
+under the result, or the result's notes say which lines cannot.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from dq_assets.config.document import read_document
+from dq_assets.config.loader import zone_named
+from dq_assets.config.spec import FileSpec
+from dq_assets.errors import AmbiguousError, NoHeaderError, UnreadableError, UsageError
+from dq_assets.ingest.formats import Batch, ReadOptions, read_records
+from dq_assets.ingest.formats.content import format_of
+from dq_assets.ingest.formats.json_documents import envelope_of
+from dq_assets.scaffold.column_types import (
+    TEXT,
+    Reading,
+    date_format_of,
+    json_candidates,
+    table_candidates,
+    with_conventions,
+)
+from dq_assets.scaffold.profiles import Profile
+from dq_assets.scaffold.project_file import flow
+from dq_assets.scaffold.schemas import DRAFT
+from dq_assets.scaffold.trial import Trial
+
+_SHORT_YEAR = re.compile(r" *\d\d?([/.-])(?:\d\d?|[A-Za-z]{3})\1\d\d(?: .*)?")
+
+
+@dataclass(frozen=True)
+class Inferred:
+    schema: dict[str, Any]
+    settings: Mapping[str, Any]  # the feed's `csv`, `records` and `sheet`
+    notes: list[str]  # what was assumed, what is left out, and what cannot land
+    trial: Trial  # what would land
+
+    @property
+    def setting_lines(self) -> list[str]:
+        """The settings as lines of `dq.yaml`."""
+        return [f"{key}: {flow(value)}" for key, value in self.settings.items() if value]
+
+
+def project_zone(path: Path) -> ZoneInfo:
+    """Returns the time zone in a `dq.yaml` that need not be complete, or be there at all."""
+    data = read_document(path).data if path.is_file() else None
+    return zone_named(str((isinstance(data, dict) and data.get("timezone")) or "UTC"))
+
+
+def parse_settings(lines: Sequence[str]) -> dict[str, Any]:
+    """Merges lines of a feed's settings, like `csv: {encoding: cp1252}` or `csv.header: true`."""
+    settings: dict[str, Any] = {}
+    for line in lines:
+        try:
+            parsed = YAML(typ="safe", pure=True).load(line)
+        except YAMLError:
+            parsed = None
+        if not isinstance(parsed, dict):
+            raise UsageError(
+                f"{line!r} is not a setting.", 'Write it like "csv: {encoding: cp1252}".'
+            )
+        for key, value in parsed.items():
+            if str(key).startswith("csv."):
+                key, value = "csv", {key.removeprefix("csv."): value}
+            settings[key] = {**settings.get(key, {}), **value} if isinstance(value, dict) else value
+    return settings
+
+
+def infer(path: Path, given: Mapping[str, Any], zone: ZoneInfo) -> Inferred:
+    """`given` has the settings that the user has chosen, as in `dq.yaml`."""
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}.", "Name a sample of the feed.")
+    try:
+        settings = FileSpec.model_validate(given).model_dump(exclude_unset=True)
+        return _Inference(path, Reading(settings, zone)).result()
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"the setting {'.'.join(map(str, first['loc']))} is wrong: {first['msg'].lower()}."
+        raise UsageError(cause, "A feed's `csv`, `records` and `sheet` can be set.") from None
+    except UnreadableError as error:
+        raise UsageError(f"{path.name}: {error.cause}", _as_options(error.remedy)) from error
+
+
+def _as_options(remedy: str) -> str:
+    """Rewords a reader's advice on a feed's settings for the command line."""
+    options = re.sub(r"`(csv: \{.*?\}|records: .*?)`", r'--set "\1"', remedy)
+    return options.replace(" on the feed", "").replace("Set --set", "Add --set")
+
+
+class _Inference:
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._path, self._reading, self._notes = path, reading, list[str]()
+        self._format = format_of(path)
+        self._profile = self._find_layout()
+        if not self._profile.records:
+            self._refuse_empty()
+        columns = self._profile.columns
+        self._frame: dict[str, Any]  # the schema, apart from its properties
+        if self._profile.is_table:
+            self._reading = replace(self._reading, delimiter=self._profile.layout["delimiter"])
+            self._reading = with_conventions(list(columns.values()), self._reading)
+            required = [name for name, c in columns.items() if c.filled == self._profile.records]
+            self._frame = {
+                "$schema": DRAFT,
+                "type": "object",
+                "properties": {},
+                "required": required,
+            }
+            self._candidates = {n: table_candidates(c, self._reading) for n, c in columns.items()}
+        else:
+            self._frame = self._profile.json_schema()
+            self._candidates = {
+                name: json_candidates(
+                    rules, columns[name], self._reading, self._format == "Parquet"
+                )
+                for name, rules in self._frame.get("properties", {}).items()
+            }
+
+    def result(self) -> Inferred:
+        trial = self._widen_until_it_lands()
+        for pinned in self._pinned_readings(trial):
+            if (again := Trial(self._path, pinned, self._schema())).invalid <= trial.invalid:
+                self._reading, trial = pinned, again
+        if trial.layout.get("header") != self._profile.layout.get("header"):
+            raise UnreadableError(
+                "more than one of its rows could be the header.",
+                "Delete the rows above the header.",
+            )
+        notes = [*self._notes, *self._notes_on_columns(), *trial.notes]
+        return Inferred(self._schema(), self._reading.settings, notes, trial)
+
+    def _schema(self) -> dict[str, Any]:
+        properties = {name: candidates[0] for name, candidates in self._candidates.items()}
+        return self._frame | {"properties": properties} if properties else self._frame
+
+    def _read(self, reading: Reading) -> Iterator[Batch]:
+        return read_records(self._path, ReadOptions.of(reading.feed({}), reading.zone))
+
+    def _find_layout(self) -> Profile:
+        """Reads the file without a schema, and adds the settings without which lines are lost."""
+        is_table = self._format in ("CSV", "xlsx")
+        if self._format.startswith("JSON") and not self._reading.settings.get("records"):
+            self._find_list()
+        try:
+            profile = Profile(self._read(self._reading), is_table)
+        except NoHeaderError:
+            self._reading = self._reading.with_csv(header=False)
+            self._notes.append(
+                "It has no header: its first row is like the others. Rename the schema's "
+                "properties, and keep their order. If that row is the header, add "
+                '--set "csv: {header: true}".'
+            )
+            profile = Profile(self._read(self._reading), is_table)
+        for key, value in sorted(profile.hints):
+            mended = Profile(
+                self._read(reading := self._reading.with_csv(**{key: value})), is_table
+            )
+            if mended.unreadable < profile.unreadable:
+                self._reading, profile = reading, mended
+        if titles := profile.layout.get("titles"):
+            rows = "the row" if titles == 1 else f"the {titles} rows"
+            self._notes.append(
+                f"The header is not the first row, and {rows} above it did not land."
+            )
+        return profile
+
+    def _find_list(self) -> None:
+        """Sets `records` to the largest list in a document that is one object."""
+        envelope = envelope_of(self._path)
+        if not (envelope and envelope.is_alone and envelope.lists):
+            return
+        largest = max(envelope.lists, key=lambda path: envelope.lists[path][0])
+        self._reading = replace(
+            self._reading, settings={**self._reading.settings, "records": largest}
+        )
+        if beside := sorted(envelope.keys - {largest}):
+            self._notes.append(
+                f"The records are the list {largest}. The rest of the document does not land: "
+                f"{', '.join(beside[:10])}. If the document is one record, save it as JSON Lines."
+            )
+
+    def _refuse_empty(self) -> None:
+        unreadable = (bad for batch in self._read(self._reading) for bad in batch.unreadable)
+        if bad := next(unreadable, None):
+            raise UnreadableError(
+                f"line {bad.line:,} cannot be read: {bad.error}.", "Fix the file."
+            )
+        raise UsageError(f"{self._path.name} holds no record.", "Name a sample that has some.")
+
+    def _widen_until_it_lands(self) -> Trial:
+        while True:
+            try:
+                trial = Trial(self._path, self._reading, self._schema())
+            except AmbiguousError as error:
+                candidates = self._candidates[error.field]
+                if candidates.pop(0).get("type") != "integer":
+                    del candidates[:-1]
+                    self._notes.append(f"{error.cause} It stays text. {_as_options(error.remedy)}")
+                continue
+            widened = [name for name in trial.failing if self._candidates.get(name, [])[1:]]
+            for name in widened:
+                del self._candidates[name][0]
+            if trial.missing:
+                self._frame["required"] = [
+                    n for n in self._frame["required"] if n not in trial.missing
+                ]
+            elif not widened:
+                return trial
+
+    def _pinned_readings(self, trial: Trial) -> Iterator[Reading]:
+        """Yields the reading with each further setting that this file needs, or later ones will."""
+        profile = self._profile
+        if self._reading.delimiter and trial.layout.get("delimiter") != self._reading.delimiter:
+            yield self._reading.with_csv(delimiter=self._reading.delimiter)
+        if profile.sheets and trial.sheets != {*profile.sheets}:
+            yield replace(
+                self._reading, settings={"sheet": [*profile.sheets], **self._reading.settings}
+            )
+        dated = (name for name, rules in self._candidates.items() if "format" in rules[0])
+        dates = [value for name in dated for value in profile.columns[name].values]
+        if date_format := date_format_of(dates, trial.layout.get("orders", ())):
+            yield self._reading.with_csv(date_format=date_format)
+
+    def _notes_on_columns(self) -> Iterator[str]:
+        """Names the columns that stay text, and that a setting would give a type."""
+        for name, column in self._profile.columns.items():
+            if self._candidates[name][0] != TEXT or not (self._profile.is_table and column.values):
+                continue
+            if all(_SHORT_YEAR.fullmatch(str(value)) for value in column.values):
+                yield (
+                    f"{name} stays text, since {column.values[0]!r} has a short year. "
+                    """For dates, add a format, as in --set "csv: {date_format: '%m/%d/%y'}"."""
+                )
+            elif column.nulls and table_candidates(replace(column, nulls=set()), self._reading) != [
+                TEXT
+            ]:
+                yield (
+                    f"{name} stays text. If {flow(sorted(column.nulls))} means no value in every "
+                    f'column, add --set "csv: {{nulls: {flow(sorted(column.nulls))}}}".'
+                )

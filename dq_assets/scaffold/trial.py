@@ -1,0 +1,68 @@
+"""Reads and validates a file as a feed would, and writes nothing."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dq_assets.ingest.formats import Batch, ReadOptions, read_records
+from dq_assets.scaffold.column_types import Reading
+from dq_assets.validation.records import RecordValidator
+
+_SHOWN = 5  # rows, and errors
+
+
+class Trial:
+    """What would become of a file under a schema and settings."""
+
+    def __init__(self, path: Path, reading: Reading, schema: Mapping[str, Any]) -> None:
+        feed = reading.feed(schema)
+        self._reading, self._schema, self._validator = reading, schema, RecordValidator(feed, "")
+        self.columns = feed.columns
+        self.rows: list[tuple[Any, ...]] = []  # the first that would land
+        self.valid = self.invalid = 0
+        self.failing: set[str] = set()  # the fields with a value that does not land
+        self.missing: set[str] = set()  # the required fields that some record lacks
+        self.layout: Mapping[str, Any] = {}
+        self.sheets: set[str] = set()  # those that records or dead letters came from
+        self._notes: list[str] = []
+        self._errors: list[tuple[int, str]] = []
+        for batch in read_records(path, ReadOptions.of(feed, reading.zone)):
+            self._add(batch)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader left out, and the first lines that would be dead letters."""
+        errors = [f"Line {line:,} cannot land: {error}." for line, error in self._errors]
+        more = self.invalid - len(errors)
+        return [*self._notes, *errors, *([f"So it is with {more:,} more."] if more else [])]
+
+    def _add(self, batch: Batch) -> None:
+        validated = self._validator.validate(batch.records)
+        first = [column[: _SHOWN - len(self.rows)].to_pylist() for column in validated.columns[:-1]]
+        self.rows += zip(*first, strict=True)
+        self.valid += len(validated.valid)
+        self.invalid += len(validated.invalid) + len(batch.unreadable)
+        errors = [(batch.lines[n], "; ".join(found)) for n, (_, found) in validated.invalid.items()]
+        errors += [(bad.line, bad.error) for bad in batch.unreadable]
+        self._errors = sorted(self._errors + errors)[:_SHOWN]
+        self._notes += batch.notes
+        if not self.layout or batch.layout.get("header") == self.layout.get("header"):
+            self.layout = batch.layout
+        if batch.records or batch.unreadable:
+            self.sheets.add(batch.layout.get("sheet", ""))
+        if self._reading.delimiter is None:  # Parquet's reader names the field of an odd value
+            self.failing.update(bad.error.partition(": ")[0] for bad in batch.unreadable)
+        self._blame([batch.records[position] for position in validated.invalid])
+
+    def _blame(self, records: list[Any]) -> None:
+        """Finds the fields that make these records invalid. No type mends a cell like #DIV/0!."""
+        objects = [record for record in records if type(record) is dict]
+        is_table = self._reading.delimiter is not None
+        for name, rules in self._schema.get("properties", {}).items() if objects else ():
+            values = [record[name] for record in objects if name in record]
+            if len(values) < len(objects) and name in self._schema.get("required", ()):
+                self.missing.add(name)
+            alone = RecordValidator(self._reading.feed({"properties": {"v": rules}}), "")
+            plain = [{"v": value} for value in values if not (is_table and type(value) is dict)]
+            if name not in self.failing and alone.validate(plain).invalid:
+                self.failing.add(name)
