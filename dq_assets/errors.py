@@ -215,6 +215,10 @@ class HaltError(RowsRefusedError):
         self.invalid = invalid
 
 
+class CheckError(PermanentError):
+    """A declared check's query or script is broken. The cause may quote data."""
+
+
 class UnreadableError(PermanentError):
     """No record of a file can be trusted: it is damaged, has no header, or is ambiguous."""
 

@@ -4,7 +4,7 @@ The source always runs the user's own text, since a parser's round trip can chan
 one query that is generated here only suggests changed keys, and verification catches its mistakes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 import sqlglot
@@ -53,6 +53,11 @@ def quoted(name: str, dialect: str) -> str:
     return mark + name.replace(mark, mark * 2) + mark
 
 
+def names_in(text: str, dialect: str) -> list[str]:
+    """The words of some SQL, unquoted. Any of them may be the name of a column."""
+    return [t.text for t in tokenize(text, dialect) if t.token_type is not TokenType.STRING]
+
+
 def same_query(first: str, second: str, dialect: str) -> bool:
     """Whether two queries differ in nothing but layout, comments and the case of keywords."""
     return first == second or _words(first, dialect) == _words(second, dialect)
@@ -66,6 +71,16 @@ def tables_read(text: str, dialect: str) -> list[tuple[str, ...]]:
     ctes = {(cte.alias,) for cte in tree.find_all(exp.CTE)}
     named = {tuple(p.name for p in t.parts) for t in tree.find_all(exp.Table) if t.name}
     return sorted(named - ctes)
+
+
+def unqualified(text: str, dialect: str, tables: Collection[str]) -> str:
+    """Drops the schema before these tables' names, so that temporary ones can stand in for them."""
+    tree, names = parse(text, dialect), {name.lower() for name in tables}
+    found = [t for t in tree.find_all(exp.Table) if t.name.lower() in names] if tree else []
+    spans = {(t.parts[0].meta["start"], t.parts[-1].meta["start"]) for t in found if t.db}
+    for start, end in sorted(spans, reverse=True):
+        text = text[:start] + text[end:]
+    return text
 
 
 @muted("sqlglot")

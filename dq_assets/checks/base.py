@@ -80,6 +80,10 @@ class Check(ABC, Generic[S]):
     def evaluate(self, state: S, link: JobLink) -> CheckResult:
         """This is called at each tick of a sensor, so it must not query a database."""
 
+    def stored(self, context: ProjectContext) -> Mapping[str, Any]:
+        """What the journal has for this check, by asset. `evaluate` gets it in `state.stored`."""
+        return {}
+
     def describe(self, asset: Any) -> str:
         return self.description
 
@@ -100,10 +104,7 @@ class Actions:
 
 
 class ScheduledCheck(Check[S]):
-    """A check that runs queries when it is due, and keeps what it finds in the journal.
-
-    `evaluate` gets that back as `state.stored[self.name]`.
-    """
+    """A check that runs queries when it is due, and keeps what it finds in the journal."""
 
     # A cheap check also runs with each materialization that selects it, and with `dq status
     # --notify`. An expensive one runs only in an audit, or when it is selected by itself.
@@ -112,6 +113,9 @@ class ScheduledCheck(Check[S]):
     @abstractmethod
     def namespace(self, journal: Journal) -> Namespace[Any]:
         """Where the check keeps what it finds, by the asset's name."""
+
+    def stored(self, context: ProjectContext) -> Mapping[str, Any]:
+        return self.namespace(context.journal).all()
 
     @abstractmethod
     def is_due(self, state: S, syncing: Collection[str]) -> bool:

@@ -17,6 +17,8 @@ from dq_assets.runtime.context import ProjectContext
 
 Asset = Element | Inbox | WideView | Config  # an Inbox stands for an intake, Config for the project
 
+PROJECT = ""  # its name in what `Check.stored` returns
+
 A = TypeVar("A", Element, Inbox, WideView)
 
 
@@ -26,12 +28,16 @@ class TableState(Generic[A]):
 
     asset: A
     context: ProjectContext
-    stored: Mapping[str, Any]  # what each scheduled check has kept about the asset, by its name
+    stored: Mapping[str, Any]  # what each check has kept about the asset, by its name
     last_failure: LastFailure | None
 
     @property
     def name(self) -> str:
         return self.asset.name
+
+    @property
+    def config(self) -> Config:
+        return self.context.config
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,11 @@ class ProjectState:
     mistake: ConfigError | None = None  # in dq.yaml, made since `asset` was loaded
     unloaded: Sequence[str] = ()  # the names whose edits Dagster has not loaded
     notified: Notified = field(default_factory=Notified)
+    stored: Mapping[str, Any] = field(default_factory=dict)  # what each check has kept, by its name
+
+    @property
+    def config(self) -> Config:
+        return self.asset
 
 
 State = ElementState | IntakeState | ViewState | ProjectState

@@ -28,6 +28,7 @@ _settings_option = click.option(
 @click.option("--from", "url", metavar="URL", help="Draft tables from this database's catalog.")
 @click.option("--table", "tables", metavar="GLOB", multiple=True, help="Only such tables.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="No such tables.")
+@click.option("--update", is_flag=True, help="Add the sources' new tables and columns to dq.yaml.")
 @click.option("--feed", "sample", metavar="FILE", type=Path, help="Add a feed of files like this.")
 @click.option("--name", help="The feed's name. [default: the file's]")
 @_settings_option
@@ -36,11 +37,12 @@ def init(
     url: str | None,
     tables: tuple[str, ...],
     exclude: tuple[str, ...],
+    update: bool,
     sample: Path | None,
     name: str | None,
     settings: tuple[str, ...],
 ) -> None:
-    """Write a project, or add a feed to one. It overwrites nothing.
+    """Write a project, or add to one. It overwrites nothing.
 
     \b
     Example: dq init --from postgresql://reader@localhost/shop --exclude 'audit_*'
@@ -48,7 +50,11 @@ def init(
     """
     if not sample and (name or settings):
         raise click.UsageError("--name and --set go with --feed.")
-    if url or not sample:
+    if update and url:
+        raise click.UsageError("--update reads the sources in dq.yaml, and takes no --from.")
+    if update:
+        _update_project(shell, tables, exclude)
+    elif url or not sample:
         _start_project(shell, url, tables, exclude)
     if sample:
         _add_feed(shell, sample, name, settings)
@@ -71,6 +77,15 @@ def _start_project(
     say("Next: `dq sync`, then `dq dev`." if draft.tables else to_do)
 
 
+def _update_project(shell: Shell, tables: Sequence[str], exclude: Sequence[str]) -> None:
+    from dq_assets.project import scaffold
+
+    changes = scaffold.update(shell.project, tables, exclude)
+    say("\n".join(changes) or "The sources have nothing new.")
+    if changes:
+        say("Next: `dq plan`, then `dq sync`.")
+
+
 def _add_feed(shell: Shell, sample: Path, name: str | None, settings: Sequence[str]) -> None:
     from dq_assets.project import scaffold
 
@@ -88,7 +103,8 @@ def _add_feed(shell: Shell, sample: Path, name: str | None, settings: Sequence[s
         show_table([c.name for c in trial.columns], [[c.type for c in trial.columns], *rows])
     say("\n".join(["", *feed.inferred.notes]))
     say(f"Next: put files in {feed.inbox} and run `dq ingest`, or name one:")
-    say(f"  dq ingest {feed.name} {shlex.quote(str(sample))}")
+    project = ["--project", shell.folder] if shell.folder else []
+    say("  " + shlex.join(["dq", *project, "ingest", feed.name, str(sample)]))
 
 
 def _would_land(inferred: "Inferred") -> str:
@@ -131,16 +147,21 @@ def infer(shell: Shell, file: Path, settings: tuple[str, ...]) -> None:
 @schema.command()
 @click.argument("name")
 @click.option("--dialect", "--sql", metavar="NAME", help="Write CREATE TABLE in this SQL dialect.")
+@click.option("--pandera", is_flag=True, help="Write a DataFrameModel to start a check from.")
 @click.pass_obj
-def export(shell: Shell, name: str, dialect: str | None) -> None:
-    """Write the schema of an element or feed as JSON Schema, or as CREATE TABLE.
+def export(shell: Shell, name: str, dialect: str | None, pandera: bool) -> None:
+    """Write the schema of an element, wide view or feed, by default as JSON Schema.
 
     \b
     Example: dq schema export orders --dialect postgres
     """
     from dq_assets.project import scaffold
 
-    if dialect:
+    if dialect and pandera:
+        raise click.UsageError("Give either --dialect or --pandera.")
+    if pandera:
+        click.echo(scaffold.pandera_model(shell.project, name), nl=False)
+    elif dialect:
         click.echo(scaffold.create_table(shell.project, name, dialect))
     else:
         click.echo(scaffold.schema_text(scaffold.json_schema(shell.project, name)))

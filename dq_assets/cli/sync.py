@@ -17,7 +17,7 @@ from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Probe, Synced
 @names_argument
 @json_option
 def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
-    """Check the file, the connections and every query. Changes nothing.
+    """Check the file, the connections and every query, and look for drift. Changes nothing.
 
     \b
     Example: dq check 'items*'
@@ -26,8 +26,10 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
     probes = project.check(*names)
     with suppress(WarehouseBusyError):
         leftovers = project.leftovers(wait=0)
+    drift = _drift(shell, {probe.element for probe in probes}, with_tables=not names)
     if as_json:
-        show_json(elements=[_probe_json(probe) for probe in probes], leftovers=leftovers)
+        elements = [_probe_json(probe) for probe in probes]
+        show_json(elements=elements, leftovers=leftovers, drift=drift)
     else:
         for name in leftovers:
             say(f"left over  {name} is no longer declared. `dq drop {name}` removes its table.")
@@ -36,9 +38,22 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
         for probe in probes:
             if probe.failure is None:
                 say(f"ok  {probe.element} ({', '.join(column.name for column in probe.columns)})")
+        for new in drift:
+            say(f"drift  {new['name']} has a new {new['kind']}: {new['new']}")
+        if drift:
+            say("`dq init --update` adopts what is new, and `ignore` leaves it out.")
     complain_by_cause([(p.element, p.failure, str(p)) for p in probes if p.failure])
     kinds = {probe.failure.kind for probe in probes if probe.failure}
     return Exit.USAGE if "permanent" in kinds else Exit.NOT_DONE if kinds else Exit.FINE
+
+
+def _drift(shell: Shell, elements: set[str], with_tables: bool) -> list[dict[str, str]]:
+    found = []
+    for drift in shell.project.drift():
+        columns = ((name, new) for name, new in drift.columns().items() if name in elements)
+        found += [(name, "column", column) for name, new in columns for column in new]
+        found += [(drift.source.name, "table", str(t)) for t in drift.tables() if with_tables]
+    return [{"name": name, "kind": kind, "new": new} for name, kind, new in found]
 
 
 @command

@@ -24,7 +24,7 @@ MAX_VALUES = 1_000_000
 _INVISIBLE = "\u00a0\u2000-\u200d\u202f\u2060\u3000\ufeff"
 # What a word processor or a web page leaves where YAML needs a space or a quote.
 _MISTYPED = re.compile(
-    f"(?:^-?|[:,])[{_INVISIBLE}]|[{_INVISIBLE}]$|"
+    f"(?:^-?|(?<=\\S):|,)[{_INVISIBLE}]|[{_INVISIBLE}]$|"
     "^[\u2018\u201c\u201e](?=[^ ]*[\u2019\u201c\u201d]$)"
 )
 
@@ -145,10 +145,10 @@ def _refuse_look_alikes(path: Path, error: MarkedYAMLError) -> None:
 
 def _look_alike_error(path: Path, line: int, character: str) -> ConfigError:
     name = unicodedata.name(character, "tab").lower()
-    plain = "plain spaces" if character.isspace() else "a plain quote"
+    remedy = "Replace it with a plain quote." if "quot" in name else "Delete it."
     return ConfigError(
         f"{path.name}:{line}  this line has a {name} (U+{ord(character):04X}).",
-        f"Replace it with {plain}." if character.isspace() or "quot" in name else "Delete it.",
+        "Replace it with plain spaces." if character.isspace() else remedy,
     )
 
 

@@ -14,7 +14,10 @@ from dq_assets.model.feeds import CsvSettings, Feed, Inbox, ManifestSet
 def inbox_of(name: str, spec: InboxSpec, lag: LagLimits, home: Path, where: str) -> Inbox:
     folder, pattern = _split_glob(home, spec.path) if spec.path else (home, None)
     lag = lag if spec.lag else LagLimits(timedelta(0), timedelta(0))  # by default, no grace
-    return spec.build(Inbox, name=name, folder=folder, pattern=pattern, lag=lag, declared_at=where)
+    volume = isinstance(spec, FeedSpec) and spec.volume
+    return spec.build(
+        Inbox, volume=volume, name=name, folder=folder, pattern=pattern, lag=lag, declared_at=where
+    )
 
 
 def _split_glob(home: Path, path: str) -> tuple[Path, str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
+from dq_assets.config.checks import checks_in
 from dq_assets.config.declarations import Declarations, check_name
 from dq_assets.config.document import Document, Location, read_document
 from dq_assets.config.elements import ElementLoader
@@ -22,8 +23,9 @@ from dq_assets.config.spec import (
 from dq_assets.config.urls import parse_file, parse_url, parse_warehouse
 from dq_assets.config.variables import Variables
 from dq_assets.errors import ConfigError
-from dq_assets.model.elements import Address, Source
-from dq_assets.model.feeds import TAGS, Intake
+from dq_assets.model.elements import Address, Element, Source
+from dq_assets.model.feeds import TAGS, Inbox, Intake
+from dq_assets.model.wide import wide_views
 
 FILE_NAME = "dq.yaml"
 
@@ -90,6 +92,13 @@ class _Loader:
         spec = self.spec
         with self._file.at(("environment",)):
             environment = self._expand(spec.environment)
+        elements = ElementLoader(self._file, self.zone, self._source_named).elements()
+        assets: list[Element | Inbox] = [
+            *elements.values(),
+            *(intake.inbox for intake in self.intakes.values()),
+        ]
+        owners = {asset.name: asset.owner for asset in assets}
+        owners |= {view.name: view.anchor.owner for view in wide_views(elements.values())}
         return spec.build(
             Config,
             document=self.document,
@@ -100,9 +109,11 @@ class _Loader:
             heartbeat=self._heartbeat(),
             zone=self.zone,
             environment=environment,
+            owner=spec.defaults.owner,
             sources=self.sources,
             intakes=self.intakes,
-            elements=ElementLoader(self._file, self.zone, self._source_named).elements(),
+            elements=elements,
+            checks=checks_in(self._file, owners),
         )
 
     def _zone(self, location: Location, name: str) -> ZoneInfo:
@@ -154,6 +165,7 @@ class _Loader:
             address=address,
             zone=self._zone(("sources", name, "timezone"), spec.timezone),
             memory_limit=self.spec.memory_limit,
+            ignore=tuple(spec.ignore),
             is_timeout_set="timeout" in spec.model_fields_set,
         )
 

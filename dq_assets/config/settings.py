@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from dq_assets.config.document import Document
 from dq_assets.config.schemas import path_of
+from dq_assets.model.checks import DeclaredCheck
 from dq_assets.model.elements import Address, Element, Source
 from dq_assets.model.feeds import Feed, Intake
 from dq_assets.model.wide import WideView, wide_views
@@ -27,9 +28,11 @@ class Config:
     memory_limit: str
     zone: ZoneInfo
     environment: str
+    owner: str | None  # the default one
     sources: Mapping[str, Source]
     elements: Mapping[str, Element]  # anchors come first
     intakes: Mapping[str, Intake]  # the feeds and manifest sets
+    checks: Mapping[str, DeclaredCheck]
 
     @property
     def state_folder(self) -> Path:
@@ -38,6 +41,9 @@ class Config:
     @cached_property
     def views(self) -> list[WideView]:
         return wide_views(self.elements.values())
+
+    def view_named(self, name: str) -> WideView | None:
+        return next((view for view in self.views if view.name == name), None)
 
     def where(self, *location: str) -> str:
         return self.document.where(location)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from dq_assets.model.checks import Severity
 from dq_assets.model.elements import Cardinality, OnInvalid
 from dq_assets.model.feeds import FeedMode
 from dq_assets.model.periods import Every
@@ -69,6 +70,10 @@ def _tab(value: object) -> object:
     return "\t" if value in ("tab", r"\t") else value
 
 
+def _warn(value: object) -> object:
+    return "warn" if value == "warning" else value
+
+
 def _size(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", value):
         raise ValueError("should be a size, such as 800MB or 4GB")
@@ -108,6 +113,7 @@ class SourceSpec(Spec):
     timeout: Duration = timedelta(minutes=30)
     max_concurrent: Annotated[int, Field(ge=1, le=64)] = 2
     row_security: bool = False
+    ignore: Texts = []
 
     @model_validator(mode="before")
     @classmethod
@@ -131,6 +137,7 @@ class Defaults(Spec):
     on_invalid: OnInvalid = "dead_letter"
     max_delete: Share = 0.5
     catch_up: bool = True
+    volume: bool = True
     owner: Text | None = None
 
 
@@ -168,6 +175,7 @@ class ColumnSpec(Spec):
     min_coverage: Share = 0
     on_invalid: OnInvalid = "dead_letter"
     max_delete: Share = 0.5
+    volume: bool = True
     owner: Text | None = None
     description: str | None = None
 
@@ -221,6 +229,7 @@ class FeedSpec(FileSpec, InboxSpec):
     key: Texts = []
     environment_field: Text | None = None
     mode: FeedMode = "append"
+    volume: bool = True
     max_delete: Share = 0.5
 
 
@@ -228,6 +237,16 @@ class ManifestsSpec(InboxSpec):
     schemas: Text
     authority: Annotated[str, Field(pattern=r"^[a-z][a-z0-9.-]*$")] = "osdu"
     external: Texts = []
+
+
+class CheckSpec(Spec):
+    asset: Text
+    query: Text | None = None
+    pandera: Text | None = None
+    severity: Annotated[Severity, BeforeValidator(_warn)] = "error"
+    timeout: Duration = timedelta(minutes=5)
+    owner: Text | None = None
+    description: str | None = None
 
 
 class ProjectSpec(Spec):
@@ -248,6 +267,7 @@ class ProjectSpec(Spec):
     links: dict[str, LinkSpec] = {}
     feeds: dict[str, FeedSpec] = {}
     manifests: dict[str, ManifestsSpec] = {}
+    checks: dict[str, CheckSpec] = {}
 
 
 def editor_schema() -> dict[str, Any]:
@@ -263,6 +283,6 @@ def editor_schema() -> dict[str, Any]:
     schema = ProjectSpec.model_json_schema(schema_generator=WithoutTitlesOrDefaults)
     source = schema["properties"]["sources"]
     source["additionalProperties"] = {"anyOf": [{"type": "string"}, source["additionalProperties"]]}
-    for section in ("sources", "tables", "anchors", "attributes", "links", "feeds", "manifests"):
+    for section in "sources tables anchors attributes links feeds manifests checks".split():
         schema["properties"][section]["type"] = ["object", "null"]
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema, "title": "dq.yaml"}

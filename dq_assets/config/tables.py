@@ -1,6 +1,7 @@
 """Turns the names and SQL of a `tables:` entry into what its elements' queries are made of."""
 
 import re
+from contextlib import suppress
 
 from dq_assets import queries
 from dq_assets.config.spec import ColumnSpec, TableSpec
@@ -17,7 +18,9 @@ def table_of(name: str, spec: TableSpec, dialect: str) -> Table:
         raise ConfigError("a `schema` judges one value, and this key has several.", "Remove it.")
     key = tuple(queries.quoted(column, dialect) for column in spec.key)
     where = spec.where and queries.single_expression(spec.where, dialect)
-    return Table(name, _relation(spec.relation or name, dialect), key, where)
+    parts = _parts(spec.relation or name)
+    relation = ".".join(queries.quoted(part, dialect) for part in parts)
+    return Table(name, relation, key, where, parts, _named_columns(spec, dialect))
 
 
 def column_of(name: str, spec: ColumnSpec, table: TableSpec, dialect: str) -> TableColumn:
@@ -39,14 +42,24 @@ def default_name(table: str, column: str) -> str:
     return f"{table}__{re.sub(r'[^A-Za-z0-9_]+', '_', column)}"
 
 
-def _relation(text: str, dialect: str) -> str:
+def _named_columns(spec: TableSpec, dialect: str) -> tuple[str, ...]:
+    """The source's columns that an entry mentions, among other words of its SQL."""
+    names = [*spec.key, *spec.ignore, (spec.changed_at or "").strip('"`')]
+    names += (name for name, column in spec.columns.items() if not column.sql)
+    for sql in filter(None, (spec.where, *(column.sql for column in spec.columns.values()))):
+        with suppress(ConfigError):  # which is reported with that column's line
+            names += queries.names_in(sql, dialect)
+    return tuple(sorted({name.lower() for name in names}))
+
+
+def _parts(text: str) -> tuple[str, ...]:
     if not re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text):
         raise ConfigError(
             "`from` is not the name of a table.",
             "Write it like sales.orders, with a part that has a dot in quotes: '\"v1.orders\"'.",
         )
     parts = (p[1:-1].replace('""', '"') if p[0] in '"`' else p for p in re.findall(_PART, text))
-    return ".".join(queries.quoted(part, dialect) for part in parts)
+    return tuple(parts)
 
 
 def _check_columns(spec: TableSpec) -> None:

@@ -46,7 +46,17 @@ class Story:
         project = Project(self._folder)
         yield from _shown(project.sync(*(e.name for e in project.elements() if e.catch_up)), _SHOWN)
         project.diff()
+        yield from self._warnings(project)
         yield "\nitems__price still owes three days. Launch a backfill in the UI, or run `dq sync`."
+
+    def _warnings(self, project: Project) -> Iterator[Scene]:
+        yield "\n8. The shop gains a column, and some stock breaks our own Pandera schema."
+        self._shop.run("ALTER TABLE items ADD weight_grams INTEGER")
+        project.probe_due()
+        project.test()
+        for problem in project.problems():
+            if problem.topic in ("drift", "check"):
+                yield f"   {problem.name}: {problem.headline}. {problem.detail}"
 
     def _outage(self) -> Iterator[Scene]:
         yield "\n3. Nothing runs for three days. It heals day by day, oldest first."

@@ -129,6 +129,9 @@ class Session(ABC):
     def check_rights(self) -> None:  # noqa: B027
         """Raises unless our user may create everything that a sync creates."""
 
+    def limit_statements(self, seconds: float) -> None:  # noqa: B027
+        """Has a server end this transaction's slow statements, which would outlive their client."""
+
     def clear(self, table: str) -> bool:
         """Empties a table in place and returns True, if that is better than recreating it."""
         return False
@@ -158,6 +161,10 @@ class Session(ABC):
     @abstractmethod
     def view_fingerprints(self) -> dict[str, str]:
         """A hash of the definition of each view that users see, by its name in lower case."""
+
+    @abstractmethod
+    def view_queries(self) -> dict[str, str]:
+        """The SQL that defines each view outside the schema `_dq`, by the view's name."""
 
     @abstractmethod
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
@@ -193,6 +200,9 @@ class Database(Protocol):
 
     def driver_connection(self, settings: Mapping[str, Any]) -> AbstractContextManager[Any]:
         """Opens the driver's own connection, for a user's asset to read and write through."""
+
+    def is_awaited(self) -> bool:
+        """Whether some process is waiting for another to let go of the whole warehouse."""
 
     def close(self) -> None:
         """Releases whatever keeps other programs out."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dq_assets.errors import DqError, SnapshotShrinkError, UnreadableError
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.formats.content import raw_of
+from dq_assets.ingest.formats.content import format_of, raw_of
 from dq_assets.ingest.growth import growth_of
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.ordering import place
@@ -64,7 +64,8 @@ class _Snapshot:
     def __init__(self, feed: Feed, file: IncomingFile, spools: ExitStack) -> None:
         self._feed, self._file, self._delivery = feed, file, file.delivery
         self._records = _validate(feed, file, file.delivery, spools)
-        if not (self._records.read or raw_of(file.path).strip()):
+        is_blank = format_of(file.path) == "xlsx" and not self._records.has_header
+        if not self._records.read and (is_blank or not raw_of(file.path).strip()):
             self._delivery = file.delivery.with_detail(nothing_new=True)
 
     def write(self, session: Session) -> Ingested:

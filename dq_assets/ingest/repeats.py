@@ -14,30 +14,50 @@ def is_skipped(file: IncomingFile, intake: Intake) -> bool:
 
     So a keyed file is skipped only if it was ingested itself, or if it repeats the latest delivery.
     The latter is recorded, since after the next delivery it could not be told from a new file.
-    A snapshot that repeats the latest on a later day says that nothing has changed, and lands.
     """
     delivery = file.delivery
-    is_snapshot = isinstance(intake, Feed) and intake.mode == "snapshot"
-    is_keyed = is_snapshot or not isinstance(intake, Feed) or bool(intake.key)
+    is_keyed = not isinstance(intake, Feed) or bool(intake.key)
     same = [d for d in file.earlier if d.has_content_of(delivery)]
     landed = [d for d in same if d.status == "landed"]
     if any(d.file == delivery.file and _may_land(d) for d in same):
         return False
+    if isinstance(intake, Feed) and intake.mode == "snapshot":
+        return bool(same) and not file.context.force and _is_old_snapshot(file, same)
     if not landed:  # a manifest that was rejected, and then replayed, dismissed or corrected
         return any(d.status == "rejected" and not d.open for d in same) or (
             any(d.status == "replaced" for d in same) and _was_ingested(file)
         )
     if _is_header_only(landed[-1]):  # the same bytes say "no records today" each day
         return any(_is_same_file(d, file) for d in landed)
-    is_sent_again = delivery.day > landed[-1].day and not any(_is_same_file(d, file) for d in same)
-    if is_snapshot and is_sent_again and file.context.is_latest(landed[-1]):
-        return False
     if not is_keyed or _was_ingested(file):
         return True
-    if not file.context.is_latest(landed[-1]):
+    return file.context.is_latest(landed[-1]) and _record_repeat(file)
+
+
+def _is_old_snapshot(file: IncomingFile, same: list[Delivery]) -> bool:
+    """Whether known content has not been sent again. `same` has the deliveries of that content.
+
+    A file that is written again on a later day is sent again, even if nothing has changed. That
+    is told from a copy of the whole inbox by the file that the table holds, which that touches too.
+    """
+    if any(d.status not in ("refused", "missing") and _is_same_file(d, file) for d in same):
+        return True
+    with file.context.project.warehouse.read_session() as session:
+        current = deliveries.current(session, file.delivery.name) if session else []
+    held = [d for d in current if d.status == "landed" and "nothing_new" not in d.detail]
+    if len(held) != 1:
         return False
+    is_later_day = file.delivery.day > held[0].day
+    if held[0].has_content_of(file.delivery):
+        return not (is_later_day or file.context.waiting) and _record_repeat(file)
+    stat = file_stat(file.context.path_of(held[0]))
+    is_untouched = stat == GONE or stat[1] == held[0].detail.get("mtime")
+    return _was_ingested(file) and not (is_later_day and is_untouched)
+
+
+def _record_repeat(file: IncomingFile) -> bool:
     with file.transaction() as session:
-        repeated = place_last(session, replace(delivery, status="repeated"), file.context)
+        repeated = place_last(session, replace(file.delivery, status="repeated"), file.context)
         deliveries.record(session, repeated)
     return True
 

@@ -49,6 +49,10 @@ class RecordSplitter:
         return self._letters.rows
 
     @property
+    def has_header(self) -> bool:
+        return bool(self._layout)
+
+    @property
     def halts(self) -> bool:
         return self.feed.on_invalid == "halt" and self.invalid > 0
 

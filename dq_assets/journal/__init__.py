@@ -3,6 +3,7 @@
 It holds a mirror of the ledger, failures and alerts. Deleting it loses no rows and no progress.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,9 +15,10 @@ from pydantic import TypeAdapter
 
 from dq_assets.errors import DqError, SetupError, StorageError
 from dq_assets.journal.store import StateStore
-from dq_assets.model.elements import Address
+from dq_assets.model.checks import Tested
+from dq_assets.model.elements import Address, Element
 from dq_assets.model.feeds import FailedFile, FeedSummary, Receipt, UnusableFile
-from dq_assets.model.findings import CrossCheck, References
+from dq_assets.model.findings import CrossCheck, References, SourceTable, Volume
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import Alert, Attempt, Incident, LastFailure, SeenFile
@@ -129,6 +131,11 @@ class Journal:
         self.attempts = Namespace(store, f"{prefix}launches", Attempt)
         self.cross_checks = Namespace(store, "cross_checks", list[CrossCheck])  # oldest first
         self.references = Namespace(store, "references", References)
+        self.tests = Namespace(store, "tests", Tested)  # by declared check
+        self.volumes = Namespace(store, "volumes", Volume)
+        self.catalogs = Namespace(store, "catalogs", list[SourceTable])  # by source, as last probed
+        # By source and table, each column that a sync has ever found declared.
+        self.declared = Namespace(store, "declared", list[str])
         self.changed_at_failures = Namespace(store, "stamps_failures", Failure)
         self.incidents = Namespace(store, f"{prefix}incidents", Incident)
         self.outbox = Namespace(store, f"{prefix}outbox", Alert)
@@ -165,6 +172,19 @@ class Journal:
         """Stores `now` for each name that has no time yet, or a future time from a fast clock."""
         known = {name for name, first in self.first_attempts.all().items() if first <= now}
         self.first_attempts.put(dict.fromkeys(set(names) - known, now))
+
+    def record_declared(self, elements: Iterable[Element]) -> None:
+        """Adds the columns that `tables:` entries name, so that their removal can be told later."""
+        named = [
+            (json.dumps([e.source.name, *e.table.parts]), e.table.named)
+            for e in elements
+            if e.table
+        ]
+        known, grown = self.declared.all() if named else {}, {}
+        for key, columns in named:
+            if not {*columns} <= {*known.get(key, ())}:
+                grown[key] = known[key] = sorted({*columns, *known.get(key, ())})
+        self.declared.put(grown)
 
     def record_failure(self, name: str, last_failure: LastFailure) -> None:
         with suppress(StorageError):  # the failure being recorded may be a full disk

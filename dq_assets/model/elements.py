@@ -57,6 +57,7 @@ class Source:
     intake_tables: "Mapping[str, tuple[Column, ...]] | None" = None
     is_timeout_set: bool = False  # if not, a shorter limit on the server is kept
     row_security: bool = False  # whether rows that policies hide from us are meant to be left out
+    ignore: tuple[str, ...] = ()  # globs of the tables that are left out on purpose
 
     @property
     def is_warehouse(self) -> bool:
@@ -87,6 +88,8 @@ class Table:
     relation: str  # the source's table or view, as SQL
     key: tuple[str, ...]  # its key columns, as SQL
     where: str | None
+    parts: tuple[str, ...]  # of the relation's dotted name, unquoted
+    named: tuple[str, ...]  # the columns that the entry reads, uses or ignores, in lower case
 
     def query(self, *expressions: str) -> str:
         """The query for the key and these other columns."""
@@ -132,6 +135,7 @@ class Element:
     anchors: tuple[str, ...] = ()  # those whose ids are at its `ends`; none for an anchor
     cardinality: Cardinality = "N:1"  # which for anchors and attributes means one row per id
     min_coverage: float = 0
+    volume: bool = True  # whether its counts are compared with their past
     key_width: int = 1  # the number of leading columns that make up its anchor's id
     table: Table | None = None
     column: TableColumn | None = None  # set for a member

@@ -68,6 +68,7 @@ class Inbox:
     owner: str | None
     description: str | None
     declared_at: str = field(repr=False)
+    volume: bool = False  # whether a day's number of records is compared with its past
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Delivery:
     - `cause`, `remedy`, `sample`: why nothing landed, and how to recognize a corrected file.
     - `layout`, `open_quote`: how its rows were parsed, and a line with a quote yet to be closed.
     - `extends`, `corrected_by`: the times of the deliveries that it continues, and that correct it
-      or succeed it as a snapshot.
+      or replace it as a snapshot.
     - `records_replaced`: how many of its records were corrected.
     - `reserved`: the times that are kept for files that it overtook.
     - `hashes`, `cut`: a stream batch's line hashes, and the length of its unfinished last line.

@@ -75,3 +75,31 @@ class References:
         if self.coverage < self.min_coverage:
             coverage += f", under min_coverage of {self.min_coverage * 100:g}%"
         return f"{orphans}. Coverage is {coverage}."
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    """A table or view in a source's catalog, with the columns that we may read."""
+
+    schema: str  # empty for the default one
+    name: str
+    columns: tuple[str, ...]
+    is_table: bool
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A period's counts, compared with their past."""
+
+    element: str  # an anchor or a feed
+    period: str
+    summary: str
+    counts: dict[str, float]  # those seen and those expected, for the UI to plot
+    anomalies: dict[str, str]  # a sentence for each count that is far off
+    fingerprint: str = ""  # of the commits
+
+    def __str__(self) -> str:
+        return " ".join(self.anomalies.values()) or self.summary

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Annotated, Literal
 
+from dq_assets.model.checks import DeclaredCheck
 from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Inbox
@@ -68,7 +69,7 @@ class Problem:
     @classmethod
     def of(
         cls,
-        asset: Element | Inbox,
+        asset: Element | Inbox | DeclaredCheck,
         topic: str,
         headline: str,
         detail: str,
@@ -77,7 +78,7 @@ class Problem:
         cause: str | None = None,
         evidence: str = "",
     ) -> "Problem":
-        """A problem of an element or intake. Without a `cause`, it gets an alert to itself."""
+        """A problem of an element, intake or check. Without a `cause`, it is alerted alone."""
         cause = asset.name if cause is None else cause
         return cls(topic, cause, asset.name, asset.owner, level, headline, detail, remedy, evidence)
 

@@ -33,7 +33,9 @@ def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
     journal.record_first_attempts(owed, now)  # from here on, an element that never loads is late
     syncing = {*busy, *owed}
     to_check = [
-        name for check in scheduled_checks() for name in due_for(check, context, states, syncing)
+        name
+        for check in scheduled_checks(context.config)
+        for name in due_for(check, context, states, syncing)
     ]
     is_unpublished = context.config.publish and PUBLISH in journal.last_failures.all()
     if to_check or is_unpublished or broken_views(context):

@@ -34,11 +34,12 @@ def _metrics(context: ProjectContext) -> Iterator[Metric]:
     tables: list[ElementState | IntakeState | ViewState]
     tables = [*assets.elements, *assets.intakes, *assets.views]
     for state in tables:
-        metrics = [metric for check in checks_of(state.asset) for metric in check.metrics(state)]
+        checks = checks_of(state.asset, context.config)
+        metrics = [metric for check in checks for metric in check.metrics(state)]
         if not isinstance(state, ViewState):
             metrics += _of_status(state.status, open_letters.get(state.name, 0))
         yield from (replace(m, labels={"name": state.name, **m.labels}) for m in metrics)
-    for check in checks_of(context.config):
+    for check in checks_of(context.config, context.config):
         yield from check.metrics(assets)
 
 

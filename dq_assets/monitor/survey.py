@@ -5,8 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dq_assets.checks import checks_of, scheduled_checks
-from dq_assets.checks.state import ElementState, IntakeState, ProjectState, State, ViewState
+from dq_assets.checks import all_checks, checks_of
+from dq_assets.checks.state import (
+    PROJECT,
+    Asset,
+    ElementState,
+    IntakeState,
+    ProjectState,
+    State,
+    ViewState,
+)
 from dq_assets.config.definition import inputs_of
 from dq_assets.errors import DqError
 from dq_assets.maintenance.views import broken_views
@@ -15,7 +23,6 @@ from dq_assets.model.feeds import UNCLAIMED, Inbox
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import JOURNAL, PUBLISH, RUNS, Problem
-from dq_assets.model.wide import WideView
 from dq_assets.monitor import intakes
 from dq_assets.monitor.status import status_of
 from dq_assets.runtime.context import ProjectContext
@@ -35,7 +42,8 @@ class Survey(ProjectState):
 
 
 def problems_of(state: State) -> list[Problem]:
-    return [problem for check in checks_of(state.asset) for problem in check.problems(state)]
+    checks = checks_of(state.asset, state.config)
+    return [problem for check in checks for problem in check.problems(state)]
 
 
 def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> Survey:
@@ -50,7 +58,11 @@ def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> S
     failures = {p.strip("()"): last_failures[p].failure for p in parts if p in last_failures}
     unclaimed = journal.feed_summaries.all().get(UNCLAIMED) if inboxes else None
     project = Survey(
-        config, failures, broken_views(context), unclaimed.unresolved if unclaimed else ()
+        config,
+        failures,
+        broken_views(context),
+        unclaimed.unresolved if unclaimed else (),
+        stored=_stored(context, [config])[PROJECT],
     )
     return replace(project, elements=elements, intakes=feeds, views=view_states(context, elements))
 
@@ -110,13 +122,11 @@ def view_states(context: ProjectContext, elements: Sequence[ElementState]) -> li
     return [ViewState(v, context, stored[v.name], broken.get(v.name), parts[v.name]) for v in views]
 
 
-def _stored(
-    context: ProjectContext, assets: Sequence[Element | Inbox | WideView]
-) -> Mapping[str, Mapping[str, Any]]:
-    """What the scheduled checks have kept, by the asset's name and then the check's."""
+def _stored(context: ProjectContext, assets: Sequence[Asset]) -> Mapping[str, Mapping[str, Any]]:
+    """What the checks have kept, by the asset's name and then the check's."""
     stored = defaultdict[str, dict[str, Any]](dict)
-    for check in scheduled_checks():
+    for check in all_checks(context.config):
         if any(map(check.applies_to, assets)):
-            for name, result in check.namespace(context.journal).all().items():
+            for name, result in check.stored(context).items():
                 stored[name][check.name] = result
     return stored

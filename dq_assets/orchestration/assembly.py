@@ -25,7 +25,7 @@ def build_definitions(
     """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
     project = Project(path)
     config = project.config
-    loaded = LoadedProject(project, Keys.among(project.elements(), key_prefix))
+    loaded = LoadedProject(project, Keys.among(config, key_prefix))
     sources = {spec.key: spec for e in project.elements() for spec in source_specs(loaded, e)}
     elements = [element_assets(loaded, cadence) for cadence in loaded.by_cadence]
     intakes = [intake_asset(loaded, intake) for intake in config.intakes.values()]

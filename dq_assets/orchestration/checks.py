@@ -1,6 +1,7 @@
 """The project's checks as Dagster asset checks. Runs and the sensor `dq_watch` both report them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,24 +10,40 @@ from urllib.parse import quote
 import dagster as dg
 
 from dq_assets.errors import DqError
+from dq_assets.model.outcomes import Failed
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.keys import Keys
-from dq_assets.project import Asset, CheckResult, State, checks_of
+from dq_assets.orchestration.loaded_project import LoadedProject
+from dq_assets.project import Asset, CheckResult, Config, Project, State, checks_of
 
 Results = Mapping[str, CheckResult]  # of one asset, by the check's name
 
 
-def check_specs(key: dg.AssetKey, asset: Asset) -> list[dg.AssetCheckSpec]:
+def check_specs(loaded: LoadedProject, asset: Asset) -> list[dg.AssetCheckSpec]:
+    key = loaded.project_key if isinstance(asset, Config) else loaded.keys.of(asset.name)
     return [
         dg.AssetCheckSpec(check.name, asset=key, description=check.describe(asset))
-        for check in checks_of(asset)
+        for check in checks_of(asset, loaded.config)
     ]
 
 
-def results_of(keys: Keys, state: State, as_loaded: Asset) -> Results:
+def results_of(loaded: LoadedProject, state: State, as_loaded: Asset) -> Results:
     """Evaluate an asset's checks, but for any that an edit has added since Dagster loaded it."""
-    checks = [check for check in checks_of(state.asset) if check.applies_to(as_loaded)]
-    return {check.name: check.evaluate(state, partial(_job_link, keys)) for check in checks}
+    names, link = (
+        {c.name for c in checks_of(as_loaded, loaded.config)},
+        partial(_job_link, loaded.keys),
+    )
+    checks = [check for check in checks_of(state.asset, state.config) if check.name in names]
+    results = {check.name: check.evaluate(state, link) for check in checks}
+    return dict.fromkeys(names, CheckResult()) | results  # one that was removed has no result
+
+
+def run_selected(context: dg.AssetExecutionContext, keys: Keys, project: Project) -> list[Failed]:
+    """Runs those of the run's checks that query a database."""
+    by_check = defaultdict(list)
+    for key in context.selected_asset_check_keys:
+        by_check[key.name].append(keys.name(key.asset_key))
+    return project.run_checks(by_check, synced=set(map(keys.name, context.selected_asset_keys)))
 
 
 def severity(result: CheckResult) -> dg.AssetCheckSeverity:

@@ -30,12 +30,12 @@ class SyncConfig(dg.Config):
 
 
 def element_assets(loaded: LoadedProject, cadence: Cadence) -> dg.AssetsDefinition:
-    keys, elements = loaded.keys, loaded.by_cadence[cadence]
+    elements = loaded.by_cadence[cadence]
 
     @dg.multi_asset(
         name=loaded.keys.named(_OP_NAMES[cadence.every]),
         specs=[element_spec(loaded, element) for element in elements],
-        check_specs=[spec for e in elements for spec in checks.check_specs(keys.of(e.name), e)],
+        check_specs=[spec for e in elements for spec in checks.check_specs(loaded, e)],
         partitions_def=loaded.partitions(cadence),
         backfill_policy=dg.BackfillPolicy.single_run(),
         can_subset=True,
@@ -144,13 +144,13 @@ class _Run:
                 yield dg.MaterializeResult(asset_key=self._keys.of(element.name), metadata=values)
 
     def _checks(self) -> Iterator[Event]:
-        selected, by_check = self._context.selected_asset_check_keys, defaultdict(list)
-        for key in selected:
-            by_check[key.name].append(self._keys.name(key.asset_key))
-        self._failures += self._project.run_checks(by_check, synced=self._names)
+        selected = self._context.selected_asset_check_keys
+        self._failures += checks.run_selected(self._context, self._keys, self._project)
         names = {self._keys.name(key.asset_key) for key in selected}
         for state in self._project.element_states(*names) if names else ():
-            results = checks.results_of(self._keys, state, self._loaded.config.elements[state.name])
+            results = checks.results_of(
+                self._loaded, state, self._loaded.config.elements[state.name]
+            )
             yield from checks.selected_evaluations(selected, self._keys.of(state.name), results)
 
 

@@ -65,7 +65,7 @@ class ExpectedElement(ExpectedAsset):
     def __init__(self, loaded: LoadedProject, project: Project, state: ElementState) -> None:
         element, entry, failure = state.asset, state.entry, state.status.failure
         as_loaded = loaded.config.elements[element.name]
-        results = results_of(loaded.keys, state, as_loaded)
+        results = results_of(loaded, state, as_loaded)
         super().__init__(loaded.keys.of(element.name), results, [element.name])
         self._loaded, self._project, self._state = loaded, project, state
         self.now, self.windows = project.now(), freshness.of_element(as_loaded)
@@ -125,7 +125,7 @@ class ExpectedView(ExpectedAsset):
     def __init__(self, loaded: LoadedProject, state: ViewState) -> None:
         as_loaded, parts = loaded.views[state.name], state.parts
         names = [state.name, *(part.name for part in parts)]
-        results = results_of(loaded.keys, state, as_loaded)
+        results = results_of(loaded, state, as_loaded)
         super().__init__(loaded.keys.of(state.name), results, names)
         self.now, self.windows = state.context.now(), freshness.of_view(as_loaded)
         if dues := [(part.status.due_at, part.asset.lag) for part in parts if part.status.due_at]:
@@ -155,7 +155,7 @@ class ExpectedIntake(ExpectedAsset):
     def __init__(self, loaded: LoadedProject, state: IntakeState) -> None:
         name, due_at = state.name, state.status.due_at
         as_loaded = loaded.config.intakes[name].inbox
-        super().__init__(loaded.keys.of(name), results_of(loaded.keys, state, as_loaded), [name])
+        super().__init__(loaded.keys.of(name), results_of(loaded, state, as_loaded), [name])
         self._partitions = loaded.arrival_days
         self.now, self.windows = state.context.now(), freshness.of_inbox(as_loaded)
         today = self.now.astimezone(state.context.config.zone).date()
@@ -199,7 +199,7 @@ class ExpectedIntake(ExpectedAsset):
 
 def of_project(loaded: LoadedProject, project: Project, survey: Survey) -> ExpectedAsset:
     state = replace(survey, asset=loaded.config, unloaded=loaded.unloaded_edits(project))
-    results = results_of(loaded.keys, state, loaded.config)
+    results = results_of(loaded, state, loaded.config)
     return ExpectedAsset(loaded.project_key, results)
 
 

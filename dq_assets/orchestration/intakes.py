@@ -30,7 +30,7 @@ def intake_asset(loaded: LoadedProject, intake: Intake) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=op_name(loaded, name),
         specs=[_spec(loaded, intake)],
-        check_specs=checks.check_specs(loaded.keys.of(name), intake.inbox),
+        check_specs=checks.check_specs(loaded, intake.inbox),
         partitions_def=loaded.arrival_days,
         backfill_policy=dg.BackfillPolicy.single_run(),
         can_subset=True,
@@ -77,6 +77,7 @@ def _events(
     for ingested in _ingest(project, name, config) if partitions else ():
         _log(context, ingested)
         taken.append(ingested)
+    checks.run_selected(context, loaded.keys, project)
     state = project.intake_state(name)
     expected = ExpectedIntake(loaded, state)
     failure = _failure(taken, state, partitions)

@@ -83,7 +83,7 @@ def job(loaded: LoadedProject, stem: str, work: Work, op_stem: str = "") -> dg.J
 
 
 def audit(context: dg.OpExecutionContext, project: Project, config: dg.Config) -> None:
-    """Does the cross-checks and reference checks that are due."""
+    """Runs the checks that are due: cross-checks, references, volume and the declared ones."""
     _log(context, project.audit())
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from dq_assets.model.elements import Element
-from dq_assets.project import checks_of
+from dq_assets.project import Config, checks_of
 
 # Dagster takes none of these for the name of an op's input or output.
 _RESERVED = {
@@ -33,9 +32,12 @@ class Keys:
     shadowed: frozenset[str] = frozenset()
 
     @classmethod
-    def among(cls, elements: Collection[Element], prefix: str | None) -> "Keys":
+    def among(cls, config: Config, prefix: str | None) -> "Keys":
         """Dagster would give the element `time_lag` the output of the check `lag` of `time`."""
-        outputs = {(f"{e.name}_{c.name}", e.cadence) for e in elements for c in checks_of(e)}
+        elements = config.elements.values()
+        outputs = {
+            (f"{e.name}_{c.name}", e.cadence) for e in elements for c in checks_of(e, config)
+        }
         shadowed = frozenset(e.name for e in elements if (e.name, e.cadence) in outputs)
         return cls(tuple(filter(None, (prefix or "").split("/"))), shadowed)
 

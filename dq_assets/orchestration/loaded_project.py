@@ -55,6 +55,11 @@ class LoadedProject:
         """The names that were added, removed or given another cadence since the load."""
         names = [element.name for element in current.elements() if not self.knows(element)]
         names += current.config.intakes.keys() - self.config.intakes.keys()
+        ours, theirs = (
+            {(c.name, c.asset) for c in k.values()}
+            for k in (self.config.checks, current.config.checks)
+        )
+        names += {name for name, _ in ours ^ theirs}
         return [*names, *{*self.project.named()} - {*current.named()}]
 
     def materialization_date(self, element: Element, due_at: datetime, now: datetime) -> datetime:

@@ -19,7 +19,7 @@ def project_spec(key: dg.AssetKey) -> dg.AssetSpec:
 
 
 def project_checks(loaded: LoadedProject) -> dg.AssetChecksDefinition:
-    specs = checks.check_specs(loaded.project_key, loaded.config)
+    specs = checks.check_specs(loaded, loaded.config)
 
     @dg.multi_asset_check(name=loaded.keys.named("check_project"), specs=specs, can_subset=True)
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
@@ -68,5 +68,5 @@ def _as_dagster(name: str, result: CheckResult) -> dg.AssetCheckResult:
         check_name=name,
         passed=result.level is None,
         severity=checks.severity(result),
-        description=result.description,
+        description=result.description or "It has not run yet.",
     )

@@ -115,7 +115,7 @@ def _sync_request(loaded: LoadedProject, project: Project, group: list[Element])
     check_keys = [
         dg.AssetCheckKey(loaded.keys.of(element.name), check.name)
         for element in group
-        for check in checks_of(loaded.config.elements[element.name])
+        for check in checks_of(loaded.config.elements[element.name], loaded.config)
         if check.is_reported_by_syncs
     ]
     return dg.RunRequest(
@@ -173,7 +173,7 @@ def _watch(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
 
 
 def _probe(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
-    """Tries each query without reading rows, for early warning of a broken one."""
+    """Tries each query without reading rows, to warn early of a broken one, and finds drift."""
     probes = loaded.reloader.current()[0].probe_due(_PROBES_PER_TICK)
     failed = sum(bool(probe.failure) for probe in probes)
     return f"Probed {len(probes)}; {failed} failed."

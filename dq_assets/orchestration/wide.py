@@ -15,12 +15,12 @@ from dq_assets.project import Project
 
 
 def wide_assets(loaded: LoadedProject) -> dg.AssetsDefinition:
-    keys, views = loaded.keys, loaded.config.views
+    views = loaded.config.views
 
     @dg.multi_asset(
         name=loaded.keys.named("prove_wide_views"),
         specs=[_spec(loaded, view) for view in views],
-        check_specs=[spec for v in views for spec in checks.check_specs(keys.of(v.name), v)],
+        check_specs=[spec for v in views for spec in checks.check_specs(loaded, v)],
         can_subset=True,
     )
     def prove(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]
@@ -34,7 +34,9 @@ def _events(
     context: dg.AssetExecutionContext, loaded: LoadedProject, project: Project
 ) -> Iterator[Event]:
     dates, obstacles = event_log.date_materializations(context), []
-    for state in project.refresh_views():
+    project.refresh_views()
+    checks.run_selected(context, loaded.keys, project)
+    for state in project.view_states():
         if state.name not in loaded.views:
             continue
         name, view = state.name, ExpectedView(loaded, state)

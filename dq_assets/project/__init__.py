@@ -4,7 +4,7 @@ from dq_assets.checks import checks_of
 from dq_assets.checks.base import CheckResult
 from dq_assets.checks.config import ConfigCheck
 from dq_assets.checks.state import Asset, ElementState, IntakeState, State, ViewState
-from dq_assets.config import find_file
+from dq_assets.config import Config, find_file
 from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
 from dq_assets.monitor.alerts import notify_mistake
 from dq_assets.monitor.survey import Survey, problems_of
@@ -15,6 +15,7 @@ from dq_assets.runtime.context import fingerprint
 __all__ = [
     "Asset",
     "CheckResult",
+    "Config",
     "ConfigCheck",
     "DeadLetters",
     "ElementState",

@@ -9,21 +9,26 @@ from typing import IO, TYPE_CHECKING
 from dq_assets.checks import scheduled_checks
 from dq_assets.checks.base import Actions
 from dq_assets.checks.cross_check import SourceCrossCheck
+from dq_assets.checks.declared import UserCheck
 from dq_assets.checks.references import ReferencesCheck
 from dq_assets.checks.state import ElementState
+from dq_assets.config.drift import Drift, sources_with_tables
 from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
 from dq_assets.maintenance import leftovers, views
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
+from dq_assets.model.checks import Tested
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CheckRecord, CrossCheck, References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed, Outcome, Probe, Status
 from dq_assets.model.periods import Cadence
+from dq_assets.model.previews import EditPlan
 from dq_assets.model.problems import Notified, Problem
 from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
+from dq_assets.monitor.probe import find_drift
 from dq_assets.monitor.survey import Survey, element_states, survey
 from dq_assets.project.daemon import DaemonApi
 from dq_assets.runtime.context import matching
@@ -59,6 +64,28 @@ class Project(DaemonApi):
             if isinstance(manifests, ManifestSet):
                 SchemaRegistry(manifests.schemas, manifests.authority)  # raises if a schema is bad
         return probe_all(self, self.elements(*names))
+
+    def drift(self) -> list[Drift]:
+        """Compare the catalog of each source that has `tables:` with what is declared of it."""
+        return [d for source in sources_with_tables(self.config) if (d := find_drift(self, source))]
+
+    def plan(self, *names: str, on_rows: OnRows | None = None) -> EditPlan:
+        """What the next sync would do about the edits to `dq.yaml`. Changes nothing."""
+        from dq_assets.project.planning import plan_edits
+
+        return plan_edits(self, names, on_rows)
+
+    def test(self, *names: str) -> list[Tested | Failed]:
+        """Run the declared checks now: those of these names, and those on these assets."""
+        checks = self.config.checks.values()
+        known = [name for check in checks for name in (check.name, check.asset)]
+        chosen = matching(names, known, "check or checked asset")
+        return [
+            result
+            for check in checks
+            if check.name in chosen or check.asset in chosen
+            for result in UserCheck(check).run(self, [check.asset])
+        ]
 
     def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
         """Sync the owed periods, oldest first. `verify` also proves the up-to-date elements.
@@ -116,7 +143,7 @@ class Project(DaemonApi):
     def audit(self) -> Iterator[CheckRecord | Outcome]:
         """Run the checks that are due, and yield what they find and the syncs that repair it."""
         actions = Actions(self.iter_sync, lambda: alerts.notify(self, self.problems()))
-        for check in scheduled_checks():
+        for check in scheduled_checks(self.config):
             if names := due_for(check, self, self.element_states()):
                 yield from check.audit(self, names, actions)
         views.refresh_and_publish(self)
@@ -222,7 +249,7 @@ class Project(DaemonApi):
         with suppress(DqError):  # a journal that cannot be used is alerted below
             self.probe_due()
         with suppress(DqError):  # a warehouse that cannot be read is among the problems
-            for check in scheduled_checks():
+            for check in scheduled_checks(self.config):
                 names = [] if check.is_expensive else due_for(check, self, self.element_states())
                 if names:
                     self.warehouse.ledger(wait=0)  # raises at once if it is locked
@@ -258,7 +285,7 @@ class Project(DaemonApi):
     def drop(self, name: str, *names: str) -> list[str]:
         """Drop leftovers, and forget what the checks have kept about them."""
         dropped = leftovers.drop(self, (name, *names))
-        for check in scheduled_checks():
+        for check in scheduled_checks(self.config):
             check.namespace(self.journal).remove(*dropped)
         self.warehouse.release()
         publish(self)
@@ -279,10 +306,14 @@ class Project(DaemonApi):
         self.journal.store.make_folder()
 
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
-        """The Pandera schema of an element, from its rules and its source's column types."""
+        """The Pandera schema of an element or wide view, from its rules and its columns' types."""
         from dq_assets.extract import columns_of
-        from dq_assets.validation.elements import pandera_schema
+        from dq_assets.scaffold.export import describe
+        from dq_assets.validation.elements import pandera_schema, wide_pandera_schema
 
+        if view := self.config.view_named(name):
+            columns = [(d.column, d.element) for d in describe(self, view)]
+            return wide_pandera_schema(view, columns)
         element = self.elements(name)[0]
         return pandera_schema(element, columns_of(element))
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from dq_assets import queries
@@ -74,12 +75,15 @@ class DaemonApi(ProjectContext):
     ) -> list[Failed]:
         """Run the scheduled checks that a run selected, given as asset names by check name.
 
+        On an asset that the run has `synced`, only the cheap ones run, and only if they are due.
         Returns the failures of the expensive ones. A cheap one that fails stays due.
         """
-        failures = []
-        for check in scheduled_checks():
-            skipped = synced if check.is_expensive else ()
-            names = [name for name in selected.get(check.name, ()) if name not in skipped]
+        failures, states = [], cache(lambda: element_states(self, self.elements()))
+        for check in scheduled_checks(self.config):
+            names = selected.get(check.name, [])
+            may_be_due = not check.is_expensive and any(name in synced for name in names)
+            due_on = due.due_for(check, self, states()) if may_be_due else ()
+            names = [name for name in names if name not in synced or name in due_on]
             results = list(check.run(self, names)) if names else []
             if check.is_expensive:
                 failures += [result for result in results if isinstance(result, Failed)]
@@ -88,10 +92,12 @@ class DaemonApi(ProjectContext):
     def intake_state(self, name: str) -> IntakeState:
         return intake_states(self, [self.config.intakes[name].inbox])[0]
 
-    def refresh_views(self) -> list[ViewState]:
-        """Recreate the wide views where they differ from `dq.yaml`, and return their states."""
+    def refresh_views(self) -> None:
+        """Recreate the wide views where they differ from `dq.yaml`."""
         with suppress(DqError):  # the state of the view that failed says so
             refresh_views(self)
+
+    def view_states(self) -> list[ViewState]:
         return view_states(self, element_states(self, self.elements()))
 
     def commits(self, name: str) -> list[Commit]:

@@ -5,7 +5,9 @@ from dq_assets.scaffold.export import create_table, json_schema
 from dq_assets.scaffold.feeds import add_feed
 from dq_assets.scaffold.inference import Inferred, infer, parse_settings, project_zone
 from dq_assets.scaffold.init import init
+from dq_assets.scaffold.pandera_model import pandera_model
 from dq_assets.scaffold.schemas import schema_text
+from dq_assets.scaffold.update import update
 
 __all__ = [
     "Inferred",
@@ -15,7 +17,9 @@ __all__ = [
     "infer",
     "init",
     "json_schema",
+    "pandera_model",
     "parse_settings",
     "project_zone",
     "schema_text",
+    "update",
 ]

@@ -25,7 +25,8 @@ _INTEGER, _NUMBER, _BOOLEAN = ({"type": name} for name in ("integer", "number", 
 _DATE, _INSTANT = ({**TEXT, "format": name} for name in ("date", "date-time"))
 _BOOLEAN_PAIRS = ({"yes", "no"}, {"y", "n"}, {"t", "f"})  # one alone may be a sex or a country
 _TOO_PRECISE = re.compile(r":\d\d[.,]\d{7}")  # for a warehouse, which keeps microseconds
-_SPACED_DIGITS = re.compile(r"\d+(?: \d+)+")  # a phone number as much as a quantity
+_PHONE = re.compile(r"\d+(?: \d+)+|\+\d+")
+_VERSION = re.compile(r"\d+\.[1-9]")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Reading:
     settings: Mapping[str, Any]  # as in `dq.yaml`
     zone: ZoneInfo
     delimiter: str | None = None  # of the table whose cells are read, and "" for a workbook
+
+    @property
+    def is_table(self) -> bool:
+        return self.delimiter is not None
 
     @property
     def csv(self) -> Mapping[str, Any]:
@@ -51,7 +56,7 @@ class Reading:
 
     def parse(self, rules: Rules, values: Sequence[Any]) -> list[Any]:
         """Returns the values as a field with these rules would have them."""
-        if self.delimiter is None:
+        if not self.is_table:
             return list(values)
         options = ReadOptions.of(self.feed({"properties": {"v": rules}}), self.zone)
         cells = [(options.fields[0], value) for value in values if type(value) is str]
@@ -75,7 +80,7 @@ def table_candidates(column: ColumnProfile, reading: Reading) -> list[Rules]:
     if not values or column.is_code or any(map(_TOO_PRECISE.search, texts)):
         return [TEXT]
     candidates = []
-    if not (texts and all(map(_SPACED_DIGITS.fullmatch, texts))) and _currencies(texts) < 2:
+    if not _are_altered_as_numbers(texts):
         has_fraction = any(re.search(r"\d[.,]\d\d?(?!\d)", text) for text in texts)
         candidates += [*([] if has_fraction else [_INTEGER]), _NUMBER, *_decimal(values, reading)]
     if texts <= {"true", "false"} or texts in _BOOLEAN_PAIRS:
@@ -109,10 +114,12 @@ def json_candidates(
 def with_conventions(columns: Sequence[ColumnProfile], reading: Reading) -> Reading:
     """Adds the table's decimal mark and words for "no value", which apply to all its columns."""
     reading = reading.with_csv(**dict(_decimal_mark(columns, reading)))
-    typed, text = set[str](), set[str]()
-    for column in (column for column in columns if column.nulls):
-        is_text = table_candidates(replace(column, nulls=set()), reading) == [TEXT]
-        (text if is_text and column.values else typed).update(column.nulls if column.values else ())
+    typed, text = set[str](), set[str]()  # the words for "no value" in columns of either kind
+    for column in (column for column in columns if column.nulls and column.values):
+        if table_candidates(replace(column, nulls=set()), reading) == [TEXT]:
+            text |= column.nulls
+        else:
+            typed |= column.nulls
     seen = set[str]().union(*(column.nulls for column in columns))
     nulls = sorted((typed - text) | (seen & {*SURE_NULLS}))
     return reading.with_csv(nulls=nulls) if nulls else reading
@@ -129,24 +136,21 @@ def date_format_of(dates: Sequence[Any], day_first: Sequence[bool]) -> str | Non
 
 def _decimal_mark(columns: Sequence[ColumnProfile], reading: Reading) -> Iterator[tuple[str, str]]:
     """Yields the `decimal` setting, if numbers have commas and agree on what those mean."""
-    numbers = {
-        mark: {
-            tuple(map(str, column.values))
-            for column in columns
-            if not column.is_code and reading.with_csv(decimal=mark).lands(_NUMBER, column.values)
-        }
-        for mark in ".,"
-    }
-    either, only = (
-        numbers["."] & numbers[","],
-        [m for m, other in (".,", ",.") if numbers[m] - numbers[other]],
-    )
-    if not any("," in text for texts in numbers["."] | numbers[","] for text in texts):
+
+    def numeric_columns(mark: str) -> set[tuple[str, ...]]:
+        lands = reading.with_csv(decimal=mark).lands
+        numeric = (c for c in columns if not c.is_code and lands(_NUMBER, c.values))
+        return {tuple(map(str, column.values)) for column in numeric}
+
+    with_point, with_comma = numeric_columns("."), numeric_columns(",")
+    if not any("," in text for texts in with_point | with_comma for text in texts):
         return
-    has_doubtful_point = any("." in text for texts in either for text in texts)
-    if only == ["."] or (not only and reading.delimiter == ","):
+    needs_point, needs_comma = with_point - with_comma, with_comma - with_point
+    # In a comma-separated file, 1.234 is hardly a thousand, whatever another column suggests.
+    has_doubtful_point = any("." in text for texts in with_point & with_comma for text in texts)
+    if not needs_comma and (needs_point or reading.delimiter == ","):
         yield "decimal", "."
-    elif only == [","] and not (has_doubtful_point and reading.delimiter == ","):
+    elif needs_comma and not needs_point and not (has_doubtful_point and reading.delimiter == ","):
         yield "decimal", ","
 
 
@@ -162,8 +166,11 @@ def _decimal(values: Sequence[Any], reading: Reading) -> list[Rules]:
     return [_NUMBER | {"multipleOf": Decimal(1).scaleb(-max(places, 0))}]
 
 
-def _currencies(texts: set[str]) -> int:
-    return len({*re.findall("[$€£¥₹₩₽]", "".join(texts))})
+def _are_altered_as_numbers(texts: set[str]) -> bool:
+    """Whether they are phone numbers, versions like 1.1 and 1.10, or in several currencies."""
+    are_phones = bool(texts) and all(map(_PHONE.fullmatch, texts))
+    are_versions = any(text + "0" in texts for text in texts if _VERSION.fullmatch(text))
+    return are_phones or are_versions or len({*re.findall("[$€£¥₹₩₽]", "".join(texts))}) > 1
 
 
 def _listed(types: str | list[str]) -> list[str]:

@@ -1,13 +1,13 @@
 """Adds entries to an existing `dq.yaml`, and leaves its other lines exactly as they are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ruamel.yaml import YAML
-from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode
 
-from dq_assets.config.document import not_text_error
+from dq_assets.config.document import not_text_error, read_document
 from dq_assets.errors import UsageError
 from dq_assets.scaffold.project_file import flow
 
@@ -22,14 +22,19 @@ class ProjectFile:
         except UnicodeDecodeError:
             raise not_text_error(path) from None
         self._mark = "\ufeff" if text.startswith("\ufeff") else ""
-        self._line_end = "\r\n" if "\r\n" in text else "\n"
-        self.text = text.removeprefix(self._mark).replace("\r\n", "\n").removesuffix("\n") + "\n"
+        self._line_end = next((end for end in ("\r\n", "\r") if end in text), "\n")
+        self.text = re.sub("\r\n?", "\n", text.removeprefix(self._mark)).removesuffix("\n") + "\n"
 
-    def save(self) -> None:
-        draft = self._path.with_name(f".{self._path.name}.new")
+    def save(self, check: Callable[[Path], object] = read_document) -> None:
+        """Replaces the file, unless `check` raises for the new one."""
+        draft = self._path.with_name(f".{self._path.stem}.new.yaml")
         draft.write_text(self._mark + self.text, encoding="utf-8", newline=self._line_end)
-        draft.chmod(self._path.stat().st_mode)
-        draft.replace(self._path.resolve())
+        try:
+            check(draft)
+            draft.chmod(self._path.stat().st_mode)
+            draft.replace(self._path.resolve())
+        finally:
+            draft.unlink(missing_ok=True)
 
     def node(self, *location: str) -> Node | None:
         """Returns the value under these keys, with its place in the text."""
@@ -52,11 +57,22 @@ class ProjectFile:
             )
         elif not isinstance(node, CollectionNode):
             assert key
-            self._fill(key, node, lines)
+            self._fill(key, node, lines, self._is_in_flow_style(location))
         elif node.flow_style:
             self._add_in_flow_style(node, lines)
         else:
             self._add_in_block_style(node, lines, is_top=not location)
+
+    def nest_under(self, location: Sequence[str], inner: str) -> None:
+        """Rewrites a plain value at `location` as a mapping that has it under the key `inner`."""
+        key, node = self._entry(location)
+        if key and isinstance(node, ScalarNode):
+            entry = f"{inner}: {self.text[node.start_mark.index : node.end_mark.index]}"
+            below = "\n" + _indented([entry], key.start_mark.column + 2).rstrip("\n")
+            start, end = self.text.index(":", key.end_mark.index) + 1, node.end_mark.index
+            self._replace(
+                start, end, f" {{{entry}}}" if self._is_in_flow_style(location) else below
+            )
 
     def _entry(self, location: Sequence[str]) -> tuple[Node | None, Node | None]:
         key, node = None, YAML(typ="safe", pure=True).compose(self.text)
@@ -65,21 +81,20 @@ class ProjectFile:
             key, node = next((pair for pair in entries if pair[0].value == step), (None, None))
         return key, node
 
-    def _fill(self, key: Node, node: Node, lines: Sequence[str]) -> None:
+    def _fill(self, key: Node, node: Node, lines: Sequence[str], is_in_flow: bool) -> None:
         """Makes a collection of a value that is empty, or is a single item."""
         start, end = self.text.index(":", key.end_mark.index) + 1, node.end_mark.index
         written = self.text[node.start_mark.index : end]
-        if written or self._is_in_flow_style(key):
+        if written or is_in_flow:
             single = [] if str(node.tag).endswith(":null") else [f"- {written}"]
             self._replace(start, end if written else start, " " + _flow([*single, *lines]))
         else:
             end = self.text.index("\n", start) + 1
             self._replace(end, end, _indented(lines, key.start_mark.column + 2))
 
-    def _is_in_flow_style(self, key: Node) -> bool:
-        return bool(
-            self.text[key.start_mark.index - key.start_mark.column : key.start_mark.index].strip()
-        )
+    def _is_in_flow_style(self, location: Sequence[str]) -> bool:
+        parent = self.node(*location[:-1])
+        return isinstance(parent, CollectionNode) and bool(parent.flow_style)
 
     def _add_in_flow_style(self, node: CollectionNode, lines: Sequence[str]) -> None:
         entries, end = _flow(lines)[1:-1], node.end_mark.index - 1

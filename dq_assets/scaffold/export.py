@@ -1,6 +1,7 @@
-"""Writes the schema of an element, feed or manifest set, for `dq schema export`."""
+"""Writes the schema of an element, wide view, feed or manifest set, for `dq schema export`."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import jsonschema_rs
@@ -9,77 +10,111 @@ from sqlglot.dialects.dialect import Dialect
 
 from dq_assets.errors import UsageError
 from dq_assets.extract import columns_of
-from dq_assets.model.elements import Column, Element, JsonSchema
-from dq_assets.model.feeds import Feed, ManifestSet
-from dq_assets.runtime.context import ProjectContext
+from dq_assets.model.elements import REJECTED, Column, Element, JsonSchema
+from dq_assets.model.feeds import Feed, Intake
+from dq_assets.model.wide import WideView
+from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.scaffold.schemas import DRAFT
 from dq_assets.validation.json_types import JSON_FORMATS, json_type
+from dq_assets.warehouse.wide import named_parts
+
+
+@dataclass(frozen=True)
+class Described:
+    """A column, with what the project declares of it."""
+
+    column: Column
+    is_required: bool
+    is_key: bool = False
+    rules: Any = None  # the JSON Schema of its values
+    element: Element | None = None  # whose value it is
+
+
+def asset_named(context: ProjectContext, name: str) -> Element | WideView | Intake:
+    config = context.config
+    if view := config.view_named(name):
+        return view
+    first, *others = matching([name], context.named(), "element, wide view or feed")
+    if others:
+        raise UsageError(f"{name!r} matches several names.", "Name one.")
+    return config.elements.get(first) or config.intakes[first]
+
+
+def describe(context: ProjectContext, asset: Element | WideView | Intake) -> list[Described]:
+    """An asset's columns: those of its table, or of its queries before the first sync."""
+    if isinstance(asset, Feed):
+        document = _inlined(asset.schema)
+        rules = document.get("properties", {}) if isinstance(document, dict) else {}
+        return [
+            Described(
+                c, f.required and "null" not in f.types, f.name in asset.key, rules.get(f.name)
+            )
+            for f, c in zip(asset.fields, asset.columns, strict=True)
+        ]
+    if not isinstance(asset, Element | WideView):
+        return [Described(column, True, column.name == "id") for column in asset.columns]
+    ledger, elements = context.ledger(), context.config.elements
+
+    @cache
+    def columns(name: str) -> tuple[Column, ...]:
+        return ledger[name].columns if name in ledger else columns_of(elements[name].alone)
+
+    if isinstance(asset, Element):
+        return _of_element(asset, columns(asset.name))
+    described = _of_element(asset.anchor, columns(asset.anchor.name))
+    for _, part, end, name in named_parts(asset, columns, {(p.name, e) for p, e in asset.parts}):
+        value = _of_element(part, columns(part.name))[0 if end else -1]
+        described.append(
+            Described(replace(value.column, name=name), False, False, value.rules, part)
+        )
+    return [*described, Described(REJECTED, False)] if asset.anchor.is_table else described
 
 
 def json_schema(context: ProjectContext, name: str) -> Any:
     """The JSON Schema of one row or record."""
-    match _declared(context, name):
-        case Element() as element:
-            return _row_schema(element, _columns(context, element))
-        case Feed() as feed:
-            return _inlined(feed.schema)
-    raise UsageError(f"{name} has a schema for each kind.", "Give a --dialect for its table.")
-
-
-def create_table(context: ProjectContext, name: str, dialect: str) -> str:
-    """The table's CREATE TABLE statement, in one of SQLGlot's dialects."""
-    match declared := _declared(context, name):
-        case Element():
-            columns = _columns(context, declared)
-            required = [column.name for column in columns]
-            key = [required[position] for position in declared.primary_key]
-        case Feed():
-            columns, key = declared.columns, declared.key_columns
-            never_null = (f for f in declared.fields if f.required and "null" not in f.types)
-            required = [field.column_name for field in never_null]
-        case ManifestSet():
-            columns, key = declared.columns, ["id"]
-            required = [column.name for column in columns]
-    dialect = _sqlglot_dialect(dialect)
-    parts = [_column_definition(c, c.name in required, c.name in key, dialect) for c in columns]
-    if key:
-        parts.append(exp.PrimaryKey(expressions=[exp.to_identifier(n, quoted=True) for n in key]))
-    table = exp.Schema(this=exp.table_(name, quoted=True), expressions=parts)
-    return exp.Create(this=table, kind="TABLE").sql(dialect, pretty=True) + ";"
-
-
-def _declared(context: ProjectContext, name: str) -> Element | Feed | ManifestSet:
-    first, *others = context.named(name)
-    if others:
-        raise UsageError(f"{name!r} matches several names.", "Name one.")
-    return context.config.elements.get(first) or context.config.intakes[first]
-
-
-def _columns(context: ProjectContext, element: Element) -> tuple[Column, ...]:
-    """The columns of the element's table, or those of its query before the first sync."""
-    entry = context.ledger().get(element.name)
-    return entry.columns if entry else columns_of(element)
-
-
-def _row_schema(element: Element, columns: Sequence[Column]) -> dict[str, Any]:
-    properties: dict[str, Any] = {}
-    for column in columns:
-        properties[column.name] = {"type": type_} if (type_ := json_type(column)) else {}
-        if column.type in JSON_FORMATS and column.type != "TIME":  # that format needs a UTC offset
-            properties[column.name]["format"] = JSON_FORMATS[column.type]
-    if element.schema:
-        rules = _inlined(element.schema)
-        if isinstance(rules, dict) and "$ref" in repr(rules):
-            rules = {"$id": f"urn:dq:{element.name}", **rules}  # keeps its references resolvable
-        properties[columns[-1].name]["allOf"] = [rules]
+    asset = asset_named(context, name)
+    if isinstance(asset, Feed):
+        return _inlined(asset.schema)
+    if not isinstance(asset, Element | WideView):
+        raise UsageError(f"{name} has a schema for each kind.", "Give a --dialect for its table.")
+    properties = {d.column.name: _value_schema(d) for d in describe(context, asset)}
     return {
         "$schema": DRAFT,
-        "title": element.name,
+        "title": asset.name,
         "type": "object",
         "properties": properties,
         "required": list(properties),
         "additionalProperties": False,
     }
+
+
+def create_table(context: ProjectContext, name: str, dialect: str) -> str:
+    """The table's CREATE TABLE statement, in one of SQLGlot's dialects."""
+    columns, dialect = describe(context, asset_named(context, name)), _sqlglot_dialect(dialect)
+    parts = [_column_definition(d.column, d.is_required, d.is_key, dialect) for d in columns]
+    if key := [exp.to_identifier(d.column.name, quoted=True) for d in columns if d.is_key]:
+        parts.append(exp.PrimaryKey(expressions=key))
+    table = exp.Schema(this=exp.table_(name, quoted=True), expressions=parts)
+    return exp.Create(this=table, kind="TABLE").sql(dialect, pretty=True) + ";"
+
+
+def _of_element(element: Element, columns: tuple[Column, ...]) -> list[Described]:
+    described = [Described(c, True, n in element.primary_key) for n, c in enumerate(columns)]
+    rules = _inlined(element.schema) if element.schema else None
+    if isinstance(rules, dict) and "$ref" in repr(rules):
+        rules = {"$id": f"urn:dq:{element.name}", **rules}  # keeps its references resolvable
+    return [*described[:-1], replace(described[-1], rules=rules, element=element)]
+
+
+def _value_schema(described: Described) -> dict[str, Any]:
+    column = described.column
+    type_ = "array" if column is REJECTED else json_type(column)
+    schema: dict[str, Any] = {"type": type_} if type_ else {}
+    if column.type in JSON_FORMATS and column.type != "TIME":  # that format needs a UTC offset
+        schema["format"] = JSON_FORMATS[column.type]
+    if described.rules is not None:
+        schema["allOf"] = [described.rules]
+    return schema if described.is_required else {"anyOf": [schema, {"type": "null"}]}
 
 
 def _inlined(schema: JsonSchema) -> Any:

@@ -8,11 +8,13 @@ from typing import Any
 
 from dq_assets.config.declarations import Declarations, check_name
 from dq_assets.config.document import read_document
+from dq_assets.config.loader import FILE_NAME, find_file
 from dq_assets.errors import UsageError
-from dq_assets.scaffold.catalog import snake
+from dq_assets.extract.catalog import snake
 from dq_assets.scaffold.editing import ProjectFile
 from dq_assets.scaffold.inference import Inferred, infer, project_zone
 from dq_assets.scaffold.init import init
+from dq_assets.scaffold.project_file import flow
 from dq_assets.scaffold.schemas import schema_text
 
 
@@ -36,15 +38,15 @@ def add_feed(path: Path, sample: Path, name: str | None, given: Mapping[str, Any
             f"the project has a schema file or an asset named {name} already.",
             "Give the feed another --name.",
         )
-    if not path.exists():
+    if path.name == FILE_NAME and not path.exists():
         init(folder)
-    project = ProjectFile(path)
+    project = ProjectFile(find_file(path))
     settings = [
         f"path: {feed.inbox}/*",
         f"schema: {feed.schema_file}",
         *feed.inferred.setting_lines,
     ]
-    project.add(["feeds"], [f"{name}:", *(f"  {line}" for line in settings)])
+    project.add(["feeds"], [f"{flow(name)}:", *(f"  {line}" for line in settings)])
     for made in (feed.inbox, "schemas"):
         (folder / made).mkdir(parents=True, exist_ok=True)
     (folder / feed.schema_file).write_text(schema_text(feed.inferred.schema) + "\n", "utf-8")

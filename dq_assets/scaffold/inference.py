@@ -21,21 +21,24 @@ from dq_assets.config.spec import FileSpec
 from dq_assets.errors import AmbiguousError, NoHeaderError, UnreadableError, UsageError
 from dq_assets.ingest.formats import Batch, ReadOptions, read_records
 from dq_assets.ingest.formats.content import format_of
-from dq_assets.ingest.formats.json_documents import envelope_of
+from dq_assets.ingest.formats.json_documents import envelope_of, is_usual_list
 from dq_assets.scaffold.column_types import (
-    TEXT,
     Reading,
     date_format_of,
     json_candidates,
     table_candidates,
     with_conventions,
 )
+from dq_assets.scaffold.inference_notes import notes_on_types
 from dq_assets.scaffold.profiles import Profile
 from dq_assets.scaffold.project_file import flow
 from dq_assets.scaffold.schemas import DRAFT
 from dq_assets.scaffold.trial import Trial
 
-_SHORT_YEAR = re.compile(r" *\d\d?([/.-])(?:\d\d?|[A-Za-z]{3})\1\d\d(?: .*)?")
+# Columns whose digits may begin with a zero in a later file.
+_NAMES_A_CODE = re.compile(
+    r"zip|post.?(al|code)|plz|phone|fips|\b(sku|ean|upc|isbn)\b", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ def parse_settings(lines: Sequence[str]) -> dict[str, Any]:
         for key, value in parsed.items():
             if str(key).startswith("csv."):
                 key, value = "csv", {key.removeprefix("csv."): value}
-            settings[key] = {**settings.get(key, {}), **value} if isinstance(value, dict) else value
+            are_mappings = isinstance(value, dict) and isinstance(settings.get(key), dict)
+            settings[key] = settings[key] | value if are_mappings else value
     return settings
 
 
@@ -107,6 +111,10 @@ class _Inference:
         columns = self._profile.columns
         self._frame: dict[str, Any]  # the schema, apart from its properties
         if self._profile.is_table:
+            for name, column in columns.items():
+                column.is_code |= _NAMES_A_CODE.search(name) is not None and all(
+                    str(v).isdecimal() for v in column.values
+                )
             self._reading = replace(self._reading, delimiter=self._profile.layout["delimiter"])
             self._reading = with_conventions(list(columns.values()), self._reading)
             required = [name for name, c in columns.items() if c.filled == self._profile.records]
@@ -136,23 +144,30 @@ class _Inference:
                 "more than one of its rows could be the header.",
                 "Delete the rows above the header.",
             )
-        notes = [*self._notes, *self._notes_on_columns(), *trial.notes]
+        profile, types = self._profile, self._schema().get("properties", {})
+        notes = [*self._notes, *(notes_on_types(profile, types, self._reading)), *trial.notes]
         return Inferred(self._schema(), self._reading.settings, notes, trial)
 
     def _schema(self) -> dict[str, Any]:
         properties = {name: candidates[0] for name, candidates in self._candidates.items()}
         return self._frame | {"properties": properties} if properties else self._frame
 
+    def _profile_of(self, reading: Reading) -> Profile:
+        is_table, has_no_header = (
+            self._format in ("CSV", "xlsx"),
+            reading.csv.get("header") is False,
+        )
+        return Profile(self._read(reading), is_table, is_whole=has_no_header)
+
     def _read(self, reading: Reading) -> Iterator[Batch]:
         return read_records(self._path, ReadOptions.of(reading.feed({}), reading.zone))
 
     def _find_layout(self) -> Profile:
         """Reads the file without a schema, and adds the settings without which lines are lost."""
-        is_table = self._format in ("CSV", "xlsx")
         if self._format.startswith("JSON") and not self._reading.settings.get("records"):
             self._find_list()
         try:
-            profile = Profile(self._read(self._reading), is_table)
+            profile = self._profile_of(self._reading)
         except NoHeaderError:
             self._reading = self._reading.with_csv(header=False)
             self._notes.append(
@@ -160,11 +175,9 @@ class _Inference:
                 "properties, and keep their order. If that row is the header, add "
                 '--set "csv: {header: true}".'
             )
-            profile = Profile(self._read(self._reading), is_table)
-        for key, value in sorted(profile.hints):
-            mended = Profile(
-                self._read(reading := self._reading.with_csv(**{key: value})), is_table
-            )
+            profile = self._profile_of(self._reading)
+        for key, value in profile.hints:
+            mended = self._profile_of(reading := self._reading.with_csv(**{key: value}))
             if mended.unreadable < profile.unreadable:
                 self._reading, profile = reading, mended
         if titles := profile.layout.get("titles"):
@@ -177,9 +190,10 @@ class _Inference:
     def _find_list(self) -> None:
         """Sets `records` to the largest list in a document that is one object."""
         envelope = envelope_of(self._path)
-        if not (envelope and envelope.is_alone and envelope.lists):
+        sizes = {at: size for at, (size, _) in envelope.lists.items() if size} if envelope else {}
+        if not (envelope and envelope.is_alone and sizes):
             return
-        largest = max(envelope.lists, key=lambda path: envelope.lists[path][0])
+        largest = max(sizes, key=lambda path: (is_usual_list(path), sizes[path]))
         self._reading = replace(
             self._reading, settings={**self._reading.settings, "records": largest}
         )
@@ -230,21 +244,3 @@ class _Inference:
         dates = [value for name in dated for value in profile.columns[name].values]
         if date_format := date_format_of(dates, trial.layout.get("orders", ())):
             yield self._reading.with_csv(date_format=date_format)
-
-    def _notes_on_columns(self) -> Iterator[str]:
-        """Names the columns that stay text, and that a setting would give a type."""
-        for name, column in self._profile.columns.items():
-            if self._candidates[name][0] != TEXT or not (self._profile.is_table and column.values):
-                continue
-            if all(_SHORT_YEAR.fullmatch(str(value)) for value in column.values):
-                yield (
-                    f"{name} stays text, since {column.values[0]!r} has a short year. "
-                    """For dates, add a format, as in --set "csv: {date_format: '%m/%d/%y'}"."""
-                )
-            elif column.nulls and table_candidates(replace(column, nulls=set()), self._reading) != [
-                TEXT
-            ]:
-                yield (
-                    f"{name} stays text. If {flow(sorted(column.nulls))} means no value in every "
-                    f'column, add --set "csv: {{nulls: {flow(sorted(column.nulls))}}}".'
-                )

@@ -13,8 +13,9 @@ from dotenv import dotenv_values
 from dq_assets.config.urls import format_server_url, parse_url
 from dq_assets.engines.registry import engine_of
 from dq_assets.errors import UsageError
+from dq_assets.extract.catalog import Table, read_catalog, snake
 from dq_assets.model.elements import Address, Source
-from dq_assets.scaffold.catalog import Table, read_catalog, snake
+from dq_assets.scaffold.drafted import remember
 from dq_assets.scaffold.modelling import Draft, draft_tables
 from dq_assets.scaffold.project_file import STARTER, project_text
 
@@ -29,18 +30,24 @@ def init(
     folder = folder.resolve()
     if (path := folder / "dq.yaml").exists():
         raise UsageError(
-            f"{path} exists, and is left as it is.", "Name another folder with --project."
+            f"{path} exists, and is left as it is.",
+            "Add to it with --update, or name another folder with --project.",
         )
     text, draft = STARTER, Draft()
     if url:
         address = parse_url(url, Path.cwd())
         name = _source_name(address)
         catalog = read_catalog(Source(name, address, ZoneInfo("UTC"), _TIMEOUT, 1, "400MB"))
-        draft = draft_tables(catalog, _chosen(list(catalog.tables.values()), tables, exclude))
+        draft = draft_tables(catalog, chosen_tables(list(catalog.tables.values()), tables, exclude))
+        globbed = (
+            p for p in draft.ignore if not any(fnmatchcase(p.lower(), e.lower()) for e in exclude)
+        )
+        draft.ignore = [*exclude, *globbed]
     folder.mkdir(parents=True, exist_ok=True)
     _append(folder / ".gitignore", _IGNORED)
     if url:
         text = project_text(name, _url_to_write(address, name, folder), draft)
+        remember(path, {name: catalog.readable})
     if not (schema := folder / "dq.schema.json").exists():
         schema.write_bytes((files("dq_assets") / "dq.schema.json").read_bytes())
     with path.open("x", encoding="utf-8") as file:
@@ -48,7 +55,9 @@ def init(
     return draft
 
 
-def _chosen(tables: list[Table], wanted: Sequence[str], unwanted: Sequence[str]) -> list[Table]:
+def chosen_tables(
+    tables: list[Table], wanted: Sequence[str], unwanted: Sequence[str]
+) -> list[Table]:
     """Filters tables by the patterns of --table and --exclude."""
     wanted, readable = wanted or ["*"], [table for table in tables if table.columns]
 

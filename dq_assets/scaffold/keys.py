@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from dq_assets.errors import DqError, SourceUnavailableError
-from dq_assets.scaffold.catalog import Catalog, Table, snake
+from dq_assets.extract.catalog import Catalog, Table, snake
 from dq_assets.scaffold.secrets import may_be_secret
 
 _NESTED = re.compile(r"jsonb?$|.*\]$|struct|map\(|union\(|hstore|variant|vector\b")

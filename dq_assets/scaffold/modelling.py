@@ -4,14 +4,15 @@ No column gets a schema. A schema that repeats a column's type, length or labels
 rejects good values once the column changes.
 """
 
+import glob
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
 from dq_assets.config.tables import MAX_COLUMNS, default_name
+from dq_assets.extract.catalog import Catalog, Table, TableColumn, TableName, snake
 from dq_assets.model.wide import SUFFIX
-from dq_assets.scaffold.catalog import Catalog, Table, TableColumn, TableName, snake
 from dq_assets.scaffold.keys import choose_key, is_usable_name
 from dq_assets.scaffold.secrets import may_be_secret
 
@@ -41,12 +42,14 @@ class TableDraft:
     changed_at: str | None
     columns: dict[str, dict[str, str]] = field(default_factory=dict)  # the settings of each
     ignored: dict[str, str] = field(default_factory=dict)  # the reason, by column
+    listed: Sequence[str] = ()  # the columns that an existing entry has already
 
 
 @dataclass
 class Draft:
     tables: list[TableDraft] = field(default_factory=list)
     left_out: list[Omission] = field(default_factory=list)  # tables and foreign keys
+    ignore: list[str] = field(default_factory=list)  # globs for the source's `ignore`
 
     def omissions(self) -> dict[str, list[str]]:
         """The names of all that is left out, columns included, by reason."""
@@ -61,29 +64,45 @@ def by_reason(omissions: Iterable[Omission]) -> dict[str, list[str]]:
     return names
 
 
-def draft_tables(catalog: Catalog, chosen: list[Table]) -> Draft:
-    return _Drafter(catalog).draft({(table.schema, table.name) for table in chosen})
+def draft_tables(
+    catalog: Catalog,
+    chosen: list[Table],
+    declared: Mapping[TableName, TableDraft] | None = None,
+    taken: Collection[str] = (),
+) -> Draft:
+    """Drafts the `chosen` tables, for a project that may have elements of the names `taken`.
+
+    A table that is `declared` has its entry already. That gets the columns that it is chosen with.
+    """
+    drafter = _Drafter(catalog, declared or {}, taken)
+    return drafter.draft({(table.schema, table.name): table for table in chosen})
 
 
 class _Drafter:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(
+        self, catalog: Catalog, declared: Mapping[TableName, TableDraft], taken: Collection[str]
+    ) -> None:
         self._catalog = catalog
-        self._taken = {"dead_letters"}  # the names of elements, in lower case
-        self._entries: dict[TableName, TableDraft] = {}
+        self._taken = {"dead_letters", *map(str.lower, taken)}  # the names of elements
+        self._entries = dict(declared)
         self._left_out: list[Omission] = []
 
-    def draft(self, chosen: set[TableName]) -> Draft:
+    def draft(self, chosen: Mapping[TableName, Table]) -> Draft:
         """Adds all entries before any columns, since links refer to entries."""
         tables = self._catalog.tables
         # Tables that can keep their names go first, so that no made-up name takes one.
-        for name in sorted(tables, key=lambda name: not self._is_free(str(tables[name]))):
+        new = [name for name in tables if name not in self._entries]
+        for name in sorted(new, key=lambda name: not self._is_free(str(tables[name]))):
             if name not in chosen:
                 self._left_out.append((str(tables[name]), "by --table or --exclude"))
             elif reason := self._add_entry(tables[name]):
                 self._left_out.append((str(tables[name]), reason))
-        for name, entry in self._entries.items():
-            self._add_columns(tables[name], entry)
-        return Draft(list(self._entries.values()), self._left_out)
+        drafted = {name: entry for name, entry in self._entries.items() if name in chosen}
+        for name, entry in drafted.items():
+            self._add_columns(chosen[name], entry)
+        undrafted = (tables[name] for name in new if name not in drafted)
+        ignore = [glob.escape(str(t)) for t in undrafted if t.kind == "table" and t.columns]
+        return Draft(list(drafted.values()), self._left_out, ignore)
 
     def _add_entry(self, table: Table) -> str | None:
         """Adds a table's entry without its columns, or returns the reason why it cannot."""
@@ -101,7 +120,7 @@ class _Drafter:
 
     def _add_columns(self, table: Table, entry: TableDraft) -> None:
         links = self._links(table)
-        taken = {name.lower() for name in entry.key}
+        taken = {name.lower() for name in (*entry.key, *entry.listed)}
         for column in table.columns:
             name = column.name
             settings = {"link": links[name]} if name in links else {}

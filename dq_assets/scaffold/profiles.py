@@ -10,6 +10,7 @@ from typing import Any
 from genson import SchemaBuilder
 
 from dq_assets.ingest.formats import Batch
+from dq_assets.ingest.formats.headers import column_names
 from dq_assets.ingest.formats.totals import is_labelled
 from dq_assets.scaffold.schemas import DRAFT
 
@@ -34,7 +35,7 @@ _SAMPLED = 500  # values of a column, and as many again that each have a shape o
 _DIGITS = str.maketrans("012345678", "999999999")
 # Text that would be altered if it were read as a number.
 _CODE = re.compile(
-    r"""^[ ]*(?: -?0\d+              # a postcode
+    r"""^[ ]*(?: -?0\d+(?:[.,]\d+)?  # a postcode or an account
             | \+[\d ]{7,}            # a phone number
             | \d{19,}                # a long id
             | \d+[eE]\d+             # 12E3
@@ -81,18 +82,33 @@ class ColumnProfile:
 class Profile:
     """What a file holds. `is_table` is for CSV and workbooks, whose cells have no reliable type."""
 
-    def __init__(self, batches: Iterable[Batch], is_table: bool) -> None:
+    def __init__(self, batches: Iterable[Batch], is_table: bool, is_whole: bool = False) -> None:
+        """With `is_whole`, a nameless column counts even if it is empty."""
         self.is_table = is_table
         self.columns: defaultdict[str, ColumnProfile] = defaultdict(ColumnProfile)
         self.records = 0
         self.unreadable = 0
         self.layout: Mapping[str, Any] = {}
         self.sheets: dict[str, None] = {}  # those with records, in order
-        self.hints: set[tuple[str, Any]] = set()  # `csv` settings that may mend unreadable lines
+        self._hints: dict[tuple[str, Any], list[int]] = {}  # the first lines that each may mend
+        self._last_line = 0  # of a record
         self._builder = SchemaBuilder(schema_uri=DRAFT)
         self._signatures: set[Hashable] = set()
         for batch in batches:
             self._add(batch)
+        names = column_names(self.layout.get("header", ()))
+        in_order = {name: self.columns[name] for name in names if name in self.columns or is_whole}
+        self.columns = defaultdict(ColumnProfile, in_order | self.columns)
+
+    @property
+    def hints(self) -> list[tuple[str, Any]]:
+        """The `csv` settings that may mend unreadable lines. A last line alone may be cut off."""
+        found = sorted(self._hints.items())
+        return [
+            hint
+            for hint, lines in found
+            if lines[1:] or lines[0] < self._last_line or hint[0] == "escape"
+        ]
 
     def json_schema(self) -> dict[str, Any]:
         """Returns the schema that GenSON infers for JSON records."""
@@ -100,7 +116,10 @@ class Profile:
 
     def _add(self, batch: Batch) -> None:
         self.unreadable += len(batch.unreadable)
-        self.hints.update(bad.setting for bad in batch.unreadable if bad.setting)
+        for bad in batch.unreadable:
+            if bad.setting and len(lines := self._hints.setdefault(bad.setting, [])) < 2:
+                lines.append(bad.line)
+        self._last_line = max([self._last_line, *batch.lines[-1:]])
         self.layout = self.layout or (batch.layout if batch.records else {})
         if batch.records and "sheet" in batch.layout:
             self.sheets[batch.layout["sheet"]] = None

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from textwrap import TextWrapper
 
 from dq_assets.scaffold.modelling import Draft, TableDraft, by_reason
@@ -36,6 +36,7 @@ _EXAMPLE = """
 _TABLES = """\
 # Only the listed columns are read. Add your own rules, as in `price: {schema: {minimum: 0}}`.
 tables:"""
+_IGNORE = "    ignore:  # any other table that is not declared is reported as drift"
 _WIDTH = 100
 _COMMENT = TextWrapper(_WIDTH, "#   ", "#   ", break_long_words=False, break_on_hyphens=False)
 
@@ -44,13 +45,33 @@ STARTER = _HEAD + _EXAMPLE + _ALERTS
 
 def project_text(source: str, url: str, draft: Draft) -> str:
     written = url if url.startswith("${") else _yaml(url)  # a variable needs no quotes here
-    lines = [_HEAD, "sources:", f"  {_yaml(source)}: {written}", _ALERTS, _TABLES]
+    declared = [f"  {_yaml(source)}: {written}"]
+    if draft.ignore:
+        declared = [f"  {_yaml(source)}:", f"    url: {written}", _IGNORE]
+        declared += [f"      - {_yaml(pattern)}" for pattern in draft.ignore]
+    lines = [_HEAD, "sources:", *declared, _ALERTS, _TABLES]
     for table in draft.tables:
-        lines += [f"  {_yaml(table.name)}:", *(f"    {line}" for line in _settings(table)), ""]
+        lines += [*(f"  {line}" for line in entry_lines(table)), ""]
     for reason, names in by_reason(draft.left_out).items():
         lines.append(f"# Left out ({_printable(reason)}):")
         lines += _COMMENT.wrap(_printable(", ".join(names)))
     return "\n".join(lines).rstrip() + "\n"
+
+
+def entry_lines(table: TableDraft, source: str | None = None) -> list[str]:
+    settings = [*([f"source: {_yaml(source)}"] if source else []), *_settings(table)]
+    return [f"{_yaml(table.name)}:", *(f"  {line}" for line in settings)]
+
+
+def column_lines(table: TableDraft) -> list[str]:
+    return [
+        f"{_yaml(name)}: {flow(spec) if spec else ''}".strip()
+        for name, spec in table.columns.items()
+    ]
+
+
+def ignore_lines(reasons: Mapping[str, str]) -> list[str]:
+    return [f"- {_yaml(name)}  # {why}" for name, why in reasons.items()]
 
 
 def _settings(table: TableDraft) -> Iterator[str]:
@@ -64,14 +85,12 @@ def _settings(table: TableDraft) -> Iterator[str]:
     short = f"columns: {_list(*table.columns)}"
     if any(table.columns.values()) or len(short) > _WIDTH - 4:
         yield "columns:"
-        for name, settings in table.columns.items():
-            pairs = ", ".join(f"{key}: {_yaml(value)}" for key, value in settings.items())
-            yield f"  {_yaml(name)}: {{{pairs}}}" if pairs else f"  {_yaml(name)}:"
+        yield from (f"  {line}" for line in column_lines(table))
     elif table.columns:
         yield short
     if table.ignored:
         yield "ignore:"
-        yield from (f"  - {_yaml(name)}  # {why}" for name, why in table.ignored.items())
+        yield from (f"  {line}" for line in ignore_lines(table.ignored))
 
 
 def flow(value: object) -> str:

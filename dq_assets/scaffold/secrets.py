@@ -2,7 +2,7 @@
 
 import re
 
-from dq_assets.scaffold.catalog import Catalog, Table, TableColumn, snake
+from dq_assets.extract.catalog import Catalog, Table, TableColumn, snake
 
 
 def _any_of(words: str) -> str:

@@ -34,7 +34,7 @@ class Trial:
         """What the reader left out, and the first lines that would be dead letters."""
         errors = [f"Line {line:,} cannot land: {error}." for line, error in self._errors]
         more = self.invalid - len(errors)
-        return [*self._notes, *errors, *([f"So it is with {more:,} more."] if more else [])]
+        return [*self._notes, *errors, *([f"Nor can {more:,} more."] if more else [])]
 
     def _add(self, batch: Batch) -> None:
         validated = self._validator.validate(batch.records)
@@ -50,14 +50,14 @@ class Trial:
             self.layout = batch.layout
         if batch.records or batch.unreadable:
             self.sheets.add(batch.layout.get("sheet", ""))
-        if self._reading.delimiter is None:  # Parquet's reader names the field of an odd value
+        if not self._reading.is_table:  # Parquet's reader names the field of an odd value
             self.failing.update(bad.error.partition(": ")[0] for bad in batch.unreadable)
         self._blame([batch.records[position] for position in validated.invalid])
 
     def _blame(self, records: list[Any]) -> None:
         """Finds the fields that make these records invalid. No type mends a cell like #DIV/0!."""
         objects = [record for record in records if type(record) is dict]
-        is_table = self._reading.delimiter is not None
+        is_table = self._reading.is_table
         for name, rules in self._schema.get("properties", {}).items() if objects else ():
             values = [record[name] for record in objects if name in record]
             if len(values) < len(objects) and name in self._schema.get("required", ()):

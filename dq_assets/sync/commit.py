@@ -55,7 +55,7 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
     element, warehouse = plan.element, context.warehouse
     was_intact = read.fetched.is_intact.get() if read.fetched.is_intact else None
     with warehouse.transaction_if_unchanged(element, plan.entry, write=True) as session:
-        entry = _next_entry(plan, read, warehouse.checksum_version(session))
+        entry = next_entry(plan, read, warehouse.checksum_version(session))
         if plan.entry is None and session.has_table(element.name):
             raise unmanaged_error(session, element.name)
         if plan.entry and plan.verify:
@@ -150,7 +150,7 @@ def _recheck_letters(tables: ElementTables, entry: Entry) -> None:
     dead_letters.resolve_all_but(session, name, f"SELECT id FROM {row_letters.dead_rows(tables)}")
 
 
-def _next_entry(plan: Plan, read: SourceRead, checksum_version: str) -> Entry:
+def next_entry(plan: Plan, read: SourceRead, checksum_version: str) -> Entry:
     """The entry after this step, as it stands if no row changes."""
     element, period, request = plan.element, plan.period, plan.request
     current: dict[str, Any] = {

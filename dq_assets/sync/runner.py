@@ -29,6 +29,7 @@ def sync(
     synced = project.synced_with(elements)
     names = [part.name for element in synced for part in element.with_members]
     journal.record_first_attempts(names, request.now)
+    journal.record_declared(synced)
 
     def steps(element: Element) -> Iterator[Outcome]:
         # Only a verification ends a failure.

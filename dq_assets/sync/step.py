@@ -4,9 +4,10 @@ The warehouse is never held for writing while a source is awaited.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import TypeVar
 
 from dq_assets.config.definition import has_members, inputs_of
 from dq_assets.errors import DqError, QueryError, SetupError, SourceChangedError
@@ -32,6 +33,8 @@ from dq_assets.warehouse import Session, deliveries, ledger
 from dq_assets.warehouse.dead_letters import validity_of
 from dq_assets.warehouse.tables import has_shape, is_intact
 
+T = TypeVar("T")
+
 
 def take_step(element: Element, request: Request, context: SyncContext) -> Sequence[Outcome]:
     """Does the oldest period that is left. Returns the element's outcome, and then its members'."""
@@ -55,10 +58,12 @@ def take_step(element: Element, request: Request, context: SyncContext) -> Seque
                 return [_done(session, e, entries[e.name]) for e in element.with_members]
     assert plan
     step = Step(inputs, context)
-    outcomes = step.run(plan)
+    first, *others = step.run(plan, commit)
+    assert isinstance(first, Synced)
     failed = (member for member in element.members if member.name in step.unreadable)
     return [
-        *outcomes,
+        replace(first, changed_at_failure=step.changed_at_failure),
+        *others,
         *(Failed.of(m, members.get(m.name), step.unreadable[m.name]) for m in failed),
     ]
 
@@ -88,18 +93,17 @@ class Step:
         self.unreadable: dict[str, DqError] = {}  # the members that were left out, and why
         self._inputs = inputs
         self._context = context
-        self._changed_at_failure: Failure | None = None
+        self.changed_at_failure: Failure | None = None
         self._has_read_plainly = False
         self._started = time.perf_counter()
 
-    def run(self, plan: Plan) -> list[Outcome]:
+    def run(self, plan: Plan, finish: Callable[[Plan, SourceRead, SyncContext], T]) -> T:
+        """Reads the source, and gives that to `finish`, which commits or previews it."""
         plan = self._without(plan, trials.unable_to_join(plan, self._context))
         while True:
             try:
                 with ExitStack() as spools:
-                    first, *others = commit(plan, self._read(plan, spools), self._context)
-                assert isinstance(first, Synced)
-                return [replace(first, changed_at_failure=self._changed_at_failure), *others]
+                    return finish(plan, self._read(plan, spools), self._context)
             except ReplanError as replan:
                 plan = replan.plan
             except (QueryError, SetupError) as error:
@@ -167,7 +171,7 @@ class Step:
         for member, column in zip(element.value_members, columns[element.width :], strict=True):
             require_satisfiable(member, [column])
         if query.changed_at_failure:
-            self._changed_at_failure = query.changed_at_failure
+            self.changed_at_failure = query.changed_at_failure
             plan = replace(plan, element=replace(plan.element, changed_at=None))
             if not plan.verify:
                 plan = plan_step(plan.element, plan.entry, plan.request) or plan

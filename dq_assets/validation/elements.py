@@ -13,7 +13,8 @@ from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
 
 from dq_assets.batches.columns import ColumnBatch, RowError, arrow_type
 from dq_assets.batches.documents import MAX_DEPTH
-from dq_assets.model.elements import Column, Element, JsonSchema
+from dq_assets.model.elements import REJECTED, Column, Element, JsonSchema
+from dq_assets.model.wide import WideView
 from dq_assets.validation.json_schema import SchemaValidator, as_json
 
 _PANDERA_LOCK = threading.Lock()  # Pandera registers its backends on first use, without a lock
@@ -35,6 +36,27 @@ def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataF
         },
         unique=key if len(key) > 1 else None,
         name=element.name,
+        strict=True,
+        ordered=True,
+    )
+
+
+def wide_pandera_schema(
+    view: WideView, columns: Sequence[tuple[Column, Element | None]]
+) -> pandera.DataFrameSchema:
+    """The same for a wide view. Each column comes with the element whose schema judges it."""
+    key = [column.name for column, _ in columns[: view.anchor.key_width]]
+    return pandera.DataFrameSchema(
+        {
+            column.name: pandera.Column(
+                None if column is REJECTED else pd.ArrowDtype(arrow_type(column.type)),
+                checks=[_json_schema_check(of.schema, column)] if of and of.schema else [],
+                nullable=column.name not in key,
+            )
+            for column, of in columns
+        },
+        unique=key,
+        name=view.name,
         strict=True,
         ordered=True,
     )

@@ -1,11 +1,18 @@
 """The log of commits, `_dq.history`. Dagster learns from it of syncs that ran elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple
 from datetime import datetime
+from typing import Any
 
 from dq_assets.model.outcomes import Changes, Commit
 from dq_assets.warehouse.store import Session
+
+_COLUMNS = (
+    "token, period, verified, resync, valid, invalid, seconds, "
+    "inserted, updated, deleted, unstamped"
+)
+_ORDER = "ORDER BY committed_at, period"
 
 
 def record(session: Session, commits: Mapping[str, Commit], now: datetime) -> None:
@@ -16,10 +23,24 @@ def record(session: Session, commits: Mapping[str, Commit], now: datetime) -> No
 
 def commits(session: Session, element: str) -> list[Commit]:
     """The element's commits, oldest first."""
+    sql = f"SELECT {_COLUMNS} FROM _dq.history WHERE element = $1 {_ORDER}"
+    return list(map(_commit, session.rows(sql, element)))
+
+
+def recent(
+    session: Session, elements: Collection[str], since: datetime
+) -> dict[str, list[tuple[datetime, Commit]]]:
+    """The commits of these elements from a time on, oldest first, each with its time."""
     rows = session.rows(
-        "SELECT token, period, verified, resync, valid, invalid, seconds, "
-        "inserted, updated, deleted, unstamped "
-        "FROM _dq.history WHERE element = $1 ORDER BY committed_at, period",
-        element,
+        f"SELECT element, CAST(committed_at AS TEXT), {_COLUMNS} FROM _dq.history "
+        f"WHERE element IN ({session.literals(*elements)}) AND committed_at >= $1 {_ORDER}",
+        since,
     )
-    return [Commit(*row[:7], Changes(*row[7:])) for row in rows]  # type: ignore[call-arg]
+    found: dict[str, list[tuple[datetime, Commit]]] = {name: [] for name in elements}
+    for element, at, *row in rows:
+        found[element].append((datetime.fromisoformat(at), _commit(row)))
+    return found
+
+
+def _commit(row: Sequence[Any]) -> Commit:
+    return Commit(*row[:7], Changes(*row[7:]))  # type: ignore[call-arg]

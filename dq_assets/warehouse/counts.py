@@ -69,14 +69,22 @@ def count_since(
     session: Session, element: Element, previous: Entry | None, entry: Entry
 ) -> Changes:
     """Compares an element's rows, now merged, with those that it had in another table."""
+    if previous and table_of(previous) == table_of(entry):  # so the old rows are gone
+        return Changes(inserted=entry.table_checksum.rows, deleted=previous.table_checksum.rows)
+    return count_against(session, element, previous, entry, element_query(entry))
+
+
+def count_against(
+    session: Session, element: Element, previous: Entry | None, entry: Entry, query: str
+) -> Changes:
+    """Compares the rows of `query`, which `entry` describes, with the element's `previous` ones."""
     if previous is None:
         return Changes(inserted=entry.table_checksum.rows)
     before, after = (list(map(session.stored_type, e.columns)) for e in (previous, entry))
-    was_elsewhere = table_of(previous) != table_of(entry)
-    if not (was_elsewhere and before == after and _has_rows(session, previous)):
+    if not (before == after and _has_rows(session, previous)):
         return Changes(inserted=entry.table_checksum.rows, deleted=previous.table_checksum.rows)
     tables = ElementTables(session, element.alone, replace(entry, members=None))
-    new, old = (by_position(f"({element_query(e)})", len(after)) for e in (entry, previous))
+    new, old = (by_position(f"({q})", len(after)) for q in (query, element_query(previous)))
     return count_changes(tables, new, old, tables.value_refs, None)[element.name]
 
 

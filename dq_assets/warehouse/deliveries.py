@@ -90,7 +90,7 @@ def related(session: Session, new: Delivery, digests: Collection[str]) -> list[D
 
 
 def current(session: Session, name: str) -> list[Delivery]:
-    """Returns the deliveries that no later snapshot has succeeded."""
+    """Returns the deliveries that no later file has replaced."""
     is_live = "status IN ('landed', 'refused', 'missing')"
     return select(session, f"name = $1 AND {is_live} AND ({_IS_CURRENT} OR open > 0)", name)
 

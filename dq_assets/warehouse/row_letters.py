@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from dq_assets.batches.columns import RowError, arrow_type, json_text, value_json
 from dq_assets.batches.spool import Spool
+from dq_assets.model.outcomes import Sample
 from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.tables import ElementTables
 
@@ -41,6 +42,15 @@ def example(tables: ElementTables, rejected: str | None) -> str | None:
     for batch in _letters(tables, rejected, "LIMIT 1"):
         return f"{batch['raw'][0].as_py()[:200]}: {batch['errors'][0][0].as_py()}"
     return None
+
+
+def new_letters(tables: ElementTables, rejected: str | None) -> Iterator[Sample]:
+    """The dead letters that these rejected rows would open, beyond those that they have."""
+    known = "SELECT id FROM dead_letters WHERE name = $1 AND status <> 'resolved'"
+    ids = {id_ for (id_,) in tables.session.rows(known, tables.element.name)} if rejected else ()
+    for batch in _letters(tables, rejected):
+        new = (letter for letter in batch.to_pylist() if letter["id"] not in ids)
+        yield from (Sample(n["raw"][:2000], tuple(n["errors"]), n["origin"]) for n in new)
 
 
 def write(

@@ -1,7 +1,7 @@
 """Copies one warehouse's contents into another, of the same engine or not."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from dq_assets.batches.spool import Spool
@@ -77,20 +77,32 @@ def _copy(source: Session, target: Session, table: str, scratch: Path, create: b
     if create:
         declared = (f"{name} {target.native_type(type_)}" for name, type_ in types.items())
         target.run(f"CREATE TABLE {table} ({', '.join(declared)})")
+    if (spool := spool_rows(source, table, types, scratch)) is None:
+        return 0
+    with spool:
+        insert_rows(target, table, spool)
+        return spool.rows
+
+
+def spool_rows(
+    source: Session, relation: str, types: Mapping[str, str], scratch: Path
+) -> Spool | None:
+    """Reads some columns for `insert_rows`, or returns None if there is no row."""
     # All but bytes and lists travel as text, which both engines read back exactly.
     values = (
         name if type_ == "BLOB" or type_.endswith("[]") else f"CAST({name} AS TEXT)"
         for name, type_ in types.items()
     )
     selected = ", ".join(f"{value} AS c{n}" for n, value in enumerate(values))
-    batches = source.batches(f"SELECT {selected} FROM {table}", 8192)
-    if (first := next(batches, None)) is None:
-        return 0
-    with Spool(first.schema, scratch) as spool:
-        for batch in chain([first], batches):
-            spool.add(batch)
-        target.stage("_dq_copy", spool)
-        columns = target.columns_of(table) or []
-        casts = ", ".join(f"CAST(c{n} AS {type_})" for n, (_, type_) in enumerate(columns))
-        target.run(f"INSERT INTO {table} SELECT {casts} FROM _dq_copy")
-        return spool.rows
+    spool = None
+    for batch in source.batches(f"SELECT {selected} FROM {relation}", 8192):
+        spool = spool or Spool(batch.schema, scratch)
+        spool.add(batch)
+    return spool
+
+
+def insert_rows(target: Session, table: str, spool: Spool) -> None:
+    target.stage("_dq_copy", spool)
+    columns = target.columns_of(table) or []
+    casts = ", ".join(f"CAST(c{n} AS {type_})" for n, (_, type_) in enumerate(columns))
+    target.run(f"INSERT INTO {table} SELECT {casts} FROM _dq_copy")

@@ -1,6 +1,6 @@
 """The query of a wide view: an anchor with its attributes and to-one links."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from dq_assets.model.elements import REJECTED, Column, Element
 from dq_assets.model.ledger import Entry
@@ -14,16 +14,17 @@ def wide_query(view: WideView, entries: Mapping[str, Entry]) -> str:
     """A part that is stored with the anchor is one of its columns. Any other is joined."""
     anchor = entries[view.anchor.name]
     selected = [f"a.{quote(column.name)}" for column in anchor.columns]
-    joins, taken = [], {column.name.lower() for column in (*anchor.columns, REJECTED)}
-    rejected, read = f"a.{quote(REJECTED.name)}", {m.element for m in anchor.members or ()}
-    for number, (part, end) in enumerate(view.parts):
-        entry = entries.get(part.name)
-        # The table may still be as an earlier definition made it, and must not repeat an id.
-        if not entry or not part.has_value or len(entry.columns) < 2 or end not in entry.unique:
-            continue
+    joins, rejected = [], f"a.{quote(REJECTED.name)}"
+    read = {member.element for member in anchor.members or ()}
+    # The table may still be as an earlier definition made it, and must not repeat an id.
+    ends = {
+        (p.name, end)
+        for p, end in view.parts
+        if p.name in entries and end in entries[p.name].unique
+    }
+    for number, part, end, name in named_parts(view, lambda name: entries[name].columns, ends):
+        entry = entries[part.name]
         *key, value = reversed(entry.columns) if end else entry.columns
-        name = _free_name(part, value.name, number, taken)
-        taken.add(name.lower())
         alias = "a" if entry.storage and entry.storage == anchor.storage else f"p{number}"
         selected.append(f"{alias}.{quote(value.name)} AS {quote(name)}")
         if alias == "a":
@@ -40,6 +41,25 @@ def wide_query(view: WideView, entries: Mapping[str, Entry]) -> str:
     if anchor.storage:
         selected.append(f"{rejected} AS {quote(REJECTED.name)}")
     return " ".join([f"SELECT {', '.join(selected)} FROM {table_of(anchor)} AS a", *joins])
+
+
+def named_parts(
+    view: WideView, columns_of: Callable[[str], Sequence[Column]], ends: Container[tuple[str, int]]
+) -> Iterator[tuple[int, Element, int, str]]:
+    """Yields each part that gives the view a column: its number, itself, its end and that name.
+
+    `ends` has the parts to consider, by name and end.
+    """
+    taken = {column.name.lower() for column in (*columns_of(view.anchor.name), REJECTED)}
+    for number, (part, end) in enumerate(view.parts):
+        if (
+            (part.name, end) in ends
+            and part.has_value
+            and len(columns := columns_of(part.name)) > 1
+        ):
+            name = _free_name(part, columns[0 if end else -1].name, number, taken)
+            taken.add(name.lower())
+            yield number, part, end, name
 
 
 def _matches(alias: str, entry: Entry, key: Sequence[Column], anchor: Entry) -> str:

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from dq_assets import DqError
-from dq_assets_tests.support.feeds import DAMAGED, order, outcomes
+from dq_assets_tests.support.feeds import DAMAGED, order, outcomes, workbook_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.both_warehouses]
 
@@ -55,7 +55,7 @@ def test_the_shrink_guard_refuses_a_file_until_it_is_forced(lab, key, records):
     assert lab.status("orders", 1).state == "ok"
 
 
-@pytest.mark.parametrize("content", [b"", DAMAGED, b"not JSON\n"], ids=range(3))
+@pytest.mark.parametrize("content", [b"", DAMAGED, b"not JSON\n", workbook_of([])], ids=range(4))
 def test_a_file_without_records_never_empties_even_a_small_table(lab, content):
     lab.feed(mode="snapshot")
     send(lab, "a.jsonl", [order(1)])
@@ -71,7 +71,6 @@ def test_a_refused_file_never_overwrites_a_later_one(lab):
     send(lab, "b.jsonl", FULL[:5], 1)
     send(lab, "c.jsonl", FULL[1:], 2)
     lab.feed(mode="snapshot", max_delete=1)
-    os.utime(lab.folder / "inbox/orders/a.jsonl", (1, 1))
     assert set(outcomes(lab.ingest(3))) <= {"known"}
     assert len(lab.records()) == 29
 
@@ -109,3 +108,26 @@ def test_a_stream_is_no_snapshot(lab):
     lab.feed(mode="snapshot")
     with pytest.raises(DqError, match="no stream"):
         lab.project().ingest("orders", io.BytesIO(b"{}"))
+
+
+def test_a_list_returns_after_an_empty_one_and_under_a_name_that_is_used_again(lab):
+    lab.feed(mode="snapshot")
+    first, second = "num,price\n1,1\n", "num,price\n2,2\n"
+    for name, content in [("mon", first), ("none", "num,price\n"), ("again", first)]:
+        send(lab, f"{name}.csv", content)
+    assert lab.records() == [(1, 1)]
+    send(lab, "tue.csv", second, 1)
+    send(lab, "mon.csv", first, 7)
+    assert lab.records() == [(1, 1)]
+    lab.project(7).ingest("orders", lab.folder / "inbox/orders/tue.csv", force=True)
+    assert lab.records() == [(2, 2)]
+
+
+def test_a_copy_of_the_whole_inbox_brings_no_old_list_back(lab):
+    lab.feed(mode="snapshot")
+    for day, name in enumerate("abc"):
+        send(lab, f"{name}.jsonl", [order(day)], day)
+    for moment, name in enumerate("acb", 1):
+        os.utime(lab.folder / f"inbox/orders/{name}.jsonl", (moment, moment))
+    lab.ingest(5)
+    assert lab.records() == [(2, 1)]

@@ -63,6 +63,17 @@ ORDINARY = {
     "escaped.csv": ('a,b\n"say \\"hi\\"",C:\\new\n', [('say "hi"', "C:\\new")]),
     "short.csv": ("a,b,c\n1,2,3\n4,5\n6\n", [(1, 2, 3), (4, 5, None), (6, None, None)]),
     "nameless.csv": ("a,b,\n1,2,\n3,4,x\n", [(1, 2, ""), (3, 4, "x")]),
+    "remarks.csv": ("name,qty,\nAl,1,vip\nBo,2,new\n", [("Al", 1, "vip"), ("Bo", 2, "new")]),
+    "gap.csv": (
+        "a,b,\nAl,X,\n\nCy,Y,new\nDi,Z,\n",
+        [("Al", "X", ""), ("Cy", "Y", "new"), ("Di", "Z", "")],
+    ),
+    "bare.csv": ("2026-04-27,,,a\n2026-04-27,1,,b\n", [(DAY, None, "", "a"), (DAY, 1, "", "b")]),
+    "versions.csv": (
+        "a,b,c,zip\n1.1,0100.10,+49,53111\n1.10,1,+1,1\n",
+        [("1.1", "0100.10", "+49", "53111"), ("1.10", "1", "+1", "1")],
+    ),
+    "one.json": ('{"id": 1, "tags": []}', [(1, "[]")]),
     "doubtful.csv": ("on,n\n03/04/2026,1\n", [("03/04/2026", 1)]),
     "namibia.csv": ("country,n\nNA,NA\nDE,1\n", [("NA", "NA"), ("DE", "1")]),
     "one column.csv": ("name\nSmith, Jo\nDoe, Al\n", [("Smith, Jo",), ("Doe, Al",)]),
@@ -224,3 +235,19 @@ def test_a_time_that_the_projects_zone_skips_keeps_its_column_text(lab):
 )
 def test_a_wrong_setting_is_a_usage_error(lab, setting):
     assert lab.dq("schema", "infer", lab.drop("a.csv", "a\n1\n"), "--set", setting).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.csv", "a,b,c\n1,Al,2\n2,Bo,3\n3,Cy", "Line 4 cannot land"),
+        ("a.csv", "a,b\nkg,m\n1,2\n3,4\n", "a stays text because of 'kg'"),
+        ("a.csv", "Al,Rome\nBo,Oslo\n", "header: false"),
+        ("a.csv", 'ids\n"1,2"\n3\n', "'1,2' is read as 1.2"),
+        ("a.csv", '"x","y"\n"1",5,6\n"2",7,8\n', "the row has 3 cells, and the header has 2"),
+        ("a.csv", "on\n27.04.26\n", "'%d.%m.%y'"),
+        ("a.json", '[{"a": 1}, null]', "_dq_extra"),
+    ],
+)
+def test_infer_says_where_a_file_may_mean_something_else(lab, name, content, said):
+    assert said in lab.dq("schema", "infer", lab.drop(name, content)).stderr

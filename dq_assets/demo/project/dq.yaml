@@ -49,3 +49,9 @@ manifests:
   surveys:
     path: inbox/surveys/*.json
     schemas: schemas/surveys
+
+checks:
+  fits_on_shelf:
+    asset: stock__wide
+    pandera: checks.py:Stock
+    severity: warn

@@ -168,7 +168,7 @@ class DuckFile:
         """Closes the file now if another process waits for it, and otherwise once it is idle."""
         self._used_at = time.monotonic()
         if self._used_at - self._queue_checked_at > 10 * _POLL:
-            self._queue_checked_at, self._has_waiter = self._used_at, self._has_queue()
+            self._queue_checked_at, self._has_waiter = self._used_at, self.is_awaited()
         if self._has_waiter:
             self.close()
         if self._closer is None and self._connection is not None:
@@ -179,13 +179,13 @@ class DuckFile:
         while True:
             time.sleep(0.1)
             with self._lock:
-                if time.monotonic() - self._used_at > _IDLE_TIMEOUT or self._has_queue():
+                if time.monotonic() - self._used_at > _IDLE_TIMEOUT or self.is_awaited():
                     self.close()
                 if self._connection is None:
                     self._closer = None
                     return
 
-    def _has_queue(self) -> bool:
+    def is_awaited(self) -> bool:
         if not self._queue_path.exists():
             return False
         try:
@@ -202,7 +202,7 @@ class DuckFile:
         try:
             if write and not self.exists():
                 self._create(wait)
-            if not self._has_queue():
+            if not self.is_awaited():
                 with suppress(WarehouseBusyError):
                     return self._connect(write, deadline=0)
             with suppress(Timeout), FileLock(self._queue_path, timeout=wait, poll_interval=_POLL):

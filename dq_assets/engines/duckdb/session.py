@@ -21,6 +21,7 @@ _SETTINGS = (
     "SET checkpoint_threshold = '128MB'"  # a checkpoint costs as much as a day's changes
 )
 _LONG_ROW = 4096  # bytes, from which DuckDB considers Zstandard
+_CREATE_VIEW = re.compile(r'^CREATE VIEW (?:"[^"]*"|[^"])+? AS ')
 _IN_SCHEMA = "database_name = current_database() AND schema_name = $1"
 
 
@@ -189,6 +190,13 @@ class DuckSession(Session):
     def view_fingerprints(self) -> dict[str, str]:
         views = f"SELECT lower(view_name), md5(sql) FROM duckdb_views() WHERE {_IN_SCHEMA}"
         return dict(self.rows(views, "main"))
+
+    def view_queries(self) -> dict[str, str]:
+        views = self.rows(
+            "SELECT view_name, sql FROM duckdb_views() "
+            "WHERE database_name = current_database() AND schema_name <> '_dq' AND NOT internal"
+        )
+        return {name: _CREATE_VIEW.sub("", sql).rstrip("; ") for name, sql in views}
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         try:

@@ -61,6 +61,9 @@ class PgServer:
     def user_session(self, wait: float) -> AbstractContextManager[PgSession]:
         return self.session(False, wait)
 
+    def is_awaited(self) -> bool:
+        return False
+
     def driver_connection(self, settings: Mapping[str, Any]) -> Connection:
         if settings:
             raise SetupError(

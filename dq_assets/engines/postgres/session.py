@@ -123,6 +123,9 @@ class PgSession(Session):
                 f"Have its owner run: {'; '.join(missing)}.",
             )
 
+    def limit_statements(self, seconds: float) -> None:
+        self.run(set_local({"statement_timeout": int(seconds * 1000)}))
+
     def index(self, table: str, column: str) -> None:
         self.run(f"CREATE INDEX ON {table} ({column}); ANALYZE {table}")
 
@@ -181,6 +184,14 @@ class PgSession(Session):
             f"WHERE relkind = 'v' AND {_IN_CURRENT_SCHEMA}"
         )
         return dict(views)
+
+    def view_queries(self) -> dict[str, str]:
+        views = self.rows(
+            "SELECT c.oid::regclass::text, pg_get_viewdef(c.oid) FROM pg_class c "
+            "JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('v', 'm') "
+            "AND nspname !~ '^(pg_|information_schema$|_dq$)'"
+        )
+        return {name.strip('"'): sql.rstrip("; ") for name, sql in views}
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         columns = self.rows(

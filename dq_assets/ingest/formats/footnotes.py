@@ -8,9 +8,13 @@ from dq_assets.ingest.formats.records import Parsed, lines_named
 from dq_assets.ingest.formats.shapes import filled, kind_of
 
 _LONGEST = 100  # rows of notes, and of the records that they are compared with
-_LABELLED = re.compile(r"(?:source|note)s?:", re.IGNORECASE)
-# Signs of prose. Each counts only if no record above has it in its first cell.
-_SIGNS = [re.compile(sign) for sign in (r"^\W.* ", r"\w:(?: |$)", r"(?:\S+\s+){3}\S", r" .*\.$")]
+_SENTENCE = 5  # words
+# How a note begins, and a record does not.
+_LABEL = re.compile(
+    r"(?:data )?(?:source|note|footnote)s?:|(?:generated|exported|printed) (?:on|by|at)\b"
+    r"|[*†‡©]+ ?\w+ \w|\* \w|\(\d+ rows?\b|copyright (?:©|\(c\))",
+    re.IGNORECASE,
+)
 
 
 def split_off_notes(
@@ -42,33 +46,35 @@ def _has_cells(parsed: Parsed) -> bool:
 
 
 def _is_sparse(parsed: Parsed, width: int) -> bool:
+    """Whether a row may be a note: it is short, has one text, or begins with a label."""
     _, row, _ = parsed
     if isinstance(row, str) or width < 2:
         return False
-    return len(row) < width or 2 * len(filled(row)) <= width or bool(_LABELLED.match(str(row[0])))
+    texts = [str(cell) for cell in filled(row)]
+    is_one_text = all(text.startswith(" ") for text in texts[1:])  # a sentence, cut at its commas
+    return len(row) < width or is_one_text or _LABEL.match(texts[0]) is not None
 
 
 def _are_notes(rows: Sequence[Parsed], above: Sequence[Parsed], width: int) -> bool:
-    """Whether `rows` stand apart from the records above them, by a blank line or by their words."""
-    cells = [filled(row) for _, row, _ in rows]
-    first, is_short = str(cells[0][0]).strip(), len(rows[0][1]) < width
-    if not above:
-        return is_short and len(cells[0]) == 1 and " " in first and kind_of(first) == "text"
-    *gaps, is_apart = (_has_gap(*pair) for pair in pairwise([*above, rows[0]]))
-    if is_apart and not all(gaps or [False]):
-        has_words = any(
-            " " in str(c).strip() and kind_of(c) == "text" for row in cells for c in row
-        )
-        is_thinner = max(map(len, cells)) < min(len(filled(row)) for _, row, _ in above)
-        if (has_words or (is_short and kind_of(first) == "text")) and is_thinner:
-            return True
-    if kind_of(first) != "text" or not (len(cells[0]) == 1 or _LABELLED.match(first)):
-        return False
-    column = [*rows[0][1]].index(cells[0][0])
-    values = [str(row[column]).strip()[:500] for _, row, _ in above if column < len(row)]
-    if " " in first and not {*map(kind_of, values)} & {"text"} and any(values):
+    """Whether sparse rows cannot be records of the table above them. In doubt they are records.
+
+    After a label, anything is a note. So are words in a column of numbers or dates. After a blank
+    line, so are a short row and a sentence.
+    """
+    _, row, _ = rows[0]
+    first = filled(row)[0]
+    if _LABEL.match(text := str(first).strip()):
         return True
-    return any(sign.search(first[:500]) and not any(map(sign.search, values)) for sign in _SIGNS)
+    if kind_of(first) != "text" or not above:
+        return False
+    column = [*row].index(first)
+    kinds = {kind_of(other[column]) for _, other, _ in above if column < len(other)} - {""}
+    is_misplaced = bool(kinds) and "text" not in kinds
+    *gaps, is_apart = (_has_gap(*pair) for pair in pairwise([*above, rows[0]]))
+    if not is_apart or (gaps and all(gaps)):
+        return is_misplaced and " " in text and len(filled(row)) == 1
+    words = max(len(" ".join(map(str, other)).split()) for _, other, _ in rows)
+    return is_misplaced or words >= _SENTENCE or (len(row) < width and len(filled(row)) == 1)
 
 
 def _has_gap(upper: Parsed, lower: Parsed) -> bool:

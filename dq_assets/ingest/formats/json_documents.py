@@ -17,6 +17,7 @@ from dq_assets.ingest.formats.jsonl import parse_lines, read_lines
 from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD, TOO_DEEP, Batch, ReadOptions
 
 _DEEPEST = 5  # levels of objects, in which the list of records is looked for
+_USUAL_LISTS = ("data", "features", "hits", "items", "records", "results", "rows", "value")
 _SPACE = re.compile(r"[ \t\r\n\x1a\ufeff]*")
 _UNPARSED = json.JSONDecoder(parse_float=str, parse_int=str)
 
@@ -80,8 +81,18 @@ def _list_of_fields(path: Path, options: ReadOptions) -> str | None:
             f"its lists {found[0]} and {found[1]} both have fields of the schema.",
             f"Name the one with the records on the feed, as in `records: {found[0]}`.",
         )
-    empty = [at for at, (size, _) in lists.items() if not size and (required or not shared)]
+    empty = [at for at, (size, _) in lists.items() if not size and is_usual_list(at)]
+    if not (found or empty or shared) and envelope.is_alone:
+        raise UnreadableError(
+            "it is one object, with no field of the schema and no list of records.",
+            "Check whether it is an error message. Name an empty list with `records: ...`.",
+        )
     return next(iter(found or empty), None)
+
+
+def is_usual_list(path: str) -> bool:
+    """Whether a list has a name that APIs give to their records, unlike `errors` or `links`."""
+    return path.rpartition(".")[2].lower() in _USUAL_LISTS
 
 
 def _records(scanner: "_Scanner", wanted: str | None) -> Iterator[str]:

@@ -50,12 +50,13 @@ def shape_of(rows: Sequence[Row], within: int) -> Shape:
         return Shape(0, True, 0, 0)
     usual = max(extents, key=lambda extent: extent * extents[extent])
     wide = [
-        n for n, row in enumerate(rows[:within]) if _extent(row) >= usual and not _is_remark(row)
+        n
+        for n, row in enumerate(rows[:within])
+        if 2 * counts[n] + (_extent(row) >= usual) > usual and not _is_remark(row)
     ]
-    first, *others = [n for n in wide if 2 * counts[n] >= usual] or wide or [0]
+    first, *others = wide or [counts.index(max(counts))]
     for later in others:
-        is_fuller = counts[later] > max(counts[:later]) + (not str(rows[first][0]).strip())
-        if _follows_titles(rows, first, later, is_fuller):
+        if _follows_titles(rows, counts, first, later):
             first = later
     row, below = rows[first], rows[first + 1 :]
     height = sum(len(other) == len(row) for other in rows[first:])
@@ -82,19 +83,30 @@ def _is_remark(row: Row) -> bool:
     return str(row[0]).startswith(("# ", "##", "//")) and any(" " in str(c) for c in row[1:2])
 
 
-def _follows_titles(rows: Sequence[Row], first: int, later: int, is_fuller: bool) -> bool:
-    """Whether the row at `later` is the header, and those from `first` on are only its titles."""
-    row, is_after_blank = rows[later], not filled(rows[later - 1])
+def _follows_titles(rows: Sequence[Row], counts: Sequence[int], first: int, later: int) -> bool:
+    """Whether the row at `later` is the header, and those from `first` on are only its titles.
+
+    `counts` has each row's number of filled cells. Over columns of text, nothing but its width
+    tells a header from a record.
+    """
+    row, is_after_blank = rows[later], not counts[later - 1]
+    is_fuller = counts[later] > max(counts[:later]) + (not str(rows[first][0]).strip())
     if not (is_fuller or is_after_blank) or row == rows[first]:
         return False
     if _header_votes(row, rows[later + 1 :]) <= 0:
-        return is_fuller and is_after_blank and {*map(kind_of, filled(row))} == {"text"}
+        is_wider = later == first + 1 or is_after_blank
+        is_wider &= len(row) > len(rows[first]) or counts[later] >= 2 * max(counts[:later])
+        is_usual = any(len(below) == len(row) for below in rows[later + 1 : later + 2])
+        return is_fuller and is_wider and is_usual and {*map(kind_of, filled(row))} == {"text"}
     above = list(takewhile(filled, rows[first + 1 : later]))
     return is_fuller or not above or _header_votes(rows[first], above) < 0
 
 
 def _header_votes(row: Row, below: Sequence[Row]) -> float:
-    """Weighs whether a row names the columns below it. It is negative if the row is like them."""
+    """Weighs whether a row names the columns below it. It is negative if the row is like them.
+
+    `qty` above numbers counts for that. `4.5`, a date, or a text that recurs below counts against.
+    """
     records = [other for other in below[:50] if other != row]
     votes = 0.0
     for position, cell in enumerate(row):

@@ -325,6 +325,7 @@ def test_a_record_past_the_limit_is_refused_by_itself(lab, name):
         ("twice.csv", "num,price $,price €\n1,1,2\n", "two columns could be the field 'price'"),
         ("statement.csv", "1,price\n2,2\n", "header: false"),
         ("two.json", '{"new": [{"num": 1}], "old": [{"num": 2}]}', "`records: new`"),
+        ("error.json", '{"data": null, "message": "Slow down", "errors": []}', "an error message"),
         ("random.xlsx", random.Random(0).randbytes(500), "not a workbook"),
         ("page.xls", "<html><table><tr><td>num</td></tr></table>", "a web page"),
         ("more.json", '[{"num": 1, "price": 1}]\n{"num": 2}\n[]', "follows an array"),
@@ -333,7 +334,7 @@ def test_a_record_past_the_limit_is_refused_by_itself(lab, name):
         ("a.tar.gz", gzip.compress(tarfile.TarInfo("a.csv").tobuf()), "Unpack it"),
         ("a.zip", zipped("num,price\n1,1\n"), "Unpack it"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_file_that_cannot_be_trusted_lands_nothing(lab, name, content, cause):
     lab.feed()

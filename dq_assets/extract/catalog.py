@@ -13,6 +13,7 @@ from dq_assets.errors import UsageError
 from dq_assets.extract.connections import connect
 from dq_assets.extract.watchdog import Watchdog
 from dq_assets.model.elements import Source
+from dq_assets.model.findings import SourceTable
 from dq_assets.queries import quoted
 
 TableName = tuple[str, str]  # the schema is empty for the default one
@@ -50,6 +51,15 @@ class Catalog:
     def quote(self, *parts: str) -> str:
         """Formats a dotted name for a query."""
         return ".".join(quoted(part, self.source.address.dialect) for part in parts if part)
+
+    @property
+    def readable(self) -> list[SourceTable]:
+        """The tables and views, with the columns that the user may read."""
+        return [
+            SourceTable(t.schema, t.name, tuple(c.name for c in t.columns), t.kind == "table")
+            for t in self.tables.values()
+            if t.columns
+        ]
 
     def is_unique(self, table: Table, columns: Sequence[str]) -> bool:
         """Asks the source whether these columns tell all rows apart, and are never NULL."""

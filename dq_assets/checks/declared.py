@@ -1,0 +1,134 @@
+"""The checks under `checks:`, in SQL or as the user's own Pandera schema."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from dq_assets import queries
+from dq_assets.checks.base import CheckResult, Finding, Metadata, Metric, ScheduledCheck
+from dq_assets.checks.markdown import JobLink, escape, format_time
+from dq_assets.checks.state import Asset, TableState
+from dq_assets.config import Config
+from dq_assets.config.definition import is_redefined
+from dq_assets.errors import DqError, TransientError
+from dq_assets.journal import Journal, Namespace
+from dq_assets.model.checks import DeclaredCheck, Tested, Violations
+from dq_assets.model.outcomes import Failed, Failure
+from dq_assets.model.problems import Level, Problem
+from dq_assets.runtime.context import ProjectContext, fingerprint
+
+
+class UserCheck(ScheduledCheck[TableState[Any]]):
+    def __init__(self, declared: DeclaredCheck) -> None:
+        self.name = declared.name
+        self._declared = declared
+
+    def applies_to(self, asset: Asset) -> bool:
+        return not isinstance(asset, Config) and asset.name == self._declared.asset
+
+    def describe(self, asset: Asset) -> str:
+        check = self._declared
+        schema = f"The rows pass the Pandera schema {check.schema_name}"
+        default = f"{schema if check.script else 'The query returns no row'} ({check.declared_at})."
+        return check.description or default
+
+    def namespace(self, journal: Journal) -> Namespace[Tested]:
+        return journal.tests
+
+    def stored(self, context: ProjectContext) -> Mapping[str, Tested]:
+        last = context.journal.tests.get(self.name)
+        return {last.asset: last} if last and last.asset == self._declared.asset else {}
+
+    def is_due(self, state: TableState[Any], syncing: Collection[str]) -> bool:
+        if any(name in syncing for name in tables_read(self._declared, state.config)):
+            return False
+        inputs, last = _inputs(self._declared, state.context), state.stored.get(self.name)
+        return bool(inputs) and (last is None or last.fingerprint != inputs)
+
+    def run(self, context: ProjectContext, names: Sequence[str]) -> Iterator[Tested | Failed]:
+        """A warehouse that cannot be read for now leaves the last result, and the check due."""
+        from dq_assets.checks.isolation import run_isolated  # slow to import
+
+        check, violations, failure = self._declared, Violations(), None
+        try:
+            context.ledger()  # which brings the journal's mirrors up to date
+            context.feed_summaries()
+            inputs = _inputs(check, context)
+            violations = run_isolated(context, check)
+        except TransientError as error:
+            yield Failed(check.name, Failure.of(error), check.declared_at, None, None, error)
+            return
+        except DqError as error:
+            inputs, failure = _inputs(check, context), Failure.of(error)
+        tested = Tested(check.name, check.asset, context.now(), inputs, violations, failure)
+        tests = context.journal.tests
+        tests.put({check.name: tested}, delete=tests.all().keys() - context.config.checks.keys())
+        yield tested
+
+    def evaluate(self, state: TableState[Any], link: JobLink) -> CheckResult:
+        last: Tested | None = state.stored.get(self.name)
+        if last is None:
+            return CheckResult()
+        summary = f"At {format_time(last.at)}: {escape(str(last))}"
+        metadata: Metadata = {} if last.failure else {"violations": last.violations.count}
+        if last.violations.samples:
+            metadata["failing_rows"] = list(last.violations.samples)
+        level: Level = "warning" if self._declared.severity == "warn" else "error"
+        findings = [] if last.passed else [Finding(level, summary, self._alert(last, level))]
+        return CheckResult(findings, summary, metadata)
+
+    def metrics(self, state: TableState[Any]) -> Iterator[Metric]:
+        if last := state.stored.get(self.name):
+            label = {"check": self.name}
+            yield Metric("dq_check_passed", "1 if a declared check passed.", last.passed, label)
+            if not last.failure:
+                help_ = "The rows that broke a declared check."
+                yield Metric("dq_check_violations", help_, last.violations.count, label)
+
+    def _alert(self, last: Tested, level: Level) -> Problem:
+        check = self._declared
+        if failure := last.failure:
+            headline, detail = f"the check {check.name} is broken", failure.public_cause
+            problem = Problem.of(check, "check", headline, detail, failure.public_remedy, level)
+            problem = replace(problem, cause=f"{check.name} broken", evidence=failure.cause)
+        else:
+            remedy = f"`dq test {check.name}` and the Dagster UI show the failing rows."
+            problem = Problem.of(
+                check, "check", f"the check {check.name} fails", str(last), remedy, level
+            )
+        return replace(problem, name=check.asset)
+
+
+def tables_read(check: DeclaredCheck, config: Config) -> list[str]:
+    """The elements, feeds and manifest sets that a check reads, also through a wide view."""
+    read = queries.tables_read(check.query, config.warehouse.dialect) if check.query else []
+    names = {check.asset.lower(), *(parts[-1].lower() for parts in read)}
+    for view in config.views:
+        if view.name.lower() in names:
+            names.update(element.name.lower() for element in view.elements)
+    return [name for name in (*config.elements, *config.intakes) if name.lower() in names]
+
+
+def _inputs(check: DeclaredCheck, context: ProjectContext) -> str:
+    """A fingerprint of the check and all that it reads, or "" unless that is at lag zero."""
+    config, journal, now = context.config, context.journal, context.now()
+    names, contents = tables_read(check, config), list[object]()
+    elements = [config.elements[name] for name in names if name in config.elements]
+    ledger = journal.ledger.some({n for e in elements for n in (e.name, e.synced_with)})
+    for element in elements:
+        entry, table = ledger.get(element.name), ledger.get(element.synced_with)
+        if not (entry and table) or is_redefined(element, entry.definition):
+            return ""
+        if element.cadence.period_at(entry.verified_until).end <= now:
+            return ""
+        contents.append((entry.columns, entry.invalid, table.table_checksum))
+    summaries = journal.feed_summaries.some(names)
+    for name in (name for name in names if name in config.intakes):
+        if name not in summaries or not (landed := sum(d.landed for d in summaries[name].days)):
+            return ""
+        contents.append((summaries[name].latest, landed, sum(d.open for d in summaries[name].days)))
+    script = b""
+    with suppress(OSError):  # the check's run reports that
+        script = check.script.read_bytes() if check.script else script
+    return fingerprint(check.asset, check.query, script, check.schema_name, check.timeout, contents)

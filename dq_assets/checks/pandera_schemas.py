@@ -1,0 +1,136 @@
+"""Validates a table against the user's own Pandera schema. It runs in the check's own process."""
+
+import copy
+import importlib.util
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import pandera.pandas as pandera
+import pyarrow as pa
+from pandera.config import ValidationDepth, config_context
+from pandera.errors import SchemaErrorReason, SchemaErrors
+
+from dq_assets.errors import CheckError, SetupError
+from dq_assets.model.checks import SAMPLES, DeclaredCheck
+from dq_assets.warehouse.stand_ins import Reader
+from dq_assets.warehouse.store import quote
+
+# What the name of a type in pandas, Pandera or Arrow says that it holds.
+_KINDS = re.compile(
+    r"(?i)(?P<integer>u?int\d)|(?P<number>float|double|decimal)|(?P<boolean>bool)"
+    r"|(?P<text>str|large_string)|(?P<time>datetime|timestamp)|(?P<date>date)"
+)
+_ACCEPTED = {"number": ("integer", "number"), "time": ("date", "time")}  # besides its own kind
+
+
+def validate(
+    check: DeclaredCheck, reader: Reader, key_width: int, key: Sequence[str]
+) -> tuple[int, list[dict[str, Any]]]:
+    """Returns the number of failing rows, and the first few with the rule that each breaks."""
+    schema, table = _load(check), quote(check.asset)
+    stored = reader.table(f"SELECT * FROM {table} LIMIT 0").column_names
+    key, names = [*stored[:key_width], *key], _named_columns(schema, stored, check)
+    rows = reader.table(
+        f"SELECT {', '.join(map(quote, dict.fromkeys([*key, *names])))} FROM {table}"
+    )
+    frame = pd.DataFrame({name: _series(rows[name], schema.columns.get(name)) for name in names})
+    schema.drop_invalid_rows = False
+    # Pandera's environment variables must not switch validation off.
+    with config_context(True, ValidationDepth.SCHEMA_AND_DATA):
+        try:
+            schema.validate(frame, lazy=True, inplace=True)
+        except SchemaErrors as errors:
+            return _violations(errors, rows.select(key))
+    return 0, []
+
+
+def _load(check: DeclaredCheck) -> pandera.DataFrameSchema:
+    assert check.script
+    spec = importlib.util.spec_from_file_location("_dq_check", check.script)
+    if not (spec and spec.loader and check.script.is_file()):
+        raise SetupError(f"there is no script {check.script.name}.", f"Check {check.declared_at}.")
+    sys.path.insert(0, str(check.script.parent))
+    sys.dont_write_bytecode = True
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    found = getattr(module, check.schema_name, None)
+    if isinstance(found, type) and issubclass(found, pandera.DataFrameModel):
+        found = found.to_schema()
+    if not isinstance(found, pandera.DataFrameSchema):
+        raise SetupError(
+            f"{check.script.name} has no Pandera schema named {check.schema_name}.",
+            "Define it as a DataFrameModel or DataFrameSchema of `pandera.pandas`.",
+        )
+    return copy.deepcopy(found)
+
+
+def _named_columns(
+    schema: pandera.DataFrameSchema, stored: list[str], check: DeclaredCheck
+) -> list[str]:
+    """Returns the stored columns that a schema names, or all if it has only table-wide checks."""
+    unique = [schema.unique] if isinstance(schema.unique, str) else schema.unique or []
+    names = {name for part in unique for name in ([part] if isinstance(part, str) else part)}
+    for name, column in schema.columns.items():
+        if column.regex:
+            names.update(other for other in stored if re.match(name, other))
+        elif name in stored:
+            names.add(name)
+        elif column.required:
+            raise SetupError(
+                f"{check.asset} has no column {name}.",
+                f"Use one of: {', '.join(stored[:30])}.",
+            )
+    return [name for name in stored if name in names or not schema.columns]
+
+
+def _series(values: pa.ChunkedArray, column: pandera.Column | None) -> pd.Series:
+    """Converts a column to the type that its rules expect.
+
+    A type of the right kind is not held against it: `int` takes any integer, and `float` a decimal.
+    """
+    if isinstance(values.type, pa.BaseExtensionType):  # a UUID or JSON
+        values = pa.chunked_array([[v and str(v) for v in values.to_pylist()]], pa.string())
+    declared, stored = str(column.dtype) if column else "", _kind(str(values.type))
+    wanted = _kind(declared)
+    if column and wanted and stored in _ACCEPTED.get(wanted, (wanted,)):
+        column.dtype, column.coerce = None, False
+        if "pyarrow" in declared:
+            return pd.Series(values, dtype=pd.ArrowDtype(values.type))
+        if wanted == "number" and not declared.lower().startswith("decimal"):
+            values = values.cast(pa.string()).cast(pa.float64())  # the nearest float of a decimal
+        elif wanted == "time" and (stored == "date" or "," not in declared):
+            values = values.cast(pa.timestamp("us"))  # in UTC, where it had a zone
+    if pa.types.is_signed_integer(values.type):
+        values = values.cast(pa.int64())
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    return pd.Series(values.to_pandas(types_mapper=nullable.get if values.null_count else None))
+
+
+def _kind(type_name: str) -> str | None:
+    return match.lastgroup if (match := _KINDS.match(type_name)) else None
+
+
+def _violations(errors: SchemaErrors, keys: pa.Table) -> tuple[int, list[dict[str, Any]]]:
+    for error in errors.schema_errors:
+        if error.reason_code is SchemaErrorReason.CHECK_ERROR:
+            remedy = "Fix the rule. It is given only the columns that the schema names."
+            raise CheckError(f"a rule raised {str(error.failure_cases)[:300]}.", remedy)
+    cases = errors.failure_cases.astype(object)
+    is_of_table = cases["schema_context"] == "DataFrameSchema"  # which gives a case for each column
+    cases.loc[is_of_table & cases["index"].notna(), ["column", "failure_case"]] = ""
+    cases = cases.drop_duplicates(["index", "column", "check"]).sort_values(
+        "index", na_position="first"
+    )
+    samples = []
+    for case in cases.head(SAMPLES).to_dict("records"):
+        is_of_row = pd.notna(case["index"])
+        key = {
+            name: keys[name][int(case["index"])].as_py() if is_of_row else ""
+            for name in keys.column_names
+        }
+        value = None if pd.isna(case["failure_case"]) is True else case["failure_case"]
+        samples.append(key | {"column": case["column"], "rule": case["check"], "found": value})
+    return int(cases["index"].nunique() + cases["index"].isna().sum()), samples

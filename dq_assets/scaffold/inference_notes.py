@@ -1,0 +1,49 @@
+"""Says what an inferred schema assumes, and why a column that looks typed has stayed text."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from dq_assets.ingest.formats.shapes import kind_of
+from dq_assets.scaffold.column_types import TEXT, Reading, Rules, table_candidates
+from dq_assets.scaffold.profiles import ColumnProfile, Profile
+from dq_assets.scaffold.project_file import flow
+
+_SHORT_YEAR = re.compile(r" *\d\d?([/.-])(\d\d?|[A-Za-z]{3})\1\d\d(?: .*)?")
+
+
+def notes_on_types(profile: Profile, types: Mapping[str, Rules], reading: Reading) -> Iterator[str]:
+    if not types:
+        yield "Its records are not all objects, so each lands whole in the column _dq_extra."
+    if not profile.is_table:
+        return
+    if reading.csv.get("header") is None and all(rules == TEXT for rules in types.values()):
+        yield 'Its first row is taken as the header. If not, add --set "csv: {header: false}".'
+    if reading.csv.get("short_rows"):
+        yield "Some rows stop short. Their last cells are taken as empty."
+    for name, column in profile.columns.items():
+        if types[name] == TEXT and column.values:
+            yield from _why_text(name, column, reading)
+        elif reading.delimiter == "," and types[name].get("type") in ("integer", "number"):
+            for text in [value for value in column.values if "," in str(value)][:1]:
+                [number] = reading.parse(types[name], [text])
+                yield f"{name}: {text!r} is read as {number}. If it is a list, make it a string."
+
+
+def _why_text(name: str, column: ColumnProfile, reading: Reading) -> Iterator[str]:
+    years = [_SHORT_YEAR.fullmatch(str(value)) for value in column.values]
+    odd = [value for value in column.values if kind_of(value) not in ("number", "date")]
+    if all(years) and (first := years[0]):
+        parts = ["%m", "%d"] if first[1] == "/" else ["%d", "%m" if first[2].isdecimal() else "%b"]
+        yield (
+            f"{name} stays text, since {first[0]!r} has a short year. For dates, add a format, "
+            f"""as in --set "csv: {{date_format: '{first[1].join([*parts, "%y"])}'}}"."""
+        )
+    elif column.nulls and table_candidates(replace(column, nulls=set()), reading) != [TEXT]:
+        nulls = flow(sorted(column.nulls))
+        yield (
+            f"{name} stays text. If {nulls} means no value in every column, "
+            f'add --set "csv: {{nulls: {nulls}}}".'
+        )
+    elif odd and 2 * len(odd) <= len(column.values) and not column.is_code:
+        yield f"{name} stays text because of {str(odd[0])[:40]!r}. Is that row a record?"

@@ -1,0 +1,93 @@
+"""The check `drift`, and `dq init --update`."""
+
+import json
+
+import pytest
+from ruamel.yaml import YAML
+
+pytestmark = pytest.mark.slow
+
+
+def drift(lab):
+    return sorted(new["new"] for new in json.loads(lab.dq("check", "--json").stdout)["drift"])
+
+
+@pytest.fixture
+def shop(lab):
+    lab.db.run("CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, fax TEXT)")
+    lab.db.run("CREATE TABLE carts (id INTEGER PRIMARY KEY, size INTEGER)")
+    lab.db.run("CREATE TABLE tmp_1 (id INTEGER PRIMARY KEY)")
+    return lab
+
+
+@pytest.mark.on("all")
+def test_only_what_is_neither_declared_nor_ignored_is_drift(shop):
+    shop.save(sources={"shop": {"url": shop.db.url, "ignore": "TMP_*"}})
+    shop.declare_table("customers", columns={"upper": {"sql": "upper(name)"}})
+    shop.db.run("CREATE VIEW names AS SELECT name FROM customers")
+    assert drift(shop) == ["carts", "fax"]
+    assert "drift  customers has a new column: fax" in shop.dq("check").stdout
+    shop.declare_table("customers", ignore="fax")
+    shop.declare("attributes", "name", anchor="customers", query="SELECT id, name FROM customers")
+    shop.declare("anchors", "carts", query="SELECT id FROM carts")
+    assert drift(shop) == []
+
+
+def test_each_change_is_alerted_once_and_an_edit_settles_it(shop, webhook):
+    shop.save(alerts={"default": webhook.url()})
+    shop.save(sources={"shop": {"url": shop.db.url, "ignore": ["tmp_*", "carts"]}})
+    shop.declare_table("customers", columns=["name", "fax"])
+    changes = ["", "ALTER TABLE customers ADD tier TEXT", "", "ALTER TABLE customers ADD age INT"]
+    for day, change in enumerate([*changes, "CREATE TABLE refunds (id INTEGER PRIMARY KEY)"]):
+        shop.db.run(change or "SELECT 1")
+        shop.project(day).sync()
+        shop.project(day).notify()
+    column, table = (
+        "customers: its source table has a new column",
+        "shop: the source has a new table",
+    )
+    assert webhook.titles == [column, column, table]
+    assert "tier" not in webhook.alerts[1]["message"]
+    status = shop.dq("status", day=4)
+    assert (status.exit_code, "age" in status.stderr, "refunds" in status.stderr) == (0, True, True)
+    shop.dq("init", "--update")
+    assert shop.project(4).problems() == []
+
+
+@pytest.mark.on("all")
+def test_an_update_adds_what_is_new_and_keeps_what_the_user_wrote(shop):
+    (path := shop.folder / "dq.yaml").unlink()
+    shop.dq("init", "--from", shop.db.url, "--exclude", "tmp_*")
+    assert drift(shop) == []
+    carts = "  carts:\n    key: id\n    columns: [size]\n\n"
+    edited = path.read_text().replace(carts, "").replace("[name, fax]", "[name]  # no fax")
+    path.write_text(edited)
+    shop.db.run("ALTER TABLE customers ADD tier TEXT")
+    shop.db.run("ALTER TABLE customers ADD password TEXT")
+    shop.db.run("CREATE TABLE tmp_2 (id INTEGER PRIMARY KEY)")
+    shop.db.run("CREATE TABLE log (line TEXT)")
+    shop.db.run(
+        "CREATE TABLE refunds (id INTEGER PRIMARY KEY, who INTEGER, "
+        "FOREIGN KEY (who) REFERENCES customers (id))"
+    )
+    assert shop.dq("init", "--update").exit_code == 0
+    lines = iter(path.read_text().replace(", tier]", "]").splitlines())
+    assert all(line in lines for line in edited.splitlines())  # all are there, and in order
+    spec = YAML(typ="safe").load(path)
+    assert spec["tables"] == {
+        "customers": {"key": "id", "columns": ["name", "tier"], "ignore": ["fax", "password"]},
+        "refunds": {"key": "id", "columns": {"who": {"link": "customers"}}},
+    }
+    assert [sorted(s["ignore"]) for s in spec["sources"].values()] == [["carts", "log", "tmp_*"]]
+    assert (drift(shop), shop.dq("sync").exit_code) == ([], 0)
+    assert shop.dq("init", "--update").stdout == "The sources have nothing new.\n"
+
+
+def test_a_column_that_was_synced_and_then_removed_stays_out_of_a_hand_written_file(shop):
+    shop.declare_table("customers", columns=["name", "fax"])
+    shop.project(0).sync()
+    shop.declare_table("customers", columns={"name": None})
+    shop.dq("init", "--update", "--exclude", "tmp_*")
+    config = shop.project().config
+    assert list(config.elements) == ["customers", "carts", "customers__name", "carts__size"]
+    assert (config.sources["shop"].ignore, drift(shop)) == (("tmp_1",), [])
