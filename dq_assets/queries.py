@@ -73,6 +73,25 @@ def tables_read(text: str, dialect: str) -> list[tuple[str, ...]]:
     return sorted(named - ctes)
 
 
+def table_names(text: str, dialect: str) -> set[str]:
+    """The names of the tables that a query reads, without their schemas and in lower case."""
+    return {parts[-1].lower() for parts in tables_read(text, dialect)} if text else set()
+
+
+def columns_read(text: str, dialect: str) -> list[tuple[tuple[str, ...], set[str]]]:
+    """Each table of a query with the columns that may be its own, in lower case."""
+    if (tree := parse(text, dialect)) is None:
+        return []
+    columns = [(c.table.lower(), c.name.lower()) for c in tree.find_all(exp.Column)]
+    joins = tree.find_all(exp.Join)
+    columns += [("", name.name.lower()) for join in joins for name in join.args.get("using") or ()]
+    return [
+        (parts, {name for owner, name in columns if owner in ("", table.alias_or_name.lower())})
+        for table in tree.find_all(exp.Table)
+        if (parts := tuple(part.name for part in table.parts)) in tables_read(text, dialect)
+    ]
+
+
 def unqualified(text: str, dialect: str, tables: Collection[str]) -> str:
     """Drops the schema before these tables' names, so that temporary ones can stand in for them."""
     tree, names = parse(text, dialect), {name.lower() for name in tables}

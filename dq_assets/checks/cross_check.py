@@ -118,7 +118,7 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
             "checked_at": last.at.isoformat(),
         }
         if last.samples:
-            metadata["samples"] = [asdict(sample) for sample in last.samples]
+            metadata["samples"] = [asdict(sample.hidden(element)) for sample in last.samples]
         return CheckResult(findings, f"At {format_time(last.at)}: {last}", metadata)
 
     def metrics(self, state: ElementState) -> Iterator[Metric]:

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from dq_assets import queries
 from dq_assets.checks.base import CheckResult, Finding, Metadata, Metric, ScheduledCheck
 from dq_assets.checks.markdown import JobLink, escape, format_time
+from dq_assets.checks.masking import Mask
+from dq_assets.checks.reading import tables_read
 from dq_assets.checks.state import Asset, TableState
 from dq_assets.config import Config
 from dq_assets.config.definition import is_redefined
@@ -17,6 +18,7 @@ from dq_assets.model.checks import DeclaredCheck, Tested, Violations
 from dq_assets.model.outcomes import Failed, Failure
 from dq_assets.model.problems import Level, Problem
 from dq_assets.runtime.context import ProjectContext, fingerprint
+from dq_assets.warehouse.views import users_views
 
 
 class UserCheck(ScheduledCheck[TableState[Any]]):
@@ -38,12 +40,15 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
 
     def stored(self, context: ProjectContext) -> Mapping[str, Tested]:
         last = context.journal.tests.get(self.name)
-        return {last.asset: last} if last and last.asset == self._declared.asset else {}
+        is_ours = last and last.asset == self._declared.asset
+        return {last.asset: self._masked(last, context)} if last and is_ours else {}
 
     def is_due(self, state: TableState[Any], syncing: Collection[str]) -> bool:
-        if any(name in syncing for name in tables_read(self._declared, state.config)):
+        last = state.stored.get(self.name)
+        names = {*tables_read(self._declared, state.config), *(last.reads if last else ())}
+        if not names.isdisjoint(syncing):
             return False
-        inputs, last = _inputs(self._declared, state.context), state.stored.get(self.name)
+        inputs = _inputs(self._declared, state.context, names)
         return bool(inputs) and (last is None or last.fingerprint != inputs)
 
     def run(self, context: ProjectContext, names: Sequence[str]) -> Iterator[Tested | Failed]:
@@ -51,18 +56,23 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
         from dq_assets.checks.isolation import run_isolated  # slow to import
 
         check, violations, failure = self._declared, Violations(), None
+        inputs, reads = "", list[str]()
         try:
             context.ledger()  # which brings the journal's mirrors up to date
             context.feed_summaries()
-            inputs = _inputs(check, context)
+            with context.warehouse.read() as session:
+                reads = tables_read(check, context.config, users_views(session) if session else {})
+            inputs = _inputs(check, context, reads)
             violations = run_isolated(context, check)
         except TransientError as error:
             yield Failed(check.name, Failure.of(error), check.declared_at, None, None, error)
             return
         except DqError as error:
-            inputs, failure = _inputs(check, context), Failure.of(error)
-        tested = Tested(check.name, check.asset, context.now(), inputs, violations, failure)
-        tests = context.journal.tests
+            failure = Failure.of(error)
+        tested = Tested(
+            check.name, check.asset, context.now(), inputs, violations, failure, tuple(reads)
+        )
+        tested, tests = self._masked(tested, context), context.journal.tests
         tests.put({check.name: tested}, delete=tests.all().keys() - context.config.checks.keys())
         yield tested
 
@@ -86,6 +96,13 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
                 help_ = "The rows that broke a declared check."
                 yield Metric("dq_check_violations", help_, last.violations.count, label)
 
+    def _masked(self, tested: Tested, context: ProjectContext) -> Tested:
+        if tested.passed:
+            return tested
+        mask = Mask(self._declared, context)
+        failure = tested.failure and mask.failure(tested.failure)
+        return replace(tested, violations=mask.violations(tested.violations), failure=failure)
+
     def _alert(self, last: Tested, level: Level) -> Problem:
         check = self._declared
         if failure := last.failure:
@@ -93,27 +110,18 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
             problem = Problem.of(check, "check", headline, detail, failure.public_remedy, level)
             problem = replace(problem, cause=f"{check.name} broken", evidence=failure.cause)
         else:
+            detail = f"Violations: {last.violations.count:,}."
             remedy = f"`dq test {check.name}` and the Dagster UI show the failing rows."
             problem = Problem.of(
-                check, "check", f"the check {check.name} fails", str(last), remedy, level
+                check, "check", f"the check {check.name} fails", detail, remedy, level
             )
         return replace(problem, name=check.asset)
 
 
-def tables_read(check: DeclaredCheck, config: Config) -> list[str]:
-    """The elements, feeds and manifest sets that a check reads, also through a wide view."""
-    read = queries.tables_read(check.query, config.warehouse.dialect) if check.query else []
-    names = {check.asset.lower(), *(parts[-1].lower() for parts in read)}
-    for view in config.views:
-        if view.name.lower() in names:
-            names.update(element.name.lower() for element in view.elements)
-    return [name for name in (*config.elements, *config.intakes) if name.lower() in names]
-
-
-def _inputs(check: DeclaredCheck, context: ProjectContext) -> str:
+def _inputs(check: DeclaredCheck, context: ProjectContext, reads: Collection[str]) -> str:
     """A fingerprint of the check and all that it reads, or "" unless that is at lag zero."""
     config, journal, now = context.config, context.journal, context.now()
-    names, contents = tables_read(check, config), list[object]()
+    names, contents = sorted(reads), list[object]()
     elements = [config.elements[name] for name in names if name in config.elements]
     ledger = journal.ledger.some({n for e in elements for n in (e.name, e.synced_with)})
     for element in elements:

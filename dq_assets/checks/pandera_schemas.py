@@ -5,8 +5,10 @@ import importlib.util
 import re
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pandera.pandas as pandera
 import pyarrow as pa
@@ -36,8 +38,10 @@ def validate(
     rows = reader.table(
         f"SELECT {', '.join(map(quote, dict.fromkeys([*key, *names])))} FROM {table}"
     )
-    frame = pd.DataFrame({name: _series(rows[name], schema.columns.get(name)) for name in names})
-    schema.drop_invalid_rows = False
+    columns = {name: _column_of(schema, name) for name in names}
+    declared = {name: str(column.dtype) for name, column in columns.items() if column}
+    frame = pd.DataFrame({n: _series(rows[n], columns[n], declared.get(n, "")) for n in names})
+    _count_every_row(schema)
     # Pandera's environment variables must not switch validation off.
     with config_context(True, ValidationDepth.SCHEMA_AND_DATA):
         try:
@@ -64,7 +68,25 @@ def _load(check: DeclaredCheck) -> pandera.DataFrameSchema:
             f"{check.script.name} has no Pandera schema named {check.schema_name}.",
             "Define it as a DataFrameModel or DataFrameSchema of `pandera.pandas`.",
         )
+    if found.index is not None:
+        raise SetupError(
+            f"{check.schema_name} has an index.", "Declare it as a column: Series[...]."
+        )
     return copy.deepcopy(found)
+
+
+def _count_every_row(schema: pandera.DataFrameSchema) -> None:
+    """Undoes the options under which Pandera would pass over failing rows."""
+    schema.drop_invalid_rows = False
+    for rule in schema.checks:  # a row whose named columns are all NULL is a row all the same
+        rule.ignore_na = False
+    for rule in chain(schema.checks, *(column.checks for column in schema.columns.values())):
+        rule.n_failure_cases = None
+
+
+def _column_of(schema: pandera.DataFrameSchema, name: str) -> pandera.Column | None:
+    matching = (c for pattern, c in schema.columns.items() if c.regex and re.match(pattern, name))
+    return schema.columns.get(name) or next(matching, None)
 
 
 def _named_columns(
@@ -73,40 +95,44 @@ def _named_columns(
     """Returns the stored columns that a schema names, or all if it has only table-wide checks."""
     unique = [schema.unique] if isinstance(schema.unique, str) else schema.unique or []
     names = {name for part in unique for name in ([part] if isinstance(part, str) else part)}
-    for name, column in schema.columns.items():
-        if column.regex:
-            names.update(other for other in stored if re.match(name, other))
-        elif name in stored:
-            names.add(name)
-        elif column.required:
-            raise SetupError(
-                f"{check.asset} has no column {name}.",
-                f"Use one of: {', '.join(stored[:30])}.",
-            )
-    return [name for name in stored if name in names or not schema.columns]
+    names.update(name for name, c in schema.columns.items() if c.required and not c.regex)
+    if missing := sorted(names - {*stored}):
+        cause = f"{check.asset} has no column {missing[0]}."
+        raise SetupError(cause, f"Use one of: {', '.join(stored[:30])}.")
+    return [n for n in stored if n in names or _column_of(schema, n) or not schema.columns]
 
 
-def _series(values: pa.ChunkedArray, column: pandera.Column | None) -> pd.Series:
+def _series(values: pa.ChunkedArray, column: pandera.Column | None, declared: str) -> pd.Series:
     """Converts a column to the type that its rules expect.
 
     A type of the right kind is not held against it: `int` takes any integer, and `float` a decimal.
     """
     if isinstance(values.type, pa.BaseExtensionType):  # a UUID or JSON
         values = pa.chunked_array([[v and str(v) for v in values.to_pylist()]], pa.string())
-    declared, stored = str(column.dtype) if column else "", _kind(str(values.type))
-    wanted = _kind(declared)
+    stored, wanted = _kind(str(values.type)), _kind(declared)
+    if column and declared == "category":
+        column.coerce = True
     if column and wanted and stored in _ACCEPTED.get(wanted, (wanted,)):
         column.dtype, column.coerce = None, False
+        if narrow := re.match(r"uint\d+|int(8|16|32)", declared.lower()):
+            limits = np.iinfo(narrow[0])
+            column.checks.append(pandera.Check.in_range(limits.min, min(limits.max, 2**63 - 1)))
         if "pyarrow" in declared:
             return pd.Series(values, dtype=pd.ArrowDtype(values.type))
         if wanted == "number" and not declared.lower().startswith("decimal"):
             values = values.cast(pa.string()).cast(pa.float64())  # the nearest float of a decimal
-        elif wanted == "time" and (stored == "date" or "," not in declared):
+        elif wanted == "time" and (stored == "date" or not ("," in declared or _has_zone(column))):
             values = values.cast(pa.timestamp("us"))  # in UTC, where it had a zone
     if pa.types.is_signed_integer(values.type):
         values = values.cast(pa.int64())
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
     return pd.Series(values.to_pandas(types_mapper=nullable.get if values.null_count else None))
+
+
+def _has_zone(column: pandera.Column) -> bool:
+    """Whether a rule of the column compares it with a time that has a zone."""
+    bounds = chain(*((rule.statistics or {}).values() for rule in column.checks))
+    return any(getattr(bound, "tzinfo", None) for bound in bounds)
 
 
 def _kind(type_name: str) -> str | None:
@@ -120,7 +146,8 @@ def _violations(errors: SchemaErrors, keys: pa.Table) -> tuple[int, list[dict[st
             raise CheckError(f"a rule raised {str(error.failure_cases)[:300]}.", remedy)
     cases = errors.failure_cases.astype(object)
     is_of_table = cases["schema_context"] == "DataFrameSchema"  # which gives a case for each column
-    cases.loc[is_of_table & cases["index"].notna(), ["column", "failure_case"]] = ""
+    cases.loc[is_of_table, "column"] = ""
+    cases.loc[is_of_table & cases["index"].notna(), "failure_case"] = ""
     cases = cases.drop_duplicates(["index", "column", "check"]).sort_values(
         "index", na_position="first"
     )

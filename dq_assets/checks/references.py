@@ -1,6 +1,7 @@
 """The check `references` of an attribute or link: its orphans, and its coverage of its anchor."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from dq_assets.checks.base import CheckResult, Finding, Metadata, Metric, Schedu
 from dq_assets.checks.markdown import JobLink, escape, format_time
 from dq_assets.checks.state import Asset, ElementState
 from dq_assets.journal import Journal, Namespace
+from dq_assets.model.disclosure import HIDDEN
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import References
 from dq_assets.model.ledger import Entry
@@ -65,6 +67,7 @@ class ReferencesCheck(ScheduledCheck[ElementState]):
         last: References | None = state.stored.get(self.name)
         if last is None:
             return CheckResult()
+        last = replace(last, examples=()) if _has_sensitive_ids(state.asset) else last
         metadata: Metadata = {
             "orphans": last.orphans,
             "coverage": float(last.coverage),
@@ -98,6 +101,10 @@ def _inputs(element: Element, ledger: Mapping[str, Entry]) -> str | None:
     return fingerprint([entry.token for entry in entries], element.min_coverage)
 
 
+def _has_sensitive_ids(element: Element) -> bool:
+    return element.has_sensitive_id or (element.kind == "link" and element.sensitive)
+
+
 def _check(
     run: "SyncContext",
     element: Element,
@@ -111,6 +118,8 @@ def _check(
     entries = {related: ledger[related] for related in (name, *element.anchors)}
     with context.warehouse.transaction_if_unchanged(element, entries[name], write=False) as session:
         orphans, examples, coverage = find_orphans(session, element, entries)
+    if _has_sensitive_ids(element):  # a hash still shows whether the same id stays an orphan
+        examples = tuple(f"{HIDDEN} {fingerprint(example)[:4]}" for example in examples)
     # Each table has its own snapshot, so an id made or removed between two looks like an orphan.
     # It is confirmed if it outlasts a sync of each table, or if no source has changed since.
     has_lasted = (

@@ -44,6 +44,9 @@ class VolumeCheck(ScheduledCheck[ElementState]):
         names = [element.name for element in _counted(state.asset, state.config)]
         if not state.is_current or any(name in syncing for name in names):
             return False
+        entry, cadence = state.entry, state.asset.cadence
+        if entry and cadence.period_at(entry.loaded_from).end >= entry.done_until:
+            return False  # there is only the first load
         last = state.stored.get(self.name)
         return last is None or last.fingerprint != _inputs(names, state.ledger)
 
@@ -156,7 +159,7 @@ def _of_table(anchor: Element, period: str, periods: Mapping[str, Mapping[str, _
     for name, column in periods.items():
         if name != anchor.name and (sentence := _share_anomaly(name, column, own, period, needed)):
             anomalies[name] = sentence
-    return Volume(anchor.name, period, f"{period}: {seen}, as usual.", counts, anomalies)
+    return Volume(anchor.name, period, f"{period}: {seen}.", counts, anomalies)
 
 
 def _share_anomaly(
@@ -175,7 +178,8 @@ def _share_anomaly(
     if period not in shares or len(steps) < needed:
         return None
     before, after = shares[period]
-    if not is_share_far_off(steps, after - before, anchor[period].rows):
+    is_from_new_rows = after > before and column[period].added <= anchor[period].added
+    if is_from_new_rows or not is_share_far_off(steps, after - before, anchor[period].rows):
         return None
     return (
         f"In {period}, {name} is set in {after:.1%} of the rows; about {before:.1%} was expected."
@@ -186,7 +190,7 @@ def _of_feed(state: IntakeState) -> Volume | None:
     """Judges today if it is far off already, and else yesterday."""
     today = state.context.now().astimezone(state.config.zone).date()
     totals = {total.day: total for total in state.summary.days if total.day <= today}
-    if not totals:
+    if not totals or min(totals) == today:
         return None
     latest, yesterday = (_of_day(state.name, totals, today - timedelta(n), not n) for n in (0, 1))
     return latest if latest.anomalies else yesterday
@@ -223,6 +227,7 @@ def _phase(label: str) -> tuple[int, str]:
 
 
 def _sentence(period: str, what: str, count: int, usual: float) -> str:
+    what = what if count != 1 else what.replace("s were", " was").replace("s came", " came")
     return f"In {period}, {count:,} {what}; about {usual:,.0f} were expected."
 
 

@@ -5,7 +5,8 @@ import gc
 import os
 import signal
 
-from dq_assets.cli import checks, dev, ingest, init, sql, status, sync  # noqa: F401 (they add the commands)
+# These modules add the commands.
+from dq_assets.cli import checks, dev, forget, ingest, init, sql, status, sync  # noqa: F401
 from dq_assets.cli.shell import main
 
 __all__ = ["main", "run"]

@@ -86,7 +86,7 @@ def plan(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
     elif found.elements:
         _show_plan(found)
     elif not found.failures:
-        say("No element is edited.")
+        say("No element is edited. An edit of a feed applies to its later files.")
     complain_by_cause((failed.element, failed.failure, str(failed)) for failed in found.failures)
     is_finding = found.breaks or any(each.refusal for each in found.elements)
     return Exit.NOT_DONE if found.failures else Exit.FINDING if is_finding else Exit.FINE

@@ -15,7 +15,7 @@ from dq_assets.config.spec import (
     Spec,
 )
 from dq_assets.errors import ConfigError
-from dq_assets.model.elements import JsonSchema, LagLimits
+from dq_assets.model.elements import HISTORY_SUFFIX, JsonSchema, LagLimits
 from dq_assets.model.wide import SUFFIX
 
 _Spec = TypeVar("_Spec", bound=Spec)
@@ -63,6 +63,13 @@ class Declarations:
                 raise ConfigError(
                     f"{subject} is also used at {self.document.where(first)}.", remedy
                 )
+
+    def claim_history(self, here: Location, name: str) -> None:
+        """Checks that no table has the name of an element's history."""
+        with self.at(place := (*here, "history")):
+            if (first := self._taken.setdefault((name + HISTORY_SUFFIX).lower(), place)) != place:
+                cause = f"the name of its history is used at {self.document.where(first)}."
+                raise ConfigError(cause, "Rename that one.")
 
     def lag(self, *lags: LagSpec | None) -> LagLimits:
         """Applies `defaults.lag` and then `lags`. An unset limit moves to stay in order."""

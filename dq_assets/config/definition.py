@@ -18,6 +18,8 @@ def definition_of(element: Element) -> Definition:
     rules: list[object] = [element.kind, element.cardinality, source, serialized]
     if element.table:
         rules.append([element.table.name, *sorted(element.column.unset if element.column else ())])
+    if any(hidden := element.hidden[: element.width]):
+        rules.append(hidden)  # so that its dead letters are written again, without those values
     return Definition(element.query, hashlib.sha256(json.dumps(rules).encode()).hexdigest()[:16])
 
 
@@ -34,6 +36,11 @@ def has_members(table: Element, entry: Entry) -> bool:
         member.name != known.element or is_redefined(member, known.definition)
         for member, known in zip(table.members, stored, strict=True)
     )
+
+
+def lacks_history(element: Element, entry: Entry) -> bool:
+    """Whether an element asks for a history that is not in step with its rows."""
+    return element.history and element.name not in entry.histories
 
 
 def feeds_read(element: Element) -> list[str]:

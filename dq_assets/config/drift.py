@@ -66,15 +66,14 @@ class Drift:
 
     @cached_property
     def _queried(self) -> dict[SourceTable | None, set[str]]:
-        """The tables that hand-written queries read, with the words of those in lower case."""
-        words: defaultdict[SourceTable | None, set[str]] = defaultdict(set)
+        """The tables that hand-written queries read, with those columns in lower case."""
+        read: defaultdict[SourceTable | None, set[str]] = defaultdict(set)
         dialect = self.source.address.dialect
         for element in self.config.elements.values():
             if element.source.name == self.source.name and not element.table:
-                used = [*queries.names_in(element.query, dialect), element.changed_at or ""]
-                for parts in queries.tables_read(element.query, dialect):
-                    words[self.find(parts)].update(map(str.lower, used))
-        return dict(words)
+                for parts, columns in queries.columns_read(element.query, dialect):
+                    read[self.find(parts)] |= {*columns, (element.changed_at or "").lower()}
+        return dict(read)
 
     @cached_property
     def _schemas(self) -> set[str]:

@@ -97,6 +97,8 @@ class ElementLoader:
     def _build(self, here: Location, spec: Any, *lags: LagSpec | None, **resolved: Any) -> Element:
         """Builds an element from a spec that has its defaults. `lags` are those it inherits."""
         self._file.claim_name(here, resolved["name"])
+        if spec.history:
+            self._file.claim_history(here, resolved["name"])
         with self._file.at((*here, "lag")):
             lag = self._file.lag(*lags, spec.lag)
         element: Element = spec.build(

@@ -13,6 +13,7 @@ from dq_assets.config.document import Document, Location, read_document
 from dq_assets.config.elements import ElementLoader
 from dq_assets.config.intakes import feed_of, inbox_of, manifest_set_of
 from dq_assets.config.mistakes import suggest_name
+from dq_assets.config.sensitivity import with_sensitivity
 from dq_assets.config.settings import Config
 from dq_assets.config.spec import (
     FeedSpec,
@@ -93,6 +94,7 @@ class _Loader:
         with self._file.at(("environment",)):
             environment = self._expand(spec.environment)
         elements = ElementLoader(self._file, self.zone, self._source_named).elements()
+        elements = with_sensitivity(elements, self.intakes)
         assets: list[Element | Inbox] = [
             *elements.values(),
             *(intake.inbox for intake in self.intakes.values()),

@@ -42,6 +42,12 @@ class Config:
     def views(self) -> list[WideView]:
         return wide_views(self.elements.values())
 
+    @cached_property
+    def sensitive_feeds(self) -> dict[str, list[str]]:
+        """The names of each one's fields."""
+        feeds = (i for i in self.intakes.values() if isinstance(i, Feed) and i.inbox.sensitive)
+        return {feed.inbox.name: [field.name for field in feed.fields] for feed in feeds}
+
     def view_named(self, name: str) -> WideView | None:
         return next((view for view in self.views if view.name == name), None)
 

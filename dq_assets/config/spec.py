@@ -144,6 +144,8 @@ class Defaults(Spec):
 class ElementSpec(Defaults):
     query: Text
     changed_at: Text | None = None
+    history: bool = False
+    sensitive: bool = False
     description: str | None = None
 
 
@@ -168,6 +170,8 @@ class ColumnSpec(Spec):
     name: Text | None = None
     sql: Text | None = None
     link: str | None = None
+    history: bool = False
+    sensitive: bool = False
     unset: Annotated[list[str], BeforeValidator(_as_texts, Scalar | list[Scalar])] = []
     json_schema: Any = Field(None, alias="schema")
     lag: LagSpec | None = None
@@ -184,6 +188,8 @@ class TableSpec(Defaults):
     relation: Text | None = Field(None, alias="from")
     key: Annotated[Texts, Field(min_length=1)]
     where: Text | None = None
+    history: bool = False
+    sensitive: bool = False
     changed_at: Text | None = None
     json_schema: Any = Field(None, alias="schema")
     description: str | None = None
@@ -229,6 +235,7 @@ class FeedSpec(FileSpec, InboxSpec):
     key: Texts = []
     environment_field: Text | None = None
     mode: FeedMode = "append"
+    sensitive: bool = False
     volume: bool = True
     max_delete: Share = 0.5
 

@@ -15,7 +15,8 @@ from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.model.problems import SeenFile
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.records import RecordValidator
-from dq_assets.warehouse import Session, deliveries
+from dq_assets.warehouse import Session, deliveries, forgotten
+from dq_assets.warehouse.forgotten import Forgotten
 
 OnRecords = Callable[[str, int], None]  # called with a feed's name and a number of records read
 
@@ -61,9 +62,10 @@ class IngestContext:
         starts = {digest for size, digest in known if content.starts_with(size, digest)}
         with self.project.warehouse.read_session() as session:
             earlier = deliveries.related(session, delivery, starts) if session else []
+            erased = forgotten.read(session, name) if session else Forgotten()
         if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
             delivery = delivery.with_detail(copy=copies)
-        return IncomingFile(self, path, stat, content, delivery, earlier, starts)
+        return IncomingFile(self, path, stat, content, delivery, earlier, starts, erased)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class IncomingFile:
     delivery: Delivery  # without its counts and its final arrival time
     earlier: Sequence[Delivery]  # the files that it may repeat, continue or correct
     starts: set[str]  # the digests of the files that it begins with
+    forgotten: Forgotten  # the keys whose records must not land
 
     def batches(self, feed: Feed) -> Iterator[Batch]:
         """Reads the file's records from the start, with the values in its folders' names."""
@@ -91,10 +94,14 @@ class IncomingFile:
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
-        """Commits the block. Raises if another run has changed the file's earlier deliveries."""
+        """Commits the block. Raises if another run has changed what the file was read against."""
         warehouse = self.context.project.warehouse
         with warehouse.transaction(self.delivery.name) as session:
-            if deliveries.related(session, self.delivery, self.starts) != self.earlier:
+            earlier = deliveries.related(session, self.delivery, self.starts)
+            if (earlier, forgotten.read(session, self.delivery.name)) != (
+                self.earlier,
+                self.forgotten,
+            ):
                 raise SupersededError
             yield session
             warehouse.commit_intake(session)

@@ -33,7 +33,11 @@ class DeadLetters:
     def groups(self) -> list[Group]:
         """Counts the letters by name and error, the commonest first."""
         with self._context.warehouse.read() as session:
-            return dead_letters.groups(session, self._choice) if session else []
+            groups = dead_letters.groups(session, self._choice) if session else []
+        feeds = self._context.config.sensitive_feeds
+        return [
+            group.hidden(feeds[group.name]) if group.name in feeds else group for group in groups
+        ]
 
     def export(self) -> Iterator[Letter]:
         """Yields the letters in order of arrival, from a spool, so that a replay can run too."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from dq_assets.errors import DqError, SnapshotShrinkError, UnreadableError
+from dq_assets.errors import DqError, NoHeaderError, SnapshotShrinkError, UnreadableError
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.formats.content import format_of, raw_of
 from dq_assets.ingest.growth import growth_of
@@ -50,7 +50,7 @@ def _validate(
     feed: Feed, file: IncomingFile, delivery: Delivery, spools: ExitStack
 ) -> RecordSplitter:
     """Validates and spools the file's records past the delivery's `last_line`."""
-    records = RecordSplitter(feed, delivery, file.context, spools)
+    records = RecordSplitter(feed, delivery, file.context, spools, file.forgotten)
     for batch in file.batches(feed):
         count = records.add(batch.within(after=delivery.last_line))
         if file.context.on_records:
@@ -92,7 +92,9 @@ class _ValidatedFile:
         # A half-written line may have displaced an earlier record with its key, which must return.
         self._known_records = None
         if growth.cut and feed.key:
-            self._known_records = RecordSplitter(feed, growth.cut[-1], context, spools)
+            self._known_records = RecordSplitter(
+                feed, growth.cut[-1], context, spools, file.forgotten
+            )
             for batch in file.batches(feed):
                 self._known_records.add(batch.within(0, last=growth.known_lines))
         self._replacement = Replacement(file, growth, records)
@@ -136,6 +138,9 @@ def record_delivery(
     deliveries.record(session, delivery, after)
     dead_letters.resolve_unclaimed(session, delivery.digest)
     validity = dead_letters.validity_of_delivery(session, delivery, feed.inbox.min_valid)
+    if feed.inbox.sensitive:
+        fields = [field.name for field in feed.fields]
+        validity = replace(validity, samples=tuple(s.hidden(fields) for s in validity.samples))
     if delivery.status == "refused":
         failure = Failure("permanent", delivery.detail["cause"], delivery.detail["remedy"])
         return Ingested(delivery.name, delivery.file, "refused", validity, failure)
@@ -144,6 +149,12 @@ def record_delivery(
 
 def _refuse(feed: Feed, file: IncomingFile, error: DqError, reason: str) -> Ingested:
     """Records a file of which nothing may land as one dead letter."""
+    if (
+        feed.inbox.sensitive
+        and isinstance(error, UnreadableError)
+        and not isinstance(error, NoHeaderError)
+    ):
+        error = DqError("it cannot be read; `dq schema infer` on the file says why.", error.remedy)
     with file.transaction() as session:
         delivery = place(session, file.delivery, file)
         errors = [f"{error.cause} {error.remedy}"]

@@ -17,6 +17,7 @@ from dq_assets.ingest.formats.delimited import parse_row, reparse_cells
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.inspection import Inspection, error_lines
+from dq_assets.model.disclosure import WITHHELD
 from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.kinds import SchemaRegistry
@@ -114,7 +115,8 @@ def _obstacle(
     elif letter.delivery.status == "refused":
         why = "its whole file was refused, so fix the file or the feed and run `dq ingest`."
     elif isinstance(text, Exception):
-        why = f"the fix raised {text!r}."
+        is_sensitive = letter.name in project.config.sensitive_feeds
+        why = f"the fix raised {type(text).__name__ if is_sensitive else repr(text)}."
     else:
         return None
     return "refused", (why,)
@@ -132,7 +134,8 @@ def _replay_records(
             records.append(with_values(record, partition_values(letter.delivery.file, options)))
             ids.append(letter.id)
         except (ValueError, UnreadableError) as error:
-            yield Replayed(letter.id, name, "invalid", (str(error),))
+            is_hidden = feed.inbox.sensitive and isinstance(error, UnreadableError)  # it may quote
+            yield Replayed(letter.id, name, "invalid", (WITHHELD if is_hidden else str(error),))
     validated = validator.validate(records)
     valid_ids = [ids[position] for position in validated.valid]
     if valid_ids and not dry_run:

@@ -17,6 +17,7 @@ from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.repeats import is_skipped
 from dq_assets.ingest.stream import StreamWriter
 from dq_assets.maintenance.publish import publish
+from dq_assets.model.disclosure import without_data
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
 from dq_assets.runtime.context import ProjectContext
@@ -84,8 +85,9 @@ class _Run:
             ingested = self._retrier.call(name, lambda: self._attempt(arrival))
         except inbox.StillWritingError:
             return Ingested(name, label, "waiting")
-        except Exception as error:  # noqa: BLE001 - not even a bug may stop the other files
+        except Exception as caught:  # noqa: BLE001 - not even a bug may stop the other files
             self._failed.append(arrival)
+            error = without_data(caught) if name in project.config.sensitive_feeds else caught
             arrivals.note_failure(project, arrival, failure := Failure.of(error))
             return Ingested(name, label, "failed", failure=failure, error=error)
         if not (any(failed.name == name for failed in self._failed) or failed_paths(project, name)):

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from dq_assets.ingest.corrections import sample_of
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.warehouse import Session, dead_letters, feed_letters
+from dq_assets.warehouse.forgotten import Forgotten
 from dq_assets.warehouse.landing import FeedTable, prepare_table
 
 
@@ -21,11 +23,18 @@ class RecordSplitter:
     """Collects one delivery's records with `add`, and then writes them to the warehouse."""
 
     def __init__(
-        self, feed: Feed, delivery: Delivery, context: IngestContext, spools: ExitStack
+        self,
+        feed: Feed,
+        delivery: Delivery,
+        context: IngestContext,
+        spools: ExitStack,
+        forgotten: Forgotten,
     ) -> None:
         self.feed = feed
         self.validator = context.validator(feed)
         self._delivery = delivery
+        self._forgotten = forgotten
+        self._left_out = 0  # records of forgotten keys
         schema = self.validator.staged_schema(pa.field("line", pa.int64()))
         folder = context.project.journal.folder
         self.rows = spools.enter_context(Spool(schema, folder))
@@ -38,7 +47,7 @@ class RecordSplitter:
         self._sample: dict[str, Any] = {}
         self.read = 0  # records, valid or not
         self.invalid_lines: set[int] = set()
-        self.notes: list[str] = []  # of what the reader left out
+        self._notes: list[str] = []
 
     @property
     def valid(self) -> int:
@@ -47,6 +56,12 @@ class RecordSplitter:
     @property
     def invalid(self) -> int:
         return self._letters.rows
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence for each thing that was left out."""
+        forgotten = f"Records of forgotten keys did not land: {self._left_out:,}."
+        return [*self._notes, forgotten] if self._left_out else self._notes
 
     @property
     def has_header(self) -> bool:
@@ -58,6 +73,8 @@ class RecordSplitter:
 
     def add(self, batch: Batch) -> int:
         """Validates and spools a batch's records, and returns their number."""
+        if self._forgotten.hashes:
+            batch = self._without_forgotten(batch)
         validated = self.validator.validate(batch.records)
         lines = [batch.lines[position] for position in validated.valid]
         self.rows.add(pa.record_batch([lines, *validated.columns], schema=self.rows.schema))
@@ -78,11 +95,21 @@ class RecordSplitter:
         self._layout = dict(batch.layout) or self._layout
         self._sample = self._sample or sample_of(batch.records, validated)
         self._has_records |= bool(batch.records)
-        self.notes += batch.notes
+        self._notes += batch.notes
         self._open_quote = self._open_quote or batch.open_quote
         count = len(batch.records) + len(batch.unreadable)
         self.read += count
         return count
+
+    def _without_forgotten(self, batch: Batch) -> Batch:
+        forgotten, last = self._forgotten, [*batch.lines[-1:], *(u.line for u in batch.unreadable)]
+        are_kept = [not forgotten.has(record) for record in batch.records]
+        unreadable = [bad for bad in batch.unreadable if not forgotten.is_mentioned_in(bad.raw)]
+        self._left_out += are_kept.count(False) + len(batch.unreadable) - len(unreadable)
+        self._last_line = max([self._last_line, *last])
+        lines, records = [*compress(batch.lines, are_kept)], [*compress(batch.records, are_kept)]
+        raws = [*compress(batch.raws or (), are_kept)]
+        return replace(batch, lines=lines, records=records, raws=raws, unreadable=unreadable)
 
     def table(self, session: Session) -> FeedTable:
         """Returns the feed's table, created or altered to fit the valid records."""

@@ -22,7 +22,7 @@ from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD
 from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
-from dq_assets.warehouse import Session, deliveries, feed_letters, landing
+from dq_assets.warehouse import Session, deliveries, feed_letters, forgotten, landing
 
 BATCH_LINES = 5000
 BATCH_SECONDS = 1.0
@@ -81,7 +81,9 @@ class StreamWriter:
                 feed_letters.close_delivery(session, attempt)
         texts = [line.decode("utf-8-sig", "surrogateescape") for line in lines]
         with ExitStack() as spools:
-            records = RecordSplitter(self._feed, delivery, context, spools)
+            records = RecordSplitter(
+                self._feed, delivery, context, spools, forgotten.read(session, self._name)
+            )
             records.add(parse_lines(texts, above + 1))
             delivery = records.write(session, delivery)
         if delivery.last_line == above + len(lines) and not lines[-1].endswith(b"\n"):

@@ -6,6 +6,7 @@ It holds a mirror of the ledger, failures and alerts. Deleting it loses no rows 
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -167,6 +168,24 @@ class Journal:
         for namespace in (*real, *rehearsed, "cross_checks", "references"):
             Namespace(self.store, namespace, object).remove(*names)
         self.receipts.put({}, [key for key, r in self.receipts.all().items() if r.name in names])
+
+    def forget_samples(self) -> None:
+        """Erases every value that checks and failures have quoted, down to the file's bytes."""
+        checked, tests = self.cross_checks.all(), self.tests.all()
+        self.cross_checks.put(
+            {n: [replace(c, samples=()) for c in of] for n, of in checked.items()}
+        )
+        self.references.remove(*(name for name, r in self.references.all().items() if r.examples))
+        for name, test in tests.items():
+            failure = test.failure and replace(test.failure, cause=test.failure.public_cause)
+            counted = replace(test.violations, samples=())
+            self.tests.put(
+                {name: replace(test, fingerprint="", violations=counted, failure=failure)}
+            )
+        for name, last in self._real_failures.all().items():
+            failure = replace(last.failure, cause=last.failure.public_cause)
+            self._real_failures.put({name: replace(last, failure=failure)})
+        self.store.erase_deleted()
 
     def record_first_attempts(self, names: Iterable[str], now: datetime) -> None:
         """Stores `now` for each name that has no time yet, or a future time from a fast clock."""

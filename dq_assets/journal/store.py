@@ -43,6 +43,11 @@ class StateStore:
             db.executemany("DELETE FROM notes WHERE shelf = ? AND name = ?", rows_gone)
             db.execute("COMMIT")
 
+    def erase_deleted(self) -> None:
+        """Rewrites the file, whose free pages may still hold what was deleted."""
+        with self._connection() as db:
+            db.execute("VACUUM")
+
     @contextmanager
     def try_lock(self, name: str) -> Iterator[bool]:
         """Tries to take a lock without waiting, and yields whether it did. A crash releases it."""

@@ -1,9 +1,9 @@
-"""Leftovers: the tables of elements and feeds that `dq.yaml` no longer declares."""
+"""Leftovers: the tables and histories that `dq.yaml` no longer declares."""
 
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.runtime.context import ProjectContext, matching
-from dq_assets.warehouse import contents, dead_letters, views
+from dq_assets.warehouse import contents, dead_letters, history, views
 
 
 def leftovers(context: ProjectContext, wait: float | None = None) -> list[str]:
@@ -14,7 +14,10 @@ def leftovers(context: ProjectContext, wait: float | None = None) -> list[str]:
         only_letters = (
             dead_letters.open_counts(session).keys() - known
         )  # it halted at its first load
-    stored = {name for name in known if name.lower() in tables}
+        elements = context.config.elements
+        histories = [elements.get(name) for name in history.stored(session)]
+    ended = {element.history_name for element in histories if element and not element.history}
+    stored = ended | {name for name in known if name.lower() in tables}
     return sorted((stored | only_letters) - {*context.named(), UNCLAIMED})
 
 

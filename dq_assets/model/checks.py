@@ -48,6 +48,7 @@ class Tested:
     fingerprint: str  # of the check and what it read; empty if that was not at lag zero
     violations: Violations
     failure: Failure | None  # why it could not be run
+    reads: tuple[str, ...] = ()  # the elements and feeds, also those behind the user's own views
 
     @property
     def element(self) -> str:

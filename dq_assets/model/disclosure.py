@@ -2,7 +2,7 @@
 
 Names, rules and counts may. A rejected value may not, and neither may any text that could quote
 one, such as a database's message about a row. Whatever is not allowed here is withheld. The
-operator sees all of it in the Dagster UI and on the command line.
+operator sees all of it in the Dagster UI and on the command line, except for sensitive values.
 """
 
 import re
@@ -11,6 +11,7 @@ from collections.abc import Collection
 from dq_assets import errors
 
 WITHHELD = "it failed with an error whose text may quote data"
+HIDDEN = "(sensitive)"  # in the place of a value
 WHERE_TO_READ = "`dq status` and the Dagster UI show the whole message."
 
 # Of the schema `_dq`, the tables whose rows are published.
@@ -68,3 +69,30 @@ def public_error(error: str, columns: Collection[str] = ()) -> str:
     field = error.partition(": ")[0]
     column = next((name for name in (field, field.partition(".")[0]) if name in columns), None)
     return f"{column}: {rule}" if column else rule
+
+
+def without_value(error: str, columns: Collection[str]) -> str:
+    """Rewords the error of a sensitive value. One that names no rule has only our own words."""
+    if not (named := re.search(r"\(([^()]+)\)$", error)):
+        return error
+    field = error.partition(": ")[0]
+    column = next((name for name in (field, field.partition(".")[0]) if name in columns), None)
+    rule = named[1] if named[1] in _RULES else "schema"
+    return f"{column + ': ' if column else ''}a sensitive value breaks a rule ({rule})"
+
+
+def without_data(error: Exception) -> errors.DqError:
+    """Returns an error of work on sensitive values, with nothing that could quote one."""
+    known = errors.DqError.of(error)
+    cause = public_cause(known)
+    if cause == known.cause or isinstance(known, errors.RowsRefusedError):
+        return known
+    is_transient = isinstance(known, errors.TransientError)
+    remedy = f"Its text is withheld, since the data is sensitive. {known.remedy}"
+    safe = (
+        errors.SourceUnavailableError(cause, remedy)
+        if is_transient
+        else errors.SetupError(cause, remedy)
+    )
+    safe.seen_by_probe = known.seen_by_probe
+    return safe

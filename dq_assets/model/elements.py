@@ -13,6 +13,8 @@ Kind = Literal["anchor", "attribute", "link"]
 Cardinality = Literal["1:1", "N:1", "1:N", "M:N"]
 OnInvalid = Literal["dead_letter", "halt"]
 
+HISTORY_SUFFIX = "__history"
+
 _UNIQUE: dict[Cardinality, tuple[int, ...]] = {"1:1": (0, 1), "N:1": (0,), "1:N": (1,), "M:N": ()}
 
 
@@ -136,6 +138,10 @@ class Element:
     cardinality: Cardinality = "N:1"  # which for anchors and attributes means one row per id
     min_coverage: float = 0
     volume: bool = True  # whether its counts are compared with their past
+    history: bool = False  # whether it keeps each version of its rows
+    sensitive: bool = False  # whether its values must not be shown
+    has_sensitive_id: bool = False
+    reads_sensitive: bool = False  # whether its query, or its table's, reads any such value
     key_width: int = 1  # the number of leading columns that make up its anchor's id
     table: Table | None = None
     column: TableColumn | None = None  # set for a member
@@ -171,6 +177,21 @@ class Element:
     def with_members(self) -> tuple["Element", ...]:
         """The element, and then its members."""
         return (self, *self.members)
+
+    @property
+    def history_name(self) -> str:
+        return self.name + HISTORY_SUFFIX
+
+    @property
+    def histories(self) -> list["Element"]:
+        """Those of the element and its members that keep a history."""
+        return [part for part in self.with_members if part.history]
+
+    @property
+    def hidden(self) -> list[bool]:
+        """For each column that is read, whether its values must not be shown."""
+        own = [self.has_sensitive_id] * self.key_width + [self.sensitive] * self.has_value
+        return own + [member.sensitive for member in self.value_members]
 
     @property
     def alone(self) -> "Element":

@@ -69,6 +69,7 @@ class Inbox:
     description: str | None
     declared_at: str = field(repr=False)
     volume: bool = False  # whether a day's number of records is compared with its past
+    sensitive: bool = False  # whether its records' values must not be shown
 
 
 @dataclass(frozen=True)

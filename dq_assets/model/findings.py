@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Protocol
 
+from dq_assets.model.disclosure import HIDDEN
+from dq_assets.model.elements import Element
 from dq_assets.model.stored import stored_as
 
 
@@ -22,6 +24,15 @@ class Difference:
     key: str
     source: str | None
     warehouse: str | None
+
+    def hidden(self, element: Element) -> "Difference":
+        """The difference without the element's sensitive values."""
+        is_hidden = element.sensitive if element.has_value else element.has_sensitive_id
+        values = [
+            value and HIDDEN if is_hidden else value for value in (self.source, self.warehouse)
+        ]
+        is_key_hidden = element.has_sensitive_id or (is_hidden and element.cardinality == "1:N")
+        return Difference(self.fault, HIDDEN if is_key_hidden else self.key, *values)
 
 
 @dataclass(frozen=True)

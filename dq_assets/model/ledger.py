@@ -91,6 +91,7 @@ class Entry:
     # For the anchor of one. Its checksums are then those of the whole stored table.
     members: tuple[StoredMember, ...] | None = None
     horizon: Horizon | None = None  # of its last verification, if its digests are of row versions
+    histories: tuple[str, ...] = ()  # the elements in its table whose histories have its rows
 
     @property
     def source_columns(self) -> tuple[Column, ...]:

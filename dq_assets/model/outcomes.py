@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Final, Literal
@@ -62,6 +63,11 @@ class Sample:
     raw: str
     errors: tuple[str, ...]
     origin: str
+
+    def hidden(self, columns: Collection[str]) -> "Sample":
+        """The sample of a sensitive feed, whose letters keep their records."""
+        errors = tuple(disclosure.without_value(error, columns) for error in self.errors)
+        return Sample(disclosure.HIDDEN, errors, self.origin)
 
 
 def is_large_loss(before: int, after: int, max_delete: float) -> bool:
@@ -159,6 +165,7 @@ class Failed:
     @classmethod
     def of(cls, element: Element, entry: Entry | None, error: Exception) -> "Failed":
         done = entry.last_period if entry else None
+        error = disclosure.without_data(error) if element.reads_sensitive else error
         return cls(element.name, Failure.of(error), element.declared_at, done, None, error)
 
     def __str__(self) -> str:

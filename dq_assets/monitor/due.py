@@ -7,6 +7,7 @@ from typing import Any
 from dq_assets.checks import scheduled_checks
 from dq_assets.checks.base import ScheduledCheck
 from dq_assets.checks.state import ElementState, TableState
+from dq_assets.config.definition import lacks_history
 from dq_assets.maintenance.views import broken_views
 from dq_assets.model.elements import Element
 from dq_assets.model.problems import AUDIT, PUBLISH
@@ -70,6 +71,8 @@ def _needs_sync(state: ElementState) -> bool:
         return True
     if state.last_failure:
         return not state.last_failure.seen_by_probe
+    if lacks_history(state.asset, state.entry):
+        return True
     anchor = state.ledger.get(state.asset.synced_with)
     return anchor is not None and anchor.token != state.entry.token  # it is held back
 

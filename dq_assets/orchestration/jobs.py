@@ -1,7 +1,7 @@
 """The jobs of one op: those that the remedies link to, and those that sensors start."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -11,12 +11,12 @@ from pydantic import Field
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import UNCLAIMED, Replayed
 from dq_assets.model.findings import CheckRecord, CrossCheck
-from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Synced
+from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Sample, Synced
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.elements import failure_of
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
-from dq_assets.project import DeadLetters, Project, load_fix, read_letters
+from dq_assets.project import DeadLetters, Project, load_fix, read_keys, read_letters
 
 Work = Callable[[dg.OpExecutionContext, Project, Any], None]  # the last is a `dg.Config`
 
@@ -57,9 +57,22 @@ class ReplayConfig(LettersConfig):
     dry_run: bool = False
 
 
+class ForgetConfig(dg.Config):
+    name: str = Field(description="A table, element, feed or manifest set.")
+    keys: list[str] = Field(
+        default=[], description="Dagster stores these. If sensitive, use `file`."
+    )
+    file: str = Field(
+        default="", description="A file with a key on each line, relative to dq.yaml."
+    )
+    field: str = Field(default="", description="The feed's field that has them. Default: its key.")
+    dry_run: bool = False
+
+
 def jobs(loaded: LoadedProject) -> list[dg.JobDefinition]:
     """The jobs that people launch."""
     defined = [job(loaded, "dead_letters", _list), job(loaded, "dismiss", _dismiss)]
+    defined.append(job(loaded, "forget", _forget))
     if loaded.config.elements:
         defined += [job(loaded, "resync", _resync), job(loaded, "cross_check", _cross_check)]
     return [*defined, job(loaded, "replay", _replay)] if loaded.config.intakes else defined
@@ -122,21 +135,41 @@ def _list(context: dg.OpExecutionContext, project: Project, config: ListConfig) 
         except OSError as error:
             raise UsageError(f"{path}: {error.strerror}.", "Name a new file.") from None
         context.log.info(f"Edit each `raw` in {path}, and give that file to the job dq_replay.")
-    rows = [
-        {
-            "origin": letter["origin"][:200],
-            "errors": "; ".join(letter["errors"])[:500],
-            "raw": letter["raw"][:500],
-            "name": letter["name"],
-            "id": letter["id"],
-        }
-        for letter in islice(config.letters(project).export(), _LISTED + 1)
-    ]
+    letters = islice(config.letters(project).export(), _LISTED + 1)
+    rows = [_letter_row(letter, project) for letter in letters]
     if len(rows) > _LISTED:
         context.log.warning(f"These are the first {_LISTED:,}. Choose fewer days for the rest.")
     context.add_output_metadata(
         {"dead_letters": metadata.table(rows[:_LISTED]) if rows else "none"}
     )
+
+
+def _letter_row(letter: Mapping[str, Any], project: Project) -> dict[str, str]:
+    sample = Sample(letter["raw"], letter["errors"], letter["origin"])
+    if (fields := project.config.sensitive_feeds.get(letter["name"])) is not None:
+        sample = sample.hidden(fields)
+    return {
+        "origin": sample.origin[:200],
+        "errors": "; ".join(sample.errors)[:500],
+        "raw": sample.raw[:500],
+        "name": letter["name"],
+        "id": letter["id"],
+    }
+
+
+def _forget(context: dg.OpExecutionContext, project: Project, config: ForgetConfig) -> None:
+    """Erases the past of some keys: history, dead letters, feed rows and manifest versions."""
+    keys = [
+        *config.keys,
+        *(read_keys(project.config.path.parent / config.file) if config.file else ()),
+    ]
+    forgotten = project.forget(
+        config.name, *keys, field=config.field or None, dry_run=config.dry_run
+    )
+    context.log.info(str(forgotten))
+    context.add_output_metadata({"erased": dg.MetadataValue.json(dict(forgotten.erased))})
+    if forgotten.failures:
+        raise failure_of(forgotten.failures)
 
 
 def _dismiss(context: dg.OpExecutionContext, project: Project, config: DismissConfig) -> None:

@@ -6,6 +6,7 @@ from dq_assets.checks.config import ConfigCheck
 from dq_assets.checks.state import Asset, ElementState, IntakeState, State, ViewState
 from dq_assets.config import Config, find_file
 from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
+from dq_assets.maintenance.forget import read_keys
 from dq_assets.monitor.alerts import notify_mistake
 from dq_assets.monitor.survey import Survey, problems_of
 from dq_assets.project.api import Project
@@ -31,5 +32,6 @@ __all__ = [
     "load_fix",
     "notify_mistake",
     "problems_of",
+    "read_keys",
     "read_letters",
 ]

@@ -17,8 +17,10 @@ from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
 from dq_assets.maintenance import leftovers, views
+from dq_assets.maintenance.forget import Forgetting
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.checks import Tested
+from dq_assets.model.erasure import Erasure
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CheckRecord, CrossCheck, References
 from dq_assets.model.ledger import Entry
@@ -71,7 +73,7 @@ class Project(DaemonApi):
 
     def plan(self, *names: str, on_rows: OnRows | None = None) -> EditPlan:
         """What the next sync would do about the edits to `dq.yaml`. Changes nothing."""
-        from dq_assets.project.planning import plan_edits
+        from dq_assets.project.edits import plan_edits
 
         return plan_edits(self, names, on_rows)
 
@@ -290,6 +292,16 @@ class Project(DaemonApi):
         self.warehouse.release()
         publish(self)
         return dropped
+
+    def forget(
+        self, name: str, *keys: object, field: str | None = None, dry_run: bool = False
+    ) -> Erasure:
+        """Erase these keys' past from our files. In a feed, `field` may stand in for its key."""
+        return Forgetting(self, name, keys, field).run(self.iter_sync, dry_run)
+
+    def readmit(self, name: str, *keys: object, field: str | None = None) -> int:
+        """Let a feed take these forgotten keys again. Returns how many had been kept out."""
+        return Forgetting(self, name, keys, field).readmit()
 
     def move(self, old_file: str | Path) -> dict[str, int]:
         """Copy a DuckDB warehouse into this project's empty one. Returns the row counts."""

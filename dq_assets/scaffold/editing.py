@@ -1,7 +1,9 @@
 """Adds entries to an existing `dq.yaml`, and leaves its other lines exactly as they are."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -45,16 +47,12 @@ class ProjectFile:
 
         `lines` are the entries in block style, not indented.
         """
+        self._refuse_shared(location)
         key, node = self._entry(location)
         if node is None and location:
             self.add(location[:-1], [f"{location[-1]}:", *(f"  {line}" for line in lines)])
         elif node is None:
             self.text += "".join(f"{line}\n" for line in lines)
-        elif key and node.start_mark.index < key.end_mark.index:
-            raise UsageError(
-                f"{'.'.join(location)} is an alias, so nothing can be added to it alone.",
-                "Write it out in full.",
-            )
         elif not isinstance(node, CollectionNode):
             assert key
             self._fill(key, node, lines, self._is_in_flow_style(location))
@@ -73,6 +71,26 @@ class ProjectFile:
             self._replace(
                 start, end, f" {{{entry}}}" if self._is_in_flow_style(location) else below
             )
+
+    def _refuse_shared(self, location: Sequence[str]) -> None:
+        """Raises if an addition would reach other places by an alias, or hide a merged value."""
+        node = YAML(typ="safe", pure=True).compose(self.text)
+        uses = Counter(map(id, _nodes_in(node)))
+        for step in location:
+            pairs = (
+                {key.value: value for key, value in node.value}
+                if isinstance(node, MappingNode)
+                else {}
+            )
+            merged = (
+                inner for inner in _nodes_in(pairs.get("<<")) if isinstance(inner, ScalarNode)
+            )
+            is_inherited = step not in pairs and any(inner.value == step for inner in merged)
+            if is_inherited or ((node := pairs.get(step)) and uses[id(node)] > 1):
+                raise UsageError(
+                    f"{'.'.join(location)} is shared through an alias, so nothing was added.",
+                    "Write it out in full, or add what `dq check` lists by hand.",
+                )
 
     def _entry(self, location: Sequence[str]) -> tuple[Node | None, Node | None]:
         key, node = None, YAML(typ="safe", pure=True).compose(self.text)
@@ -121,6 +139,15 @@ class ProjectFile:
 
     def _replace(self, start: int, end: int, text: str) -> None:
         self.text = self.text[:start] + text + self.text[end:]
+
+
+def _nodes_in(node: Node | None) -> Iterator[Node]:
+    """Yields a node and all inside it. One that has aliases comes once for each use."""
+    if node is not None:
+        yield node
+    if isinstance(node, CollectionNode):
+        inner = chain(*node.value) if isinstance(node, MappingNode) else node.value
+        yield from chain(*map(_nodes_in, inner))
 
 
 def _indented(lines: Sequence[str], column: int) -> str:

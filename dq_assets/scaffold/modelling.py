@@ -14,6 +14,7 @@ from dq_assets.config.tables import MAX_COLUMNS, default_name
 from dq_assets.extract.catalog import Catalog, Table, TableColumn, TableName, snake
 from dq_assets.model.wide import SUFFIX
 from dq_assets.scaffold.keys import choose_key, is_usable_name
+from dq_assets.scaffold.personal import looks_personal
 from dq_assets.scaffold.secrets import may_be_secret
 
 _CHANGE_TIMESTAMP = re.compile(
@@ -40,8 +41,9 @@ class TableDraft:
     key: tuple[str, ...]
     is_key_guessed: bool
     changed_at: str | None
-    columns: dict[str, dict[str, str]] = field(default_factory=dict)  # the settings of each
+    columns: dict[str, dict[str, str | bool]] = field(default_factory=dict)  # the settings of each
     ignored: dict[str, str] = field(default_factory=dict)  # the reason, by column
+    is_sensitive: bool = False  # as a whole, since its key is
     listed: Sequence[str] = ()  # the columns that an existing entry has already
 
 
@@ -115,6 +117,9 @@ class _Drafter:
         name = self._claim(str(table), snake(str(table)) or "t")
         relation = ".".join(_part_of_from(part) for part in (table.schema, table.name) if part)
         entry = TableDraft(name, relation, key.columns, key.is_guessed, self._changed_at(table))
+        entry.is_sensitive = any(
+            c.name in entry.key and looks_personal(table, c) for c in table.columns
+        )
         self._entries[table.schema, table.name] = entry
         return None
 
@@ -123,7 +128,7 @@ class _Drafter:
         taken = {name.lower() for name in (*entry.key, *entry.listed)}
         for column in table.columns:
             name = column.name
-            settings = {"link": links[name]} if name in links else {}
+            settings: dict[str, str | bool] = {"link": links[name]} if name in links else {}
             if name in entry.key:
                 if not settings:
                     continue
@@ -138,6 +143,8 @@ class _Drafter:
             shortened = f"{entry.name[: max(_STEM - 2 - len(word), 20)]}__{word}"
             if (element := self._claim(default, shortened)) != default:
                 settings["name"] = element
+            if name not in entry.key and looks_personal(table, column):
+                settings["sensitive"] = True
             entry.columns[name] = settings
         entry.ignored |= dict.fromkeys(table.forbidden, _FORBIDDEN)
 

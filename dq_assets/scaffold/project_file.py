@@ -80,6 +80,8 @@ def _settings(table: TableDraft) -> Iterator[str]:
     key = _yaml(table.key[0]) if len(table.key) == 1 else _list(*table.key)
     note = "  # found unique by a query; no constraint keeps it so" if table.is_key_guessed else ""
     yield f"key: {key}{note}"
+    if table.is_sensitive:
+        yield "sensitive: true"
     if table.changed_at:
         yield f"changed_at: {_yaml(table.changed_at)}"
     short = f"columns: {_list(*table.columns)}"

@@ -47,11 +47,14 @@ class _SourceUpdate:
         self._catalog = read_catalog(source)
         self.drift = Drift(context.config, source, self._catalog.readable)
         # The columns that were once in dq.yaml, in lower case, by table.
-        drafted = drafted_before(context.config.path).get(source.name, {})
-        self._known = {table: {*map(str.lower, columns)} for table, columns in drafted.items()}
+        self._known: dict[str, set[str]] = {}
+        others = context.config.sources.keys() - {source.name}  # any other name was once its own
+        for name, drafted in drafted_before(context.config.path).items():
+            for table_name, columns in drafted.items() if name not in others else ():
+                self._known.setdefault(table_name, set()).update(map(str.lower, columns))
         for key, columns in context.journal.declared.all().items():
             source_name, *parts = json.loads(key)
-            if source_name == source.name and (table := self.drift.find(parts)):
+            if source_name not in others and (table := self.drift.find(parts)):
                 self._known.setdefault(str(table), set()).update(columns)
 
     def apply(
@@ -68,7 +71,7 @@ class _SourceUpdate:
         draft = draft_tables(self._catalog, chosen, declared, taken)
         for drafted in draft.tables:
             names = (
-                spec.get("name", f"{drafted.name}__{c}") for c, spec in drafted.columns.items()
+                str(spec.get("name", f"{drafted.name}__{c}")) for c, spec in drafted.columns.items()
             )
             taken.update([drafted.name, *names])
             yield from self._extend(drafted) if drafted.name in new_columns else self._add(drafted)

@@ -1,4 +1,4 @@
-"""Commits a step: its rows, digests, dead letters and ledger entry, in one transaction.
+"""Commits a step: its rows, digests, dead letters, history and ledger entry, in one transaction.
 
 The change set is computed first, and written only if it passes the proof, `on_invalid: halt` and
 the shrink guard. `members.py` does the same for each member of a table.
@@ -6,6 +6,7 @@ the shrink guard. `members.py` does the same for each member of a table.
 
 import time
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -30,6 +31,7 @@ from dq_assets.warehouse import (
     storage,
 )
 from dq_assets.warehouse.change_set import ChangeSet
+from dq_assets.warehouse.history import History
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.merge import merge
 from dq_assets.warehouse.tables import ElementTables, is_intact, unmanaged_error
@@ -47,6 +49,7 @@ class SourceRead:
     horizon: Horizon | None  # see `Entry.horizon`
     source: SourceIdentity | None
     inputs: str  # see `Entry.inputs`
+    seen_at: datetime  # a moment after the snapshot began
     started: float  # when the step began, by `time.perf_counter`
 
 
@@ -76,6 +79,9 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
             _recheck_letters(tables, entry)
         if plan.verify:
             entry = _verified(plan, read, entry)
+            entry = _with_histories(plan, entry, tables, computed, members.refused)
+        elif computed:
+            entry = replace(entry, histories=())
         entries, outcomes = members.advance(entry, time.perf_counter() - read.started)
         commits = {o.element: o.commit for o in outcomes if isinstance(o, Synced)}
         commit_log.record(session, commits, plan.request.now)
@@ -206,7 +212,7 @@ def _members(plan: Plan, read: SourceRead) -> tuple[StoredMember, ...]:
 def _verified(plan: Plan, read: SourceRead, entry: Entry) -> Entry:
     return replace(
         entry,
-        verified_at=plan.request.now,
+        verified_at=read.seen_at,
         verified_until=entry.done_until,
         verified_rows=entry.table_checksum.rows,
         verified_invalid=entry.invalid,
@@ -214,3 +220,29 @@ def _verified(plan: Plan, read: SourceRead, entry: Entry) -> Entry:
         # After a re-sync nothing is known of how the source changes, and buckets always succeed.
         needed_buckets=read.fetched.needed_buckets or plan.resync is not None,
     )
+
+
+def _with_histories(
+    plan: Plan,
+    entry: Entry,
+    tables: ElementTables,
+    computed: ChangeSet | None,
+    refused: Collection[str],
+) -> Entry:
+    """Writes the versions that a verification has proven, and notes whose histories are in step.
+
+    The change set will do where the history had the rows before it. After a catch-up's unproven
+    steps, a re-sync or a pause, all rows are compared.
+    """
+    previous, at = plan.entry, entry.verified_at
+    if previous and not previous.is_ahead_of(plan.request.real_time):
+        at = max(at, previous.verified_at)
+    kept = [element for element in plan.element.histories if element.name not in refused]
+    for element in kept:
+        history = History(tables, element)
+        is_in_step = history.prepare() and previous and element.name in previous.histories
+        if not is_in_step or (computed and not computed.old):
+            history.record_all(at)
+        elif computed and computed.old:
+            history.record_changes(computed.old, computed.new.valid, at)
+    return replace(entry, histories=tuple(element.name for element in kept))

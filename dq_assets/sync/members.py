@@ -5,6 +5,7 @@ the shrink guard refuses, or whose new type a user's view cannot take, is held b
 rejoins as soon as nothing refuses it.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,6 +59,10 @@ class MemberCommit:
         self._refusals: dict[str, DqError] = {}
         if plan.entry:
             self.previous[plan.entry.element] = plan.entry
+
+    @property
+    def refused(self) -> Collection[str]:
+        return self._refusals.keys()
 
     def hold_back(self) -> None:
         """Writes the members' dead letters, and copies out those that fail or were removed."""
@@ -134,6 +139,7 @@ class MemberCommit:
             invalid=stored.invalid,
             members=None,
             horizon=None,
+            histories=(member.name,) if member.name in anchor.histories else (),
         )
 
     def _synced(self, element: Element, entry: Entry, seconds: float) -> Synced:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
-from dq_assets.config.definition import has_members, inputs_of
+from dq_assets.config.definition import has_members, inputs_of, lacks_history
 from dq_assets.errors import DqError, QueryError, SetupError, SourceChangedError
 from dq_assets.extract import Query, Scan
 from dq_assets.model.elements import Element
@@ -46,7 +46,9 @@ def take_step(element: Element, request: Request, context: SyncContext) -> Seque
         members = ledger.entries(session, [m.name for m in element.members]) if session else {}
         # Only the source itself can tell whether a new URL leads to the same database.
         if entry and (
-            entry.inputs != inputs or entry.source_has_moved(element.source, context.home)
+            entry.inputs != inputs
+            or entry.source_has_moved(element.source, context.home)
+            or any(lacks_history(part, entry) for part in element.with_members)
         ):
             request = replace(request, verify=True)
         plan = plan_step(element, entry, request) or plan_rejoin(element, entry, members, request)
@@ -130,6 +132,7 @@ class Step:
         entry = None if plan.resync else plan.entry  # which a re-sync takes nothing from
         with self._context.query(plan.element, plan.period.end) as query:
             self._check(plan, query)
+            seen_at = self._context.project.now()
             known = entry.source_columns if entry else ()
             if entry and not has_members(plan.element, entry):
                 raise ReplanError(_for_changed_columns(plan))
@@ -154,6 +157,7 @@ class Step:
             horizon,
             query.source,
             self._inputs,
+            seen_at,
             self._started,
         )
 

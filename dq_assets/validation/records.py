@@ -17,6 +17,7 @@ from dq_assets.batches.columns import (
     json_texts,
     without_nul,
 )
+from dq_assets.model.disclosure import without_value
 from dq_assets.model.feeds import EXTRA, Feed
 from dq_assets.validation.json_schema import SchemaValidator
 
@@ -68,6 +69,9 @@ class RecordValidator:
             fits = [position not in invalid for position in valid]
             columns = [column.filter(fits) for column in columns]
             valid = [position for position in valid if position not in invalid]
+        if self.feed.inbox.sensitive:
+            for _, errors in invalid.values():
+                errors[:] = [without_value(error, self._names) for error in errors]
         return ValidatedRecords(valid, columns, invalid)
 
     def _unset_keys(self, fields: dict[str, Any]) -> list[str]:

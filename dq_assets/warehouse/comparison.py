@@ -105,5 +105,7 @@ def _with_faults(tables: ElementTables, suspects: str, result: CrossCheck) -> Cr
         f"SELECT fault, id, theirs, ours FROM {faults} ORDER BY length(id), id LIMIT {SAMPLES}"
     )
     samples = tuple(Difference(*(text and text[:200] for text in row)) for row in rows)
+    element = next(e for e in tables.element.with_members if e.name == result.element)
+    samples = tuple(sample.hidden(element) for sample in samples)
     numbers: dict[str, Any] = {fault: int(count) for fault, count in counts}
     return replace(result, **numbers, samples=samples)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.wide import WideView
-from dq_assets.warehouse import dead_letters, deliveries, ledger, storage, views
+from dq_assets.warehouse import dead_letters, deliveries, history, ledger, settings, storage, views
 from dq_assets.warehouse.store import Session, digests_table, quote
 
 
@@ -25,11 +26,16 @@ def state(session: Session) -> object:
         session.rows("SELECT query FROM _dq.views ORDER BY name"),
         session.rows("SELECT status, count(*) FROM dead_letters GROUP BY 1 ORDER BY 1"),
         session.rows("SELECT count(*), CAST(max(received_at) AS TEXT) FROM _dq.deliveries"),
+        sorted(settings.starting_with(session, "").items()),
     )
 
 
 def drop(session: Session, name: str, wide_views: Sequence[WideView]) -> None:
-    """Drops a table with all its bookkeeping, and resolves its dead letters."""
+    """Drops a table with its history and bookkeeping, and resolves its dead letters."""
+    if name.endswith(HISTORY_SUFFIX) and name not in known_names(session):
+        history.drop(session, name.removesuffix(HISTORY_SUFFIX))
+        return
+    history.drop(session, name)
     entry, is_feed = ledger.entry_of(session, name), name in deliveries.feed_summaries(session)
     if entry or is_feed:
         with views.dropped_and_remade(session, [name], wide_views):

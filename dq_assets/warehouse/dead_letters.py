@@ -5,11 +5,12 @@ gone. Its `name` is that of its element, feed or manifest set.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
+from dq_assets.model.disclosure import without_value
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import UNCLAIMED, Delivery
 from dq_assets.model.outcomes import Sample, Validity
@@ -26,14 +27,20 @@ def letter_id(*identity: str) -> str:
     return hashlib.blake2b("\0".join(identity).encode(), digest_size=10).hexdigest()
 
 
-def open_letters(session: Session, name: str, letters: str, day: date, now: datetime) -> None:
-    """Opens or reopens the letters in the relation `letters`. Dismissed ones stay dismissed."""
+def open_letters(
+    session: Session, name: str, letters: str, day: date, now: datetime, rewrites: bool = False
+) -> None:
+    """Opens or reopens the letters in the relation `letters`. Dismissed ones stay dismissed.
+
+    Unless it `rewrites` them, they keep the `raw` and `origin` that they were first opened with.
+    """
+    side = "new" if rewrites else "dead_letters"
     session.run(
         f"""
         UPDATE dead_letters SET
             errors = new.errors,
-            raw = CASE dead_letters.origin WHEN '' THEN new.raw ELSE dead_letters.raw END,
-            origin = CASE dead_letters.origin WHEN '' THEN new.origin ELSE dead_letters.origin END,
+            raw = {side}.raw,
+            origin = {side}.origin,
             day = CASE status WHEN 'resolved' THEN $2 ELSE day END,
             received_at = CASE status WHEN 'resolved' THEN $3 ELSE received_at END,
             status = CASE status WHEN 'resolved' THEN 'open' ELSE status END
@@ -178,6 +185,10 @@ class Group:
     first_day: date
     last_day: date
     example: str
+
+    def hidden(self, columns: Collection[str]) -> "Group":
+        """The group of a sensitive feed, whose letters may be from before it was marked."""
+        return replace(self, example=without_value(self.example, columns))
 
 
 def groups(session: Session, choice: Choice) -> list[Group]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from dq_assets.model.feeds import Delivery, Replayed
-from dq_assets.warehouse import dead_letters, deliveries, losses
+from dq_assets.warehouse import dead_letters, deliveries, forgotten, losses
 from dq_assets.warehouse.store import Session
 
 _TEXT_COLUMNS = dict.fromkeys(("id", "origin", "reason", "raw"), pa.string())
@@ -47,6 +47,8 @@ def add_for_file(
 ) -> None:
     """Opens one dead letter that stands for a whole file."""
     id_ = dead_letters.letter_id(*delivery.identity)
+    if forgotten.read(session, delivery.name).is_mentioned_in(raw):
+        raw, errors = "", ["it has a key that is forgotten, so nothing of it is kept"]
     letter = {"id": id_, "origin": delivery.file, "reason": reason, "raw": raw, "errors": errors}
     add(session, delivery, pa.Table.from_pylist([letter], NEW_LETTERS))
 

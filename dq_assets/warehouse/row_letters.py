@@ -4,7 +4,7 @@
 resolved when a later patch covers that key and no longer rejects the row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from dq_assets.batches.columns import RowError, arrow_type, json_text, value_json
 from dq_assets.batches.spool import Spool
+from dq_assets.model.disclosure import HIDDEN, without_value
+from dq_assets.model.elements import Column
 from dq_assets.model.outcomes import Sample
 from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.tables import ElementTables
@@ -72,7 +74,7 @@ def write(
             letters.add(batch)
         session.stage("_dq_letters", letters)
         if letters.rows:
-            dead_letters.open_letters(session, name, "_dq_letters", day, now)
+            dead_letters.open_letters(session, name, "_dq_letters", day, now, rewrites=True)
         outside = f"SELECT id FROM {dead_rows(tables)} WHERE NOT ({scope})"
         dead_letters.resolve_all_but(
             session, name, f"{outside} UNION ALL SELECT id FROM _dq_letters"
@@ -109,7 +111,8 @@ def _letter(tables: ElementTables, json_names: list[str], row: dict[str, Any]) -
         originals.get(column.name) or value_json(column.type, row[ref])
         for ref, column in zip(tables.refs, columns, strict=False)
     ]
-    raw = "{" + ", ".join(map(": ".join, zip(json_names, values, strict=True))) + "}"
+    id_ = dead_letters.letter_id(element.name, _as_object(json_names, values))
+    values, errors = _without_sensitive(element.hidden, columns, values, error.errors)
     is_link = element.kind == "link"
     rule = f"cardinality {element.cardinality}" if is_link else "one value per id"
     duplicates = [
@@ -119,10 +122,34 @@ def _letter(tables: ElementTables, json_names: list[str], row: dict[str, Any]) -
         if row[flag]
     ]
     return {
-        "id": dead_letters.letter_id(element.name, raw),
+        "id": id_,
         "origin": ", ".join(f"{columns[n].name}={values[n]}" for n in element.key),
         "reason": "invalid",
-        "raw": raw,
-        "errors": error.errors + duplicates,
+        "raw": _as_object(json_names, values),
+        "errors": errors + duplicates,
         "key_hash": row["key_hash"],
     }
+
+
+def _as_object(json_names: list[str], values: list[str]) -> str:
+    return "{" + ", ".join(map(": ".join, zip(json_names, values, strict=True))) + "}"
+
+
+def _without_sensitive(
+    hidden: list[bool], columns: Sequence[Column], values: list[str], errors: list[str]
+) -> tuple[list[str], list[str]]:
+    """Hides a row's sensitive values. Any error but another column's may quote one."""
+    if not any(hidden):
+        return values, errors
+    names = [column.name for column in columns]
+    shown = tuple(
+        f"{name}: " for name, is_hidden in zip(names, hidden, strict=True) if not is_hidden
+    )
+    pairs = zip(values, hidden, strict=True)
+    return (
+        [
+            json_text(HIDDEN) if is_hidden and value != "null" else value
+            for value, is_hidden in pairs
+        ],
+        [error if error.startswith(shown) else without_value(error, names) for error in errors],
+    )

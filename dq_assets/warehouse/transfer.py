@@ -7,8 +7,9 @@ from pathlib import Path
 from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
 from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
+from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import deliveries, ledger, views
+from dq_assets.warehouse import deliveries, forgotten, history, ledger, views
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
@@ -38,6 +39,12 @@ def transfer(source: Session, target: Session, scratch: Path, is_whole: bool) ->
             _copy_rows(source, target, entry, scratch)
     for name in feeds:
         counts[name] = _copy(source, target, quote(name), scratch, create=True)
+    for name, ids in history.stored(source).items():
+        table = name + HISTORY_SUFFIX
+        counts[table] = _copy(source, target, quote(table), scratch, create=True)
+        history.mark(target, name, ids)
+    if is_whole and source.columns_of(forgotten.TABLE):
+        _copy(source, target, forgotten.TABLE, scratch, create=True)
     for table in _BOOKKEEPING:
         if is_whole or table in PUBLISHED_BOOKKEEPING:
             _copy(source, target, f"_dq.{table}", scratch)
@@ -64,6 +71,10 @@ def _prepare_for_syncs(source: Session, target: Session, entry: Entry, scratch: 
     is_table = entry.members is not None
     key = entry.columns if is_table else [entry.columns[entry.unique[0] if entry.unique else 0]]
     index_key(target, table_of(entry), key)
+    if entry.element in entry.histories and target.has_table(
+        name := entry.element + HISTORY_SUFFIX
+    ):
+        index_key(target, quote(name), history.history_columns(key))
     if entry.has_checksum_version(checksum_version(source)):
         # A table that was edited from outside keeps a checksum that does not match.
         if table_checksum(source, entry) == entry.table_checksum:

@@ -6,6 +6,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from dq_assets.model.feeds import Delivery, ManifestSet
+from dq_assets.warehouse import forgotten
 from dq_assets.warehouse.landing import prepare_table
 from dq_assets.warehouse.store import Session
 
@@ -33,6 +34,8 @@ def land(
     A record that a later manifest has sent is skipped, so that a replay does not overwrite it.
     """
     name, at = manifests.inbox.name, delivery.received_at
+    if (erased := forgotten.read(session, name)).hashes:
+        records = records.filter([not erased.has({"id": id_}) for id_ in records["id"].to_pylist()])
     target = prepare_table(session, name, manifests.columns)
     changed = _add_versions(session, name, records, at)
     session.run(f"DELETE FROM {target.table} WHERE id IN (SELECT id FROM {changed})")

@@ -51,6 +51,12 @@ def stored_views(session: Session) -> dict[str, str]:
     return queries
 
 
+def users_views(session: Session) -> dict[str, str]:
+    """The query of each view that is not ours, by its name without a schema."""
+    ours = {name for (name,) in session.rows("SELECT name FROM _dq.views")}
+    return {name: query for name, query in session.view_queries().items() if name not in ours}
+
+
 def remake(session: Session, queries: Mapping[str, str | None]) -> None:
     """Gives each view its query, or drops it if it has none."""
     if not queries:

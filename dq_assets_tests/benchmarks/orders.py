@@ -29,10 +29,10 @@ def build(lab, rows):
     declare(lab)
 
 
-def declare(lab, key=("order_id",), changed_at="updated_at", more=()):
+def declare(lab, key=("order_id",), changed_at="updated_at", more=(), **spec):
     columns = {name: RULES.get(name) for name in ("order_id", *COLUMNS, *more) if name not in key}
     lab.declare_table("customers", "customer_id", columns=["name"])
-    lab.declare_table("orders", list(key), columns=columns, changed_at=changed_at)
+    lab.declare_table("orders", list(key), columns=columns, changed_at=changed_at, **spec)
 
 
 def simulate_day(lab, number, day):

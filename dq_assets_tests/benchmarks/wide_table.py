@@ -41,6 +41,25 @@ def wide_table():
         storage(lab.folder / "warehouse.duckdb", reloaded)
 
 
+def outputs():
+    """The section `outputs`: what history and the lake add to a day, and what erasure costs."""
+    with lab_on("postgres") as lab:
+        orders.build(lab, ROWS)
+        once(dq(lab, "sync", day=Y - 1))
+        plain = save_warehouse(lab, "plain")
+        orders.declare(lab, history=True)
+        row("Starting a history", once(dq(lab, "sync", day=Y - 1)))
+        with_history = save_warehouse(lab, "with-history")
+        orders.simulate_day(lab, 0, Y)
+        cost = median(dq(lab, "sync"), with_history)
+        current = "SELECT count(*) FROM orders__history WHERE valid_to IS NULL"
+        assert lab.sql(current) == lab.db.rows("SELECT count(*) FROM orders")
+        row("`dq forget`", once(dq(lab, "forget", "orders", "1")), target="1 GiB")
+        orders.declare(lab)
+        row("A day", base := median(dq(lab, "sync"), plain))
+        row("A day with history", cost, f"{cost.seconds / base.seconds:.2f} x that", "1.2 x")
+
+
 def times(cost, base):
     return f"{cost.seconds / base.seconds:.2f} x the peer"
 

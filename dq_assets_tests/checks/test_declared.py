@@ -41,6 +41,13 @@ unnamed = rule(lambda rows: rows["note"] != "")
 hangs = rule(lambda rows: time.sleep(600))
 exits = rule(lambda rows: os._exit(7))
 absent = pa.DataFrameSchema({"colour": pa.Column(str)})
+one_is_set = rule(lambda rows: rows["qty"].notna())
+indexed = pa.DataFrameSchema(index=pa.Index(int, pa.Check.lt(9)))
+typo = pa.DataFrameSchema({"qty": pa.Column(nullable=True)}, unique=["nope"])
+unsigned = pa.DataFrameSchema({"sign": pa.Column(pa.UInt8)})
+lenient = pa.DataFrameSchema(
+    {"q.*": pa.Column(float, nullable=True, regex=True), "note": pa.Column(pa.Category)}
+)
 mistyped = pa.DataFrameSchema({"note": pa.Column(int)})
 """
 
@@ -90,6 +97,8 @@ def test_a_broken_check_fails_itself_and_nothing_else(sales):
         "unnamed": ({"pandera": "checks.py:unnamed"}, "only the columns that the schema names"),
         "hangs": ({"pandera": "checks.py:hangs", "timeout": "3s"}, "did not finish"),
         "exits": ({"pandera": "checks.py:exits"}, "the code 7"),
+        "indexed": ({"pandera": "checks.py:indexed"}, "has an index"),
+        "misspelt": ({"pandera": "checks.py:typo"}, "no column nope"),
         "absent": ({"pandera": "checks.py:absent"}, "no column colour"),
     }
     for name, (spec, _) in broken.items():
@@ -102,9 +111,26 @@ def test_a_broken_check_fails_itself_and_nothing_else(sales):
     assert sales.dq("sync", day=1).exit_code == 0
 
 
-def test_a_type_of_another_kind_is_a_violation(sales):
-    declare(sales, "mistyped", pandera="checks.py:mistyped")
-    assert "int64" in run_tests(sales)[1]["mistyped"]["samples"][0]["rule"]
+def test_types_go_by_their_kind_and_no_row_is_passed_over(sales):
+    sales.declare_table("sales", columns={"qty": None, "note": None, "sign": {"sql": "id - 2"}})
+    sales.project(0).sync()
+    for name in ("mistyped", "one_is_set", "unsigned", "lenient"):
+        declare(sales, name, pandera=f"checks.py:{name}")
+    checks = run_tests(sales)[1]
+    assert [(c["violations"], c["failure"]) for c in checks.values()] == [
+        (n, None) for n in (3, 1, 1, 0)
+    ]
+
+
+def test_a_check_follows_the_users_views_to_their_tables(sales):
+    sales.declare("anchors", "one", query="SELECT 1 AS id")
+    sales.sql("CREATE VIEW low AS SELECT id FROM sales__wide WHERE qty < 0", write=True)
+    declare(sales, "none_low", asset="one", query="SELECT * FROM low")
+    for day, passes in enumerate([True, False]):
+        (project := sales.project(day)).sync()
+        project.notify()
+        assert project.journal.tests.get("none_low").passed == passes
+        sales.db.run("UPDATE sales SET qty = -1")
 
 
 def test_a_slow_check_lets_a_sync_go_first(sales):

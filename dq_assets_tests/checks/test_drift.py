@@ -14,7 +14,7 @@ def drift(lab):
 
 @pytest.fixture
 def shop(lab):
-    lab.db.run("CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, fax TEXT)")
+    lab.db.run("CREATE TABLE shops (id INTEGER PRIMARY KEY, name TEXT, motto TEXT)")
     lab.db.run("CREATE TABLE carts (id INTEGER PRIMARY KEY, size INTEGER)")
     lab.db.run("CREATE TABLE tmp_1 (id INTEGER PRIMARY KEY)")
     return lab
@@ -23,12 +23,12 @@ def shop(lab):
 @pytest.mark.on("all")
 def test_only_what_is_neither_declared_nor_ignored_is_drift(shop):
     shop.save(sources={"shop": {"url": shop.db.url, "ignore": "TMP_*"}})
-    shop.declare_table("customers", columns={"upper": {"sql": "upper(name)"}})
-    shop.db.run("CREATE VIEW names AS SELECT name FROM customers")
-    assert drift(shop) == ["carts", "fax"]
-    assert "drift  customers has a new column: fax" in shop.dq("check").stdout
-    shop.declare_table("customers", ignore="fax")
-    shop.declare("attributes", "name", anchor="customers", query="SELECT id, name FROM customers")
+    shop.declare_table("shops", columns={"upper": {"sql": "upper(name)"}})
+    shop.db.run("CREATE VIEW names AS SELECT name FROM shops")
+    assert drift(shop) == ["carts", "motto"]
+    assert "drift  shops has a new column: motto" in shop.dq("check").stdout
+    shop.declare_table("shops", ignore="motto")
+    shop.declare("attributes", "name", anchor="shops", query="SELECT id, name FROM shops")
     shop.declare("anchors", "carts", query="SELECT id FROM carts")
     assert drift(shop) == []
 
@@ -36,14 +36,14 @@ def test_only_what_is_neither_declared_nor_ignored_is_drift(shop):
 def test_each_change_is_alerted_once_and_an_edit_settles_it(shop, webhook):
     shop.save(alerts={"default": webhook.url()})
     shop.save(sources={"shop": {"url": shop.db.url, "ignore": ["tmp_*", "carts"]}})
-    shop.declare_table("customers", columns=["name", "fax"])
-    changes = ["", "ALTER TABLE customers ADD tier TEXT", "", "ALTER TABLE customers ADD age INT"]
+    shop.declare_table("shops", columns=["name", "motto"])
+    changes = ["", "ALTER TABLE shops ADD tier TEXT", "", "ALTER TABLE shops ADD age INT"]
     for day, change in enumerate([*changes, "CREATE TABLE refunds (id INTEGER PRIMARY KEY)"]):
         shop.db.run(change or "SELECT 1")
         shop.project(day).sync()
         shop.project(day).notify()
     column, table = (
-        "customers: its source table has a new column",
+        "shops: its source table has a new column",
         "shop: the source has a new table",
     )
     assert webhook.titles == [column, column, table]
@@ -60,23 +60,23 @@ def test_an_update_adds_what_is_new_and_keeps_what_the_user_wrote(shop):
     shop.dq("init", "--from", shop.db.url, "--exclude", "tmp_*")
     assert drift(shop) == []
     carts = "  carts:\n    key: id\n    columns: [size]\n\n"
-    edited = path.read_text().replace(carts, "").replace("[name, fax]", "[name]  # no fax")
+    edited = path.read_text().replace(carts, "").replace("[name, motto]", "[name]  # no motto")
     path.write_text(edited)
-    shop.db.run("ALTER TABLE customers ADD tier TEXT")
-    shop.db.run("ALTER TABLE customers ADD password TEXT")
+    shop.db.run("ALTER TABLE shops ADD tier TEXT")
+    shop.db.run("ALTER TABLE shops ADD password TEXT")
     shop.db.run("CREATE TABLE tmp_2 (id INTEGER PRIMARY KEY)")
     shop.db.run("CREATE TABLE log (line TEXT)")
     shop.db.run(
         "CREATE TABLE refunds (id INTEGER PRIMARY KEY, who INTEGER, "
-        "FOREIGN KEY (who) REFERENCES customers (id))"
+        "FOREIGN KEY (who) REFERENCES shops (id))"
     )
     assert shop.dq("init", "--update").exit_code == 0
     lines = iter(path.read_text().replace(", tier]", "]").splitlines())
     assert all(line in lines for line in edited.splitlines())  # all are there, and in order
     spec = YAML(typ="safe").load(path)
     assert spec["tables"] == {
-        "customers": {"key": "id", "columns": ["name", "tier"], "ignore": ["fax", "password"]},
-        "refunds": {"key": "id", "columns": {"who": {"link": "customers"}}},
+        "shops": {"key": "id", "columns": ["name", "tier"], "ignore": ["motto", "password"]},
+        "refunds": {"key": "id", "columns": {"who": {"link": "shops"}}},
     }
     assert [sorted(s["ignore"]) for s in spec["sources"].values()] == [["carts", "log", "tmp_*"]]
     assert (drift(shop), shop.dq("sync").exit_code) == ([], 0)
@@ -84,10 +84,34 @@ def test_an_update_adds_what_is_new_and_keeps_what_the_user_wrote(shop):
 
 
 def test_a_column_that_was_synced_and_then_removed_stays_out_of_a_hand_written_file(shop):
-    shop.declare_table("customers", columns=["name", "fax"])
+    shop.declare_table("shops", columns=["name", "motto"])
     shop.project(0).sync()
-    shop.declare_table("customers", columns={"name": None})
+    shop.declare_table("shops", columns={"name": None})
     shop.dq("init", "--update", "--exclude", "tmp_*")
     config = shop.project().config
-    assert list(config.elements) == ["customers", "carts", "customers__name", "carts__size"]
+    assert list(config.elements) == ["shops", "carts", "shops__name", "carts__size"]
     assert (config.sources["shop"].ignore, drift(shop)) == (("tmp_1",), [])
+
+
+@pytest.mark.parametrize(
+    "carts", ["&a {key: id, columns: []}\n  other: {<<: *a, from: carts}", "{<<: *base}"]
+)
+def test_an_update_refuses_to_edit_what_an_alias_shares(shop, carts):
+    text = (
+        f"sources: {{shop: '{shop.db.url}'}}\ntables:\n"
+        f"  shops: &base {{key: id, columns: [name, motto]}}\n  carts: {carts}\n"
+    )
+    (shop.folder / "dq.yaml").write_text(text)
+    assert "shared through an alias" in shop.dq("init", "--update").stderr
+    assert (shop.folder / "dq.yaml").read_text() == text
+
+
+def test_a_querys_columns_count_for_their_own_table_and_a_source_may_be_renamed(shop):
+    shop.declare_table("shops", columns=["name"])
+    shop.project(0).sync()
+    shop.declare_table("shops")
+    query = "SELECT c.id, k.size AS motto FROM shops c JOIN carts k USING (id)"
+    shop.declare("attributes", "size", anchor="shops", query=query)
+    shop.save(sources={"store": shop.db.url})
+    assert drift(shop) == ["motto", "name", "tmp_1"]
+    assert "Ignored shops.name: removed" in shop.dq("init", "--update").stdout

@@ -96,3 +96,21 @@ def test_the_published_copy_follows_holds_rejoins_and_new_columns(lab):
     assert_published()
     lab.save(warehouse="other.duckdb", publish=None)
     assert "is a published copy" in lab.dq("move", lab.folder / "copy.duckdb").stderr
+
+
+def test_history_and_forgotten_keys_are_moved_and_history_is_published(lab, postgres):
+    lab.db.run("CREATE TABLE t (id INTEGER, n INTEGER)", "INSERT INTO t VALUES (1, 1)")
+    lab.declare_table("t", columns=["n"], history=True)
+    lab.feed(key="num")
+    lab.project(0).sync()
+    lab.project(0).forget("orders", 7)
+    lab.use_warehouse(PostgresDatabase(postgres))
+    lab.save(publish="copy.duckdb")
+    assert lab.project(0).move(lab.folder / "warehouse.duckdb")["t__history"] == 1
+    lab.db.run("UPDATE t SET n = 2")
+    lab.project(1).sync()
+    versions = "SELECT n, valid_to IS NULL FROM t__history ORDER BY n"
+    with duckdb.connect(lab.folder / "copy.duckdb", read_only=True) as copy:
+        assert lab.sql(versions) == copy.execute(versions).fetchall() == [(1, False), (2, True)]
+    lab.drop("a.jsonl", [{"num": 7, "price": 1}])
+    assert "forgotten" in str(lab.ingest(1)[0])

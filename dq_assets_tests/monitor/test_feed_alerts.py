@@ -19,7 +19,7 @@ UNUSABLE = [
     ("c.csv", DAMAGED, "was refused"),
     ("d.csv", "", "is empty"),
     ("e.csv", f"{YESTERDAYS}\n", "brings no new record"),
-    ("f.jsonl", "<html>Not headlines</html>", "brings no new record"),
+    ("f.jsonl", "Not headlines", "brings no new record"),
     ("g.csv", YESTERDAYS, ""),
 ]
 

@@ -106,6 +106,7 @@ def test_command_line_work_appears_once_and_an_idle_project_adds_no_events(lab, 
     reported = [getattr(e, "check_name", None) or e.partition for e in sensors.events("sku")]
     assert reported == [label(Y - 1), label(Y), "schema", "lag", "cross_check", "references"]
     assert sensors.events() == []
+    assert [run.success for run in sensors.tick_and_run("dq_catch_up")] == [True]  # for `volume`
     assert sensors.tick("dq_catch_up").run_requests == []
 
 

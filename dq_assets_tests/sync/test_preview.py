@@ -106,6 +106,9 @@ def test_it_names_the_views_and_checks_that_would_break(shop):
     shop.project(0).sync()
     schema = "public" if shop.warehouse else "main"
     shop.sql(f"CREATE VIEW stock AS SELECT sum(qty) FROM {schema}.items__wide", write=True)
+    shop.sql("CREATE VIEW everything AS SELECT * FROM items__wide", write=True)
+    shop.sql("CREATE VIEW skus AS SELECT sku FROM everything", write=True)
+    shop.sql("CREATE VIEW sums AS SELECT sum(qty) FROM everything", write=True)
     shop.sql("CREATE VIEW ids AS SELECT id FROM items__wide", write=True)
     shop.declare_table("items", columns={"sku": {"sql": "lower(sku)"}})
     code, plan = planned(shop)
@@ -114,7 +117,9 @@ def test_it_names_the_views_and_checks_that_would_break(shop):
         ("items__qty", "leftover"),
     ]
     breaks = {breakage["name"]: breakage["why"] for breakage in plan["breaks"]}
-    assert (code, list(breaks)) == (1, ["stock", "has_qty", "has_s40"])
+    # PostgreSQL has written out the `*`, so there the view of everything breaks itself.
+    on_star = {"everything", "skus"} if shop.warehouse else set()
+    assert (code, set(breaks)) == (1, {"stock", "sums", "has_qty", "has_s40", *on_star})
     assert breaks["has_s40"] == "Its violations would be 1, up from 0."
 
 
@@ -122,3 +127,12 @@ def test_it_names_a_changed_type(shop):
     shop.project(0).sync()
     shop.declare_table("items", columns={"sku": None, "qty": {"sql": "CAST(qty AS TEXT)"}})
     assert "items__qty: qty BIGINT becomes qty TEXT." in shop.dq("plan", day=0).stdout
+
+
+def test_it_names_a_new_source_and_the_elements_that_a_new_key_leaves_behind(shop):
+    shop.declare("attributes", "twice", anchor="items", query="SELECT id, 2 * id AS n FROM items")
+    shop.project(0).sync()
+    shop.declare_table("items", key="sku", columns=["qty"])
+    assert "The check `references` of twice would break" in shop.dq("plan", day=0).stdout
+    shop.save(sources={"shop": "sqlite:///other.db"})
+    assert "twice" in [failure["name"] for failure in planned(shop)[1]["failures"]]

@@ -6,6 +6,7 @@ by locking a small file beside the warehouse.
 """
 
 import re
+import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -65,6 +66,7 @@ class DuckFile:
         self._user_queries = 0
         self._lock = threading.Condition()
         self._queue_path = path.with_name(f".{path.name}.queue")
+        self._new_file = path.with_name(f"{path.name}.new")
 
     def exists(self) -> bool:
         return self.path.exists()
@@ -155,6 +157,52 @@ class DuckFile:
                 self._users -= 1
                 self._schedule_close()
 
+    def erase_deleted(self) -> None:
+        """Replaces the file with a copy, since its free blocks and statistics keep deleted values.
+
+        The old file is locked until the new one has its name, so no other process writes between.
+        """
+        new_file = self._new_file
+        with self._lock:
+            self.close()  # so that the files that it has spilled to are gone
+            with self.session(True, self.lock_timeout) as session:
+                if session.rows("FROM duckdb_connection_count()") != [(2,)]:
+                    raise WarehouseBusyError(
+                        f"{self.path.name} is held open elsewhere in this process.",
+                        "Close it there.",
+                    )
+                [(database,)] = session.rows("SELECT current_database()")
+                session.run("CHECKPOINT")
+                self._remove_scratch_files()
+                session.run(
+                    f"ATTACH {session.literals(str(new_file))} AS _dq_new "
+                    f"(BLOCK_SIZE {_BLOCK_SIZE})"
+                )
+                try:
+                    session.run("SET SESSION preserve_insertion_order = false")
+                    session.run(f"COPY FROM DATABASE {session.quote(database)} TO _dq_new")
+                    session.run("CHECKPOINT _dq_new")
+                finally:
+                    session.run("DETACH _dq_new")
+                shutil.copymode(self.path, new_file)
+                session.run(
+                    "PRAGMA disable_checkpoint_on_shutdown"
+                )  # or it would touch the new log
+                with suppress(PermissionError):  # Windows replaces no open file
+                    new_file.replace(self.path)
+            self.close()
+            if new_file.exists():
+                new_file.replace(self.path)
+
+    def _remove_scratch_files(self) -> None:
+        """Removes what a killed process may have left: half a copy, and rows spilled to disk."""
+        for stale in (
+            self._new_file,
+            Path(f"{self._new_file}.wal"),
+            *Path(f"{self.path}.tmp").glob("*"),
+        ):
+            stale.unlink(missing_ok=True)
+
     def close(self) -> None:
         """Closes the file, unless it is in use."""
         with self._lock:
@@ -223,7 +271,7 @@ class DuckFile:
     def _create(self, wait: float) -> None:
         """Creates the file under another name, since a half-written one could never be opened."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        new_file = self.path.with_name(f"{self.path.name}.new")
+        new_file = self._new_file
         with suppress(Timeout), FileLock(self._queue_path, timeout=wait, poll_interval=_POLL):
             if not self.exists():
                 new_file.unlink(missing_ok=True)

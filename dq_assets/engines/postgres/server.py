@@ -61,6 +61,9 @@ class PgServer:
     def user_session(self, wait: float) -> AbstractContextManager[PgSession]:
         return self.session(False, wait)
 
+    def erase_deleted(self) -> None:
+        """The server's files are its own."""
+
     def is_awaited(self) -> bool:
         return False
 

@@ -187,11 +187,11 @@ class PgSession(Session):
 
     def view_queries(self) -> dict[str, str]:
         views = self.rows(
-            "SELECT c.oid::regclass::text, pg_get_viewdef(c.oid) FROM pg_class c "
+            "SELECT relname::text, pg_get_viewdef(c.oid) FROM pg_class c "
             "JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('v', 'm') "
             "AND nspname !~ '^(pg_|information_schema$|_dq$)'"
         )
-        return {name.strip('"'): sql.rstrip("; ") for name, sql in views}
+        return {name: sql.rstrip("; ") for name, sql in views}
 
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         columns = self.rows(

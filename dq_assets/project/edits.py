@@ -3,60 +3,83 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from graphlib import TopologicalSorter
 
 from dq_assets import queries
-from dq_assets.checks.declared import tables_read
 from dq_assets.checks.isolation import run_isolated
+from dq_assets.checks.masking import Mask
+from dq_assets.checks.reading import tables_read
 from dq_assets.errors import DqError, TransientError
 from dq_assets.maintenance.leftovers import leftovers
 from dq_assets.model.checks import DeclaredCheck
-from dq_assets.model.elements import REJECTED
+from dq_assets.model.elements import REJECTED, Element
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Failed
+from dq_assets.model.outcomes import Failed, Failure
 from dq_assets.model.previews import Breakage, EditPlan, Preview
 from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.sync.context import OnRows
 from dq_assets.sync.preview import Previewed, edited, preview
+from dq_assets.sync.probe import probe_all
 from dq_assets.warehouse import views
 from dq_assets.warehouse.stand_ins import Reader, StandIns
 from dq_assets.warehouse.wide import wide_query
+
+_DROPPED = "SELECT 1 AS _dq_dropped WHERE FALSE"  # stands in for a view that would be gone
 
 
 def plan_edits(context: ProjectContext, names: Sequence[str], on_rows: OnRows | None) -> EditPlan:
     config, left_over = context.config, leftovers(context)
     entries = context.warehouse.ledger()
-    context.warehouse.release()
+    with context.warehouse.read() as session:
+        defined = views.users_views(session) if session else {}
     chosen = matching(names, [*config.elements, *left_over], "element")
-    elements = edited(
-        [config.elements[n] for n in chosen if n in config.elements], context, entries
-    )
-    checked = {name for check in config.checks.values() for name in tables_read(check, config)}
+    declared = [config.elements[name] for name in chosen if name in config.elements]
+    elements = edited(declared, context, entries)
+    checked = {name for c in config.checks.values() for name in tables_read(c, config, defined)}
+    failures = list(_of_moved_sources(context, [e for e in declared if e not in elements], entries))
     with ExitStack() as spools:
-        results, failures = {}, []
+        results = {}
         for result in preview(context, elements, entries, checked if entries else (), on_rows):
             if isinstance(result, Failed):
                 failures.append(result)
             else:
                 results[result.preview.name] = result
                 spools.enter_context(result.rows or ExitStack())
-        previews = [
-            results[element.name].preview for element in elements if element.name in results
-        ]
+        previews = [results[e.name].preview for e in elements if e.name in results]
         previews += [Preview(name, "leftover") for name in left_over if name in chosen]
-        breaks = list(_falling_short(previews))
+        breaks = list(_broken_built_ins(context, results, entries))
         if entries and previews:
             stand_ins = _stand_ins(context, entries, results)
-            breaks += [
-                *_broken_views(context, stand_ins),
-                *_broken_checks(context, stand_ins, left_over),
-            ]
+            stand_ins, broken_views = _with_users_views(context, stand_ins, defined)
+            breaks += [*broken_views, *_broken_checks(context, stand_ins, left_over)]
     return EditPlan(previews, breaks, failures)
 
 
-def _falling_short(previews: Sequence[Preview]) -> Iterator[Breakage]:
-    for each in previews:
-        if each.validity and each.new_letters and not each.validity.passed:
-            yield Breakage("check", f"schema of {each.name}", str(each.validity))
+def _of_moved_sources(
+    context: ProjectContext, elements: Sequence[Element], entries: Mapping[str, Entry]
+) -> Iterator[Failed]:
+    """Yields the failures of the elements whose source has a new URL."""
+    home = context.config.path.parent
+    moved = [e for e in elements if entries[e.name].source_has_moved(e.source, home)]
+    for probe in probe_all(context, moved) if moved else ():
+        if (failure := probe.failure) and probe.stops_syncs:
+            error = DqError(failure.cause, failure.remedy)
+            done = entries[probe.element].last_period
+            yield Failed(probe.element, failure, probe.declared_at, done, None, error)
+
+
+def _broken_built_ins(
+    context: ProjectContext, results: Mapping[str, Previewed], entries: Mapping[str, Entry]
+) -> Iterator[Breakage]:
+    """Finds too many new dead letters, and an anchor's new key that its other elements lack."""
+    for name, result in results.items():
+        validity = result.preview.validity
+        if validity and result.preview.new_letters and not validity.passed:
+            yield Breakage("check", f"`schema` of {name}", str(validity))
+        if name in entries and result.entry.columns != entries[name].columns:
+            users = (e for e in context.elements() if name in e.anchors and e.name not in results)
+            why = f"The key of {name} changes, and its own query does not."
+            yield from (Breakage("check", f"`references` of {e.name}", why) for e in users)
 
 
 def _stand_ins(
@@ -84,20 +107,22 @@ def _stand_ins(
     return StandIns({name: r.entry.columns for name, r in results.items()}, wide | gone, rows)
 
 
-def _broken_views(context: ProjectContext, stand_ins: StandIns) -> Iterator[Breakage]:
-    """Has the warehouse resolve each of the users' views on the new columns. It reads no rows."""
-    warehouse, dialect = context.warehouse, context.config.warehouse.dialect
-    with warehouse.read() as session:
-        ours, defined = (
-            (views.stored_views(session), session.view_queries()) if session else ({}, {})
-        )
+def _with_users_views(
+    context: ProjectContext, stand_ins: StandIns, defined: Mapping[str, str]
+) -> tuple[StandIns, list[Breakage]]:
+    """Resolves the users' views on the new columns, in order, and adds each to the stand-ins."""
+    warehouse, dialect, breaks = context.warehouse, context.config.warehouse.dialect, []
     now = Reader(warehouse.database, dialect, warehouse.lock_timeout, 60, StandIns())
-    after = replace(now, stand_ins=replace(stand_ins, rows={}))
-    for name, query in sorted(defined.items()):
-        if name not in ours and _reads(query, dialect, stand_ins.names):
-            why = _error_of(after, query)
+    names = {name.lower(): name for name in defined}
+    reads = {n: queries.table_names(defined[names[n]], dialect) & names.keys() - {n} for n in names}
+    for name in map(names.__getitem__, TopologicalSorter(reads).static_order()):
+        if _reads(query := defined[name], dialect, stand_ins.names):
+            why = _error_of(replace(now, stand_ins=replace(stand_ins, rows={})), query)
             if why and not _error_of(now, query):
-                yield Breakage("view", name, why)
+                breaks.append(Breakage("view", name, why))
+            query = _DROPPED if why else queries.unqualified(query, dialect, stand_ins.names)
+            stand_ins = replace(stand_ins, views={**stand_ins.views, name: query})
+    return stand_ins, breaks
 
 
 def _broken_checks(
@@ -120,8 +145,7 @@ def _broken_checks(
 
 
 def _reads(query: str, dialect: str, names: Sequence[str]) -> bool:
-    read = {parts[-1].lower() for parts in queries.tables_read(query, dialect)} if query else set()
-    return not read.isdisjoint(map(str.lower, names))
+    return not queries.table_names(query, dialect).isdisjoint(map(str.lower, names))
 
 
 def _error_of(reader: Reader, query: str) -> str:
@@ -143,4 +167,4 @@ def _outcome_of(
     except TransientError:
         raise
     except DqError as error:
-        return error.cause
+        return Mask(check, context).failure(Failure.of(error)).cause

@@ -1,0 +1,61 @@
+"""Keeps sensitive values out of what a declared check shows."""
+
+from dataclasses import replace
+
+from dq_assets import queries
+from dq_assets.checks.reading import may_read
+from dq_assets.errors import ConfigError
+from dq_assets.model.checks import DeclaredCheck, Violations
+from dq_assets.model.disclosure import HIDDEN
+from dq_assets.model.outcomes import Failure
+from dq_assets.runtime.context import ProjectContext
+
+
+class Mask:
+    """Hides the sensitive columns of a check's samples, by name.
+
+    A query that mentions such a column may compute anything from it. Of its samples, only the
+    columns that are known to be harmless are shown.
+    """
+
+    def __init__(self, check: DeclaredCheck, context: ProjectContext) -> None:
+        self._check, config = check, context.config
+        self._hidden, self._shown = set[str](), {"_dq_origin", "valid_from", "valid_to"}
+        if config.sensitive_feeds or any(e.reads_sensitive for e in config.elements.values()):
+            self._add_columns(context)
+        try:
+            words = queries.names_in(check.query or "", config.warehouse.dialect)
+        except ConfigError:
+            words = []
+        self._is_mentioned = not self._hidden.isdisjoint(map(str.lower, words))
+
+    def violations(self, found: Violations) -> Violations:
+        return replace(found, samples=tuple(map(self._sample, found.samples)))
+
+    def failure(self, failure: Failure) -> Failure:
+        """The error of a query or a script may quote any value that it was given."""
+        is_quoting = self._is_mentioned or (self._hidden and self._check.script)
+        return replace(failure, cause=failure.public_cause) if is_quoting else failure
+
+    def _sample(self, sample: dict[str, str]) -> dict[str, str]:
+        hidden = {name for name in sample if name.lower() in self._hidden}
+        if self._is_mentioned:
+            hidden |= {name for name in sample if name.lower() not in self._shown}
+        if self._check.script and sample["column"].lower() in self._hidden:
+            hidden.add("found")
+        return {name: HIDDEN if name in hidden else value for name, value in sample.items()}
+
+    def _add_columns(self, context: ProjectContext) -> None:
+        config, names = context.config, may_read(self._check, context.config)
+        for name, entry in context.journal.ledger.some(names & config.elements.keys()).items():
+            element = config.elements[name]
+            for column, is_hidden in zip(entry.columns, element.hidden, strict=False):
+                (self._hidden if is_hidden else self._shown).add(column.name.lower())
+            if element.sensitive:  # in a wide view, its value may go by its own name
+                self._hidden.add(name.lower())
+        for name in names & config.intakes.keys():
+            intake = config.intakes[name]
+            columns = ["_dq_extra", *(column.name.lower() for column in intake.columns)]
+            (self._hidden if intake.inbox.sensitive else self._shown).update(columns)
+        if config.sensitive_feeds:
+            self._hidden.add("raw")  # of `dead_letters`

@@ -1,0 +1,48 @@
+"""`dq forget`."""
+
+from pathlib import Path
+
+import click
+
+from dq_assets.cli.render import complain_by_cause, count, say, show_json
+from dq_assets.cli.shell import Exit, Shell, command, json_option
+
+
+@command
+@click.argument("name")
+@click.argument("keys", nargs=-1, metavar="KEY...")
+@click.option("--file", type=Path, metavar="FILE", help="Read more keys, one from each line.")
+@click.option("--field", help="The feed's field that has the keys. [default: its `key`]")
+@click.option("--dry-run", is_flag=True, help="Only count what would be erased.")
+@click.option("--readmit", is_flag=True, help="Erase nothing, and let a feed take the keys again.")
+@json_option
+def forget(
+    shell: Shell,
+    name: str,
+    keys: tuple[str, ...],
+    file: Path | None,
+    field: str | None,
+    dry_run: bool,
+    readmit: bool,
+    as_json: bool,
+) -> Exit:
+    """Erase the past of some keys: history, dead letters, feed rows and manifest versions.
+
+    \b
+    Example: dq forget customers 1042 --dry-run
+    """
+    from dq_assets.project import read_keys
+
+    keys += tuple(read_keys(file)) if file else ()
+    if readmit and dry_run:
+        raise click.UsageError("--readmit has no dry run.")
+    if readmit:
+        say(f"Readmitted {count(shell.project.readmit(name, *keys, field=field), 'key')}.")
+        return Exit.FINE
+    done = shell.project.forget(name, *keys, field=field, dry_run=dry_run)
+    if as_json:
+        show_json(dry_run=dry_run, erased=done.erased, kept=done.kept, unreached=done.unreached)
+    else:
+        say(str(done))
+    complain_by_cause((failed.element, failed.failure, str(failed)) for failed in done.failures)
+    return Exit.NOT_DONE if done.failures and done.kept else Exit.FINE

@@ -1,0 +1,42 @@
+"""Works out which elements hold sensitive values, from the few that say so."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dq_assets.config.definition import feeds_read
+from dq_assets.model.elements import Element
+from dq_assets.model.feeds import Intake
+
+
+def with_sensitivity(
+    elements: Mapping[str, Element], intakes: Mapping[str, Intake]
+) -> dict[str, Element]:
+    """Passes `sensitive` on from a feed to its readers, and from a table to its columns.
+
+    The ids of a sensitive anchor are sensitive in each attribute and link that has them.
+    """
+    feeds = {name for name, intake in intakes.items() if intake.inbox.sensitive}
+    marked = {
+        name for name, e in elements.items() if e.sensitive or (feeds and feeds & {*feeds_read(e)})
+    }
+    if not marked:
+        return dict(elements)
+
+    def resolved(element: Element) -> Element:
+        is_marked = not marked.isdisjoint([element.name, element.synced_with])
+        is_only_ids = element.kind != "attribute" and not element.column
+        id_ = element.anchor in marked or (
+            is_marked and (is_only_ids or element.source.is_warehouse)
+        )
+        value = is_marked or not marked.isdisjoint(element.anchors[1:])
+        members = tuple(map(resolved, element.members))
+        return replace(element, has_sensitive_id=id_, sensitive=value, members=members)
+
+    done = {name: resolved(element) for name, element in elements.items()}
+    reading = {element.synced_with for element in done.values() if any(element.hidden)}
+
+    def flagged(element: Element) -> Element:
+        members = tuple(map(flagged, element.members))
+        return replace(element, reads_sensitive=element.synced_with in reading, members=members)
+
+    return {name: flagged(element) for name, element in done.items()}

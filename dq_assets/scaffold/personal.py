@@ -1,0 +1,25 @@
+"""Guesses from names which columns hold personal data, so that `dq init` marks them `sensitive`."""
+
+import re
+
+from dq_assets.extract.catalog import Table, TableColumn, snake
+
+_PERSONAL = re.compile(
+    r"(^|_)(e_?mail|phone|telephone|tel|mobile|fax|street|address|addr|postcode|postal_?code|zip"
+    r"|zip_?code|(first|last|middle|full|given|family|maiden|nick|contact|user|sur|fore)_?name"
+    r"|birth_?(date|day)|date_of_birth|dob|passport|national_id|tax_(id|number)|ip|salary)\d?(_|$)"
+)
+_PEOPLE = re.compile(
+    r"(^|_)(people|(person|customer|client|user|employee|staff|member|patient|student|contact"
+    r"|subscriber|guest|lead)s?)$"
+)
+# The last words of columns that only describe such data.
+_ABOUT = ("at", "count", "id", "on", "status", "type", "verified")
+
+
+def looks_personal(table: Table, column: TableColumn) -> bool:
+    name = snake(column.name)
+    is_about = name.rpartition("_")[2] in _ABOUT and not name.endswith(("national_id", "tax_id"))
+    if is_about or column.type.startswith(("bool", "bit")):
+        return False
+    return bool(_PERSONAL.search(name) or (name == "name" and _PEOPLE.search(snake(table.name))))

@@ -1,0 +1,19 @@
+"""`_dq.settings`: a few texts by name. A warehouse of format 2 is read as having none."""
+
+from dq_assets.engines.session import Session
+
+LAST_ERASURE = "last erasure"  # changes with each `dq forget`, so that copies are made again
+
+
+def starting_with(session: Session, prefix: str) -> dict[str, str]:
+    """Returns the settings whose names have this prefix, by the rest of their names."""
+    if not session.columns_of("_dq.settings"):
+        return {}
+    rows = session.rows("SELECT name, value FROM _dq.settings WHERE starts_with(name, $1)", prefix)
+    return {name.removeprefix(prefix): value for name, value in rows}
+
+
+def put(session: Session, name: str, value: str | None) -> None:
+    """Writes a setting, or with None deletes it."""
+    session.run("DELETE FROM _dq.settings WHERE name = $1", name)
+    session.insert("_dq.settings", [] if value is None else [(name, value)])
