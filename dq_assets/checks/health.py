@@ -10,7 +10,7 @@ from dq_assets.model.problems import JOURNAL, Problem
 class HealthCheck(Check[ProjectState]):
     name = "health"
     asset_type = Config
-    description = "The warehouse, the journal, runs, the published copy and alerts all work."
+    description = "The warehouse, journal, runs, published copy, lake and alerts all work."
 
     def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
         findings, notified = [], state.notified

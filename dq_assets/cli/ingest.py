@@ -67,6 +67,7 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], force: bool, as_json
         show_json(files=reports)
     elif is_idle:
         say("There are no new files.")
+    shell.warn_of_lake()
     return code
 
 

@@ -145,11 +145,20 @@ def infer(shell: Shell, file: Path, settings: tuple[str, ...]) -> None:
 
 
 @schema.command()
-@click.argument("name")
+@click.argument("name", required=False)
 @click.option("--dialect", "--sql", metavar="NAME", help="Write CREATE TABLE in this SQL dialect.")
 @click.option("--pandera", is_flag=True, help="Write a DataFrameModel to start a check from.")
+@click.option("--dbt", is_flag=True, help="Write dbt's sources.yml for the whole project.")
+@click.option("--key-prefix", metavar="A/B", help="For --dbt: the prefix of the keys in Dagster.")
 @click.pass_obj
-def export(shell: Shell, name: str, dialect: str | None, pandera: bool) -> None:
+def export(
+    shell: Shell,
+    name: str | None,
+    dialect: str | None,
+    pandera: bool,
+    dbt: bool,
+    key_prefix: str | None,
+) -> None:
     """Write the schema of an element, wide view or feed, by default as JSON Schema.
 
     \b
@@ -157,9 +166,11 @@ def export(shell: Shell, name: str, dialect: str | None, pandera: bool) -> None:
     """
     from dq_assets.project import scaffold
 
-    if dialect and pandera:
-        raise click.UsageError("Give either --dialect or --pandera.")
-    if pandera:
+    if sum(map(bool, (dialect, pandera, dbt))) > 1 or dbt == bool(name):
+        raise click.UsageError("Give a NAME with --dialect, --pandera or neither; or only --dbt.")
+    if not name:
+        click.echo(scaffold.dbt_sources(shell.project, key_prefix), nl=False)
+    elif pandera:
         click.echo(scaffold.pandera_model(shell.project, name), nl=False)
     elif dialect:
         click.echo(scaffold.create_table(shell.project, name, dialect))

@@ -36,6 +36,11 @@ class Shell:
 
         return Project(self.folder, now=self.now)
 
+    def warn_of_lake(self) -> None:
+        """Says if the lake is behind. That fails no command, since it catches up by itself."""
+        if failure := self.project.lake_failure():
+            complain(f"The lake is behind: {failure.message}")
+
 
 class Commands(click.Group):
     """Exits with a command's code. Shows an error as its message, unless `--debug` is given."""

@@ -1,6 +1,7 @@
 """Builds the model from `dq.yaml`: defaults applied, names and references checked."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -26,6 +27,7 @@ from dq_assets.config.variables import Variables
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import Address, Element, Source
 from dq_assets.model.feeds import TAGS, Inbox, Intake
+from dq_assets.model.lake import Lake
 from dq_assets.model.wide import wide_views
 
 FILE_NAME = "dq.yaml"
@@ -107,6 +109,7 @@ class _Loader:
             path=self.path,
             warehouse=self.warehouse,
             publish=self._publish(),
+            lake=self._lake(),
             alerts=self._routes(),
             heartbeat=self._heartbeat(),
             zone=self.zone,
@@ -136,6 +139,20 @@ class _Loader:
             path = parse_file(self._expand(self.spec.publish), self.path.parent)
             self._require_unused(path, self.warehouse.path)
             return path
+
+    def _lake(self) -> Lake | None:
+        if not self.spec.lake:
+            return None
+        with self._file.at(("lake",)):
+            location = self._expand(self.spec.lake)
+            if "://" not in location:
+                location = str((self.path.parent / Path(location).expanduser()).resolve())
+            elif not re.fullmatch(r"s3://[\w.-]+(/[^?#@]*)?", location):
+                raise ConfigError(
+                    "this is neither a folder nor a URL like s3://bucket/path.",
+                    "Credentials and an endpoint come from the AWS variables of the environment.",
+                )
+        return Lake(location.rstrip("/"), self.spec.lake_retention)
 
     def _require_unused(self, path: Path, *used: Path) -> None:
         if path in (*used, self.path, *(source.address.path for source in self.sources.values())):

@@ -12,6 +12,7 @@ from dq_assets.config.schemas import path_of
 from dq_assets.model.checks import DeclaredCheck
 from dq_assets.model.elements import Address, Element, Source
 from dq_assets.model.feeds import Feed, Intake
+from dq_assets.model.lake import Lake, LakeTable
 from dq_assets.model.wide import WideView, wide_views
 
 
@@ -21,6 +22,7 @@ class Config:
     path: Path
     warehouse: Address
     publish: Path | None
+    lake: Lake | None
     probe_every: timedelta
     alerts: Mapping[str, tuple[str, ...]] = field(repr=False)  # URLs by owner
     heartbeat: str | None = field(repr=False)
@@ -47,6 +49,21 @@ class Config:
         """The names of each one's fields."""
         feeds = (i for i in self.intakes.values() if isinstance(i, Feed) and i.inbox.sensitive)
         return {feed.inbox.name: [field.name for field in feed.fields] for feed in feeds}
+
+    @cached_property
+    def lake_tables(self) -> list[LakeTable]:
+        """What the lake gets. An M:N link is in no wide view, so it is a table of its own."""
+        if self.lake is None:
+            return []
+        elements = self.elements.values()
+        tables = [
+            *(LakeTable(view.name, "view", tuple(view.elements)) for view in self.views),
+            *(LakeTable(e.name, "link", (e,)) for e in elements if not e.unique),
+            *(LakeTable(e.history_name, "history", (e,)) for e in elements if e.history),
+            *(LakeTable(name, "intake") for name in self.intakes),
+        ]
+        is_taken = any(table.name.lower() == "ledger" for table in tables)
+        return [*tables, LakeTable("_dq_ledger" if is_taken else "ledger", "ledger")]
 
     def view_named(self, name: str) -> WideView | None:
         return next((view for view in self.views if view.name == name), None)

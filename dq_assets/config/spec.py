@@ -259,6 +259,8 @@ class CheckSpec(Spec):
 class ProjectSpec(Spec):
     warehouse: Text = "warehouse.duckdb"
     publish: Text | None = None
+    lake: Text | None = None
+    lake_retention: Duration = timedelta(days=7)
     probe_every: Duration = timedelta(hours=1)
     alerts: dict[str, Texts] = {}
     heartbeat: Text | None = None

@@ -9,8 +9,9 @@ from pathlib import Path
 from dq_assets.config.definition import feeds_read
 from dq_assets.config.mistakes import suggest_name
 from dq_assets.errors import UsageError
+from dq_assets.maintenance.lake import update_lake
 from dq_assets.maintenance.leftovers import leftovers
-from dq_assets.maintenance.publish import publish
+from dq_assets.maintenance.publish import publish_copy
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.erasure import Erasure
 from dq_assets.model.feeds import Feed, Intake
@@ -75,9 +76,11 @@ class Forgetting:
                 context.warehouse.database.erase_deleted()
         finally:
             context.warehouse.release()
+        is_lake_done = dry_run or update_lake(context)
         if not dry_run:
-            publish(context)
-        return Erasure(dry_run, dict(erased), dict(kept), list(self._unreached()), failures)
+            publish_copy(context)
+        unreached = [*self._unreached(), *_unreached_in_lake(context, is_lake_done)]
+        return Erasure(dry_run, dict(erased), dict(kept), unreached, failures)
 
     def readmit(self) -> int:
         """Lets a feed's records of the keys land again, and returns how many keys that frees."""
@@ -167,6 +170,16 @@ class Forgetting:
             if name.removesuffix(HISTORY_SUFFIX) not in searched
         ]:
             yield f"the leftover tables {', '.join(left)}, which `dq drop` removes"
+
+
+def _unreached_in_lake(context: ProjectContext, is_done: bool) -> Iterator[str]:
+    lake, declared = context.config.lake, {table.name for table in context.config.lake_tables}
+    if not is_done:
+        yield "the lake, for now; it is vacuumed as soon as all its tables can be written"
+    if old := sorted(context.journal.lake.all().keys() - declared):
+        yield f"the lake's old tables {', '.join(old)}; delete their folders"
+    if lake and not lake.folder:
+        yield "the bucket's noncurrent versions and unfinished uploads"
 
 
 def _fields_of(intake: Intake, field: str | None) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dq_assets.engines.registry import warehouse_file
 from dq_assets.errors import ConfigError, DqError, StorageError, TransientError
+from dq_assets.maintenance.lake import update_lake
 from dq_assets.model.disclosure import public_cause
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import PUBLISH, LastFailure
@@ -18,6 +19,16 @@ _LAYOUT = 2  # of a copy. A copy of another layout is replaced, even if nothing 
 
 
 def publish(context: ProjectContext) -> None:
+    """What follows every change: updates the lake and the published copy."""
+    try:
+        publish_copy(context)
+    except DqError:
+        update_lake(context)
+        raise
+    update_lake(context)
+
+
+def publish_copy(context: ProjectContext) -> None:
     """Replaces the copy, if the warehouse has changed since it was made."""
     target, journal = context.config.publish, context.journal
     if target is None or not context.warehouse.exists():

@@ -8,6 +8,7 @@ from dq_assets.checks import scheduled_checks
 from dq_assets.checks.base import ScheduledCheck
 from dq_assets.checks.state import ElementState, TableState
 from dq_assets.config.definition import lacks_history
+from dq_assets.maintenance.lake import is_lake_behind
 from dq_assets.maintenance.views import broken_views
 from dq_assets.model.elements import Element
 from dq_assets.model.problems import AUDIT, PUBLISH
@@ -39,7 +40,7 @@ def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
         for name in due_for(check, context, states, syncing)
     ]
     is_unpublished = context.config.publish and PUBLISH in journal.last_failures.all()
-    if to_check or is_unpublished or broken_views(context):
+    if to_check or is_lake_behind(context) or is_unpublished or broken_views(context):
         owed[AUDIT] = fingerprint(to_check, [state.entry and state.entry.token for state in states])
     ready = {
         name: next_attempt(attempts.get(name), inputs, now)

@@ -22,7 +22,7 @@ from dq_assets.model.elements import Element
 from dq_assets.model.feeds import UNCLAIMED, Inbox
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.problems import JOURNAL, PUBLISH, RUNS, Problem
+from dq_assets.model.problems import JOURNAL, LAKE, PUBLISH, RUNS, Problem
 from dq_assets.monitor import intakes
 from dq_assets.monitor.status import status_of
 from dq_assets.runtime.context import ProjectContext
@@ -54,7 +54,7 @@ def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> S
     inboxes = [intake.inbox for name, intake in config.intakes.items() if name in chosen]
     feeds = intake_states(context, inboxes)
     last_failures = journal.last_failures.all()
-    parts = [RUNS, PUBLISH] if config.publish else [RUNS]
+    parts = [RUNS, *(part for part, on in ((PUBLISH, config.publish), (LAKE, config.lake)) if on)]
     failures = {p.strip("()"): last_failures[p].failure for p in parts if p in last_failures}
     unclaimed = journal.feed_summaries.all().get(UNCLAIMED) if inboxes else None
     project = Survey(

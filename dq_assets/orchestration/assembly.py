@@ -6,7 +6,7 @@ from pathlib import Path
 import dagster as dg
 
 from dq_assets.errors import ConfigError
-from dq_assets.orchestration import project_asset
+from dq_assets.orchestration import copies, project_asset
 from dq_assets.orchestration.elements import element_assets
 from dq_assets.orchestration.intakes import intake_asset
 from dq_assets.orchestration.jobs import jobs
@@ -37,6 +37,8 @@ def build_definitions(
             *elements,
             *intakes,
             *([wide_assets(loaded)] if elements else []),
+            *copies.history_specs(loaded),
+            *([copies.lake_assets(loaded)] if config.lake else []),
         ],
         sensors=list(sensors(loaded)),
         asset_checks=[project_asset.project_checks(loaded)],

@@ -41,12 +41,13 @@ class ShownAsset:
 
 
 def read(
-    instance: dg.DagsterInstance, checks: Collection[dg.AssetCheckKey]
+    instance: dg.DagsterInstance, assets: Mapping[dg.AssetKey, Collection[str]]
 ) -> dict[dg.AssetKey, ShownAsset]:
-    """What Dagster shows of the assets that these checks belong to, in two queries."""
-    by_asset: dict[dg.AssetKey, dict[str, Any]] = {check.asset_key: {} for check in checks}
+    """What Dagster shows of these assets and of their named checks, in two queries."""
+    checks = [dg.AssetCheckKey(key, name) for key, names in assets.items() for name in names]
+    by_asset: dict[dg.AssetKey, dict[str, Any]] = {key: {} for key in assets}
     storage = instance.event_log_storage
-    for key, execution in storage.get_latest_asset_check_execution_by_key(list(checks)).items():
+    for key, execution in storage.get_latest_asset_check_execution_by_key(checks).items():
         by_asset[key.asset_key][key.name] = execution
     records = instance.get_asset_records(list(by_asset)) if by_asset else ()
     entries = {record.asset_entry.asset_key: record.asset_entry for record in records}

@@ -56,8 +56,7 @@ class Reconciler:
         return both_sides if is_agreed else ""
 
     def _read(self, assets: Sequence[ExpectedAsset]) -> dict[dg.AssetKey, ShownAsset]:
-        keys = [dg.AssetCheckKey(asset.key, name) for asset in assets for name in asset.results]
-        return event_log.read(self._instance, keys)
+        return event_log.read(self._instance, {asset.key: asset.results for asset in assets})
 
     def _materialize(
         self, asset: ExpectedAsset, shown: ShownAsset, read_partitions: bool

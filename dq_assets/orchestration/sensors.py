@@ -12,6 +12,7 @@ from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import UNCLAIMED, Feed
 from dq_assets.orchestration import expected
+from dq_assets.orchestration.copies import expected_copies
 from dq_assets.orchestration.intakes import op_name
 from dq_assets.orchestration.jobs import audit, job, sweep
 from dq_assets.orchestration.liveness import busy_names, live_runs
@@ -164,6 +165,7 @@ def _watch(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
     if not journal_error:
         runs += live_runs(instance, project)
         assets += expected.of_tables(loaded, project, survey)
+        assets += expected_copies(loaded, project, survey)
     try:
         reconciler = Reconciler(instance, busy_names(runs, loaded), {run.run_id for run in runs})
         context.update_cursor(reconciler.reconcile(assets, context.cursor))

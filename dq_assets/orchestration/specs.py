@@ -26,8 +26,6 @@ def element_spec(loaded: LoadedProject, element: Element) -> dg.AssetSpec:
         "declared_at": element.declared_at,
         "query": dg.MetadataValue.md(metadata.code_block(element.query, "sql")),
     }
-    if element.history:
-        values["history"] = element.history_name
     if element.changed_at:
         values["changed_at"] = element.changed_at
     if element.column and element.column.unset:

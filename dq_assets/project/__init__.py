@@ -1,6 +1,7 @@
 """The Python API. The command line and Dagster use only this package and `model`."""
 
 from dq_assets.checks import checks_of
+from dq_assets.checks.asset_keys import KeyPaths
 from dq_assets.checks.base import CheckResult
 from dq_assets.checks.config import ConfigCheck
 from dq_assets.checks.state import Asset, ElementState, IntakeState, State, ViewState
@@ -21,6 +22,7 @@ __all__ = [
     "DeadLetters",
     "ElementState",
     "IntakeState",
+    "KeyPaths",
     "Project",
     "ProjectReloader",
     "State",

@@ -18,6 +18,7 @@ from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
 from dq_assets.maintenance import leftovers, views
 from dq_assets.maintenance.forget import Forgetting
+from dq_assets.maintenance.lake import require_deltalake
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.checks import Tested
 from dq_assets.model.erasure import Erasure
@@ -60,6 +61,7 @@ class Project(DaemonApi):
 
         alerts.check_urls(self)
         refuse_unmanaged(self)
+        require_deltalake(self)
         with suppress(WarehouseBusyError), self.warehouse.read(wait=0):
             self.warehouse.check_rights()
         for manifests in self.config.intakes.values():

@@ -14,10 +14,12 @@ from dq_assets.config.definition import feeds_read
 from dq_assets.errors import ConfigError, DqError
 from dq_assets.ingest import arrivals
 from dq_assets.journal import Namespace
+from dq_assets.maintenance.lake import update_lake
 from dq_assets.maintenance.views import refresh_views
 from dq_assets.model.elements import Element
+from dq_assets.model.lake import LakeVersion
 from dq_assets.model.outcomes import Commit, Failed, Failure
-from dq_assets.model.problems import RUNS, LastFailure
+from dq_assets.model.problems import LAKE, RUNS, LastFailure
 from dq_assets.monitor import alerts, due, probe
 from dq_assets.monitor.survey import (
     Survey,
@@ -36,6 +38,7 @@ class DaemonApi(ProjectContext):
     """A base class of `Project`."""
 
     # These functions take the project first, so they serve as its methods.
+    update_lake = update_lake
     claim_due = due.claim_due
     probe_due = probe.probe_due
     claim_arrivals = arrivals.claim_arrivals
@@ -88,6 +91,13 @@ class DaemonApi(ProjectContext):
             if check.is_expensive:
                 failures += [result for result in results if isinstance(result, Failed)]
         return failures
+
+    def lake_versions(self) -> dict[str, LakeVersion]:
+        return self.journal.lake.all() if self.config.lake else {}
+
+    def lake_failure(self) -> Failure | None:
+        last = self.journal.last_failures.all().get(LAKE) if self.config.lake else None
+        return last.failure if last else None
 
     def intake_state(self, name: str) -> IntakeState:
         return intake_states(self, [self.config.intakes[name].inbox])[0]

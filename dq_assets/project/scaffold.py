@@ -1,6 +1,7 @@
 """The part of the API that writes projects and schemas. It is slow to import."""
 
 from dq_assets.config.loader import file_of
+from dq_assets.scaffold.dbt import dbt_sources
 from dq_assets.scaffold.export import create_table, json_schema
 from dq_assets.scaffold.feeds import add_feed
 from dq_assets.scaffold.inference import Inferred, infer, parse_settings, project_zone
@@ -13,6 +14,7 @@ __all__ = [
     "Inferred",
     "add_feed",
     "create_table",
+    "dbt_sources",
     "file_of",
     "infer",
     "init",

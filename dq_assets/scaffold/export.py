@@ -1,5 +1,6 @@
 """Writes the schema of an element, wide view, feed or manifest set, for `dq schema export`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from dq_assets.errors import UsageError
 from dq_assets.extract import columns_of
 from dq_assets.model.elements import REJECTED, Column, Element, JsonSchema
 from dq_assets.model.feeds import Feed, Intake
+from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
 from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.scaffold.schemas import DRAFT
@@ -40,7 +42,11 @@ def asset_named(context: ProjectContext, name: str) -> Element | WideView | Inta
     return config.elements.get(first) or config.intakes[first]
 
 
-def describe(context: ProjectContext, asset: Element | WideView | Intake) -> list[Described]:
+def describe(
+    context: ProjectContext,
+    asset: Element | WideView | Intake,
+    ledger: Mapping[str, Entry] | None = None,
+) -> list[Described]:
     """An asset's columns: those of its table, or of its queries before the first sync."""
     if isinstance(asset, Feed):
         document = _inlined(asset.schema)
@@ -53,11 +59,11 @@ def describe(context: ProjectContext, asset: Element | WideView | Intake) -> lis
         ]
     if not isinstance(asset, Element | WideView):
         return [Described(column, True, column.name == "id") for column in asset.columns]
-    ledger, elements = context.ledger(), context.config.elements
+    entries, elements = context.ledger() if ledger is None else ledger, context.config.elements
 
     @cache
     def columns(name: str) -> tuple[Column, ...]:
-        return ledger[name].columns if name in ledger else columns_of(elements[name].alone)
+        return entries[name].columns if name in entries else columns_of(elements[name].alone)
 
     if isinstance(asset, Element):
         return _of_element(asset, columns(asset.name))

@@ -5,6 +5,7 @@ import statistics
 import time
 
 import duckdb
+import polars
 
 from dq_assets_tests.benchmarks import orders
 from dq_assets_tests.benchmarks.environments import QUIET, peer, python
@@ -58,6 +59,13 @@ def outputs():
         orders.declare(lab)
         row("A day", base := median(dq(lab, "sync"), plain))
         row("A day with history", cost, f"{cost.seconds / base.seconds:.2f} x that", "1.2 x")
+        plain()
+        lab.save(lake="lake")
+        once(dq(lab, "sync", day=Y - 1))
+        cost = once(dq(lab, "sync"))
+        published = polars.scan_delta(lab.folder / "lake/orders__wide").select(polars.len())
+        assert published.collect().rows() == lab.db.rows("SELECT count(*) FROM orders")
+        row("A day, published to a lake", cost, f"{cost.seconds / base.seconds:.2f} x", "1 GiB")
 
 
 def times(cost, base):

@@ -1,0 +1,132 @@
+"""Keeps the lake equal to what the warehouse has proven. Its failures are recorded, and not raised.
+
+Each commit's metadata has a fingerprint of the rows, so the lake itself says what is up to date.
+The warehouse is held only while rows are copied to a spool, and never while the lake is awaited.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from dq_assets.errors import ConfigError, DqError, SetupError
+from dq_assets.model.lake import Lake, LakeTable, LakeVersion
+from dq_assets.model.outcomes import Failure
+from dq_assets.model.problems import LAKE, LastFailure
+from dq_assets.runtime.context import ProjectContext, fingerprint
+from dq_assets.warehouse import settings
+
+if TYPE_CHECKING:
+    from dq_assets.maintenance.delta import DeltaFolder
+
+_ERASED = f"{LAKE} erased"  # the journal's name for the last erasure that the lake has had
+_VACUUM_EVERY = timedelta(hours=12)
+
+
+def require_deltalake(context: ProjectContext) -> None:
+    if context.config.lake and not find_spec("deltalake"):
+        raise ConfigError(
+            f"{context.config.where('lake')}  lake: the package deltalake is not installed.",
+            "Install dq-assets with the extra `lake`, as in `pip install '.[lake]'`.",
+        )
+
+
+def is_lake_behind(context: ProjectContext) -> bool:
+    """Whether the warehouse has moved on since the lake was last brought up to date."""
+    journal = context.journal
+    if context.config.lake is None or not (journal.ledger.all() or journal.feed_summaries.all()):
+        return False
+    return journal.published.get(LAKE) != _progress(context)
+
+
+def update_lake(context: ProjectContext) -> bool:
+    """Returns whether the lake then has each table as the warehouse does, and nothing erased."""
+    lake, journal = context.config.lake, context.journal
+    if lake is None or not context.warehouse.exists():
+        return True
+    try:
+        require_deltalake(context)
+        with journal.store.try_lock("lake") as is_claimed:  # or else the daemon sees to the rest
+            return is_claimed and _update(context, lake)
+    except DqError as error:
+        with suppress(DqError):
+            journal.published.remove(LAKE)
+        journal.record_failure(LAKE, LastFailure(Failure.of(error), context.now(), False))
+        return False
+    finally:
+        context.warehouse.release()
+
+
+def _update(context: ProjectContext, lake: Lake) -> bool:
+    from dq_assets.maintenance.delta import DeltaFolder, reaching  # it is an extra
+
+    journal, now = context.journal, context.real_time()
+    context.ledger()  # which brings the journal's mirrors up to date
+    context.feed_summaries()
+    progress, erasure = _progress(context), _last_erasure(context)
+    is_erasing = erasure != (journal.published.get(_ERASED) or "")
+    last_vacuum = journal.last_done.get(LAKE)
+    is_vacuum_due = last_vacuum is None or abs(now - last_vacuum) > _VACUUM_EVERY
+    is_whole, refusals = True, list[DqError]()
+    for table in context.config.lake_tables:
+        try:
+            with reaching(lake):
+                folder = DeltaFolder(lake, table.name, context.config.environment)
+                is_whole &= _update_table(context, table, folder)
+                if is_erasing or is_vacuum_due:
+                    folder.vacuum(timedelta(0) if is_erasing else lake.retention)
+        except SetupError as refusal:  # which concerns this table alone
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
+    journal.published.put({LAKE: progress, **({_ERASED: erasure} if is_whole else {})})
+    journal.last_done.put({LAKE: now} if is_vacuum_due else {})
+    journal.last_failures.remove(LAKE)
+    return is_whole
+
+
+def _update_table(context: ProjectContext, table: LakeTable, folder: "DeltaFolder") -> bool:
+    """Returns False if the lake keeps an older version, since the present rows are not proven."""
+    from dq_assets.warehouse.exports import export_of, is_as_proven, spool_export
+
+    warehouse, published, rows = context.warehouse, folder.metadata, None
+    with warehouse.read_session() as session:
+        if session:
+            session.begin()
+        if not (session and (export := export_of(session, table))):
+            return folder.version < 0
+        if (state := fingerprint(export.state)) != published.get("dq_state"):
+            if not is_as_proven(session, export, warehouse.checksum_version(session)):
+                return False  # the next sync repairs it
+            rows = spool_export(session, export, context.journal.folder)
+    if rows is not None:
+        warehouse.release()
+        verified_at = export.verified_at.isoformat() if export.verified_at else ""
+        with rows:
+            metadata = {"dq_period": export.period, "dq_verified_at": verified_at}
+            folder.replace(rows, metadata | {"dq_rows": str(rows.rows), "dq_state": state})
+    _note_version(context, table.name, folder.version, folder.metadata if rows else published)
+    return True
+
+
+def _note_version(
+    context: ProjectContext, name: str, version: int, metadata: Mapping[str, str]
+) -> None:
+    at = datetime.fromisoformat(metadata["dq_verified_at"]) if metadata["dq_verified_at"] else None
+    noted = LakeVersion(version, metadata["dq_period"], at, int(metadata["dq_rows"]))
+    if context.journal.lake.get(name) != noted:
+        context.journal.lake.put({name: noted})
+
+
+def _progress(context: ProjectContext) -> str:
+    """A fingerprint of the lake's settings, and of each commit that the journal has mirrored."""
+    config, journal = context.config, context.journal
+    tokens = sorted(entry.token for entry in journal.ledger.all().values())
+    feeds = sorted((name, s.latest, s.days) for name, s in journal.feed_summaries.all().items())
+    return fingerprint(config.lake, [table.name for table in config.lake_tables], tokens, feeds)
+
+
+def _last_erasure(context: ProjectContext) -> str:
+    with context.warehouse.read() as session:
+        return settings.starting_with(session, settings.LAST_ERASURE).get("", "") if session else ""

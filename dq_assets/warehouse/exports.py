@@ -1,0 +1,89 @@
+"""Reads a table or view for the lake, in the types that Delta's first protocol has."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+
+from dq_assets.batches.columns import MAX_DIGITS, OPEN_DECIMAL, arrow_type
+from dq_assets.batches.spool import Spool
+from dq_assets.model.lake import LakeTable
+from dq_assets.model.ledger import Entry
+from dq_assets.warehouse import ledger, settings, views
+from dq_assets.warehouse.store import Session, quote
+from dq_assets.warehouse.tables import is_intact
+
+_AS_DELTA = {"UBIGINT": "DECIMAL(20,0)", "TIME": "TEXT", "UUID": "TEXT", "JSON": "TEXT"}
+_LATEST = "CAST(max({}) AT TIME ZONE 'UTC' AS TEXT)".format
+# Aggregates of which one changes whenever a table's rows do. A feed's end with its last day.
+_SIGNS = {
+    "history": f"count(*), count(valid_to), {_LATEST('valid_from')}, {_LATEST('valid_to')}",
+    "intake": f"count(*), count(_dq_replay_of), {_LATEST('_dq_ingested_at')}, "
+    f"{_LATEST('_dq_replayed_at')}, CAST(max(_dq_day) AS TEXT)",
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    """A table as it stands in one transaction."""
+
+    relation: str
+    state: object  # changes whenever its rows or columns do
+    period: str  # the oldest that its elements are done through, or a feed's last day
+    verified_at: datetime | None
+    stored: tuple[Entry, ...] = ()  # the entries whose checksums cover its rows
+
+
+def export_of(session: Session, table: LakeTable) -> Export | None:
+    """Returns None for a table that is not there, or that has rows which are not proven yet."""
+    relation = "_dq.ledger" if table.kind == "ledger" else quote(table.name)
+    if not (columns := session.columns_of(relation)):
+        return None
+    names = {name for element in table.elements for name in (element.name, element.synced_with)}
+    entries = ledger.entries(session, None if table.kind == "ledger" else names)
+    own = [entries[e.name] for e in table.elements if e.name in entries] or list(entries.values())
+    period = min((entry.last_period for entry in own), default="")
+    verified_at = min((entry.verified_at for entry in own), default=None)
+    if table.kind == "ledger":
+        rows = session.rows("SELECT element, open_dead_letters FROM _dq.ledger ORDER BY 1")
+        return Export(relation, (rows, sorted(entry.token for entry in own)), period, verified_at)
+    if signs := _SIGNS.get(table.kind):
+        [found] = session.rows(f"SELECT {signs} FROM {relation}")
+        erasure = settings.starting_with(session, settings.LAST_ERASURE) if own else None
+        return Export(relation, (columns, found, erasure), period or found[-1] or "", verified_at)
+    if not own or any(entry.verified_until < entry.done_until for entry in own):
+        return None
+    if table.kind == "view" and not views.stored_views(session).get(table.name):
+        return None  # somebody has replaced it
+    stored = _covering(own, entries)
+    checksums = [(e.element, e.table_checksum, e.is_member and e.storage) for e in stored]
+    return Export(relation, (columns, checksums), period, verified_at, stored)
+
+
+def _covering(own: list[Entry], entries: Mapping[str, Entry]) -> tuple[Entry, ...]:
+    """Replaces each member with the anchor whose table it is in, unless it is held back."""
+    anchors = {entry.storage: entry for entry in entries.values() if entry.members is not None}
+    return tuple({(e := anchors.get(entry.storage, entry)).element: e for entry in own}.values())
+
+
+def is_as_proven(session: Session, export: Export, checksum_version: str) -> bool:
+    """Whether nobody else has written to its tables since they were verified."""
+    return all(e.is_member or is_intact(session, e, checksum_version) for e in export.stored)
+
+
+def spool_export(session: Session, export: Export, scratch: Path) -> Spool:
+    relation, fields, selected = export.relation, {}, []
+    for name, native in session.columns_of(relation) or ():
+        type_ = _AS_DELTA.get(own := session.common_type(native), own)
+        if type_ == OPEN_DECIMAL:
+            [(scale,)] = session.rows(f"SELECT max(scale({quote(name)})) FROM {relation}")
+            type_ = f"DECIMAL({MAX_DIGITS},{scale or 0})"
+        # A timestamp without a zone would need protocol 3, so it keeps its digits as one in UTC.
+        fields[name] = arrow_type("TIMESTAMPTZ" if type_ == "TIMESTAMP" else type_)
+        selected.append(f"CAST({quote(name)} AS {session.native_type(type_)}) AS {quote(name)}")
+    spool = Spool(pa.schema(fields), scratch)
+    for batch in session.batches(f"SELECT {', '.join(selected)} FROM {relation}", 8192):
+        spool.add(batch.cast(spool.schema))
+    return spool

@@ -1,0 +1,261 @@
+"""`lake:`, as Polars reads it from a folder and from an S3 server on loopback."""
+
+import signal
+import subprocess
+import sys
+import uuid
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import boto3
+import dagster as dg
+import polars
+import pytest
+from deltalake import DeltaTable
+from moto.server import ThreadedMotoServer
+
+from dq_assets import DqError, build_definitions
+from dq_assets.maintenance import lake as lake_module
+from dq_assets.warehouse import ledger
+from dq_assets_tests.support.feeds import order
+from dq_assets_tests.support.lab import after, label, ordered, stamp
+from dq_assets_tests.support.runs import Sensors
+from dq_assets_tests.support.servers import free_port
+
+pytestmark = pytest.mark.slow
+
+SECRET = "wq8SecretOfTheTests"
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{port}"
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    variables = {
+        "AWS_ENDPOINT_URL": s3_server,
+        "AWS_ACCESS_KEY_ID": "AKIAOFTHETESTS",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    boto3.client("s3", region_name="us-east-1").create_bucket(Bucket=(name := uuid.uuid4().hex))
+    return f"s3://{name}/our/lake"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def place(request, lab):
+    return request.getfixturevalue("bucket") if request.param == "s3" else str(lab.folder / "lake")
+
+
+def open_shop(lab, place, **spec):
+    lab.db.run(f"CREATE TABLE t (id INTEGER, s VARCHAR(30), at_ {lab.timestamp})")
+    lab.db.run(f"INSERT INTO t VALUES (1, 'a', {stamp(0)}), (2, 'b', {stamp(0)}), (3, NULL, NULL)")
+    lab.declare_table("t", **{"columns": ["s"], "ignore": ["at_"], "history": True, **spec})
+    lab.save(lake=place)
+    lab.sync("*", 0)
+
+
+def read(lab, name):
+    return ordered(polars.read_delta(f"{lab.project().config.lake.location}/{name}").rows())
+
+
+def newest(lab, name):
+    return next(iter(DeltaTable(f"{lab.project().config.lake.location}/{name}").history(1)))
+
+
+def assert_equal(lab, *names):
+    assert lab.project().lake_failure() is None
+    for name in names or ("t__wide", "t__history"):
+        assert len(read(lab, name)) == len(lab.table(name)) > 0
+        assert all(row in read(lab, name) for row in lab.table(name)), name
+
+
+@pytest.mark.both_warehouses
+def test_the_lake_follows_inserts_updates_deletes_and_a_new_column(lab, place):
+    open_shop(lab, place)
+    assert_equal(lab)
+    lab.db.run("INSERT INTO t VALUES (4, 'd', NULL)", "UPDATE t SET s = 'z' WHERE id = 1")
+    lab.db.run("DELETE FROM t WHERE id = 2")
+    lab.sync("*", 1)
+    assert_equal(lab)
+    commit = newest(lab, "t__wide")
+    assert (commit["version"], commit["dq_period"]) == (1, label(1))
+    assert commit["dq_verified_at"] == after(1).isoformat()
+    lab.sync("*", 2)
+    assert (newest(lab, "t__wide")["version"], newest(lab, "t__history")["version"]) == (1, 1)
+    assert {row[:2] for row in read(lab, "ledger")} == {("t", label(2)), ("t__s", label(2))}
+    lab.declare_table("t", columns={"s": None, "n": {"sql": "id * 2"}}, history=True)
+    lab.sync("*", 3)
+    assert_equal(lab)
+    assert (1, "z", 2, None) in read(lab, "t__wide")
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.both_warehouses
+def test_types_stay_exact_at_the_lowest_protocol(lab):
+    values = {
+        "12345678901234567890.123456::numeric(26,6)": Decimal("12345678901234567890.123456"),
+        "1.00001::numeric": Decimal("1.00001"),
+        "(2^62)::bigint + 1": 2**62 + 1,
+        "7::smallint": 7,
+        "0.5::real": 0.5,
+        "DATE '0001-01-01'": date(1, 1, 1),
+        "TIMESTAMP '2026-04-27 12:00:00.000001'": datetime(2026, 4, 27, 12, 0, 0, 1, UTC),
+        "TIMESTAMPTZ '2026-04-27 14:00+02'": datetime(2026, 4, 27, 12, tzinfo=UTC),
+        "TIME '12:00:01.5'": "12:00:01.5",
+        f"'{uuid.UUID(int=1)}'::uuid": str(uuid.UUID(int=1)),
+        "'[1.10]'::jsonb": "[1.10]",
+        "'\\x00ff'::bytea": b"\0\xff",
+        "true": True,
+    }
+    columns = {f"Value {n}": {"sql": sql} for n, sql in enumerate(values)}
+    open_shop(lab, "lake", columns=columns, where="id = 1")
+    assert read(lab, "t__wide") == [(1, *values.values(), None)]
+    protocol = DeltaTable(lab.folder / "lake/t__wide").protocol()
+    assert (protocol.min_reader_version, protocol.min_writer_version) == (1, 2)
+
+
+def test_only_what_is_proven_is_published(lab):
+    open_shop(lab, "lake", changed_at="at_")
+    lab.db.run(f"UPDATE t SET s = 'z', at_ = {stamp(1)} WHERE id = 1")
+    assert not lab.sync("*", 3, through=label(1))[0].verified
+    assert newest(lab, "t__wide")["version"] == 0
+    lab.save(lake=None)
+    lab.sync("*", 3)
+    lab.sql(f"UPDATE {ledger.table_of(lab.project().ledger()['t'])} SET s = 'edited'", write=True)
+    lab.save(lake="lake")
+    assert (lab.project(3).update_lake(), newest(lab, "t__wide")["version"]) == (False, 0)
+    lab.sync("*", 3)
+    assert_equal(lab)
+
+
+def test_feeds_and_many_to_many_links_are_published(lab):
+    lab.link("SELECT 1 AS a, 2 AS b UNION SELECT 1, 3", "M:N")
+    lab.feed(key="num")
+    lab.save(lake="lake")
+    lab.sync("*", 0)
+    for price in (1, 2):
+        lab.drop(f"{price}.jsonl", [order(1, price), order(2, -1)])
+        lab.ingest()
+        assert_equal(lab, "link", "orders")
+    lab.project(0).replay(lab.project().dead_letters().export(), lambda _: order(2))
+    assert_equal(lab, "orders")
+
+
+KILLED = """
+import os, sys
+from dq_assets import Project
+from dq_assets.batches.spool import Spool
+from dq_assets.maintenance.delta import DeltaFolder
+replace, batches = DeltaFolder.replace, Spool.__iter__
+def half(self):
+    yield next(batches(self))
+    os.kill(os.getpid(), 9)
+def dying(*arguments):
+    Spool.__iter__ = half
+    replace(*arguments)
+DeltaFolder.replace = dying
+Project(sys.argv[1], now=sys.argv[2]).sync()
+"""
+
+
+def test_a_kill_in_mid_write_leaves_the_old_version_and_the_next_run_finishes(lab, place):
+    open_shop(lab, place)
+    before = read(lab, "t__wide")
+    lab.db.run("UPDATE t SET s = 'z'")
+    killed = subprocess.run([sys.executable, "-c", KILLED, lab.folder, after(1).isoformat()])
+    assert (killed.returncode, read(lab, "t__wide")) == (-signal.SIGKILL, before)
+    assert lab.project(1).claim_due(()).audit
+    lab.sync("*", 1)
+    assert_equal(lab)
+
+
+def test_a_lake_that_is_down_is_alerted_stops_no_sync_and_catches_up(
+    lab, bucket, webhook, monkeypatch
+):
+    open_shop(lab, bucket)
+    lab.db.run("UPDATE t SET s = 'z'")
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://user:{SECRET}@127.0.0.1:{free_port()}")
+        synced = lab.dq("--debug", "sync", day=1)
+    assert (synced.exit_code, "The lake is behind" in synced.stderr) == (0, True)
+    lab.project(1).notify()
+    assert webhook.titles == ["lake: not working"]
+    assert SECRET not in synced.output + str(webhook.alerts)
+    assert lab.project(1).claim_due(()).audit
+    list(lab.project(1).audit())
+    assert_equal(lab)
+    lab.project(1).notify()
+    assert (webhook.titles[-1], lake_module.is_lake_behind(lab.project(1))) == (
+        "lake: recovered",
+        False,
+    )
+
+
+def test_old_versions_stay_for_their_time_and_go_at_once_with_forget(lab):
+    def files():
+        return [path for path in (lab.folder / "lake").rglob("*") if path.is_file()]
+
+    open_shop(lab, "lake")
+    lab.db.run(f"UPDATE t SET s = 'zz{SECRET}' WHERE id = 1")
+    lab.sync("*", 1)
+    lab.db.run("DELETE FROM t WHERE id = 1")
+    lab.project().journal.last_done.remove("(lake)")
+    lab.sync("*", 2)
+    (lab.folder / "lake/t__wide/part-0.parquet#1").write_text(SECRET)
+    old = polars.read_delta(lab.folder / "lake/t__wide", version=1)
+    assert f"zz{SECRET}" in old["s"].to_list()
+    lab.project(2).forget("t", 1)
+    assert [path for path in files() if SECRET.encode() in path.read_bytes()] == []
+    assert sum(path.suffix == ".parquet" for path in files()) == 3
+    assert newest(lab, "t__wide")["dq_period"] == label(2)
+    assert_equal(lab)
+
+
+def test_other_peoples_files_and_another_environments_tables_are_refused(lab):
+    (theirs := lab.folder / "lake/t__wide/part-0.parquet").parent.mkdir(parents=True)
+    theirs.write_text("theirs")
+    open_shop(lab, "lake")
+    assert "has files that are not ours" in lab.project().lake_failure().cause
+    assert (theirs.read_text(), len(read(lab, "t__history"))) == ("theirs", 3)
+    theirs.unlink()
+    lab.sync("*", 0)
+    lab.save(environment="dev", warehouse="dev.duckdb")
+    lab.sync("*", 0)
+    assert "is the environment production's" in lab.project().lake_failure().cause
+
+
+@pytest.mark.parametrize("url", [f"s3://key:{SECRET}@bucket/a", "gs://bucket"])
+def test_a_url_with_credentials_or_of_another_kind_is_a_mistake(lab, url):
+    lab.save(lake=url)
+    with pytest.raises(DqError, match="s3://") as caught:
+        lab.project()
+    assert SECRET not in str(caught.value)
+
+
+def test_each_published_table_is_an_asset_downstream_of_its_own(lab):
+    lab.db.run("CREATE TABLE t (id INTEGER)", "INSERT INTO t VALUES (1)")
+    lab.declare_table("t", history=True)
+    lab.project().sync()
+    lab.save(lake="lake")
+    defs, wide = build_definitions(lab.folder), dg.AssetKey(["lake", "t__wide"])
+    graph = defs.resolve_asset_graph()
+    assert graph.get(wide).parent_keys == {dg.AssetKey("t__wide")}
+    assert graph.get(dg.AssetKey(["lake", "t__history"])).parent_keys == {dg.AssetKey("t__history")}
+    with dg.instance_for_test() as instance:
+        sensors = Sensors(defs, instance)
+        assert [run.success for run in sensors.tick_and_run("dq_catch_up")] == [True]
+        [event] = sensors.events(["lake", "t__wide"])
+        assert (event.metadata["dagster/row_count"].value, sensors.events()) == (1, [])
+        job = defs.resolve_implicit_global_asset_job_def()
+        run = job.execute_in_process(instance=instance, asset_selection=[wide])
+        assert (len(run.get_asset_materialization_events()), sensors.events()) == (1, [])
