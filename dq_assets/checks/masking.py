@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from dq_assets import queries
-from dq_assets.checks.reading import may_read
-from dq_assets.errors import ConfigError
+from dq_assets.checks.reading import may_read, reads_only_ours
 from dq_assets.model.checks import DeclaredCheck, Violations
 from dq_assets.model.disclosure import HIDDEN
 from dq_assets.model.outcomes import Failure
@@ -14,7 +12,7 @@ from dq_assets.runtime.context import ProjectContext
 class Mask:
     """Hides the sensitive columns of a check's samples, by name.
 
-    A query that mentions such a column may compute anything from it. Of its samples, only the
+    A query that can reach such a column may compute anything from it. Of its samples, only the
     columns that are known to be harmless are shown.
     """
 
@@ -23,23 +21,17 @@ class Mask:
         self._hidden, self._shown = set[str](), {"_dq_origin", "valid_from", "valid_to"}
         if config.sensitive_feeds or any(e.reads_sensitive for e in config.elements.values()):
             self._add_columns(context)
-        try:
-            words = queries.names_in(check.query or "", config.warehouse.dialect)
-        except ConfigError:
-            words = []
-        self._is_mentioned = not self._hidden.isdisjoint(map(str.lower, words))
 
     def violations(self, found: Violations) -> Violations:
         return replace(found, samples=tuple(map(self._sample, found.samples)))
 
     def failure(self, failure: Failure) -> Failure:
         """The error of a query or a script may quote any value that it was given."""
-        is_quoting = self._is_mentioned or (self._hidden and self._check.script)
-        return replace(failure, cause=failure.public_cause) if is_quoting else failure
+        return replace(failure, cause=failure.public_cause) if self._hidden else failure
 
     def _sample(self, sample: dict[str, str]) -> dict[str, str]:
         hidden = {name for name in sample if name.lower() in self._hidden}
-        if self._is_mentioned:
+        if self._hidden and self._check.query:
             hidden |= {name for name in sample if name.lower() not in self._shown}
         if self._check.script and sample["column"].lower() in self._hidden:
             hidden.add("found")
@@ -57,5 +49,5 @@ class Mask:
             intake = config.intakes[name]
             columns = ["_dq_extra", *(column.name.lower() for column in intake.columns)]
             (self._hidden if intake.inbox.sensitive else self._shown).update(columns)
-        if config.sensitive_feeds:
+        if config.sensitive_feeds and not reads_only_ours(self._check, config):
             self._hidden.add("raw")  # of `dead_letters`

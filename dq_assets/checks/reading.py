@@ -32,7 +32,13 @@ def _named(check: DeclaredCheck, config: Config) -> set[str]:
 
 def may_read(check: DeclaredCheck, config: Config) -> set[str]:
     """Like `tables_read`, but a user's own view may lead to any of our tables."""
-    ours = {*config.elements, *config.intakes}
-    known = {name.lower() for name in (*ours, *(view.name for view in config.views))}
+    if reads_only_ours(check, config):
+        return {*tables_read(check, config)}
+    return {*config.elements, *config.intakes}
+
+
+def reads_only_ours(check: DeclaredCheck, config: Config) -> bool:
+    """Whether it names nothing but elements, feeds, manifest sets and wide views."""
+    ours = (*config.elements, *config.intakes, *(view.name for view in config.views))
     is_parsed = not check.query or queries.parse(check.query, config.warehouse.dialect)
-    return {*tables_read(check, config)} if is_parsed and _named(check, config) <= known else ours
+    return bool(is_parsed) and _named(check, config) <= {name.lower() for name in ours}

@@ -45,4 +45,4 @@ def forget(
     else:
         say(str(done))
     complain_by_cause((failed.element, failed.failure, str(failed)) for failed in done.failures)
-    return Exit.NOT_DONE if done.failures and done.kept else Exit.FINE
+    return Exit.NOT_DONE if (done.failures and done.kept) or done.stale_copy else Exit.FINE

@@ -166,8 +166,12 @@ def export(
     """
     from dq_assets.project import scaffold
 
-    if sum(map(bool, (dialect, pandera, dbt))) > 1 or dbt == bool(name):
-        raise click.UsageError("Give a NAME with --dialect, --pandera or neither; or only --dbt.")
+    if sum(map(bool, (dialect, pandera, dbt))) > 1:
+        raise click.UsageError("Give only one of --dialect, --pandera and --dbt.")
+    if dbt == bool(name):
+        raise click.UsageError("Give either a NAME, or --dbt for the whole project.")
+    if key_prefix and not dbt:
+        raise click.UsageError("--key-prefix needs --dbt.")
     if not name:
         click.echo(scaffold.dbt_sources(shell.project, key_prefix), nl=False)
     elif pandera:

@@ -1,5 +1,6 @@
 """Works out which elements hold sensitive values, from the few that say so."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ def with_sensitivity(
 ) -> dict[str, Element]:
     """Passes `sensitive` on from a feed to its readers, and from a table to its columns.
 
+    A column whose `sql` names a sensitive column is sensitive too.
     The ids of a sensitive anchor are sensitive in each attribute and link that has them.
     """
     feeds = {name for name, intake in intakes.items() if intake.inbox.sensitive}
@@ -21,6 +23,13 @@ def with_sensitivity(
     }
     if not marked:
         return dict(elements)
+    for table in elements.values():
+        columns = {member.name: member.column for member in table.members if member.column}
+        if sources := [c.name for n, c in columns.items() if n in marked and not c.expression]:
+            words = re.compile(
+                rf"(?<!\w)({'|'.join(map(re.escape, sources))})(?!\w)", re.IGNORECASE
+            )
+            marked |= {n for n, column in columns.items() if words.search(column.expression or "")}
 
     def resolved(element: Element) -> Element:
         is_marked = not marked.isdisjoint([element.name, element.synced_with])

@@ -15,7 +15,7 @@ from dq_assets.ingest.corrections import sample_of
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.warehouse import Session, dead_letters, feed_letters
-from dq_assets.warehouse.forgotten import Forgotten
+from dq_assets.warehouse.forgotten import WITHHELD, Forgotten
 from dq_assets.warehouse.landing import FeedTable, prepare_table
 
 
@@ -104,8 +104,11 @@ class RecordSplitter:
     def _without_forgotten(self, batch: Batch) -> Batch:
         forgotten, last = self._forgotten, [*batch.lines[-1:], *(u.line for u in batch.unreadable)]
         are_kept = [not forgotten.has(record) for record in batch.records]
-        unreadable = [bad for bad in batch.unreadable if not forgotten.is_mentioned_in(bad.raw)]
-        self._left_out += are_kept.count(False) + len(batch.unreadable) - len(unreadable)
+        unreadable = [
+            replace(bad, raw="", error=WITHHELD) if forgotten.may_be_in(bad.raw) else bad
+            for bad in batch.unreadable
+        ]
+        self._left_out += are_kept.count(False)
         self._last_line = max([self._last_line, *last])
         lines, records = [*compress(batch.lines, are_kept)], [*compress(batch.records, are_kept)]
         raws = [*compress(batch.raws or (), are_kept)]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +19,7 @@ from dq_assets.batches.spool import Spool
 from dq_assets.errors import DqError, SetupError, StorageError
 from dq_assets.model.lake import Lake
 
-_OWNER = "_dq_owner_"  # and an environment: the name of an empty file, which readers pass over
+_OWNER = "_dq_owner_"  # and its warehouse: the name of an empty file, which readers pass over
 _S3 = {"connect_timeout": "5s", "max_retries": "2", "retry_timeout": "20s"}
 _CONFIGURATION = {
     "delta.minReaderVersion": "1",
@@ -27,44 +28,65 @@ _CONFIGURATION = {
     "delta.dataSkippingNumIndexedCols": "0",
 }
 _WRITER = WriterProperties(compression="SNAPPY", max_row_group_bytes=64 * 2**20)
+_NOISE = re.compile(r"\x1b\[[\d;]*m|(?<=://)[^/\s]*@|(<\?xml|<Error>|\n +0: ).*", re.DOTALL)
 _SECRET_NAMES = re.compile("AWS_.*(KEY|SECRET|TOKEN|PASSWORD)", re.IGNORECASE)
 
 
 class LakeUnavailableError(StorageError):
-    def __init__(self, lake: Lake, error: Exception) -> None:
-        text = re.sub(
-            r"\x1b\[[\d;]*m|(?<=://)[^/\s]*@|<(?:\?xml|Error>).*", "", str(error), flags=re.DOTALL
-        )
-        for name, value in os.environ.items():
-            text = text.replace(value, "***") if value and _SECRET_NAMES.match(name) else text
-        code = "".join(re.findall(r"<Code>(\w+)</Code>", str(error))[:1])
-        super().__init__(
-            f"cannot write to {lake.location}: {' '.join(f'{text} {code}'.split())[:400]}."
-        )
-        self.remedy = "Check the lake and its credentials. It catches up by itself."
+    """The lake cannot be reached, so no other table is worth trying."""
 
 
 @contextmanager
-def reaching(lake: Lake) -> Iterator[None]:
+def _translated(uri: str, kind: type[DqError], remedy: str) -> Iterator[None]:
     """Turns the library's errors into ours, without anything that could be a credential."""
     try:
         yield
     except DqError:
         raise
     except Exception as error:  # noqa: BLE001 - it raises plain `Exception` too
-        raise LakeUnavailableError(lake, error) from None
+        text = _NOISE.sub("", str(error))
+        for name, value in os.environ.items():
+            text = text.replace(value, "***") if value and _SECRET_NAMES.match(name) else text
+        code = "".join(re.findall(r"<Code>(\w+)</Code>", str(error))[:1])
+        ours = kind(f"cannot write to {uri}: {' '.join(f'{text} {code}'.split())[:400]}.")
+        ours.remedy = remedy
+        raise ours from None
+
+
+@contextmanager
+def opened(lake: Lake, name: str, owner: str) -> Iterator["DeltaFolder"]:
+    """Takes over the table's folder if that is empty, and refuses one that is not `owner`'s."""
+    uri, options = f"{lake.location}/{name}", None if lake.folder else _S3
+    remedy = "Check the lake and its credentials. It catches up by itself."
+    with _translated(uri, LakeUnavailableError, remedy):
+        if lake.folder:
+            (lake.folder / name).mkdir(parents=True, exist_ok=True)
+        files = _claim(uri, options, owner)
+    remedy = "It is tried again. If the table is damaged, delete its folder."
+    with _translated(uri, StorageError, remedy):
+        yield DeltaFolder(uri, options, files)
+
+
+def _claim(uri: str, options: dict[str, str] | None, owner: str) -> set[str]:
+    """Returns the names of the folder's files."""
+    storage = DeltaStorageHandler(uri, options)
+    files = {info.base_name for info in storage.get_file_info_selector(FileSelector("", True))}
+    if not files:
+        storage.open_output_stream(_OWNER + owner).close()
+    elif _OWNER + owner not in files:
+        is_owned = any(name.startswith(_OWNER) for name in files)
+        whose = "comes from another warehouse" if is_owned else "has files that are not ours"
+        raise SetupError(f"{uri} {whose}.", "Name another `lake`, or move that folder away.")
+    return files
 
 
 class DeltaFolder:
-    def __init__(self, lake: Lake, name: str, environment: str) -> None:
-        """Takes over the table's folder if that is empty, and refuses one that is not ours."""
-        self._uri, self._options = f"{lake.location}/{name}", None if lake.folder else _S3
-        self._folder = lake.folder and lake.folder / name
-        if self._folder:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        self._claim(environment)
+    def __init__(self, uri: str, options: dict[str, str] | None, files: set[str]) -> None:
+        self._uri, self._options = uri, options
         self._table: DeltaTable | None = None
         self._load()
+        needed: list[str] = self._table.file_uris() if self._table else []
+        self.has_lost_files = not files >= {file.rpartition("/")[2] for file in needed}
 
     @property
     def version(self) -> int:
@@ -91,7 +113,7 @@ class DeltaFolder:
 
     def vacuum(self, retention: timedelta) -> None:
         """Deletes the files that no version since `retention` ago has, a killed write's too."""
-        for half_written in self._folder.glob("*.parquet#*") if self._folder else ():
+        for half_written in () if self._options else Path(self._uri).glob("*.parquet#*"):
             half_written.unlink()
         if self._table:
             ours = {key: value for key, value in self.metadata.items() if key.startswith("dq_")}
@@ -109,13 +131,3 @@ class DeltaFolder:
             self._table = DeltaTable(self._uri, storage_options=self._options)
         except TableNotFoundError:
             self._table = None
-
-    def _claim(self, environment: str) -> None:
-        files = DeltaStorageHandler(self._uri, self._options)
-        names = [info.base_name for info in files.get_file_info_selector(FileSelector("", True))]
-        owners = [name.removeprefix(_OWNER) for name in names if name.startswith(_OWNER)]
-        if not names:
-            files.open_output_stream(_OWNER + environment).close()
-        elif environment not in owners:
-            whose = f"is the environment {owners[0]}'s" if owners else "has files that are not ours"
-            raise SetupError(f"{self._uri} {whose}.", "Name another `lake`, or move those away.")

@@ -4,23 +4,24 @@ import csv
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from dq_assets.config.definition import feeds_read
 from dq_assets.config.mistakes import suggest_name
-from dq_assets.errors import UsageError
-from dq_assets.maintenance.lake import update_lake
+from dq_assets.errors import DqError, UsageError
+from dq_assets.maintenance.lake import abandoned_tables, erase_from_lake
 from dq_assets.maintenance.leftovers import leftovers
 from dq_assets.maintenance.publish import publish_copy
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.erasure import Erasure
 from dq_assets.model.feeds import Feed, Intake
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Failed, Outcome
+from dq_assets.model.outcomes import Failed, Failure, Outcome
 from dq_assets.model.wide import SUFFIX
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import erasure, forgotten, settings
-from dq_assets.warehouse.forgotten import Key, as_text
+from dq_assets.warehouse.key_texts import Key, as_text, normalized
 
 Sync = Callable[..., Iterator[Outcome]]  # Project.iter_sync
 
@@ -49,14 +50,17 @@ class Forgetting:
             self._fields = _fields_of(self._intake, field)
             self._readers = [e.name for e in config.elements.values() if name in feeds_read(e)]
             self._anchors = [n for n in self._readers if self._is_keyed_by_fields(n)]
-            width = len(self._fields)
+            by_field = {f.name: f.column_type for f in getattr(self._intake, "fields", ())}
+            types = [by_field.get(name, "TEXT") for name in self._fields]
         else:
             if field:
                 raise UsageError(f"{name} is no feed, so it has no fields.", "Leave the field out.")
             self._readers, self._anchors = [], [anchor := self._anchor_of(name)]
-            entry = self._entries.get(anchor)
-            width = config.elements[anchor].key_width if entry is None else len(entry.columns)
-        self._keys = _parsed(keys, width)
+            if entry := self._entries.get(anchor):
+                types = [column.type for column in entry.columns]
+            else:
+                types = ["TEXT"] * config.elements[anchor].key_width
+        self._keys = _parsed(keys, types)
 
     def run(self, sync: Sync, dry_run: bool) -> Erasure:
         """Elements that have the keys are synced first, since the source may have deleted them."""
@@ -68,19 +72,20 @@ class Forgetting:
                 erased += self._erase_records(self._intake, dry_run)
             stale = {*self._readers, *self._current_rows(), *self._unproven()}
             if not dry_run and (names := [n for n in context.config.elements if n in stale]):
-                failures += [o for o in sync(*names, verify=True) if isinstance(o, Failed)]
+                with suppress(DqError):  # as from publishing, which must not stop the erasure
+                    failures.extend(o for o in sync(*names, verify=True) if isinstance(o, Failed))
             erased += self._erase_past(dry_run)
-            kept = self._current_rows()
+            rows = self._current_rows()
             if not dry_run:
                 context.journal.forget_samples()
                 context.warehouse.database.erase_deleted()
         finally:
             context.warehouse.release()
-        is_lake_done = dry_run or update_lake(context)
-        if not dry_run:
-            publish_copy(context)
-        unreached = [*self._unreached(), *_unreached_in_lake(context, is_lake_done)]
-        return Erasure(dry_run, dict(erased), dict(kept), unreached, failures)
+        is_lake_done = dry_run or erase_from_lake(context)
+        unreached = [*self._unreached(rows), *_unreached_in_lake(context, is_lake_done)]
+        kept = {n: rows[n] for n in rows if n in context.config.elements or n == erasure.LETTERS}
+        stale_copy = None if dry_run else _publish(context)
+        return Erasure(dry_run, dict(erased), kept, unreached, failures, stale_copy)
 
     def readmit(self) -> int:
         """Lets a feed's records of the keys land again, and returns how many keys that frees."""
@@ -121,13 +126,12 @@ class Forgetting:
                 yield name
 
     def _current_rows(self) -> Counter[str]:
+        rows = Counter[str]()
         with self._context.warehouse.read_session() as session:
-            found = (
-                erasure.rows_with(session, self._holders(a), self._keys)
-                for a in self._anchors
-                if session
-            )
-            return sum(found, Counter[str]())
+            if session:
+                for anchor in self._anchors:
+                    rows += erasure.rows_with(session, self._holders(anchor), self._keys)
+        return rows
 
     def _erase_records(self, intake: Intake, dry_run: bool) -> Counter[str]:
         warehouse = self._context.warehouse
@@ -138,20 +142,18 @@ class Forgetting:
         return erased
 
     def _erase_past(self, dry_run: bool) -> Counter[str]:
-        holders, erased = (
-            {anchor: self._holders(anchor) for anchor in self._anchors},
-            Counter[str](),
-        )
+        holders = {anchor: self._holders(anchor) for anchor in self._anchors}
+        erased, declared = Counter[str](), self._context.config.elements
         names = [name for of_anchor in holders.values() for name in of_anchor]
         with self._context.warehouse.transaction(*names) as session:
             for anchor, of_anchor in holders.items():
-                erased += erasure.erase_past(session, anchor, of_anchor, self._keys)
+                erased += erasure.erase_past(session, anchor, of_anchor, self._keys, declared)
             if not dry_run:
                 settings.put(session, settings.LAST_ERASURE, uuid.uuid4().hex)
                 session.commit()
         return erased
 
-    def _unreached(self) -> Iterator[str]:
+    def _unreached(self, rows: Counter[str]) -> Iterator[str]:
         config = self._context.config
         yield "the files in the inbox, and the supplier" if self._intake else "the source"
         yield "backups, exports, and your own tables and copies"
@@ -164,20 +166,26 @@ class Forgetting:
         linking = (e.table.name for e in config.elements.values() if e.table and e.name in searched)
         if tables := sorted({*linking} - {*self._anchors}):
             yield f"the rows of {', '.join(tables)} that link to the keys; forget those apart"
-        if left := [
-            name
-            for name in leftovers(self._context)
-            if name.removesuffix(HISTORY_SUFFIX) not in searched
-        ]:
+        clean = searched - rows.keys()
+        clean |= {name + HISTORY_SUFFIX for name in searched}
+        if left := [name for name in leftovers(self._context) if name not in clean]:
             yield f"the leftover tables {', '.join(left)}, which `dq drop` removes"
 
 
+def _publish(context: ProjectContext) -> Failure | None:
+    try:
+        publish_copy(context)
+    except DqError as error:
+        return Failure.of(error)
+    return None
+
+
 def _unreached_in_lake(context: ProjectContext, is_done: bool) -> Iterator[str]:
-    lake, declared = context.config.lake, {table.name for table in context.config.lake_tables}
+    lake = context.config.lake
     if not is_done:
         yield "the lake, for now; it is vacuumed as soon as all its tables can be written"
-    if old := sorted(context.journal.lake.all().keys() - declared):
-        yield f"the lake's old tables {', '.join(old)}; delete their folders"
+    if old := abandoned_tables(context):
+        yield f"the Delta tables that are no longer published; delete {', '.join(old)}"
     if lake and not lake.folder:
         yield "the bucket's noncurrent versions and unfinished uploads"
 
@@ -195,11 +203,11 @@ def _fields_of(intake: Intake, field: str | None) -> list[str]:
     return [field] if field else list(intake.key)
 
 
-def _parsed(keys: Sequence[object], width: int) -> set[Key]:
+def _parsed(keys: Sequence[object], types: Sequence[str]) -> set[Key]:
     """A key of several columns is a tuple, or a text with commas as in a CSV file."""
     if not 0 < len(keys) <= MAX_KEYS:
         raise UsageError(f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.", "Name some.")
-    parsed = set()
+    parsed, width = set(), len(types)
     for key in keys:
         parts = key if isinstance(key, tuple | list) else [key]
         if width > 1 and isinstance(key, str):
@@ -208,5 +216,9 @@ def _parsed(keys: Sequence[object], width: int) -> set[Key]:
             raise UsageError(
                 f"each key needs {width} value(s).", "Write a key of two like 7,north."
             )
-        parsed.add(tuple(map(as_text, parts)))
+        if (typed := normalized(tuple(map(as_text, parts)), types)) is None:
+            raise UsageError(
+                f"a key is no {', '.join(types)}.", "Write each key as `dq sql` shows it."
+            )
+        parsed.add(typed)
     return parsed

@@ -4,13 +4,15 @@ Each commit's metadata has a fingerprint of the rows, so the lake itself says wh
 The warehouse is held only while rows are copied to a spool, and never while the lake is awaited.
 """
 
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dq_assets.errors import ConfigError, DqError, SetupError
+from dq_assets.errors import ConfigError, DqError, SetupError, StorageError
 from dq_assets.model.lake import Lake, LakeTable, LakeVersion
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import LAKE, LastFailure
@@ -20,7 +22,8 @@ from dq_assets.warehouse import settings
 if TYPE_CHECKING:
     from dq_assets.maintenance.delta import DeltaFolder
 
-_ERASED = f"{LAKE} erased"  # the journal's name for the last erasure that the lake has had
+# The journal's names for the last request to erase and, with a URI, for a table's last erasure.
+_ERASURE, _WRITTEN = f"{LAKE} erasure", f"{LAKE} at "
 _VACUUM_EVERY = timedelta(hours=12)
 
 
@@ -58,29 +61,52 @@ def update_lake(context: ProjectContext) -> bool:
         context.warehouse.release()
 
 
+def erase_from_lake(context: ProjectContext) -> bool:
+    """Leaves the lake behind until it is vacuumed, even if another process is updating it now."""
+    context.journal.published.put({_ERASURE: uuid.uuid4().hex})
+    return update_lake(context)
+
+
+def abandoned_tables(context: ProjectContext) -> list[str]:
+    """The URIs of the tables that were once published, are no longer, and may still be there."""
+    lake, written = context.config.lake, context.journal.published.all()
+    uris = {name.removeprefix(_WRITTEN) for name in written if name.startswith(_WRITTEN)}
+    uris -= {f"{lake.location}/{table.name}" for table in context.config.lake_tables if lake}
+    return sorted(uri for uri in uris if uri.startswith("s3://") or Path(uri).exists())
+
+
 def _update(context: ProjectContext, lake: Lake) -> bool:
-    from dq_assets.maintenance.delta import DeltaFolder, reaching  # it is an extra
+    from dq_assets.maintenance.delta import LakeUnavailableError, opened  # it is an extra
 
     journal, now = context.journal, context.real_time()
     context.ledger()  # which brings the journal's mirrors up to date
     context.feed_summaries()
-    progress, erasure = _progress(context), _last_erasure(context)
-    is_erasing = erasure != (journal.published.get(_ERASED) or "")
+    progress, (owner, erasure) = _progress(context), _owner_and_last_erasure(context)
     last_vacuum = journal.last_done.get(LAKE)
     is_vacuum_due = last_vacuum is None or abs(now - last_vacuum) > _VACUUM_EVERY
-    is_whole, refusals = True, list[DqError]()
+    is_whole, errors = True, list[DqError]()
     for table in context.config.lake_tables:
+        if errors and table.kind == "ledger":
+            break  # it would call the others current
+        written = f"{_WRITTEN}{lake.location}/{table.name}"
+        is_erasing = erasure != (journal.published.get(written) or "")
         try:
-            with reaching(lake):
-                folder = DeltaFolder(lake, table.name, context.config.environment)
-                is_whole &= _update_table(context, table, folder)
+            with opened(lake, table.name, owner) as folder:
+                if journal.published.get(written) is None:
+                    journal.published.put({written: ""})
+                is_current = _update_table(context, table, folder)
                 if is_erasing or is_vacuum_due:
                     folder.vacuum(timedelta(0) if is_erasing else lake.retention)
-        except SetupError as refusal:  # which concerns this table alone
-            refusals.append(refusal)
-    if refusals:
-        raise refusals[0]
-    journal.published.put({LAKE: progress, **({_ERASED: erasure} if is_whole else {})})
+        except LakeUnavailableError:
+            raise
+        except (SetupError, StorageError) as error:  # which concerns this table alone
+            errors.append(error)
+        else:
+            journal.published.put({written: erasure} if is_erasing and is_current else {})
+            is_whole &= is_current
+    if errors:
+        raise errors[0]
+    journal.published.put({LAKE: progress})
     journal.last_done.put({LAKE: now} if is_vacuum_due else {})
     journal.last_failures.remove(LAKE)
     return is_whole
@@ -96,7 +122,8 @@ def _update_table(context: ProjectContext, table: LakeTable, folder: "DeltaFolde
             session.begin()
         if not (session and (export := export_of(session, table))):
             return folder.version < 0
-        if (state := fingerprint(export.state)) != published.get("dq_state"):
+        state = fingerprint(export.state)
+        if state != published.get("dq_state") or folder.has_lost_files:
             if not is_as_proven(session, export, warehouse.checksum_version(session)):
                 return False  # the next sync repairs it
             rows = spool_export(session, export, context.journal.folder)
@@ -124,9 +151,18 @@ def _progress(context: ProjectContext) -> str:
     config, journal = context.config, context.journal
     tokens = sorted(entry.token for entry in journal.ledger.all().values())
     feeds = sorted((name, s.latest, s.days) for name, s in journal.feed_summaries.all().items())
-    return fingerprint(config.lake, [table.name for table in config.lake_tables], tokens, feeds)
+    names = [table.name for table in config.lake_tables]
+    return fingerprint(config.lake, names, tokens, feeds, journal.published.get(_ERASURE))
 
 
-def _last_erasure(context: ProjectContext) -> str:
+def _owner_and_last_erasure(context: ProjectContext) -> tuple[str, str]:
+    """The owner is this warehouse in this environment, so a copy of it owns nothing."""
     with context.warehouse.read() as session:
-        return settings.starting_with(session, settings.LAST_ERASURE).get("", "") if session else ""
+        identity = session and settings.get(session, settings.IDENTITY)
+        erasure = settings.get(session, settings.LAST_ERASURE) if session else ""
+    if not identity:
+        with context.warehouse.transaction(LAKE) as session:
+            identity = settings.get(session, settings.IDENTITY) or uuid.uuid4().hex[:12]
+            settings.put(session, settings.IDENTITY, identity)
+            session.commit()
+    return f"{context.config.environment}_{identity}", erasure

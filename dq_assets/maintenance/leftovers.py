@@ -1,6 +1,7 @@
 """Leftovers: the tables and histories that `dq.yaml` no longer declares."""
 
 from dq_assets.errors import UsageError
+from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.warehouse import contents, dead_letters, history, views
@@ -14,9 +15,8 @@ def leftovers(context: ProjectContext, wait: float | None = None) -> list[str]:
         only_letters = (
             dead_letters.open_counts(session).keys() - known
         )  # it halted at its first load
-        elements = context.config.elements
-        histories = [elements.get(name) for name in history.stored(session)]
-    ended = {element.history_name for element in histories if element and not element.history}
+        kept = {name for name, element in context.config.elements.items() if element.history}
+        ended = {name + HISTORY_SUFFIX for name in history.stored(session).keys() - kept}
     stored = ended | {name for name in known if name.lower() in tables}
     return sorted((stored | only_letters) - {*context.named(), UNCLAIMED})
 

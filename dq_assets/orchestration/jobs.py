@@ -170,6 +170,8 @@ def _forget(context: dg.OpExecutionContext, project: Project, config: ForgetConf
     context.add_output_metadata({"erased": dg.MetadataValue.json(dict(forgotten.erased))})
     if forgotten.failures:
         raise failure_of(forgotten.failures)
+    if forgotten.stale_copy:
+        raise dg.Failure("The published copy could not be replaced, and still has the data.")
 
 
 def _dismiss(context: dg.OpExecutionContext, project: Project, config: DismissConfig) -> None:

@@ -128,7 +128,11 @@ def _freshness(elements: Sequence[Element]) -> dict[str, Any]:
         f"WHERE element IN ({Session.literals(*names)})"
         for time, names in groups.items()
     )
-    limits = {"warn_after": first.lag.warn, "error_after": first.lag.error}
+    notice = max(element.lag.error - element.lag.warn for element in elements)
+    limits = {
+        "warn_after": max(first.lag.error - notice, _MINUTE - length),
+        "error_after": first.lag.error,
+    }
     return {
         "loaded_at_query": f"SELECT min(done_until) FROM ({' UNION ALL '.join(selects)}) AS ends",
         "freshness": {

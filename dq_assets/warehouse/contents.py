@@ -31,11 +31,10 @@ def state(session: Session) -> object:
 
 
 def drop(session: Session, name: str, wide_views: Sequence[WideView]) -> None:
-    """Drops a table with its history and bookkeeping, and resolves its dead letters."""
+    """Drops a history, or else a table and its bookkeeping, and resolves its dead letters."""
     if name.endswith(HISTORY_SUFFIX) and name not in known_names(session):
         history.drop(session, name.removesuffix(HISTORY_SUFFIX))
         return
-    history.drop(session, name)
     entry, is_feed = ledger.entry_of(session, name), name in deliveries.feed_summaries(session)
     if entry or is_feed:
         with views.dropped_and_remade(session, [name], wide_views):

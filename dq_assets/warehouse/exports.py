@@ -1,6 +1,6 @@
 """Reads a table or view for the lake, in the types that Delta's first protocol has."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,17 +11,14 @@ from dq_assets.batches.columns import MAX_DIGITS, OPEN_DECIMAL, arrow_type
 from dq_assets.batches.spool import Spool
 from dq_assets.model.lake import LakeTable
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import ledger, settings, views
+from dq_assets.warehouse import ledger, views
 from dq_assets.warehouse.store import Session, quote
 from dq_assets.warehouse.tables import is_intact
 
 _AS_DELTA = {"UBIGINT": "DECIMAL(20,0)", "TIME": "TEXT", "UUID": "TEXT", "JSON": "TEXT"}
-_LATEST = "CAST(max({}) AT TIME ZONE 'UTC' AS TEXT)".format
-# Aggregates of which one changes whenever a table's rows do. A feed's end with its last day.
-_SIGNS = {
-    "history": f"count(*), count(valid_to), {_LATEST('valid_from')}, {_LATEST('valid_to')}",
-    "intake": f"count(*), count(_dq_replay_of), {_LATEST('_dq_ingested_at')}, "
-    f"{_LATEST('_dq_replayed_at')}, CAST(max(_dq_day) AS TEXT)",
+_TIMES = dict.fromkeys(["valid_from", "valid_to"], "TIMESTAMPTZ")
+_TAGS = dict.fromkeys(["_dq_ingested_at", "_dq_replayed_at"], "TIMESTAMPTZ") | {
+    "_dq_origin": "TEXT"
 }
 
 
@@ -41,25 +38,38 @@ def export_of(session: Session, table: LakeTable) -> Export | None:
     relation = "_dq.ledger" if table.kind == "ledger" else quote(table.name)
     if not (columns := session.columns_of(relation)):
         return None
-    names = {name for element in table.elements for name in (element.name, element.synced_with)}
-    entries = ledger.entries(session, None if table.kind == "ledger" else names)
-    own = [entries[e.name] for e in table.elements if e.name in entries] or list(entries.values())
-    period = min((entry.last_period for entry in own), default="")
-    verified_at = min((entry.verified_at for entry in own), default=None)
+    if table.kind == "intake":
+        signs = f"{_checksum(session, _TAGS)}, CAST(max(_dq_day) AS TEXT)"
+        [(*checksum, last_day)] = session.rows(f"SELECT {signs} FROM {relation}")
+        return Export(relation, (columns, checksum), last_day or "", None)
     if table.kind == "ledger":
-        rows = session.rows("SELECT element, open_dead_letters FROM _dq.ledger ORDER BY 1")
-        return Export(relation, (rows, sorted(entry.token for entry in own)), period, verified_at)
-    if signs := _SIGNS.get(table.kind):
-        [found] = session.rows(f"SELECT {signs} FROM {relation}")
-        erasure = settings.starting_with(session, settings.LAST_ERASURE) if own else None
-        return Export(relation, (columns, found, erasure), period or found[-1] or "", verified_at)
+        everything = ledger.entries(session).values()
+        letters = session.rows("SELECT element, open_dead_letters FROM _dq.ledger ORDER BY 1")
+        tokens = sorted(entry.token for entry in everything)
+        return Export(relation, (letters, tokens), *_oldest(everything))
+    names = {name for element in table.elements for name in (element.name, element.synced_with)}
+    entries = ledger.entries(session, names)
+    own = [entries[element.name] for element in table.elements if element.name in entries]
+    if table.kind == "history":
+        times = session.rows(f"SELECT {_checksum(session, _TIMES)} FROM {relation}")
+        return Export(relation, (columns, times), *_oldest(own))
     if not own or any(entry.verified_until < entry.done_until for entry in own):
         return None
     if table.kind == "view" and not views.stored_views(session).get(table.name):
         return None  # somebody has replaced it
     stored = _covering(own, entries)
     checksums = [(e.element, e.table_checksum, e.is_member and e.storage) for e in stored]
-    return Export(relation, (columns, checksums), period, verified_at, stored)
+    return Export(relation, (columns, checksums), *_oldest(own), stored)
+
+
+def _checksum(session: Session, types: Mapping[str, str]) -> str:
+    """Aggregates over the columns that we stamp on each row that we write."""
+    return f"count(*), CAST(sum({session.row_hash(types)}) AS TEXT)"
+
+
+def _oldest(entries: Collection[Entry]) -> tuple[str, datetime | None]:
+    period = min((entry.last_period for entry in entries), default="")
+    return period, min((entry.verified_at for entry in entries), default=None)
 
 
 def _covering(own: list[Entry], entries: Mapping[str, Entry]) -> tuple[Entry, ...]:

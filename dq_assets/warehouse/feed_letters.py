@@ -47,8 +47,8 @@ def add_for_file(
 ) -> None:
     """Opens one dead letter that stands for a whole file."""
     id_ = dead_letters.letter_id(*delivery.identity)
-    if forgotten.read(session, delivery.name).is_mentioned_in(raw):
-        raw, errors = "", ["it has a key that is forgotten, so nothing of it is kept"]
+    if forgotten.read(session, delivery.name).may_be_in(raw):
+        raw, errors = "", [forgotten.WITHHELD]
     letter = {"id": id_, "origin": delivery.file, "reason": reason, "raw": raw, "errors": errors}
     add(session, delivery, pa.Table.from_pylist([letter], NEW_LETTERS))
 

@@ -5,18 +5,23 @@ Their records are left out of any file that is read later. The table is made by 
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
+from itertools import product
 from typing import Any
 
 from dq_assets.engines.session import Session
+from dq_assets.warehouse.key_texts import Key, as_text, folded
 
 TABLE = "_dq.forgotten"
 
-Key = tuple[str, ...]  # the text of each of its values
+WITHHELD = (
+    "it may have a key that is forgotten, so its text is not kept"  # an emptied letter's error
+)
 
+_MAX_GUESSES = 100_000  # at a key of several fields, from the words of a text
 _SEPARATORS = [re.compile(signs) for signs in (r'[",;|\t\r\n]', r"""[\s"',;|:={}\[\]]""")]
 
 
@@ -26,9 +31,8 @@ class Forgotten:
 
     hashes: dict[tuple[str, ...], set[str]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, fields: Sequence[str], keys: Iterable[Key]) -> "Forgotten":
-        return cls({tuple(fields): set(map(_hash, keys))})
+    def add(self, fields: Sequence[str], keys: Iterable[Key]) -> None:
+        self.hashes.setdefault(tuple(fields), set()).update(map(_hash, keys))
 
     def has(self, record: Any) -> bool:
         return type(record) is dict and any(
@@ -36,20 +40,24 @@ class Forgotten:
             for fields, hashes in self.hashes.items()
         )
 
-    def is_mentioned_in(self, text: str) -> bool:
-        """Whether a text that is no record has a key of one field as a cell or a word."""
-        single = [hashes for fields, hashes in self.hashes.items() if len(fields) == 1]
-        words = (
-            {word.strip() for signs in _SEPARATORS for word in signs.split(text)} if single else ()
-        )
-        return any(_hash((word,)) in hashes for word in words for hashes in single)
+    def may_be_in(self, text: str) -> bool:
+        """Whether a text that is no record may have a key, as far as its words tell."""
+        for fields, hashes in self.hashes.items():
+            values = [_possible_values(text, name) for name in fields]
+            if len(fields) > 1 and math.prod(map(len, values)) > _MAX_GUESSES:
+                return True
+            if not hashes.isdisjoint(map(_hash, product(*values))):
+                return True
+        return False
 
 
-def as_text(value: Any) -> str:
-    """Formats a key's value as a user would type it: 5.0 and 5 are both `5`."""
-    if isinstance(value, float | Decimal) and value % 1 == 0:
-        return str(int(value))
-    return json.dumps(value) if isinstance(value, bool | None) else str(value)
+def _possible_values(text: str, field_name: str) -> set[str]:
+    """What follows the field's name in broken JSON, or else each cell and word."""
+    named = re.findall(rf'"{re.escape(field_name)}"\s*:\s*(?:"([^"]*)|([^\s,}}]*))', text)
+    words = [*map("".join, named)] or [
+        w.strip() for signs in _SEPARATORS for w in signs.split(text)
+    ]
+    return {*words, *(word.lstrip("0") for word in words if word.isdecimal())}
 
 
 def read(session: Session, name: str) -> Forgotten:
@@ -77,5 +85,5 @@ def remove(session: Session, name: str, fields: Sequence[str], keys: Collection[
 
 
 def _hash(key: Key) -> str:
-    text = "\0".join(key).encode(errors="backslashreplace")
+    text = "\0".join(map(folded, key)).encode(errors="backslashreplace")
     return hashlib.blake2b(text, digest_size=12).hexdigest()

@@ -25,6 +25,7 @@ TIMES = (Column("valid_from", "TIMESTAMPTZ", ""), Column("valid_to", "TIMESTAMPT
 Ids = list[tuple[str, list[str]]]  # each anchor with the columns that have its id
 
 _SETTING = "history of "
+_ASIDE = re.compile(r"_before_\d+$")  # the end of the name of a column that was set aside
 _INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 
 
@@ -73,17 +74,19 @@ class History:
         self._key = ", ".join(quote(self._columns[n].name) for n in element.primary_key)
         self._is_empty = False
         self._has_new_key = False
+        self._has_old_values = ""  # SQL for whether a version has a value that is no longer read
 
     def prepare(self) -> bool:
-        """Creates the table, or fits it to the columns. Returns whether it was left as it was."""
+        """Creates or alters the table. Returns False if all rows must then be compared."""
         session, name = self._session, self._element.name
         known = stored(session).get(name)
         if known is None:
             self._create()
+        ids, is_unchanged = list(known or ()), known is not None
+        self._follow_rename(ids)
         existing = {
             n.lower(): session.common_type(t) for n, t in session.columns_of(self._table) or ()
         }
-        ids, is_unchanged = list(known or ()), known is not None
         for position, column in enumerate(self._columns):
             old = existing.get(session.native_name(column.name).lower())
             if old != column.type:
@@ -91,7 +94,12 @@ class History:
                 is_unchanged &= is_fit
         ends = zip(self._element.anchors or [name], self._element.ends, strict=False)
         current = [(anchor, [self._columns[n].name for n in end]) for anchor, end in ends]
-        self._has_new_key = known is not None and current[0] not in known[-len(current) :]
+        last_ends = [columns for _, columns in (known or current)[-len(current) :]]
+        self._has_new_key = current[0][1] not in last_ends
+        self._has_old_values = " OR ".join(f"{quote(n)} IS NOT NULL" for n in self._unread())
+        if self._has_old_values:
+            stale = f"{self._table} WHERE valid_to IS NULL AND ({self._has_old_values})"
+            is_unchanged &= not session.count(stale)
         if (ids := [each for each in ids if each not in current] + current) != known:
             mark(session, name, ids)
         return is_unchanged and not self._has_new_key
@@ -116,6 +124,8 @@ class History:
             self._insert(rows, "TRUE", at)
             index_key(session, self._table, [self._columns[n] for n in self._element.key])
             return
+        if self._has_old_values:
+            self._close(f"({self._has_old_values})", at)
         current = f"SELECT {self._hash} AS _dq_hash FROM {self._table} WHERE valid_to IS NULL"
         before = session.temp_table("before", current)
         after = session.temp_table("after", f"SELECT _dq_hash FROM {rows}")
@@ -159,6 +169,25 @@ class History:
         declared = self._session.declared([*self._columns, *TIMES])
         self._session.run(f"CREATE TABLE {self._table} ({declared})")
         self._is_empty = True
+
+    def _unread(self) -> list[str]:
+        """The table's columns that the element no longer has."""
+        session = self._session
+        own = {session.native_name(column.name).lower() for column in (*self._columns, *TIMES)}
+        return [
+            name for name, _ in session.columns_of(self._table) or () if name.lower() not in own
+        ]
+
+    def _follow_rename(self, ids: Ids) -> None:
+        """Renames the column of an attribute's values, if its query has given them a new name."""
+        if self._element.kind != "attribute":
+            return
+        others = {name.lower() for _, columns in ids for name in columns}
+        old = [n for n in self._unread() if n.lower() not in others and not _ASIDE.search(n)]
+        session, new = self._session, self._columns[-1].name
+        taken = {name.lower() for name, _ in session.columns_of(self._table) or ()}
+        if len(old) == 1 and session.native_name(new).lower() not in taken:
+            session.run(f"ALTER TABLE {self._table} RENAME {quote(old[0])} TO {quote(new)}")
 
     def _fit(
         self, column: Column, old: str | None, existing: dict[str, str], ids: Ids

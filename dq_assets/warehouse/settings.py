@@ -3,6 +3,7 @@
 from dq_assets.engines.session import Session
 
 LAST_ERASURE = "last erasure"  # changes with each `dq forget`, so that copies are made again
+IDENTITY = "identity"  # by which a lake knows this warehouse from others. Set on first use
 
 
 def starting_with(session: Session, prefix: str) -> dict[str, str]:
@@ -11,6 +12,10 @@ def starting_with(session: Session, prefix: str) -> dict[str, str]:
         return {}
     rows = session.rows("SELECT name, value FROM _dq.settings WHERE starts_with(name, $1)", prefix)
     return {name.removeprefix(prefix): value for name, value in rows}
+
+
+def get(session: Session, name: str) -> str:
+    return starting_with(session, name).get("", "")
 
 
 def put(session: Session, name: str, value: str | None) -> None:

@@ -9,7 +9,7 @@ from dq_assets.errors import SetupError
 from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import deliveries, forgotten, history, ledger, views
+from dq_assets.warehouse import deliveries, forgotten, history, ledger, settings, views
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
@@ -43,6 +43,8 @@ def transfer(source: Session, target: Session, scratch: Path, is_whole: bool) ->
         table = name + HISTORY_SUFFIX
         counts[table] = _copy(source, target, quote(table), scratch, create=True)
         history.mark(target, name, ids)
+    if is_whole:
+        settings.put(target, settings.IDENTITY, settings.get(source, settings.IDENTITY) or None)
     if is_whole and source.columns_of(forgotten.TABLE):
         _copy(source, target, forgotten.TABLE, scratch, create=True)
     for table in _BOOKKEEPING:

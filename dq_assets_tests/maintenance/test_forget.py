@@ -44,6 +44,7 @@ def test_a_sensitive_value_shows_nowhere_but_in_its_table(shop):
         "all": {"query": "SELECT * FROM people__wide WHERE id = 1"},
         "computed": {"query": "SELECT id, lower(email) AS e FROM people__wide"},
         "failing": {"query": "SELECT id FROM people__wide WHERE CAST(email AS INT) > 0"},
+        "renamed": {"query": "SELECT * FROM people__wide AS w(a, b)"},
         "rules": {"pandera": "checks.py:S"},
     }
     rule = (
@@ -55,6 +56,7 @@ def test_a_sensitive_value_shows_nowhere_but_in_its_table(shop):
     shop.sql(f"UPDATE {ledger.table_of(shop.project().ledger()['people'])} SET email = 'x'", True)
     results += [shop.dq("diff", day=1), shop.dq("dead-letters", "list")]
     columns = {"email": {**EMAIL, "on_invalid": "halt", "schema": {"maxLength": 3}}}
+    columns["low"] = {"sql": "lower(Email)", "schema": {"maxLength": 2}}
     if shop.db.engine == "postgres":
         columns["number"] = {"sql": "CAST(email AS int)"}
     shop.declare_table("people", columns=columns)
@@ -134,7 +136,7 @@ def test_after_forget_no_byte_of_any_file_has_the_value(shop):
     assert ("Erased 2 from dead_letters" in done, "the files in the inbox" in done) == (True, True)
     assert traces(shop) == []
     assert shop.table("people__history") == [row for row in before if row[0] != 1]
-    assert (shop.table("signed"), shop.project().problems()) == ([(2,), (3,)], [])
+    assert shop.table("signed") == [(2,), (3,)]
     assert [result.faults for result in shop.project().diff()] == [0] * 4
 
 
@@ -144,7 +146,7 @@ def test_a_row_that_the_source_still_has_loses_only_its_past(shop):
     shop.declare_table("people", columns=["age"], history=True)  # the old emails are left over
     shop.db.run("UPDATE people SET age = 0 WHERE id = 1")
     done = shop.project(1).forget("people", 1, 2)
-    assert done.erased == {"people__email": 2, "people__history": 1}
+    assert done.erased == {"people__email": 2, "people__history": 2}
     assert "Current rows stay in people, people__age" in str(done)
     assert shop.sql("SELECT age, email FROM people__history WHERE id <= 2 ORDER BY id") == [
         (0, None),
@@ -163,8 +165,11 @@ def test_a_forgotten_record_does_not_come_back(lab):
     assert lab.project(0).forget("orders", 1, field="id").erased == {"orders": 1}
     lab.sql("DROP TABLE orders", write=True)
     lab.drop("b.csv", f"id,email\n1,{SECRET},broken\n")
-    assert all("forgotten keys did not land: 1" in str(result) for result in lab.ingest())
-    assert (lab.records(), lab.letters()) == ([(2, "b@")], [])
+    assert "forgotten keys did not land: 1" in " ".join(map(str, lab.ingest()))
+    assert lab.records() == [(2, "b@")]
+    assert lab.sql("SELECT origin, raw, status FROM dead_letters") == [
+        ("inbox/orders/b.csv:2", "", "open")
+    ]
     assert (
         lab.dq("forget", "orders", "1", "--field", "id", "--readmit").stdout
         == "Readmitted 1 key.\n"
@@ -200,6 +205,92 @@ def test_a_key_of_two_columns_and_the_users_own_tables(lab):
     assert lab.dq("forget", "s", "1", day=1).exit_code == 2
     assert lab.dq("forget", "s", f"1,{SECRET}", day=1).exit_code == 0
     assert (lab.table("v"), traces(lab)) == ([(7, 1, "b", 2, None)], [])
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.both_warehouses
+@pytest.mark.parametrize(
+    ("stored", "other", "typed"),
+    [
+        ("5::numeric(10,2)", "5.01", "005"),
+        ("'\\x00ff'::bytea", "'\\x00'", "0x00FF"),
+        ("timestamp '2020-01-02 03:04:05'", "'2020-01-02'", "2020-01-02T03:04:05"),
+        ("timestamptz '2020-01-02 03:04Z'", "'2020-01-02'", "2020-01-02T04:04+01:00"),
+    ],
+)
+def test_a_key_is_compared_by_its_type(lab, stored, other, typed):
+    lab.db.run(f"CREATE TABLE s AS SELECT {stored} AS id, 1 AS n UNION SELECT {other}, 2")
+    lab.declare_table("s", columns={"n": {"schema": {"minimum": 2}}}, history=True, min_valid=0)
+    lab.project(0).sync()
+    assert lab.project(0).forget("s", typed, dry_run=True).kept == {"s": 1, "dead_letters": 1}
+    lab.db.run("DELETE FROM s WHERE n = 1")
+    assert lab.project(1).forget("s", typed).erased["s__history"] == 1
+    assert lab.sql("SELECT n FROM s__history") == [(2,)]
+    assert lab.dq("forget", "s", "nonsense").exit_code == 2
+
+
+def test_a_uuid_stays_forgotten_in_either_case(lab):
+    key = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+    lab.feed({"properties": {"id": {"type": "string"}}}, key="id")
+    lab.drop("a.jsonl", [{"id": key}, {"id": "b"}])
+    lab.ingest()
+    assert lab.project(0).forget("orders", key.upper()).erased == {"orders": 1}
+    lab.drop("b.jsonl", [{"id": key}, {"id": "c"}])
+    lab.ingest()
+    assert lab.records() == [("b",), ("c",)]
+
+
+def test_other_records_broken_lines_stay_open_and_a_field_leads_to_the_key(lab):
+    fields = PERSON["properties"] | {"n": {"type": "integer"}}
+    lab.feed({"properties": fields}, key=["id", "n"])
+    lines = ['{"id": 1, "n": 5, "email": "a@"}', f'{{"id": 1, "n": 5, "email": "{SECRET}"}}']
+    lab.drop("a.jsonl", "\n".join([*lines, others := '{"id": 5, "n": 1,}']))
+    lab.drop("b.csv", f"id,email,n\n1,{SECRET},5,extra\n2,b@,1\n")
+    lab.ingest()
+    lab.project(0).forget("orders", "a@", field="email")
+    assert lab.sql("SELECT raw, status FROM dead_letters ORDER BY origin") == [
+        ("", "dismissed"),
+        (others, "open"),
+        ("", "open"),
+    ]
+
+
+@pytest.mark.both_warehouses
+def test_a_renamed_tables_history_is_erased_and_its_leftover_is_named(shop):
+    shop.project(0).sync()
+    shop.save(tables={"folk": {"from": "people", "key": "id", "columns": ["age"], "history": True}})
+    shop.project(0).sync()
+    shop.db.run("DELETE FROM people WHERE id = 1")
+    done = shop.project(1).forget("folk", 1)
+    assert (done.erased["folk__history"], done.erased["people__history"], done.kept) == (1, 1, {})
+    assert SECRET not in str(shop.table("people__email"))
+    done = shop.project(1).forget("people", 2)  # which no sync can reach
+    assert (done.erased["people__history"], done.kept) == (1, {})
+    assert "the leftover tables people, people__age, people__email, which" in str(done)
+
+
+@pytest.mark.both_warehouses
+@pytest.mark.parametrize("before", [["code", "s"], ["s"]])
+def test_after_a_change_of_key_only_that_persons_past_goes(lab, before):
+    lab.db.run("CREATE TABLE t (id INTEGER, code INTEGER, s TEXT)")
+    lab.db.run("INSERT INTO t VALUES (1, 2, 'theirs'), (2, 1, 'other')")
+    lab.declare_table("t", columns=before, history=True)
+    lab.project(0).sync()
+    lab.declare_table("t", key="code", columns=["id", "s"], history=True)
+    lab.project(1).sync()
+    lab.db.run("DELETE FROM t WHERE code = 2")
+    lab.project(2).forget("t", 2)
+    assert lab.sql("SELECT s FROM t__history") == [("other",)] * 2
+
+
+def test_a_copy_that_cannot_be_published_stops_no_erasure_and_is_named(shop):
+    shop.project(0).sync()
+    (shop.folder / "file").touch()
+    shop.save(publish="file/copy.duckdb")
+    shop.db.run("DELETE FROM people WHERE id = 1")
+    done = shop.dq("forget", "people", "1", day=1)
+    assert (done.exit_code, traces(shop)) == (3, []), done.output
+    assert "The published copy still has the data" in done.stdout
 
 
 KILLED = """

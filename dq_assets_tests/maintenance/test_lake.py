@@ -151,6 +151,45 @@ def test_feeds_and_many_to_many_links_are_published(lab):
     assert_equal(lab, "orders")
 
 
+def test_a_file_that_lands_late_reaches_the_lake(lab):
+    lab.feed(key="num", on_invalid="halt")
+    lab.save(lake="lake")
+    for name, record in enumerate([order(1, 1), order(1, -1), order(2, 1)]):
+        lab.drop(f"{name}.jsonl", [record])
+        lab.ingest()
+    before = read(lab, "orders")
+    lab.feed({"properties": {"num": {"type": "integer"}, "price": {"type": "number"}}}, key="num")
+    lab.ingest()
+    assert read(lab, "orders") != before
+    assert_equal(lab, "orders")
+
+
+def test_lost_files_are_written_again_and_a_damaged_table_stops_no_other(lab):
+    open_shop(lab, "lake")
+    next((lab.folder / "lake/t__wide").glob("*.parquet")).unlink()
+    lab.sync("*", 0)
+    assert_equal(lab)
+    for log in (lab.folder / "lake/t__wide/_delta_log").glob("*.json"):
+        log.write_text("damaged")
+    lab.db.run("DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (4, 'd', NULL)")
+    lab.sync("*", 1)
+    assert "lake/t__wide" in lab.project().lake_failure().cause
+    assert (len(read(lab, "t__history")), newest(lab, "ledger")["dq_period"]) == (4, label(0))
+
+
+def test_forget_names_a_former_lake_and_leaves_a_busy_one_behind(lab):
+    open_shop(lab, "old")
+    lab.save(lake="lake")
+    lab.db.run("DELETE FROM t WHERE id = 1")
+    lab.sync("*", 1)
+    with lab.project().journal.store.try_lock("lake"):
+        done = str(lab.project(1).forget("t", 1))
+    assert ("the lake, for now" in done, f"{lab.folder}/old/t__history" in done) == (True, True)
+    assert lab.project(1).claim_due(()).audit
+    list(lab.project(1).audit())
+    assert_equal(lab)
+
+
 KILLED = """
 import os, sys
 from dq_assets import Project
@@ -221,7 +260,7 @@ def test_old_versions_stay_for_their_time_and_go_at_once_with_forget(lab):
     assert_equal(lab)
 
 
-def test_other_peoples_files_and_another_environments_tables_are_refused(lab):
+def test_other_peoples_files_and_another_warehouses_tables_are_refused(lab):
     (theirs := lab.folder / "lake/t__wide/part-0.parquet").parent.mkdir(parents=True)
     theirs.write_text("theirs")
     open_shop(lab, "lake")
@@ -229,9 +268,9 @@ def test_other_peoples_files_and_another_environments_tables_are_refused(lab):
     assert (theirs.read_text(), len(read(lab, "t__history"))) == ("theirs", 3)
     theirs.unlink()
     lab.sync("*", 0)
-    lab.save(environment="dev", warehouse="dev.duckdb")
+    lab.save(warehouse="other.duckdb")
     lab.sync("*", 0)
-    assert "is the environment production's" in lab.project().lake_failure().cause
+    assert "comes from another warehouse" in lab.project().lake_failure().cause
 
 
 @pytest.mark.parametrize("url", [f"s3://key:{SECRET}@bucket/a", "gs://bucket"])

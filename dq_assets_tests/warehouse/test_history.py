@@ -95,6 +95,21 @@ def test_history_may_start_pause_and_be_of_one_column_or_a_link(shop):
     assert shop.columns("t__s__history") == []
 
 
+def test_a_column_that_is_no_longer_read_is_null_from_then_on(shop):
+    shop.declare_table("t", columns=["n"], history=True)
+    shop.sync("t", 1)
+    assert versions(shop) == ordered([(1, 1, "a", 0, 1), (1, 1, None, 1, None), FIRST[1]])
+
+
+def test_new_names_for_an_attributes_anchor_and_value_make_no_version(shop):
+    for day, (anchor, value) in enumerate([("a", "old"), ("b", "new")]):
+        query = f"SELECT id, n AS {value} FROM t"
+        attribute = {"anchor": anchor, "query": query, "history": True}
+        shop.save(anchors={anchor: {"query": "SELECT id FROM t"}}, attributes={"v": attribute})
+        shop.sync("*", day)
+    assert versions(shop, "v", "id, new, valid_to") == [(1, 1, None), (2, 2, None)]
+
+
 def test_a_new_key_ends_all_versions(shop):
     shop.declare_table("t", key="n", columns=["s"], history=True)
     shop.sync("t", 1)
@@ -109,6 +124,8 @@ def test_a_table_of_its_name_is_not_overwritten_and_only_drop_removes_it(shop):
     assert "not our history" in shop.fail("u", 0).cause
     shop.save(tables={}, anchors={})
     shop.project(1).sync()
+    assert versions(shop) == FIRST
+    shop.project().drop("t")
     assert versions(shop) == FIRST
     shop.project().drop("t*")
     assert (shop.columns("t__history"), shop.columns("u__history")) == ([], ["mine"])

@@ -185,9 +185,8 @@ class DuckFile:
                 finally:
                     session.run("DETACH _dq_new")
                 shutil.copymode(self.path, new_file)
-                session.run(
-                    "PRAGMA disable_checkpoint_on_shutdown"
-                )  # or it would touch the new log
+                # Closing the old file would otherwise touch the new file's log.
+                session.run("PRAGMA disable_checkpoint_on_shutdown")
                 with suppress(PermissionError):  # Windows replaces no open file
                     new_file.replace(self.path)
             self.close()
