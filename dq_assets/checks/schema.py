@@ -174,10 +174,8 @@ def _dead_letter_tables(context: ProjectContext, name: str, wait: float | None) 
         groups = dead_letters.groups(session, dead_letters.Choice([name], date.min, date.max))
         samples = dead_letters.samples(session, name)
     if (fields := context.config.sensitive_feeds.get(name)) is not None:
-        groups, samples = (
-            [g.hidden(fields) for g in groups],
-            tuple(s.hidden(fields) for s in samples),
-        )
+        groups = [g.hidden(fields) for g in groups]
+        samples = tuple(s.hidden(fields) for s in samples)
     counts = [{"count": g.count, "since": str(g.first_day), "error": g.example} for g in groups]
     rows = [
         {"origin": s.origin[:200], "errors": "; ".join(s.errors)[:1000], "row": s.raw[:500]}

@@ -119,10 +119,8 @@ def _ordinary_periods(
     periods = {}
     for start, end in pairwise(firsts):
         (then, before), (now, last) = log[start], log[end]
-        period, commits = (
-            cadence.period_named(last.period),
-            [c for _, c in log[start + 1 : end + 1]],
-        )
+        period = cadence.period_named(last.period)
+        commits = [c for _, c in log[start + 1 : end + 1]]
         is_next = cadence.last_closed(period.start).label == before.period and before.verified
         is_on_time = 0.5 <= (now - then) / (period.end - period.start) <= 1.75
         if is_next and is_on_time and all(c.verified and not c.resync for c in commits):

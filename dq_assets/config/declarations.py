@@ -56,10 +56,8 @@ class Declarations:
             if (first := self._taken.setdefault(folded, here)) != here:
                 subject, remedy = "this name", "Rename one."
                 if len(here) > 2:
-                    subject, remedy = (
-                        f"the name {name} of its column {here[-1]}",
-                        "Give it a `name`.",
-                    )
+                    subject = f"the name {name} of its column {here[-1]}"
+                    remedy = "Give it a `name`."
                 raise ConfigError(
                     f"{subject} is also used at {self.document.where(first)}.", remedy
                 )

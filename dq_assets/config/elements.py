@@ -75,10 +75,8 @@ class ElementLoader:
         self, here: Location, name: str, table_spec: TableSpec, shared: dict[str, Any]
     ) -> Element:
         """The attribute or link that a column of a table declares."""
-        spec, table = (
-            self._file.with_defaults(table_spec.columns[name], table_spec),
-            shared["table"],
-        )
+        spec = self._file.with_defaults(table_spec.columns[name], table_spec)
+        table = shared["table"]
         with self._file.at(here):
             column = tables.column_of(name, spec, table_spec, shared["source"].address.dialect)
         linked = self._link_ends((*here, "link"), [spec.link] if spec.link else [])

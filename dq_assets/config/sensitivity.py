@@ -1,7 +1,7 @@
 """Works out which elements hold sensitive values, from the few that say so."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from dq_assets.config.definition import feeds_read
@@ -23,13 +23,7 @@ def with_sensitivity(
     }
     if not marked:
         return dict(elements)
-    for table in elements.values():
-        columns = {member.name: member.column for member in table.members if member.column}
-        if sources := [c.name for n, c in columns.items() if n in marked and not c.expression]:
-            words = re.compile(
-                rf"(?<!\w)({'|'.join(map(re.escape, sources))})(?!\w)", re.IGNORECASE
-            )
-            marked |= {n for n, column in columns.items() if words.search(column.expression or "")}
+    marked |= {name for table in elements.values() for name in _computed_from(marked, table)}
 
     def resolved(element: Element) -> Element:
         is_marked = not marked.isdisjoint([element.name, element.synced_with])
@@ -49,3 +43,13 @@ def with_sensitivity(
         return replace(element, reads_sensitive=element.synced_with in reading, members=members)
 
     return {name: flagged(element) for name, element in done.items()}
+
+
+def _computed_from(marked: Collection[str], table: Element) -> list[str]:
+    """The members of a table whose `sql` names a marked column."""
+    columns = {member.name: member.column for member in table.members if member.column}
+    names = [
+        re.escape(c.name) for name, c in columns.items() if name in marked and not c.expression
+    ]
+    mention = re.compile(rf"(?<!\w)({'|'.join(names)})(?!\w)", re.IGNORECASE)
+    return [name for name, c in columns.items() if names and mention.search(c.expression or "")]

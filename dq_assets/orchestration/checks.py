@@ -29,10 +29,8 @@ def check_specs(loaded: LoadedProject, asset: Asset) -> list[dg.AssetCheckSpec]:
 
 def results_of(loaded: LoadedProject, state: State, as_loaded: Asset) -> Results:
     """Evaluate an asset's checks, but for any that an edit has added since Dagster loaded it."""
-    names, link = (
-        [c.name for c in checks_of(as_loaded, loaded.config)],
-        partial(_job_link, loaded.keys),
-    )
+    names = [c.name for c in checks_of(as_loaded, loaded.config)]
+    link = partial(_job_link, loaded.keys)
     checks = [check for check in checks_of(state.asset, state.config) if check.name in names]
     results = {check.name: check.evaluate(state, link) for check in checks}
     return dict.fromkeys(names, CheckResult()) | results  # one that was removed has no result

@@ -153,10 +153,8 @@ class _Inference:
         return self._frame | {"properties": properties} if properties else self._frame
 
     def _profile_of(self, reading: Reading) -> Profile:
-        is_table, has_no_header = (
-            self._format in ("CSV", "xlsx"),
-            reading.csv.get("header") is False,
-        )
+        is_table = self._format in ("CSV", "xlsx")
+        has_no_header = reading.csv.get("header") is False
         return Profile(self._read(reading), is_table, is_whole=has_no_header)
 
     def _read(self, reading: Reading) -> Iterator[Batch]:

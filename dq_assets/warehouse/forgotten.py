@@ -17,9 +17,8 @@ from dq_assets.warehouse.key_texts import Key, as_text, folded
 
 TABLE = "_dq.forgotten"
 
-WITHHELD = (
-    "it may have a key that is forgotten, so its text is not kept"  # an emptied letter's error
-)
+# The error of a dead letter that has been emptied.
+WITHHELD = "it may have a key that is forgotten, so its text is not kept"
 
 _MAX_GUESSES = 100_000  # at a key of several fields, from the words of a text
 _SEPARATORS = [re.compile(signs) for signs in (r'[",;|\t\r\n]', r"""[\s"',;|:={}\[\]]""")]

@@ -94,10 +94,8 @@ def _names(header: Row) -> list[str]:
 def _batches(sheet: Sheet, header: int, above: int, options: ReadOptions) -> Iterator[Batch]:
     """Reads one sheet. `above` is the number of lines in the sheets before it."""
     rows: list[Parsed] = [(line, row, "") for line, row in enumerate(sheet.rows, above + 1)]
-    titles, body = (
-        rows[: max(header, 0)],
-        [p for p in rows[header + 1 :] if p[1].count("") < len(p[1])],
-    )
+    titles = rows[: max(header, 0)]
+    body = [p for p in rows[header + 1 :] if p[1].count("") < len(p[1])]
     names = _names(sheet.rows[header]) if header >= 0 else [f.name for f in options.fields]
     title_count = sum(bool(filled(row)) for _, row, _ in titles)
     layout = {"delimiter": "", "header": names, "sheet": sheet.name, "titles": title_count}
