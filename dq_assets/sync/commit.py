@@ -31,7 +31,7 @@ from dq_assets.warehouse import (
     storage,
 )
 from dq_assets.warehouse.change_set import ChangeSet
-from dq_assets.warehouse.history import History
+from dq_assets.warehouse.history_writer import History
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.merge import merge
 from dq_assets.warehouse.tables import ElementTables, is_intact, unmanaged_error

@@ -13,7 +13,6 @@ from dq_assets.model.elements import HISTORY_SUFFIX, Column, Element
 from dq_assets.model.feeds import STDIN, UNCLAIMED, Feed, Intake
 from dq_assets.model.ledger import Checksum, Entry
 from dq_assets.warehouse import deliveries, forgotten, history, ledger
-from dq_assets.warehouse.digests import Digests
 from dq_assets.warehouse.forgotten import WITHHELD, Forgotten
 from dq_assets.warehouse.key_texts import Key, as_text, folded, has_key, normalized
 from dq_assets.warehouse.ledger import table_of
@@ -167,6 +166,8 @@ def _erase_held_back(session: Session, member: Entry, anchor: Entry, keys: Colle
 
 def _compact_digests(session: Session, entry: Entry) -> None:
     """Rewrites the log of digests, which has the keys of the rows that were deleted."""
+    from dq_assets.warehouse.digests import Digests  # slow to import
+
     columns = session.columns_of(digests_table(entry.element)) or []
     after_counts = columns[session.digest_columns.count(",") + 1 :]
     key = [Column(name, session.common_type(type_), "") for name, type_ in after_counts]

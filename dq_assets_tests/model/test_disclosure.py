@@ -106,8 +106,8 @@ def test_no_value_of_an_invalid_row_leaves(lab, webhook, monkeypatch):
     lab.db.run(f"UPDATE t_shrunk SET v = '{marks['shrunk']}'")
     run = step.Step.run
 
-    def run_with_a_bug(self, plan):
-        return int(marks["bug"]) if plan.element.name == "bug" else run(self, plan)
+    def run_with_a_bug(self, plan, finish):
+        return int(marks["bug"]) if plan.element.name == "bug" else run(self, plan, finish)
 
     with monkeypatch.context() as patch:
         patch.setattr(step.Step, "run", run_with_a_bug)

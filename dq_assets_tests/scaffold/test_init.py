@@ -59,7 +59,7 @@ def test_keys_and_links_are_drafted_and_what_is_left_out_is_explained(lab):
         "user": {
             "key": "id",
             "changed_at": "updatedAt",
-            "columns": {"boss": {"link": "user"}, "email": None, "updatedAt": None},
+            "columns": {"boss": {"link": "user"}, "email": {"sensitive": True}, "updatedAt": None},
             "ignore": ["password_hash"],
         },
         "profile": {
@@ -68,7 +68,7 @@ def test_keys_and_links_are_drafted_and_what_is_left_out_is_explained(lab):
             "columns": {"id": {"link": "user"}, "UPDATED_AT": None},
         },
         "seats": {"key": ["who", "n"], "columns": {"who": {"link": "user"}, "price": None}},
-        "tickets": {"key": "id", "columns": ["who", "n", "email"]},
+        "tickets": {"key": "id", "columns": {"who": None, "n": None, "email": {"sensitive": True}}},
     }
     text = (lab.folder / "dq.yaml").read_text()
     for said in (output, text):

@@ -11,7 +11,7 @@ from dq_assets_tests.support.inboxes import Webhook
 
 pytestmark = pytest.mark.both_warehouses
 
-TABLES = ("items", "sku", "parent", "items__wide", "orders", "parts", "dead_letters")
+TABLES = ("items", "sku", "parent", "items__wide", "orders", "parts")
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,11 @@ def as_0_4_0_left_it(lab, warehouse, monkeypatch):
 
 
 def test_it_opens_whole_and_nothing_is_resynced_or_erased(lab):
-    before = [lab.table(name) for name in TABLES]
+    def contents():  # a refused file is tried again, and its error is worded anew
+        letters = "SELECT id, name, day, received_at, origin, reason, raw, status FROM dead_letters"
+        return [*map(lab.table, TABLES), sorted(lab.sql(letters))]
+
+    before = contents()
     assert {one.name: one.state for one in lab.project(1).status()} == {
         **dict.fromkeys(("items", "sku", "parent"), "ok"),
         **dict.fromkeys(("strict", "orders", "parts"), "failing"),
@@ -34,7 +38,7 @@ def test_it_opens_whole_and_nothing_is_resynced_or_erased(lab):
     assert [one.element for one in outcomes if isinstance(one, Failed)] == ["strict"]
     assert [one.resync for one in outcomes if isinstance(one, Synced)] == [None] * 3
     assert "landed" not in {one.outcome for one in lab.ingest(2)}
-    assert [lab.table(name) for name in TABLES] == before
+    assert contents() == before
     assert (2, "mended later") in lab.letters("resolved")
 
 

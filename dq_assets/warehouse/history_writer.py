@@ -1,0 +1,199 @@
+"""Writes a commit's versions to a history, and fits its table to the element's columns."""
+
+import re
+from dataclasses import replace
+from datetime import datetime
+from itertools import count
+
+from dq_assets.batches.columns import MAX_DIGITS
+from dq_assets.errors import SetupError
+from dq_assets.model.elements import Column, Element
+from dq_assets.warehouse.history import TIMES, Ids, history_columns, mark, stored
+from dq_assets.warehouse.patch import as_filter
+from dq_assets.warehouse.store import quote
+from dq_assets.warehouse.tables import ElementTables, index_key
+
+_ASIDE = re.compile(r"_before_\d+$")  # the end of the name of a column that was set aside
+_INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
+
+
+class History:
+    """The history of the element of `tables`, or of one of its members."""
+
+    def __init__(self, tables: ElementTables, element: Element) -> None:
+        self._session, self._tables, self._element = tables.session, tables, element
+        self._table = quote(element.history_name)
+        refs = tables.refs[: len(tables.entry.source_columns)]
+        self._is_set = "TRUE"
+        if element.column:
+            value = tables.value_refs[element.name]
+            refs, self._is_set = [*tables.key_refs, value][: element.width], f"{value} IS NOT NULL"
+        self._refs = refs
+        self._columns = history_columns([tables.column_of(ref) for ref in refs])
+        self._key = ", ".join(quote(self._columns[n].name) for n in element.primary_key)
+        self._is_empty = False
+        self._has_new_key = False
+        self._has_old_values = ""  # SQL for whether a version has a value that is no longer read
+
+    def prepare(self) -> bool:
+        """Creates or alters the table. Returns False if all rows must then be compared."""
+        session, name = self._session, self._element.name
+        known = stored(session).get(name)
+        if known is None:
+            self._create()
+        ids, is_unchanged = list(known or ()), known is not None
+        self._follow_rename(ids)
+        existing = {
+            n.lower(): session.common_type(t) for n, t in session.columns_of(self._table) or ()
+        }
+        for position, column in enumerate(self._columns):
+            old = existing.get(session.native_name(column.name).lower())
+            if old != column.type:
+                self._columns[position], is_fit = self._fit(column, old, existing, ids)
+                is_unchanged &= is_fit
+        ends = zip(self._element.anchors or [name], self._element.ends, strict=False)
+        current = [(anchor, [self._columns[n].name for n in end]) for anchor, end in ends]
+        last_ends = [columns for _, columns in (known or current)[-len(current) :]]
+        self._has_new_key = current[0][1] not in last_ends
+        self._has_old_values = " OR ".join(f"{quote(n)} IS NOT NULL" for n in self._unread())
+        if self._has_old_values:
+            stale = f"{self._table} WHERE valid_to IS NULL AND ({self._has_old_values})"
+            is_unchanged &= not session.count(stale)
+        if (ids := [each for each in ids if each not in current] + current) != known:
+            mark(session, name, ids)
+        return is_unchanged and not self._has_new_key
+
+    def record_changes(self, old: str, new: str, at: datetime) -> None:
+        """Makes versions of a change set's rows. The history must be in step with `old`."""
+        session, (old, new) = self._session, map(self._hashed, (old, new))
+        before = session.temp_table("before", f"SELECT {self._key}, _dq_hash FROM {old}")
+        after = session.temp_table("after", f"SELECT * FROM {new}")
+        is_gone = f"NOT EXISTS (SELECT 1 FROM {after} AS new WHERE new._dq_hash = old._dq_hash)"
+        self._close(
+            f"({self._key}) IN (SELECT {self._key} FROM {before} AS old WHERE {is_gone})", at
+        )
+        is_new = f"NOT EXISTS (SELECT 1 FROM {before} AS old WHERE old._dq_hash = new._dq_hash)"
+        self._insert(f"{after} AS new", is_new, at)
+
+    def record_all(self, at: datetime) -> None:
+        """Compares all current versions with the element's rows, and makes them equal."""
+        session, rows = self._session, self._hashed(self._tables.rows)
+        if self._is_empty or self._has_new_key:
+            self._close("TRUE", at)
+            self._insert(rows, "TRUE", at)
+            index_key(session, self._table, [self._columns[n] for n in self._element.key])
+            return
+        if self._has_old_values:
+            self._close(f"({self._has_old_values})", at)
+        current = f"SELECT {self._hash} AS _dq_hash FROM {self._table} WHERE valid_to IS NULL"
+        before = session.temp_table("before", current)
+        after = session.temp_table("after", f"SELECT _dq_hash FROM {rows}")
+        gone = session.temp_table("gone", f"SELECT * FROM {before} EXCEPT SELECT * FROM {after}")
+        added = session.temp_table("added", f"SELECT * FROM {after} EXCEPT SELECT * FROM {before}")
+        if session.count(gone):
+            self._close(f"{self._hash} IN (SELECT _dq_hash FROM {gone})", at)
+        if session.count(added):
+            self._insert(rows, as_filter(f"_dq_hash IN (SELECT _dq_hash FROM {added})"), at)
+
+    @property
+    def _hash(self) -> str:
+        return self._session.row_hash({quote(c.name): c.type for c in self._columns})
+
+    def _hashed(self, rows: str) -> str:
+        """The element's rows in a relation, as the history has them, and with their hashes."""
+        typed = ", ".join(
+            f"CAST({ref} AS {self._session.stored_type(column)}) AS {quote(column.name)}"
+            for ref, column in zip(self._refs, self._columns, strict=True)
+        )
+        selected = f"(SELECT {typed} FROM {rows} AS source WHERE {self._is_set}) AS typed"
+        return f"(SELECT *, {self._hash} AS _dq_hash FROM {selected}) AS hashed"
+
+    def _close(self, condition: str, at: datetime) -> None:
+        self._session.run(
+            f"UPDATE {self._table} SET valid_to = greatest(valid_from, {_instant(at)}) "
+            f"WHERE valid_to IS NULL AND {condition}"
+        )
+
+    def _insert(self, rows: str, condition: str, at: datetime) -> None:
+        names = ", ".join(quote(column.name) for column in self._columns)
+        select = f"SELECT {names}, {_instant(at)} FROM {rows} WHERE {condition}"
+        self._session.fill(f"{self._table} ({names}, valid_from)", select)
+
+    def _create(self) -> None:
+        if self._session.has_table(self._element.history_name):
+            raise SetupError(
+                f"the warehouse has a table {self._table} that is not our history.",
+                "Rename that table, or the element.",
+            )
+        declared = self._session.declared([*self._columns, *TIMES])
+        self._session.run(f"CREATE TABLE {self._table} ({declared})")
+        self._is_empty = True
+
+    def _unread(self) -> list[str]:
+        """The table's columns that the element no longer has."""
+        session = self._session
+        own = {session.native_name(column.name).lower() for column in (*self._columns, *TIMES)}
+        return [
+            name for name, _ in session.columns_of(self._table) or () if name.lower() not in own
+        ]
+
+    def _follow_rename(self, ids: Ids) -> None:
+        """Renames the column of an attribute's values, if its query has given them a new name."""
+        if self._element.kind != "attribute":
+            return
+        others = {name.lower() for _, columns in ids for name in columns}
+        old = [n for n in self._unread() if n.lower() not in others and not _ASIDE.search(n)]
+        session, new = self._session, self._columns[-1].name
+        taken = {name.lower() for name, _ in session.columns_of(self._table) or ()}
+        if len(old) == 1 and session.native_name(new).lower() not in taken:
+            session.run(f"ALTER TABLE {self._table} RENAME {quote(old[0])} TO {quote(new)}")
+
+    def _fit(
+        self, column: Column, old: str | None, existing: dict[str, str], ids: Ids
+    ) -> tuple[Column, bool]:
+        """Makes room for a new or retyped column. Returns it as stored, and whether it fitted.
+
+        Where no type holds both the old values and the new, the old column is set aside.
+        """
+        session, name = self._session, quote(column.name)
+        common = old and self._common_type(name, old, column.type)
+        if common:
+            column = replace(column, type=common)
+        if common and common != old:
+            type_ = session.stored_type(column)
+            with session.recreating(self._element.history_name):
+                session.run(
+                    f"ALTER TABLE {self._table} ALTER {name} TYPE {type_} "
+                    f"USING CAST({name} AS {type_})"
+                )
+        elif old and not common:
+            names = (f"{column.name[:40]}_before_{n}" for n in count(1))
+            aside = next(other for other in names if other.lower() not in existing)
+            session.run(f"ALTER TABLE {self._table} RENAME {name} TO {quote(aside)}")
+            ids[:] = [
+                (a, [aside if c == column.name else c for c in columns]) for a, columns in ids
+            ]
+        if not common:
+            session.run(f"ALTER TABLE {self._table} ADD {session.declared([column])}")
+        return column, old is not None and common == old
+
+    def _common_type(self, column: str, old: str, new: str) -> str | None:
+        types = {old, new}
+        if types <= {*_INTEGERS}:
+            return max(types, key=_INTEGERS.index)
+        if types <= {"SMALLINT", "INTEGER", "REAL", "DOUBLE"}:
+            return "DOUBLE"
+        if types == {"DATE", "TIMESTAMP"}:
+            return "TIMESTAMP"
+        if "TEXT" in types and "BLOB" not in types:
+            return "TEXT"
+        if not all(type_ in _INTEGERS or type_.startswith("DECIMAL") for type_ in types):
+            return None
+        scale = max(int(digits) for type_ in types for digits in re.findall(r",(\d+)", type_))
+        [(largest,)] = self._session.rows(f"SELECT max(abs({column})) FROM {self._table}")
+        fits = (largest or 0) < 10 ** (MAX_DIGITS - scale)
+        return f"DECIMAL({MAX_DIGITS},{scale})" if fits else None
+
+
+def _instant(at: datetime) -> str:
+    return f"CAST('{at.isoformat()}' AS TIMESTAMPTZ)"
