@@ -5,4 +5,4 @@ import json
 
 def mend(raw: str) -> object:
     order = json.loads(raw)
-    return {**order, "price": float(order["price"].removeprefix("$"))}
+    return {**order, "price": float(order["price"].removesuffix(" each"))}
