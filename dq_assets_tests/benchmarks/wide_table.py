@@ -50,6 +50,8 @@ def outputs():
         plain = save_warehouse(lab, "plain")
         orders.declare(lab, history=True)
         row("Starting a history", once(dq(lab, "sync", day=Y - 1)))
+        delete_warehouse(lab)  # so that both days follow a first load, and take the same strategy
+        once(dq(lab, "sync", day=Y - 1))
         with_history = save_warehouse(lab, "with-history")
         orders.simulate_day(lab, 0, Y)
         cost = median(dq(lab, "sync"), with_history)
