@@ -85,10 +85,11 @@ def columns_read(text: str, dialect: str) -> list[tuple[tuple[str, ...], set[str
     columns = [(c.table.lower(), c.name.lower()) for c in tree.find_all(exp.Column)]
     joins = tree.find_all(exp.Join)
     columns += [("", name.name.lower()) for join in joins for name in join.args.get("using") or ()]
+    read = tables_read(text, dialect)
     return [
         (parts, {name for owner, name in columns if owner in ("", table.alias_or_name.lower())})
         for table in tree.find_all(exp.Table)
-        if (parts := tuple(part.name for part in table.parts)) in tables_read(text, dialect)
+        if (parts := tuple(part.name for part in table.parts)) in read
     ]
 
 

@@ -46,7 +46,7 @@ class Config:
 
     @cached_property
     def sensitive_feeds(self) -> dict[str, list[str]]:
-        """The names of each one's fields."""
+        """The field names of each sensitive feed, by the feed's name."""
         feeds = (i for i in self.intakes.values() if isinstance(i, Feed) and i.inbox.sensitive)
         return {feed.inbox.name: [field.name for field in feed.fields] for feed in feeds}
 

@@ -102,14 +102,14 @@ class RecordSplitter:
         return count
 
     def _without_forgotten(self, batch: Batch) -> Batch:
-        forgotten, last = self._forgotten, [*batch.lines[-1:], *(u.line for u in batch.unreadable)]
+        forgotten = self._forgotten
         are_kept = [not forgotten.has(record) for record in batch.records]
         unreadable = [
             replace(bad, raw="", error=WITHHELD) if forgotten.may_be_in(bad.raw) else bad
             for bad in batch.unreadable
         ]
         self._left_out += are_kept.count(False)
-        self._last_line = max([self._last_line, *last])
+        self._last_line = max([self._last_line, *batch.lines[-1:]])
         lines, records = [*compress(batch.lines, are_kept)], [*compress(batch.records, are_kept)]
         raws = [*compress(batch.raws or (), are_kept)]
         return replace(batch, lines=lines, records=records, raws=raws, unreadable=unreadable)

@@ -19,7 +19,7 @@ from dq_assets.batches.spool import Spool
 from dq_assets.errors import DqError, SetupError, StorageError
 from dq_assets.model.lake import Lake
 
-_OWNER = "_dq_owner_"  # and its warehouse: the name of an empty file, which readers pass over
+_OWNER = "_dq_owner_"  # the prefix of an empty file that names the warehouse of a table
 _S3 = {"connect_timeout": "5s", "max_retries": "2", "retry_timeout": "20s"}
 _CONFIGURATION = {
     "delta.minReaderVersion": "1",
@@ -94,7 +94,7 @@ class DeltaFolder:
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        """That of the newest commit. It lacks ours if somebody else has written since."""
+        """The newest commit's metadata. It lacks our keys if another writer made that commit."""
         return next(iter(self._table.history(1))) if self._table else {}
 
     def replace(self, rows: Spool, metadata: Mapping[str, str]) -> None:

@@ -37,7 +37,7 @@ def read_keys(path: Path) -> list[str]:
 
 
 class Forgetting:
-    """One request. An element's keys are its anchor's, and are erased from all that has them."""
+    """One run of `dq forget`. An element's keys are erased from all elements of its anchor."""
 
     def __init__(
         self, context: ProjectContext, name: str, keys: Sequence[object], field: str | None

@@ -44,7 +44,7 @@ def is_lake_behind(context: ProjectContext) -> bool:
 
 
 def update_lake(context: ProjectContext) -> bool:
-    """Returns whether the lake then has each table as the warehouse does, and nothing erased."""
+    """Publishes the changed tables. Returns whether all are then current and vacuumed."""
     lake, journal = context.config.lake, context.journal
     if lake is None or not context.warehouse.exists():
         return True
@@ -62,7 +62,7 @@ def update_lake(context: ProjectContext) -> bool:
 
 
 def erase_from_lake(context: ProjectContext) -> bool:
-    """Leaves the lake behind until it is vacuumed, even if another process is updating it now."""
+    """Updates the lake after an erasure. If another process holds it, the update stays due."""
     context.journal.published.put({_ERASURE: uuid.uuid4().hex})
     return update_lake(context)
 

@@ -8,7 +8,7 @@ from dq_assets.model.outcomes import Failed, Failure
 
 @dataclass(frozen=True)
 class Erasure:
-    """It has counts and names, and no key."""
+    """The report of one erasure. It holds counts and table names, and never a key."""
 
     is_dry_run: bool
     erased: Mapping[str, int]  # rows, by table

@@ -102,7 +102,7 @@ def _stand_ins(
             rejected = f", CAST(NULL AS TEXT[]) AS {REJECTED.name}" if view.anchor.is_table else ""
             wide[view.name] = f"SELECT *{rejected} FROM ({wide_query(view, after)}) AS wide"
     # The view of an anchor that is no longer declared is dropped.
-    gone = dict.fromkeys(stored.keys() - wanted.keys(), "SELECT 1 AS _dq_dropped WHERE FALSE")
+    gone = dict.fromkeys(stored.keys() - wanted.keys(), _DROPPED)
     rows = {name: result.rows for name, result in results.items() if result.rows}
     return StandIns({name: r.entry.columns for name, r in results.items()}, wide | gone, rows)
 

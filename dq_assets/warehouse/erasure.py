@@ -26,7 +26,7 @@ Holders = Mapping[str, Sequence[Sequence[int]]]  # by element, the positions of 
 def holders_of(
     anchor: str, elements: Mapping[str, Element], entries: Mapping[str, Entry]
 ) -> Holders:
-    """The loaded elements that have an anchor's ids, and the columns that its table has lost."""
+    """The loaded elements that have an anchor's ids, including those no longer declared."""
     holders: dict[str, list[Sequence[int]]] = {}
     for name, entry in entries.items():
         if element := elements.get(name):
@@ -61,7 +61,7 @@ def erase_past(
     keys: Collection[Key],
     declared: Collection[str],
 ) -> Counter[str]:
-    """Erases all of the keys that is not a current row of the source, as of the last sync."""
+    """Erases the keys' old versions, letters and held-back values. Current rows stay."""
     entries, erased = ledger.with_tables(session, ledger.entries(session, holders)), Counter[str]()
     for name, entry in entries.items():
         if entry.is_member and anchor in entries and entry.storage != entries[anchor].storage:

@@ -11,12 +11,12 @@ from dq_assets.batches.columns import MAX_DIGITS, OPEN_DECIMAL, arrow_type
 from dq_assets.batches.spool import Spool
 from dq_assets.model.lake import LakeTable
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import ledger, views
+from dq_assets.warehouse import history, ledger, views
 from dq_assets.warehouse.store import Session, quote
 from dq_assets.warehouse.tables import is_intact
 
 _AS_DELTA = {"UBIGINT": "DECIMAL(20,0)", "TIME": "TEXT", "UUID": "TEXT", "JSON": "TEXT"}
-_TIMES = dict.fromkeys(["valid_from", "valid_to"], "TIMESTAMPTZ")
+_TIMES = {column.name: column.type for column in history.TIMES}
 _TAGS = dict.fromkeys(["_dq_ingested_at", "_dq_replayed_at"], "TIMESTAMPTZ") | {
     "_dq_origin": "TEXT"
 }
