@@ -69,7 +69,8 @@ class SourceChangedError(SetupError):
         there = "another server at that address" if before == now else now
         super().__init__(
             f"the source {source} was read from {before}, and is now {there}.",
-            "Restore its URL. If the change is right, accept it with `dq sync --verify`.",
+            "Restore its URL. Only if that database should replace the rows that were read, "
+            "run `dq sync --accept-source`.",
         )
 
 

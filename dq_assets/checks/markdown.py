@@ -7,7 +7,11 @@ from typing import Protocol
 # The start of a command, and the job that does the same work, with any config that it needs.
 _JOBS: dict[str, tuple[str, dict[str, object]]] = {
     "dq resync": ("resync", {}),
-    "dq sync --verify": ("resync", {"names": ["*"], "rebuild": False}),
+    "dq sync --verify": ("resync", {"rebuild": False}),
+    "dq sync --accept-source": (
+        "resync",
+        {"names": ["*"], "rebuild": False, "accept_source": True},
+    ),
     "dq diff": ("cross_check", {}),
     "dq dead-letters list": ("dead_letters", {}),
     "dq dead-letters dismiss": ("dismiss", {}),

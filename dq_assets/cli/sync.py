@@ -12,6 +12,10 @@ from dq_assets.cli.shell import Exit, Shell, command, json_option, names_argumen
 from dq_assets.errors import DqError, WarehouseBusyError
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Probe, Synced
 
+_accept_source_option = click.option(
+    "--accept-source", is_flag=True, help="Accept a URL that now leads to another database."
+)
+
 
 @command
 @names_argument
@@ -59,30 +63,30 @@ def _drift(shell: Shell, elements: set[str], with_tables: bool) -> list[dict[str
 @command
 @names_argument
 @click.option("--through", metavar="PERIOD", help="Stop after this closed day or hour.")
-@click.option("--verify", is_flag=True, help="Verify even if nothing is owed; accept a new source.")
+@click.option("--verify", is_flag=True, help="Also prove the tables that are up to date.")
+@_accept_source_option
 @json_option
-def sync(
-    shell: Shell, names: tuple[str, ...], through: str | None, verify: bool, as_json: bool
-) -> Exit:
+def sync(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
     """Do the owed periods, oldest first.
 
     \b
     Example: dq sync items__sku --through 2026-04-27
     """
-    return _run(shell, names, as_json, through=through, verify=verify, accept_source=verify)
+    return _run(shell, names, as_json, **options)
 
 
 @command
 @names_argument
 @click.option("--force", is_flag=True, help="Accept a loss that the shrink guard refuses.")
+@_accept_source_option
 @json_option
-def resync(shell: Shell, names: tuple[str, ...], force: bool, as_json: bool) -> Exit:
+def resync(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
     """Rebuild tables from their queries, now.
 
     \b
     Example: dq resync items__sku --force
     """
-    return _run(shell, names, as_json, resync=True, force=force, accept_source=True)
+    return _run(shell, names, as_json, resync=True, **options)
 
 
 @command

@@ -24,9 +24,17 @@ from dq_assets.project import Project
 _OP_NAMES = {"day": "sync_daily", "hour": "sync_hourly"}
 
 
-class SyncConfig(dg.Config):
-    resync: bool = Field(default=False, description="Rebuild the tables from their queries.")
+class AcceptConfig(dg.Config):
+    """What a sync refuses, unless a person accepts it."""
+
     force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
+    accept_source: bool = Field(
+        default=False, description="Accept a source whose URL now leads to another database."
+    )
+
+
+class SyncConfig(AcceptConfig):
+    resync: bool = Field(default=False, description="Rebuild the tables from their queries.")
 
 
 def element_assets(loaded: LoadedProject, cadence: Cadence) -> dg.AssetsDefinition:
@@ -83,7 +91,7 @@ class _Run:
             verify=True,
             resync=config.resync,
             force=config.force,
-            accept_source=config.resync,
+            accept_source=config.accept_source,
         ):
             if outcome.element not in self._unreported:
                 continue  # it was synced with a selected element, and the sensor reports that

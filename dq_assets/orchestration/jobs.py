@@ -13,7 +13,7 @@ from dq_assets.model.feeds import UNCLAIMED, Replayed
 from dq_assets.model.findings import CheckRecord, CrossCheck
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Sample, Synced
 from dq_assets.orchestration import metadata
-from dq_assets.orchestration.elements import failure_of
+from dq_assets.orchestration.elements import AcceptConfig, failure_of
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.project import DeadLetters, Project, load_fix, read_keys, read_letters
@@ -27,8 +27,7 @@ class CrossCheckConfig(dg.Config):
     names: list[str] = Field(min_length=1, description="Elements. Globs such as * are taken.")
 
 
-class ResyncConfig(CrossCheckConfig):
-    force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
+class ResyncConfig(CrossCheckConfig, AcceptConfig):
     rebuild: bool = Field(default=True, description="If false, write only the rows that differ.")
 
 
@@ -107,9 +106,13 @@ def sweep(context: dg.OpExecutionContext, project: Project, config: dg.Config) -
 
 
 def _resync(context: dg.OpExecutionContext, project: Project, config: ResyncConfig) -> None:
-    """Rebuilds tables from their queries. It accepts a source whose URL has changed."""
+    """Rebuilds tables from their queries."""
     outcomes = project.iter_sync(
-        *config.names, verify=True, resync=config.rebuild, force=config.force, accept_source=True
+        *config.names,
+        verify=True,
+        resync=config.rebuild,
+        force=config.force,
+        accept_source=config.accept_source,
     )
     _log(context, outcomes)
 

@@ -91,16 +91,35 @@ class Project(DaemonApi):
             for result in UserCheck(check).run(self, [check.asset])
         ]
 
-    def sync(self, *names: str, through: str | None = None, verify: bool = False) -> list[Outcome]:
-        """Sync the owed periods, oldest first. `verify` also proves the up-to-date elements.
+    def sync(
+        self,
+        *names: str,
+        through: str | None = None,
+        verify: bool = False,
+        accept_source: bool = False,
+    ) -> list[Outcome]:
+        """Bring tables up to date. Missed periods are loaded one at a time, oldest first.
 
-        `verify`, like `resync`, accepts a source whose URL now leads to another database.
+        Args:
+            through: The last day or hour to load, such as `2026-04-27`.
+            verify: Also prove the tables that are up to date already.
+            accept_source: If a source's URL now leads to another database, rebuild its tables
+                from that one. Without this, they fail and keep their rows.
         """
-        return list(self.iter_sync(*names, through=through, verify=verify, accept_source=verify))
+        return list(
+            self.iter_sync(*names, through=through, verify=verify, accept_source=accept_source)
+        )
 
-    def resync(self, *names: str, force: bool = False) -> list[Outcome]:
-        """Rebuild the tables. `force` accepts a loss that the shrink guard refuses."""
-        return list(self.iter_sync(*names, resync=True, force=force, accept_source=True))
+    def resync(
+        self, *names: str, force: bool = False, accept_source: bool = False
+    ) -> list[Outcome]:
+        """Rebuild tables from their queries.
+
+        Args:
+            force: Accept a loss that the shrink guard refuses.
+            accept_source: Accept a source whose URL now leads to another database.
+        """
+        return list(self.iter_sync(*names, resync=True, force=force, accept_source=accept_source))
 
     def iter_sync(
         self,
@@ -120,7 +139,7 @@ class Project(DaemonApi):
             now=now,
             real_time=self.real_time(),
             through=self._end_of(through, now) if through else now,
-            verify=verify,
+            verify=verify or accept_source,
             resync="asked for" if resync else None,
             forced={element.name for element in elements} if force else (),
             accept_source=accept_source,

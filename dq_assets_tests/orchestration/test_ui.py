@@ -380,6 +380,6 @@ def test_another_database_is_accepted_for_all_its_elements_by_one_link(lab, ui):
     shutil.copy(lab.db.path, other := lab.folder / "other.db")
     lab.save(sources={"shop": lab.db.url.replace(str(lab.db.path), str(other))})
     assert not ui.materialize("sku", "things").success
-    assert ui.click("sku", "lag", "--verify").success
+    assert ui.click("sku", "lag", "--accept-source").success
     ui.watch()
     assert {ui.check(name, "lag") for name in ("sku", "things")} == {"SUCCEEDED"}

@@ -31,8 +31,8 @@ def name_of(database):
 
 
 @pytest.mark.on("all")
-@pytest.mark.parametrize("acceptance", [("sync", "--verify"), ("resync",)])
-def test_another_database_fails_until_it_is_accepted(lab, acceptance):
+@pytest.mark.parametrize("command", ["sync", "resync"])
+def test_another_database_fails_until_it_is_accepted(lab, command):
     lab.items(3)
     lab.sync("sku", 0)
     lab.save(sources={"shop": (staging := staging_of(lab)).url})
@@ -43,22 +43,30 @@ def test_another_database_fails_until_it_is_accepted(lab, acceptance):
         assert failure.kind == "permanent"
         assert name_of(lab.db) in failure.cause
         assert name_of(staging) in failure.cause
+    refused = lab.dq(command, "sku", "--verify" if command == "sync" else "--force", day=3)
+    assert (refused.exit_code, "--accept-source" in refused.stderr) == (3, True)
     assert (len(lab.table("sku")), lab.status("sku", 3).state) == (3, "failing")
-    assert lab.dq(*acceptance, "sku", day=3).exit_code == 0
+    assert lab.dq(command, "sku", "--accept-source", day=3).exit_code == 0
     assert (len(lab.table("sku")), lab.status("sku", 3).state) == (2, "ok")
     assert lab.sync("sku", 4)[0].resync is None
 
 
-def test_neither_a_materialization_nor_an_audit_accepts_another_database(lab, webhook):
+def test_no_run_or_call_accepts_another_database_unless_it_says_so(lab, webhook):
     lab.items(3, cross_check="1s")
     lab.sync("sku", YESTERDAY)
     lab.save(sources={"shop": staging_of(lab).url})
     lab.project().notify()
     assert any("was read from" in title for title in webhook.titles)
     assert not materialize(lab, ["sku"], YESTERDAY).success
+    assert not materialize(lab, ["sku"], YESTERDAY, config={"resync": True}).success
+    with dg.instance_for_test() as instance:
+        sensors = Sensors(build_definitions(lab.folder), instance)
+        assert not sensors.launch("dq_resync", names=["sku"], force=True).success
     list(lab.project().audit())
+    lab.project().sync("sku", verify=True)
+    lab.project().resync("sku")
     assert len(lab.table("sku")) == 3
-    assert materialize(lab, ["sku"], YESTERDAY, config={"resync": True}).success
+    assert materialize(lab, ["sku"], YESTERDAY, config={"accept_source": True}).success
     assert len(lab.table("sku")) == 2
 
 
