@@ -91,6 +91,7 @@ def _as_json(ingested: Ingested) -> dict[str, object]:
         "invalid": ingested.validity.invalid if ingested.validity else 0,
         "failure": failure_json(ingested.failure),
         "invalid_records": ingested.invalid_records,
+        "left_out": [asdict(part) for part in ingested.left_out],
         "notes": ingested.notes,
     }
 

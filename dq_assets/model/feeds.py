@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from dq_assets.model.elements import Column, JsonSchema, LagLimits, OnInvalid
+from dq_assets.model.lines import LeftOut, left_out_sentence
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.model.stored import stored_as
 
@@ -87,6 +88,8 @@ class Feed:
     csv: CsvSettings
     records: str | None  # the dotted path of the list of records in a JSON document
     sheet: tuple[str, ...]
+    skip_rows: tuple[str, ...] = ()  # patterns of a table's rows that are not records
+    total: str | None = None  # the pattern of the label of the total under the records
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -144,6 +147,7 @@ class Delivery:
     - `nothing_new`: it does not count as the day's delivery.
     - `cause`, `remedy`, `sample`: why nothing landed, and how to recognize a corrected file.
     - `layout`, `open_quote`: how its rows were parsed, and a line with a quote yet to be closed.
+    - `sheets`: the names of the sheets that were read, by number, if a workbook has several.
     - `extends`, `corrected_by`: the times of the deliveries that it continues, and that correct it
       or replace it as a snapshot.
     - `records_replaced`: how many of its records were corrected.
@@ -241,8 +245,9 @@ class Ingested:
     validity: Validity | None = None
     failure: Failure | None = None
     invalid_records: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of a manifest
-    notes: tuple[str, ...] = ()  # a sentence for each thing that was left out or replaced
+    notes: tuple[str, ...] = ()  # sentences on what it repeats, replaces or resolves
     error: Exception | None = field(default=None, compare=False, repr=False)  # if it failed
+    left_out: tuple[LeftOut, ...] = ()  # the lines that neither landed nor are dead letters
 
     @property
     def is_finding(self) -> bool:
@@ -256,7 +261,8 @@ class Ingested:
             "no_schema": "no feed claims it, so it is a dead letter",
         }.get(self.outcome, self.outcome)
         detail = self.failure.message if self.failure else self.validity
-        return " ".join(filter(None, [f"{self.file}: {outcome}.", str(detail or ""), *self.notes]))
+        sentences = [str(detail or ""), left_out_sentence(self.left_out), *self.notes]
+        return " ".join([f"{self.file}: {outcome}.", *filter(None, sentences)])
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from dq_assets.model.feeds import Delivery, Replayed
+from dq_assets.model.lines import line_of
 from dq_assets.warehouse import dead_letters, deliveries, forgotten, losses
 from dq_assets.warehouse.store import Session
 
@@ -61,7 +62,7 @@ def of_delivery(session: Session, delivery: Delivery) -> list[Letter]:
         delivery.name,
         delivery.received_at,
     )
-    letters = [Letter(id_, int(origin.split(":")[-1]), *rest) for id_, origin, *rest in rows]
+    letters = [Letter(id_, line_of(origin), *rest) for id_, origin, *rest in rows]
     return sorted(letters, key=lambda letter: letter.line)
 
 
