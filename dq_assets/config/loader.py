@@ -1,7 +1,6 @@
 """Builds the model from `dq.yaml`: defaults applied, names and references checked."""
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +21,7 @@ from dq_assets.config.spec import (
     ManifestsSpec,
     SourceSpec,
 )
-from dq_assets.config.urls import parse_file, parse_url, parse_warehouse
+from dq_assets.config.urls import parse_file, parse_lake, parse_url, parse_warehouse
 from dq_assets.config.variables import Variables
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import Address, Element, Source
@@ -144,15 +143,8 @@ class _Loader:
         if not self.spec.lake:
             return None
         with self._file.at(("lake",)):
-            location = self._expand(self.spec.lake)
-            if "://" not in location:
-                location = str((self.path.parent / Path(location).expanduser()).resolve())
-            elif not re.fullmatch(r"s3://[\w.-]+(/[^?#@]*)?", location):
-                raise ConfigError(
-                    "this is neither a folder nor a URL like s3://bucket/path.",
-                    "Credentials and an endpoint come from the AWS variables of the environment.",
-                )
-        return Lake(location.rstrip("/"), self.spec.lake_retention)
+            location = parse_lake(self._expand(self.spec.lake), self.path.parent)
+        return Lake(location, self.spec.lake_retention)
 
     def _require_unused(self, path: Path, *used: Path) -> None:
         if path in (*used, self.path, *(source.address.path for source in self.sources.values())):

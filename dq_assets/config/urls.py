@@ -22,6 +22,11 @@ _SERVER_URLS = (
     re.compile(rf"(?P<user>[^:/]*):(?P<password>.*)@{_SERVER}"),
 )
 _CONNECTION_STRING = r"\w\w:/|:[^/\\]*@|(^| )(host|password|dbname)="
+# A URL, also with a slash too few. One letter before the colon is a drive of Windows.
+_URL = re.compile(r"\s*[a-zA-Z][\w+.:-]+:/")
+# What `deltalake` cannot address in the path of a folder, and in that of an S3 URL.
+_NOT_IN_LAKE_FOLDER = re.compile(r"[][|#?\x00-\x1f\x7f]")
+_NOT_IN_LAKE_URL = re.compile(rf"{_NOT_IN_LAKE_FOLDER.pattern}|[:\\]|//|/\.\.?(?=/|$)")
 
 
 def parse_url(url: str, folder: Path) -> Address:
@@ -59,6 +64,26 @@ def parse_file(text: str, folder: Path) -> Path:
             "Write the path of a DuckDB file. The warehouse may be postgresql://...",
         )
     return _resolve(folder, path)
+
+
+def parse_lake(text: str, folder: Path) -> str:
+    """Parses the setting `lake` into an absolute path or an S3 URL, without a final slash."""
+    if not _URL.match(text):
+        location = str(_resolve(folder, text))
+        odd, shown = _NOT_IN_LAKE_FOLDER.search(location), location
+    elif url := re.fullmatch(r"s3://[\w.-]+(/[^@]*)?", location := text.rstrip("/")):
+        odd, shown = _NOT_IN_LAKE_URL.search(url[1] or ""), "this URL"
+    else:
+        raise ConfigError(
+            "this is neither a folder nor a URL like s3://bucket/path.",
+            "Write one of those. S3's credentials and endpoint come from the AWS variables.",
+        )
+    if odd:
+        raise ConfigError(
+            f"Delta cannot use a path with {odd[0]!r} in it, as {shown} has.",
+            "Name a place whose whole path is without it.",
+        )
+    return location
 
 
 def format_server_url(address: Address) -> str:

@@ -27,6 +27,8 @@ _CONFIGURATION = {
     # The log would keep each column's lowest and highest value, where no vacuum reaches them.
     "delta.dataSkippingNumIndexedCols": "0",
 }
+# How long the log remembers a replaced file, and how long it keeps a commit.
+_RETENTIONS = ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration")
 _WRITER = WriterProperties(compression="SNAPPY", max_row_group_bytes=64 * 2**20)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|(?<=://)[^/\s]*@|(<\?xml|<Error>|\n +0: ).*", re.DOTALL)
 _SECRET_NAMES = re.compile("AWS_.*(KEY|SECRET|TOKEN|PASSWORD)", re.IGNORECASE)
@@ -43,8 +45,11 @@ def _translated(uri: str, kind: type[DqError], remedy: str) -> Iterator[None]:
         yield
     except DqError:
         raise
-    except Exception as error:  # noqa: BLE001 - it raises plain `Exception` too
-        text = _NOISE.sub("", str(error))
+    except BaseException as error:
+        # It raises plain `Exception` too, and for a panic a class that cannot be imported.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        text = _NOISE.sub("", str(error)).strip() or type(error).__name__
         for name, value in os.environ.items():
             text = text.replace(value, "***") if value and _SECRET_NAMES.match(name) else text
         code = "".join(re.findall(r"<Code>(\w+)</Code>", str(error))[:1])
@@ -55,7 +60,10 @@ def _translated(uri: str, kind: type[DqError], remedy: str) -> Iterator[None]:
 
 @contextmanager
 def opened(lake: Lake, name: str, owner: str) -> Iterator["DeltaFolder"]:
-    """Takes over the table's folder if that is empty, and refuses one that is not `owner`'s."""
+    """Opens a table of the lake, and gives it the lake's retention.
+
+    An empty folder is taken over for `owner`. A folder that is somebody else's is refused.
+    """
     uri, options = f"{lake.location}/{name}", None if lake.folder else _S3
     remedy = "Check the lake and its credentials. It catches up by itself."
     with _translated(uri, LakeUnavailableError, remedy):
@@ -64,25 +72,40 @@ def opened(lake: Lake, name: str, owner: str) -> Iterator["DeltaFolder"]:
         files = _claim(uri, options, owner)
     remedy = "It is tried again. If the table is damaged, delete its folder."
     with _translated(uri, StorageError, remedy):
-        yield DeltaFolder(uri, options, files)
+        folder = DeltaFolder(uri, options, files, lake.retention)
+        folder.update_retention()  # first, since any commit may drop what is past the old one
+        yield folder
 
 
 def _claim(uri: str, options: dict[str, str] | None, owner: str) -> set[str]:
-    """Returns the names of the folder's files."""
+    """Marks an empty folder as `owner`'s. Returns the names of the files that it had."""
     storage = DeltaStorageHandler(uri, options)
     files = {info.base_name for info in storage.get_file_info_selector(FileSelector("", True))}
-    if not files:
-        storage.open_output_stream(_OWNER + owner).close()
-    elif _OWNER + owner not in files:
-        is_owned = any(name.startswith(_OWNER) for name in files)
-        whose = "comes from another warehouse" if is_owned else "has files that are not ours"
-        raise SetupError(f"{uri} {whose}.", "Name another `lake`, or move that folder away.")
+    if _OWNER + owner in files:
+        return files
+    remedy = "Name another `lake`, or move that folder away."
+    if any(name.startswith(_OWNER) for name in files):
+        raise SetupError(f"{uri} comes from another warehouse.", remedy)
+    # Only content counts, since S3's console and other tools mark a folder with an empty object.
+    everything = FileSelector("", allow_not_found=True, recursive=True)
+    if any(info.size for info in storage.get_file_info_selector(everything)):
+        raise SetupError(f"{uri} has files that are not ours.", remedy)
+    storage.open_output_stream(_OWNER + owner).close()
     return files
 
 
+def _hours(duration: timedelta) -> int:
+    return math.ceil(duration / timedelta(hours=1))
+
+
 class DeltaFolder:
-    def __init__(self, uri: str, options: dict[str, str] | None, files: set[str]) -> None:
+    """The folder of one Delta table, which may have no version yet."""
+
+    def __init__(
+        self, uri: str, options: dict[str, str] | None, files: set[str], retention: timedelta
+    ) -> None:
         self._uri, self._options = uri, options
+        self._retentions = dict.fromkeys(_RETENTIONS, f"interval {_hours(retention)} hours")
         self._table: DeltaTable | None = None
         self._load()
         needed: list[str] = self._table.file_uris() if self._table else []
@@ -97,6 +120,13 @@ class DeltaFolder:
         """The newest commit's metadata. It lacks our keys if another writer made that commit."""
         return next(iter(self._table.history(1))) if self._table else {}
 
+    def update_retention(self) -> None:
+        """Sets the table's retention properties where they differ. No rows are written."""
+        table = self._table
+        if table and not self._retentions.items() <= table.metadata().configuration.items():
+            table.alter.set_table_properties(self._retentions, commit_properties=self._same_rows())
+            self._load()
+
     def replace(self, rows: Spool, metadata: Mapping[str, str]) -> None:
         """Makes one new version with these rows and their columns."""
         write_deltalake(
@@ -104,7 +134,7 @@ class DeltaFolder:
             pa.RecordBatchReader.from_batches(rows.schema, iter(rows)),
             mode="overwrite",
             schema_mode="overwrite",
-            configuration=None if self._table else _CONFIGURATION,
+            configuration=None if self._table else _CONFIGURATION | self._retentions,
             storage_options=self._options,
             writer_properties=_WRITER,
             commit_properties=CommitProperties(dict(metadata)),
@@ -116,15 +146,18 @@ class DeltaFolder:
         for half_written in () if self._options else Path(self._uri).glob("*.parquet#*"):
             half_written.unlink()
         if self._table:
-            ours = {key: value for key, value in self.metadata.items() if key.startswith("dq_")}
             self._table.vacuum(
-                math.ceil(retention / timedelta(hours=1)),
+                _hours(retention),
                 dry_run=False,
                 enforce_retention_duration=False,
-                commit_properties=CommitProperties(ours),  # its own commits follow the last write
+                commit_properties=self._same_rows(),
                 full=True,
             )
             self._load()
+
+    def _same_rows(self) -> CommitProperties:
+        """The metadata for a commit that changes no rows: what the last commit said of them."""
+        return CommitProperties({k: v for k, v in self.metadata.items() if k.startswith("dq_")})
 
     def _load(self) -> None:
         try:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # The journal's names for the last request to erase and, with a URI, for a table's last erasure.
 _ERASURE, _WRITTEN = f"{LAKE} erasure", f"{LAKE} at "
+_FAILED = f" in {LAKE}"  # after a table's name, the journal's name for that table's failure
 _VACUUM_EVERY = timedelta(hours=12)
 
 
@@ -54,11 +55,17 @@ def update_lake(context: ProjectContext) -> bool:
             return is_claimed and _update(context, lake)
     except DqError as error:
         with suppress(DqError):
-            journal.published.remove(LAKE)
-        journal.record_failure(LAKE, LastFailure(Failure.of(error), context.now(), False))
+            _record_failures(context, dict.fromkeys(_table_names(context), error))
         return False
     finally:
         context.warehouse.release()
+
+
+def failed_tables(context: ProjectContext) -> dict[str, LastFailure]:
+    """Why the last update of the lake could not write a table, by the table's name."""
+    failures, names = context.journal.last_failures.all(), _table_names(context)
+    own = {name: failures[name + _FAILED] for name in names if name + _FAILED in failures}
+    return own or (dict.fromkeys(names, failures[LAKE]) if LAKE in failures else {})
 
 
 def erase_from_lake(context: ProjectContext) -> bool:
@@ -84,10 +91,11 @@ def _update(context: ProjectContext, lake: Lake) -> bool:
     progress, (owner, erasure) = _progress(context), _owner_and_last_erasure(context)
     last_vacuum = journal.last_done.get(LAKE)
     is_vacuum_due = last_vacuum is None or abs(now - last_vacuum) > _VACUUM_EVERY
-    is_whole, errors = True, list[DqError]()
+    is_whole, errors = True, dict[str, DqError]()
     for table in context.config.lake_tables:
         if errors and table.kind == "ledger":
-            break  # it would call the others current
+            errors[table.name] = next(iter(errors.values()))  # it would call the others current
+            break
         written = f"{_WRITTEN}{lake.location}/{table.name}"
         is_erasing = erasure != (journal.published.get(written) or "")
         try:
@@ -100,16 +108,37 @@ def _update(context: ProjectContext, lake: Lake) -> bool:
         except LakeUnavailableError:
             raise
         except (SetupError, StorageError) as error:  # which concerns this table alone
-            errors.append(error)
+            errors[table.name] = error
         else:
             journal.published.put({written: erasure} if is_erasing and is_current else {})
             is_whole &= is_current
+    _record_failures(context, errors)
     if errors:
-        raise errors[0]
+        return False
     journal.published.put({LAKE: progress})
     journal.last_done.put({LAKE: now} if is_vacuum_due else {})
-    journal.last_failures.remove(LAKE)
     return is_whole
+
+
+def _record_failures(context: ProjectContext, errors: Mapping[str, DqError]) -> None:
+    """Stores the error of each table that was not written, and clears those of the others.
+
+    The first error also stands for the lake as a whole, which then stays due for an update.
+    """
+    journal = context.journal
+    named = {name + _FAILED: error for name, error in errors.items()}
+    if errors:
+        named[LAKE] = next(iter(errors.values()))
+    for name, error in named.items():
+        journal.record_failure(name, LastFailure(Failure.of(error), context.now(), False))
+    recorded = {name for name in journal.last_failures.all() if name.endswith(LAKE)}
+    journal.last_failures.remove(*recorded - named.keys())
+    if errors:
+        journal.published.remove(LAKE)
+
+
+def _table_names(context: ProjectContext) -> list[str]:
+    return [table.name for table in context.config.lake_tables]
 
 
 def _update_table(context: ProjectContext, table: LakeTable, folder: "DeltaFolder") -> bool:
@@ -151,8 +180,8 @@ def _progress(context: ProjectContext) -> str:
     config, journal = context.config, context.journal
     tokens = sorted(entry.token for entry in journal.ledger.all().values())
     feeds = sorted((name, s.latest, s.days) for name, s in journal.feed_summaries.all().items())
-    names = [table.name for table in config.lake_tables]
-    return fingerprint(config.lake, names, tokens, feeds, journal.published.get(_ERASURE))
+    erasure = journal.published.get(_ERASURE)
+    return fingerprint(config.lake, _table_names(context), tokens, feeds, erasure)
 
 
 def _owner_and_last_erasure(context: ProjectContext) -> tuple[str, str]:

@@ -1,5 +1,9 @@
 """`lake:`, as Polars reads it from a folder and from an S3 server on loopback."""
 
+import json
+import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +19,7 @@ from deltalake import DeltaTable
 from moto.server import ThreadedMotoServer
 
 from dq_assets import DqError, build_definitions
+from dq_assets.errors import ConfigError
 from dq_assets.maintenance import lake as lake_module
 from dq_assets.warehouse import ledger
 from dq_assets_tests.support.feeds import order
@@ -73,7 +78,7 @@ def newest(lab, name):
 
 
 def assert_equal(lab, *names):
-    assert lab.project().lake_failure() is None
+    assert (lab.project().lake_failure(), lake_module.failed_tables(lab.project())) == (None, {})
     for name in names or ("t__wide", "t__history"):
         assert len(read(lab, name)) == len(lab.table(name)) > 0
         assert all(row in read(lab, name) for row in lab.table(name)), name
@@ -175,6 +180,10 @@ def test_lost_files_are_written_again_and_a_damaged_table_stops_no_other(lab):
     lab.sync("*", 1)
     assert "lake/t__wide" in lab.project().lake_failure().cause
     assert (len(read(lab, "t__history")), newest(lab, "ledger")["dq_period"]) == (4, label(0))
+    assert [*lake_module.failed_tables(lab.project())] == ["t__wide", "ledger"]
+    shutil.rmtree(lab.folder / "lake/t__wide")
+    lab.sync("*", 1)
+    assert_equal(lab)
 
 
 def test_forget_names_a_former_lake_and_leaves_a_busy_one_behind(lab):
@@ -227,6 +236,7 @@ def test_a_lake_that_is_down_is_alerted_stops_no_sync_and_catches_up(
         patch.setenv("AWS_ENDPOINT_URL", f"http://user:{SECRET}@127.0.0.1:{free_port()}")
         synced = lab.dq("--debug", "sync", day=1)
     assert (synced.exit_code, "The lake is behind" in synced.stderr) == (0, True)
+    assert [*lake_module.failed_tables(lab.project())] == ["t__wide", "t__history", "ledger"]
     lab.project(1).notify()
     assert webhook.titles == ["lake: not working"]
     assert SECRET not in synced.output + str(webhook.alerts)
@@ -248,7 +258,7 @@ def test_old_versions_stay_for_their_time_and_go_at_once_with_forget(lab):
     lab.db.run(f"UPDATE t SET s = 'zz{SECRET}' WHERE id = 1")
     lab.sync("*", 1)
     lab.db.run("DELETE FROM t WHERE id = 1")
-    lab.project().journal.last_done.remove("(lake)")
+    lab.project(2).journal.last_done.remove("(lake)")
     lab.sync("*", 2)
     (lab.folder / "lake/t__wide/part-0.parquet#1").write_text(SECRET)
     old = polars.read_delta(lab.folder / "lake/t__wide", version=1)
@@ -260,8 +270,94 @@ def test_old_versions_stay_for_their_time_and_go_at_once_with_forget(lab):
     assert_equal(lab)
 
 
+def let_days_pass(table, days):
+    """Makes a table's files, and the times in its log, older by this many days."""
+    for path in (path for path in table.rglob("*") if path.is_file()):
+        then = path.stat().st_mtime - days * 86_400
+        if path.suffix == ".json":
+            actions = list(map(json.loads, path.read_text().splitlines()))
+            for fields in (fields for action in actions for fields in action.values()):
+                for name in fields.keys() & {"timestamp", "deletionTimestamp", "modificationTime"}:
+                    fields[name] -= days * 86_400_000
+            path.write_text("\n".join(map(json.dumps, actions)))
+        os.utime(path, (then, then))
+
+
+@pytest.mark.parametrize("began", ["with it", "with the default", "without properties"])
+def test_a_version_stays_for_the_whole_retention_after_a_checkpoint(lab, began):
+    table = lab.folder / "lake/t__wide"
+    lab.save(lake_retention="7d" if began == "with the default" else "365d")
+    open_shop(lab, "lake")
+    first = read(lab, "t__wide")
+    if began == "without properties":  # as 0.5.0 wrote its tables
+        log = next(table.glob("_delta_log/*.json"))
+        log.write_text(re.sub(r'"delta\.(\w+RetentionDuration)"', r'"other.\1"', log.read_text()))
+    let_days_pass(table, 400)
+    lab.save(lake_retention="365d")
+    lab.project(0).update_lake()
+    assert [commit["operation"] for commit in DeltaTable(table).history()].count("WRITE") == 1
+    for day in (1, 2):
+        lab.db.run(f"UPDATE t SET s = '{day}'")
+        lab.sync("*", day)
+    let_days_pass(table, 100)
+    DeltaTable(table).create_checkpoint()  # as every hundredth commit does
+    DeltaTable(table).cleanup_metadata()
+    lab.project(2).journal.last_done.remove("(lake)")
+    lab.sync("*", 2)
+    assert ordered(polars.read_delta(table, version=0).rows()) == first
+
+    lab.save(lake_retention="30d")
+    lab.project(2).journal.last_done.remove("(lake)")
+    lab.sync("*", 2)
+    assert len([*table.glob("*.parquet")]) == 1
+    assert_equal(lab)
+
+
+def test_folder_markers_in_s3_are_no_ones_files(lab, bucket):
+    s3, name = boto3.client("s3"), bucket.split("/")[2]
+    for key in ("", "t__wide/", "t__history/", "t__history/_delta_log/"):
+        s3.put_object(Bucket=name, Key=f"our/lake/{key}", Body=b"")
+    open_shop(lab, bucket)
+    lab.db.run("DELETE FROM t WHERE id = 1")
+    lab.sync("*", 1)
+    lab.project(1).forget("t", 1)
+    assert_equal(lab)
+    assert [row[0] for row in read(lab, "t__history")] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "old [1]",
+        "a#b",
+        "a?b",
+        "a|b",
+        "a\tb",
+        "s3://b/[1]",
+        "s3://b/a:b",
+        "s3://b/a//b",
+        "s3://b/..",
+    ],
+)
+def test_a_place_that_delta_cannot_address_is_a_mistake(lab, location):
+    lab.save(lake=location)
+    with pytest.raises(ConfigError, match=r"dq.yaml:\d+  lake: Delta cannot use a path with"):
+        lab.project()
+
+
+def test_other_signs_in_a_folders_name_work_and_a_panic_stops_no_sync(lab):
+    open_shop(lab, name := "José's {100%} a%20b: (1) & *")
+    assert len([*(lab.folder / name).glob("*/*.parquet")]) == 3
+    assert_equal(lab)
+    (lab.folder / name / "t__wide").rename(lab.folder / "[1]")
+    (lab.folder / name / "t__wide").symlink_to(lab.folder / "[1]")
+    lab.db.run("DELETE FROM t WHERE id = 1")
+    assert lab.dq("sync", day=1).exit_code == 0
+    assert "t__wide" in lab.project().lake_failure().cause
+
+
 def test_other_peoples_files_and_another_warehouses_tables_are_refused(lab):
-    (theirs := lab.folder / "lake/t__wide/part-0.parquet").parent.mkdir(parents=True)
+    (theirs := lab.folder / "lake/t__wide/day=1/part-0.parquet").parent.mkdir(parents=True)
     theirs.write_text("theirs")
     open_shop(lab, "lake")
     assert "has files that are not ours" in lab.project().lake_failure().cause
