@@ -13,6 +13,8 @@ from dq_assets.model.identity import SourceIdentity, identity_of
 from dq_assets.model.stored import stored_as
 
 CLOCK_SKEW = timedelta(minutes=1)  # by which the clocks of two machines may differ
+# How long an entry notes a repair or a changed type, so that the next day's sync ends its alert.
+NOTED_FOR = timedelta(hours=20)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,16 @@ class Horizon:
 
 
 @dataclass(frozen=True)
+class Retyped:
+    """A change of a column's type that is no widening, such as from INTEGER to TEXT."""
+
+    column: str
+    old: str  # the type in the warehouse, as `dq plan` names it
+    new: str
+    at: datetime  # when a sync applied it
+
+
+@dataclass(frozen=True)
 class Entry:
     """One element's line in the ledger. It commits together with the rows."""
 
@@ -92,6 +104,7 @@ class Entry:
     members: tuple[StoredMember, ...] | None = None
     horizon: Horizon | None = None  # of its last verification, if its digests are of row versions
     histories: tuple[str, ...] = ()  # the elements in its table whose histories have its rows
+    retyped: tuple[Retyped, ...] = ()  # the changes to its own columns, for a day after each
 
     @property
     def source_columns(self) -> tuple[Column, ...]:

@@ -8,19 +8,20 @@ import time
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from dq_assets.config.definition import definition_of
 from dq_assets.errors import HaltError, ShrinkError
 from dq_assets.model.elements import Column
 from dq_assets.model.identity import SourceIdentity
-from dq_assets.model.ledger import Checksum, Entry, Horizon, StoredMember
+from dq_assets.model.ledger import NOTED_FOR, Checksum, Entry, Horizon, StoredMember
 from dq_assets.model.outcomes import Outcome, Synced
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.members import MemberCommit, shrinks, write_letters
 from dq_assets.sync.plan import EDITED, Plan, ReplanError, Strategy
 from dq_assets.sync.reconcile import FetchResult
+from dq_assets.sync.retyping import retyped_columns
 from dq_assets.warehouse import (
     Session,
     change_set,
@@ -35,8 +36,6 @@ from dq_assets.warehouse.history_writer import History
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.merge import merge
 from dq_assets.warehouse.tables import ElementTables, is_intact, unmanaged_error
-
-_REPAIR_ALERTED_FOR = timedelta(hours=20)  # so that the next day's verification ends the alert
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ def _check_for_edits(
     if was_intact is None:
         was_intact = plan.resync != EDITED and is_intact(session, previous, entry.checksum_version)
     if was_intact:
-        is_recent = previous.repaired_at and abs(now - previous.repaired_at) < _REPAIR_ALERTED_FOR
+        is_recent = previous.repaired_at and abs(now - previous.repaired_at) < NOTED_FOR
         return previous.repaired_at if is_recent else None
     if not plan.resync:
         raise ReplanError(plan.as_resync(EDITED))
@@ -159,10 +158,12 @@ def _recheck_letters(tables: ElementTables, entry: Entry) -> None:
 def next_entry(plan: Plan, read: SourceRead, checksum_version: str) -> Entry:
     """The entry after this step, as it stands if no row changes."""
     element, period, request = plan.element, plan.period, plan.request
+    columns = read.columns[: element.width]
     current: dict[str, Any] = {
         "token": uuid.uuid4().hex,
         "definition": definition_of(element),
-        "columns": read.columns[: element.width],
+        "columns": columns,
+        "retyped": retyped_columns(element, plan.entry, columns, request.now),
         "members": _members(plan, read) if element.is_table else None,
         "storage": None,
         "ids": replace(element.table, where=None).query() if element.table else "",

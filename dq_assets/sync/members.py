@@ -15,6 +15,7 @@ from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Checksum, Entry, StoredMember
 from dq_assets.model.outcomes import FIRST_LOAD, Changes, Failed, Outcome, Synced, is_large_loss
 from dq_assets.sync.plan import REDEFINED, Plan, Request
+from dq_assets.sync.retyping import retyped_columns
 from dq_assets.warehouse import dead_letters, ledger, row_letters, storage
 from dq_assets.warehouse.change_set import ChangeSet
 from dq_assets.warehouse.counts import count_since
@@ -121,11 +122,13 @@ class MemberCommit:
         plan, stored = self._plan, self._stored[member.name]
         previous = self.previous.get(member.name)
         last_verified = None if plan.verify else previous
+        columns = (*anchor.columns, stored.column) if stored.column else anchor.columns
         return replace(
             anchor,
             element=member.name,
             definition=stored.definition,
-            columns=(*anchor.columns, stored.column) if stored.column else anchor.columns,
+            columns=columns,
+            retyped=retyped_columns(member, previous, columns, plan.request.now),
             loaded_from=min(previous.loaded_from, plan.period.start)
             if previous
             else plan.period.start,
