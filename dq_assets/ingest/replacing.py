@@ -47,6 +47,12 @@ class Replacement:
         self.replaced = [*self.superseded]  # `apply` adds to these two, for the file's result
         self.notes: list[str] = []
 
+    def prepare(self, session: Session, delivery: Delivery) -> Delivery:
+        """Takes back the lines that were read half written, before the new records land."""
+        for cut in () if self._records.halts else self._growth.cut:
+            landing.retract_lines(session, cut, after=self._growth.known_lines)
+        return delivery
+
     def apply(self, session: Session, delivery: Delivery) -> Delivery:
         """Resolves letters and deletes rows, once the new records have landed as `delivery`."""
         corrected, repeats = self._find_corrected(session)

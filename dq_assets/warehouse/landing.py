@@ -12,6 +12,7 @@ from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column
 from dq_assets.model.feeds import EXTRA, TAGS, Delivery
 from dq_assets.warehouse.deliveries import recount
+from dq_assets.warehouse.origins import LINE, after_file
 from dq_assets.warehouse.store import Session, quote
 
 # SQL for a stored value as the text that a file would have, where a plain cast differs from that.
@@ -20,7 +21,6 @@ _AS_SENT = {
     "TIMESTAMPTZ": "replace(CAST({} AT TIME ZONE 'UTC' AS TEXT), ' ', 'T') || 'Z'",
     "DOUBLE": "regexp_replace(CAST({} AS TEXT), '[.]0$', '')",
 }
-_LINE = "CAST(split_part(_dq_origin, ':', -1) AS BIGINT)"
 
 # The lines that repeat a stored row, each with a dead letter's id if that row was replayed.
 RepeatedLines = dict[int, str | None]
@@ -88,11 +88,12 @@ class FeedTable:
             same_key = " AND ".join(f"old.{name} = c{position}" for position, name in keys)
             is_new = f"NOT EXISTS (SELECT 1 FROM {self.table} AS old WHERE {same_key})"
             relation = self.session.temp_table("new", f"SELECT * FROM {relation} WHERE {is_new}")
+        line, labels = after_file(delivery, first_parameter=4)
         tags = (
-            "CAST($1 AS DATE), $2 || ':' || line, CAST($3 AS TIMESTAMPTZ), "
+            f"CAST($1 AS DATE), $2 || {line}, CAST($3 AS TIMESTAMPTZ), "
             "CAST(NULL AS TEXT), CAST(NULL AS TIMESTAMPTZ)"
         )
-        self.insert(relation, tags, key, delivery.day, delivery.file, delivery.received_at)
+        self.insert(relation, tags, key, delivery.day, delivery.file, delivery.received_at, *labels)
 
     def land_replayed(self, records: object, key: Sequence[str], now: datetime) -> None:
         """Inserts fixed records with the day, origin and arrival time of their dead letters."""
@@ -128,7 +129,7 @@ class FeedTable:
 
     def _find_superseded(self, incoming: str, key: str, values: Sequence[object]) -> str:
         """Returns a table of the rows, stored or incoming, whose key a later row has too."""
-        place = f"{key}, _dq_ingested_at, {_LINE} AS _dq_line"
+        place = f"{key}, _dq_ingested_at, {LINE} AS _dq_line"
         keyed = self.session.temp_table("keyed", f"SELECT {place} FROM {incoming}", *values)
         stored = f"SELECT {place} FROM {self.table} WHERE ({key}) IN (SELECT {key} FROM {keyed})"
         self.session.run(f"INSERT INTO {keyed} {stored}")
@@ -234,5 +235,5 @@ def _is_listed(row: str, places: str) -> str:
     """SQL for whether the table `places` has the arrival time and line of the row so aliased."""
     return (
         f"EXISTS (SELECT 1 FROM {places} WHERE arrived = {row}._dq_ingested_at "
-        f"AND _dq_line = {_LINE})"
+        f"AND _dq_line = {LINE})"
     )
