@@ -103,7 +103,7 @@ def _replace(context: ProjectContext, session: Session, target: Path) -> None:
 
 
 def _fill(context: ProjectContext, session: Session, new_copy: Path) -> None:
-    from dq_assets.engines.duckdb.copy import copy_database
+    from dq_assets.engines.duckdb.copy import copy_public
     from dq_assets.warehouse import public_letters
     from dq_assets.warehouse.transfer import transfer
 
@@ -112,7 +112,7 @@ def _fill(context: ProjectContext, session: Session, new_copy: Path) -> None:
         stack.callback(copy.release)
         if context.config.warehouse.is_file:
             (source := session).commit()
-            copy_database(source, new_copy, ledger.storages(source))
+            copy_public(source, new_copy, ledger.storages(source))
             target = stack.enter_context(copy.transaction())
         else:
             source = stack.enter_context(context.warehouse.write_session())

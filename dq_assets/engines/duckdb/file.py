@@ -19,6 +19,7 @@ import duckdb
 from filelock import FileLock, Timeout
 from pydantic import ByteSize, TypeAdapter
 
+from dq_assets.engines.duckdb.copy import copy_whole
 from dq_assets.engines.duckdb.session import (
     DeleteMarkers,
     DuckSession,
@@ -171,19 +172,9 @@ class DuckFile:
                         f"{self.path.name} is held open elsewhere in this process.",
                         "Close it there.",
                     )
-                [(database,)] = session.rows("SELECT current_database()")
                 session.run("CHECKPOINT")
                 self._remove_scratch_files()
-                session.run(
-                    f"ATTACH {session.literals(str(new_file))} AS _dq_new "
-                    f"(BLOCK_SIZE {_BLOCK_SIZE})"
-                )
-                try:
-                    session.run("SET SESSION preserve_insertion_order = false")
-                    session.run(f"COPY FROM DATABASE {session.quote(database)} TO _dq_new")
-                    session.run("CHECKPOINT _dq_new")
-                finally:
-                    session.run("DETACH _dq_new")
+                copy_whole(session, new_file, _BLOCK_SIZE)
                 shutil.copymode(self.path, new_file)
                 # Closing the old file would otherwise touch the new file's log.
                 session.run("PRAGMA disable_checkpoint_on_shutdown")
