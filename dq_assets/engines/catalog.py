@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class CatalogQueries:
-    """Two queries whose columns are all text. They give the default schema as ''.
+    """Queries whose columns are all text. They give the default schema as ''.
 
     SQLAlchemy's inspector cannot replace them: it ignores column privileges, takes partitions for
     tables, and drops the names of types that it does not know.
@@ -17,5 +17,9 @@ class CatalogQueries:
     # For each column of a key: schema, table, constraint, 'primary' | 'unique' | 'foreign',
     # column, and the schema, table and column that a foreign key refers to.
     keys: str
+    # For each foreign key of one column that may point at a key of another spelling, as `de` at
+    # `DE`: schema, table, column, the operator that compares the two, and SQL to append to the
+    # column for that, such as a cast.
+    inexact_references: str | None = None
     unreadable_types: tuple[str, ...] = ()  # which the reader refuses unless a query casts them
     enforces_types: bool = True  # if not, a column of any type may contain timestamps

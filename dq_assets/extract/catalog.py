@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from dq_assets.engines.catalog import CatalogQueries
 from dq_assets.errors import UsageError
@@ -26,6 +26,13 @@ class TableColumn:
     is_required: bool
 
 
+class Comparison(NamedTuple):
+    """How a source compares a key with a column that refers to it: `key operator column suffix`."""
+
+    operator: str
+    suffix: str
+
+
 @dataclass
 class Table:
     schema: str
@@ -37,6 +44,8 @@ class Table:
     unique: list[tuple[str, ...]] = field(default_factory=list)
     # For the columns of each foreign key: the table and columns that they refer to.
     foreign: dict[tuple[str, ...], tuple[TableName, tuple[str, ...]]] = field(default_factory=dict)
+    # The referring columns whose values may be spelled otherwise than the keys that they refer to.
+    inexact: dict[str, Comparison] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}" if self.schema else self.name
@@ -89,6 +98,10 @@ def read_catalog(source: Source) -> Catalog:
             )
         tables = _tables(_text_rows(watchdog, queries.columns, 6))
         _add_keys(tables, _text_rows(watchdog, queries.keys, 8))
+        inexact = queries.inexact_references and _text_rows(watchdog, queries.inexact_references, 5)
+    for schema, name, column, operator, suffix in inexact or ():
+        if table := tables.get((schema, name)):
+            table.inexact[column] = Comparison(operator, suffix)
     return Catalog(source, queries, tables)
 
 

@@ -14,6 +14,7 @@ from dq_assets.config.tables import MAX_COLUMNS, default_name
 from dq_assets.extract.catalog import Catalog, Table, TableColumn, TableName, snake
 from dq_assets.model.wide import SUFFIX
 from dq_assets.scaffold.keys import choose_key, is_usable_name
+from dq_assets.scaffold.links import Link, key_lookup
 from dq_assets.scaffold.personal import looks_personal
 from dq_assets.scaffold.secrets import may_be_secret
 
@@ -127,17 +128,21 @@ class _Drafter:
         links = self._links(table)
         taken = {name.lower() for name in (*entry.key, *entry.listed)}
         for column in table.columns:
-            name = column.name
-            settings: dict[str, str | bool] = {"link": links[name]} if name in links else {}
+            name, link = column.name, links.get(column.name)
+            settings: dict[str, str | bool] = {"link": link.anchor} if link else {}
             if name in entry.key:
-                if not settings:
+                if not link:
                     continue
+                if link.sql:  # the key keeps its own spelling, so the link is a column beside it
+                    name = _alias(table, f"{name}_link", taken)
             elif reason := self._reason_to_ignore(table, column, len(taken)):
                 entry.ignored[name] = reason
                 continue
             elif not is_usable_name(name, taken):
                 settings["sql"] = self._catalog.quote(name) or '""'
                 name = _alias(table, name, taken)
+            if link and link.sql:
+                settings["sql"] = link.sql
             taken.add(name.lower())
             default, word = default_name(entry.name, name), snake(name) or "column"
             shortened = f"{entry.name[: max(_STEM - 2 - len(word), 20)]}__{word}"
@@ -155,14 +160,16 @@ class _Drafter:
             return f"a {column.type}; select it as text with `sql`"
         return f"an entry holds {MAX_COLUMNS:,} columns" if listed >= MAX_COLUMNS else None
 
-    def _links(self, table: Table) -> dict[str, str]:
+    def _links(self, table: Table) -> dict[str, Link]:
         """The entry that each column refers to, by a foreign key to that entry's whole key."""
         links = {}
         for columns, (target, referred) in table.foreign.items():
             if len(columns) == 1 and (entry := self._entries.get(target)):
                 meant = referred if referred[0] else self._catalog.tables[target].primary
                 if [name.lower() for name in meant] == [name.lower() for name in entry.key]:
-                    links[columns[0]] = entry.name
+                    parent = self._catalog.tables[target]
+                    sql = key_lookup(self._catalog, table, columns[0], parent, entry.key[0])
+                    links[columns[0]] = Link(entry.name, sql)
                     continue
             reason = "as a link, since it does not point at a drafted key of one column"
             self._left_out.append((f"{table} ({', '.join(columns)})", reason))

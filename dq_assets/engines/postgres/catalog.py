@@ -41,4 +41,23 @@ CATALOG = CatalogQueries(
         LEFT JOIN pg_attribute ta ON ta.attrelid = k.target AND ta.attnum = u.target
         ORDER BY k.name, u.position
     """,
+    # The constraint's own operator says as which type it compares, whatever the columns' domains.
+    inexact_references="""
+        SELECT coalesce(nullif(n.nspname, current_schema()), '')::text, c.relname::text,
+               a.attname::text,
+               CASE WHEN pg_operator_is_visible(o.oid) THEN o.oprname::text
+                    ELSE format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) END,
+               concat(CASE WHEN a.atttypid <> t.oid THEN '::' || format_type(t.oid, -1) END,
+                      CASE WHEN a.attcollation <> ta.attcollation THEN format(
+                          ' COLLATE %s.%I', l.collnamespace::regnamespace, l.collname) END)
+        FROM pg_constraint k
+        JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+        JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = k.conkey[1]
+        JOIN pg_attribute ta ON ta.attrelid = k.confrelid AND ta.attnum = k.confkey[1]
+        JOIN pg_collation l ON l.oid = ta.attcollation
+        JOIN pg_operator o ON o.oid = k.conpfeqop[1] JOIN pg_type t ON t.oid = o.oprright
+        WHERE k.contype = 'f' AND k.conparentid = 0 AND cardinality(k.conkey) = 1
+          AND (NOT l.collisdeterministic OR t.typname = 'citext'
+               OR t.typname = 'bpchar' AND a.atttypid <> t.oid)
+    """,
 )

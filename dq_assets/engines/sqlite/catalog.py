@@ -33,5 +33,14 @@ CATALOG = CatalogQueries(
             FROM t JOIN pragma_foreign_key_list(t.name) f
         ) ORDER BY name, id, position
     """,
+    # A foreign key compares by the collation of its target, which only that column's index shows.
+    inexact_references="""
+        SELECT DISTINCT '', t.name, f."from", '=', ''
+        FROM sqlite_master t JOIN pragma_foreign_key_list(t.name) f
+        JOIN pragma_index_list(f."table") i JOIN pragma_index_xinfo(i.name) c
+        WHERE t.type = 'table' AND t.rootpage > 0 AND i."unique" AND c."key"
+          AND coalesce(lower(c.name) = lower(f."to"), i.origin = 'pk')
+          AND upper(c.coll) IN ('NOCASE', 'RTRIM')
+    """,
     enforces_types=False,
 )
