@@ -25,11 +25,16 @@ from dq_assets.model.periods import Cadence
 
 class ElementLoader:
     def __init__(
-        self, file: Declarations, zone: ZoneInfo, source_named: Callable[[str | None], Source]
+        self,
+        file: Declarations,
+        zone: ZoneInfo,
+        source_named: Callable[[str | None], Source],
+        reserved_names: tuple[str, ...] = (),
     ) -> None:
         self._file = file
         self._zone = zone
         self._source_named = source_named
+        self._reserved_names = reserved_names
 
     def elements(self) -> dict[str, Element]:
         """All elements, with the anchors first."""
@@ -105,6 +110,7 @@ class ElementLoader:
             cadence=Cadence(spec.every, self._zone),
             lag=lag,
             declared_at=self._file.document.where(here),
+            reserved_names=self._reserved_names,
             **resolved,
         )
         return element

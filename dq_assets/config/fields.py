@@ -1,12 +1,13 @@
 """Reads from a JSON Schema which properties its records have, and of what types."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from decimal import Decimal
 from itertools import count
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
+from dq_assets.model.column_names import landed_names
 from dq_assets.model.elements import JsonSchema
 from dq_assets.model.feeds import Field
 
@@ -27,7 +28,7 @@ _DEEPEST = 8  # levels of subschemas that are followed, since a `$ref` may be re
 Part = tuple[Any, str]  # a schema or subschema, and the URI of its file
 
 
-def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
+def fields_of(schema: JsonSchema, reserved_names: Collection[str] = ()) -> tuple[Field, ...]:
     """Returns the schema's properties, each of which gets a column."""
     reader = _Reader(schema)
     parts = list(reader.parts((schema.document, schema.uri)))
@@ -36,11 +37,10 @@ def fields_of(schema: JsonSchema) -> tuple[Field, ...]:
     for part, uri in parts:
         for name, inner in part.get("properties", {}).items():
             properties.setdefault(name, []).append((inner, uri))
+    columns = landed_names(_column_names(list(properties)), reserved_names)
     return tuple(
         replace(reader.field(name, inner, name in required), column_name=column_name)
-        for (name, inner), column_name in zip(
-            properties.items(), _column_names(list(properties)), strict=True
-        )
+        for (name, inner), column_name in zip(properties.items(), columns, strict=True)
     )
 
 

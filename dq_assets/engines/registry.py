@@ -29,6 +29,7 @@ class Engine:
     locate: Callable[[Address], str] | None = None
     warehouse: str | None = None  # a function like `open_warehouse`, if it can be the warehouse
     warehouse_reader: str | None = None  # the `Reader` class for the source `warehouse`
+    reserved_names: tuple[str, ...] = ()  # which no column of a table may have in it
 
     @property
     def is_file(self) -> bool:
@@ -59,6 +60,7 @@ ENGINES = [
         locate=postgres.locate,
         warehouse="dq_assets.engines.postgres.server:open_warehouse",
         warehouse_reader="dq_assets.engines.postgres.server:PostgresWarehouseReader",
+        reserved_names=("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"),
     ),
     Engine(
         name="mysql",

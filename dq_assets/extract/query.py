@@ -11,6 +11,7 @@ from dq_assets.batches.columns import OPEN_DECIMAL, decimal_type_for
 from dq_assets.engines.base import RowVersions
 from dq_assets.errors import ConfigError, DqError, QueryError, SourceChangedError
 from dq_assets.extract.snapshot import Snapshot, seen_by_probe
+from dq_assets.model.column_names import landed_columns
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
@@ -37,7 +38,10 @@ class Query:
         self.refs = [f"c{n}" for n in range(element.width + len(element.value_members))]
         self.changed_at_failure: Failure | None = None  # why `changed_at` cannot be used
         with seen_by_probe(element.source):
-            self.declared_columns = self._describe()
+            described = self._describe()
+            self._names_in_source = [column.name for column in described]
+            named = element.table.named if element.table else ()
+            self.declared_columns = landed_columns(described, element.reserved_names, named)
             self._require_one_value_per_row()
             try:
                 self._change_timestamps = self._describe_change_timestamps()
@@ -53,7 +57,7 @@ class Query:
         element, digester = self.element, self.snapshot.digester
         if not (digester and element.table and element.is_table):
             return None
-        relation, names = element.table.relation, [c.name for c in self.declared_columns]
+        relation, names = element.table.relation, self._names_in_source
         key, has_where = names[: element.key_width], bool(element.table.where)
         return self.snapshot.call(lambda: digester.row_versions(relation, names, key, has_where))
 
@@ -181,7 +185,7 @@ class Query:
         if element.changed_at is None:
             return None
         dialect = element.source.address.dialect
-        key = {position: self.declared_columns[position].name for position in element.key}
+        key = {position: self._names_in_source[position] for position in element.key}
         sql = reader.prepare_query(
             queries.change_timestamps_query(element.query, dialect, element.changed_at, key)
         )

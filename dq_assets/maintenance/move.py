@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from dq_assets.engines.registry import warehouse_file
+from dq_assets.engines.registry import engine_of, warehouse_file
 from dq_assets.errors import UsageError
+from dq_assets.maintenance.views import refresh_views
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import Warehouse, contents
 from dq_assets.warehouse.transfer import transfer
@@ -18,6 +19,7 @@ def move(context: ProjectContext, old_file: Path) -> dict[str, int]:
         raise UsageError(f"{old_file} is still the warehouse.", "Put the new URL in dq.yaml first.")
     if not old_file.is_file():
         raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
+    reserved = engine_of(config.warehouse).reserved_names
     old = Warehouse(
         old_address, config.lock_timeout, config.memory_limit, context.journal, config.environment
     )
@@ -35,8 +37,11 @@ def move(context: ProjectContext, old_file: Path) -> dict[str, int]:
                     raise UsageError(
                         "the new warehouse is in use already.", "Use an empty database."
                     )
-                counts = transfer(source, target, context.journal.folder, is_whole=True)
+                counts = transfer(
+                    source, target, context.journal.folder, is_whole=True, reserved=reserved
+                )
                 context.warehouse.commit_intake(target)
+        refresh_views(context)
     finally:
         context.warehouse.release()
     return counts

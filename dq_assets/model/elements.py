@@ -146,6 +146,7 @@ class Element:
     table: Table | None = None
     column: TableColumn | None = None  # set for a member
     members: tuple["Element", ...] = ()
+    reserved_names: tuple[str, ...] = ()  # under which the warehouse cannot store a column
 
     @property
     def has_value(self) -> bool:

@@ -1,13 +1,14 @@
 """Copies one warehouse's contents into another, of the same engine or not."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
+from dq_assets.model.column_names import landed_columns, landed_names
 from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
-from dq_assets.model.elements import HISTORY_SUFFIX
+from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries, forgotten, history, ledger, settings, views
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
@@ -18,13 +19,18 @@ from dq_assets.warehouse.tables import index_key
 _BOOKKEEPING = ("elements", "history", "deliveries", "versions", "dead_rows")
 
 
-def transfer(source: Session, target: Session, scratch: Path, is_whole: bool) -> dict[str, int]:
+def transfer(
+    source: Session, target: Session, scratch: Path, is_whole: bool, reserved: Collection[str] = ()
+) -> dict[str, int]:
     """Fills an empty target within its transaction, and returns the rows of each users' table.
 
     Unless it `is_whole`, the copy has no digests, no dead letters and only public bookkeeping.
+    A column whose name is `reserved` in the target gets another, and the wide views are then left
+    for the caller to make.
     """
     source.run("SET TimeZone = 'UTC'")
-    entries, counts = ledger.entries_with_tables(source), {}
+    before, counts = ledger.entries_with_tables(source), {}
+    entries = {name: _renamed(source, entry, reserved) for name, entry in before.items()}
     feeds = [name for name in deliveries.feed_summaries(source) if source.has_table(name)]
     existing = target.table_names()
     if taken := [name for name in [*entries, *feeds] if name.lower() in existing]:
@@ -32,43 +38,70 @@ def transfer(source: Session, target: Session, scratch: Path, is_whole: bool) ->
     shared = {entry.storage for entry in entries.values() if not entry.is_member}
     for name, entry in entries.items():
         if not entry.is_member:
-            counts[name] = _copy_rows(source, target, entry, scratch)
+            counts[name] = _copy_rows(source, target, before[name], scratch, reserved)
             continue
         counts[name] = entry.table_checksum.rows
         if entry.storage not in shared:  # it is held back
-            _copy_rows(source, target, entry, scratch)
+            _copy_rows(source, target, before[name], scratch, reserved)
     for name in feeds:
-        counts[name] = _copy(source, target, quote(name), scratch, create=True)
+        counts[name] = _create_and_copy(source, target, quote(name), scratch, reserved)
     for name, ids in history.stored(source).items():
         table = name + HISTORY_SUFFIX
-        counts[table] = _copy(source, target, quote(table), scratch, create=True)
-        history.mark(target, name, ids)
+        counts[table] = _create_and_copy(source, target, quote(table), scratch, reserved)
+        others = _column_names(source, quote(table))
+        history.mark(target, name, [(a, landed_names(id_, reserved, others)) for a, id_ in ids])
     if is_whole:
         settings.put(target, settings.IDENTITY, settings.get(source, settings.IDENTITY) or None)
     if is_whole and source.columns_of(forgotten.TABLE):
-        _copy(source, target, forgotten.TABLE, scratch, create=True)
+        _create_and_copy(source, target, forgotten.TABLE, scratch)
     for table in _BOOKKEEPING:
         if is_whole or table in PUBLISHED_BOOKKEEPING:
             _copy(source, target, f"_dq.{table}", scratch)
+    ledger.write(target, *(entry for name, entry in entries.items() if entry != before[name]))
     if is_whole:
         counts["dead_letters"] = _copy(source, target, "dead_letters", scratch)
         for entry in entries.values():
             if not entry.is_member:
                 _prepare_for_syncs(source, target, entry, scratch)
-    views.remake(target, views.stored_views(source) | views.element_views(entries))
+    kept = views.stored_views(source) if entries == before else {}
+    views.remake(target, kept | views.element_views(entries))
     return counts
 
 
-def _copy_rows(source: Session, target: Session, entry: Entry, scratch: Path) -> int:
+def _renamed(source: Session, entry: Entry, reserved: Collection[str]) -> Entry:
+    """An entry with the names that its columns get in the target."""
+    if not any(column.name in reserved for column in entry.source_columns):
+        return entry
+    others = _column_names(source, table_of(entry))
+
+    def landed(column: Column) -> Column:
+        return landed_columns([column], reserved, others)[0]
+
+    members = entry.members and tuple(
+        replace(member, column=member.column and landed(member.column)) for member in entry.members
+    )
+    # Its dead letters have the old names, so outdated digests have the next sync write them again.
+    columns = tuple(map(landed, entry.columns))
+    return replace(entry, columns=columns, members=members, digest_version="")
+
+
+def _column_names(session: Session, table: str) -> list[str]:
+    return [name for name, _ in session.columns_of(table) or ()]
+
+
+def _copy_rows(
+    source: Session, target: Session, entry: Entry, scratch: Path, reserved: Collection[str]
+) -> int:
     table, columns = table_of(entry), entry.stored_columns
-    if is_as_declared := source.has_columns(table, columns):
-        target.run(f"CREATE TABLE {table} ({target.declared(columns)})")
-    return _copy(source, target, table, scratch, create=not is_as_declared)
+    if not source.has_columns(table, columns):
+        return _create_and_copy(source, target, table, scratch, reserved)
+    target.run(f"CREATE TABLE {table} ({target.declared(landed_columns(columns, reserved))})")
+    return _copy(source, target, table, scratch)
 
 
 def _prepare_for_syncs(source: Session, target: Session, entry: Entry, scratch: Path) -> None:
     """Gives a copied element its digests, its indexes, and a checksum by the target's own hash."""
-    _copy(source, target, digests := digests_table(entry.element), scratch, create=True)
+    _create_and_copy(source, target, digests := digests_table(entry.element), scratch)
     target.index(digests, "slot")
     is_table = entry.members is not None
     key = entry.columns if is_table else [entry.columns[entry.unique[0] if entry.unique else 0]]
@@ -84,12 +117,17 @@ def _prepare_for_syncs(source: Session, target: Session, entry: Entry, scratch: 
         ledger.write(target, replace(entry, checksum_version=checksum_version(target)))
 
 
-def _copy(source: Session, target: Session, table: str, scratch: Path, create: bool = False) -> int:
+def _create_and_copy(
+    source: Session, target: Session, table: str, scratch: Path, reserved: Collection[str] = ()
+) -> int:
+    columns = [Column(n, source.common_type(own), "") for n, own in source.columns_of(table) or ()]
+    target.run(f"CREATE TABLE {table} ({target.declared(landed_columns(columns, reserved))})")
+    return _copy(source, target, table, scratch)
+
+
+def _copy(source: Session, target: Session, table: str, scratch: Path) -> int:
     """Copies a table's rows, and returns how many there were."""
     types = {quote(name): source.common_type(own) for name, own in source.columns_of(table) or []}
-    if create:
-        declared = (f"{name} {target.native_type(type_)}" for name, type_ in types.items())
-        target.run(f"CREATE TABLE {table} ({', '.join(declared)})")
     if (spool := spool_rows(source, table, types, scratch)) is None:
         return 0
     with spool:
