@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -11,6 +12,7 @@ from dq_assets.errors import DqError, UsageError
 from dq_assets.ingest import arrivals, feeds, inbox, manifests
 from dq_assets.ingest.arrivals import Arrival, failed_paths
 from dq_assets.ingest.context import IncomingFile, IngestContext, OnRecords
+from dq_assets.ingest.crashes import CrashGuard
 from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.losses import record_losses
 from dq_assets.ingest.ordering import place_last
@@ -20,6 +22,7 @@ from dq_assets.maintenance.publish import publish
 from dq_assets.model.disclosure import without_data
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
+from dq_assets.model.problems import SeenFile
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.runtime.retries import Retrier
 from dq_assets.warehouse import deliveries, feed_letters
@@ -32,7 +35,7 @@ def ingest_files(
     project.journal.store.make_folder()
     run = _Run(project, files, on_records, force)
     try:
-        yield from map(run.ingest, files)
+        yield from map(run.ingest, run.files)
         with suppress(DqError):  # the next run keeps the receipts, or reports the error
             record_losses(project, {arrival.name for arrival in files})
     finally:
@@ -70,11 +73,14 @@ class _Run:
     ) -> None:
         self._force = force
         self._project = project
-        self._files = set(files)
+        self._guard = CrashGuard(project)
+        postponed = self._guard.postpone(files)
+        self.files = [*(file for file in files if file not in postponed), *postponed]
+        self._in_turn = {*files} - {*postponed}
         self._on_records = on_records
         self._retrier = Retrier()
         self._failed: list[Arrival] = []
-        self._waiting: dict[str, list[Path]] = {}  # by feed, the new files outside this run
+        self._waiting: dict[str, list[Path]] = {}  # by feed, the new files that are not in turn
         self._places: dict[Arrival, int] = {}  # of the new files, in their feed's order of arrival
         self._seen_files = project.journal.seen_files.all()
 
@@ -99,27 +105,45 @@ class _Run:
         inbox.wait_until_settled(arrival.path, intake)
         waiting = self._waiting_before(arrival) if intake else []
         seen_file = self._seen_files.get(arrival.key)
-        context = IngestContext(project, self._on_records, waiting, seen_file, self._force)
-        file = context.identify(arrival.name, arrival.path)
-        if intake:
-            ingested = _ingest_claimed(intake, file)
-            _note_if_unusable(ingested, file)
-        else:
-            ingested = _ingest_unclaimed(file)
-            arrivals.forget_unclaimed(project, ingested.file, keep_digest=file.content.digest)
-        arrivals.note_ingested(project, arrival, file.stat, file.content.digest)
+        work = partial(_read, arrival, waiting, seen_file, self._force)
+        ingested, stat, digest = self._guard.read(
+            arrival, partial(work, on_records=self._on_records), in_child=work
+        )
+        arrivals.note_ingested(project, arrival, stat, digest)
+        if arrival.path in self._waiting.get(arrival.name, ()):
+            self._waiting[arrival.name].remove(arrival.path)
         return ingested
 
     def _waiting_before(self, arrival: Arrival) -> list[Path]:
-        """Returns the files that came before this one, and have failed or wait for another run."""
+        """Returns the files that came before this one, and have failed or wait for a later turn."""
         name = arrival.name
         if name not in self._waiting:
             paths = arrivals.waiting_paths(self._project, name)
             self._places |= {Arrival(name, path): place for place, path in enumerate(paths)}
-            self._waiting[name] = [p for p in paths if Arrival(name, p) not in self._files]
+            self._waiting[name] = [p for p in paths if Arrival(name, p) not in self._in_turn]
         place = self._places.get(arrival, math.inf)
-        others = [p for p in self._waiting[name] if self._places[Arrival(name, p)] < place]
-        return [*others, *(failed.path for failed in self._failed if failed.name == name)]
+        others = [*self._waiting[name], *(f.path for f in self._failed if f.name == name)]
+        return [path for path in others if self._places.get(Arrival(name, path), -1) < place]
+
+
+def _read(
+    arrival: Arrival,
+    waiting: Sequence[Path],
+    seen_file: SeenFile | None,
+    force: bool,
+    project: ProjectContext,
+    on_records: OnRecords | None = None,
+) -> tuple[Ingested, tuple[int, int], str]:
+    """Ingests one file. Returns the result, and the file stat and digest of what was read."""
+    context = IngestContext(project, on_records, waiting, seen_file, force)
+    file = context.identify(arrival.name, arrival.path)
+    if intake := project.config.intakes.get(arrival.name):
+        ingested = _ingest_claimed(intake, file)
+        _note_if_unusable(ingested, file)
+    else:
+        ingested = _ingest_unclaimed(file)
+        arrivals.forget_unclaimed(project, ingested.file, keep_digest=file.content.digest)
+    return ingested, file.stat, file.content.digest
 
 
 def _ingest_claimed(intake: Intake, file: IncomingFile) -> Ingested:
