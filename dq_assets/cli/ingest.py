@@ -32,7 +32,11 @@ _ERRORS_SHOWN = 50  # of ingested manifest
 @command
 @click.argument("name", default="*")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
-@click.option("--force", is_flag=True, help="Accept a snapshot that the shrink guard refuses.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Accept a snapshot that was refused as too small, empty or cut off.",
+)
 @json_option
 def ingest(shell: Shell, name: str, files: tuple[str, ...], force: bool, as_json: bool) -> Exit:
     """Take new feed and manifest files. The file - is JSON Lines on stdin.

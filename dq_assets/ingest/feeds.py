@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from dq_assets.errors import DqError, NoHeaderError, SnapshotShrinkError, UnreadableError
+from dq_assets.errors import DqError, NoHeaderError, RowsRefusedError, UnreadableError
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.formats.content import format_of, raw_of
 from dq_assets.ingest.growth import growth_of
@@ -17,7 +17,7 @@ from dq_assets.ingest.snapshots import later_snapshot, write_snapshot
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import NOTHING_NEW, Delivery, Feed, Ingested
 from dq_assets.model.outcomes import Failure
-from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing
+from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters
 
 
 def ingest_file(feed: Feed, file: IncomingFile) -> Ingested:
@@ -31,7 +31,7 @@ def ingest_file(feed: Feed, file: IncomingFile) -> Ingested:
         try:
             with file.transaction() as session:
                 return validated.write(session)
-        except SnapshotShrinkError as error:
+        except RowsRefusedError as error:
             return _refuse(feed, file, error, "invalid")
 
 
@@ -104,15 +104,13 @@ class _ValidatedFile:
 
     def write(self, session: Session) -> Ingested:
         delivery = place(session, self._delivery, self._file, self._replacement.superseded)
+        delivery = self._replacement.prepare(session, delivery)
         delivery = self._records.write(session, delivery)
         delivery = self._replacement.apply(session, delivery)
         if repeats_last(delivery, self._file):
             delivery = delivery.with_detail(nothing_new=True)
-        if not self._records.halts:
-            for cut in self._growth.cut:
-                landing.retract_lines(session, cut, after=self._growth.known_lines)
-            if self._known_records:
-                self._known_records.restore(session)
+        if self._known_records and not self._records.halts:
+            self._known_records.restore(session)
         ingested = record_delivery(session, self._feed, delivery)
         return replace(ingested, notes=tuple(self._notes(delivery)))
 

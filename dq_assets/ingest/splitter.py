@@ -42,6 +42,7 @@ class RecordSplitter:
         self._has_records = False  # valid or not, as against lines that cannot be read
         self._last_line = delivery.last_line
         self._open_quote: int | None = None  # a line whose end may be yet to come
+        self.ends_line: bool | None = None  # whether a line break ends the file, if it has lines
         self._has_extras = False
         self._layout: dict[str, Any] = {}
         self._sample: dict[str, Any] = {}
@@ -97,6 +98,8 @@ class RecordSplitter:
         self._has_records |= bool(batch.records)
         self._notes += batch.notes
         self._open_quote = self._open_quote or batch.open_quote
+        if batch.has_lines:
+            self.ends_line = self.ends_line is not False and batch.unended_line is None
         count = len(batch.records) + len(batch.unreadable)
         self.read += count
         return count
@@ -131,7 +134,9 @@ class RecordSplitter:
                 f"{self.read:,} records came in, but {valid + invalid:,} were accounted for.",
                 "Nothing was written. Please report this.",
             )
-        delivery = delivery.with_detail(layout=self._layout, open_quote=self._open_quote)
+        delivery = delivery.with_detail(
+            layout=self._layout, open_quote=self._open_quote, ends_line=self.ends_line
+        )
         if valid and not self.halts:
             self.table(session).land(self.rows, delivery, self.feed.key_columns)
         else:

@@ -148,6 +148,10 @@ class Delivery:
     - `cause`, `remedy`, `sample`: why nothing landed, and how to recognize a corrected file.
     - `layout`, `open_quote`: how its rows were parsed, and a line with a quote yet to be closed.
     - `sheets`: the names of the sheets that were read, by number, if a workbook has several.
+    - `ends_line`, `cut_off`: whether a line break ends the file, and whether one that was expected
+      there is missing.
+    - `checksum`: of the valid records of a keyed file with dead letters, to recognize it fixed.
+    - `place`: the time of the delivery that it fixes, whose place in the order its rows take.
     - `extends`, `corrected_by`: the times of the deliveries that it continues, and that correct it
       or replace it as a snapshot.
     - `records_replaced`: how many of its records were corrected.
@@ -170,6 +174,11 @@ class Delivery:
 
     def with_detail(self, **detail: Any) -> "Delivery":
         return replace(self, detail={**self.detail, **detail})
+
+    @property
+    def place(self) -> datetime:
+        """Its rows' place in the order of arrival. A fixed file has that of its original."""
+        return datetime.fromisoformat(self.detail.get("place", self.received_at.isoformat()))
 
     def shares_partition(self, other: "Delivery") -> bool:
         return partition_of(self.file) == partition_of(other.file)
@@ -205,6 +214,7 @@ class Receipt:
     day: date
     received_at: datetime
     has_records: bool
+    place: str | None = None  # see Delivery
 
     @property
     def key(self) -> str:
@@ -214,7 +224,8 @@ class Receipt:
         """Returns the delivery to record in a warehouse that has lost it."""
         status: DeliveryStatus = "missing" if self.has_records else "repeated"
         lost = (self.name, self.file, self.digest, self.size, self.day, self.received_at)
-        return Delivery(*lost, status, invalid=int(self.has_records), open=int(self.has_records))
+        count, detail = int(self.has_records), {"place": self.place} if self.place else {}
+        return Delivery(*lost, status, invalid=count, open=count, detail=detail)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class Letter:
 
     id: str
     line: int
-    status: str  # open or replayed
+    status: str  # open, replayed or dismissed
     raw: str
     errors: list[str]
 
@@ -54,11 +54,12 @@ def add_for_file(
     add(session, delivery, pa.Table.from_pylist([letter], NEW_LETTERS))
 
 
-def of_delivery(session: Session, delivery: Delivery) -> list[Letter]:
+def of_delivery(session: Session, delivery: Delivery, with_dismissed: bool = False) -> list[Letter]:
     """Returns the open and replayed letters of a feed's file, in line order."""
+    statuses = "'open', 'replayed', 'dismissed'" if with_dismissed else "'open', 'replayed'"
     rows = session.rows(
         "SELECT id, origin, status, raw, errors FROM dead_letters "
-        "WHERE name = $1 AND received_at = $2 AND status IN ('open', 'replayed')",
+        f"WHERE name = $1 AND received_at = $2 AND status IN ({statuses})",
         delivery.name,
         delivery.received_at,
     )

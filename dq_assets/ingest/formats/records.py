@@ -57,6 +57,8 @@ class Batch:
     raws: Sequence[str] | None = None  # each record's own JSON text, where the file has one
     unreadable: list[Unreadable] = field(default_factory=list)
     layout: Mapping[str, Any] = field(default_factory=dict)  # how to parse a row again, in a replay
+    has_lines: bool = False  # whether the format has a record on each line
+    unended_line: int | None = None  # where the file's last row starts, if no line break ends it
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
     notes: Sequence[str] = ()  # a sentence for each thing that was left out, such as a total
 
