@@ -1,11 +1,12 @@
 """What the scheduled checks found. The journal stores these, so a change needs a migration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Protocol
 
 from dq_assets.model.disclosure import HIDDEN
 from dq_assets.model.elements import Element
+from dq_assets.model.outcomes import Failure
 from dq_assets.model.stored import stored_as
 
 
@@ -14,6 +15,31 @@ class CheckRecord(Protocol):
 
     @property
     def element(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class CheckFailed:
+    """A check that could not be run on a table."""
+
+    element: str
+    check: str
+    failure: Failure
+
+    def __str__(self) -> str:
+        return f"{self.element}: the check {self.check} cannot run: {self.failure.message}"
+
+
+@dataclass(frozen=True)
+class PendingCheck:
+    """A scheduled check that has come due on a table, and has not run since."""
+
+    since: datetime
+    failure: Failure | None = None  # of its last attempt
+
+
+def check_key(check: str, asset: str) -> str:
+    """The journal's name for one check of one asset."""
+    return f"{check} {asset}"
 
 
 @dataclass(frozen=True)
@@ -47,15 +73,19 @@ class CrossCheck:
     pending: int  # keys that changed in the source since the last sync, which is no fault
     samples: tuple[Difference, ...] = ()
     commit: str = ""  # the token of the commit that was checked
+    # How its history differs from what we wrote, such as "1 version is gone". A re-sync cannot
+    # repair that, so it is not among the `faults`.
+    history_edit: str = ""
 
     @property
     def faults(self) -> int:
         return self.missing + self.extra + self.different
 
     def __str__(self) -> str:
+        history = f" Its history was changed from outside: {self.history_edit}."
         return (
             f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different; "
-            f"{self.pending:,} pending."
+            f"{self.pending:,} pending.{history if self.history_edit else ''}"
         )
 
 
@@ -101,6 +131,30 @@ class SourceTable:
         return f"{self.schema}.{self.name}" if self.schema else self.name
 
 
+Observation = tuple[str, int]  # a period's label, and a count
+
+
+@dataclass(frozen=True)
+class Series:
+    """One count, such as that of added rows, period by period."""
+
+    usual: tuple[Observation, ...] = ()  # the past that a period is compared with, oldest first
+    unusual: tuple[Observation, ...] = ()  # the periods that were far off since the last usual one
+    unusual_since: str = ""  # the first of those
+    unusual_expected: float = 0  # what was expected of the last of those
+    expected: float | None = None  # what was expected of the latest period, if it was judged
+    is_accepted: bool = False  # the unusual periods have lasted so long that they will be the past
+
+
+@dataclass(frozen=True)
+class ShareJump:
+    """A sudden change in the share of a table's rows in which a column is set."""
+
+    period: str
+    before: float
+    after: float
+
+
 @dataclass(frozen=True)
 class Volume:
     """A period's counts, compared with their past."""
@@ -111,6 +165,9 @@ class Volume:
     counts: dict[str, float]  # those seen and those expected, for the UI to plot
     anomalies: dict[str, str]  # a sentence for each count that is far off
     fingerprint: str = ""  # of the commits
+    notices: tuple[str, ...] = ()  # those of the anomalies that will be taken as usual from now on
+    series: dict[str, Series] = field(default_factory=dict)  # of a table, by the count's name
+    jumps: dict[str, ShareJump] = field(default_factory=dict)  # that still show, by element
 
     def __str__(self) -> str:
         return " ".join(self.anomalies.values()) or self.summary
