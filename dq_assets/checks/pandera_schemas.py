@@ -38,9 +38,7 @@ def validate(
     rows = reader.table(
         f"SELECT {', '.join(map(quote, dict.fromkeys([*key, *names])))} FROM {table}"
     )
-    columns = {name: _column_of(schema, name) for name in names}
-    declared = {name: str(column.dtype) for name, column in columns.items() if column}
-    frame = pd.DataFrame({n: _series(rows[n], columns[n], declared.get(n, "")) for n in names})
+    frame = _frame(schema, {name: _plain(rows[name]) for name in names})
     _count_every_row(schema)
     # Pandera's environment variables must not switch validation off.
     with config_context(True, ValidationDepth.SCHEMA_AND_DATA):
@@ -77,11 +75,13 @@ def _load(check: DeclaredCheck) -> pandera.DataFrameSchema:
 
 def _count_every_row(schema: pandera.DataFrameSchema) -> None:
     """Undoes the options under which Pandera would pass over failing rows."""
-    schema.drop_invalid_rows = False
+    for part in (schema, *schema.columns.values()):
+        part.drop_invalid_rows = False
     for rule in schema.checks:  # a row whose named columns are all NULL is a row all the same
         rule.ignore_na = False
     for rule in chain(schema.checks, *(column.checks for column in schema.columns.values())):
         rule.n_failure_cases = None
+        rule.raise_warning = False  # nobody would see the warning
 
 
 def _column_of(schema: pandera.DataFrameSchema, name: str) -> pandera.Column | None:
@@ -102,23 +102,57 @@ def _named_columns(
     return [n for n in stored if n in names or _column_of(schema, n) or not schema.columns]
 
 
-def _series(values: pa.ChunkedArray, column: pandera.Column | None, declared: str) -> pd.Series:
+def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Turns a column of UUIDs or JSON into text."""
+    if isinstance(values.type, pa.BaseExtensionType):
+        return pa.chunked_array([[v and str(v) for v in values.to_pylist()]], pa.string())
+    return values
+
+
+def _frame(schema: pandera.DataFrameSchema, stored: dict[str, pa.ChunkedArray]) -> pd.DataFrame:
+    """Builds the frame to validate, and frees the schema of the types that its columns satisfy.
+
+    A type of the right kind is not held against a column: `int` takes any integer, and `float` a
+    decimal.
+    """
+    columns = {name: _column_of(schema, name) for name in stored}
+    frame = pd.DataFrame({name: _series(values, columns[name]) for name, values in stored.items()})
+    for column in schema.columns.values():
+        declared = _declared_type(column)
+        matched = [values for name, values in stored.items() if columns[name] is column]
+        if declared == "category":
+            column.coerce = True
+        if matched and all(_is_of_kind(values, declared) for values in matched):
+            column.dtype, column.coerce = None, False
+            if narrow := re.match(r"uint\d+|int(8|16|32)", declared.lower()):
+                limits = np.iinfo(narrow[0])
+                column.checks.append(pandera.Check.in_range(limits.min, min(limits.max, 2**63 - 1)))
+    return frame
+
+
+def _is_arrow(column: pandera.Column) -> bool:
+    """Whether its type is an `ArrowDtype`. Names do not tell: `str` is named `string[pyarrow]`."""
+    return isinstance(getattr(column.dtype, "type", None), pd.ArrowDtype)
+
+
+def _declared_type(column: pandera.Column) -> str:
+    return str(column.dtype.type if _is_arrow(column) else column.dtype)
+
+
+def _is_of_kind(values: pa.ChunkedArray, declared: str) -> bool:
+    wanted = _kind(declared)
+    return wanted is not None and _kind(str(values.type)) in _ACCEPTED.get(wanted, (wanted,))
+
+
+def _series(values: pa.ChunkedArray, column: pandera.Column | None) -> pd.Series:
     """Converts a column to the type that its rules expect.
 
-    A type of the right kind is not held against it: `int` takes any integer, and `float` a decimal.
+    It stays an Arrow array only if it is declared so, since Arrow has other regular expressions.
     """
-    if isinstance(values.type, pa.BaseExtensionType):  # a UUID or JSON
-        values = pa.chunked_array([[v and str(v) for v in values.to_pylist()]], pa.string())
-    stored, wanted = _kind(str(values.type)), _kind(declared)
-    if column and declared == "category":
-        column.coerce = True
-    if column and wanted and stored in _ACCEPTED.get(wanted, (wanted,)):
-        column.dtype, column.coerce = None, False
-        if narrow := re.match(r"uint\d+|int(8|16|32)", declared.lower()):
-            limits = np.iinfo(narrow[0])
-            column.checks.append(pandera.Check.in_range(limits.min, min(limits.max, 2**63 - 1)))
-        if "pyarrow" in declared:
-            return pd.Series(values, dtype=pd.ArrowDtype(values.type))
+    if column and _is_arrow(column):
+        return pd.Series(values, dtype=pd.ArrowDtype(values.type))
+    if column and _is_of_kind(values, declared := _declared_type(column)):
+        stored, wanted = _kind(str(values.type)), _kind(declared)
         if wanted == "number" and not declared.lower().startswith("decimal"):
             values = values.cast(pa.string()).cast(pa.float64())  # the nearest float of a decimal
         elif wanted == "time" and (stored == "date" or not ("," in declared or _has_zone(column))):
