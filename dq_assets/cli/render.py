@@ -1,7 +1,8 @@
 """Prints text, tables and JSON."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import click
 
@@ -9,6 +10,7 @@ from dq_assets.model.outcomes import Failure
 
 # Control characters are escaped, so that text from a source cannot steer the terminal.
 _CONTROLS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
+_MEASURED = 1000  # the rows that decide the widths of a table's columns
 
 
 def say(text: str) -> None:
@@ -24,11 +26,17 @@ def show_json(**report: object) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for line in table_lines(header, rows):
+        say(line)
+
+
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Aligned columns that are never cut to fit, so that pipes see whole values."""
-    cells = [[_cell(value) for value in row] for row in [header, *rows]]
-    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
-    for line in cells:
-        say("  ".join(map(str.ljust, line, widths)).rstrip())
+    cells = ([_cell(value) for value in row] for row in chain([header], rows))
+    first = list(islice(cells, 1 + _MEASURED))
+    widths = [min(max(map(len, column)), 60) for column in zip(*first, strict=True)]
+    for line in chain(first, cells):
+        yield "  ".join(map(str.ljust, line, widths)).rstrip()
 
 
 def _cell(value: object) -> str:

@@ -5,13 +5,14 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import click
 
-from dq_assets.cli.render import complain, show_table
+from dq_assets.cli.render import complain, table_lines
 from dq_assets.cli.shell import Shell, command, json_option
 from dq_assets.errors import UsageError
 
@@ -36,17 +37,26 @@ def sql(shell: Shell, query: str, as_json: bool, as_csv: bool, raw: bool) -> Non
     """
     if raw and not as_csv:
         raise UsageError("--raw applies only to CSV.", "Add --csv, or leave --raw out.")
+    with suppress(UnicodeError):  # under an ASCII locale, Python leaves other bytes undecoded
+        query = query.encode("utf-8", "surrogateescape").decode("utf-8")
     with shell.project.select(query) as reader:
         names, rows = reader.schema.names, _rows(reader)
         if as_json:
-            _write_json(names, rows)
+            _write(_json_parts(names, rows))
         elif as_csv:
-            _write_csv(chain([names], rows), raw)
+            _write(_csv_lines(chain([names], rows), raw))
         else:
             shown = islice(rows, _SHOWN if sys.stdout.isatty() else None)
-            show_table(names, ([_text(value, "NULL") for value in row] for row in shown))
+            lines = table_lines(names, ([_text(value, "NULL") for value in row] for row in shown))
+            _write((f"{line}\n" for line in lines), sys.stdout.encoding)
             if next(rows, None) is not None:
                 complain(f"These are the first {_SHOWN:,} rows. --csv and --json write them all.")
+
+
+def _write(texts: Iterable[str], encoding: str = "utf-8") -> None:
+    """Writes bytes, so that the query ends with a `BrokenPipeError` when its reader has gone."""
+    sys.stdout.buffer.writelines(text.encode(encoding, "backslashreplace") for text in texts)
+    sys.stdout.buffer.flush()
 
 
 def _rows(reader: "pa.RecordBatchReader") -> Iterator[tuple[object, ...]]:
@@ -89,7 +99,7 @@ def _with_hex(value: object) -> object:
     return value
 
 
-def _write_csv(rows: Iterable[Sequence[object]], raw: bool) -> None:
+def _csv_lines(rows: Iterable[Sequence[object]], raw: bool) -> Iterator[str]:
     # The writer quotes only the line breaks that its own line ending has, so it keeps CRLF.
     writer = csv.writer(line := io.StringIO())
     for row in rows:
@@ -97,17 +107,17 @@ def _write_csv(rows: Iterable[Sequence[object]], raw: bool) -> None:
             f"'{v}" if not raw and isinstance(v, str) and _FORMULA.match(v) else _text(v)
             for v in row
         )
-        sys.stdout.write(line.getvalue().removesuffix("\r\n") + "\n")
+        yield line.getvalue().removesuffix("\r\n") + "\n"
         line.seek(0)
         line.truncate()
 
 
-def _write_json(names: list[str], rows: Iterator[tuple[object, ...]]) -> None:
+def _json_parts(names: list[str], rows: Iterator[tuple[object, ...]]) -> Iterator[str]:
     from dq_assets.project.values import json_text
 
     names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
-    sys.stdout.write("[")
+    yield "["
     for number, row in enumerate(rows):
         text = json_text(dict(zip(names, row, strict=True)))
-        sys.stdout.write(f",\n  {text}" if number else f"\n  {text}")
-    sys.stdout.write("\n]\n")
+        yield f",\n  {text}" if number else f"\n  {text}"
+    yield "\n]\n"
