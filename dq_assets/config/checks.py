@@ -9,6 +9,7 @@ from pathlib import Path
 from dq_assets.config.declarations import Declarations, check_name
 from dq_assets.config.mistakes import suggest_name
 from dq_assets.config.spec import CheckSpec
+from dq_assets.config.urls import local_path
 from dq_assets.errors import ConfigError
 from dq_assets.model.checks import BUILT_IN, DeclaredCheck
 
@@ -47,4 +48,5 @@ def _script(spec: CheckSpec, home: Path) -> tuple[Path | None, str]:
     script, _, schema_name = (spec.pandera or "").rpartition(":")
     if spec.pandera and not (script and schema_name):
         raise ConfigError("`pandera` names a file and a schema.", "Write it like checks.py:Orders.")
-    return home / script if script else None, schema_name
+    remedy = "Save the script in the project, and write it like checks.py:Orders."
+    return home / local_path(script, remedy) if script else None, schema_name

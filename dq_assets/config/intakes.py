@@ -6,6 +6,7 @@ from pathlib import Path
 from dq_assets.config.fields import fields_of
 from dq_assets.config.mistakes import suggest_name
 from dq_assets.config.spec import FeedSpec, InboxSpec, ManifestsSpec
+from dq_assets.config.urls import local_path
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import JsonSchema, LagLimits
 from dq_assets.model.feeds import CsvSettings, Feed, Inbox, ManifestSet
@@ -22,7 +23,7 @@ def inbox_of(name: str, spec: InboxSpec, lag: LagLimits, home: Path, where: str)
 
 def _split_glob(home: Path, path: str) -> tuple[Path, str]:
     """Splits an inbox's `path` into the folder before its first wildcard, and a pattern."""
-    parts = Path(path).expanduser().parts
+    parts = local_path(path, "Name a local folder, and copy or mount the files there.").parts
     fixed = next((i for i, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
     folder, pattern = home.joinpath(*parts[:fixed]).resolve(), "/".join(parts[fixed:])
     if not pattern:  # one file, or a whole folder
@@ -55,6 +56,7 @@ def feed_of(inbox: Inbox, spec: FeedSpec, schema: JsonSchema) -> Feed:
 
 
 def manifest_set_of(inbox: Inbox, spec: ManifestsSpec, home: Path) -> ManifestSet:
-    if not (schemas := (home / spec.schemas).resolve()).is_dir():
+    folder = local_path(spec.schemas, "Save the schemas in the project, and name their folder.")
+    if not (schemas := (home / folder).resolve()).is_dir():
         raise ConfigError(f"{schemas} is not a folder.", "Name the folder of the JSON Schemas.")
     return ManifestSet(inbox, schemas, spec.authority, tuple(spec.external))

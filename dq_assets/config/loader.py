@@ -48,7 +48,15 @@ def find_file(project: str | Path | None) -> Path:
 
 
 def load_config(project: str | Path | None = None) -> Config:
-    return _Loader(read_document(find_file(project))).config()
+    document = read_document(find_file(project))
+    if document.data in ({}, None):
+        raise document.mistake(
+            (),
+            "the file declares nothing.",
+            "Declare a source and its tables in it, or add a feed with `dq init --feed FILE`. "
+            "To draft it from a database, delete it and run `dq init --from URL`.",
+        )
+    return _Loader(document).config()
 
 
 def salvage_config(project: str | Path | None) -> Config:
@@ -135,7 +143,8 @@ class _Loader:
         if not self.spec.publish:
             return None
         with self._file.at(("publish",)):
-            path = parse_file(self._expand(self.spec.publish), self.path.parent)
+            remedy = "Write the path of a local DuckDB file. To publish to S3, set `lake`."
+            path = parse_file(self._expand(self.spec.publish), self.path.parent, remedy)
             self._require_unused(path, self.warehouse.path)
             return path
 

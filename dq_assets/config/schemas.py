@@ -10,6 +10,7 @@ import jsonschema_rs
 
 from dq_assets.config.document import read_document
 from dq_assets.config.formats import FORMATS, FormatKeyword
+from dq_assets.config.urls import local_path
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import JsonSchema
 
@@ -31,8 +32,11 @@ _SYNONYMS = {"min": "minimum", "max": "maximum", "regex": "pattern"}
 
 def load_schema(value: object, beside: Path) -> JsonSchema:
     """Loads `value`, an inline schema or a path. Paths are relative to the file `beside`."""
-    path = (beside.parent / value).resolve() if isinstance(value, str) else beside
-    document = read_document(path).data if isinstance(value, str) else value
+    path, document = beside, value
+    if isinstance(value, str):
+        remedy = "Save the schema in the project, and name its file."
+        path = (beside.parent / local_path(value, remedy)).resolve()
+        document = read_document(path).data
     if not isinstance(document, dict | bool):
         raise ConfigError(
             "the schema is neither a JSON Schema nor the path of one.",

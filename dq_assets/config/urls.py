@@ -1,4 +1,4 @@
-"""Parses and formats database URLs. No message repeats a URL, since it may contain a password.
+"""Parses the URLs and paths of `dq.yaml`. No message repeats a URL, which may hold a password.
 
 SQLAlchemy's `URL` is not used: it misreads a password with an unescaped @, and it does not escape
 a host that is a socket's folder.
@@ -22,62 +22,73 @@ _SERVER_URLS = (
     re.compile(rf"(?P<user>[^:/]*):(?P<password>.*)@{_SERVER}"),
 )
 _CONNECTION_STRING = r"\w\w:/|:[^/\\]*@|(^| )(host|password|dbname)="
-# A URL, also with a slash too few. One letter before the colon is a drive of Windows.
-_URL = re.compile(r"\s*[a-zA-Z][\w+.:-]+:/")
+# The start of a URL, or of a name like md:shop or :memory:. One letter is a drive of Windows.
+_URL = re.compile(r"\s*([\w+.-]{2,})?:")
 # What `deltalake` cannot address in the path of a folder, and in that of an S3 URL.
 _NOT_IN_LAKE_FOLDER = re.compile(r"[][|#?\x00-\x1f\x7f]")
 _NOT_IN_LAKE_URL = re.compile(rf"{_NOT_IN_LAKE_FOLDER.pattern}|[:\\]|//|/\.\.?(?=/|$)")
 
 
 def parse_url(url: str, folder: Path) -> Address:
-    """Parses a database's URL. A relative path starts at `folder`."""
-    prefix, _, rest = url.strip().partition("://")
-    scheme = prefix.lower().partition("+")[0]  # without a driver, as in postgresql+psycopg
-    engine = next((engine for engine in ENGINES if scheme in engine.schemes), None)
-    if engine is None or not rest:
-        raise _bad_url("the URL does not start with a known kind of database.")
+    """Parses a source's URL. A relative path starts at `folder`."""
+    *examples, last = (engine.example_url for engine in ENGINES)
+    remedy = f"Write {', '.join(examples)} or {last}."
+    engine, rest = _split(url, ENGINES)
+    if engine is None:
+        raise ConfigError("the URL does not start with a known kind of database.", remedy)
     if not engine.is_file:
         return _server_address(engine, rest)
     if not rest.startswith("/"):
-        raise _bad_url("the URL of a file needs three slashes before its path.")
-    return engine.address(str(_resolve(folder, rest[1:])))
+        raise ConfigError("the URL of a file needs three slashes before its path.", remedy)
+    path = local_path(rest[1:], f"Name a local file, as in {engine.example_url}.")
+    return engine.address(str((folder / path).resolve()))
 
 
 def parse_warehouse(text: str, folder: Path) -> Address:
     """Parses the setting `warehouse`: a server's URL, or a file's path or URL."""
-    if "://" not in text or text.startswith(f"{FILE_WAREHOUSE.schemes[0]}:"):
-        return warehouse_file(parse_file(text, folder))
-    address = parse_url(text, folder)
-    if address.is_file or not engine_of(address).warehouse:
-        raise ConfigError("it is neither a DuckDB file nor PostgreSQL.", "Use one.")
-    return address
+    servers = _warehouse_servers()
+    engine, rest = _split(text, servers)
+    if engine:
+        return _server_address(engine, rest)
+    examples = " or ".join(server.example_url for server in servers)
+    remedy = f"Write the path of a local DuckDB file, or {examples}."
+    if "://" in text and not text.startswith(f"{FILE_WAREHOUSE.schemes[0]}:"):
+        raise ConfigError("it is neither a DuckDB file nor PostgreSQL.", remedy)
+    return warehouse_file(parse_file(text, folder, remedy))
 
 
-def parse_file(text: str, folder: Path) -> Path:
+def parse_file(text: str, folder: Path, remedy: str) -> Path:
     """Parses the path or URL of a warehouse file. A mistyped URL must not become a file's name."""
     path = text.removeprefix(f"{FILE_WAREHOUSE.schemes[0]}:///")
-    servers = (engine for engine in ENGINES if engine.warehouse and not engine.is_file)
-    without_colon = tuple(f"{scheme}//" for engine in servers for scheme in engine.schemes)
-    if path.startswith(without_colon) or re.search(_CONNECTION_STRING, path):
-        raise ConfigError(
-            "this is neither a file's path nor a URL that it takes.",
-            "Write the path of a DuckDB file. The warehouse may be postgresql://...",
-        )
-    return _resolve(folder, path)
+    no_colon = tuple(f"{scheme}//" for engine in _warehouse_servers() for scheme in engine.schemes)
+    if _URL.match(path) or path.startswith(no_colon) or re.search(_CONNECTION_STRING, path):
+        raise ConfigError("this is neither a file's path nor a URL that it takes.", remedy)
+    return (folder / local_path(path, remedy)).resolve()
+
+
+def local_path(text: str, remedy: str) -> Path:
+    """Parses a path of this machine, with `~` expanded. A URL is refused with `remedy`."""
+    if _URL.match(text):
+        raise ConfigError("this is a URL, where a local path is needed.", remedy)
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ConfigError("its path names a user without a home.", "Start it with ~/.") from None
 
 
 def parse_lake(text: str, folder: Path) -> str:
     """Parses the setting `lake` into an absolute path or an S3 URL, without a final slash."""
+    remedy = (
+        "Write a folder's path, or s3://bucket/path. "
+        "S3's credentials and endpoint come from the AWS variables of the environment."
+    )
     if not _URL.match(text):
-        location = str(_resolve(folder, text))
+        location = str((folder / local_path(text, remedy)).resolve())
         odd, shown = _NOT_IN_LAKE_FOLDER.search(location), location
     elif url := re.fullmatch(r"s3://[\w.-]+(/[^@]*)?", location := text.rstrip("/")):
         odd, shown = _NOT_IN_LAKE_URL.search(url[1] or ""), "this URL"
     else:
-        raise ConfigError(
-            "this is neither a folder nor a URL like s3://bucket/path.",
-            "Write one of those. S3's credentials and endpoint come from the AWS variables.",
-        )
+        raise ConfigError("this is neither a folder nor a plain s3:// URL.", remedy)
     if odd:
         raise ConfigError(
             f"Delta cannot use a path with {odd[0]!r} in it, as {shown} has.",
@@ -99,17 +110,23 @@ def format_server_url(address: Address) -> str:
     return f"{url}?{urlencode(address.options, quote_via=quote)}" if address.options else url
 
 
-def _resolve(folder: Path, path: str) -> Path:
-    try:
-        return (folder / Path(path).expanduser()).resolve()
-    except RuntimeError:
-        raise ConfigError("its path names a user without a home.", "Start it with ~/.") from None
+def _warehouse_servers() -> list[Engine]:
+    return [engine for engine in ENGINES if engine.warehouse and not engine.is_file]
+
+
+def _split(url: str, engines: list[Engine]) -> tuple[Engine | None, str]:
+    """Returns the one of `engines` that a URL's scheme names, and what follows the scheme."""
+    prefix, _, rest = url.strip().partition("://")
+    scheme = prefix.lower().partition("+")[0]  # without a driver, as in postgresql+psycopg
+    return next((engine for engine in engines if rest and scheme in engine.schemes), None), rest
 
 
 def _server_address(engine: Engine, rest: str) -> Address:
     parts = next(filter(None, (form.fullmatch(rest) for form in _SERVER_URLS)), None)
     if parts is None or int(parts["port"] or 0) > 65535:
-        raise _bad_url("the URL's host, port or database cannot be read.")
+        raise ConfigError(
+            "the URL's host, port or database cannot be read.", f"Write {engine.example_url}."
+        )
     pairs = (pair.partition("=") for pair in (parts["options"] or "").split("&") if pair)
     options = {name: unquote(value) for name, _, value in pairs}
     return engine.address(
@@ -120,8 +137,3 @@ def _server_address(engine: Engine, rest: str) -> Address:
         password=options.pop("password", unquote(parts["password"] or "")),
         options=options,
     )
-
-
-def _bad_url(cause: str) -> ConfigError:
-    *examples, last = (engine.example_url for engine in ENGINES)
-    return ConfigError(cause, f"Write {', '.join(examples)} or {last}.")

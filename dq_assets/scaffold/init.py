@@ -31,7 +31,7 @@ def init(
     if (path := folder / "dq.yaml").exists():
         raise UsageError(
             f"{path} exists, and is left as it is.",
-            "Add to it with --update, or name another folder with --project.",
+            "Add the tables of its `sources` with --update, or name another folder with --project.",
         )
     text, draft = STARTER, Draft()
     if url:

@@ -19,6 +19,7 @@ anchors:
     query: SELECT id FROM items
 """
 ATTRIBUTE = HEAD + "attributes:\n  sku:\n    anchor: items\n    query: SELECT id, sku FROM items\n"
+FEED = HEAD + "feeds:\n  orders:\n    schema: {properties: {a: {type: string}}}\n"
 
 
 def load(folder, text, encoding="utf-8"):
@@ -51,6 +52,17 @@ def load(folder, text, encoding="utf-8"):
         (HEAD + "warehouse: postgresql:/u:hunter2@h/d", 6, "neither a file's", "postgresql://"),
         (HEAD + "warehouse: postgresql//u:hunter2@h/d", 6, "neither a file's", "postgresql://"),
         (HEAD + "warehouse: u:hunter2@h:5432/d", 6, "neither a file's", "postgresql://"),
+        (HEAD + "warehouse: md:shop", 6, "neither a file's", "postgresql://"),
+        (HEAD + "warehouse: ':memory:'", 6, "neither a file's", "postgresql://"),
+        ("", 1, "declares nothing", "dq init --feed"),
+        ("# sources:", 1, "declares nothing", "dq init --from"),
+        (FEED + "    path: s3://u:hunter2@b/*.csv", 7, "is a URL", "local folder"),
+        (FEED + "    path: ${NO_SUCH:-sftp://h/in}", 7, "is a URL", "local folder"),
+        (FEED + "    path: ~no_such_user/*", 7, "without a home", "~/"),
+        (HEAD + "manifests: {m: {schemas: 'gs://u:hunter2@b'}}", 6, "is a URL", "Save"),
+        (HEAD + "checks: {c: {asset: items, pandera: 'https://h/c.py:C'}}", 6, "is a URL", "Save"),
+        (ATTRIBUTE + "    schema: https://u:hunter2@h/s.json", 10, "is a URL", "Save"),
+        (HEAD.replace("sqlite:///", "duckdb:///s3://b/"), 2, "is a URL", "local file"),
         (HEAD + "publish: ~no_such_user/copy", 6, "without a home", "~/"),
         (HEAD + "    cross_check: 999999w", 6, "100 years", "Change"),
         (HEAD + "\tx: 1", 6, "has a tab", "plain spaces"),
@@ -77,6 +89,28 @@ def test_a_mistake_is_reported_with_line_cause_and_remedy(tmp_path, text, line, 
     assert cause in caught.value.cause
     assert remedy in caught.value.remedy
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("setting", "offered"),
+    [
+        ("warehouse: snowflake://u:hunter2@account/d", ["postgresql"]),
+        ("warehouse: mysql://h:x/d", ["postgresql"]),
+        ("warehouse: sqlite://w.db", ["postgresql"]),
+        ("warehouse: postgresql://h:x/d", ["postgresql"]),
+        ("publish: postgresql://h/d", []),
+        ("publish: s3://b/copy.duckdb", []),
+        ("lake: gs://b", ["s3"]),
+        ("lake: s3:/b/lake", ["s3"]),
+    ],
+)
+def test_a_remedy_offers_only_urls_that_the_setting_takes(tmp_path, setting, offered):
+    with pytest.raises(ConfigError) as caught:
+        load(tmp_path, HEAD + setting)
+    urls = re.findall(r"\w+://\S*\w", caught.value.remedy)
+    assert [url.partition(":")[0] for url in urls] == offered
+    for url in urls:
+        load(tmp_path, f"{HEAD}{setting.split()[0]} {url}")
 
 
 def test_an_env_file_that_is_not_utf8_is_named(tmp_path):
