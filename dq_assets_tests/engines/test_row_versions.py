@@ -296,6 +296,27 @@ def test_a_table_with_a_foreign_partition_is_digested_by_value(lab, large_tables
     assert not uses_versions(lab)
 
 
+def test_a_table_that_raises_an_internal_error_for_xmin_is_digested_by_value(lab, large_tables):
+    """A policy imitates a compressed table of TimescaleDB, which raises this while planning."""
+    lab.db.run(
+        *PLAIN,
+        """
+        CREATE FUNCTION decompress() RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+            IF current_query() ~ 'xmin' THEN
+                RAISE 'transparent decompression only supports tableoid system column'
+                USING ERRCODE = 'XX000';
+            END IF;
+            RETURN true;
+        END $$
+        """,
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY every ON t USING (decompress())",
+    )
+    log_in_with(lab, "SELECT ON t", row_security=True)
+    load(lab, "ANALYZE t")
+    lab.db.run("UPDATE t SET a = 'new' WHERE id = 5")
+    assert (sync(lab, 1) < ROWS / 4, uses_versions(lab)) == (True, False)
+
+
 @pytest.mark.parametrize("columns", ["id, a, b", "id, a, b, xmin"])
 def test_grants_on_columns_alone_are_enough(lab, large_tables, columns):
     lab.db.run(*PLAIN)

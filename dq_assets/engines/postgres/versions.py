@@ -113,6 +113,7 @@ def versions_of(
             if not relations or not all(is_heap for _, is_heap, _ in relations):
                 return None
             # An extension may keep the rows elsewhere. With grants on columns alone, this raises.
+            # For a compressed table, TimescaleDB up to 2.17 raises an internal error.
             if "Custom Scan" in str(plan_of(connection, f"SELECT xmin, tableoid FROM {relation}")):
                 return None
             layouts = {oid: layout for oid, _, layout in relations}
@@ -126,7 +127,7 @@ def versions_of(
             if is_filtered and not _holds(connection, _HAS_UNIQUE_KEY, list(layouts), list(key)):
                 return None
             [(server, oldest, next_id)] = execute(connection, _NOW)
-    except (psycopg.ProgrammingError, psycopg.NotSupportedError):
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.InternalError):
         return None
     return XminVersions(Horizon(server, oldest, layouts), covered, next_id)
 
