@@ -14,6 +14,8 @@ CATALOG = CatalogQueries(
         WHERE c.table_schema = DATABASE() AND t.table_schema = DATABASE()
         ORDER BY c.table_name, c.ordinal_position
     """,
+    # MariaDB adds the end of a row's period to each unique key of a system-versioned table. That
+    # column is either declared AS ROW END, or is hidden from `columns` and named row_end.
     keys="""
         SELECT '', table_name, constraint_name,
                CASE WHEN referenced_table_name IS NOT NULL THEN 'foreign'
@@ -21,7 +23,22 @@ CATALOG = CatalogQueries(
                column_name, COALESCE(NULLIF(referenced_table_schema, DATABASE()), ''),
                referenced_table_name, referenced_column_name
         FROM information_schema.key_column_usage WHERE table_schema = DATABASE()
+          AND (BINARY table_name, BINARY column_name) NOT IN (
+            SELECT BINARY t.table_name, BINARY COALESCE(c.column_name, 'row_end')
+            FROM information_schema.tables t LEFT JOIN information_schema.columns c
+              ON c.table_schema = DATABASE() AND BINARY c.table_name = BINARY t.table_name
+             AND c.generation_expression = 'ROW END'
+            WHERE t.table_schema = DATABASE() AND t.table_type = 'SYSTEM VERSIONED')
         ORDER BY table_name, constraint_name, ordinal_position
+    """,
+    # Both ends of a foreign key have one collation, and few collations tell all texts apart.
+    inexact_references="""
+        SELECT DISTINCT '', k.table_name, k.column_name, '=', ''
+        FROM information_schema.key_column_usage k JOIN information_schema.columns c
+          ON BINARY c.table_name = BINARY k.table_name AND c.column_name = k.column_name
+        WHERE k.table_schema = DATABASE() AND c.table_schema = DATABASE()
+          AND k.referenced_table_name IS NOT NULL AND c.data_type IN ('char', 'varchar')
+          AND c.collation_name NOT REGEXP '(nopad|0900)_bin$'
     """,
     unreadable_types=("vector",),
 )
