@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from dq_assets.batches.columns import ColumnBatch
 from dq_assets.engines.catalog import CatalogQueries
+from dq_assets.engines.evidence import Evidence
 from dq_assets.errors import DqError, QueryError, SourceRefusedError, SourceUnavailableError
 from dq_assets.model.elements import Column, Source
 from dq_assets.model.identity import ServerIds
@@ -57,6 +58,7 @@ class Reader(ABC):
         self.connection: Any = None  # the driver's, once `begin` has connected
         self.clock: datetime | None = None  # a server's own time, from just before the snapshot
         self.server_ids: ServerIds | None = None  # None for a file
+        self.evidence = Evidence()  # that a replica is current. A run's readers share theirs
 
     @abstractmethod
     def begin(self, closed_at: datetime | None) -> None:

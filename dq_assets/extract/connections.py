@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from weakref import WeakSet
 
+from dq_assets.engines.evidence import Evidence
 from dq_assets.engines.registry import reader_for
 from dq_assets.errors import PeriodOpenError, Stopped, TransientError
 from dq_assets.extract.query import Query
@@ -26,6 +27,7 @@ class Connections:
 
     def __init__(self) -> None:
         self._idle: defaultdict[str, list[Watchdog]] = defaultdict(list)
+        self._evidence: defaultdict[str, Evidence] = defaultdict(Evidence)
         self._opened: WeakSet[Watchdog] = WeakSet()
         self._lock = threading.Lock()
         self._is_closed = False
@@ -62,6 +64,7 @@ class Connections:
             if self._is_closed:
                 raise Stopped
             self._opened.add(watchdog := connect(source))
+            watchdog.reader.evidence = self._evidence[source.name]
         return _begin_on(watchdog, closed_at)
 
 

@@ -1,19 +1,16 @@
-"""A MySQL or MariaDB replica is read only once it is known to have the whole period."""
+"""A MariaDB replica is read only once it is known to have the whole period."""
 
 import signal
-import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
-import pymysql
 import pytest
 
-from dq_assets.engines.mysql.replica import ReplicaCheck
-from dq_assets.errors import SourceRefusedError, SourceUnavailableError
+from dq_assets.errors import SourceUnavailableError
 from dq_assets_tests.support.databases import MysqlDatabase
 from dq_assets_tests.support.lab import Lab
-from dq_assets_tests.support.replication import ReplicatingMariaDB
+from dq_assets_tests.support.relays import Relay
+from dq_assets_tests.support.replication import ReplicatingMariaDB, kept_busy, short_wait
 from dq_assets_tests.support.scans import open_scan
 from dq_assets_tests.support.servers import eventually
 
@@ -51,10 +48,43 @@ def shop(folder, primary, replica, user=None):
     return lab
 
 
-def test_a_direct_replica_is_read_while_its_primary_is_idle(tmp_path, servers):
+def test_a_replica_on_a_slow_link_is_read_only_once_it_has_caught_up(tmp_path, servers):
     primary, replica, _ = servers
-    replica.follow(primary)
-    assert shop(tmp_path, primary, replica).sync("sku", 0)[0].rows == 3
+    with Relay(primary.port) as link:
+        replica.follow(link)
+        lab = shop(tmp_path, primary, replica)
+        link.bytes_per_second = 4000
+        lab.db.run(*(f"INSERT INTO items VALUES ({n}, 'NEW', NULL)" for n in range(4, 502)))
+        eventually(lambda: replica.channels()[0]["Seconds_Behind_Master"] == 0)
+        closed_at = datetime.now(UTC) + timedelta(seconds=1)
+        eventually(lambda: datetime.now(UTC) > closed_at)
+        with short_wait(1), pytest.raises(SourceUnavailableError, match="is a replica"):
+            rows_closed_at(lab, closed_at)
+        link.bytes_per_second = None
+        replica.catch_up_with(primary)
+        assert rows_closed_at(lab, closed_at) == 501
+
+
+def test_the_replica_of_a_busy_primary_is_read_as_its_remedy_says(tmp_path, servers):
+    primary, replica, _ = servers
+    replica.follow(primary, heartbeat=30)
+    lab = shop(tmp_path, primary, replica)
+    replica.run("STOP SLAVE")
+    replica.follow(primary, heartbeat=30, delay=1)
+    with kept_busy(lab.db, "UPDATE items SET at_ = NOW(6)"):
+        assert lab.sync("sku", 0)[0].rows == 3
+
+
+def test_a_run_waits_for_one_heartbeat_and_not_for_one_for_each_table(tmp_path, servers):
+    primary, replica, _ = servers
+    replica.follow(primary, heartbeat=1)
+    lab = shop(tmp_path, primary, replica)
+    lab.save(sources={"shop": {"url": lab.config["sources"]["shop"], "max_concurrent": 1}})
+    for n in range(8):
+        lab.declare("anchors", f"ids_{n}", query="SELECT id FROM items")
+    before = replica.channels()[0]["Slave_received_heartbeats"]
+    assert lab.dq("sync", day=0).exit_code == 0
+    assert 0 < replica.channels()[0]["Slave_received_heartbeats"] - before < 10
 
 
 def test_a_replica_of_a_replica_that_is_cut_off_is_a_transient_failure(tmp_path, servers):
@@ -69,7 +99,7 @@ def test_a_replica_of_a_replica_that_is_cut_off_is_a_transient_failure(tmp_path,
     assert (failure.kind, "nothing from the primary" in failure.cause) == ("transient", True)
     assert "direct replica" in failure.message
     last.run("STOP SLAVE")
-    last.follow(primary, options="MASTER_USE_GTID = slave_pos")
+    last.follow(primary)
     last.catch_up_with(primary)
     assert lab.sync("sku", 0)[0].rows == 103
 
@@ -134,102 +164,13 @@ def test_a_delayed_replica_is_behind(tmp_path, servers):
         rows_closed_at(lab, datetime.now(UTC) - timedelta(minutes=5))
 
 
-def test_a_period_that_has_just_closed_is_read_after_the_primarys_heartbeat(tmp_path, servers):
-    primary, replica, _ = servers
-    replica.run("SET GLOBAL slave_net_timeout = 3600")
-    replica.follow(primary, options="MASTER_HEARTBEAT_PERIOD = 0.5")
-    assert rows_closed_at(shop(tmp_path, primary, replica), datetime.now(UTC)) == 3
-
-
 def test_a_link_that_went_dead_just_before_the_period_closed_is_not_trusted(tmp_path, servers):
     primary, replica, _ = servers
-    replica.run("SET GLOBAL slave_net_timeout = 3")
-    replica.follow(primary, options="MASTER_HEARTBEAT_PERIOD = 0.5")
+    replica.follow(primary)
     lab = shop(tmp_path, primary, replica)
-    element = lab.project().config.elements["sku"]
     primary.signal_all(signal.SIGSTOP)
     try:
-        with (
-            pytest.raises(SourceUnavailableError, match="is a replica"),
-            open_scan(element, datetime.now(UTC)),
-        ):
-            pass
+        with short_wait(0.5), pytest.raises(SourceUnavailableError, match="HEARTBEAT_PERIOD"):
+            rows_closed_at(lab, datetime.now(UTC))
     finally:
         primary.signal_all(signal.SIGCONT)
-
-
-AURORA = {"aurora_server_id": "reader-1", "innodb_read_only": "ON"}
-
-
-class ScriptedMysql:
-    """A connection that answers as MySQL 8's manual says that a replica does."""
-
-    def __init__(self, answers):
-        self.answers = answers
-
-    def get_server_info(self):
-        return "8.4.3"
-
-    def cursor(self, _):
-        return closing(SimpleNamespace(execute=self.execute, fetchall=self.fetchall, close=list))
-
-    def execute(self, sql, values):
-        statement = f"{sql} {values}"
-        self.rows = next(rows for words, rows in self.answers.items() if words in statement)
-        if isinstance(self.rows, int):
-            raise pymysql.OperationalError(self.rows, "denied")
-
-    def fetchall(self):
-        return [{name: str(value).encode() for name, value in row.items()} for row in self.rows]
-
-
-def check_mysql(commits=(), read_only="OFF", gtids="", variables=(), **answers):
-    """Checks a running replica at the time 2000, for a period that closed at 1000."""
-    status = {"Replica_IO_Running": "Yes", "Seconds_Behind_Source": 0, "Read_Source_Log_Pos": 4}
-    settings = {"read_only": read_only, "server_uuid": "own", **dict(variables)}
-    usual = {
-        "REPLICA": [{"Channel_Name": "", **status}],
-        "performance_schema": [
-            {"channel": "", "at_primary": first, "at_upstream": then} for first, then in commits
-        ],
-        "NOW(": [{"now": 2000}],
-        "net_timeout": [{"Variable_name": "replica_net_timeout", "Value": 60}],
-        "VARIABLES": [{"Variable_name": name, "Value": value} for name, value in settings.items()],
-        "gtid_executed": [{"gtids": gtids}],
-    }
-    check = ReplicaCheck(ScriptedMysql(usual | answers), "shop", threading.Event())
-    try:
-        check.require(datetime.fromtimestamp(1000, UTC))
-    except (SourceUnavailableError, SourceRefusedError) as error:
-        return str(error)
-    return "read"
-
-
-@pytest.mark.parametrize(
-    ("server", "verdict"),
-    [
-        ({"REPLICA": []}, "read"),
-        ({"commits": [(0, 0), (900, 900)]}, "read"),
-        ({"commits": [(1500, 1501)]}, "read"),
-        ({"commits": [(900, 1501)]}, "nothing from the primary"),
-        ({"commits": [(0, 0)]}, "nothing from the primary"),
-        ({"performance_schema": 1142}, "SELECT ON performance_schema"),
-        ({"REPLICA": 1227, "gtids": "own:1-9"}, "read"),
-        ({"REPLICA": 1227, "gtids": "own:1-9,\nother:1-4"}, "REPLICATION CLIENT"),
-        ({"REPLICA": 1227, "read_only": "ON"}, "REPLICATION CLIENT"),
-        ({"REPLICA": [], "variables": AURORA, "replica_host_status": [{"at": 1500}]}, "read"),
-        ({"REPLICA": [], "variables": AURORA, "replica_host_status": [{"at": 900}]}, "is behind"),
-    ],
-)
-def test_mysql_is_checked_by_where_and_when_its_last_transaction_was_committed(server, verdict):
-    outcome = check_mysql(**server)
-    assert outcome == "read" if verdict == "read" else verdict in outcome
-
-
-@pytest.mark.parametrize(
-    ("variable", "wait"),
-    [("wsrep_on", "wsrep_sync_wait"), ("group_replication_group_name", "replication_consistency")],
-)
-def test_a_member_of_a_cluster_is_asked_to_wait_until_it_is_current(variable, wait):
-    with pytest.raises(pymysql.OperationalError):  # which shows that the statement was sent
-        check_mysql(variables={variable: "ON"}, **{wait: 1193})

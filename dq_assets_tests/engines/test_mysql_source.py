@@ -5,6 +5,7 @@ import itertools
 import socket
 import ssl
 import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from dq_assets.engines.mysql.reader import MysqlReader
 from dq_assets_tests.support.certificates import write_certificates
 from dq_assets_tests.support.databases import MysqlDatabase
 from dq_assets_tests.support.lab import SKU_QUERY, Lab, ordered, stamp
+from dq_assets_tests.support.relays import Relay
 from dq_assets_tests.support.replication import TunedMariaDB
 from dq_assets_tests.support.servers import eventually
 
@@ -63,6 +65,35 @@ def test_mysql_8_without_tls_gets_the_password_encrypted(lab):
         lab.save(sources={"shop": f"mysql://u:sesame@127.0.0.1:{listener.getsockname()[1]}/d"})
         assert "Access denied" in lab.fail("sku", 0).cause
         assert password.result() == b"sesame\0"
+
+
+@pytest.mark.parametrize("is_loaded", [False, True], ids=["by the server", "by the driver"])
+def test_a_login_plugin_that_is_missing_is_permanent(lab, monkeypatch, is_loaded):
+    monkeypatch.setitem(sys.modules, "nacl", None)  # which the driver needs for ed25519
+    lab.items()
+    name = lab.db.name
+    lab.db.run(
+        "INSTALL SONAME 'auth_ed25519'",
+        f"CREATE USER {name} IDENTIFIED VIA ed25519 USING PASSWORD('sesame')",
+        *["UNINSTALL SONAME 'auth_ed25519'", "FLUSH PRIVILEGES"] * (not is_loaded),
+    )
+    lab.save(sources={"shop": f"mysql://{name}:sesame@127.0.0.1:{lab.db.server.port}/{name}"})
+    failure = lab.fail("sku", 0)
+    assert (failure.kind, "ed25519" in failure.cause) == ("permanent", True)
+    assert "ALTER USER" in failure.remedy
+
+
+def test_mariadb_is_known_behind_a_proxy_that_announces_mysql(lab):
+    def as_mysql(greeting):
+        payload = b"\n8.0.36" + greeting[greeting.index(b"\0", 5) :]
+        return len(payload).to_bytes(4, "little") + payload
+
+    lab.db.run("CREATE TABLE t (id INT PRIMARY KEY, doc JSON)", "INSERT INTO t VALUES (1, '[1]')")
+    lab.declare_table("t", columns={"doc": {"schema": {"type": "array"}}})
+    with Relay(lab.db.server.port, as_mysql) as proxy:
+        lab.save(sources={"shop": lab.db.url.replace(f":{lab.db.server.port}/", f":{proxy.port}/")})
+        lab.sync("t", 0)
+    assert lab.table("t__doc") == [(1, "[1]")]
 
 
 def test_verify_ca_takes_a_servers_own_certificates_and_no_others(tmp_path, request, monkeypatch):

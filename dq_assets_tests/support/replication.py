@@ -1,8 +1,39 @@
-"""MariaDB servers with options of their own, and replication between them."""
+"""Helpers for tests of replicas, and MariaDB servers that replicate each other."""
+
+import threading
+from contextlib import contextmanager
 
 import pymysql
+import pytest
 
+from dq_assets.engines import evidence
 from dq_assets_tests.support.servers import PASSWORD, MariaDB, eventually
+
+
+@contextmanager
+def short_wait(seconds):
+    """Has a run give up this soon on a replica that shows no evidence."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(evidence, "LONGEST_WAIT", seconds)
+        yield
+
+
+@contextmanager
+def kept_busy(database, statement, pause=0.01):
+    """Runs a statement again and again, in another thread."""
+    is_done = threading.Event()
+
+    def write():
+        with database.connect() as connection:
+            while not is_done.wait(pause):
+                connection.cursor().execute(statement)
+
+    (writer := threading.Thread(target=write)).start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        writer.join()
 
 
 class TunedMariaDB(MariaDB):
@@ -28,12 +59,14 @@ class ReplicatingMariaDB(TunedMariaDB):
         self.run("STOP ALL SLAVES")
         for channel in self.channels():
             self.run(f"RESET SLAVE '{channel['Connection_name']}' ALL")
-        self.run("RESET MASTER", "SET GLOBAL gtid_slave_pos = '', slave_net_timeout = DEFAULT")
+        self.run("RESET MASTER", "SET GLOBAL gtid_slave_pos = ''")
 
-    def follow(self, upstream, channel="", options="MASTER_DELAY = 0"):
+    def follow(self, upstream, channel="", heartbeat=0.2, delay=0):
+        """`upstream` is a server, or a relay to one."""
         self.run(
             f"CHANGE MASTER '{channel}' TO MASTER_HOST = '127.0.0.1', MASTER_USER = 'dq', "
-            f"MASTER_PORT = {upstream.port}, MASTER_PASSWORD = '{PASSWORD}', {options}",
+            f"MASTER_PORT = {upstream.port}, MASTER_PASSWORD = '{PASSWORD}', "
+            f"MASTER_HEARTBEAT_PERIOD = {heartbeat}, MASTER_DELAY = {delay}",
             f"START SLAVE '{channel}'",
         )
         eventually(lambda: all(c["Slave_IO_Running"] == "Yes" for c in self.channels()))

@@ -11,6 +11,8 @@ from dq_assets.engines.mysql import DEFAULT_PORT
 from dq_assets.errors import SourceRefusedError
 from dq_assets.model.elements import Source
 
+TABLE_DENIED, STATEMENT_DENIED = 1142, 1227  # error numbers
+
 _SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 _OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_mode", "charset")
 _ERROR_PACKET = b"\x09\0\0\0\xff\x25\x05#70100"  # 9 bytes: error 1317, "query was interrupted"
@@ -50,7 +52,12 @@ def close(connection: Any) -> None:
 
 
 def is_mariadb(connection: Any) -> bool:
-    return "mariadb" in connection.get_server_info().lower()
+    """Asks the server, since the version in the greeting may be that of a proxy.
+
+    MariaDB can be told to report any version, and then a variable that MySQL lacks gives it away.
+    """
+    server = variables(connection, "version", "gtid_domain_id")
+    return "mariadb" in server["version"].lower() or bool(server["gtid_domain_id"])
 
 
 def text_rows(connection: Any, sql: str, *values: object) -> list[dict[str, str]]:

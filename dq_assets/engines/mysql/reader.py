@@ -14,15 +14,23 @@ from dq_assets.batches.columns import ColumnBatch, convert, storable_documents
 from dq_assets.batches.hashes import NULL_KEY_HASH
 from dq_assets.engines.base import DigestingReader, ValueColumn, refused, row_batches, unreachable
 from dq_assets.engines.mysql.catalog import CATALOG
+from dq_assets.engines.mysql.cluster import require_current_member
 from dq_assets.engines.mysql.columns import describe, with_json_aliases
 from dq_assets.engines.mysql.connection import close, connect, is_mariadb, text_rows, variables
 from dq_assets.engines.mysql.replica import ReplicaCheck
-from dq_assets.errors import DqError, QueryError, SourceTimeoutError, TransientError
+from dq_assets.errors import (
+    DqError,
+    QueryError,
+    SourceRefusedError,
+    SourceTimeoutError,
+    TransientError,
+)
 from dq_assets.model.elements import Column, Source
 from dq_assets.model.identity import ServerIds
 
 # Error numbers. A name error quotes only the query, and never a row.
 _REFUSED = {1044, 1045, 1049, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
+_PLUGIN_ERRORS = {1251, 1524, 2059}  # the server or the driver lacks the user's login plugin
 _NAME_ERRORS = {1046, 1052, 1054, 1055, 1060, 1064, 1142, 1143, 1146, 1305, 1356, 1370}
 _TIMED_OUT = {1969, 3024}
 _TRANSIENT = {1021, 1037, 1041, 1047, 1053, 1114, 1205, 1213, 1226, 1317, 1412, 1927}
@@ -55,6 +63,7 @@ class MysqlReader(DigestingReader):
         self._cursor: Any = None  # kept, since finalizing it would read the rest of its result
         self._identity: dict[str, str] = {}
         self._server_limit: tuple[str, float] | None = None  # its name and seconds, if it is kept
+        self._is_mariadb = False
         self._interrupted = threading.Event()
 
     def begin(self, closed_at: datetime | None) -> None:
@@ -62,7 +71,10 @@ class MysqlReader(DigestingReader):
             self._connect()
         [row] = text_rows(self.connection, "SELECT UTC_TIMESTAMP(6) AS now")
         self.clock = datetime.fromisoformat(row["now"]).replace(tzinfo=UTC)
-        ReplicaCheck(self.connection, self.source.name, self._interrupted).require(closed_at)
+        closed = closed_at.timestamp() if closed_at else None
+        require_current_member(self.connection, self.source.name, closed)
+        replica = ReplicaCheck(self.connection, self.source.name, self._is_mariadb)
+        replica.require(closed, self.evidence, self._interrupted)
         self._run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         # The first read takes the snapshot, after `describe` has locked the tables' definitions.
         self._run("START TRANSACTION READ ONLY")
@@ -85,7 +97,11 @@ class MysqlReader(DigestingReader):
             close(self.connection)
 
     def _connect(self) -> None:
-        self.connection = connect(self.source, 10, self.source.timeout.total_seconds() + 10)
+        try:
+            self.connection = connect(self.source, 10, self.source.timeout.total_seconds() + 10)
+        except RuntimeError as error:  # the driver needs another package for the login plugin
+            raise self._missing_plugin(f"{error}.") from None
+        self._is_mariadb = is_mariadb(self.connection)
         self._identity = variables(self.connection, *_IDENTITY)
         # No cluster id: after a failover, another server has the same database.
         uuid, uid, host = (self._identity[name] for name in _IDENTITY)
@@ -102,7 +118,7 @@ class MysqlReader(DigestingReader):
     def _limit_statements(self) -> None:
         """Applies `timeout`, unless it is the default and the server has a shorter limit."""
         timeout = self.source.timeout.total_seconds()
-        if is_mariadb(self.connection):
+        if self._is_mariadb:
             name, per_second, value = "max_statement_time", 1, timeout
         else:
             name, per_second, value = "max_execution_time", 1000, int(timeout * 1000)
@@ -124,6 +140,8 @@ class MysqlReader(DigestingReader):
                 return _ServerTimeoutError(*self._server_limit)
             return SourceTimeoutError(self.source.timeout.total_seconds())
         if self.connection is None:
+            if code in _PLUGIN_ERRORS:
+                return self._missing_plugin(message)
             return (refused if code in _REFUSED else unreachable)(self.source, message)
         if code in _TRANSIENT | _CONNECTION_LOST or not self.connection.open:
             return TransientError(f"the source says: {message}", "The next run catches up.")
@@ -131,11 +149,19 @@ class MysqlReader(DigestingReader):
         refusal.quotes_rows = code not in _NAME_ERRORS  # its planner may read a row
         return refusal
 
+    def _missing_plugin(self, message: str) -> SourceRefusedError:
+        refusal = refused(self.source, message)
+        return SourceRefusedError(
+            refusal.cause,
+            "Give the user another login plugin with ALTER USER: `caching_sha2_password` on MySQL, "
+            "or `mysql_native_password` on MariaDB. Or install what is missing.",
+        )
+
     def describe(self, query: str) -> list[Column]:
         return describe(self.connection, query)
 
     def table_types(self, query: str, columns: list[Column]) -> list[Column]:
-        if is_mariadb(self.connection):
+        if self._is_mariadb:
             return with_json_aliases(self.connection, query, columns)
         return columns
 
@@ -146,7 +172,7 @@ class MysqlReader(DigestingReader):
 
     def _convert(self, values: Sequence[Any], type_: str) -> ColumnBatch:
         if type_ == "JSON":  # MariaDB's check is lenient, and a session can switch it off
-            is_checked = not is_mariadb(self.connection)
+            is_checked = not self._is_mariadb
             return storable_documents(self._convert(values, "TEXT"), is_checked)
         # The server lets text contain surrogates, which are not UTF-8, so `convert` decodes it.
         is_bytes = type_ in ("BLOB", "TEXT")
