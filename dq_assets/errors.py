@@ -89,6 +89,10 @@ class SourceUnavailableError(TransientError):
     """The source cannot be read for now, whatever the query."""
 
 
+class SubscriptionBehindError(TransientError):
+    """A table is fed by a subscription that is not current. The source's other tables may be."""
+
+
 class SourceRefusedError(PermanentError):
     """The source turns the connection down: a wrong password, database or file."""
 

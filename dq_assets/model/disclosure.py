@@ -28,6 +28,7 @@ _QUOTED_WHOLE = (
     errors.SourceTimeoutError,
     errors.SourceUnavailableError,
     errors.StorageError,
+    errors.SubscriptionBehindError,
     errors.SupersededError,
     errors.WarehouseBusyError,
     errors.WarehouseUnavailableError,

@@ -63,6 +63,17 @@ def execute(connection: Connection, sql: str, *values: object) -> list[tuple[Any
         return [] if cursor.description is None else cursor.fetchall()
 
 
+def execute_if_supported(
+    connection: Connection, sql: str, *values: object
+) -> list[tuple[Any, ...]]:
+    """Returns no rows if the server lacks a function or denies it, as hosted servers do."""
+    try:
+        with connection.transaction():
+            return execute(connection, sql, *values)
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError):
+        return []
+
+
 def plan_of(connection: Connection, sql: str) -> Any:
     """Returns the top node of a query's plan."""
     [(plans,)] = execute(connection, f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")

@@ -1,6 +1,7 @@
 """PostgreSQL as a source."""
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -23,6 +24,7 @@ from dq_assets.engines.postgres.columns import READ_AS_IS, READ_AS_TEXT, column_
 from dq_assets.engines.postgres.connection import (
     connect,
     execute,
+    execute_if_supported,
     is_refusal,
     is_transient,
     plan_of,
@@ -31,15 +33,11 @@ from dq_assets.engines.postgres.connection import (
     sqlstate,
 )
 from dq_assets.engines.postgres.copy import copy_out
+from dq_assets.engines.postgres.standby import require_current_standby
+from dq_assets.engines.postgres.subscriptions import SubscriptionCheck
 from dq_assets.engines.postgres.versions import versions_of
-from dq_assets.errors import (
-    DqError,
-    QueryError,
-    SourceTimeoutError,
-    SourceUnavailableError,
-    TransientError,
-)
-from dq_assets.model.elements import Column
+from dq_assets.errors import DqError, QueryError, SourceTimeoutError, TransientError
+from dq_assets.model.elements import Column, Source
 from dq_assets.model.identity import ServerIds
 
 _SESSION = {
@@ -68,7 +66,8 @@ SELECT oid, typname,
 FROM pg_type WHERE oid = ANY($1::oid[])
 """
 _START = """
-SELECT extract(epoch FROM now())::float8, pg_is_in_recovery(), setting::int
+SELECT extract(epoch FROM now())::float8, pg_is_in_recovery(), setting::int,
+       EXISTS (SELECT FROM pg_subscription_rel)
 FROM pg_settings WHERE name = 'statement_timeout'
 """
 # A clone shares all of its original's ids, so only the same running server is the same instance.
@@ -83,16 +82,6 @@ _SCHEMAS = """
 SELECT relname::text, relnamespace::regnamespace::text FROM pg_class
 WHERE relname = ANY($1::name[]) AND pg_table_is_visible(oid)
 """
-# Each query tells whether a standby has all that its primary had committed by $1. A standby's own
-# receiver proves nothing, since the server that it streams from may be a standby that is cut off.
-_HAS_REPLAYED = (
-    "SELECT pg_last_xact_replay_timestamp() >= $1 AND NOT pg_is_wal_replay_paused()",
-    """
-    SELECT now() - replica_lag_in_msec * interval '1 ms' >= $1 FROM aurora_replica_status()
-    WHERE server_id = aurora_db_instance_identifier()
-      AND 'MASTER_SESSION_ID' IN (SELECT session_id FROM aurora_replica_status())
-    """,
-)
 # A query sees rows as of its snapshot, but table definitions as of now. If a table was swapped or
 # truncated in between, the rows that we read never existed together. So `end` compares the
 # definitions of the tables that were read, as of the snapshot and as of now.
@@ -115,19 +104,30 @@ class PostgresReader(DigestingReader):
     optimization_barrier = "OFFSET 0"
     driver_errors = (psycopg.Error, pa.ArrowException, OSError)
     catalog = CATALOG
-    _timeout = 0.0  # seconds
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._timeout = 0.0  # seconds
+        self._interrupted = threading.Event()
+        self._subscriptions: SubscriptionCheck | None = None  # if this snapshot needs the check
+        self._closed_at: datetime | None = None
+        self._is_described = False  # whether this snapshot has described a query
 
     def begin(self, closed_at: datetime | None) -> None:
         is_new = self.connection is None
         if is_new:
             self.connection = connect(self.source.address)
+        name, self._closed_at, self._is_described = self.source.name, closed_at, False
+        check = closed_at and SubscriptionCheck(self.connection, name, closed_at, self.evidence)
         self._rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        [(seconds, is_standby, server_timeout)] = self._rows(_START)
+        [(seconds, is_standby, server_timeout, is_subscriber)] = self._rows(_START)
+        self._subscriptions = check if is_subscriber else None
         self.clock = datetime.fromtimestamp(seconds, UTC)
         if is_new:
-            self.server_ids = ServerIds(*next(iter(self._rows_if_supported(_IDS)), ()))
+            ids = execute_if_supported(self.connection, _IDS)
+            self.server_ids = ServerIds(*next(iter(ids), ()))
         if is_standby and closed_at is not None:
-            self._refuse_stale_standby(closed_at)
+            require_current_standby(self.connection, name, closed_at)
             self._rows("ROLLBACK AND CHAIN")  # takes a new snapshot, later than that check
         self._prepare()
         self._apply_settings(server_timeout)
@@ -153,17 +153,24 @@ class PostgresReader(DigestingReader):
     def _prepare(self) -> None:
         """A subclass's chance to write, before the transaction turns read-only."""
 
-    def _refuse_stale_standby(self, closed_at: datetime) -> None:
-        if not any(self._rows_if_supported(sql, closed_at) == [(True,)] for sql in _HAS_REPLAYED):
-            raise SourceUnavailableError(
-                f"the source {self.source.name} is a standby that is paused, or has replayed no "
-                "commit that its primary made after the period closed.",
-                "The next run catches up once it has. Check its replication. An idle primary needs "
-                "a commit in each period, so schedule `SELECT pg_current_xact_id()` there.",
-            )
+    def _relations_read(self) -> list[int]:
+        return [oid for (oid,) in self._rows(_RELATIONS_READ)]
+
+    def _has_awaited_subscriptions(self) -> bool:
+        """Waits for the subscriptions that feed the tables read so far. That ends the snapshot."""
+        check = self._subscriptions
+        if check is None or not (unproven := check.unproven(self._relations_read())):
+            return False
+        check.wait(unproven, self._interrupted)
+        return True
 
     def end(self) -> bool:
-        relations = [oid for (oid,) in self._rows(_RELATIONS_READ)]
+        if self._has_awaited_subscriptions():  # for a table that only a function reads
+            raise TransientError(
+                "a subscription was not known to be current when its table was read.",
+                "The next run catches up.",
+            )
+        relations = self._relations_read()
         as_of_snapshot = self._rows(_DEFINITIONS, relations)
         self._rows("ROLLBACK AND CHAIN")  # which keeps the same server behind a pooler
         changed = {*self._rows(_DEFINITIONS, relations)} ^ {*as_of_snapshot}
@@ -176,6 +183,7 @@ class PostgresReader(DigestingReader):
         return True
 
     def interrupt(self) -> None:
+        self._interrupted.set()
         if self.connection is not None:
             self.connection.cancel_safe(timeout=2)
 
@@ -206,6 +214,12 @@ class PostgresReader(DigestingReader):
         except psycopg.ProgrammingError:
             self._rows("ROLLBACK TO described")  # the snapshot can go on without this query
             raise
+        # Describing has locked the query's tables, also through views, which tells us their names.
+        if not self._is_described and self._has_awaited_subscriptions():
+            self._rows("ROLLBACK")
+            self.begin(self._closed_at)
+            return self.describe(query)
+        self._is_described = True
         types = {oid: rest for oid, *rest in self._rows(_TYPES, [c.type_oid for c in columns])}
         return [column_of(column, *types[column.type_oid]) for column in columns]
 
@@ -273,14 +287,6 @@ class PostgresReader(DigestingReader):
 
     def _rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         return execute(self.connection, sql, *values)
-
-    def _rows_if_supported(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        """Returns no rows if the server lacks a function or denies it, as hosted servers do."""
-        try:
-            with self.connection.transaction():
-                return self._rows(sql, *values)
-        except (psycopg.ProgrammingError, psycopg.NotSupportedError):
-            return []
 
 
 def _hash(value: ValueColumn, seed: str) -> str:
