@@ -98,9 +98,8 @@ def _column(described: Described) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "name": _as_text(column.name),
         "data_type": type_.get(column.type, column.type).lower(),
+        "quote": True,  # a plain `user` is PostgreSQL's current user, and never NULL
     }
-    if not re.fullmatch(r"[a-z_][a-z0-9_]*", column.name):
-        entry["quote"] = True
     if description:
         entry["description"] = _as_text(description)
     if element and element.sensitive:

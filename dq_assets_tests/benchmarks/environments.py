@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 NEEDS = {
     "dq-assets": ["-c", ROOT / "constraints.txt", "-e", f"{ROOT}[lake]"],
     # dbt's pins conflict with those of the linters, so its test also runs apart.
-    "dbt": ["dbt-core<1.11", "dbt-duckdb", "dagster-dbt>=0.29", "-e", ROOT],
+    "dbt": ["dbt-core<1.11", "dbt-duckdb", "dbt-postgres", "dagster-dbt>=0.29", "-e", ROOT],
     "dlt": [
         "dlt[duckdb,sql_database]==1.31.*",
         "connectorx",

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
+from ruamel.yaml import YAML
 
-from dq_assets_tests.benchmarks.environments import programs
+from dq_assets_tests.benchmarks.environments import ROOT, programs
 from dq_assets_tests.support.feeds import order
 from dq_assets_tests.support.runs import YESTERDAY
 
@@ -31,6 +33,24 @@ def run(folder, program, *arguments):
     )
 
 
+def dbt_project(lab):
+    """Exports the sources. On PostgreSQL, dbt gets a user with only the grants of the manual."""
+    (models := lab.folder / "dbt" / "models").mkdir(parents=True)
+    (models / "sources.yml").write_text(lab.dq("schema", "export", "--dbt").stdout)
+    target = {"type": "duckdb", "path": str(lab.folder / "warehouse.duckdb")}
+    if database := lab.warehouse:
+        user, page = f"dbt_{database.name}", (ROOT / "docs/dbt.md").read_text()
+        [grants] = re.findall(r"```sql\n(GRANT.*?)```", page, re.DOTALL)
+        grants = grants.replace(" dbt;", f" {user};").replace("warehouse", database.name)
+        database.run(f"CREATE USER {user} PASSWORD 'secret'", grants)
+        target = {"type": "postgres", "host": "127.0.0.1", "port": database.server.port}
+        target |= {"user": user, "password": "secret", "dbname": database.name}
+    profile = {"shop": {"target": "t", "outputs": {"t": target | {"schema": "marts"}}}}
+    (models.parent / "profiles.yml").write_text(json.dumps(profile))
+    (models.parent / "dbt_project.yml").write_text("name: shop\nprofile: shop\n")
+    return models.parent
+
+
 def freshness(folder):
     result = run(folder, "dbt", "source", "freshness")
     found = json.loads((folder / "target/sources.json").read_text())["results"]
@@ -49,17 +69,12 @@ def test_dbt_builds_on_our_sources_judges_their_freshness_and_follows_them_in_da
     lab.drop("a.jsonl", [order(1)])
     lab.ingest()
     lab.project(YESTERDAY - 2).sync()
-    (folder := lab.folder / "dbt" / "models").mkdir(parents=True)
-    (folder / "sources.yml").write_text(lab.dq("schema", "export", "--dbt").stdout)
+    folder = dbt_project(lab)
     sources = ", ".join(
         f"{{{{ source('dq_assets', '{n}') }}}}" for n in ("class", "class__history")
     )
     wide = "{{ source('dq_assets', 'class__wide') }}"
-    (folder / "names.sql").write_text(f"SELECT w.name FROM {wide} AS w, {sources}")
-    target = {"type": "duckdb", "path": str(lab.folder / "warehouse.duckdb"), "schema": "marts"}
-    profile = {"shop": {"target": "t", "outputs": {"t": target}}}
-    ((folder := folder.parent) / "profiles.yml").write_text(json.dumps(profile))
-    (folder / "dbt_project.yml").write_text("name: shop\nprofile: shop\n")
+    (folder / "models/names.sql").write_text(f"SELECT w.name FROM {wide} AS w, {sources}")
     built = run(folder, "dbt", "build")
     assert (built.returncode, "WARNING" in built.stdout) == (0, False), built.stdout
     assert lab.sql("SELECT * FROM marts.names") == [("Ada",)]
@@ -79,3 +94,25 @@ def test_dbt_builds_on_our_sources_judges_their_freshness_and_follows_them_in_da
     assert lineage.stdout.split("\n") == ["class_ 1", "class__history 3", "class__wide 3", ""], (
         lineage.stderr
     )
+
+
+@pytest.mark.both_warehouses
+def test_dbts_tests_find_the_nulls_in_columns_of_any_name(lab):
+    names = ["user", "order", "current_date", "Mixed Case", 'a "b"']
+    lab.db.run("CREATE TABLE t (id INTEGER, s TEXT)", "INSERT INTO t VALUES (1, 'a'), (2, NULL)")
+    columns = {name: {"sql": "s", "name": f"c{n}"} for n, name in enumerate(names)}
+    lab.declare_table("Order", columns=columns, **{"from": "t"})
+    lab.project().sync()
+    sources = (folder := dbt_project(lab)) / "models/sources.yml"
+    document = YAML().load(sources)
+    for column in document["sources"][0]["tables"][0]["columns"][:-1]:
+        column["data_tests"] = ["not_null"]
+    YAML().dump(document, sources)
+    (folder / "models/kept.sql").write_text("SELECT * FROM {{ source('dq_assets', 'Order') }}")
+    built = run(folder, "dbt", "build", "--select", "kept", "source:*")
+    results = json.loads((folder / "target/run_results.json").read_text())["results"]
+    outcomes = sorted((result["status"], result["failures"]) for result in results)
+    assert outcomes == [*[("fail", 1)] * len(names), ("pass", 0), ("success", None)], built.stdout
+    if lab.warehouse:
+        code, statuses = freshness(folder)
+        assert (code, set(statuses.values())) == (0, {"pass"})
