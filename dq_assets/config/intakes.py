@@ -32,8 +32,10 @@ def _split_glob(home: Path, path: str) -> tuple[Path, str]:
     return folder, f"{pattern}/*" if pattern.endswith("**") else pattern
 
 
-def feed_of(inbox: Inbox, spec: FeedSpec, schema: JsonSchema) -> Feed:
-    fields = fields_of(schema)
+def feed_of(
+    inbox: Inbox, spec: FeedSpec, schema: JsonSchema, reserved_names: tuple[str, ...] = ()
+) -> Feed:
+    fields = fields_of(schema, reserved_names)
     types = {field.name: field.column_type for field in fields}
     for name in spec.key:
         if name not in types:

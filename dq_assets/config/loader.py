@@ -23,6 +23,7 @@ from dq_assets.config.spec import (
 )
 from dq_assets.config.urls import parse_file, parse_lake, parse_url, parse_warehouse
 from dq_assets.config.variables import Variables
+from dq_assets.engines.registry import engine_of
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import Address, Element, Source
 from dq_assets.model.feeds import TAGS, Inbox, Intake
@@ -92,6 +93,7 @@ class _Loader:
         self.zone = self._zone(("timezone",), self.spec.timezone)
         self.sources = {name: self._source(name, spec) for name, spec in self.spec.sources.items()}
         self.warehouse = self._warehouse()
+        self._reserved = engine_of(self.warehouse).reserved_names
         self.intakes = {
             name: self._intake((section, name), spec)
             for section, specs in (("feeds", self.spec.feeds), ("manifests", self.spec.manifests))
@@ -102,8 +104,8 @@ class _Loader:
         spec = self.spec
         with self._file.at(("environment",)):
             environment = self._expand(spec.environment)
-        elements = ElementLoader(self._file, self.zone, self._source_named).elements()
-        elements = with_sensitivity(elements, self.intakes)
+        loader = ElementLoader(self._file, self.zone, self._source_named, self._reserved)
+        elements = with_sensitivity(loader.elements(), self.intakes)
         assets: list[Element | Inbox] = [
             *elements.values(),
             *(intake.inbox for intake in self.intakes.values()),
@@ -200,7 +202,7 @@ class _Loader:
                 return manifest_set_of(inbox, spec, home)
             assert isinstance(spec, FeedSpec)
             assert schema
-            return feed_of(inbox, spec, schema)
+            return feed_of(inbox, spec, schema, self._reserved)
 
     @cached_property
     def _warehouse_source(self) -> Source:
