@@ -123,6 +123,10 @@ class Session(ABC):
         """Adds columns to a view in place and returns True, if dropping it would disturb users."""
         return False
 
+    def columns_in_use(self, view: str) -> dict[str, str]:
+        """The columns that a view cannot lose while users' views read it, with their types."""
+        return {}
+
     def check_replacing(self, names: Sequence[str], old: Column, new: Column) -> None:  # noqa: B027
         """Raises if users' views would not survive these views having `new` in place of `old`."""
 

@@ -13,10 +13,12 @@ from dq_assets.model.wide import WideView
 from dq_assets.warehouse import ledger
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, quote
-from dq_assets.warehouse.wide import wide_query
+from dq_assets.warehouse.wide import wide_columns, wide_query
 
 LOCK = "(views)"
 _COMMENT = "\n-- fingerprint "
+
+KeptColumns = Mapping[str, Mapping[str, str]]  # by wide view, the names and types of some columns
 
 
 def element_query(entry: Entry) -> str:
@@ -31,14 +33,45 @@ def element_views(entries: Mapping[str, Entry]) -> dict[str, str]:
 
 
 def wanted_views(
-    session: Session, wide_views: Sequence[WideView], pending: Entry | None = None
+    session: Session,
+    wide_views: Sequence[WideView],
+    pending: Entry | None = None,
+    kept: KeptColumns | None = None,
 ) -> dict[str, str]:
     """The query that each view should have. `pending` is an entry that is not yet written."""
     entries = ledger.entries_with_tables(session)
+    if kept is None:
+        kept = _kept_columns(session, wide_views, entries)
     if pending:
         entries[pending.element] = pending
-    loaded = (view for view in wide_views if view.anchor.name in entries)
-    return element_views(entries) | {view.name: wide_query(view, entries) for view in loaded}
+    queries = element_views(entries)
+    for view in (view for view in wide_views if view.anchor.name in entries):
+        nulls = _beyond(session, wide_columns(view, entries), kept.get(view.name, {}))
+        queries[view.name] = wide_query(view, entries, nulls)
+    return queries
+
+
+def _kept_columns(
+    session: Session, wide_views: Sequence[WideView], entries: Mapping[str, Entry]
+) -> KeptColumns:
+    """The columns that were removed from `dq.yaml`, and that users' views still need.
+
+    None is kept across a change of the key, since a view must not lose its ids unnoticed.
+    """
+    kept = {}
+    for view in (view for view in wide_views if view.anchor.name in entries):
+        if in_use := session.columns_in_use(view.name):
+            key = [session.native_name(c.name) for c in entries[view.anchor.name].columns]
+            stored = [name for name, _ in session.columns_of(quote(view.name)) or ()]
+            if stored[: len(key)] == key:
+                kept[view.name] = _beyond(session, wide_columns(view, entries), in_use)
+    return kept
+
+
+def _beyond(session: Session, names: Sequence[str], types: Mapping[str, str]) -> dict[str, str]:
+    """Those of the columns `types` that are not among `names`, whatever their case."""
+    taken = {session.native_name(name).lower() for name in names}
+    return {name: type_ for name, type_ in types.items() if name.lower() not in taken}
 
 
 def stored_views(session: Session) -> dict[str, str]:
@@ -100,10 +133,13 @@ def dropped_and_remade(
     """Drops the views that read these tables, and remakes them when the block has ended."""
     session.lock(LOCK)
     readers = _readers(session, list(map(quote, names)))
+    remade = [view for view in wide_views if view.name in readers]
+    # Asked for first, since users' views are dropped along with ours.
+    kept = _kept_columns(session, remade, ledger.entries_with_tables(session)) if remade else {}
     with session.recreating(*names, *readers) if names else nullcontext():
         remake(session, dict.fromkeys(readers))
         yield
-        wanted = wanted_views(session, wide_views, pending) if readers else {}
+        wanted = wanted_views(session, wide_views, pending, kept) if readers else {}
         remake(session, {name: wanted.get(name) for name in readers})
 
 

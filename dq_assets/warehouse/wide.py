@@ -10,19 +10,18 @@ from dq_assets.warehouse.orphans import same_id
 from dq_assets.warehouse.store import Session, quote
 
 
-def wide_query(view: WideView, entries: Mapping[str, Entry]) -> str:
-    """A part that is stored with the anchor is one of its columns. Any other is joined."""
+def wide_query(
+    view: WideView, entries: Mapping[str, Entry], nulls: Mapping[str, str] | None = None
+) -> str:
+    """A part that is stored with the anchor is one of its columns. Any other is joined.
+
+    `nulls` has the names and types of further columns, which are NULL in all rows.
+    """
     anchor = entries[view.anchor.name]
     selected = [f"a.{quote(column.name)}" for column in anchor.columns]
     joins, rejected = [], f"a.{quote(REJECTED.name)}"
     read = {member.element for member in anchor.members or ()}
-    # The table may still be as an earlier definition made it, and must not repeat an id.
-    ends = {
-        (p.name, end)
-        for p, end in view.parts
-        if p.name in entries and end in entries[p.name].unique
-    }
-    for number, part, end, name in named_parts(view, lambda name: entries[name].columns, ends):
+    for number, part, end, name in _loaded_parts(view, entries):
         entry = entries[part.name]
         *key, value = reversed(entry.columns) if end else entry.columns
         alias = "a" if entry.storage and entry.storage == anchor.storage else f"p{number}"
@@ -40,7 +39,27 @@ def wide_query(view: WideView, entries: Mapping[str, Entry]) -> str:
             rejected = f"nullif(array_cat({rejected}, {named}), CAST(ARRAY[] AS TEXT[]))"
     if anchor.storage:
         selected.append(f"{rejected} AS {quote(REJECTED.name)}")
+    selected += (f"CAST(NULL AS {type_}) AS {quote(n)}" for n, type_ in (nulls or {}).items())
     return " ".join([f"SELECT {', '.join(selected)} FROM {table_of(anchor)} AS a", *joins])
+
+
+def wide_columns(view: WideView, entries: Mapping[str, Entry]) -> list[str]:
+    """The names of the columns that `wide_query` selects."""
+    anchor = entries[view.anchor.name]
+    parts = (name for *_, name in _loaded_parts(view, entries))
+    return [*(c.name for c in anchor.columns), *parts, *([REJECTED.name] if anchor.storage else ())]
+
+
+def _loaded_parts(
+    view: WideView, entries: Mapping[str, Entry]
+) -> Iterator[tuple[int, Element, int, str]]:
+    # The table may still be as an earlier definition made it, and must not repeat an id.
+    ends = {
+        (p.name, end)
+        for p, end in view.parts
+        if p.name in entries and end in entries[p.name].unique
+    }
+    return named_parts(view, lambda name: entries[name].columns, ends)
 
 
 def named_parts(

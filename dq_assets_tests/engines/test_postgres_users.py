@@ -162,3 +162,41 @@ def test_check_finds_the_grants_that_a_sync_lacks(lab):
     assert (result.exit_code != 0, grant in result.stderr) == (True, True)
     lab.warehouse.run(grant)
     assert (lab.dq("check").exit_code, lab.dq("sync", day=0).exit_code) == (0, 0)
+
+
+@pytest.mark.parametrize("kind", ["VIEW", "MATERIALIZED VIEW"])
+def test_a_removed_column_stays_as_null_for_as_long_as_a_view_needs_it(lab, kind):
+    lab.db.run(
+        "CREATE TABLE t AS SELECT n AS id, n AS a, n AS b, n AS c FROM unnest('{1,2}'::int[]) n"
+    )
+    lab.declare_table("t", columns=["a", "b"])
+    lab.declare("attributes", "c", anchor="t", query="SELECT id, c FROM t")
+    lab.save(publish="copy.duckdb")
+    lab.sync("*", 0)
+    lab.warehouse.run(f"CREATE {kind} report AS SELECT * FROM t__wide")
+    lab.declare_table("t", columns=["b"])
+    lab.db.run("DELETE FROM t WHERE id = 2")
+    lab.sync("*", 1)
+    assert lab.sql("SELECT id, a, b, c FROM t__wide") == [(1, None, 1, 1)]
+    if kind == "VIEW":  # which is also remade with a table that it reads
+        lab.db.run("ALTER TABLE t ALTER c TYPE bigint")
+        lab.sync("*", 2)
+    lab.save(attributes={})
+    lab.sync("*", 3)
+    lab.project(3).drop("t__a", "c")
+    if kind != "VIEW":
+        lab.warehouse.run(f"REFRESH {kind} report")
+    assert lab.table("report") == [(1, None, 1, None, None)]
+    lab.warehouse.run(f"DROP {kind} report", "CREATE VIEW narrow AS SELECT b FROM t__wide")
+    lab.sync("*", 3)
+    assert lab.columns("t__wide") == ["id", "b", "_dq_rejected"]
+
+
+def test_a_view_that_reads_a_former_key_is_not_given_nulls(lab):
+    lab.db.run("CREATE TABLE t AS SELECT 1 AS id, 2 AS code")
+    lab.declare_table("t")
+    lab.sync("t", 0)
+    lab.warehouse.run("CREATE VIEW report AS SELECT id FROM t__wide")
+    lab.declare_table("t", key="code")
+    assert "the view report" in lab.fail("t", 1).cause
+    assert lab.table("report") == [(1,)]

@@ -140,6 +140,9 @@ class PgSession(Session):
     def extend_view(self, name: str, query: str) -> bool:
         return views.extend(self, name, query)
 
+    def columns_in_use(self, view: str) -> dict[str, str]:
+        return views.columns_in_use(self, view)
+
     def check_replacing(self, names: Sequence[str], old: Column, new: Column) -> None:
         views.check_replacing(self, names, old, new)
 

@@ -40,6 +40,13 @@ FROM (SELECT oid, max(depth) AS depth FROM reader GROUP BY oid) AS deepest
 JOIN pg_class c USING (oid)
 WHERE oid NOT IN (SELECT oid FROM given WHERE oid IS NOT NULL) ORDER BY depth, oid
 """
+# The columns of the relation $1 that other views name.
+_COLUMNS_READ = """
+SELECT attname::text FROM pg_depend
+JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+WHERE refobjid = to_regclass($1) AND refclassid = 'pg_class'::regclass
+  AND classid = 'pg_rewrite'::regclass
+"""
 # Statements that restore the grants and comments of the relation $1, each with the column it names.
 _GRANTS_AND_COMMENTS = """
 WITH part AS (
@@ -105,6 +112,18 @@ def extend(session: Session, name: str, query: str) -> bool:
     selected = ", ".join(map(session.quote, dict(old + new)))
     session.run(f"CREATE OR REPLACE VIEW {view} AS SELECT {selected} FROM ({query}) AS wide")
     return True
+
+
+def columns_in_use(session: Session, name: str) -> dict[str, str]:
+    """The columns that other views read, or all if one of those views cannot be recreated."""
+    view = session.quote(name)
+    if not (readers := _dependents(session, [view])):
+        return {}
+    columns = dict(session.columns_of(view) or ())
+    if any(reader.obstacle for reader in readers):
+        return columns
+    read = {column for (column,) in session.rows(_COLUMNS_READ, view)}
+    return {column: type_ for column, type_ in columns.items() if column in read}
 
 
 def check_replacing(session: Session, names: Sequence[str], old: Column, new: Column) -> None:
