@@ -11,6 +11,7 @@ from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Changes
 from dq_assets.warehouse.checksums import by_position
+from dq_assets.warehouse.fitting import Values, fits
 from dq_assets.warehouse.ledger import has_columns, table_of
 from dq_assets.warehouse.patch import as_filter
 from dq_assets.warehouse.store import Session
@@ -46,9 +47,7 @@ def count_rebuild(
     if previous is None or not (old_refs := _comparable_refs(tables, previous)):
         return {}
     refs = {name: ref for name, ref in tables.value_refs.items() if ref in old_refs}
-    selected = ", ".join(f"{old_ref} AS {ref}" for ref, old_ref in old_refs.items())
-    stored = by_position(table_of(previous), len(previous.stored_columns))
-    old = f"(SELECT {selected} FROM {stored} AS stored)"
+    old = _as_new(tables, _stored_rows(previous), old_refs)
     if previous.table_checksum.rows > _JOINED_ROWS:
         identity = ", ".join(tables.refs[position] for position in tables.element.primary_key)
         both = (
@@ -80,32 +79,56 @@ def count_against(
     """Compares the rows of `query`, which `entry` describes, with the element's `previous` ones."""
     if previous is None:
         return Changes(inserted=entry.table_checksum.rows)
-    before, after = (list(map(session.stored_type, e.columns)) for e in (previous, entry))
-    if not (before == after and _has_rows(session, previous)):
+    width = len(entry.columns)
+    new, old = (by_position(f"({q})", width) for q in (query, element_query(previous)))
+    if not (_has_rows(session, previous) and _all_fit(session, old, previous, entry)):
         return Changes(inserted=entry.table_checksum.rows, deleted=previous.table_checksum.rows)
     tables = ElementTables(session, element.alone, replace(entry, members=None))
-    new, old = (by_position(f"({q})", len(after)) for q in (query, element_query(previous)))
+    old = _as_new(tables, old, {ref: ref for ref in tables.refs})
     return count_changes(tables, new, old, tables.value_refs, None)[element.name]
 
 
 def _comparable_refs(tables: ElementTables, previous: Entry) -> dict[str, str]:
-    """For each column that the previous table has with the same type, its reference there."""
+    """For each column whose old values fit its type, its reference in the previous table."""
     session, entry = tables.session, tables.entry
     if previous.is_member or (previous.members is None) != (entry.members is None):
         return {}
-    before, after = (list(map(session.stored_type, e.columns)) for e in (previous, entry))
-    if before != after or not has_columns(session, previous):
+    rows = _stored_rows(previous)
+    if not (has_columns(session, previous) and _all_fit(session, rows, previous, entry)):
         return {}
+    refs, old = {ref: ref for ref in tables.refs[: len(entry.columns)]}, _member_values(previous)
+    for name, new in _member_values(entry).items():
+        if name in old and fits(session, old[name], new.type):
+            refs[new.column] = old[name].column
+    return refs
 
-    def member_refs(of: Entry) -> dict[tuple[str, str], str]:
-        members = [(m.element, session.stored_type(m.column)) for m in of.members or () if m.column]
-        return {member: f"c{n}" for n, member in enumerate(members, len(of.columns))}
 
-    old = member_refs(previous)
-    return {
-        **{ref: ref for ref in tables.refs[: len(entry.columns)]},
-        **{ref: old[member] for member, ref in member_refs(entry).items() if member in old},
-    }
+def _stored_rows(entry: Entry) -> str:
+    return by_position(table_of(entry), len(entry.stored_columns))
+
+
+def _member_values(entry: Entry) -> dict[str, Values]:
+    """Each member's column in the anchor's stored table."""
+    types = {member.element: member.column.type for member in entry.members or () if member.column}
+    rows, numbered = _stored_rows(entry), enumerate(types.items(), len(entry.columns))
+    return {name: Values(rows, f"c{n}", type_) for n, (name, type_) in numbered}
+
+
+def _all_fit(session: Session, old_rows: str, previous: Entry, entry: Entry) -> bool:
+    """Whether an element has as many columns as before, and their types hold the old values."""
+    return len(previous.columns) == len(entry.columns) and all(
+        fits(session, Values(old_rows, f"c{n}", old.type), new.type)
+        for n, (old, new) in enumerate(zip(previous.columns, entry.columns, strict=True))
+    )
+
+
+def _as_new(tables: ElementTables, old_rows: str, old_refs: Mapping[str, str]) -> str:
+    """The old rows, with each column in the place and of the type that it has now."""
+    selected = ", ".join(
+        f"CAST({old} AS {tables.session.native_type(tables.column_of(ref).type)}) AS {ref}"
+        for ref, old in old_refs.items()
+    )
+    return f"(SELECT {selected} FROM {old_rows} AS stored)"
 
 
 def _kinds(
