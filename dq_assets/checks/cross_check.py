@@ -1,18 +1,18 @@
 """An element's check `cross_check`: compares its table with its query, value by value."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 from functools import partial
 
 from dq_assets.checks.base import Actions, CheckResult, Finding, Metadata, Metric, ScheduledCheck
-from dq_assets.checks.markdown import JobLink, format_time
+from dq_assets.checks.markdown import JobLink, format_remedy, format_time
 from dq_assets.checks.state import ElementState
 from dq_assets.errors import OutdatedError
 from dq_assets.journal import Journal, Namespace
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CrossCheck
-from dq_assets.model.ledger import CLOCK_SKEW
+from dq_assets.model.ledger import CLOCK_SKEW, Entry, remedy_for_edited_history
 from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext
@@ -26,8 +26,8 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
     name = "cross_check"
     asset_type = Element
     description = (
-        "The last cross-check found no fault, value by value, and none is overdue. "
-        "Execute it by itself to run one now."
+        "The last cross-check found no fault, value by value, and no outside edit of a history, "
+        "and none is overdue. Execute it by itself to run one now."
     )
     is_expensive = True
 
@@ -37,6 +37,12 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
     def is_due(self, state: ElementState, syncing: Collection[str]) -> bool:
         due_at = self.due_at(state)
         return state.is_current and due_at is not None and due_at <= state.context.now()
+
+    def is_outdated(self, state: ElementState) -> bool:
+        """A pass says nothing once the next is due, or while the element is edited or broken."""
+        due_at, failure = self.due_at(state), state.status.failure
+        is_broken = state.status.change or (failure and failure.kind == "permanent")
+        return bool(is_broken) or (due_at is not None and due_at <= state.context.now())
 
     def due_at(self, state: ElementState) -> datetime | None:
         """One interval after the last cross-check, or as soon as its faults are repaired."""
@@ -101,6 +107,8 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
         element, history, findings = state.asset, self._history(state), []
         if history and history[-1].faults:
             findings.append(_differed(element, history[-1], link))
+        if history and _has_edited_history(element, state.entry, history[-1]):
+            findings.append(_history_edited(element, history[-1], link))
         if state.entry and (repaired_at := state.entry.repaired_at):
             alerted_at = [result.at for result in history if result.faults]
             if not any(repaired_at - _DAY < at <= repaired_at for at in alerted_at):
@@ -111,6 +119,8 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
         if not history:
             return CheckResult(findings)
         last = history[-1]
+        if not _has_edited_history(element, state.entry, last):
+            last = replace(last, history_edit="")
         metadata: Metadata = {
             **{count: getattr(last, count) for count in _COUNTS},
             "faults": last.faults,
@@ -144,6 +154,23 @@ def _differed(element: Element, last: CrossCheck, link: JobLink) -> Finding:
     )
     alert = Problem.of(element, "cross-check", headline, str(last), remedy)
     return Finding("error", f"At {format_time(last.at)} {headline}: {last} {repair}", alert)
+
+
+def _has_edited_history(element: Element, entry: Entry | None, last: CrossCheck) -> bool:
+    """Whether a cross-check found the history edited, and nobody has accepted that since."""
+    if not (element.history and entry and last.history_edit):
+        return False
+    accepted_at = entry.history_accepted_at
+    return entry.token == last.commit or accepted_at is None or accepted_at < last.at
+
+
+def _history_edited(element: Element, last: CrossCheck, link: JobLink) -> Finding:
+    headline = "its history was changed from outside"
+    detail = f"{element.history_name}: {last.history_edit}."
+    remedy = f"{remedy_for_edited_history(element.name)} After a repair, run `dq diff`."
+    alert = Problem.of(element, "history", headline, detail, remedy)
+    text = f"At {format_time(last.at)} {headline}: {last.history_edit}."
+    return Finding("error", f"{text} {format_remedy(remedy, element.name, link)}", alert)
 
 
 def _edited(element: Element, repaired_at: datetime) -> Finding:

@@ -105,6 +105,7 @@ class Entry:
     horizon: Horizon | None = None  # of its last verification, if its digests are of row versions
     histories: tuple[str, ...] = ()  # the elements in its table whose histories have its rows
     retyped: tuple[Retyped, ...] = ()  # the changes to its own columns, for a day after each
+    history_accepted_at: datetime | None = None  # when its owner last accepted outside edits of it
 
     @property
     def source_columns(self) -> tuple[Column, ...]:
@@ -152,3 +153,10 @@ class Entry:
 
 
 _ENTRY = TypeAdapter(Entry)
+
+
+def remedy_for_edited_history(element: str) -> str:
+    return (
+        "A history cannot be rebuilt. Undo the change or restore the table from a backup, or keep "
+        f"it as it is with `dq resync {element} --accept-history`."
+    )

@@ -235,15 +235,18 @@ def _with_histories(
     The change set will do where the history had the rows before it. After a catch-up's unproven
     steps, a re-sync or a pause, all rows are compared.
     """
-    previous, at = plan.entry, entry.verified_at
+    previous, at, is_accepting = plan.entry, entry.verified_at, plan.request.accept_history
     if previous and not previous.is_ahead_of(plan.request.real_time):
         at = max(at, previous.verified_at)
     kept = [element for element in plan.element.histories if element.name not in refused]
     for element in kept:
         history = History(tables, element)
         is_in_step = history.prepare() and previous and element.name in previous.histories
-        if not is_in_step or (computed and not computed.old):
+        if is_accepting or not is_in_step or (computed and not computed.old):
             history.record_all(at)
         elif computed and computed.old:
             history.record_changes(computed.old, computed.new.valid, at)
+        history.finish(is_accepting)
+    if is_accepting:
+        entry = replace(entry, history_accepted_at=plan.request.now)
     return replace(entry, histories=tuple(element.name for element in kept))

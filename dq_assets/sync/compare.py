@@ -17,6 +17,7 @@ from dq_assets.sync.plan import REDEFINED
 from dq_assets.sync.trials import unreadable_members
 from dq_assets.warehouse import ledger, views
 from dq_assets.warehouse.comparison import compare
+from dq_assets.warehouse.history_checksums import HistoryChecksum
 
 
 def compare_with_source(
@@ -83,6 +84,9 @@ def _compare(
             results = compare(
                 tables, patch, context.warehouse.checksum_version(tables.session), now
             )
+            for part in element.histories:
+                edit = HistoryChecksum(tables.session, part.name).outside_edit()
+                results[part.name] = replace(results[part.name], history_edit=edit)
             intact = views.stored_views(tables.session) if entry.storage else {}
     # An element whose view somebody has dropped or replaced has none of the table's rows.
     lost = {name for name in results if entry.storage and not intact.get(name)}

@@ -26,6 +26,7 @@ class Request:
     resync: str | None = None  # why the table must be rebuilt
     forced: Collection[str] = ()  # the elements for which to accept what the shrink guard refuses
     accept_source: bool = False  # even if the source's URL now leads to another database
+    accept_history: bool = False  # keep histories as they are now, though others have edited them
 
     def is_forced(self, element: Element) -> bool:
         """Forcing the anchor of a table forces its members, which lose their rows with it."""

@@ -14,6 +14,7 @@ from dq_assets.model.feeds import STDIN, UNCLAIMED, Feed, Intake
 from dq_assets.model.ledger import Checksum, Entry
 from dq_assets.warehouse import deliveries, forgotten, history, ledger
 from dq_assets.warehouse.forgotten import WITHHELD, Forgotten
+from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.key_texts import Key, as_text, folded, has_key, normalized
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
@@ -77,7 +78,8 @@ def erase_past(
         is_in_step = name in entries and name in entries[name].histories
         if is_in_step and name in declared:
             is_theirs += " AND valid_to IS NOT NULL"
-        erased[name + HISTORY_SUFFIX] = _delete(session, table, is_theirs)
+        with HistoryChecksum(session, name).rewriting():
+            erased[name + HISTORY_SUFFIX] = _delete(session, table, is_theirs)
         if is_in_step and name not in declared:
             ledger.write(session, replace(ledger.entries(session, [name])[name], histories=()))
     if ids_ := _row_letters(session, holders, keys) - _live_letters(session):

@@ -9,9 +9,12 @@ import pyarrow as pa
 
 from dq_assets.batches.columns import MAX_DIGITS, OPEN_DECIMAL, arrow_type
 from dq_assets.batches.spool import Spool
+from dq_assets.errors import SetupError
+from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.lake import LakeTable
-from dq_assets.model.ledger import Entry
+from dq_assets.model.ledger import Entry, remedy_for_edited_history
 from dq_assets.warehouse import history, ledger, views
+from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.store import Session, quote
 from dq_assets.warehouse.tables import is_intact
 
@@ -31,6 +34,7 @@ class Export:
     period: str  # the oldest that its elements are done through, or a feed's last day
     verified_at: datetime | None
     stored: tuple[Entry, ...] = ()  # the entries whose checksums cover its rows
+    history_of: str | None = None  # the element, if it is a history
 
 
 def export_of(session: Session, table: LakeTable) -> Export | None:
@@ -51,8 +55,10 @@ def export_of(session: Session, table: LakeTable) -> Export | None:
     entries = ledger.entries(session, names)
     own = [entries[element.name] for element in table.elements if element.name in entries]
     if table.kind == "history":
-        times = session.rows(f"SELECT {_checksum(session, _TIMES)} FROM {relation}")
-        return Export(relation, (columns, times), *_oldest(own))
+        element = table.name.removesuffix(HISTORY_SUFFIX)
+        recorded = HistoryChecksum(session, element).recorded
+        state = recorded or session.rows(f"SELECT {_checksum(session, _TIMES)} FROM {relation}")
+        return Export(relation, (columns, state), *_oldest(own), history_of=element)
     if not own or any(entry.verified_until < entry.done_until for entry in own):
         return None
     if table.kind == "view" and not views.stored_views(session).get(table.name):
@@ -79,7 +85,15 @@ def _covering(own: list[Entry], entries: Mapping[str, Entry]) -> tuple[Entry, ..
 
 
 def is_as_proven(session: Session, export: Export, checksum_version: str) -> bool:
-    """Whether nobody else has written to its tables since they were verified."""
+    """Whether nobody else has written to its tables since they were verified.
+
+    The next sync repairs a table. Nothing repairs a history, so an edit of one raises.
+    """
+    if (name := export.history_of) and (edit := HistoryChecksum(session, name).outside_edit()):
+        raise SetupError(
+            f"{name}{HISTORY_SUFFIX} was changed from outside, and is not published: {edit}.",
+            remedy_for_edited_history(name),
+        )
     return all(e.is_member or is_intact(session, e, checksum_version) for e in export.stored)
 
 

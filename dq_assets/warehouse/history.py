@@ -11,6 +11,7 @@ from itertools import count
 
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.warehouse import settings
+from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.store import Session, quote
 
 TIMES = (Column("valid_from", "TIMESTAMPTZ", ""), Column("valid_to", "TIMESTAMPTZ", ""))
@@ -35,6 +36,7 @@ def drop(session: Session, element: str) -> None:
     if element in stored(session):
         session.run(f"DROP TABLE {quote(element + HISTORY_SUFFIX)}")
     settings.put(session, _SETTING + element, None)
+    HistoryChecksum(session, element).remove()
 
 
 def history_columns(columns: Sequence[Column]) -> list[Column]:

@@ -5,20 +5,25 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import count
 
-from dq_assets.batches.columns import MAX_DIGITS
 from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column, Element
+from dq_assets.model.ledger import Checksum
+from dq_assets.warehouse.fitting import Values, common_type
 from dq_assets.warehouse.history import TIMES, Ids, history_columns, mark, stored
+from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.patch import as_filter
 from dq_assets.warehouse.store import quote
 from dq_assets.warehouse.tables import ElementTables, index_key
 
 _ASIDE = re.compile(r"_before_\d+$")  # the end of the name of a column that was set aside
-_INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 
 
 class History:
-    """The history of the element of `tables`, or of one of its members."""
+    """The history of the element of `tables`, or of one of its members.
+
+    Call `prepare`, then `record_changes` or `record_all` if any row may have changed, and then
+    `finish`.
+    """
 
     def __init__(self, tables: ElementTables, element: Element) -> None:
         self._session, self._tables, self._element = tables.session, tables, element
@@ -34,6 +39,9 @@ class History:
         self._is_empty = False
         self._has_new_key = False
         self._has_old_values = ""  # SQL for whether a version has a value that is no longer read
+        self._checksum = HistoryChecksum(self._session, element.name)
+        # Set once the checksum has to be measured anew, to what outside edits had added to it.
+        self._outside_edits: Checksum | None = None
 
     def prepare(self) -> bool:
         """Creates or alters the table. Returns False if all rows must then be compared."""
@@ -49,19 +57,27 @@ class History:
         for position, column in enumerate(self._columns):
             old = existing.get(session.native_name(column.name).lower())
             if old != column.type:
-                self._columns[position], is_fit = self._fit(column, old, existing, ids)
+                self._columns[position], is_fit = self._fit(position, old, existing, ids)
                 is_unchanged &= is_fit
         ends = zip(self._element.anchors or [name], self._element.ends, strict=False)
         current = [(anchor, [self._columns[n].name for n in end]) for anchor, end in ends]
         last_ends = [columns for _, columns in (known or current)[-len(current) :]]
-        self._has_new_key = current[0][1] not in last_ends
+        self._has_new_key |= current[0][1] not in last_ends
         self._has_old_values = " OR ".join(f"{quote(n)} IS NOT NULL" for n in self._unread())
         if self._has_old_values:
             stale = f"{self._table} WHERE valid_to IS NULL AND ({self._has_old_values})"
             is_unchanged &= not session.count(stale)
         if (ids := [each for each in ids if each not in current] + current) != known:
             mark(session, name, ids)
+        if not self._checksum.is_usable(self._stored_key(), self._tables.entry.checksum_version):
+            self._suspend_checksum()
         return is_unchanged and not self._has_new_key
+
+    def finish(self, accept_edits: bool) -> None:
+        """Leaves the checksum in step with the table. `accept_edits` ends any outside edit."""
+        outside_edits = Checksum() if accept_edits else self._outside_edits
+        if outside_edits is not None:
+            self._checksum.record(self._stored_key(), outside_edits)
 
     def record_changes(self, old: str, new: str, at: datetime) -> None:
         """Makes versions of a change set's rows. The history must be in step with `old`."""
@@ -109,15 +125,35 @@ class History:
         return f"(SELECT *, {self._hash} AS _dq_hash FROM {selected}) AS hashed"
 
     def _close(self, condition: str, at: datetime) -> None:
-        self._session.run(
-            f"UPDATE {self._table} SET valid_to = greatest(valid_from, {_instant(at)}) "
-            f"WHERE valid_to IS NULL AND {condition}"
-        )
+        valid_to = f"greatest(valid_from, {_instant(at)})"
+        condition = f"valid_to IS NULL AND {condition}"
+        if self._outside_edits is None:
+            self._checksum.add_closed(condition, valid_to)
+        self._session.run(f"UPDATE {self._table} SET valid_to = {valid_to} WHERE {condition}")
 
     def _insert(self, rows: str, condition: str, at: datetime) -> None:
         names = ", ".join(quote(column.name) for column in self._columns)
-        select = f"SELECT {names}, {_instant(at)} FROM {rows} WHERE {condition}"
+        select = f"SELECT {names}, {_instant(at)} AS valid_from FROM {rows} WHERE {condition}"
+        if self._outside_edits is None:
+            self._checksum.add_inserted(select, unset=self._unread())
         self._session.fill(f"{self._table} ({names}, valid_from)", select)
+
+    def _suspend_checksum(self) -> None:
+        """Precedes a change that the checksum cannot follow row by row, such as a new column."""
+        if self._outside_edits is None:
+            self._session.lock_table(self._table)
+            self._outside_edits = self._checksum.offset()
+
+    def _alter(self, change: str) -> None:
+        self._suspend_checksum()
+        self._session.run(f"ALTER TABLE {self._table} {change}")
+
+    def _stored_key(self) -> list[str]:
+        """The columns of the key, as the table spells them."""
+        session = self._session
+        names = {name.lower(): name for name, _ in session.columns_of(self._table) or ()}
+        key = (self._columns[position].name for position in self._element.primary_key)
+        return [names[session.native_name(name).lower()] for name in key]
 
     def _create(self) -> None:
         if self._session.has_table(self._element.history_name):
@@ -125,6 +161,7 @@ class History:
                 f"the warehouse has a table {self._table} that is not our history.",
                 "Rename that table, or the element.",
             )
+        self._suspend_checksum()
         declared = self._session.declared([*self._columns, *TIMES])
         self._session.run(f"CREATE TABLE {self._table} ({declared})")
         self._is_empty = True
@@ -146,53 +183,37 @@ class History:
         session, new = self._session, self._columns[-1].name
         taken = {name.lower() for name, _ in session.columns_of(self._table) or ()}
         if len(old) == 1 and session.native_name(new).lower() not in taken:
-            session.run(f"ALTER TABLE {self._table} RENAME {quote(old[0])} TO {quote(new)}")
+            self._alter(f"RENAME {quote(old[0])} TO {quote(new)}")
 
     def _fit(
-        self, column: Column, old: str | None, existing: dict[str, str], ids: Ids
+        self, position: int, old: str | None, existing: dict[str, str], ids: Ids
     ) -> tuple[Column, bool]:
         """Makes room for a new or retyped column. Returns it as stored, and whether it fitted.
 
         Where no type holds both the old values and the new, the old column is set aside.
         """
-        session, name = self._session, quote(column.name)
-        common = old and self._common_type(name, old, column.type)
+        session, column = self._session, self._columns[position]
+        name, new = quote(column.name), Values(self._tables.rows, self._refs[position], column.type)
+        common = old and common_type(session, Values(self._table, name, old), new)
         if common:
             column = replace(column, type=common)
         if common and common != old:
             type_ = session.stored_type(column)
             with session.recreating(self._element.history_name):
-                session.run(
-                    f"ALTER TABLE {self._table} ALTER {name} TYPE {type_} "
-                    f"USING CAST({name} AS {type_})"
-                )
+                self._alter(f"ALTER {name} TYPE {type_} USING CAST({name} AS {type_})")
         elif old and not common:
-            names = (f"{column.name[:40]}_before_{n}" for n in count(1))
+            stem = column.name.encode()[:40].decode(errors="ignore")
+            names = (f"{stem}_before_{n}" for n in count(1))
             aside = next(other for other in names if other.lower() not in existing)
-            session.run(f"ALTER TABLE {self._table} RENAME {name} TO {quote(aside)}")
+            self._alter(f"RENAME {name} TO {quote(aside)}")
+            existing[aside.lower()] = old
             ids[:] = [
                 (a, [aside if c == column.name else c for c in columns]) for a, columns in ids
             ]
         if not common:
-            session.run(f"ALTER TABLE {self._table} ADD {session.declared([column])}")
+            self._alter(f"ADD {session.declared([column])}")
+            self._has_new_key |= position in self._element.primary_key
         return column, old is not None and common == old
-
-    def _common_type(self, column: str, old: str, new: str) -> str | None:
-        types = {old, new}
-        if types <= {*_INTEGERS}:
-            return max(types, key=_INTEGERS.index)
-        if types <= {"SMALLINT", "INTEGER", "REAL", "DOUBLE"}:
-            return "DOUBLE"
-        if types == {"DATE", "TIMESTAMP"}:
-            return "TIMESTAMP"
-        if "TEXT" in types and "BLOB" not in types:
-            return "TEXT"
-        if not all(type_ in _INTEGERS or type_.startswith("DECIMAL") for type_ in types):
-            return None
-        scale = max(int(digits) for type_ in types for digits in re.findall(r",(\d+)", type_))
-        [(largest,)] = self._session.rows(f"SELECT max(abs({column})) FROM {self._table}")
-        fits = (largest or 0) < 10 ** (MAX_DIGITS - scale)
-        return f"DECIMAL({MAX_DIGITS},{scale})" if fits else None
 
 
 def _instant(at: datetime) -> str:

@@ -12,6 +12,7 @@ from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.model.ledger import Entry
 from dq_assets.warehouse import deliveries, forgotten, history, ledger, settings, views
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
+from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
 from dq_assets.warehouse.tables import index_key
@@ -50,6 +51,9 @@ def transfer(
         counts[table] = _create_and_copy(source, target, quote(table), scratch, reserved)
         others = _column_names(source, quote(table))
         history.mark(target, name, [(a, landed_names(id_, reserved, others)) for a, id_ in ids])
+        if is_whole and (checksum := HistoryChecksum(source, name)).recorded:
+            key = map(target.native_name, landed_names(checksum.key, reserved, others))
+            HistoryChecksum(target, name).record(list(key), checksum.offset())
     if is_whole:
         settings.put(target, settings.IDENTITY, settings.get(source, settings.IDENTITY) or None)
     if is_whole and source.columns_of(forgotten.TABLE):

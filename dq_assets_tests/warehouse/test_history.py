@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 from dq_assets import Failed
-from dq_assets.warehouse import ledger
+from dq_assets.warehouse import history, ledger
+from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets_tests.support.lab import after, ordered, stamp
 
 pytestmark = [pytest.mark.slow, pytest.mark.both_warehouses]
@@ -32,7 +33,11 @@ def shop(lab):
     lab.db.run(f"INSERT INTO t VALUES (1, 1, 'a', {stamp(0)}), (2, 2, NULL, {stamp(0)})")
     lab.declare_table("t", columns=["n", "s"], history=True, changed_at="at_")
     lab.sync("t", 0)
-    return lab
+    yield lab
+    # Nothing that we write ourselves may look like an outside edit.
+    with lab.project().warehouse.read() as session:
+        edits = [HistoryChecksum(session, name).outside_edit() for name in history.stored(session)]
+    assert not any(edits)
 
 
 FIRST = [(1, 1, "a", 0, None), (2, 2, None, 0, None)]
