@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dq_assets.errors import DqError
     from dq_assets.model.outcomes import AlreadyDone, Failed, Synced
-    from dq_assets.orchestration import DqAssetsComponent, WarehouseResource, build_definitions
+    from dq_assets.orchestration import (
+        DqAssetsComponent,
+        WarehouseResource,
+        build_definitions,
+        on_cron,
+    )
     from dq_assets.project import Project
 
 __all__ = [
@@ -18,6 +23,7 @@ __all__ = [
     "Synced",
     "WarehouseResource",
     "build_definitions",
+    "on_cron",
 ]
 
 

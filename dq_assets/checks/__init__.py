@@ -11,13 +11,14 @@ from dq_assets.checks.config import ConfigCheck
 from dq_assets.checks.cross_check import SourceCrossCheck
 from dq_assets.checks.declared import UserCheck
 from dq_assets.checks.drift import ColumnDriftCheck, TableDriftCheck
+from dq_assets.checks.feed_volume import FeedVolumeCheck
 from dq_assets.checks.health import HealthCheck
 from dq_assets.checks.inbox import InboxCheck
 from dq_assets.checks.lag import FeedLagCheck, LagCheck, ViewLagCheck
 from dq_assets.checks.references import ReferencesCheck
 from dq_assets.checks.schema import FeedSchemaCheck, SchemaCheck
 from dq_assets.checks.state import Asset
-from dq_assets.checks.volume import FeedVolumeCheck, VolumeCheck
+from dq_assets.checks.volume import VolumeCheck
 from dq_assets.config import Config
 
 CHECKS: list[Check[Any]] = [
@@ -47,4 +48,6 @@ def checks_of(asset: Asset, config: Config) -> list[Check[Any]]:
 
 
 def scheduled_checks(config: Config) -> list[ScheduledCheck[Any]]:
-    return [check for check in all_checks(config) if isinstance(check, ScheduledCheck)]
+    """The checks that run queries. The cheap ones come first, so that they wait for no other."""
+    scheduled = [check for check in all_checks(config) if isinstance(check, ScheduledCheck)]
+    return sorted(scheduled, key=lambda check: check.is_expensive)

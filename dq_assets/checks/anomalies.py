@@ -3,14 +3,21 @@
 A count is compared with the median of the same weekday, or the same hour of the week. It is far off
 if the ratio is beyond both a fixed factor and the series' own noise, if the difference is more than
 chance gives for small numbers, and if nothing like it is common in the past.
+
+While counts stay far off, they are not added to that past. They replace it after three weeks.
 """
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from functools import cache
 from statistics import median
 
-Observation = tuple[Hashable, int]  # a period's place in the week, and its count
+from dq_assets.model.findings import Observation, Series
+
+PAST_DAYS = 42
+ACCEPTED_AFTER_DAYS = 21
 
 _FACTOR = 3.5
 _SIGMAS = 4.5
@@ -18,43 +25,76 @@ _CHANCE = 3  # between square roots, which is six standard deviations of a Poiss
 _PRECEDENTS = 3  # past periods that make a jump ordinary, as in a table that is written in bursts
 _WEEKS = 3  # from which weekdays are told apart
 
-_SHARE_POINTS = 0.005
-_SHARE_ROWS = 10
-_SHARE_FACTOR = 6
+
+def is_enough_past(periods: int, label: str) -> bool:
+    """Whether so many periods, of the length of the one with this label, make a week."""
+    return periods >= 7 * _periods_a_day(label)
 
 
-@dataclass(frozen=True)
-class Expectation:
-    usual: float
-    is_far_off: bool
+def extend(series: Series, latest: Observation, may_stop: bool = False) -> Series:
+    """Returns the series with one more period, which is judged if there is enough past.
+
+    Only in a series that `may_stop` does a run of zeros ever become the usual.
+    """
+    if series.is_accepted:
+        series = Series(series.unusual)
+    label, count = latest
+    kept = PAST_DAYS * _periods_a_day(label)
+    expected = None
+    if is_enough_past(len(series.usual), label):
+        expected, is_far_off = judge_count(series.usual, latest)
+        if is_far_off:
+            since = series.unusual_since or label
+            has_lasted = days_between(since, label) >= ACCEPTED_AFTER_DAYS
+            is_accepted = has_lasted and (count > 0 or may_stop)
+            unusual = (*series.unusual, latest)[-kept:]
+            return Series(series.usual, unusual, since, expected, expected, is_accepted)
+        if _could_hide_a_drop(series, label):
+            return replace(series, expected=expected)
+    # The first of the unusual periods is kept, so that bursts can become precedents.
+    return Series((*series.usual, *series.unusual[:1], latest)[-kept:], expected=expected)
 
 
-def judge_count(past: Sequence[Observation], latest: Observation) -> Expectation:
-    """`past` is oldest first."""
-    by_phase: dict[Hashable, list[int]] = {}
-    for phase, count in past:
-        by_phase.setdefault(phase, []).append(count)
-    phase, count = latest
+def _could_hide_a_drop(series: Series, label: str) -> bool:
+    """Whether this period, such as a Sunday, is so quiet that a drop would not show in it."""
+    if not series.unusual or (low := series.unusual[-1][1]) > series.unusual_expected:
+        return False
+    return not judge_count(series.usual, (label, low))[1]
+
+
+def judge_count(past: Sequence[Observation], latest: Observation) -> tuple[float, bool]:
+    """Returns the usual count, and whether the latest is far off. `past` is oldest first."""
+    phase, count = _phase(latest[0]), latest[1]
+    phases = [(_phase(label), earlier) for label, earlier in past]
+    by_phase: dict[tuple[int, str], list[int]] = {}
+    for other, earlier in phases:
+        by_phase.setdefault(other, []).append(earlier)
     if len(by_phase.get(phase, ())) < _WEEKS:
-        counts = [count for _, count in past]
+        counts = [earlier for _, earlier in past]
         nearest = min(max(count, min(counts)), max(counts))
-        return Expectation(median(counts), _is_far(count, nearest, math.log(_FACTOR)))
-    usual = {phase: median(counts) for phase, counts in by_phase.items()}
-    ratios = [_log_ratio(count, usual[phase]) for phase, count in past]
-    limit = max(math.log(_FACTOR), _SIGMAS * 1.48 * median(map(abs, ratios)))
-    ratio = _log_ratio(count, usual[phase])
-    are_alike = [earlier / ratio > 0.6 for earlier in ratios] if ratio else []
-    while are_alike and are_alike[-1]:  # an outage is no precedent for its own next day
-        are_alike.pop()
-    is_far_off = _is_far(count, usual[phase], limit) and sum(are_alike) < _PRECEDENTS
-    return Expectation(usual[phase], is_far_off)
+        return median(counts), _is_far(count, nearest, math.log(_FACTOR))
+    if not _is_far(count, expected := median(by_phase[phase]), math.log(_FACTOR)):
+        return expected, False
+    usual = {other: median(counts) for other, counts in by_phase.items()}
+    ratios = [_log_ratio(earlier, usual[other]) for other, earlier in phases]
+    noise = _SIGMAS * 1.48 * median(map(abs, ratios))
+    precedents = sum(earlier / _log_ratio(count, expected) > 0.6 for earlier in ratios)
+    return expected, _is_far(count, expected, noise) and precedents < _PRECEDENTS
 
 
-def is_share_far_off(past_steps: Sequence[float], step: float, rows: int) -> bool:
-    """Whether a share of `rows` has moved by much more in one period than it usually does."""
-    sizes = sorted(map(abs, past_steps))
-    usual = sizes[len(sizes) * 9 // 10 - 1] if len(sizes) > 1 else max(sizes, default=0)
-    return abs(step) >= max(_SHARE_POINTS, _SHARE_FACTOR * usual, _SHARE_ROWS / max(rows, 1))
+def days_between(first: str, last: str) -> int:
+    """The number of days from one period's label to another's."""
+    return (date.fromisoformat(last[:10]) - date.fromisoformat(first[:10])).days
+
+
+@cache
+def _phase(label: str) -> tuple[int, str]:
+    """A period's weekday, and its hour if it has one."""
+    return date.fromisoformat(label[:10]).weekday(), label[10:]
+
+
+def _periods_a_day(label: str) -> int:
+    return 24 if _phase(label)[1] else 1
 
 
 def _log_ratio(count: float, usual: float) -> float:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from dq_assets.checks.markdown import JobLink, no_link
+from dq_assets.checks.markdown import JobLink
 from dq_assets.checks.state import Asset
 from dq_assets.journal import Journal, Namespace
-from dq_assets.model.findings import CheckRecord
+from dq_assets.model.findings import CheckFailed, CheckRecord
 from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.model.problems import Level, Problem
+from dq_assets.model.wide import WideView
 from dq_assets.runtime.context import ProjectContext
 
 S = TypeVar("S")  # the class in `state` that goes with the assets that a check applies to
@@ -23,7 +24,7 @@ class Finding:
     """One reason for a check to fail."""
 
     level: Level
-    text: str  # a paragraph of Markdown for the UI. It may quote data
+    text: str  # a paragraph of Markdown for the UI. It may quote data. If empty, it only alerts
     alert: Problem | None = None  # what the owner is sent, if anything
 
 
@@ -40,6 +41,7 @@ class CheckResult:
     footer: str = ""  # shown in either case
     # Reads more metadata from the warehouse, given the seconds to wait for its lock.
     details: Callable[[float | None], Metadata] | None = None
+    is_unknown: bool = False  # it could not judge, so what it found before may still be so
 
     @property
     def level(self) -> Level | None:
@@ -71,6 +73,9 @@ class Check(ABC, Generic[S]):
     asset_type: type[Asset]
     description: str
     is_reported_by_syncs = False  # whether the daemon's sync runs select it
+    # A cheap check also runs with each materialization that selects it, and with `dq status
+    # --notify`. An expensive one runs only in an audit, or when it is selected by itself.
+    is_expensive = False
 
     def applies_to(self, asset: Asset) -> bool:
         """Override this for a check of only some assets of a type, or of several types."""
@@ -87,9 +92,13 @@ class Check(ABC, Generic[S]):
     def describe(self, asset: Any) -> str:
         return self.description
 
-    def problems(self, state: S) -> list[Problem]:
-        findings = self.evaluate(state, no_link).findings
-        return [finding.alert for finding in findings if finding.alert]
+    def owner(self, asset: Asset) -> str | None:
+        """Who is told if the check does not run."""
+        return (asset.anchor if isinstance(asset, WideView) else asset).owner
+
+    def refresh(self, context: ProjectContext, names: Sequence[str]) -> Iterator[CheckFailed]:
+        """Read again what `stored` gives for these assets, in a run that selects the check."""
+        return iter(())
 
     def metrics(self, state: S) -> Iterable[Metric]:
         return ()
@@ -106,10 +115,6 @@ class Actions:
 class ScheduledCheck(Check[S]):
     """A check that runs queries when it is due, and keeps what it finds in the journal."""
 
-    # A cheap check also runs with each materialization that selects it, and with `dq status
-    # --notify`. An expensive one runs only in an audit, or when it is selected by itself.
-    is_expensive = False
-
     @abstractmethod
     def namespace(self, journal: Journal) -> Namespace[Any]:
         """Where the check keeps what it finds, by the asset's name."""
@@ -120,6 +125,13 @@ class ScheduledCheck(Check[S]):
     @abstractmethod
     def is_due(self, state: S, syncing: Collection[str]) -> bool:
         """`syncing` names the elements that are being synced, or are about to be."""
+
+    def is_outdated(self, state: S) -> bool:
+        """Whether what the last run found may no longer be true, or there has been no run.
+
+        Override this if that can be so while the check is not due, as it waits for a sync.
+        """
+        return self.is_due(state, ())
 
     @abstractmethod
     def run(self, context: ProjectContext, names: Sequence[str]) -> Iterator[CheckRecord | Failed]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from dq_assets.checks.base import CheckResult, Finding, Metadata, Metric, ScheduledCheck
@@ -20,6 +21,8 @@ from dq_assets.model.problems import Level, Problem
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse.views import users_views
 
+_LONGEST_WAIT = timedelta(days=1)
+
 
 class UserCheck(ScheduledCheck[TableState[Any]]):
     def __init__(self, declared: DeclaredCheck) -> None:
@@ -35,6 +38,9 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
         default = f"{schema if check.script else 'The query returns no row'} ({check.declared_at})."
         return check.description or default
 
+    def owner(self, asset: Asset) -> str | None:
+        return self._declared.owner
+
     def namespace(self, journal: Journal) -> Namespace[Tested]:
         return journal.tests
 
@@ -44,12 +50,20 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
         return {last.asset: self._masked(last, context)} if last and is_ours else {}
 
     def is_due(self, state: TableState[Any], syncing: Collection[str]) -> bool:
+        names = self._reads(state)
+        is_ready = names.isdisjoint(syncing) and _are_current(state.context, names)
+        return is_ready and self.is_outdated(state)
+
+    def is_outdated(self, state: TableState[Any]) -> bool:
+        """A check may also depend on the clock, or on tables and modules that we do not know."""
+        last: Tested | None = state.stored.get(self.name)
+        if last is None or abs(state.context.now() - last.at) >= _LONGEST_WAIT:
+            return True
+        return last.fingerprint != _inputs(self._declared, state.context, self._reads(state))
+
+    def _reads(self, state: TableState[Any]) -> set[str]:
         last = state.stored.get(self.name)
-        names = {*tables_read(self._declared, state.config), *(last.reads if last else ())}
-        if not names.isdisjoint(syncing):
-            return False
-        inputs = _inputs(self._declared, state.context, names)
-        return bool(inputs) and (last is None or last.fingerprint != inputs)
+        return {*tables_read(self._declared, state.config), *(last.reads if last else ())}
 
     def run(self, context: ProjectContext, names: Sequence[str]) -> Iterator[Tested | Failed]:
         """A warehouse that cannot be read for now leaves the last result, and the check due."""
@@ -86,7 +100,7 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
             metadata["failing_rows"] = list(last.violations.samples)
         level: Level = "warning" if self._declared.severity == "warn" else "error"
         findings = [] if last.passed else [Finding(level, summary, self._alert(last, level))]
-        return CheckResult(findings, summary, metadata)
+        return CheckResult(findings, summary, metadata, is_unknown=last.failure is not None)
 
     def metrics(self, state: TableState[Any]) -> Iterator[Metric]:
         if last := state.stored.get(self.name):
@@ -118,24 +132,38 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
         return replace(problem, name=check.asset)
 
 
-def _inputs(check: DeclaredCheck, context: ProjectContext, reads: Collection[str]) -> str:
-    """A fingerprint of the check and all that it reads, or "" unless that is at lag zero."""
+def _are_current(context: ProjectContext, names: Collection[str]) -> bool:
+    """Whether these elements are at lag zero as now defined, and these feeds have rows."""
     config, journal, now = context.config, context.journal, context.now()
+    ledger, summaries = journal.ledger.some(names), journal.feed_summaries.some(names)
+
+    def is_current(name: str) -> bool:
+        if name in config.intakes:
+            return name in summaries and any(day.landed for day in summaries[name].days)
+        if (element := config.elements.get(name)) is None:  # it is no longer declared
+            return True
+        entry = ledger.get(name)
+        if entry is None or is_redefined(element, entry.definition):
+            return False
+        return element.cadence.period_at(entry.verified_until).end > now
+
+    return all(map(is_current, names))
+
+
+def _inputs(check: DeclaredCheck, context: ProjectContext, reads: Collection[str]) -> str:
+    """A fingerprint of the check, and of what the tables that it reads now hold."""
+    config, journal = context.config, context.journal
     names, contents = sorted(reads), list[object]()
     elements = [config.elements[name] for name in names if name in config.elements]
     ledger = journal.ledger.some({n for e in elements for n in (e.name, e.synced_with)})
     for element in elements:
         entry, table = ledger.get(element.name), ledger.get(element.synced_with)
-        if not (entry and table) or is_redefined(element, entry.definition):
-            return ""
-        if element.cadence.period_at(entry.verified_until).end <= now:
-            return ""
-        contents.append((entry.columns, entry.invalid, table.table_checksum))
+        if entry and table and not entry.is_dropped:
+            contents.append((entry.columns, entry.invalid, entry.storage, table.table_checksum))
     summaries = journal.feed_summaries.some(names)
-    for name in (name for name in names if name in config.intakes):
-        if name not in summaries or not (landed := sum(d.landed for d in summaries[name].days)):
-            return ""
-        contents.append((summaries[name].latest, landed, sum(d.open for d in summaries[name].days)))
+    for summary in (summaries[name] for name in names if name in summaries):
+        landed, still_open = sum(d.landed for d in summary.days), sum(d.open for d in summary.days)
+        contents.append((summary.latest, landed, still_open))
     script = b""
     with suppress(OSError):  # the check's run reports that
         script = check.script.read_bytes() if check.script else script

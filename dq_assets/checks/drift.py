@@ -1,46 +1,70 @@
-"""The check `drift`: a source's new columns on their table's anchor, and new tables on the project.
+"""The check `drift`: what has changed in a source's schema.
 
-The probe stores each source's catalog, so an edit of `dq.yaml` settles a drift at once.
+New columns show on their table's anchor, and new tables on the project. The probe stores each
+source's catalog, so an edit of `dq.yaml` settles those at once. A changed type is known from the
+sync that applied it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
 
 from dq_assets.checks.base import Check, CheckResult, Finding, Metric
 from dq_assets.checks.markdown import JobLink, escape, format_remedy
 from dq_assets.checks.state import PROJECT, Asset, ElementState, ProjectState
 from dq_assets.config import Config
 from dq_assets.config.drift import Drift, sources_with_tables
-from dq_assets.model.elements import Element
+from dq_assets.errors import DqError
+from dq_assets.model.elements import Element, Source
+from dq_assets.model.findings import CheckFailed
+from dq_assets.model.ledger import Retyped
+from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext
 
-REMEDY = "Run `dq init --update` to adopt it, or list it under `ignore`."
-
+_REMEDY = "Run `dq init --update` to adopt it, or list it under `ignore`."
 _NAMED = 20
+_CATALOG_TIMEOUT = timedelta(seconds=15)
+_GRACE = timedelta(hours=1)  # beyond `probe_every`, after which a stored catalog proves nothing
 
 
 class ColumnDriftCheck(Check[ElementState]):
     name = "drift"
-    description = "Each column of the source's table is under `columns` or `ignore`."
 
     def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Element) and asset.is_table and not asset.source.is_warehouse
+        return isinstance(asset, Element) and asset.synced_with == asset.name
+
+    def describe(self, asset: Element) -> str:
+        types = "No column has changed its type in the last day, other than to a wider one."
+        columns = "Each column of the source's table is under `columns` or `ignore`."
+        return f"{columns} {types}" if _has_catalog(asset) else types
 
     def stored(self, context: ProjectContext) -> Mapping[str, list[str]]:
-        return {name: new for drift in _probed(context) for name, new in drift.columns().items()}
+        return {
+            name: new
+            for drift, is_recent in _probed(context)
+            for name, new in drift.columns().items()
+            if new or is_recent
+        }
+
+    def refresh(self, context: ProjectContext, names: Sequence[str]) -> Iterator[CheckFailed]:
+        tables = filter(_has_catalog, context.elements(*names))
+        return _read_again(context, {table.name: table.source for table in tables})
 
     def evaluate(self, state: ElementState, link: JobLink) -> CheckResult:
-        return _result("column", state.stored.get(self.name), link)
-
-    def problems(self, state: ElementState) -> list[Problem]:
-        """One for each column, so that each is alerted when it comes."""
+        element, new = state.asset, state.stored.get(self.name)
+        entries = ((part, state.ledger.get(part.name)) for part in element.with_members)
+        retyped = [_retyped(part, r) for part, entry in entries if entry for r in entry.retyped]
+        if new is None:
+            has_run = state.entry and not _has_catalog(element)
+            return CheckResult(retyped, "No column has changed its type." if has_run else "")
         headline = "its source table has a new column"
-        return [
-            Problem.of(
-                state.asset, "drift", headline, f"{c}.", REMEDY, "warning", f"{state.name} {c}"
-            )
-            for c in state.stored.get(self.name, ())
+        alerts = [
+            Problem.of(element, "drift", headline, f"{c}.", _REMEDY, "warning", f"{state.name} {c}")
+            for c in new
         ]
+        result = _result("column", new, alerts, link)
+        return replace(result, findings=[*result.findings, *retyped])
 
     def metrics(self, state: ElementState) -> Iterator[Metric]:
         if (new := state.stored.get(self.name)) is not None:
@@ -55,45 +79,93 @@ class TableDriftCheck(Check[ProjectState]):
         return isinstance(asset, Config) and bool(sources_with_tables(asset))
 
     def stored(self, context: ProjectContext) -> Mapping[str, list[tuple[str, str]]]:
-        drifts = _probed(context)
-        new = [(drift.source.name, str(table)) for drift in drifts for table in drift.tables()]
-        return {PROJECT: new} if drifts else {}
+        probed = _probed(context)
+        new = [(drift.source.name, str(table)) for drift, _ in probed for table in drift.tables()]
+        recent = sum(is_recent for _, is_recent in probed)
+        return {PROJECT: new} if new or recent == len(sources_with_tables(context.config)) else {}
+
+    def refresh(self, context: ProjectContext, names: Sequence[str]) -> Iterator[CheckFailed]:
+        return _read_again(context, {s.name: s for s in sources_with_tables(context.config)})
 
     def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
-        new = state.stored.get(self.name)
-        return _result("table", new and [f"{table} in {source}" for source, table in new], link)
-
-    def problems(self, state: ProjectState) -> list[Problem]:
+        if (new := state.stored.get(self.name)) is None:
+            return CheckResult()
         owner, headline = state.config.owner, "the source has a new table"
-        return [
-            Problem(
-                "drift",
-                f"{source} {table}",
-                source,
-                owner,
-                "warning",
-                headline,
-                f"{table}.",
-                REMEDY,
-            )
-            for source, table in state.stored.get(self.name, ())
+        alerts = [
+            Problem("drift", f"{source} {t}", source, owner, "warning", headline, f"{t}.", _REMEDY)
+            for source, t in new
         ]
+        return _result("table", [f"{table} in {source}" for source, table in new], alerts, link)
 
     def metrics(self, state: ProjectState) -> Iterator[Metric]:
         if (new := state.stored.get(self.name)) is not None:
             yield Metric("dq_drifted_tables", "Tables neither declared nor ignored.", len(new))
 
 
-def _probed(context: ProjectContext) -> list[Drift]:
-    catalogs, sources = context.journal.catalogs.all(), sources_with_tables(context.config)
-    return [Drift(context.config, s, catalogs[s.name]) for s in sources if s.name in catalogs]
+def find_drift(context: ProjectContext, source: Source) -> Drift:
+    """Reads a source's catalog now, and stores nothing."""
+    from dq_assets.extract.catalog import read_catalog  # slow to import
+
+    catalog = read_catalog(replace(source, timeout=min(source.timeout, _CATALOG_TIMEOUT)))
+    return Drift(context.config, source, catalog.readable)
 
 
-def _result(thing: str, new: Sequence[str] | None, link: JobLink) -> CheckResult:
-    if new is None:
-        return CheckResult()
+def store_catalog(context: ProjectContext, source: Source) -> None:
+    """Reads a source's catalog for the checks. If that raises, the last one no longer passes."""
+    journal = context.journal
+    try:
+        drift = find_drift(context, source)
+    except DqError:
+        journal.last_done.remove(_read_at(source))
+        raise
+    journal.catalogs.put({source.name: list(drift.catalog)})
+    journal.last_done.put({_read_at(source): context.now()})
+
+
+def _read_at(source: Source) -> str:
+    """The journal's name for the time at which a source's stored catalog was read."""
+    return f"catalog read {source.name}"
+
+
+def _has_catalog(element: Element) -> bool:
+    return element.is_table and not element.source.is_warehouse
+
+
+def _read_again(context: ProjectContext, sources: Mapping[str, Source]) -> Iterator[CheckFailed]:
+    """Reads each source once. `sources` are by the name under which a failure is reported."""
+    for source in {source.name: source for source in sources.values()}.values():
+        try:
+            store_catalog(context, source)
+        except DqError as error:
+            failed = (name for name, other in sources.items() if other.name == source.name)
+            yield from (CheckFailed(name, "drift", Failure.of(error)) for name in failed)
+
+
+def _probed(context: ProjectContext) -> list[tuple[Drift, bool]]:
+    """Each source's drift by its stored catalog, and whether that was read recently."""
+    config, journal = context.config, context.journal
+    catalogs, sources = journal.catalogs.all(), sources_with_tables(config)
+    times = journal.last_done.some(map(_read_at, sources))
+    recent = {n for n, at in times.items() if context.now() - at < config.probe_every + _GRACE}
+    return [
+        (Drift(config, source, catalogs[source.name]), _read_at(source) in recent)
+        for source in sources
+        if source.name in catalogs
+    ]
+
+
+def _result(thing: str, new: Sequence[str], alerts: list[Problem], link: JobLink) -> CheckResult:
+    """Each new column or table has its own alert, so that it is sent when that one comes."""
     more = f" and {len(new) - _NAMED:,} more" if len(new) > _NAMED else ""
     named = escape(", ".join(new[:_NAMED])) + more
-    text = f"The source has a new {thing}: {named}. {format_remedy(REMEDY, '*', link)}"
-    findings = [Finding("warning", text)] if new else []
+    text = f"The source has a new {thing}: {named}. {format_remedy(_REMEDY, '*', link)}"
+    findings = [Finding("warning", "" if n else text, alert) for n, alert in enumerate(alerts)]
     return CheckResult(findings, f"The source has no new {thing}.", {f"new_{thing}s": len(new)})
+
+
+def _retyped(element: Element, change: Retyped) -> Finding:
+    detail = f"The column {change.column} went from {change.old} to {change.new}."
+    remedy = "Check the queries that read it, since its values may now sort or compare differently."
+    headline, cause = "a column has changed its type", f"{element.name} {change}"
+    alert = Problem.of(element, "drift", headline, detail, remedy, "warning", cause)
+    return Finding("warning", escape(f"{detail} {remedy}"), replace(alert, is_notice=True))

@@ -10,7 +10,7 @@ from dq_assets.model.problems import JOURNAL, Problem
 class HealthCheck(Check[ProjectState]):
     name = "health"
     asset_type = Config
-    description = "The warehouse, journal, runs, published copy, lake and alerts all work."
+    description = "The warehouse, journal, jobs, published copy, lake and alerts all work."
 
     def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
         findings, notified = [], state.notified
@@ -28,8 +28,3 @@ class HealthCheck(Check[ProjectState]):
         if notified.heartbeat_missed:
             findings.append(Finding("warning", "The heartbeat cannot be reached. Check its URL."))
         return CheckResult(findings, "All is working.")
-
-    def problems(self, state: ProjectState) -> list[Problem]:
-        """Adds the views that cannot be made or dropped. An undeclared one has no check."""
-        views = [Problem.of_part(name, last.failure) for name, last in state.broken_views.items()]
-        return views + super().problems(state)

@@ -4,7 +4,7 @@ from dq_assets.checks.base import Check, CheckResult, Finding
 from dq_assets.checks.markdown import JobLink, escape
 from dq_assets.checks.state import Asset, ProjectState
 from dq_assets.config import Config
-from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.model.feeds import UNCLAIMED, Delivery
 from dq_assets.model.problems import Problem
 
 _REMEDY = "Declare a feed for it, move it to a feed's path, or remove it."
@@ -24,12 +24,11 @@ class InboxCheck(Check[ProjectState]):
         more = f" and {len(state.unclaimed) - 10:,} more" if len(state.unclaimed) > 10 else ""
         dismiss = link("dismiss it", "dismiss", UNCLAIMED)
         text = f"No feed claims {files}{more}. {_REMEDY} To leave it there, {dismiss}."
-        return CheckResult([Finding("error", text)])
+        alerts = [Finding("error", "", _alert(delivery)) for delivery in state.unclaimed]
+        return CheckResult([Finding("error", text), *alerts])
 
-    def problems(self, state: ProjectState) -> list[Problem]:
-        """One for each file, so that each is alerted when it comes."""
-        headline = "no feed claims a file"
-        return [
-            Problem("delivery", d.digest[:16], UNCLAIMED, None, "error", headline, d.file, _REMEDY)
-            for d in state.unclaimed
-        ]
+
+def _alert(delivery: Delivery) -> Problem:
+    """Each file has its own, so that it is alerted when it comes."""
+    cause, headline = delivery.digest[:16], "no feed claims a file"
+    return Problem("delivery", cause, UNCLAIMED, None, "error", headline, delivery.file, _REMEDY)

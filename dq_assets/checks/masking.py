@@ -17,9 +17,9 @@ class Mask:
     """
 
     def __init__(self, check: DeclaredCheck, context: ProjectContext) -> None:
-        self._check, config = check, context.config
+        self._check = check
         self._hidden, self._shown = set[str](), {"_dq_origin", "valid_from", "valid_to"}
-        if config.sensitive_feeds or any(e.reads_sensitive for e in config.elements.values()):
+        if context.config.has_sensitive_values:
             self._add_columns(context)
 
     def violations(self, found: Violations) -> Violations:

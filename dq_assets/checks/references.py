@@ -39,8 +39,11 @@ class ReferencesCheck(ScheduledCheck[ElementState]):
     def is_due(self, state: ElementState, syncing: Collection[str]) -> bool:
         if any(name in syncing for name in (state.name, *state.asset.anchors)):
             return False
-        inputs, last = _inputs(state.asset, state.ledger), state.stored.get(self.name)
-        return inputs is not None and (last is None or last.fingerprint != inputs)
+        return _inputs(state.asset, state.ledger) is not None and self.is_outdated(state)
+
+    def is_outdated(self, state: ElementState) -> bool:
+        last = state.stored.get(self.name)
+        return last is None or last.fingerprint != _inputs(state.asset, state.ledger)
 
     def run(self, context: ProjectContext, names: Sequence[str]) -> Iterator[References | Failed]:
         """An element that is not at the same period as its anchors yields nothing."""

@@ -9,6 +9,7 @@ from dq_assets.config import Config
 from dq_assets.errors import ConfigError
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Delivery, FeedSummary, Inbox
+from dq_assets.model.findings import PendingCheck
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure, Status
 from dq_assets.model.problems import LastFailure, Notified
@@ -30,6 +31,8 @@ class TableState(Generic[A]):
     context: ProjectContext
     stored: Mapping[str, Any]  # what each check has kept about the asset, by its name
     last_failure: LastFailure | None
+    # The scheduled checks that have come due and have not run since, by name.
+    pending: Mapping[str, PendingCheck] = field(default_factory=dict, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -74,7 +77,7 @@ class ProjectState:
     """What concerns the project as a whole, and no single table."""
 
     asset: Config
-    failures: Mapping[str, Failure]  # of the warehouse, the journal, runs and publishing
+    failures: Mapping[str, Failure]  # of the warehouse, the journal, jobs and publishing
     broken_views: Mapping[str, LastFailure] = field(default_factory=dict)
     unclaimed: Sequence[Delivery] = ()  # files that no feed claims
     mistake: ConfigError | None = None  # in dq.yaml, made since `asset` was loaded

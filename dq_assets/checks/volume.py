@@ -1,30 +1,28 @@
-"""The check `volume` of an anchor or feed: whether a period's counts are like their own past."""
+"""An anchor's check `volume`: whether a period's counts are like their own past."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
-from itertools import pairwise
-from statistics import median
+from dataclasses import replace
+from datetime import timedelta
 
-from dq_assets.checks.anomalies import Observation, is_share_far_off, judge_count
-from dq_assets.checks.base import Check, CheckResult, Finding, Metric, ScheduledCheck
+from dq_assets.checks import anomalies, shares
+from dq_assets.checks.base import CheckResult, Finding, Metric, ScheduledCheck
 from dq_assets.checks.markdown import JobLink, escape
-from dq_assets.checks.state import Asset, ElementState, IntakeState
+from dq_assets.checks.period_counts import Counts, ordinary_periods
+from dq_assets.checks.state import Asset, ElementState
 from dq_assets.config import Config
 from dq_assets.journal import Journal, Namespace
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import DayTotal, Inbox
-from dq_assets.model.findings import Volume
+from dq_assets.model.feeds import Inbox
+from dq_assets.model.findings import Series, ShareJump, Volume
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Commit
-from dq_assets.model.periods import Cadence
 from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import commit_log
 
-_PAST = timedelta(weeks=6)
-_NEEDED = {"day": 7, "hour": 7 * 24}  # ordinary periods, before any is judged
+Periods = Mapping[str, Mapping[str, Counts]]  # by element, and then by the period's label
+
 _REMEDY = "Ask whether the source meant it. Nothing was held back."
+_ACCEPTED = "That has lasted three weeks, and is now taken as usual."
 
 
 class VolumeCheck(ScheduledCheck[ElementState]):
@@ -47,200 +45,150 @@ class VolumeCheck(ScheduledCheck[ElementState]):
         entry, cadence = state.entry, state.asset.cadence
         if entry and cadence.period_at(entry.loaded_from).end >= entry.done_until:
             return False  # there is only the first load
-        last = state.stored.get(self.name)
-        return last is None or last.fingerprint != _inputs(names, state.ledger)
+        return self.is_outdated(state)
+
+    def is_outdated(self, state: ElementState) -> bool:
+        last, counted = state.stored.get(self.name), _counted(state.asset, state.config)
+        return last is None or last.fingerprint != _inputs(counted, state.ledger)
 
     def run(self, context: ProjectContext, names: Sequence[str]) -> Iterator[Volume]:
-        ledger, volumes = context.ledger(), {}
+        ledger, earlier, volumes = context.ledger(), context.journal.volumes.some(names), {}
         with context.warehouse.read() as session:
-            for anchor in context.elements(*names) if session else ():
-                if session and (entry := ledger.get(anchor.name)):
-                    counted = [element.name for element in _counted(anchor, context.config)]
-                    log = commit_log.recent(session, counted, entry.done_until - _PAST)
-                    periods = {
-                        name: _ordinary_periods(log[name], anchor.cadence) for name in counted
-                    }
-                    volume = _of_table(anchor, entry.last_period, periods)
-                    volumes[anchor.name] = replace(volume, fingerprint=_inputs(counted, ledger))
+            for anchor in context.elements(*names):
+                if not (session and (entry := ledger.get(anchor.name))):
+                    continue
+                counted = _counted(anchor, context.config)
+                since = entry.done_until - timedelta(anomalies.PAST_DAYS)
+                logs = commit_log.recent(session, [element.name for element in counted], since)
+                periods = {
+                    name: ordinary_periods(log, anchor.cadence) for name, log in logs.items()
+                }
+                rows = {name: log[-1][1].rows for name, log in logs.items() if log}
+                period = anchor.cadence.last_closed(entry.done_until).label
+                volume = judge_table(anchor, period, periods, rows, earlier.get(anchor.name))
+                volumes[anchor.name] = replace(volume, fingerprint=_inputs(counted, ledger))
         context.journal.volumes.put(volumes)
         yield from volumes.values()
 
     def evaluate(self, state: ElementState, link: JobLink) -> CheckResult:
-        return _result(state.asset, state.stored.get(self.name))
+        return volume_result(state.asset, state.stored.get(self.name))
 
     def metrics(self, state: ElementState) -> Iterator[Metric]:
-        return _metrics(state.stored.get(self.name))
-
-
-class FeedVolumeCheck(Check[IntakeState]):
-    name = "volume"
-    description = "The day's number of records is like its own past."
-
-    def applies_to(self, asset: Asset) -> bool:
-        return isinstance(asset, Inbox) and asset.volume
-
-    def evaluate(self, state: IntakeState, link: JobLink) -> CheckResult:
-        return _result(state.asset, _of_feed(state))
-
-    def metrics(self, state: IntakeState) -> Iterator[Metric]:
-        return _metrics(_of_feed(state))
-
-
-@dataclass(frozen=True)
-class _Counts:
-    """What happened to an element between the snapshots of one period and of the one before."""
-
-    added: int
-    changed: int
-    deleted: int
-    rows_before: int
-    rows: int
+        return volume_metrics(state.stored.get(self.name))
 
 
 def _counted(anchor: Element, config: Config) -> list[Element]:
     """The anchor, and then the columns of its wide view that have not opted out."""
-    view = next(view for view in config.views if view.anchor.name == anchor.name)
-    parts = (part for part, end in view.parts if part.has_value and not end)
+    parts = (part for part, end in config.view_of[anchor.name].parts if part.has_value and not end)
     return [anchor, *(part for part in parts if part.volume and part.cadence == anchor.cadence)]
 
 
-def _inputs(names: Sequence[str], ledger: Mapping[str, Entry]) -> str:
-    return fingerprint([(name, ledger[name].last_period) for name in names if name in ledger])
+def _inputs(counted: Sequence[Element], ledger: Mapping[str, Entry]) -> str:
+    done = [(e.name, ledger[e.name].last_period) for e in counted if e.name in ledger]
+    return fingerprint(counted[0].cadence.every, done)
 
 
-def _ordinary_periods(
-    log: Sequence[tuple[datetime, Commit]], cadence: Cadence
-) -> dict[str, _Counts]:
-    """Leaves out first loads, re-syncs, catch-ups, and snapshots that are not a period apart.
+def judge_table(
+    anchor: Element, period: str, periods: Periods, rows: Mapping[str, int], last: Volume | None
+) -> Volume:
+    """Judge the periods since the `last` result. What that found stays, until a period ends it.
 
-    A period's later commits have found changes of the next period, and count for that.
+    Args:
+        period: The label of the last period that is done.
+        periods: The counts of the anchor and its columns.
+        rows: How many rows each of those has now.
     """
-    firsts = [n for n, (_, c) in enumerate(log) if n == 0 or c.period != log[n - 1][1].period]
-    periods = {}
-    for start, end in pairwise(firsts):
-        (then, before), (now, last) = log[start], log[end]
-        period = cadence.period_named(last.period)
-        commits = [c for _, c in log[start + 1 : end + 1]]
-        is_next = cadence.last_closed(period.start).label == before.period and before.verified
-        is_on_time = 0.5 <= (now - then) / (period.end - period.start) <= 1.75
-        if is_next and is_on_time and all(c.verified and not c.resync for c in commits):
-            changes = ((c.changes.inserted, c.changes.updated, c.changes.deleted) for c in commits)
-            added, changed, deleted = map(sum, zip(*changes, strict=True))
-            periods[last.period] = _Counts(added, changed, deleted, before.rows, last.rows)
-    return periods
+    if last and (last.period > period or not anchor.cadence.has_label(last.period)):
+        last = None  # the warehouse was restored, or `every` was edited
+    own = periods[anchor.name]
+    counts = {label: _of_period(anchor.name, periods, label) for label in own}
+    series = {}
+    for name in ("added", "changed", "deleted"):
+        known = last.series.get(name) if last else None
+        new = [label for label in own if not (last and known) or label > last.period]
+        series[name] = known or Series()
+        for label in new:
+            observed = (label, counts[label][name])
+            series[name] = anomalies.extend(series[name], observed, may_stop=name != "added")
+    jumps = dict(_jumps(anchor.name, period, periods, rows, last))
+    found = {
+        name: describe_series(s, f"rows were {name}") for name, s in series.items() if s.unusual
+    }
+    notices = [name for name in series if series[name].is_accepted]
+    for name, jump in jumps.items():
+        has_lasted = anomalies.days_between(jump.period, period) >= anomalies.ACCEPTED_AFTER_DAYS
+        is_accepted = has_lasted and rows.get(name, 0) > 0
+        found[name] = f"{_describe_jump(name, jump)} {_ACCEPTED if is_accepted else ''}".strip()
+        notices += [name] if is_accepted or jump.after > jump.before else []
+    summary, plotted = _summary(period, counts.get(period), series)
+    return Volume(anchor.name, period, summary, plotted, found, "", tuple(notices), series, jumps)
 
 
-def _of_table(anchor: Element, period: str, periods: Mapping[str, Mapping[str, _Counts]]) -> Volume:
+def _of_period(anchor: str, periods: Periods, label: str) -> dict[str, int]:
     """A table's changed rows are those of the column that changed most."""
-    own, needed = periods[anchor.name], _NEEDED[anchor.cadence.every]
-    if period not in own:
-        summary = f"{period} is not judged: it was a first load, a re-sync or a catch-up."
-        return Volume(anchor.name, period, summary, {}, {})
-    series = {
-        "added": {label: counts.added for label, counts in own.items()},
-        "changed": {p: max(e[p].changed for e in periods.values() if p in e) for p in own},
-        "deleted": {label: counts.deleted for label, counts in own.items()},
+    own = periods[anchor][label]
+    changed = max(counts[label].changed for counts in periods.values() if label in counts)
+    return {"added": own.added, "changed": changed, "deleted": own.deleted}
+
+
+def _jumps(
+    anchor: str, period: str, periods: Periods, rows: Mapping[str, int], last: Volume | None
+) -> Iterator[tuple[str, ShareJump]]:
+    """Each column's jump in this period, or its earlier fall if the values are still missing."""
+    for name in (name for name in periods if name != anchor):
+        fall = last.jumps.get(name) if last and name not in last.notices else None
+        jump = shares.find_jump(periods[name], periods[anchor], period)
+        if fall and shares.is_still_low(fall, rows.get(name, 0) / max(rows.get(anchor, 0), 1)):
+            yield name, fall
+        elif jump and not (fall and jump.after > jump.before):  # which is the way back
+            yield name, jump
+
+
+def _summary(
+    period: str, counts: Mapping[str, int] | None, series: Mapping[str, Series]
+) -> tuple[str, dict[str, float]]:
+    """A sentence on the latest period, and its counts for the UI to plot."""
+    if counts is None:
+        return f"{period} is not judged: it was a first load, a re-sync or a catch-up.", {}
+    summary = f"{period}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()) + "."
+    expected = {
+        f"{n}_expected": float(s.expected) for n, s in series.items() if s.expected is not None
     }
-    past = [label for label in own if label < period]
-    counts: dict[str, float] = {name: values[period] for name, values in series.items()}
-    seen = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    if len(past) < needed:
-        summary = f"{period}: {seen}. It is judged once it has {needed} ordinary periods of past."
-        return Volume(anchor.name, period, summary, counts, {})
-    anomalies = {}
-    for name, values in series.items():
-        observed = [(_phase(label), values[label]) for label in (*past, period)]
-        expected = judge_count(observed[:-1], observed[-1])
-        counts[f"{name}_expected"] = float(expected.usual)
-        if expected.is_far_off:
-            anomalies[name] = _sentence(period, f"rows were {name}", values[period], expected.usual)
-    for name, column in periods.items():
-        if name != anchor.name and (sentence := _share_anomaly(name, column, own, period, needed)):
-            anomalies[name] = sentence
-    return Volume(anchor.name, period, f"{period}: {seen}.", counts, anomalies)
+    if not expected:
+        summary += " It is judged once it has a week of ordinary periods."
+    return summary, {**counts, **expected}
 
 
-def _share_anomaly(
-    name: str,
-    column: Mapping[str, _Counts],
-    anchor: Mapping[str, _Counts],
-    period: str,
-    needed: int,
-) -> str | None:
-    shares = {
-        label: (column[label].rows_before / ids.rows_before, column[label].rows / ids.rows)
-        for label, ids in anchor.items()
-        if label in column and ids.rows and ids.rows_before
-    }
-    steps = [after - before for label, (before, after) in shares.items() if label < period]
-    if period not in shares or len(steps) < needed:
-        return None
-    before, after = shares[period]
-    is_from_new_rows = after > before and column[period].added <= anchor[period].added
-    if is_from_new_rows or not is_share_far_off(steps, after - before, anchor[period].rows):
-        return None
-    return (
-        f"In {period}, {name} is set in {after:.1%} of the rows; about {before:.1%} was expected."
-    )
+def _describe_jump(name: str, jump: ShareJump) -> str:
+    share, expected = f"{jump.after:.1%} of the rows", f"about {jump.before:.1%} was expected"
+    return f"In {jump.period}, {name} is set in {share}; {expected}."
 
 
-def _of_feed(state: IntakeState) -> Volume | None:
-    """Judges today if it is far off already, and else yesterday."""
-    today = state.context.now().astimezone(state.config.zone).date()
-    totals = {total.day: total for total in state.summary.days if total.day <= today}
-    if not totals or min(totals) == today:
-        return None
-    latest, yesterday = (_of_day(state.name, totals, today - timedelta(n), not n) for n in (0, 1))
-    return latest if latest.anomalies else yesterday
-
-
-def _of_day(name: str, totals: Mapping[date, DayTotal], day: date, is_open: bool) -> Volume:
-    """A day that `is_open` may get more files, so it is too low only if it has its usual number."""
-
-    def observed(day: date) -> Observation:
-        total = totals.get(day)
-        return day.weekday(), total.valid + total.invalid if total else 0
-
-    first = max(min(totals) + timedelta(1), day - _PAST)  # the first day may hold a backlog
-    days = [first + timedelta(n) for n in range((day - first).days)]
-    past, (_, count), label = list(map(observed, days)), observed(day), str(day)
-    if len(past) < _NEEDED["day"] or sum(count > 0 for _, count in past) < 5:
-        summary = f"It is judged once it has {_NEEDED['day']} days of past, with files on 5."
-        return Volume(name, label, summary, {}, {})
-    expected = judge_count(past, observed(day))
-    if count > expected.usual:
-        is_judged = past[-1][1] > 0 or not judge_count(past[:-1], past[-1]).is_far_off  # a catch-up
-    else:
-        usual_files = median(totals[earlier].files for earlier in days if earlier in totals)
-        is_judged = not is_open or (day in totals and totals[day].files >= usual_files > 0)
-    sentence = _sentence(label, "records came", count, expected.usual)
-    counts = {"records": count, "records_expected": float(expected.usual)}
-    anomalies = {"records": sentence} if expected.is_far_off and is_judged else {}
-    return Volume(name, label, f"{label}: {count:,} records.", counts, anomalies)
-
-
-def _phase(label: str) -> tuple[int, str]:
-    """A period's weekday, and its hour if it has one."""
-    return date.fromisoformat(label[:10]).weekday(), label[10:]
-
-
-def _sentence(period: str, what: str, count: int, usual: float) -> str:
+def describe_series(series: Series, what: str) -> str:
+    """Sentences on the latest unusual period. `what` follows its count, as `rows were added`."""
+    period, count = series.unusual[-1]
     what = what if count != 1 else what.replace("s were", " was").replace("s came", " came")
-    return f"In {period}, {count:,} {what}; about {usual:,.0f} were expected."
+    sentence = f"In {period}, {count:,} {what}; about {series.unusual_expected:,.0f} were expected."
+    if series.is_accepted:
+        return f"{sentence} {_ACCEPTED}"
+    if series.unusual_since != period:
+        return f"{sentence} It has been unusual since {series.unusual_since}."
+    return sentence
 
 
-def _result(asset: Element | Inbox, volume: Volume | None) -> CheckResult:
+def volume_result(asset: Element | Inbox, volume: Volume | None) -> CheckResult:
     if volume is None:
         return CheckResult()
     findings = []
     for count, sentence in volume.anomalies.items():
         cause = f"{asset.name} {count}"
         alert = Problem.of(asset, "volume", "unusual volume", sentence, _REMEDY, "warning", cause)
+        alert = replace(alert, is_notice=count in volume.notices)
         findings.append(Finding("warning", escape(sentence), alert))
     return CheckResult(findings, volume.summary, dict(volume.counts), _REMEDY if findings else "")
 
 
-def _metrics(volume: Volume | None) -> Iterator[Metric]:
+def volume_metrics(volume: Volume | None) -> Iterator[Metric]:
     if volume:
         help_ = "The counts of the last period that are far outside their past."
         yield Metric("dq_volume_anomalies", help_, len(volume.anomalies))

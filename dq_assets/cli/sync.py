@@ -42,6 +42,8 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
         for probe in probes:
             if probe.failure is None:
                 say(f"ok  {probe.element} ({', '.join(column.name for column in probe.columns)})")
+        if not (project.config.elements or project.config.intakes):
+            say("dq.yaml loads, and declares no table, query or feed.")
         for new in drift:
             say(f"drift  {new['name']} has a new {new['kind']}: {new['new']}")
         if drift:
@@ -150,6 +152,8 @@ def _report(shell: Shell, outcomes: list[Outcome], as_json: bool) -> Exit:
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
     if as_json:
         show_json(outcomes=[_as_json(outcome) for outcome in outcomes])
+    elif not shell.project.config.elements:
+        say("There is nothing to sync: dq.yaml declares no table or query.")
     if shell.debug and failures:
         traceback.print_exception(failures[0].error)
     complain_by_cause([(failed.element, failed.failure, str(failed)) for failed in failures])

@@ -45,6 +45,15 @@ class Config:
         return wide_views(self.elements.values())
 
     @cached_property
+    def view_of(self) -> dict[str, WideView]:
+        """Each anchor's wide view, by the anchor's name."""
+        return {view.anchor.name: view for view in self.views}
+
+    @property
+    def has_sensitive_values(self) -> bool:
+        return bool(self.sensitive_feeds) or any(e.reads_sensitive for e in self.elements.values())
+
+    @cached_property
     def sensitive_feeds(self) -> dict[str, list[str]]:
         """The field names of each sensitive feed, by the feed's name."""
         feeds = (i for i in self.intakes.values() if isinstance(i, Feed) and i.inbox.sensitive)

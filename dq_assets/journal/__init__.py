@@ -19,11 +19,11 @@ from dq_assets.journal.store import StateStore
 from dq_assets.model.checks import Tested
 from dq_assets.model.elements import Address, Element
 from dq_assets.model.feeds import FailedFile, FeedSummary, Receipt, UnusableFile
-from dq_assets.model.findings import CrossCheck, References, SourceTable, Volume
+from dq_assets.model.findings import CrossCheck, PendingCheck, References, SourceTable, Volume
 from dq_assets.model.lake import LakeVersion
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.problems import Alert, Attempt, Incident, LastFailure, SeenFile
+from dq_assets.model.problems import Alert, Attempt, Incident, LastFailure, SeenFile, UnfinishedRuns
 
 T = TypeVar("T")
 
@@ -132,6 +132,8 @@ class Journal:
         self._real_failures = real = Namespace(store, "setbacks", LastFailure)
         self.last_failures = _RehearsedFailures(store, real) if is_rehearsal else real
         self.attempts = Namespace(store, f"{prefix}launches", Attempt)
+        self.unfinished_runs = Namespace(store, f"{prefix}unfinished_runs", UnfinishedRuns)
+        self.pending_checks = Namespace(store, f"{prefix}pending_checks", PendingCheck)
         self.cross_checks = Namespace(store, "cross_checks", list[CrossCheck])  # oldest first
         self.references = Namespace(store, "references", References)
         self.tests = Namespace(store, "tests", Tested)  # by declared check
@@ -165,7 +167,7 @@ class Journal:
 
     def forget(self, *names: str) -> None:
         """Deletes the history of dropped tables, so that their names can be used again."""
-        real = ["firsts", "setbacks", "launches"]
+        real = ["firsts", "setbacks", "launches", "unfinished_runs"]
         rehearsed = [_REHEARSED + namespace for namespace in real]
         for namespace in (*real, *rehearsed, "cross_checks", "references"):
             Namespace(self.store, namespace, object).remove(*names)
@@ -187,6 +189,11 @@ class Journal:
         for name, last in self._real_failures.all().items():
             failure = replace(last.failure, cause=last.failure.public_cause)
             self._real_failures.put({name: replace(last, failure=failure)})
+        for name, pending in self.pending_checks.all().items():
+            failure = pending.failure and replace(
+                pending.failure, cause=pending.failure.public_cause
+            )
+            self.pending_checks.put({name: replace(pending, failure=failure)} if failure else {})
         self.store.erase_deleted()
 
     def record_first_attempts(self, names: Iterable[str], now: datetime) -> None:

@@ -45,7 +45,7 @@ class Tested:
     name: str
     asset: str
     at: datetime
-    fingerprint: str  # of the check and what it read; empty if that was not at lag zero
+    fingerprint: str  # of the check and what it read
     violations: Violations
     failure: Failure | None  # why it could not be run
     reads: tuple[str, ...] = ()  # the elements and feeds, also those behind the user's own views

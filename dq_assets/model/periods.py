@@ -46,6 +46,10 @@ class Cadence:
                 "Write a day as 2026-04-27, and an hour in UTC as 2026-04-27-17:00.",
             ) from None
 
+    def has_label(self, label: str) -> bool:
+        """Whether a stored period is of this cadence. It may be from before `every` was edited."""
+        return (":" in label) == (self.every == "hour")
+
     def last_closed(self, now: datetime) -> Period:
         return self.period_at(self.period_at(now).start - _TICK)
 

@@ -20,6 +20,7 @@ RUNS = "(runs)"  # Dagster's, which fail as a whole if they cannot reach the war
 AUDIT = "(audit)"
 
 JOURNAL = "journal"  # the topic of the problem that the journal cannot be used
+OVERDUE = "overdue"  # the topic of a check that should have run
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,16 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class UnfinishedRuns:
+    """The runs that the daemon has started for some work since one last got to its end."""
+
+    job: str
+    since: datetime
+    starts: int
+    last: LastFailure | None = None  # of the latest run that could say why it failed
+
+
+@dataclass(frozen=True)
 class Problem:
     """One thing that is wrong with one element, feed or the project.
 
@@ -66,6 +77,8 @@ class Problem:
     detail: str
     remedy: str
     evidence: str = ""  # the operator's form of `detail`, which may quote data
+    check: str = ""  # the check that found it, as `check_key` names it
+    is_notice: bool = False  # it tells of a change, which does not end, so no recovery is sent
 
     @classmethod
     def of(
@@ -101,6 +114,15 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Verdicts:
+    """What all checks of a project have found. A check is named by its `check_key`."""
+
+    problems: list[Problem] = field(default_factory=list)
+    judged: set[str] = field(default_factory=set)  # the checks that would report a problem if any
+    unknown: set[str] = field(default_factory=set)  # the others, which cannot tell at present
+
+
+@dataclass(frozen=True)
 class Incident:
     """A problem that has been alerted, and has not yet ended."""
 
@@ -112,6 +134,9 @@ class Incident:
     since: datetime
     # The keys of its incidents at on-call services, each with its route. 0.4.0 stored none.
     paging_keys: dict[str, str] = field(default_factory=dict)
+    detail: str = ""  # these are as in `Problem`
+    check: str = ""
+    is_notice: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,6 +149,7 @@ class Alert:
     body: str
     delivered_to: tuple[str, ...] = ()  # hashes of URLs, which are secret
     paging_keys: tuple[str, ...] = ()  # of the on-call incidents that it triggers or resolves
+    only_resolves: bool = False  # if so, it goes to on-call services alone
 
 
 @dataclass(frozen=True)

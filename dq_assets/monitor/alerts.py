@@ -1,6 +1,5 @@
 """Sends a project's problems to their owners, and pings the heartbeat URL."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -8,7 +7,7 @@ from datetime import timedelta
 from dq_assets.config import salvage_config
 from dq_assets.errors import ConfigError, DqError
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.problems import JOURNAL, Alert, Notified, Problem
+from dq_assets.model.problems import JOURNAL, Alert, Notified, Problem, Verdicts
 from dq_assets.monitor import delivery
 from dq_assets.monitor.incidents import alert_of, paging_key, reconcile
 from dq_assets.runtime.context import ProjectContext
@@ -21,21 +20,19 @@ def notify_mistake(path: str | None, mistake: ConfigError, now: str | None = Non
     with suppress(DqError):
         context = ProjectContext(salvage_config(path), now=now)
         problem = Problem.of_part(context.config.path.name, Failure.of(mistake))
-        notify(context, [problem], is_complete=False)
+        notify(context, Verdicts([problem]), is_complete=False)
 
 
-def notify(
-    context: ProjectContext, problems: Sequence[Problem], is_complete: bool = True
-) -> Notified:
-    """Send the alerts that are due. If `problems` is complete, any other incident has ended.
+def notify(context: ProjectContext, verdicts: Verdicts, is_complete: bool = True) -> Notified:
+    """Send the alerts that are due. Unless `verdicts` are of the whole project, no incident ends.
 
     The journal remembers what was sent, so while it cannot be used only that is alerted.
     """
-    sent, broken = Notified(), next((p for p in problems if p.topic == JOURNAL), None)
+    sent, broken = Notified(), next((p for p in verdicts.problems if p.topic == JOURNAL), None)
     if not broken:
         try:
             context.journal.check()
-            sent = _notify_through_journal(context, problems, is_complete)
+            sent = _notify_through_journal(context, verdicts, is_complete)
         except DqError as error:
             broken = Problem.of_part(JOURNAL, Failure.of(error))
     key = paging_key(_identity(context), JOURNAL)
@@ -52,7 +49,7 @@ def notify(
 
 
 def _notify_through_journal(
-    context: ProjectContext, problems: Sequence[Problem], is_complete: bool
+    context: ProjectContext, verdicts: Verdicts, is_complete: bool
 ) -> Notified:
     config, journal, now = context.config, context.journal, context.now()
     journal.record_first_attempts(config.intakes, now)  # from here on, a silent feed is late
@@ -62,7 +59,7 @@ def _notify_through_journal(
         if not is_claimed:  # another process is sending them at this moment
             return Notified()
         stored = journal.incidents.all()
-        incidents, alerts = reconcile(problems, stored, config.alerts, now, _identity(context))
+        incidents, alerts = reconcile(verdicts, stored, config.alerts, now, _identity(context))
         if not is_complete:
             incidents, alerts = stored | incidents, [a for a in alerts if a.tone != "recovered"]
         delivery.enqueue(journal.outbox, alerts)

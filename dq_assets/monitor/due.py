@@ -6,6 +6,7 @@ from typing import Any
 
 from dq_assets.checks import scheduled_checks
 from dq_assets.checks.base import ScheduledCheck
+from dq_assets.checks.running import is_due
 from dq_assets.checks.state import ElementState, TableState
 from dq_assets.config.definition import lacks_history
 from dq_assets.maintenance.lake import is_lake_behind
@@ -42,12 +43,17 @@ def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
     is_unpublished = context.config.publish and PUBLISH in journal.last_failures.all()
     if to_check or is_lake_behind(context) or is_unpublished or broken_views(context):
         owed[AUDIT] = fingerprint(to_check, [state.entry and state.entry.token for state in states])
+    # A run that fails as a whole records that apart from the failures of elements.
+    of_runs = {name: runs.last for name, runs in journal.unfinished_runs.all().items()}
+    last_failures = {
+        name: last_failures.get(name) or of_runs.get(name) for name in (*last_failures, AUDIT)
+    }
     ready = {
         name: next_attempt(attempts.get(name), inputs, now)
         for name, inputs in owed.items()
         if name not in busy and is_ready(attempts.get(name), inputs, last_failures.get(name), now)
     }
-    journal.attempts.put(ready, delete=attempts.keys() & {*last_failures, AUDIT} - owed.keys())
+    journal.attempts.put(ready, delete=attempts.keys() & last_failures.keys() - owed.keys())
     return Due([state.asset for state in states if state.name in ready], AUDIT in ready)
 
 
@@ -62,7 +68,7 @@ def due_for(
     states: list[TableState[Any]] = [*elements, *intake_states(context, inboxes)]
     if any(map(check.applies_to, context.config.views)):
         states += view_states(context, elements)
-    return [s.name for s in states if check.applies_to(s.asset) and check.is_due(s, syncing)]
+    return [s.name for s in states if check.applies_to(s.asset) and is_due(check, s, syncing)]
 
 
 def _needs_sync(state: ElementState) -> bool:

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from dq_assets.model.periods import format_duration
-from dq_assets.model.problems import Alert, Incident, Problem
+from dq_assets.model.problems import OVERDUE, Alert, Incident, Problem, Verdicts
+from dq_assets.monitor.recoveries import recoveries, subject_of
 
 _STALE = ("failure", "lag")  # both topics mean that the table is not being kept current
 _LISTED = 10
@@ -19,7 +19,7 @@ _SEPARATOR = "\x1f"  # in an incident's key, between the cause and the name
 
 
 def reconcile(
-    problems: Sequence[Problem],
+    verdicts: Verdicts,
     stored: Mapping[str, Incident],
     routes: Collection[str],
     now: datetime,
@@ -29,7 +29,9 @@ def reconcile(
 
     `project` sets our paging keys apart from those of others who use the same on-call service.
     """
-    incidents = {}
+    problems = verdicts.problems
+    # What a check has found is taken to go on for as long as that check cannot judge.
+    incidents = {key: old for key, old in stored.items() if old.check in verdicts.unknown}
     to_alert: defaultdict[tuple[str, str, str], dict[str, Problem]] = defaultdict(dict)
     for cause, (route, alike) in _by_cause(problems, stored, routes).items():
         headline = _worst(alike).headline
@@ -41,7 +43,13 @@ def reconcile(
             if before is None or (before.level, problem.level) == ("warning", "error"):
                 incident = replace(incident, level=problem.level)
                 to_alert[route, problem.topic, headline][key] = problem
-            incidents[key] = replace(incident, since=min(incident.since, now))
+            incidents[key] = replace(
+                incident,
+                since=min(incident.since, now),
+                detail=incident.detail or problem.detail,
+                check=problem.check,
+                is_notice=problem.is_notice,
+            )
     alerts = []
     for (route, _, headline), new in to_alert.items():
         # What got worse keeps its paging keys, and what is new shares the first of the alert's.
@@ -52,7 +60,8 @@ def reconcile(
             incidents[key] = replace(incidents[key], headline=headline, paging_keys=first)
         alerts.append(alert_of(route, list(new.values()), keys))
     ended = _ended([old for key, old in stored.items() if key not in incidents], incidents)
-    return incidents, alerts + _recoveries(ended, incidents, now)
+    # Recoveries go first, so that the last message is of what is still wrong.
+    return incidents, recoveries(ended, incidents, verdicts.judged, now) + alerts
 
 
 def paging_key(*parts: str) -> str:
@@ -77,7 +86,8 @@ def _by_cause(
         key = f"{route} {problem.topic} {problem.cause}".replace(_SEPARATOR, " ")
         if problem.topic == "lag":
             key = failed.get(problem.name, key)
-        if route in routes and not (problem.topic == "overdue" and problem.name in stale):
+        is_new = f"{key}{_SEPARATOR}{problem.name}" not in stored
+        if route in routes and not (problem.topic == OVERDUE and problem.name in stale and is_new):
             groups.setdefault(key, (route, []))[1].append(problem)
     return groups
 
@@ -95,7 +105,7 @@ def alert_of(route: str, alike: Sequence[Problem], paging_keys: Iterable[str]) -
     ]
     if len(alike) > _LISTED:
         lines.append(f"And {len(alike) - _LISTED} more; `dq status` lists them.")
-    title = f"{_subject([problem.name for problem in alike])}: {worst.headline}"
+    title = f"{subject_of([problem.name for problem in alike])}: {worst.headline}"
     cause = f"{worst.headline[0].upper()}{worst.headline[1:].rstrip('.')}."
     body = "\n".join([cause, *lines, worst.remedy] if is_one_remedy else [cause, *lines])
     return Alert(route, worst.level, title[:200], body, paging_keys=tuple(paging_keys))
@@ -118,31 +128,3 @@ def _ended(gone: Iterable[Incident], ongoing: dict[str, Incident]) -> list[Incid
         else:
             ended.append(incident)
     return ended
-
-
-def _recoveries(
-    ended: Iterable[Incident], ongoing: Mapping[str, Incident], now: datetime
-) -> list[Alert]:
-    """An on-call incident is resolved when the last asset that it covers has recovered."""
-    held = {key for incident in ongoing.values() for key in incident.paging_keys}
-    groups: defaultdict[tuple[str, str], list[Incident]] = defaultdict(list)
-    for incident in ended:
-        # 0.4.0 stored no paging keys, and its headlines may quote data.
-        was = f"\nIt was: {incident.headline}" if incident.paging_keys else ""
-        for route in dict.fromkeys([incident.route, *incident.paging_keys.values()]):
-            groups[route, was].append(incident)
-    alerts = []
-    for (route, was), incidents in groups.items():
-        subject = _subject([name for incident in incidents for name in incident.names])
-        since = min(incident.since for incident in incidents)
-        is_clock_set_back = since > now
-        lasted = "" if is_clock_set_back else f" after {format_duration(now - since)}"
-        keys = {key for i in incidents for key, to in i.paging_keys.items() if to == route}
-        title, body = f"{subject}: recovered", f"Recovered{lasted}: {subject}.{was}"
-        alerts.append(Alert(route, "recovered", title, body, (), tuple(sorted(keys - held))))
-    return alerts
-
-
-def _subject(names: Sequence[str]) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"

@@ -7,9 +7,9 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from dq_assets.checks import checks_of
 from dq_assets.checks.base import Metric
-from dq_assets.checks.state import ElementState, IntakeState, ViewState
+from dq_assets.checks.results import metrics_of
+from dq_assets.checks.state import ViewState
 from dq_assets.errors import WarehouseBusyError
 from dq_assets.model.outcomes import State, Status
 from dq_assets.monitor.survey import Survey, survey
@@ -31,16 +31,12 @@ def _metrics(context: ProjectContext) -> Iterator[Metric]:
     assets, undelivered = survey(context), len(context.journal.outbox.all())
     open_letters = _open_letters(context, assets)
     yield Metric("dq_undelivered_alerts", "Alerts that wait to be sent.", undelivered)
-    tables: list[ElementState | IntakeState | ViewState]
-    tables = [*assets.elements, *assets.intakes, *assets.views]
-    for state in tables:
-        checks = checks_of(state.asset, context.config)
-        metrics = [metric for check in checks for metric in check.metrics(state)]
+    for state in assets.tables:
+        metrics = metrics_of(state)
         if not isinstance(state, ViewState):
             metrics += _of_status(state.status, open_letters.get(state.name, 0))
         yield from (replace(m, labels={"name": state.name, **m.labels}) for m in metrics)
-    for check in checks_of(context.config, context.config):
-        yield from check.metrics(assets)
+    yield from metrics_of(assets)
 
 
 def _open_letters(context: ProjectContext, assets: Survey) -> dict[str, int]:

@@ -1,17 +1,17 @@
 """Probes the queries that are due, for early warning of one that has broken, and reads catalogs."""
 
-from dataclasses import replace
+from contextlib import suppress
 from datetime import timedelta
 
-from dq_assets.config.drift import Drift, sources_with_tables
+from dq_assets.checks.drift import store_catalog
+from dq_assets.config.drift import sources_with_tables
 from dq_assets.errors import DqError
-from dq_assets.model.elements import Element, Source
+from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Probe
 from dq_assets.model.problems import LastFailure
 from dq_assets.runtime.context import ProjectContext
 
 _WHILE_FAILING = timedelta(seconds=10)
-_CATALOG_TIMEOUT = timedelta(seconds=15)
 
 
 def probe_due(context: ProjectContext, limit: int | None = None) -> list[Probe]:
@@ -55,22 +55,11 @@ def probe_due(context: ProjectContext, limit: int | None = None) -> list[Probe]:
     return probes
 
 
-def find_drift(context: ProjectContext, source: Source) -> Drift | None:
-    """Reads a source's catalog now. If that fails, the probes of its queries say why."""
-    from dq_assets.extract.catalog import read_catalog  # slow to import
-
-    try:
-        catalog = read_catalog(replace(source, timeout=min(source.timeout, _CATALOG_TIMEOUT)))
-    except DqError:
-        return None
-    return Drift(context.config, source, catalog.readable)
-
-
 def _read_due_catalogs(context: ProjectContext) -> None:
     journal, now = context.journal, context.now()
     for source in sources_with_tables(context.config):
         last = journal.last_done.get(task := f"catalog {source.name}")
         if last is None or abs(now - last) >= context.config.probe_every:
             journal.last_done.put({task: now})
-            if drift := find_drift(context, source):
-                journal.catalogs.put({source.name: list(drift.catalog)})
+            with suppress(DqError):  # the probes of its queries say why
+                store_catalog(context, source)

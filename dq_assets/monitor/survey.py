@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dq_assets.checks import all_checks, checks_of
+from dq_assets.checks import all_checks
+from dq_assets.checks.results import verdicts_of
 from dq_assets.checks.state import (
     PROJECT,
     Asset,
     ElementState,
     IntakeState,
     ProjectState,
-    State,
     ViewState,
 )
 from dq_assets.config.definition import inputs_of
@@ -20,10 +20,13 @@ from dq_assets.errors import DqError
 from dq_assets.maintenance.views import broken_views
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import UNCLAIMED, Inbox
+from dq_assets.model.findings import PendingCheck
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.problems import JOURNAL, LAKE, PUBLISH, RUNS, Problem
+from dq_assets.model.problems import JOURNAL, LAKE, PUBLISH, RUNS, Problem, Verdicts
+from dq_assets.model.wide import WideView
 from dq_assets.monitor import intakes
+from dq_assets.monitor.runs import failing_jobs
 from dq_assets.monitor.status import status_of
 from dq_assets.runtime.context import ProjectContext
 
@@ -36,14 +39,19 @@ class Survey(ProjectState):
     intakes: Sequence[IntakeState] = ()
     views: Sequence[ViewState] = ()
 
+    @property
+    def tables(self) -> list[ElementState | IntakeState | ViewState]:
+        return [*self.elements, *self.intakes, *self.views]
+
     def problems(self) -> list[Problem]:
-        states: list[State] = [*self.elements, *self.intakes, *self.views, self]
-        return [problem for state in states for problem in problems_of(state)]
+        return self.verdicts().problems
 
-
-def problems_of(state: State) -> list[Problem]:
-    checks = checks_of(state.asset, state.config)
-    return [problem for check in checks for problem in check.problems(state)]
+    def verdicts(self) -> Verdicts:
+        verdicts = verdicts_of([*self.tables, self])
+        # A view that is no longer declared has no check, and may still fail to be dropped.
+        for name, last in self.broken_views.items():
+            verdicts.problems.append(Problem.of_part(name, last.failure))
+        return verdicts
 
 
 def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> Survey:
@@ -56,6 +64,9 @@ def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> S
     last_failures = journal.last_failures.all()
     parts = [RUNS, *(part for part, on in ((PUBLISH, config.publish), (LAKE, config.lake)) if on)]
     failures = {p.strip("()"): last_failures[p].failure for p in parts if p in last_failures}
+    if RUNS not in last_failures:  # which is why they all fail
+        shown = [last.failure for last in last_failures.values()]
+        failures |= dict(failing_jobs(context, shown))
     unclaimed = journal.feed_summaries.all().get(UNCLAIMED) if inboxes else None
     project = Survey(
         config,
@@ -89,6 +100,7 @@ def element_states(
     ledger = context.ledger() if ledger is None else ledger
     last_failures, first_attempts = journal.last_failures.all(), journal.first_attempts.all()
     changed_at_failures, stored = journal.changed_at_failures.all(), _stored(context, elements)
+    pending = _pending(context)
     feeds = context.feed_summaries() if any(e.source.intake_tables for e in elements) else {}
 
     def state_of(element: Element) -> ElementState:
@@ -104,22 +116,41 @@ def element_states(
             ledger,
             changed_at_failures.get(name) if element.changed_at else None,
             has_new_input=entry is not None and entry.inputs != inputs_of(element, feeds),
+            pending=pending[name],
         )
 
     return [state_of(element) for element in elements]
 
 
 def intake_states(context: ProjectContext, inboxes: Sequence[Inbox]) -> list[IntakeState]:
-    return intakes.states(context, inboxes, _stored(context, inboxes)) if inboxes else []
+    if not inboxes:
+        return []
+    states, pending = intakes.states(context, inboxes, _stored(context, inboxes)), _pending(context)
+    return [replace(state, pending=pending[state.name]) for state in states]
 
 
 def view_states(context: ProjectContext, elements: Sequence[ElementState]) -> list[ViewState]:
     """The states of the wide views whose elements are all among `elements`."""
     by_name = {state.name: state for state in elements}
     views = [v for v in context.config.views if all(e.name in by_name for e in v.elements)]
-    stored, broken = _stored(context, views), broken_views(context)
-    parts = {view.name: [by_name[element.name] for element in view.elements] for view in views}
-    return [ViewState(v, context, stored[v.name], broken.get(v.name), parts[v.name]) for v in views]
+    stored, broken, pending = _stored(context, views), broken_views(context), _pending(context)
+
+    def state_of(view: WideView) -> ViewState:
+        name, parts = view.name, [by_name[element.name] for element in view.elements]
+        return ViewState(
+            view, context, stored[name], broken.get(name), parts, pending=pending[name]
+        )
+
+    return [state_of(view) for view in views]
+
+
+def _pending(context: ProjectContext) -> Mapping[str, Mapping[str, PendingCheck]]:
+    """The checks that are yet to run, by the asset's name and then the check's."""
+    pending = defaultdict[str, dict[str, PendingCheck]](dict)
+    for key, waiting in context.journal.pending_checks.all().items():
+        check, _, name = key.partition(" ")
+        pending[name][check] = waiting
+    return pending
 
 
 def _stored(context: ProjectContext, assets: Sequence[Asset]) -> Mapping[str, Mapping[str, Any]]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
@@ -10,11 +10,12 @@ from urllib.parse import quote
 import dagster as dg
 
 from dq_assets.errors import DqError
+from dq_assets.model.findings import CheckFailed
 from dq_assets.model.outcomes import Failed
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.keys import Keys
 from dq_assets.orchestration.loaded_project import LoadedProject
-from dq_assets.project import Asset, CheckResult, Config, Project, State, checks_of
+from dq_assets.project import Asset, CheckResult, Config, Project, State, checks_of, result_of
 
 Results = Mapping[str, CheckResult]  # of one asset, by the check's name
 
@@ -27,21 +28,40 @@ def check_specs(loaded: LoadedProject, asset: Asset) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def results_of(loaded: LoadedProject, state: State, as_loaded: Asset) -> Results:
-    """Evaluate an asset's checks, but for any that an edit has added since Dagster loaded it."""
-    names = [c.name for c in checks_of(as_loaded, loaded.config)]
-    link = partial(_job_link, loaded.keys)
-    checks = [check for check in checks_of(state.asset, state.config) if check.name in names]
-    results = {check.name: check.evaluate(state, link) for check in checks}
-    return dict.fromkeys(names, CheckResult()) | results  # one that was removed has no result
+def results_of(loaded: LoadedProject, state: State | None, as_loaded: Asset) -> Results:
+    """The results of the checks that Dagster has loaded for an asset.
+
+    A check that an edit has removed since has no result. `state` is None if the asset was removed.
+    """
+    results = {check.name: CheckResult() for check in checks_of(as_loaded, loaded.config)}
+    for check in checks_of(state.asset, state.config) if state else ():
+        if state and check.name in results:
+            results[check.name] = result_of(check, state, partial(_job_link, loaded.keys))
+    return results
 
 
-def run_selected(context: dg.AssetExecutionContext, keys: Keys, project: Project) -> list[Failed]:
+def run_selected(
+    context: dg.AssetExecutionContext, keys: Keys, project: Project
+) -> list[Failed | CheckFailed]:
     """Runs those of the run's checks that query a database."""
     by_check = defaultdict(list)
     for key in context.selected_asset_check_keys:
         by_check[key.name].append(keys.name(key.asset_key))
     return project.run_checks(by_check, synced=set(map(keys.name, context.selected_asset_keys)))
+
+
+def failure_of(failures: Sequence[Failed | CheckFailed]) -> dg.Failure:
+    """The failure of a run in which these elements or checks failed."""
+    rows = [
+        {"element": f.element, "kind": f.failure.kind, "message": f.failure.message}
+        for f in failures
+    ]
+    more = f"\n\n{len(failures) - 5} more elements failed." if len(failures) > 5 else ""
+    return dg.Failure(
+        "\n\n".join(map(str, failures[:5])) + more,
+        metadata={"failures": metadata.table(rows)},
+        allow_retries=any(failed.failure.kind == "transient" for failed in failures),
+    )
 
 
 def severity(result: CheckResult) -> dg.AssetCheckSeverity:

@@ -5,24 +5,25 @@ from collections.abc import Iterator
 import dagster as dg
 
 from dq_assets.model.lake import LakeTable, LakeVersion
-from dq_assets.orchestration import metadata
+from dq_assets.orchestration import checks, event_log, metadata
+from dq_assets.orchestration.checks import Results
 from dq_assets.orchestration.event_log import ShownAsset
 from dq_assets.orchestration.expected import ExpectedAsset, Materializations
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
-from dq_assets.project import Project, Survey
+from dq_assets.project import Project, Survey, lake_check
 
 
 class ExpectedCopy(ExpectedAsset):
-    """An asset whose last materialization should have this metadata."""
+    """An asset whose last materialization should have this metadata, if there is any."""
 
-    def __init__(self, key: dg.AssetKey, values: metadata.Metadata) -> None:
-        super().__init__(key, {})
-        self._values = values
+    def __init__(self, key: dg.AssetKey, values: metadata.Metadata, results: Results) -> None:
+        super().__init__(key, results)
+        self.values = values
 
     def materializations(self, wrong: list[str], shown: ShownAsset) -> Materializations:
-        return [] if shown.metadata == self._values else [(None, self._values)]
+        return [] if not self.values or shown.metadata == self.values else [(None, self.values)]
 
 
 def expected_copies(
@@ -32,10 +33,18 @@ def expected_copies(
         as_loaded, entry = loaded.config.elements.get(state.name), state.entry
         if as_loaded and as_loaded.history and entry and state.name in entry.histories:
             values = {"done_through": entry.last_period, "commit": entry.token[:8]}
-            yield ExpectedCopy(loaded.keys.of(as_loaded.history_name), values)
-    versions = project.lake_versions()
-    for table in (table for table in loaded.config.lake_tables if table.name in versions):
-        yield ExpectedCopy(_lake_key(loaded, table), _of_version(versions[table.name]))
+            yield ExpectedCopy(loaded.keys.of(as_loaded.history_name), values, {})
+    yield from _expected_lake(loaded, project)
+
+
+def _expected_lake(loaded: LoadedProject, project: Project) -> Iterator[ExpectedCopy]:
+    versions, failures = project.lake_versions(), project.failed_lake_tables()
+    for table in loaded.config.lake_tables:
+        version, failure = versions.get(table.name), failures.get(table.name)
+        results = {lake_check.NAME: lake_check.result(table.name, version, failure)}
+        yield ExpectedCopy(
+            _lake_key(loaded, table), _of_version(version) if version else {}, results
+        )
 
 
 def history_specs(loaded: LoadedProject) -> list[dg.AssetSpec]:
@@ -60,17 +69,26 @@ def lake_assets(loaded: LoadedProject) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=loaded.keys.named("update_lake"),
         specs=[_lake_spec(loaded, table) for table in tables.values()],
+        check_specs=[
+            dg.AssetCheckSpec(lake_check.NAME, asset=key, description=lake_check.DESCRIPTION)
+            for key in tables
+        ],
         can_subset=True,
     )
     def update(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]
         with working(loaded, context.op_execution_context) as project:
             project.update_lake()
-            if failure := project.lake_failure():
-                raise dg.Failure(failure.message, allow_retries=False)
-            versions = project.lake_versions()
-        for key in context.selected_asset_keys:
-            if version := versions.get(tables[key].name):
-                yield dg.MaterializeResult(asset_key=key, metadata=_of_version(version))
+            failures, expected = project.failed_lake_tables(), list(_expected_lake(loaded, project))
+        event_log.date_materializations(context)  # which lets a check go without an output
+        for table in expected:
+            is_written = table.values and tables[table.key].name not in failures
+            if is_written and table.key in context.selected_asset_keys:
+                yield dg.MaterializeResult(asset_key=table.key, metadata=table.values)
+            selected = context.selected_asset_check_keys
+            yield from checks.selected_evaluations(selected, table.key, table.results)
+        names = [tables[key].name for key in context.selected_asset_keys]
+        if failed := [failures[name].failure for name in names if name in failures]:
+            raise dg.Failure(failed[0].message, allow_retries=False)
 
     return update
 

@@ -5,13 +5,14 @@ run days in any order, and spend far longer starting processes than syncing.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 
 import dagster as dg
 from pydantic import Field
 
 from dq_assets.model.elements import Element
+from dq_assets.model.findings import CheckFailed
 from dq_assets.model.outcomes import FIRST_LOAD, AlreadyDone, Failed, Outcome, Synced
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration import checks, event_log, metadata
@@ -66,7 +67,7 @@ class _Run:
         self._loaded = loaded
         self._keys = loaded.keys
         self._dates = event_log.date_materializations(context)
-        self._failures: list[Failed] = []
+        self._failures: list[Failed | CheckFailed] = []
         self._has_other_steps = len(context.job_def.nodes) > 1
         self._outputs: dict[str, metadata.Metadata] = {}
         self._names = sorted(map(loaded.keys.name, context.selected_asset_keys))
@@ -79,7 +80,7 @@ class _Run:
             yield from self._sync(config)
         yield from self._checks()
         if self._failures:
-            raise failure_of(self._failures)
+            raise checks.failure_of(self._failures)
 
     def _sync(self, config: SyncConfig) -> Iterator[Event]:
         for state in self._project.element_states(*self._names):
@@ -160,16 +161,3 @@ class _Run:
                 self._loaded, state, self._loaded.config.elements[state.name]
             )
             yield from checks.selected_evaluations(selected, self._keys.of(state.name), results)
-
-
-def failure_of(failures: Sequence[Failed]) -> dg.Failure:
-    rows = [
-        {"element": f.element, "kind": f.failure.kind, "message": f.failure.message}
-        for f in failures
-    ]
-    more = f"\n\n{len(failures) - 5} more elements failed." if len(failures) > 5 else ""
-    return dg.Failure(
-        "\n\n".join(map(str, failures[:5])) + more,
-        metadata={"failures": metadata.table(rows)},
-        allow_retries=any(failed.failure.kind == "transient" for failed in failures),
-    )

@@ -96,9 +96,13 @@ def partition_statuses(
 
 
 def timestamp(date: datetime | None, wiped_at: float) -> float:
-    """The nearest to `date` that Dagster can show: not in the future, and after any wipe."""
+    """The time of an event that is as of `date`: not in the future, and after any wipe.
+
+    It is a moment after `date`. An event at the very time of a cron tick counts as before it, so
+    a downstream asset that runs at the end of each period would be skipped.
+    """
     now = time.time()
-    return now if date is None else min(max(date.timestamp(), wiped_at + 0.001), now)
+    return now if date is None else min(max(date.timestamp(), wiped_at) + 0.001, now)
 
 
 def report(instance: dg.DagsterInstance, event: dg.AssetMaterialization, at: float) -> None:

@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from dq_assets.model.feeds import DayTotal
+from dq_assets.model.elements import Element
+from dq_assets.model.feeds import DayTotal, Inbox
+from dq_assets.model.wide import WideView
 from dq_assets.orchestration import event_log, freshness, metadata
 from dq_assets.orchestration.checks import Results, results_of
 from dq_assets.orchestration.event_log import PartitionStatus, ShownAsset
@@ -59,6 +61,13 @@ class ExpectedAsset:
         if exactly and self.date <= self.now:  # on a day of 25 hours, it is ahead for the first
             return abs(shown.dated - wanted) < _SECOND
         return self.windows.state(self.now - shown.dated) == self.windows.state(self.now - wanted)
+
+
+class ExpectedResults(ExpectedAsset):
+    """An asset whose edit Dagster has not loaded. Only its checks can be kept true."""
+
+    def materializations(self, wrong: list[str], shown: ShownAsset) -> Materializations:
+        return []
 
 
 class ExpectedElement(ExpectedAsset):
@@ -206,11 +215,19 @@ def of_project(loaded: LoadedProject, project: Project, survey: Survey) -> Expec
 def of_tables(loaded: LoadedProject, project: Project, survey: Survey) -> list[ExpectedAsset]:
     """What to show of the tables that Dagster has loaded. Views come after their elements."""
     intakes = loaded.config.intakes
-    return [
+    expected: list[ExpectedAsset] = [
         *(ExpectedIntake(loaded, s) for s in survey.intakes if s.name in intakes),
         *(ExpectedElement(loaded, project, s) for s in survey.elements if loaded.knows(s.asset)),
         *(ExpectedView(loaded, s) for s in survey.views if s.name in loaded.views),
     ]
+    keys, states = {asset.key for asset in expected}, {s.name: s for s in survey.tables}
+    inboxes = (intake.inbox for intake in intakes.values())
+    as_loaded: list[Element | Inbox | WideView]
+    as_loaded = [*loaded.config.elements.values(), *inboxes, *loaded.config.views]
+    for asset in as_loaded:
+        if (key := loaded.keys.of(asset.name)) not in keys:
+            expected.append(ExpectedResults(key, results_of(loaded, states.get(asset.name), asset)))
+    return expected
 
 
 def _of_day(total: DayTotal) -> metadata.Metadata:

@@ -13,7 +13,7 @@ from dq_assets.orchestration.expected import ExpectedIntake
 from dq_assets.orchestration.liveness import working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.specs import owners
-from dq_assets.project import IntakeState, Project, problems_of
+from dq_assets.project import IntakeState, Project, verdicts_of
 
 
 class IngestConfig(dg.Config):
@@ -77,7 +77,7 @@ def _events(
     for ingested in _ingest(project, name, config) if partitions else ():
         _log(context, ingested)
         taken.append(ingested)
-    checks.run_selected(context, loaded.keys, project)
+    failed_checks = checks.run_selected(context, loaded.keys, project)
     state = project.intake_state(name)
     expected = ExpectedIntake(loaded, state)
     failure = _failure(taken, state, partitions)
@@ -97,8 +97,8 @@ def _events(
     for outcome in project.follow_feeds() if taken else ():
         if isinstance(outcome, Failed):  # it shows on that element, and the file has landed
             context.log.error(str(outcome))
-    if failure:
-        raise failure
+    if failure or failed_checks:
+        raise failure or checks.failure_of(failed_checks)
 
 
 def _log(context: dg.AssetExecutionContext, ingested: Ingested) -> None:
@@ -127,7 +127,7 @@ def _failure(
     """The run's failure: a file that did not land, or with no new file a day that has failed."""
     days = [day for day in intake.summary.failed_days if str(day) in partitions]
     if days and not taken:
-        problems = [problem for problem in problems_of(intake) if problem.topic == "delivery"]
+        problems = [p for p in verdicts_of([intake]).problems if p.topic == "delivery"]
         details = "\n".join(f"{p.full_detail} {p.operator_remedy}" for p in problems[:5])
         return dg.Failure(f"A file of {days[0]} has not landed.\n{details}", allow_retries=False)
     if not (stopped := [ingested for ingested in taken if ingested.failure]):

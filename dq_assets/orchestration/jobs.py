@@ -10,11 +10,12 @@ from pydantic import Field
 
 from dq_assets.errors import UsageError
 from dq_assets.model.feeds import UNCLAIMED, Replayed
-from dq_assets.model.findings import CheckRecord, CrossCheck
+from dq_assets.model.findings import CheckFailed, CheckRecord, CrossCheck
 from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Sample, Synced
 from dq_assets.orchestration import metadata
-from dq_assets.orchestration.elements import AcceptConfig, failure_of
-from dq_assets.orchestration.liveness import working
+from dq_assets.orchestration.checks import failure_of
+from dq_assets.orchestration.elements import AcceptConfig
+from dq_assets.orchestration.liveness import JobFailure, working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.project import DeadLetters, Project, load_fix, read_keys, read_letters
 
@@ -96,7 +97,9 @@ def job(loaded: LoadedProject, stem: str, work: Work, op_stem: str = "") -> dg.J
 
 def audit(context: dg.OpExecutionContext, project: Project, config: dg.Config) -> None:
     """Runs the checks that are due: cross-checks, references, volume and the declared ones."""
-    _log(context, project.audit())
+    if failures := _logged(context, project.audit()):
+        lasting = min(failures, key=lambda failed: failed.failure.kind != "permanent")
+        raise JobFailure(failure_of(failures), lasting.failure)
 
 
 def sweep(context: dg.OpExecutionContext, project: Project, config: dg.Config) -> None:
@@ -214,9 +217,17 @@ def _replay(context: dg.OpExecutionContext, project: Project, config: ReplayConf
 
 def _log(context: dg.OpExecutionContext, results: Iterable[Outcome | CheckRecord]) -> None:
     """Log each outcome or check result, and then fail the run if any element failed."""
+    if failures := _logged(context, results):
+        raise failure_of(failures)
+
+
+def _logged(
+    context: dg.OpExecutionContext, results: Iterable[Outcome | CheckRecord]
+) -> list[Failed | CheckFailed]:
+    """Log the results that are no failures, and return the others."""
     failures = []
     for result in results:
-        if isinstance(result, Failed):
+        if isinstance(result, Failed | CheckFailed):
             failures.append(result)
         elif isinstance(result, Synced | AlreadyDone):
             context.log.info(
@@ -224,5 +235,4 @@ def _log(context: dg.OpExecutionContext, results: Iterable[Outcome | CheckRecord
             )
         else:
             context.log.info(f"{result.element}: {result}")
-    if failures:
-        raise failure_of(failures)
+    return failures

@@ -9,6 +9,7 @@ import dagster as dg
 
 from dq_assets.errors import DqError
 from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import AUDIT
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.shared_disk import PROJECT_TAG, project_tag, require_shared
@@ -22,6 +23,14 @@ _STATUS = dg.DagsterRunStatus
 _WAITING = (_STATUS.QUEUED, _STATUS.NOT_STARTED)
 
 
+class JobFailure(dg.Failure):
+    """A run's failure that no table's own state explains, so that `health` shows it if it lasts."""
+
+    def __init__(self, shown: dg.Failure, failure: Failure) -> None:
+        super().__init__(shown.description, shown.metadata, shown.allow_retries)
+        self.failure = failure
+
+
 @contextmanager
 def working(loaded: LoadedProject, context: dg.OpExecutionContext) -> Iterator[Project]:
     """Wrap a step's work: yield the project as it is now, and turn our errors into failures."""
@@ -29,12 +38,30 @@ def working(loaded: LoadedProject, context: dg.OpExecutionContext) -> Iterator[P
         project = loaded.current()
         require_shared(project, context.instance, context.run)
         try:
-            with _sending_heartbeats(project, context.run_id):
+            names = busy_names([context.run], loaded)
+            with _sending_heartbeats(project, context.run_id), _recording_end(project, names):
                 yield project
         finally:
             project.release()
     except DqError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
+
+
+@contextmanager
+def _recording_end(project: Project, names: set[str]) -> Iterator[None]:
+    """A plain `dg.Failure` is of elements or files, which show it. The job itself has worked."""
+    try:
+        yield
+    except JobFailure as error:
+        project.record_run_end(names, error.failure)
+        raise
+    except dg.Failure:
+        project.record_run_end(names)
+        raise
+    except Exception as error:
+        project.record_run_end(names, Failure.of(error))
+        raise
+    project.record_run_end(names)
 
 
 @contextmanager
@@ -82,7 +109,7 @@ def _last_event(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
     return datetime.fromtimestamp(last[0].timestamp, UTC) if last else datetime.now(UTC)
 
 
-def busy_names(runs: Iterable[dg.DagsterRun], loaded: LoadedProject) -> set[str]:
+def busy_names(runs: Iterable[dg.DagsterRun | dg.RunRequest], loaded: LoadedProject) -> set[str]:
     """What these runs work on: elements, views, intakes, the audit and unclaimed files."""
     declared = [*loaded.project.named(), *loaded.views]
     names = {loaded.keys.of(name): name for name in declared}

@@ -10,7 +10,7 @@ from dq_assets.orchestration import checks, expected
 from dq_assets.orchestration.keys import Keys, project_name
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.orchestration.reconcile import Reconciler
-from dq_assets.project import CheckResult, ConfigCheck, Project, notify_mistake
+from dq_assets.project import PROJECT, CheckResult, ConfigCheck, Project, notify_mistake
 
 
 def project_spec(key: dg.AssetKey) -> dg.AssetSpec:
@@ -25,6 +25,8 @@ def project_checks(loaded: LoadedProject) -> dg.AssetChecksDefinition:
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         project = loaded.current()
         selected = {key.name for key in context.selected_asset_check_keys}
+        if failures := project.run_checks({name: [PROJECT] for name in selected}, synced=()):
+            raise checks.failure_of(failures)
         results = expected.of_project(loaded, project, project.survey_despite_failures()).results
         yield from (_as_dagster(name, results[name]) for name in results if name in selected)
 
@@ -66,7 +68,7 @@ def _mistake_in(path: Path) -> ConfigError | None:
 def _as_dagster(name: str, result: CheckResult) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
         check_name=name,
-        passed=result.level is None,
+        passed=result.level is None and bool(result.description),
         severity=checks.severity(result),
         description=result.description or "It has not run yet.",
     )

@@ -88,7 +88,16 @@ def _catch_up(
     if due.audit:
         audit_job = loaded.keys.named("dq_audit")
         requests.append(dg.RunRequest(job_name=audit_job, tags=run_tags(project)))
-    return requests or "Nothing is due."
+    return _counted(loaded, project, requests) or "Nothing is due."
+
+
+def _counted(
+    loaded: LoadedProject, project: Project, requests: list[dg.RunRequest]
+) -> list[dg.RunRequest]:
+    """Record that these runs start, so that `health` can tell if none gets to its end."""
+    for request in requests:
+        project.record_run_start(str(request.job_name), busy_names([request], loaded))
+    return requests
 
 
 def _groups(project: Project, elements: Sequence[Element]) -> Iterator[list[Element]]:
@@ -134,7 +143,7 @@ def _inbox(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> list[d
     busy = busy_names(live_runs(context.instance, project), loaded)
     arrivals = project.claim_arrivals({*loaded.config.intakes, UNCLAIMED} - busy)
     requests = [_ingest_request(loaded, project, file.name, file.path) for file in arrivals]
-    return requests or "There are no new files."
+    return _counted(loaded, project, requests) or "There are no new files."
 
 
 def _ingest_request(

@@ -33,9 +33,9 @@ def wide_assets(loaded: LoadedProject) -> dg.AssetsDefinition:
 def _events(
     context: dg.AssetExecutionContext, loaded: LoadedProject, project: Project
 ) -> Iterator[Event]:
-    dates, obstacles = event_log.date_materializations(context), []
+    dates = event_log.date_materializations(context)
     project.refresh_views()
-    checks.run_selected(context, loaded.keys, project)
+    obstacles = list(map(str, checks.run_selected(context, loaded.keys, project)))
     for state in project.view_states():
         if state.name not in loaded.views:
             continue

@@ -1,20 +1,23 @@
 """The Python API. The command line and Dagster use only this package and `model`."""
 
 from dq_assets.checks import checks_of
+from dq_assets.checks import lake as lake_check
 from dq_assets.checks.asset_keys import KeyPaths
 from dq_assets.checks.base import CheckResult
 from dq_assets.checks.config import ConfigCheck
-from dq_assets.checks.state import Asset, ElementState, IntakeState, State, ViewState
+from dq_assets.checks.results import result_of, verdicts_of
+from dq_assets.checks.state import PROJECT, Asset, ElementState, IntakeState, State, ViewState
 from dq_assets.config import Config, find_file
 from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
 from dq_assets.maintenance.forget import read_keys
 from dq_assets.monitor.alerts import notify_mistake
-from dq_assets.monitor.survey import Survey, problems_of
+from dq_assets.monitor.survey import Survey
 from dq_assets.project.api import Project
 from dq_assets.project.reloader import ProjectReloader
 from dq_assets.runtime.context import fingerprint
 
 __all__ = [
+    "PROJECT",
     "Asset",
     "CheckResult",
     "Config",
@@ -31,9 +34,11 @@ __all__ = [
     "checks_of",
     "find_file",
     "fingerprint",
+    "lake_check",
     "load_fix",
     "notify_mistake",
-    "problems_of",
     "read_keys",
     "read_letters",
+    "result_of",
+    "verdicts_of",
 ]

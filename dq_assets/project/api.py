@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -10,7 +11,9 @@ from dq_assets.checks import scheduled_checks
 from dq_assets.checks.base import Actions
 from dq_assets.checks.cross_check import SourceCrossCheck
 from dq_assets.checks.declared import UserCheck
+from dq_assets.checks.drift import find_drift
 from dq_assets.checks.references import ReferencesCheck
+from dq_assets.checks.running import run_apart
 from dq_assets.checks.state import ElementState
 from dq_assets.config.drift import Drift, sources_with_tables
 from dq_assets.errors import DqError, UsageError, WarehouseBusyError
@@ -31,7 +34,6 @@ from dq_assets.model.previews import EditPlan
 from dq_assets.model.problems import Notified, Problem
 from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
-from dq_assets.monitor.probe import find_drift
 from dq_assets.monitor.survey import Survey, element_states, survey
 from dq_assets.project.daemon import DaemonApi
 from dq_assets.runtime.context import matching
@@ -71,7 +73,11 @@ class Project(DaemonApi):
 
     def drift(self) -> list[Drift]:
         """Compare the catalog of each source that has `tables:` with what is declared of it."""
-        return [d for source in sources_with_tables(self.config) if (d := find_drift(self, source))]
+        drifts = []
+        for source in sources_with_tables(self.config):
+            with suppress(DqError):  # `check` says why
+                drifts.append(find_drift(self, source))
+        return drifts
 
     def plan(self, *names: str, on_rows: OnRows | None = None) -> EditPlan:
         """What the next sync would do about the edits to `dq.yaml`. Changes nothing."""
@@ -164,11 +170,14 @@ class Project(DaemonApi):
         return list(ReferencesCheck().run(self, names))
 
     def audit(self) -> Iterator[CheckRecord | Outcome]:
-        """Run the checks that are due, and yield what they find and the syncs that repair it."""
-        actions = Actions(self.iter_sync, lambda: alerts.notify(self, self.problems()))
+        """Run the checks that are due, and yield what they find and the syncs that repair it.
+
+        A check that raises yields a `CheckFailed`, and the others go on.
+        """
+        actions = Actions(self.iter_sync, lambda: self.watch(None))
         for check in scheduled_checks(self.config):
             if names := due_for(check, self, self.element_states()):
-                yield from check.audit(self, names, actions)
+                yield from run_apart(check, self, names, partial(check.audit, actions=actions))
         views.refresh_and_publish(self)
 
     def status(self, *names: str) -> list[Status]:
@@ -276,8 +285,8 @@ class Project(DaemonApi):
                 names = [] if check.is_expensive else due_for(check, self, self.element_states())
                 if names:
                     self.warehouse.ledger(wait=0)  # raises at once if it is locked
-                    list(check.run(self, names))
-        return alerts.notify(self, self.problems())
+                    list(run_apart(check, self, names, check.run))
+        return self.watch(None).notified
 
     def metrics(self) -> str:
         """Lag, validity, dead letters and audit results as Prometheus text."""

@@ -8,19 +8,22 @@ from functools import cache
 from typing import Any
 
 from dq_assets import queries
-from dq_assets.checks import scheduled_checks
-from dq_assets.checks.state import IntakeState, ViewState
+from dq_assets.checks import all_checks
+from dq_assets.checks.base import Check, ScheduledCheck
+from dq_assets.checks.running import note_due_checks, run_apart
+from dq_assets.checks.state import PROJECT, IntakeState, ViewState
 from dq_assets.config.definition import feeds_read
 from dq_assets.errors import ConfigError, DqError
 from dq_assets.ingest import arrivals
 from dq_assets.journal import Namespace
-from dq_assets.maintenance.lake import update_lake
+from dq_assets.maintenance.lake import failed_tables, update_lake
 from dq_assets.maintenance.views import refresh_views
 from dq_assets.model.elements import Element
+from dq_assets.model.findings import CheckFailed
 from dq_assets.model.lake import LakeVersion
 from dq_assets.model.outcomes import Commit, Failed, Failure
 from dq_assets.model.problems import LAKE, RUNS, LastFailure
-from dq_assets.monitor import alerts, due, probe
+from dq_assets.monitor import alerts, due, probe, runs
 from dq_assets.monitor.survey import (
     Survey,
     element_states,
@@ -39,6 +42,9 @@ class DaemonApi(ProjectContext):
 
     # These functions take the project first, so they serve as its methods.
     update_lake = update_lake
+    failed_lake_tables = failed_tables
+    record_run_start = runs.record_run_start
+    record_run_end = runs.record_run_end
     claim_due = due.claim_due
     probe_due = probe.probe_due
     claim_arrivals = arrivals.claim_arrivals
@@ -71,32 +77,46 @@ class DaemonApi(ProjectContext):
     def watch(self, mistake: ConfigError | None) -> Survey:
         """Survey the project and send its alerts. `mistake` is in `dq.yaml` as it is now."""
         survey = replace(self.survey_despite_failures(), mistake=mistake)
-        return replace(survey, notified=alerts.notify(self, survey.problems()))
+        with suppress(DqError):  # a journal that cannot be used is alerted below
+            note_due_checks(self, survey.tables)
+        return replace(survey, notified=alerts.notify(self, survey.verdicts()))
 
     def run_checks(
         self, selected: Mapping[str, list[str]], synced: Collection[str]
-    ) -> list[Failed]:
-        """Run the scheduled checks that a run selected, given as asset names by check name.
+    ) -> list[Failed | CheckFailed]:
+        """Run the checks that a run selected, given as asset names by check name.
 
-        On an asset that the run has `synced`, only the cheap ones run, and only if they are due.
-        Returns the failures of the expensive ones. A cheap one that fails stays due.
+        On an asset that the run has `synced`, a scheduled check runs only if it is cheap and due,
+        and its failure is not that of the run. Returns the failures of the other checks.
         """
-        failures, states = [], cache(lambda: element_states(self, self.elements()))
-        for check in scheduled_checks(self.config):
-            names = selected.get(check.name, [])
+        results, states = list[object](), cache(lambda: element_states(self, self.elements()))
+        for check in all_checks(self.config):
+            names = [n for n in selected.get(check.name, ()) if self._has_check(n, check)]
+            if not isinstance(check, ScheduledCheck):
+                results += check.refresh(self, names) if names else ()
+                continue
             may_be_due = not check.is_expensive and any(name in synced for name in names)
             due_on = due.due_for(check, self, states()) if may_be_due else ()
             names = [name for name in names if name not in synced or name in due_on]
-            results = list(check.run(self, names)) if names else []
-            if check.is_expensive:
-                failures += [result for result in results if isinstance(result, Failed)]
-        return failures
+            results += run_apart(check, self, names, check.run) if names else ()
+        failures = (result for result in results if isinstance(result, Failed | CheckFailed))
+        checked = {name: check.asset for name, check in self.config.checks.items()}
+        return [f for f in failures if checked.get(f.element, f.element) not in synced]
+
+    def _has_check(self, name: str, check: Check[Any]) -> bool:
+        """Several classes of check share a name, and an edit may have taken one from its asset."""
+        config = self.config
+        intake = config.intakes.get(name)
+        asset = config.elements.get(name) or (intake and intake.inbox) or config.view_named(name)
+        return (
+            check.applies_to(config) if name == PROJECT else bool(asset and check.applies_to(asset))
+        )
 
     def lake_versions(self) -> dict[str, LakeVersion]:
         return self.journal.lake.all() if self.config.lake else {}
 
     def lake_failure(self) -> Failure | None:
-        last = self.journal.last_failures.all().get(LAKE) if self.config.lake else None
+        last = self.journal.last_failures.get(LAKE) if self.config.lake else None
         return last.failure if last else None
 
     def intake_state(self, name: str) -> IntakeState:

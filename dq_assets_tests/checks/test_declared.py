@@ -157,10 +157,10 @@ def test_a_check_runs_when_what_it_reads_is_at_lag_zero_and_has_changed(sales, w
     )
     assert "-1" not in alert["message"]
     sales.project(1).sync()
-    assert runs(1) == 27
+    assert runs(1) == 28  # nothing has changed, but a day has passed
     sales.db.run("UPDATE sales SET total = 1 WHERE id = 2")
     sales.project(2).sync()
-    assert runs(3) == 27  # it has changed, but a day is owed
+    assert runs(3) == 28  # it has changed, but a day is owed
     sales.project(3).sync()
     assert (runs(3), webhook.titles[-1]) == (30, "sales__wide: recovered")
 

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from dq_assets.checks import volume
+from dq_assets.checks.period_counts import ordinary_periods
+from dq_assets.checks.volume import judge_table
 from dq_assets.model.outcomes import Changes, Commit
 from dq_assets_tests.support.feeds import order
 from dq_assets_tests.support.lab import after, label
@@ -42,15 +43,54 @@ def test_in_a_year_each_planted_day_is_found_and_few_others(lab, seed):
     logs = year_of_commits(r, planted)
     lab.declare_table("t", columns=["email"])
     anchor, found = lab.project().config.elements["t"], set()
-    ordinary = {name: volume._ordinary_periods(log, anchor.cadence) for name, log in logs.items()}
+    ordinary = {name: ordinary_periods(log, anchor.cadence) for name, log in logs.items()}
+    last = None
     for day in range(365):
         window = [label(earlier) for earlier in range(day - 41, day + 1)]
         periods = {n: {p: all_[p] for p in window if p in all_} for n, all_ in ordinary.items()}
-        if volume._of_table(anchor, label(day), periods).anomalies:
+        rows = {name: log[day][1].rows for name, log in logs.items()}
+        if (last := judge_table(anchor, label(day), periods, rows, last)).anomalies:
             found.add(day)
-    refilled = {day + 1 for day, kind in planted.items() if kind == "emptied"}
     assert planted.keys() <= found
-    assert len(found - planted.keys() - refilled) <= 2
+    assert len(found - planted.keys()) <= 2
+
+
+def warned_days(lab, added, lost_values=(), missed=()):
+    """The days on which a table warns, given its added rows by day. Day 0 is a Sunday."""
+    lab.declare_table("t", columns=["email"])
+    anchor, logs = lab.project().config.elements["t"], {"t": [], "t__email": []}
+    rows, last, found = dict.fromkeys(logs, 10**6), None, []
+    for day, count in enumerate(added):
+        lost = 10**5 * ((day in lost_values) - (day - 1 in lost_values))
+        for name, gone in (("t", 0), ("t__email", lost)):
+            rows[name] += count - gone
+            changes = Changes(count + max(-gone, 0), 0, max(gone, 0))
+            commit = Commit("", label(day), True, None, rows[name], 0, 0, changes)
+            logs[name] = [*logs[name][-41:], (after(day), commit)]
+        periods = {name: ordinary_periods(log, anchor.cadence) for name, log in logs.items()}
+        if day not in missed:
+            last = judge_table(anchor, label(day), periods, rows, last)
+            found += [day] * bool(last.anomalies)
+    return found
+
+
+WEEK = [0, 200, 200, 200, 200, 200, 0]
+
+
+@pytest.mark.parametrize(
+    ("added", "options", "days"),
+    [
+        ([200] * 12 + [0] * 100 + [200] * 9, {}, range(12, 112)),
+        ([200] * 12 + [0] * 9, {"missed": (12, 13)}, range(14, 21)),
+        (WEEK * 5 + [0] * 14 + WEEK, {}, range(36, 50)),
+        ([200] * 12 + [2000] * 60, {}, range(12, 34)),
+        ([200] * 30, {"lost_values": range(12, 17)}, range(12, 17)),
+        ([200] * 60, {"lost_values": range(12, 60)}, range(12, 34)),
+    ],
+    ids=["stop", "stop unseen", "stop over weekends", "new level", "lost values", "lost for good"],
+)
+def test_an_unusual_period_does_not_become_the_norm_in_a_day(lab, added, options, days):
+    assert warned_days(lab, added, **options) == list(days)
 
 
 @pytest.fixture
@@ -91,6 +131,25 @@ def test_it_says_what_it_saw_and_what_it_expected(people):
 
 
 @pytest.mark.slow
+def test_a_table_that_stops_growing_recovers_only_when_it_grows_again(people, webhook):
+    assert [len(warnings(people, day)) for day in (9, 10)] == [1, 1]
+    assert warnings(people, 11)[0].endswith("It has been unusual since 2026-05-05.")
+    people.declare_table("people", columns=["email"], where="id >= 0")  # a re-sync proves nothing
+    assert (len(warnings(people, 12)), webhook.titles) == (1, ["people: unusual volume"])
+    people.add(20)
+    assert (warnings(people, 13), webhook.titles[1:]) == ([], ["people: recovered"])
+
+
+@pytest.mark.slow
+def test_it_goes_on_when_every_is_edited(people):
+    for day, every in enumerate(["hour", "day"], 9):
+        people.declare_table("people", columns=["email"], every=every)
+        (project := people.project(day)).sync()
+        volumes = [result for result in project.audit() if "is not judged" in str(result)]
+        assert (len(volumes), project.problems()) == (1, [])
+
+
+@pytest.mark.slow
 def test_it_is_quiet_across_a_catch_up_a_resync_and_a_second_sync_in_a_day(people):
     people.add(200)
     assert warnings(people, 18) == []
@@ -115,3 +174,5 @@ def test_a_feeds_day_is_compared_with_its_past(lab):
     warned(10, 50)
     assert warned(11, 0) == []  # its file may still come
     assert warned(12, 0) == ["In 2026-05-08, 0 records came; about 50 were expected."]
+    assert warned(99, 0)[0].endswith("It has been unusual since 2026-05-08.")
+    assert (len(warned(100, 4400)), warned(101, 50), warned(102, 50)) == (1, [], [])

@@ -116,3 +116,33 @@ def test_a_file_that_waits_for_a_locked_warehouse_is_alerted_once_that_lasts(lab
                 claim_arrivals(lab.project(day), ["orders"])
             headlines.append([problem.headline for problem in lab.project(day).problems()])
     assert headlines == [[], ["a file cannot be ingested"]]
+
+
+def test_a_recovery_names_what_has_ended_and_what_is_still_open(lab, webhook):
+    lab.feed()
+    lab.drop("a.jsonl", [order(1, -1)])
+    lab.drop("b.jsonl", [order(2, -2)])
+    lab.ingest()
+    (project := lab.project(0)).notify()
+    of_a = [letter for letter in project.dead_letters().export() if "a.jsonl" in letter["origin"]]
+    project.replay(of_a, lambda raw: raw.replace("-", ""))
+    project.notify()
+    assert webhook.titles[1:] == ["orders: 1 problem is still open"]
+    ended, still_open = webhook.alerts[1]["message"].split("Still open:")
+    assert ("a.jsonl" in ended, "b.jsonl" in ended, "b.jsonl" in still_open) == (True, False, True)
+    project.dead_letters().dismiss()
+    project.notify()
+    assert webhook.titles[2:] == ["orders: recovered"]
+
+
+def test_a_refused_file_that_is_replaced_by_a_bad_one_has_not_recovered(lab, webhook):
+    lab.feed()
+    for content in (DAMAGED, "num,price\n1,1\n2,-1\n"):
+        lab.drop("a.csv", content)
+        lab.ingest()
+        lab.project(0).notify()
+    assert webhook.titles == [
+        "orders: a file was refused",
+        "orders: 1 problem is still open",
+        "orders: too many invalid records",
+    ]

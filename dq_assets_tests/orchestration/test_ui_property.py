@@ -1,7 +1,9 @@
-"""Whatever happens to a project, Dagster shows what `dq status` says."""
+"""Whatever happens to a project, Dagster shows what `dq status` says, and no stale pass."""
 
 import json
 import random
+import shutil
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +12,11 @@ import duckdb
 import pytest
 import time_machine
 
-from dq_assets import build_definitions
+from dq_assets import Failed, Project, build_definitions
+from dq_assets.checks import checks_of
+from dq_assets.checks.base import ScheduledCheck
+from dq_assets.checks.markdown import no_link
+from dq_assets.model.findings import CheckFailed
 from dq_assets_tests.support.lab import SKU_QUERY
 from dq_assets_tests.support.runs import Sensors, materialize
 from dq_assets_tests.support.screen import Screen
@@ -25,6 +31,13 @@ VIEWS = {
     "nums__wide": ("nums",),
     "stock__wide": ("stock", "stock__sku", "stock__at_"),
 }
+QUERIES = [  # of declared checks
+    "SELECT id FROM things WHERE id < 0",
+    "SELECT id FROM sku WHERE sku = 'S9'",
+    "SELECT id FROM stock__wide WHERE sku = 'S8'",
+    "SELECT id FROM stock__wide WHERE twice > 100",
+    "SELECT num FROM orders WHERE num % 2 = 0",
+]
 MINUTES = {"manual": (120, 1800), "orders": (30, 240), "hourly": (600, 1200)}  # warn and error
 WORST_FIRST = ("FAIL", "WARN", "PASS")
 
@@ -35,8 +48,9 @@ class World:
     def __init__(self, lab, clock, instance, seed):
         self.lab, self.clock, self.random = lab, clock, random.Random(seed)
         lags = {n: {"warn": f"{w}m", "error": f"{e}m"} for n, (w, e) in MINUTES.items()}
-        lab.save(timezone="Europe/Berlin", defaults={"source": "shop"})
+        lab.save(timezone="Europe/Berlin", defaults={"source": "shop"}, probe_every="1m")
         lab.items(5, schema={"pattern": "^S"})
+        lab.db.run("ALTER TABLE items ADD shelf INTEGER DEFAULT 1")
         lab.declare("anchors", "things", query="SELECT id FROM items")
         lab.attribute(SKU_QUERY, "manual", changed_at="at_", catch_up=False, lag=lags["manual"])
         lab.attribute("SELECT id, 1 AS one FROM items", "hourly", every="hour", lag=lags["hourly"])
@@ -46,12 +60,15 @@ class World:
         lab.feed(expect_by="06:00", lag=lags["orders"], key="num")
         lab.declare("anchors", "nums", source="warehouse", query="SELECT num FROM orders")
         (lab.folder / "fix.py").write_text("def mend(raw): return raw.replace('-', '')")
+        lab.declare("checks", "rule", asset="stock__wide", query=QUERIES[2])
         self.files, self.is_renamed = 0, False
+        # What nobody can know yet: a change in the source's schema, and an outside edit of `sku`.
+        self.is_unprobed, self.edited_commit = False, None
         self.step_good_file()
         lab.dq("ingest")
         lab.dq("sync")
         self.sensors = Sensors(build_definitions(lab.folder), instance)
-        self.screen = Screen(self.sensors)
+        self.screen, self.is_reloaded = Screen(self.sensors), True
 
     def step_time_passes(self):
         self.clock.shift(timedelta(minutes=self.random.choice([7, 50, 200, 900, 1440, 3000])))
@@ -74,10 +91,46 @@ class World:
         self.lab.db.run(f"UPDATE items SET {column} = '{sku}', at_ = '{at}' WHERE id = 1")
 
     def step_the_daemon_works(self):
+        self.reload()
+        self.clock.shift(timedelta(minutes=1))
         for sensor in ("dq_probe", "dq_inbox", "dq_catch_up"):
             self.sensors.tick_and_run(sensor)
+        self.is_unprobed = False
+
+    def step_the_audit_runs(self):
+        result = self.sensors.run(dg.RunRequest(job_name="dq_audit"))
+        assert "unexpected" not in str(result.get_step_failure_events())
+
+    def step_the_cadence_is_edited(self):
+        stock = self.lab.config["tables"]["stock"]
+        self.edit(stock, every="day" if stock.get("every") == "hour" else "hour")
+
+    def step_the_key_is_edited(self):
+        stock = self.lab.config["tables"]["stock"]
+        self.edit(stock, key=["id", "shelf"] if stock["key"] == "id" else "id")
+
+    def step_the_columns_are_edited(self):
+        columns = self.lab.config["tables"]["stock"]["columns"]
+        self.edit(columns, **{} if columns.pop("twice", None) else {"twice": {"sql": "id * 2"}})
+
+    def step_a_check_is_edited(self):
+        checks, name = self.lab.config["checks"], self.random.choice(["rule", "other_rule"])
+        spec = {"asset": self.random.choice(["stock__wide", "sku", "orders"])}
+        self.edit(checks, **{name: {**spec, "query": self.random.choice(QUERIES)}})
+
+    def edit(self, section, **values):
+        section.update(values)
+        self.lab.save()
+        self.is_reloaded = False
+        if self.random.random() < 0.6:
+            self.reload()
+
+    def reload(self):
+        if not self.is_reloaded:
+            self.sensors.defs, self.is_reloaded = build_definitions(self.lab.folder), True
 
     def step_a_backfill(self):
+        self.reload()
         name = self.random.choice(DAILY)
         labels = self.screen.node(name).partitions_def.get_partition_keys()
         first, last = sorted(self.random.choices(labels, k=2))
@@ -92,7 +145,7 @@ class World:
     def step_a_column_is_renamed(self):
         old, new = ("code", "sku") if self.is_renamed else ("sku", "code")
         self.lab.db.run(f"ALTER TABLE items RENAME COLUMN {old} TO {new}")
-        self.is_renamed = not self.is_renamed
+        self.is_renamed, self.is_unprobed = not self.is_renamed, True
 
     def step_a_table_is_edited(self):
         edit = self.random.choice(
@@ -100,6 +153,8 @@ class World:
         )
         with suppress(duckdb.CatalogException):
             self.lab.sql(edit, write=True)
+        if "DELETE" in edit:
+            self.edited_commit = self.lab.project().ledger()["sku"].token
 
     def step_good_file(self, price=1):
         self.files += 1
@@ -132,13 +187,38 @@ class World:
         report = json.loads(self.lab.dq("status", "--json").stdout)
         statuses = {status["name"]: status for status in report["elements"] + report["feeds"]}
         problems = {(p.name, p.topic) for p in self.lab.project().problems()}
-        for name, status in statuses.items():
+        self.compare_passes()
+        for name, status in statuses.items() if self.is_reloaded else ():
             assert self.screen.freshness(name) == freshness_of(status), name
             (self.compare_feed if name == "orders" else self.compare_element)(status, problems)
-        for view, names in VIEWS.items():
+        for view, names in VIEWS.items() if self.is_reloaded else ():
+            names = [*names, *({"stock__twice"} & statuses.keys() if view == "stock__wide" else ())]
             worst = min((freshness_of(statuses[name]) for name in names), key=WORST_FIRST.index)
             assert self.screen.freshness(view) == worst, view
             self.assert_check(view, "lag", any(statuses[name]["state"] != "ok" for name in names))
+
+    def compare_passes(self):
+        """Runs each green check afresh, on a copy of the project."""
+        copy = self.lab.folder.with_name(f"{self.lab.folder.name} copy")
+        shutil.rmtree(copy, ignore_errors=True)
+        project = Project(shutil.copytree(self.lab.folder, copy))
+        is_edited = self.edited_commit == project.ledger()["sku"].token
+        green = defaultdict(list)
+        for key in self.sensors.defs.resolve_asset_graph().asset_check_keys:
+            if self.screen.check(name := key.asset_key.path[-1], key.name) == "SUCCEEDED":
+                green[key.name].append(name)
+        for name, declared in project.config.checks.items():
+            if declared.asset in green.pop(name, ()) and not (
+                is_edited and "FROM sku" in declared.query
+            ):
+                assert self.lab.sql(declared.query) == [], name
+        green.pop("config", None)
+        unknowable = ("drift", "cross_check", "references") if self.is_unprobed else ()
+        for check in unknowable:
+            green.pop(check, None)
+        for check in ("cross_check", "references") if is_edited else ():
+            green[check] = [name for name in green[check] if name != "sku"]
+        assert list(failures_of_fresh_runs(project, green)) == []
 
     def compare_element(self, status, problems):
         name, shown = status["name"], self.screen.partitions(status["name"])
@@ -177,6 +257,23 @@ class World:
         )
 
 
+def failures_of_fresh_runs(project, names_by_check):
+    project.journal.references.replace({})  # which would be taken as they are
+    states = {state.name: state for state in project.survey().tables}
+    chosen = defaultdict(list)
+    for check_name, names in names_by_check.items():
+        for name in set(names) - {"dq_project"}:
+            checks = checks_of(states[name].asset, project.config)
+            chosen[next(check for check in checks if check.name == check_name)].append(name)
+    for check, names in chosen.items():
+        run = check.run if isinstance(check, ScheduledCheck) else check.refresh
+        yield from (r for r in run(project, names) if isinstance(r, Failed | CheckFailed))
+    states = {state.name: state for state in project.survey().tables}
+    for check, names in chosen.items():
+        results = ((name, check.evaluate(states[name], no_link)) for name in names)
+        yield from ((name, result.description) for name, result in results if result.level)
+
+
 def freshness_of(status):
     warn, error = MINUTES.get(status["name"], (45, 60))
     minutes = status["lag_seconds"] / 60
@@ -187,6 +284,7 @@ def freshness_of(status):
 def test_dagster_agrees_with_the_ledger_after_every_step(lab, seed):
     steps = [name for name in vars(World) if name.startswith("step_")]
     steps += ["step_a_threshold_passes", "step_the_daemon_works", "step_a_command"]
+    steps += ["step_the_audit_runs", "step_the_daemon_works", "step_rows_change"]
     with time_machine.travel(START) as clock, dg.instance_for_test() as instance:
         world = World(lab, clock, instance, seed)
         for step in world.random.choices(steps, k=STEPS):
