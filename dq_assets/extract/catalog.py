@@ -81,6 +81,11 @@ class Catalog:
         with _snapshot(self.source) as watchdog:  # its own, since a timeout ends the connection
             return not _text_rows(watchdog, query, 1)
 
+    def has_rows(self, table: Table) -> bool:
+        query = f"SELECT 'row' FROM {self.quote(table.schema, table.name)} LIMIT 1"
+        with _snapshot(self.source) as watchdog:
+            return bool(_text_rows(watchdog, query, 1))
+
 
 def snake(name: str) -> str:
     """Converts any name to ASCII snake_case."""
