@@ -8,13 +8,15 @@ from typing import Protocol
 _JOBS: dict[str, tuple[str, dict[str, object]]] = {
     "dq resync": ("resync", {}),
     "dq sync --verify": ("resync", {"rebuild": False}),
-    "dq sync --accept-source": (
-        "resync",
-        {"names": ["*"], "rebuild": False, "accept_source": True},
-    ),
+    "dq sync --accept-source": ("resync", {"names": ["*"], "rebuild": False}),
     "dq diff": ("cross_check", {}),
     "dq dead-letters list": ("dead_letters", {}),
     "dq dead-letters dismiss": ("dismiss", {}),
+}
+_FLAGS = {
+    "--force": "force",
+    "--accept-source": "accept_source",
+    "--accept-history": "accept_history",
 }
 
 
@@ -39,8 +41,8 @@ def format_remedy(text: str, name: str, link: JobLink) -> str:
     def format_code(code: str) -> str:
         for command, (job, config) in _JOBS.items():
             if code.startswith(command):
-                force = {"force": True} if code.endswith("--force") else {}
-                return link(f"`{code}`", job, name, **config, **force)
+                flags = {_FLAGS[word]: True for word in code.split() if word in _FLAGS}
+                return link(f"`{code}`", job, name, **config, **flags)
         return f"`{code}`"
 
     parts = re.split(r"`([^`\n]+)`", text)

@@ -17,6 +17,7 @@ from dq_assets.cli.render import (
 from dq_assets.cli.shell import Exit, Shell, command, json_option, names_argument
 from dq_assets.errors import ConfigError, WarehouseUnavailableError
 from dq_assets.model.findings import CrossCheck
+from dq_assets.model.ledger import remedy_for_edited_history
 from dq_assets.model.outcomes import Failed, Status
 from dq_assets.model.periods import format_duration
 from dq_assets.model.problems import Notified, Problem
@@ -136,7 +137,7 @@ def diff(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
     elif checked:
         _show_diff(checked, history)
     complain_by_cause((failed.element, failed.failure, str(failed)) for failed in failures)
-    differs = any(result.faults for result in checked)
+    differs = any(result.faults or result.history_edit for result in checked)
     return Exit.NOT_DONE if failures else Exit.FINDING if differs else Exit.FINE
 
 
@@ -154,6 +155,11 @@ def _show_diff(checked: Sequence[CrossCheck], history: dict[str, list[int]]) -> 
         show_table(("element", "fault", "key", "source", "warehouse"), samples)
     if faulty := [result.element for result in checked if result.faults]:
         complain(f"To repair: dq resync {' '.join(faulty)}")
+    for result in (result for result in checked if result.history_edit):
+        complain(
+            f"The history of {result.element} was changed from outside: {result.history_edit}. "
+            f"{remedy_for_edited_history(result.element)}"
+        )
 
 
 def _diff_json(result: CrossCheck, history: list[int]) -> dict[str, object]:

@@ -81,6 +81,7 @@ def sync(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) ->
 @names_argument
 @click.option("--force", is_flag=True, help="Accept a loss that the shrink guard refuses.")
 @_accept_source_option
+@click.option("--accept-history", is_flag=True, help="Keep a history that was edited from outside.")
 @json_option
 def resync(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
     """Rebuild tables from their queries, now.

@@ -41,10 +41,11 @@ def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
         for name in due_for(check, context, states, syncing)
     ]
     is_unpublished = context.config.publish and PUBLISH in journal.last_failures.all()
-    if to_check or is_lake_behind(context) or is_unpublished or broken_views(context):
-        owed[AUDIT] = fingerprint(to_check, [state.entry and state.entry.token for state in states])
     # A run that fails as a whole records that apart from the failures of elements.
     of_runs = {name: runs.last for name, runs in journal.unfinished_runs.all().items()}
+    is_unfinished = AUDIT in of_runs or is_unpublished or broken_views(context)
+    if to_check or is_unfinished or is_lake_behind(context):
+        owed[AUDIT] = fingerprint(to_check, [state.entry and state.entry.token for state in states])
     last_failures = {
         name: last_failures.get(name) or of_runs.get(name) for name in (*last_failures, AUDIT)
     }

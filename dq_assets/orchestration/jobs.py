@@ -30,6 +30,9 @@ class CrossCheckConfig(dg.Config):
 
 class ResyncConfig(CrossCheckConfig, AcceptConfig):
     rebuild: bool = Field(default=True, description="If false, write only the rows that differ.")
+    accept_history: bool = Field(
+        default=False, description="Keep a history that was edited from outside."
+    )
 
 
 class LettersConfig(dg.Config):
@@ -116,6 +119,7 @@ def _resync(context: dg.OpExecutionContext, project: Project, config: ResyncConf
         resync=config.rebuild,
         force=config.force,
         accept_source=config.accept_source,
+        accept_history=config.accept_history,
     )
     _log(context, outcomes)
 
@@ -126,8 +130,10 @@ def _cross_check(
     """Compares tables with their queries, value by value. It changes no rows."""
     results = project.diff(*config.names)
     _log(context, results)
-    if lines := [f"{r.element}: {r}" for r in results if isinstance(r, CrossCheck) and r.faults]:
-        message = "\n".join([*lines[:20], "The job dq_resync repairs them."])
+    found = [r for r in results if isinstance(r, CrossCheck) and (r.faults or r.history_edit)]
+    if lines := [f"{result.element}: {result}" for result in found]:
+        remedy = "The job dq_resync repairs a table. Its accept_history keeps an edited history."
+        message = "\n".join([*lines[:20], remedy])
         raise dg.Failure(message, allow_retries=False)
 
 

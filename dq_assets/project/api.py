@@ -117,15 +117,27 @@ class Project(DaemonApi):
         )
 
     def resync(
-        self, *names: str, force: bool = False, accept_source: bool = False
+        self,
+        *names: str,
+        force: bool = False,
+        accept_source: bool = False,
+        accept_history: bool = False,
     ) -> list[Outcome]:
         """Rebuild tables from their queries.
 
         Args:
             force: Accept a loss that the shrink guard refuses.
             accept_source: Accept a source whose URL now leads to another database.
+            accept_history: Keep their histories as they are, though others have edited them.
         """
-        return list(self.iter_sync(*names, resync=True, force=force, accept_source=accept_source))
+        outcomes = self.iter_sync(
+            *names,
+            resync=True,
+            force=force,
+            accept_source=accept_source,
+            accept_history=accept_history,
+        )
+        return list(outcomes)
 
     def iter_sync(
         self,
@@ -135,6 +147,7 @@ class Project(DaemonApi):
         resync: bool = False,
         force: bool = False,
         accept_source: bool = False,
+        accept_history: bool = False,
         on_rows: OnRows | None = None,
     ) -> Iterator[Outcome]:
         """`sync` and `resync` as a stream: each outcome as soon as it is committed."""
@@ -145,10 +158,11 @@ class Project(DaemonApi):
             now=now,
             real_time=self.real_time(),
             through=self._end_of(through, now) if through else now,
-            verify=verify or accept_source,
+            verify=verify or accept_source or accept_history,
             resync="asked for" if resync else None,
             forced={element.name for element in elements} if force else (),
             accept_source=accept_source,
+            accept_history=accept_history,
         )
         return sync(self, elements, request, on_rows)
 

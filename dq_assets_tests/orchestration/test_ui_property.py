@@ -186,7 +186,7 @@ class World:
     def compare(self):
         report = json.loads(self.lab.dq("status", "--json").stdout)
         statuses = {status["name"]: status for status in report["elements"] + report["feeds"]}
-        problems = {(p.name, p.topic) for p in self.lab.project().problems()}
+        problems = {tuple(p.check.split(" ")) for p in self.lab.project().problems()}
         self.compare_passes()
         for name, status in statuses.items() if self.is_reloaded else ():
             assert self.screen.freshness(name) == freshness_of(status), name
@@ -230,12 +230,11 @@ class World:
         assert "FAILED" in shown.values() or not status["failure"], name
         self.assert_check(name, "lag", status["state"] != "ok")
         is_halted = "on_invalid is halt" in str(status["failure"])
-        self.assert_check(name, "schema", is_halted or (name, "validity") in problems)
-        topics = {topic for asset, topic in problems if asset == name}
-        is_red = bool(topics & {"cross-check", "overdue", "edit"})
+        self.assert_check(name, "schema", is_halted or ("schema", name) in problems)
+        is_red = ("cross_check", name) in problems
         self.assert_check(name, "cross_check", is_red, may_be_missing=not is_red)
         if name in VIEWS["things__wide"][1:]:
-            is_red = "references" in topics
+            is_red = ("references", name) in problems
             self.assert_check(name, "references", is_red, may_be_missing=not is_red)
 
     def compare_feed(self, status, problems):
@@ -246,7 +245,7 @@ class World:
         assert {day for day in shown if shown[day] == "MATERIALIZED"} == landed
         assert {day for day in shown if shown[day] == "FAILED"} == refused - landed
         self.assert_check("orders", "lag", freshness_of(status) != "PASS")
-        self.assert_check("orders", "schema", ("orders", "delivery") in problems)
+        self.assert_check("orders", "schema", ("schema", "orders") in problems)
 
     def assert_check(self, name, check, is_red, may_be_missing=False):
         allowed = {"WARN", "ERROR"} if is_red else {"SUCCEEDED"}
