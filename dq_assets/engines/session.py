@@ -123,6 +123,10 @@ class Session(ABC):
         """Adds columns to a view in place and returns True, if dropping it would disturb users."""
         return False
 
+    def is_view_of(self, view: str, query: str) -> bool:
+        """Whether a view is still this query, though a restore has changed its fingerprint."""
+        return False
+
     def columns_in_use(self, view: str) -> dict[str, str]:
         """The columns that a view cannot lose while users' views read it, with their types."""
         return {}

@@ -87,9 +87,8 @@ def _compare(
             for part in element.histories:
                 edit = HistoryChecksum(tables.session, part.name).outside_edit()
                 results[part.name] = replace(results[part.name], history_edit=edit)
-            intact = views.stored_views(tables.session) if entry.storage else {}
-    # An element whose view somebody has dropped or replaced has none of the table's rows.
-    lost = {name for name in results if entry.storage and not intact.get(name)}
+            # An element whose view somebody has dropped or replaced has none of the table's rows.
+            lost = views.replaced_among(tables.session, results) if entry.storage else []
     rows = {part.element: max(part.valid, 1) for part in entry.members or ()}
     return results | {
         name: replace(results[name], missing=rows.get(name, entry.table_checksum.rows or 1))

@@ -4,7 +4,7 @@
 the view's fingerprint, which shows if somebody else has replaced it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
 from dq_assets.errors import SetupError
@@ -82,6 +82,14 @@ def stored_views(session: Session) -> dict[str, str]:
         found = fingerprints.get(name.lower())
         queries[name] = query if found and recorded in ("", found) else ""
     return queries
+
+
+def replaced_among(session: Session, elements: Iterable[str]) -> list[str]:
+    """Those of the elements whose view somebody has dropped, or given another query."""
+    stored = stored_views(session)
+    doubtful = [name for name in elements if not stored.get(name)]
+    queries = element_views(ledger.entries(session, doubtful))
+    return [n for n in doubtful if not (n in queries and session.is_view_of(n, queries[n]))]
 
 
 def users_views(session: Session) -> dict[str, str]:

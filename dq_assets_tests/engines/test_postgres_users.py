@@ -200,3 +200,12 @@ def test_a_view_that_reads_a_former_key_is_not_given_nulls(lab):
     lab.declare_table("t", key="code")
     assert "the view report" in lab.fail("t", 1).cause
     assert lab.table("report") == [(1,)]
+
+
+def test_a_view_that_a_restore_made_again_is_not_taken_for_replaced(lab):
+    orders(lab, 5)
+    lab.sync("orders", 0)
+    lab.warehouse.run("UPDATE _dq.views SET query = query || 'of other object ids'")
+    [(query,)] = lab.sql("SELECT rtrim(pg_get_viewdef('orders__qty'), ';')")
+    lab.warehouse.run(f"CREATE OR REPLACE VIEW orders__qty AS {query} AND id > 1")
+    assert [result.element for result in lab.project(0).diff() if result.faults] == ["orders__qty"]

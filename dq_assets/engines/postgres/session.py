@@ -140,6 +140,9 @@ class PgSession(Session):
     def extend_view(self, name: str, query: str) -> bool:
         return views.extend(self, name, query)
 
+    def is_view_of(self, view: str, query: str) -> bool:
+        return views.is_view_of(self, view, query)
+
     def columns_in_use(self, view: str) -> dict[str, str]:
         return views.columns_in_use(self, view)
 

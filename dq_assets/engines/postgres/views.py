@@ -3,8 +3,8 @@
 PostgreSQL drops nothing that a view depends on, so such views are dropped and created with it.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import psycopg
@@ -109,9 +109,28 @@ def extend(session: Session, name: str, query: str) -> bool:
     session.run("DROP VIEW _dq_wanted")
     if not set(old) <= set(new):
         return False
-    selected = ", ".join(map(session.quote, dict(old + new)))
-    session.run(f"CREATE OR REPLACE VIEW {view} AS SELECT {selected} FROM ({query}) AS wide")
+    session.run(f"CREATE OR REPLACE VIEW {view} AS {_in_order(query, dict(old + new))}")
     return True
+
+
+def _in_order(query: str, columns: Iterable[str]) -> str:
+    return f"SELECT {', '.join(map(Session.quote, columns))} FROM ({query}) AS wide"
+
+
+def is_view_of(session: Session, name: str, query: str) -> bool:
+    """Whether the server prints a view as it would print this query, as given or as extended."""
+    view = session.quote(name)
+    is_alike = "SELECT pg_get_viewdef(to_regclass($1)) = pg_get_viewdef(to_regclass('_dq_wanted'))"
+    for form in (query, _in_order(query, dict(session.columns_of(view) or ()))):
+        session.run("SAVEPOINT comparing")
+        try:
+            with suppress(psycopg.ProgrammingError):  # as if its table has lost a column
+                session.run(f"CREATE TEMP VIEW _dq_wanted AS {form}")
+                if session.rows(is_alike, view) == [(True,)]:
+                    return True
+        finally:
+            session.run("ROLLBACK TO comparing")
+    return False
 
 
 def columns_in_use(session: Session, name: str) -> dict[str, str]:
