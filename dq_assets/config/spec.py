@@ -47,6 +47,16 @@ def _as_texts(given: object) -> list[str]:
     return [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
 
 
+def _row_patterns(given: object) -> object:
+    patterns = _listed(given)
+    if not isinstance(patterns, list | tuple) or not all(isinstance(p, str) for p in patterns):
+        raise ValueError(
+            "should list the rows by their text, such as ['kg | m', 'Printed on {date}'], since "
+            "a number of rows would drop records from a file that lacks them"
+        )
+    return patterns
+
+
 def _by_name(columns: object) -> object:
     """Turns a list of columns into a mapping. YAML reads a name such as 2026 as a number."""
     if isinstance(columns, dict):
@@ -228,6 +238,8 @@ class FileSpec(Spec):
     csv: CsvSpec = Field(default_factory=CsvSpec)
     records: Text | None = None
     sheet: Annotated[list[str], BeforeValidator(_as_texts, Scalar | list[Scalar])] = []
+    skip_rows: Annotated[tuple[Text, ...], BeforeValidator(_row_patterns, str | list[str])] = ()
+    total: Text | None = None
 
 
 class FeedSpec(FileSpec, InboxSpec):

@@ -76,7 +76,8 @@ class _Snapshot:
             return Ingested(delivery.name, delivery.file, "known", notes=(note,))
         delivery, notes = write_snapshot(session, delivery, self._records, self._file)
         ingested = record_delivery(session, self._feed, delivery)
-        return replace(ingested, notes=(*self._records.notes, *notes, *notes_of(delivery, ())))
+        notes += notes_of(delivery, ())
+        return replace(ingested, notes=tuple(notes), left_out=self._records.left_out)
 
 
 class _ValidatedFile:
@@ -112,12 +113,13 @@ class _ValidatedFile:
         if self._known_records and not self._records.halts:
             self._known_records.restore(session)
         ingested = record_delivery(session, self._feed, delivery)
-        return replace(ingested, notes=tuple(self._notes(delivery)))
+        return replace(
+            ingested, notes=tuple(self._notes(delivery)), left_out=self._records.left_out
+        )
 
     def _notes(self, delivery: Delivery) -> Iterator[str]:
         if (start := self._growth.start) and (line := self._growth.known_lines):
             yield f"Up to line {line:,} it had landed already, from {start.file}."
-        yield from self._records.notes
         yield from notes_of(delivery, self._replacement.replaced)
         yield from self._replacement.notes
 

@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +11,10 @@ from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
 from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.corrections import sample_of
+from dq_assets.ingest.formats.left_out import LeftOutTally
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed
+from dq_assets.model.lines import KNOWN, LeftOut, origin_of
 from dq_assets.warehouse import Session, dead_letters, feed_letters
 from dq_assets.warehouse.forgotten import WITHHELD, Forgotten
 from dq_assets.warehouse.landing import FeedTable, prepare_table
@@ -34,7 +35,6 @@ class RecordSplitter:
         self.validator = context.validator(feed)
         self._delivery = delivery
         self._forgotten = forgotten
-        self._left_out = 0  # records of forgotten keys
         schema = self.validator.staged_schema(pa.field("line", pa.int64()))
         folder = context.project.journal.folder
         self.rows = spools.enter_context(Spool(schema, folder))
@@ -48,7 +48,7 @@ class RecordSplitter:
         self._sample: dict[str, Any] = {}
         self.read = 0  # records, valid or not
         self.invalid_lines: set[int] = set()
-        self._notes: list[str] = []
+        self._tally = LeftOutTally()
 
     @property
     def valid(self) -> int:
@@ -59,10 +59,12 @@ class RecordSplitter:
         return self._letters.rows
 
     @property
-    def notes(self) -> list[str]:
-        """A sentence for each thing that was left out."""
-        forgotten = f"Records of forgotten keys did not land: {self._left_out:,}."
-        return [*self._notes, forgotten] if self._left_out else self._notes
+    def left_out(self) -> tuple[LeftOut, ...]:
+        """The lines that are neither valid nor invalid. A sensitive feed's JSON keys are hidden."""
+        known, parts = self._delivery.last_line, self._tally.parts
+        if self.feed.inbox.sensitive:
+            parts = tuple(replace(part, json_list=None) for part in parts)
+        return (LeftOut(KNOWN, known, ((1, known),)), *parts) if known else parts
 
     @property
     def has_header(self) -> bool:
@@ -76,6 +78,7 @@ class RecordSplitter:
         """Validates and spools a batch's records, and returns their number."""
         if self._forgotten.hashes:
             batch = self._without_forgotten(batch)
+        self._tally.add(batch)
         validated = self.validator.validate(batch.records)
         lines = [batch.lines[position] for position in validated.valid]
         self.rows.add(pa.record_batch([lines, *validated.columns], schema=self.rows.schema))
@@ -89,14 +92,13 @@ class RecordSplitter:
             self.invalid_lines.update(bad_lines)
             identity, file = self._delivery.identity, self._delivery.file
             ids = [dead_letters.letter_id(*identity, str(line)) for line in bad_lines]
-            origins = [f"{file}:{line}" for line in bad_lines]
+            origins = [origin_of(file, line, batch.sheets) for line in bad_lines]
             schema = self._letters.schema
             self._letters.add(pa.record_batch([ids, origins, *columns], schema=schema))
         self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in letters), 0)
         self._layout = dict(batch.layout) or self._layout
         self._sample = self._sample or sample_of(batch.records, validated)
         self._has_records |= bool(batch.records)
-        self._notes += batch.notes
         self._open_quote = self._open_quote or batch.open_quote
         if batch.has_lines:
             self.ends_line = self.ends_line is not False and batch.unended_line is None
@@ -106,16 +108,15 @@ class RecordSplitter:
 
     def _without_forgotten(self, batch: Batch) -> Batch:
         forgotten = self._forgotten
-        are_kept = [not forgotten.has(record) for record in batch.records]
+        records = zip(batch.lines, batch.records, strict=True)
+        lines = [line for line, record in records if forgotten.has(record)]
         unreadable = [
             replace(bad, raw="", error=WITHHELD) if forgotten.may_be_in(bad.raw) else bad
             for bad in batch.unreadable
         ]
-        self._left_out += are_kept.count(False)
         self._last_line = max([self._last_line, *batch.lines[-1:]])
-        lines, records = [*compress(batch.lines, are_kept)], [*compress(batch.records, are_kept)]
-        raws = [*compress(batch.raws or (), are_kept)]
-        return replace(batch, lines=lines, records=records, raws=raws, unreadable=unreadable)
+        left_out = {**batch.left_out, "of forgotten keys": lines}
+        return replace(batch.without({*lines}), unreadable=unreadable, left_out=left_out)
 
     def table(self, session: Session) -> FeedTable:
         """Returns the feed's table, created or altered to fit the valid records."""
@@ -137,6 +138,8 @@ class RecordSplitter:
         delivery = delivery.with_detail(
             layout=self._layout, open_quote=self._open_quote, ends_line=self.ends_line
         )
+        if sheets := self._tally.sheets:
+            delivery = delivery.with_detail(sheets={str(n): name for n, name in sheets.items()})
         if valid and not self.halts:
             self.table(session).land(self.rows, delivery, self.feed.key_columns)
         else:

@@ -90,7 +90,8 @@ class StreamWriter:
             delivery = delivery.with_detail(cut=len(lines[-1]))
         if not records.halts:
             self._retract_cut_line(session, lines[0], hashes[0])
-        return record_delivery(session, self._feed, delivery, after=hashes[0])
+        ingested = record_delivery(session, self._feed, delivery, after=hashes[0])
+        return replace(ingested, left_out=records.left_out)
 
     def _retract_cut_line(self, session: Session, line: bytes, previous_hash: str) -> None:
         """Retracts the last line of an earlier stream, if that was this `line` cut short."""

@@ -6,7 +6,7 @@ A line is one number, which gives the order of a file's records. In a workbook i
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 SHEET_LINES = 10**9
@@ -14,6 +14,7 @@ SHEET_LINES = 10**9
 SHEET_ORIGIN = r"(?s)^.*\[sheet ([0-9]{1,6}), [^:]*\]:[0-9]+$"
 
 HEADER = "the header"
+KNOWN = "landed already"
 _LISTED = 10  # ranges of lines, for each reason
 
 
@@ -52,6 +53,7 @@ class LeftOut:
     count: int
     lines: tuple[tuple[int, int], ...] = ()  # the first ten ranges, each from its first to its last
     sheet: str | None = None  # in a workbook of several sheets
+    json_list: str | None = None  # the path of a list in a JSON document, whose items have no lines
 
     def with_lines(self, lines: Iterable[int]) -> "LeftOut":
         """Adds lines, which are in order and follow those that it has."""
@@ -62,13 +64,14 @@ class LeftOut:
                 ranges[-1] = (ranges[-1][0], line)
             elif len(ranges) < _LISTED:
                 ranges.append((line, line))
-        return LeftOut(self.reason, count, tuple(ranges), self.sheet)
+        return replace(self, count=count, lines=tuple(ranges))
 
     def __str__(self) -> str:
         plural = "" if self.count == 1 else "s"
-        where = "" if self.sheet is None else f" of the sheet {self.sheet!r}"
         if not self.lines:
-            return f"{self.count:,} record{plural}{where} ({self.reason})"
+            where = "other lists" if self.json_list is None else f"the list {self.json_list}"
+            return f"{self.count:,} item{plural} of {where} ({self.reason})"
+        where = "" if self.sheet is None else f" of the sheet {self.sheet!r}"
         listed = ", ".join(f"{a}" if a == b else f"{a}-{b}" for a, b in self.lines)
         rest = self.count - sum(last - first + 1 for first, last in self.lines)
         more = f" and {rest:,} more" if rest else ""
@@ -76,6 +79,6 @@ class LeftOut:
 
 
 def left_out_sentence(left_out: Iterable[LeftOut]) -> str:
-    """Lists what was left out. A header goes without saying."""
-    parts = [str(part) for part in left_out if part.reason != HEADER]
+    """Lists what was left out. A header goes without saying, and known lines have a note."""
+    parts = [str(part) for part in left_out if part.reason not in (HEADER, KNOWN)]
     return f"Left out: {'; '.join(parts)}." if parts else ""

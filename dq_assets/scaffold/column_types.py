@@ -54,11 +54,20 @@ class Reading:
         inbox = inbox_of("sample", spec, LagLimits(spec.settle, spec.settle), Path(), "")
         return feed_of(inbox, spec, JsonSchema(schema))
 
+    def with_settings(self, **settings: Any) -> "Reading":
+        """Adds other settings, where none was given."""
+        added = {key: value for key, value in settings.items() if key not in self.settings}
+        return replace(self, settings={**self.settings, **added})
+
+    def options(self, feed: Feed) -> ReadOptions:
+        """No value may be ambiguous, since a sample is to land whole."""
+        return replace(ReadOptions.of(feed, self.zone), refuses_doubt=True)
+
     def parse(self, rules: Rules, values: Sequence[Any]) -> list[Any]:
         """Returns the values as a field with these rules would have them."""
         if not self.is_table:
             return list(values)
-        options = ReadOptions.of(self.feed({"properties": {"v": rules}}), self.zone)
+        options = self.options(self.feed({"properties": {"v": rules}}))
         cells = [(options.fields[0], value) for value in values if type(value) is str]
         parser = CellParser(options, {"delimiter": self.delimiter}, lambda: cells)
         return list(map(parser.reader(options.fields[0]), values))

@@ -5,8 +5,9 @@ under the result, or the result's notes say which lines cannot.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -19,9 +20,8 @@ from dq_assets.config.document import read_document
 from dq_assets.config.loader import zone_named
 from dq_assets.config.spec import FileSpec
 from dq_assets.errors import AmbiguousError, NoHeaderError, UnreadableError, UsageError
-from dq_assets.ingest.formats import Batch, ReadOptions, read_records
+from dq_assets.ingest.formats import Batch, read_records
 from dq_assets.ingest.formats.content import format_of
-from dq_assets.ingest.formats.json_documents import envelope_of, is_usual_list
 from dq_assets.scaffold.column_types import (
     Reading,
     date_format_of,
@@ -30,8 +30,10 @@ from dq_assets.scaffold.column_types import (
     with_conventions,
 )
 from dq_assets.scaffold.inference_notes import notes_on_types
+from dq_assets.scaffold.non_records import NonRecords, find_non_records
 from dq_assets.scaffold.profiles import Profile
 from dq_assets.scaffold.project_file import flow
+from dq_assets.scaffold.record_lists import draft_records
 from dq_assets.scaffold.schemas import DRAFT
 from dq_assets.scaffold.trial import Trial
 
@@ -39,19 +41,29 @@ from dq_assets.scaffold.trial import Trial
 _NAMES_A_CODE = re.compile(
     r"zip|post.?(al|code)|plz|phone|fips|\b(sku|ean|upc|isbn)\b", re.IGNORECASE
 )
+_ON_SKIP_ROWS = (
+    "The rows in `skip_rows` do not look like records. If they are records, "
+    'add --set "skip_rows: []".'
+)
 
 
 @dataclass(frozen=True)
 class Inferred:
     schema: dict[str, Any]
-    settings: Mapping[str, Any]  # the feed's `csv`, `records` and `sheet`
+    settings: Mapping[str, Any]  # how the feed's files are read, as in `dq.yaml`
     notes: list[str]  # what was assumed, what is left out, and what cannot land
     trial: Trial  # what would land
 
     @property
     def setting_lines(self) -> list[str]:
         """The settings as lines of `dq.yaml`."""
-        return [f"{key}: {flow(value)}" for key, value in self.settings.items() if value]
+        lines = []
+        for key, value in self.settings.items():
+            if key == "skip_rows" and value[1:]:
+                lines += [f"{key}:", *(f"  - {flow(pattern)}" for pattern in value)]
+            elif value:
+                lines.append(f"{key}: {flow(value)}")
+        return lines
 
 
 def project_zone(path: Path) -> ZoneInfo:
@@ -85,25 +97,65 @@ def infer(path: Path, given: Mapping[str, Any], zone: ZoneInfo) -> Inferred:
     if not path.is_file():
         raise UsageError(f"there is no file {path}.", "Name a sample of the feed.")
     try:
-        settings = FileSpec.model_validate(given).model_dump(exclude_unset=True)
-        return _Inference(path, Reading(settings, zone)).result()
+        settings = FileSpec.model_validate(given).model_dump(mode="json", exclude_unset=True)
+        return _infer_around_non_records(path, Reading(settings, zone))
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"the setting {'.'.join(map(str, first['loc']))} is wrong: {first['msg'].lower()}."
-        raise UsageError(cause, "A feed's `csv`, `records` and `sheet` can be set.") from None
+        remedy = "A feed's `csv`, `records`, `sheet`, `skip_rows` and `total` can be set."
+        raise UsageError(cause, remedy) from None
     except UnreadableError as error:
         raise UsageError(f"{path.name}: {error.cause}", _as_options(error.remedy)) from error
 
 
 def _as_options(remedy: str) -> str:
     """Rewords a reader's advice on a feed's settings for the command line."""
-    options = re.sub(r"`(csv: \{.*?\}|records: .*?)`", r'--set "\1"', remedy)
+    options = re.sub(r"`(csv: \{.*?\}|(?:records|skip_rows): .*?)`", r'--set "\1"', remedy)
     return options.replace(" on the feed", "").replace("Set --set", "Add --set")
 
 
+def _infer_around_non_records(path: Path, reading: Reading) -> Inferred:
+    """Drafts `skip_rows`, and `total` if the last row adds up once the columns have their types."""
+    found = _non_records_of(path, reading)
+
+    def attempt(skip_rows: list[str], ignored: Container[int], **more: str) -> Inferred:
+        drafted = {"skip_rows": [*dict.fromkeys(skip_rows)]} if skip_rows else {}
+        inferred = _Inference(path, reading.with_settings(**drafted, **more), ignored).result()
+        if drafted and "skip_rows" not in reading.settings:
+            inferred.notes.append(_ON_SKIP_ROWS)
+        return inferred
+
+    with_footer, lines = [*found.skip_rows, *found.under_total], found.total_lines
+    if len(found.total_labels) == 1 and (label := min(found.total_labels)):
+        inferred = attempt(with_footer, lines, total=label)
+        if inferred.trial.totals == lines:
+            return inferred
+    if lines:
+        trial = (inferred := attempt(with_footer, lines)).trial
+        if trial.totals | trial.doubtful_totals >= lines:
+            return inferred
+    return attempt(found.skip_rows, ())
+
+
+def _non_records_of(path: Path, reading: Reading) -> NonRecords:
+    if format_of(path) not in ("CSV", "xlsx"):
+        return NonRecords()
+    try:
+        return find_non_records(_read(path, reading))
+    except NoHeaderError:
+        return find_non_records(_read(path, reading.with_csv(header=False)))
+
+
+def _read(path: Path, reading: Reading) -> Iterator[Batch]:
+    """Reads a file without a schema."""
+    return read_records(path, reading.options(reading.feed({})))
+
+
 class _Inference:
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, reading: Reading, ignored: Container[int]) -> None:
+        """The `ignored` lines have no say in the columns' types, since they may be totals."""
         self._path, self._reading, self._notes = path, reading, list[str]()
+        self._ignored = ignored
         self._format = format_of(path)
         self._profile = self._find_layout()
         if not self._profile.records:
@@ -145,7 +197,8 @@ class _Inference:
                 "Delete the rows above the header.",
             )
         profile, types = self._profile, self._schema().get("properties", {})
-        notes = [*self._notes, *(notes_on_types(profile, types, self._reading)), *trial.notes]
+        on_types = notes_on_types(profile, types, self._reading, partial(_read, self._path))
+        notes = [*self._notes, *on_types, *trial.notes]
         return Inferred(self._schema(), self._reading.settings, notes, trial)
 
     def _schema(self) -> dict[str, Any]:
@@ -155,15 +208,14 @@ class _Inference:
     def _profile_of(self, reading: Reading) -> Profile:
         is_table = self._format in ("CSV", "xlsx")
         has_no_header = reading.csv.get("header") is False
-        return Profile(self._read(reading), is_table, is_whole=has_no_header)
-
-    def _read(self, reading: Reading) -> Iterator[Batch]:
-        return read_records(self._path, ReadOptions.of(reading.feed({}), reading.zone))
+        batches = (batch.without(self._ignored) for batch in _read(self._path, reading))
+        return Profile(batches, is_table, is_whole=has_no_header)
 
     def _find_layout(self) -> Profile:
         """Reads the file without a schema, and adds the settings without which lines are lost."""
         if self._format.startswith("JSON") and not self._reading.settings.get("records"):
-            self._find_list()
+            records, self._notes = draft_records(self._path)
+            self._reading = self._reading.with_settings(**{"records": records} if records else {})
         try:
             profile = self._profile_of(self._reading)
         except NoHeaderError:
@@ -178,31 +230,10 @@ class _Inference:
             mended = self._profile_of(reading := self._reading.with_csv(**{key: value}))
             if mended.unreadable < profile.unreadable:
                 self._reading, profile = reading, mended
-        if titles := profile.layout.get("titles"):
-            rows = "the row" if titles == 1 else f"the {titles} rows"
-            self._notes.append(
-                f"The header is not the first row, and {rows} above it did not land."
-            )
         return profile
 
-    def _find_list(self) -> None:
-        """Sets `records` to the largest list in a document that is one object."""
-        envelope = envelope_of(self._path)
-        sizes = {at: size for at, (size, _) in envelope.lists.items() if size} if envelope else {}
-        if not (envelope and envelope.is_alone and sizes):
-            return
-        largest = max(sizes, key=lambda path: (is_usual_list(path), sizes[path]))
-        self._reading = replace(
-            self._reading, settings={**self._reading.settings, "records": largest}
-        )
-        if beside := sorted(envelope.keys - {largest}):
-            self._notes.append(
-                f"The records are the list {largest}. The rest of the document does not land: "
-                f"{', '.join(beside[:10])}. If the document is one record, save it as JSON Lines."
-            )
-
     def _refuse_empty(self) -> None:
-        unreadable = (bad for batch in self._read(self._reading) for bad in batch.unreadable)
+        unreadable = (bad for batch in _read(self._path, self._reading) for bad in batch.unreadable)
         if bad := next(unreadable, None):
             raise UnreadableError(
                 f"line {bad.line:,} cannot be read: {bad.error}.", "Fix the file."
@@ -235,9 +266,7 @@ class _Inference:
         if self._reading.delimiter and trial.layout.get("delimiter") != self._reading.delimiter:
             yield self._reading.with_csv(delimiter=self._reading.delimiter)
         if profile.sheets and trial.sheets != {*profile.sheets}:
-            yield replace(
-                self._reading, settings={"sheet": [*profile.sheets], **self._reading.settings}
-            )
+            yield self._reading.with_settings(sheet=[*profile.sheets])
         dated = (name for name, rules in self._candidates.items() if "format" in rules[0])
         dates = [value for name in dated for value in profile.columns[name].values]
         if date_format := date_format_of(dates, trial.layout.get("orders", ())):

@@ -1,9 +1,12 @@
 """Says what an inferred schema assumes, and why a column that looks typed has stayed text."""
 
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from dq_assets.ingest.formats import Batch
+from dq_assets.ingest.formats.row_patterns import row_text
 from dq_assets.ingest.formats.shapes import kind_of
 from dq_assets.scaffold.column_types import TEXT, Reading, Rules, table_candidates
 from dq_assets.scaffold.profiles import ColumnProfile, Profile
@@ -12,7 +15,12 @@ from dq_assets.scaffold.project_file import flow
 _SHORT_YEAR = re.compile(r" *\d\d?([/.-])(\d\d?|[A-Za-z]{3})\1\d\d(?: .*)?")
 
 
-def notes_on_types(profile: Profile, types: Mapping[str, Rules], reading: Reading) -> Iterator[str]:
+Read = Callable[[Reading], Iterable[Batch]]  # reads the sample without a schema
+
+
+def notes_on_types(
+    profile: Profile, types: Mapping[str, Rules], reading: Reading, read: Read
+) -> Iterator[str]:
     if not types:
         yield "Its records are not all objects, so each lands whole in the column _dq_extra."
     if not profile.is_table:
@@ -23,14 +31,14 @@ def notes_on_types(profile: Profile, types: Mapping[str, Rules], reading: Readin
         yield "Some rows stop short. Their last cells are taken as empty."
     for name, column in profile.columns.items():
         if types[name] == TEXT and column.values:
-            yield from _why_text(name, column, reading)
+            yield from _why_text(name, column, reading, read)
         elif reading.delimiter == "," and types[name].get("type") in ("integer", "number"):
             for text in [value for value in column.values if "," in str(value)][:1]:
                 [number] = reading.parse(types[name], [text])
                 yield f"{name}: {text!r} is read as {number}. If it is a list, make it a string."
 
 
-def _why_text(name: str, column: ColumnProfile, reading: Reading) -> Iterator[str]:
+def _why_text(name: str, column: ColumnProfile, reading: Reading, read: Read) -> Iterator[str]:
     years = [_SHORT_YEAR.fullmatch(str(value)) for value in column.values]
     odd = [value for value in column.values if kind_of(value) not in ("number", "date")]
     if all(years) and (first := years[0]):
@@ -46,4 +54,27 @@ def _why_text(name: str, column: ColumnProfile, reading: Reading) -> Iterator[st
             f'add --set "csv: {{nulls: {nulls}}}".'
         )
     elif odd and 2 * len(odd) <= len(column.values) and not column.is_code:
-        yield f"{name} stays text because of {str(odd[0])[:40]!r}. Is that row a record?"
+        yield f"{name} stays text because of {str(odd[0])[:40]!r}." + _answers(
+            name, odd[0], reading, read
+        )
+
+
+def _answers(name: str, value: object, reading: Reading, read: Read) -> str:
+    """Offers the settings under which an odd value would not decide its column's type."""
+    for batch in read(reading):
+        records = zip(batch.lines, batch.records, strict=True)
+        lines = {line for line, record in records if record.get(name) == value}
+        for row in (row for row in batch.rows if row[0] in lines):
+            skip_rows = [*reading.settings.get("skip_rows", ()), row_text(row)]
+            nulls = [*reading.csv.get("nulls", ()), str(value).strip()]
+            return (
+                f" If that means no value, add {_option('csv', {'nulls': nulls})}."
+                f" If its row is not a record, add {_option('skip_rows', skip_rows)}."
+            )
+    return ""
+
+
+def _option(key: str, value: object) -> str:
+    """Returns a setting as an option that can be pasted into a shell, whatever text it quotes."""
+    setting = f"{key}: {flow(value)}"
+    return f"--set {shlex.quote(setting)}" if {*setting} & {*'"$`\\!'} else f'--set "{setting}"'

@@ -10,8 +10,8 @@ from typing import Any
 from genson import SchemaBuilder
 
 from dq_assets.ingest.formats import Batch
+from dq_assets.ingest.formats.cell_parser import CODE
 from dq_assets.ingest.formats.headers import column_names
-from dq_assets.ingest.formats.totals import is_labelled
 from dq_assets.scaffold.schemas import DRAFT
 
 SURE_NULLS = ("NULL", "\\N")
@@ -35,11 +35,9 @@ _SAMPLED = 500  # values of a column, and as many again that each have a shape o
 _DIGITS = str.maketrans("012345678", "999999999")
 # Text that would be altered if it were read as a number.
 _CODE = re.compile(
-    r"""^[ ]*(?: -?0\d+(?:[.,]\d+)?  # a postcode or an account
-            | \+[\d ]{7,}            # a phone number
-            | \d{19,}                # a long id
-            | \d+[eE]\d+             # 12E3
-            | \d+(?:\.\d+){3}        # an IP address
+    rf"""^[ ]*(?: {CODE}
+            | \d{{19,}}              # a long id
+            | \d+(?:\.\d+){{3}}      # an IP address
             | =".*"                  # what a spreadsheet is told to keep as text
         )[ ]*$""",
     re.MULTILINE | re.VERBOSE,
@@ -124,9 +122,7 @@ class Profile:
         if batch.records and "sheet" in batch.layout:
             self.sheets[batch.layout["sheet"]] = None
         records = batch.records
-        if self.is_table:  # the label of a total must not make its column text
-            records = [*records[:-1], *(r for r in records[-1:] if not is_labelled(r))] or records
-        else:
+        if not self.is_table:
             self._add_structures(records)
         self.records += len(records)
         objects = [record for record in records if type(record) is dict]

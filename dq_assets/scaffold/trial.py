@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dq_assets.ingest.formats import Batch, ReadOptions, read_records
+from dq_assets.ingest.formats import Batch, read_records
+from dq_assets.ingest.formats.left_out import LeftOutTally
+from dq_assets.ingest.formats.totals import DOUBTFUL, TOTAL
+from dq_assets.model.lines import SHEET_LINES, left_out_sentence
 from dq_assets.scaffold.column_types import Reading
 from dq_assets.validation.records import RecordValidator
 
@@ -24,17 +27,25 @@ class Trial:
         self.missing: set[str] = set()  # the required fields that some record lacks
         self.layout: Mapping[str, Any] = {}
         self.sheets: set[str] = set()  # those that records or dead letters came from
-        self._notes: list[str] = []
+        self.totals: set[int] = set()  # the lines that are proven to be totals
+        self.doubtful_totals: set[int] = set()
+        self._tally = LeftOutTally()
         self._errors: list[tuple[int, str]] = []
-        for batch in read_records(path, ReadOptions.of(feed, reading.zone)):
+        for batch in read_records(path, reading.options(feed)):
             self._add(batch)
 
     @property
     def notes(self) -> list[str]:
         """What the reader left out, and the first lines that would be dead letters."""
-        errors = [f"Line {line:,} cannot land: {error}." for line, error in self._errors]
+        errors = [f"{self._place(line)} cannot land: {error}." for line, error in self._errors]
         more = self.invalid - len(errors)
-        return [*self._notes, *errors, *([f"Nor can {more:,} more."] if more else [])]
+        left_out = filter(None, [left_out_sentence(self._tally.parts)])
+        return [*left_out, *errors, *([f"Nor can {more:,} more."] if more else [])]
+
+    def _place(self, line: int) -> str:
+        before, row = divmod(line, SHEET_LINES)
+        sheet = self._tally.sheets.get(before + 1)
+        return f"Line {row:,}" if sheet is None else f"Line {row:,} of the sheet {sheet!r}"
 
     def _add(self, batch: Batch) -> None:
         validated = self._validator.validate(batch.records)
@@ -45,7 +56,9 @@ class Trial:
         errors = [(batch.lines[n], "; ".join(found)) for n, (_, found) in validated.invalid.items()]
         errors += [(bad.line, bad.error) for bad in batch.unreadable]
         self._errors = sorted(self._errors + errors)[:_SHOWN]
-        self._notes += batch.notes
+        self._tally.add(batch)
+        self.totals.update(batch.left_out.get(TOTAL, ()))
+        self.doubtful_totals.update(bad.line for bad in batch.unreadable if bad.error == DOUBTFUL)
         if not self.layout or batch.layout.get("header") == self.layout.get("header"):
             self.layout = batch.layout
         if batch.records or batch.unreadable:

@@ -165,7 +165,7 @@ def test_a_forgotten_record_does_not_come_back(lab):
     assert lab.project(0).forget("orders", 1, field="id").erased == {"orders": 1}
     lab.sql("DROP TABLE orders", write=True)
     lab.drop("b.csv", f"id,email\n1,{SECRET},broken\n")
-    assert "forgotten keys did not land: 1" in " ".join(map(str, lab.ingest()))
+    assert "(of forgotten keys)" in " ".join(map(str, lab.ingest()))
     assert lab.records() == [(2, "b@")]
     assert lab.sql("SELECT origin, raw, status FROM dead_letters") == [
         ("inbox/orders/b.csv:2", "", "open")

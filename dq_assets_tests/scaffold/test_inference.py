@@ -191,11 +191,11 @@ def test_a_file_lands_whole_and_unaltered(lab, name):
         ("thousands.csv", "    csv: {decimal: '.'}"),
         ("statement.csv", "It has no header"),
         ("page.json", "    records: data"),
-        ("notes.csv", "The notes under the table, on line 5, did not land."),
+        ("notes.csv", "line 5 (in `skip_rows`)"),
         ("doubtful.csv", "--set \"csv: {date_format: '%d/%m/%Y'}\""),
         ("namibia.csv", '--set "csv: {nulls: [NA]}"'),
         ("salesforce.csv", "date_format: '%m/%d/%Y'"),
-        ("world bank.csv", "the 2 rows above it did not land"),
+        ("world bank.csv", "lines 1, 3 (above the header)"),
         ("sheets.xlsx", "    sheet: [Sheet1]"),
     ],
 )
@@ -241,7 +241,6 @@ def test_a_wrong_setting_is_a_usage_error(lab, setting):
     ("name", "content", "said"),
     [
         ("a.csv", "a,b,c\n1,Al,2\n2,Bo,3\n3,Cy", "Line 4 cannot land"),
-        ("a.csv", "a,b\nkg,m\n1,2\n3,4\n", "a stays text because of 'kg'"),
         ("a.csv", "Al,Rome\nBo,Oslo\n", "header: false"),
         ("a.csv", 'ids\n"1,2"\n3\n', "'1,2' is read as 1.2"),
         ("a.csv", '"x","y"\n"1",5,6\n"2",7,8\n', "the row has 3 cells, and the header has 2"),

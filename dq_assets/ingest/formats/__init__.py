@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from dq_assets.ingest.formats.content import format_of, unreadable_as
+from dq_assets.ingest.formats.content import format_of, require_modest_gzip, unreadable_as
 from dq_assets.ingest.formats.records import Batch, ReadOptions
 
 __all__ = ["Batch", "ReadOptions", "read_records"]
@@ -20,7 +20,10 @@ def read_records(path: Path, options: ReadOptions) -> Iterator[Batch]:
         "JSON": json_documents.read,
         "JSON Lines": json_documents.read,
         "Parquet": parquet.read,
-        "xlsx": xlsx.read,
     }
     with unreadable_as(kind):
-        yield from without_total(lambda: readers[kind](path, options))
+        require_modest_gzip(path)
+        if kind == "xlsx":  # each sheet may have a total
+            yield from xlsx.read(path, options)
+        else:
+            yield from without_total(lambda: readers[kind](path, options), options.total)

@@ -1,10 +1,12 @@
 """Parses a cell of a CSV file or a sheet as the type that its field asks for.
 
 A cell that cannot be parsed stays text, for validation to report. An ambiguous one, like 1,234 or
-03/04/2026, is settled by the rest of the file, or else the file is refused.
+03/04/2026, is settled by the rest of the file. Failing that it stays text too, unless half of its
+column is like it: then the file is refused, and is read again once the feed has a setting for it.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +24,7 @@ from dq_assets.model.feeds import Field
 
 ABSENT: Any = object()  # the value of a cell whose field is left out of the record
 
-FieldCells = Iterable[tuple[Field, str]]
+FieldCells = Iterable[tuple[Field, Any]]
 
 _SAMPLE = 10_000  # cells
 _DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y")
@@ -39,7 +41,10 @@ _NUMBERS = {
     for point, other in (".,", ",.")
 }
 # How a spreadsheet saves a number of 12 digits or more as CSV. Its last digits are lost.
-_ABBREVIATED = re.compile(r"\d[.,]\d{1,5}E\+(?:1[1-9]|[2-9]\d)")
+_ABBREVIATED = r"\d[.,]\d{1,5}E\+(?:1[1-9]|[2-9]\d)"
+# Digits that are a code, and would be altered as an integer: 0042, 1E3 or a phone number.
+CODE = r"-?0\d+(?:[.,]\d+)?|\d+[eE]\d+|\+[\d ]{7,}"
+_NO_INTEGER = re.compile(f"{_ABBREVIATED}|{CODE}")
 _CURRENCY = re.compile(r"^([-+(]?) *[$€£¥₹₩₽]\s*|\s*[$€£¥₹₩₽](\)?)$")
 _NEGATIVE = re.compile(r"\((\d.*)\)|(\d.*)-")  # as accountants write it
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')  # which keeps a spreadsheet from dropping leading zeros
@@ -76,6 +81,7 @@ class CellParser:
         self._delimiter = layout["delimiter"]
         self._cells = cells
         self._nulls = {"", *options.csv.nulls}
+        self._mostly_clear: set[str] = set()  # the fields whose ambiguous cells are the exception
 
     def conventions(self) -> dict[str, list[Any]]:
         """Returns the file's decimal marks and date orders, to be stored in its layout.
@@ -91,7 +97,7 @@ class CellParser:
 
     @cached_property
     def _sampled(self) -> tuple[set[str], set[bool]]:
-        cells = list(islice(self._cells(), _SAMPLE))
+        cells = list(islice(_texts(self._cells()), _SAMPLE))
         return _decimal_marks_of(cells), _date_orders_of(cells)
 
     @cached_property
@@ -129,12 +135,40 @@ class CellParser:
             is_only_spaces = bool(cell) and not text  # which in a text field is a value
             if text in self._nulls and not (is_text and is_only_spaces):
                 return null_value if text else empty_value
-            return cell if is_text else self._typed(text, field)
+            return cell if is_text else self._typed_or_text(text, field)
 
         return read if is_text else lru_cache(4096, typed=True)(read)
 
+    def _typed_or_text(self, text: str, field: Field) -> Any:
+        try:
+            return self._typed(text, field)
+        except AmbiguousError:
+            if self._options.refuses_doubt or not self._is_mostly_clear(field):
+                raise
+            return text
+
+    def _is_mostly_clear(self, field: Field) -> bool:
+        """Whether most of a field's filled cells have only one reading."""
+
+        @lru_cache(4096)
+        def is_clear(cell: Any) -> bool:
+            try:
+                if type(cell) is str:  # a sheet's own numbers and dates are always clear
+                    self._typed(cell, field)
+            except AmbiguousError:
+                return False
+            return True
+
+        if field.name not in self._mostly_clear:
+            cells = (cell for of, cell in self._cells() if of is field)
+            stripped = (cell.strip() if type(cell) is str else cell for cell in cells)
+            verdicts = Counter(is_clear(cell) for cell in stripped if cell not in self._nulls)
+            if verdicts[True] > verdicts[False]:
+                self._mostly_clear.add(field.name)
+        return field.name in self._mostly_clear
+
     def _typed(self, text: str, field: Field) -> Any:
-        if "number" not in field.types and _ABBREVIATED.fullmatch(text):
+        if "number" not in field.types and _NO_INTEGER.fullmatch(text):
             return text
         # A field of the type "number" has "integer" among its types too.
         if "integer" in field.types and (number := self._number(text, field)) is not None:
@@ -195,8 +229,6 @@ class CellParser:
         if not stated and (match := SHORT_DATE.fullmatch(text)):
             first, second, year = int(match[1]), int(match[3]), int(match[4])
             formats = [f"date_format: '{f.replace('/', match[2])}'" for f in _DATE_FORMATS]
-            if len(self._day_first_seen) > 1:
-                raise _ambiguous(text, field, ("day first", "month first"), formats)
             if first == second or max(first, second) > 12:
                 return date(year, min(first, second), max(first, second)), match[5]
             day_first, month_first = date(year, second, first), date(year, first, second)
@@ -216,10 +248,14 @@ def _plain_number(text: str) -> str:
     return f"-{negative[1] or negative[2]}" if negative else text
 
 
+def _texts(cells: FieldCells) -> FieldCells:
+    return ((field, cell) for field, cell in cells if type(cell) is str)
+
+
 def _decimal_marks_of(cells: FieldCells) -> set[str]:
     """Returns the decimal marks of the cells' unambiguous numbers."""
     marks = set[str]()
-    for field, text in cells:
+    for field, text in _texts(cells):
         if "integer" in field.types and "string" not in field.types:
             plain = _plain_number(text.strip())
             points = [p for p, number in _NUMBERS.items() if number.fullmatch(plain)]
@@ -229,7 +265,8 @@ def _decimal_marks_of(cells: FieldCells) -> set[str]:
 
 def _date_orders_of(cells: FieldCells) -> set[bool]:
     """Returns, for the cells' unambiguous dates, whether the day comes first."""
-    dates = (SHORT_DATE.fullmatch(text.strip()) for field, text in cells if _is_temporal(field))
+    temporal = (text for field, text in _texts(cells) if _is_temporal(field))
+    dates = (SHORT_DATE.fullmatch(text.strip()) for text in temporal)
     pairs = ((int(match[1]), int(match[3])) for match in dates if match)
     return {pair[0] > 12 for pair in pairs if min(pair) <= 12 < max(pair) <= 31}
 

@@ -11,7 +11,7 @@ from dq_assets.model.feeds import CsvSettings, Field
 
 _DAY = r"\d{4}-\d\d-\d\d"
 _PLAIN = {
-    "BIGINT": r"^-?\d{1,18}$",
+    "BIGINT": r"^-?(0|[1-9]\d{0,17})$",
     "DATE": f"^{_DAY}$",
     "TIMESTAMPTZ": rf"^{_DAY}T\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$",
     "TEXT": "^[^=]",

@@ -16,6 +16,10 @@ from typing import IO, cast
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD, storable
 
+# A small file can stand for a vast one. It may unpack to the larger of these two limits.
+MAX_EXPANDED = 250_000_000  # bytes
+MAX_EXPANSION = 200  # times its own size
+
 _ARCHIVE = re.compile(
     rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar(\x0000|  \0)"
 )
@@ -45,9 +49,35 @@ class Content:
 
 
 def open_bytes(path: Path) -> io.BufferedReader:
+    return cast(io.BufferedReader, gzip.open(path)) if _is_gzip(path) else path.open("rb")
+
+
+def _is_gzip(path: Path) -> bool:
     with path.open("rb") as file:
-        is_packed = file.read(2) == b"\x1f\x8b"
-    return cast(io.BufferedReader, gzip.open(path)) if is_packed else path.open("rb")
+        return file.read(2) == b"\x1f\x8b"
+
+
+def expansion_limit(path: Path) -> int:
+    """Returns how many bytes a file may come to, unpacked and with its shared texts repeated."""
+    return max(MAX_EXPANDED, MAX_EXPANSION * path.stat().st_size)
+
+
+def expansion_error() -> UnreadableError:
+    return UnreadableError(
+        f"its content comes to more than {MAX_EXPANDED // 10**6} MB, and to more than "
+        f"{MAX_EXPANSION} times the size of the file.",
+        "Look for a long text that is repeated in many rows. If it is right, split the file, or "
+        "send it as CSV or JSON Lines without gzip.",
+    )
+
+
+def require_modest_gzip(path: Path) -> None:
+    """Refuses a gzip file that unpacks past its limit, and keeps none of it in memory."""
+    if _is_gzip(path):
+        with open_bytes(path) as file:
+            file.seek(expansion_limit(path))
+            if file.read(1):
+                raise expansion_error()
 
 
 def open_text(path: Path, encoding: str | None = None) -> IO[str]:
@@ -95,11 +125,15 @@ def format_of(path: Path) -> str:
 
 
 def content_of(path: Path, sizes: Collection[int] = ()) -> Content:
-    """Hashes a file, and its prefixes of these `sizes`. A damaged gzip is hashed as packed."""
+    """Hashes a file, and its prefixes of these `sizes`.
+
+    A gzip file that is damaged, or that unpacks past its limit, is hashed as it is packed.
+    """
     try:
+        require_modest_gzip(path)
         with open_bytes(path) as file:
             return _hash(file, sizes)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnreadableError):
         with path.open("rb") as file:
             return _hash(file, ())
 

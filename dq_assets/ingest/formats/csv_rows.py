@@ -79,16 +79,22 @@ def parse(
 def _parse_one_line_rows(
     texts: list[str], first: int, layout: Mapping[str, Any], skips_empty: bool
 ) -> list[Parsed] | None:
-    """The fast path: returns the rows if each is one line. Empty lines are costly to split."""
+    """The fast path: returns the rows if each is one line.
+
+    With `skips_empty`, a line of only delimiters is a row without cells, as it is costly to split.
+    """
     if max(map(len, texts), default=0) > MAX_RECORD:
         return None
     # A line inside quotes may be skipped too, but then the counts below differ.
     empty = layout["delimiter"] + " \r\n" if skips_empty else ""
     filled = list(map(str.lstrip, texts, repeat(empty)))
-    lines, kept = compress(count(first), filled), list(compress(texts, filled))
+    kept = list(compress(texts, filled))
     with suppress(_CSV.Error):
         if len(rows := list(_reader(kept, layout))) == len(kept):
-            return list(zip(lines, rows, kept, strict=True))
+            if len(kept) < len(texts):
+                split = iter(rows)
+                rows = [next(split) if text else [] for text in filled]
+            return list(zip(count(first), rows, texts))
     return None
 
 

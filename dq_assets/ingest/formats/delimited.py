@@ -1,7 +1,7 @@
 """Reads CSV and TSV files: finds their delimiter and header, and turns their rows into records."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,20 +11,27 @@ from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.cell_parser import ABSENT, CellParser
 from dq_assets.ingest.formats.content import line_chunks, open_text
 from dq_assets.ingest.formats.csv_rows import OPEN_QUOTE, Unclosed, parse
-from dq_assets.ingest.formats.footnotes import split_off_notes
 from dq_assets.ingest.formats.headers import (
     HEADER_WITHIN,
     header_among,
     header_score,
     no_header_error,
 )
-from dq_assets.ingest.formats.records import Batch, Parsed, ReadOptions, Row, Unreadable
+from dq_assets.ingest.formats.records import (
+    BLANK,
+    Batch,
+    Parsed,
+    ReadOptions,
+    Row,
+    Unreadable,
+    unended_line,
+)
 from dq_assets.ingest.formats.shapes import Shape, is_one_column, shape_of
 from dq_assets.ingest.formats.tabular import Table
+from dq_assets.model.lines import HEADER
 
 _DELIMITERS = "\t;|,"  # by how rarely each occurs in text
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)  # a first line that Excel reads
-_RULE = re.compile(r"[-=]{2,}(?:[\s,;|+]+[-=]+)*\s*")  # under the header, from SQL clients
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 _NOT_TEXT_WORD = re.compile('[^\\s,;|"]{0,20}[\udc80-\udcff][^\\s,;|"]{0,20}')
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gbk", "cp949")
@@ -43,30 +50,47 @@ def read(path: Path, options: ReadOptions) -> Iterator[Batch]:
 
     head = list(islice(chain.from_iterable(chunks()), 4 * HEADER_WITHIN))
     if not "".join(head).strip():
+        yield from _blank_file(chunks(), options)
         return
     above, header_text, layout = _find_layout(head, options)
     first_line = layout["first_line"]
     marked = "\ufeff" + header_text.rstrip("\r\n")
-    repeats = [marked + end for end in ("\n", "\r\n", "\r", "")]  # in concatenated files
+    repeats = {marked + end for end in ("\n", "\r\n", "\r", "")}  # in concatenated files
 
-    def parsed() -> Iterator[list[Parsed]]:
+    def parsed() -> Iterator[tuple[list[Parsed], list[int]]]:
+        """Yields the rows under the header, and apart from them the lines of `repeats`."""
         for chunk in parse(chunks(), layout, skips_empty=True):
-            yield [row for row in chunk if row[0] >= first_line and row[2] not in repeats]
+            rows = [row for row in chunk if row[0] >= first_line]
+            again = [line for line, _, text in rows if text[0] == "\ufeff" and text in repeats]
+            yield [row for row in rows if row[2] not in repeats] if again else rows, again
 
     def all_rows() -> Iterator[Row]:
-        return (row for chunk in parsed() for _, row, _ in chunk if not isinstance(row, str))
+        return (row for chunk, _ in parsed() for _, row, _ in chunk if not isinstance(row, str))
 
     table = Table(layout, options, all_rows)
-    yield table.records_above(above)
-    for chunk, notes in split_off_notes(parsed(), table.width):
-        yield replace(_batch(table, chunk, layout), notes=notes)
+    declaration = [1] if _DECLARED.fullmatch(head[0]) else []
+    top = table.top(above, declaration + ([first_line - 1] if header_text else []))
+    yield replace(top, has_lines=True, unended_line=unended_line(first_line - 1, header_text))
+    for chunk, again in parsed():
+        batch = _batch(table, chunk, layout)
+        headers = sorted([*batch.left_out.get(HEADER, ()), *again])
+        yield replace(batch, left_out={**batch.left_out, HEADER: headers})
+
+
+def _blank_file(chunks: Iterable[list[str]], options: ReadOptions) -> Iterator[Batch]:
+    """Accounts for a file whose first lines are all blank. Any text below them has no header."""
+    first = 1
+    for lines in chunks:
+        if "".join(lines).strip():
+            raise no_header_error(options)
+        yield Batch(left_out={BLANK: range(first, first := first + len(lines))})
 
 
 def parse_row(text: str, layout: Mapping[str, Any], options: ReadOptions) -> Any:
     """Parses a fixed row of a file with this layout, or raises `ValueError`."""
     layout = {**layout, "escape": options.csv.escape}
     parsed = chain(*parse([text.splitlines(keepends=True)], layout))
-    batch = _batch(Table(layout, options, list), list(parsed), layout)
+    batch = _batch(Table(layout, replace(options, skip_rows=()), list), list(parsed), layout)
     if batch.unreadable or len(batch.records) != 1:
         raise ValueError(batch.unreadable[0].error if batch.unreadable else "it is not one row")
     return batch.records[0]
@@ -106,13 +130,10 @@ def _find_layout(head: list[str], options: ReadOptions) -> tuple[list[Parsed], s
             raise no_header_error(options)
         position = shape.first
     *above, (line, row, text) = readings[delimiter][: position + 1]
-    rules = [n for n, _, below in readings[delimiter][position + 1 :][:1] if _RULE.fullmatch(below)]
     dialect["spaced"] = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
     [[(_, header, _)]] = parse([[text]], layout := {**dialect, "delimiter": delimiter})
-    first_line = max([line, *rules]) + 1
-    titles = [n for n, _, title in above if title.strip(f"{delimiter} \r\n")]
     header = row if isinstance(header, str) else header
-    return above, text, layout | {"header": header, "first_line": first_line, "titles": len(titles)}
+    return above, text, layout | {"header": header, "first_line": line + 1}
 
 
 def _header_by_names(rows: Mapping[str, list[Row]], options: ReadOptions) -> tuple[str, int]:
@@ -164,7 +185,8 @@ def _batch(table: Table, chunk: list[Parsed], layout: Mapping[str, Any]) -> Batc
     if not layout.get("escape"):
         batch.unreadable = list(map(_with_escape_hint, batch.unreadable))
     opened = (line for line, row, _ in chunk if row is OPEN_QUOTE or type(row) is Unclosed)
-    batch.open_quote = next(opened, None)
+    batch.open_quote, batch.has_lines = next(opened, None), True
+    batch.unended_line = unended_line(chunk[-1][0], chunk[-1][2]) if chunk else None
     return batch
 
 

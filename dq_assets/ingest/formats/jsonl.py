@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from dq_assets.ingest.formats.content import line_chunks, open_text
 from dq_assets.ingest.formats.records import (
+    BLANK,
     MAX_DEPTH,
     MAX_DIGITS,
     MAX_RECORD,
@@ -22,6 +23,7 @@ from dq_assets.ingest.formats.records import (
     Unreadable,
     is_too_deep,
     storable,
+    unended_line,
 )
 
 # Matches a line whose numbers orjson could round, or that could pass a limit.
@@ -78,10 +80,11 @@ def parse_lines(texts: Sequence[str], first_line: int) -> Batch:
         careful = pc.or_(pc.match_substring_regex(array, _NEEDS_CARE), is_long).to_pylist()
     except UnicodeEncodeError:
         careful = [True] * len(texts)
-    lines, records, raws, unreadable = [], [], [], []
+    lines, records, raws, unreadable, blank = [], [], [], [], []
     for line, (text, needs_care) in enumerate(zip(texts, careful, strict=True), first_line):
         try:
             if needs_care and not text.strip(" \t\r\n\x1a\ufeff"):
+                blank.append(line)
                 continue
             records.append(_parse_exactly(text) if needs_care else _parse_quickly(text))
         except ValueError as error:
@@ -89,7 +92,7 @@ def parse_lines(texts: Sequence[str], first_line: int) -> Batch:
         else:
             lines.append(line)
             raws.append(text)
-    return Batch(lines, records, raws, unreadable)
+    return Batch(lines, records, raws, unreadable, left_out={BLANK: blank})
 
 
 def _parse_quickly(text: str) -> Any:
@@ -107,5 +110,7 @@ def read_lines(path: Path) -> Iterator[Batch]:
     with open_text(path) as text:
         first_line = 1
         for texts in line_chunks(text):
-            yield parse_lines(texts, first_line)
+            batch = parse_lines(texts, first_line)
             first_line += len(texts)
+            batch.has_lines, batch.unended_line = True, unended_line(first_line - 1, texts[-1])
+            yield batch

@@ -6,19 +6,28 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from uuid import UUID
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dq_assets.batches.columns import json_text
 from dq_assets.ingest.formats.cell_parser import is_unambiguous_time
-from dq_assets.ingest.formats.content import damaged_error, open_bytes
+from dq_assets.ingest.formats.content import (
+    damaged_error,
+    expansion_error,
+    expansion_limit,
+    open_bytes,
+)
 from dq_assets.ingest.formats.headers import fields_named
 from dq_assets.ingest.formats.records import BATCH_RECORDS, CHUNK, Batch, ReadOptions, Unreadable
 from dq_assets.model.feeds import Field
+
+_FEW_ROWS = 256  # that are read at a time where their size is not known beforehand
 
 
 @dataclass(frozen=True)
@@ -64,13 +73,46 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
     try:
         with open_bytes(path) as content:
             file = pq.ParquetFile(content, buffer_size=CHUNK, pre_buffer=False)
-            meta = file.metadata
-            size = sum(meta.row_group(n).total_byte_size for n in range(meta.num_row_groups))
-            yield from file.iter_batches(
-                min(4 * CHUNK * meta.num_rows // (size + 1) + 1, BATCH_RECORDS)
-            )
+            size = _decoded_size(content, file.metadata, expansion_limit(path))
+            rows = 4 * CHUNK * file.metadata.num_rows // (size + 1) + 1
+            yield from file.iter_batches(min(rows, BATCH_RECORDS))
     except (pa.ArrowException, OSError) as error:
         raise damaged_error("Parquet", error) from error
+
+
+def _decoded_size(content: IO[bytes], meta: pq.FileMetaData, limit: int) -> int:
+    """Returns about how many bytes the file's values come to. Raises as soon as they pass `limit`.
+
+    The metadata counts a text that many rows share only once, so text columns are measured.
+    """
+    size, texts, unshared = 0, set[str](), set[str]()
+    for group in map(meta.row_group, range(meta.num_row_groups)):
+        for number in range(group.num_columns):
+            chunk, width = group.column(number), meta.schema.column(number).length
+            size += max(chunk.total_uncompressed_size, chunk.num_values * max(width, 1))
+            if chunk.physical_type == "BYTE_ARRAY":
+                texts.add(chunk.path_in_schema)
+                if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
+                    unshared.add(chunk.path_in_schema)  # Arrow cannot read it as a dictionary
+    file = pq.ParquetFile(content, metadata=meta, read_dictionary=[*(texts - unshared)])
+    batches = chain(
+        file.iter_batches(BATCH_RECORDS, columns=[*(texts - unshared)]) if texts - unshared else (),
+        file.iter_batches(_FEW_ROWS, columns=[*unshared]) if unshared else (),
+    )
+    while size <= limit:
+        if (batch := next(batches, None)) is None:
+            return size
+        size += sum(map(_bytes_of, batch.columns))
+    raise expansion_error()
+
+
+def _bytes_of(values: pa.Array) -> int:
+    """Returns the size of an array with its dictionaries decoded, and does not decode them."""
+    if isinstance(values, pa.DictionaryArray):
+        return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
+    if isinstance(values, pa.StructArray):
+        return sum(map(_bytes_of, values.flatten()))
+    return _bytes_of(values.values) if pa.types.is_nested(values.type) else int(values.nbytes)
 
 
 def _values(column: pa.Array, field: Field, options: ReadOptions) -> list[Any]:

@@ -1,11 +1,12 @@
 """Fills fields from folder names like `store=a`, where Hive, Spark and pandas put them."""
 
+import re
 from typing import Any
 
 from dq_assets.ingest.formats.cell_parser import ABSENT, CellParser
 from dq_assets.ingest.formats.headers import fields_named
 from dq_assets.ingest.formats.records import ReadOptions
-from dq_assets.model.feeds import partition_of
+from dq_assets.model.feeds import Field, partition_of
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -14,13 +15,20 @@ def partition_values(file: str, options: ReadOptions) -> dict[str, Any]:
     """Returns the field values in a file's folder names, parsed like CSV cells."""
     if not (texts := partition_of(file)):
         return {}
-    parser, values = CellParser(options, {"delimiter": ","}, list), {}
+    values = {}
     for field, text in zip(fields_named(list(texts), options), texts.values(), strict=True):
         if field in options.fields and text != _NULL:
-            values[field.name] = parser.reader(field)(text)
+            values[field.name] = value_of_name(text, field, options)
         elif field in options.fields and "null" in field.types:
             values[field.name] = None
     return {name: value for name, value in values.items() if value is not ABSENT}
+
+
+def value_of_name(text: str, field: Field, options: ReadOptions) -> Any:
+    """Parses a folder's value or a JSON key like a cell. They are padded to sort, as `04` is."""
+    if "integer" in field.types and "string" not in field.types:
+        text = re.sub(r"^0+(?=\d+$)", "", text)
+    return CellParser(options, {"delimiter": ","}, list).reader(field)(text)
 
 
 def with_values(record: Any, values: dict[str, Any]) -> Any:

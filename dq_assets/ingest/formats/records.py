@@ -2,12 +2,14 @@
 
 import sys
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from dq_assets.model.feeds import CsvSettings, Feed, Field
+from dq_assets.model.lines import LeftOut
 
 MAX_RECORD = 16_000_000  # characters
 MAX_COLUMNS = 20_000  # of a header; a sheet has 16,384
@@ -18,6 +20,8 @@ CHUNK = 2**21  # bytes or characters that are read at a time
 
 TOO_LONG = f"the record is longer than {MAX_RECORD:,} characters"
 TOO_DEEP = f"the record nests deeper than {MAX_DEPTH} levels"
+
+BLANK = "blank"  # why an empty line is left out
 
 Row = Sequence[Any]  # the cells of a CSV file's or a sheet's row
 Parsed = tuple[int, Row | str, str]  # a line, its row or what is wrong with it, and its text
@@ -32,10 +36,15 @@ class ReadOptions:
     zone: ZoneInfo  # of times that name none
     records: str | None = None
     sheet: Sequence[str] = ()
+    skip_rows: Sequence[str] = ()
+    total: str | None = None
+    refuses_doubt: bool = False  # whether even one ambiguous value refuses the file
 
     @classmethod
     def of(cls, feed: Feed, zone: ZoneInfo) -> "ReadOptions":
-        return cls(feed.fields, feed.csv, zone, feed.records, feed.sheet)
+        return cls(
+            feed.fields, feed.csv, zone, feed.records, feed.sheet, feed.skip_rows, feed.total
+        )
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Unreadable:
 
 @dataclass
 class Batch:
-    """Consecutive records of a file, with their line numbers."""
+    """Consecutive lines of a file. Each is in one of `lines`, `unreadable` and `left_out`."""
 
     lines: Sequence[int] = ()
     records: Sequence[Any] = ()
@@ -60,18 +69,42 @@ class Batch:
     has_lines: bool = False  # whether the format has a record on each line
     unended_line: int | None = None  # where the file's last row starts, if no line break ends it
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
-    notes: Sequence[str] = ()  # a sentence for each thing that was left out, such as a total
+    left_out: Mapping[str, Sequence[int]] = field(default_factory=dict)  # lines, by reason
+    unread: Sequence[LeftOut] = ()  # whole sheets and lists that are left out
+    sheets: Mapping[int, str] = field(default_factory=dict)  # its sheet, if the file has several
+    rows: Sequence[Parsed] = ()  # the rows under a table's header that it was made from
 
     def within(self, after: int, last: int = sys.maxsize) -> "Batch":
         """Returns the part of the batch past line `after`, up to and including line `last`."""
-        span = slice(bisect(self.lines, after), bisect(self.lines, last))
-        unreadable = [bad for bad in self.unreadable if after < bad.line <= last]
-        lines, records, raws = self.lines[span], self.records[span], self.raws and self.raws[span]
-        return replace(self, lines=lines, records=records, raws=raws, unreadable=unreadable)
+
+        def span_of(lines: Sequence[int]) -> slice:
+            return slice(bisect(lines, after), bisect(lines, last))
+
+        span = span_of(self.lines)
+        return replace(
+            self,
+            lines=self.lines[span],
+            records=self.records[span],
+            raws=self.raws and self.raws[span],
+            unreadable=[bad for bad in self.unreadable if after < bad.line <= last],
+            left_out={reason: lines[span_of(lines)] for reason, lines in self.left_out.items()},
+        )
+
+    def without(self, lines: Container[int]) -> "Batch":
+        """Returns the batch without the records on these lines."""
+        are_kept = [line not in lines for line in self.lines]
+        return replace(
+            self,
+            lines=[*compress(self.lines, are_kept)],
+            records=[*compress(self.records, are_kept)],
+            raws=[*compress(self.raws or (), are_kept)],
+        )
 
 
-def lines_named(first: int, last: int) -> str:
-    return f"line {first:,}" if first == last else f"lines {first:,} to {last:,}"
+def unended_line(line: int, text: str) -> int | None:
+    """Returns `line` if no line break ends its text. That of an overlong line was cut off by us."""
+    is_ended = text.endswith(("\n", "\r")) or not text.strip(" \t\x1a") or len(text) > MAX_RECORD
+    return None if is_ended else line
 
 
 def is_too_deep(value: object) -> bool:

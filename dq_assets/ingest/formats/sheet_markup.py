@@ -1,20 +1,22 @@
 """Searches a workbook's XML for what Calamine does not tell.
 
-That is a sheet's real size, its formulas without a saved value, and its numbers that are shown with
-leading zeros. No value is read here.
+That is a sheet's real size, how much shared text it uses, its formulas without a saved value, and
+its numbers that are shown with leading zeros. No value is read here.
 """
 
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BytesIO
+from itertools import pairwise
 from typing import IO
 from xml.etree import ElementTree
 
 from dq_assets.errors import UnreadableError
-from dq_assets.ingest.formats.content import archive_error, damaged_error
+from dq_assets.ingest.formats.content import archive_error, damaged_error, expansion_error
 from dq_assets.ingest.formats.records import CHUNK
 
 MAX_UNPACKED = 1_000_000_000  # bytes; a workbook is read whole
@@ -31,6 +33,8 @@ _FORMULA_ALONE = re.compile(
     rb"<(?:\w+:)?c( [^>]*)>\s*<(?:\w+:)?f\b[^>]*?(?:/>|>[^<]*<[^>]*>)\s*"
     rb"(<(?:\w+:)?v\s*(?:/>|><[^>]*>)\s*)?</"
 )
+_SHARED_CELL = re.compile(rb""" t=["']s["'][^>]*>\s*<(?:\w+:)?v(?: [^>]*)?>\s*(\d{1,18})""")
+_SHARED_TEXT = re.compile(rb"<(?:\w+:)?si[\s/>]")
 _PADDING = re.compile(r"0(?:[- ]?0)+")
 
 Position = tuple[int, int]  # a row and a column, from 0
@@ -43,6 +47,7 @@ class Markup:
     last_column: bytes = b"A"
     height: int = 0
     filled: int = 0  # cells
+    text_size: int = 0  # bytes of shared text, counted once for each cell that uses it
     unsaved: list[Position] = field(default_factory=list)
     padded: dict[Position, str] = field(default_factory=dict)  # with a pattern such as 00000
 
@@ -51,8 +56,11 @@ class Markup:
         return _column_number(self.last_column)
 
 
-def markup_of(content: BytesIO) -> dict[str, Markup]:
-    """Searches each sheet. Refuses a workbook so large that Calamine would abort the process."""
+def markup_of(content: BytesIO, limit: int) -> dict[str, Markup]:
+    """Searches each sheet. Refuses a workbook so large that Calamine would abort the process.
+
+    `limit` is for its unpacked bytes, and again for the shared text that Calamine copies to cells.
+    """
     size, sheets = content.getbuffer().nbytes, {}
     # Calamine reports an archive that is damaged or encrypted.
     with suppress(zipfile.BadZipFile, RuntimeError), zipfile.ZipFile(content) as archive:
@@ -60,9 +68,12 @@ def markup_of(content: BytesIO) -> dict[str, Markup]:
         if not parts.keys() & _WORKBOOK_PARTS:
             raise archive_error()
         size = sum(member.file_size for member in archive.infolist())
-        if size <= MAX_UNPACKED:
+        if size <= limit:
             sheets = dict(_search_sheets(archive, parts))
-    if size > MAX_UNPACKED:
+    size = max(size, sum(sheet.text_size for sheet in sheets.values()))
+    if size > limit and limit < MAX_UNPACKED:
+        raise expansion_error()
+    if size > limit:
         raise UnreadableError("the workbook unpacks to more than 1 GB.", "Save it as CSV.")
     filled = sum(sheet.filled for sheet in sheets.values())
     if sum(s.width * s.height for s in sheets.values()) > max(MAX_AREA, MAX_SPARSENESS * filled):
@@ -95,14 +106,22 @@ def _search_sheets(archive: zipfile.ZipFile, parts: dict[str, str]) -> Iterator[
     targets = {
         e.get("Id"): e.get("Target", "") for e in elements("xl/_rels/workbook.xml.rels", "*")
     }
+    shared = [name for part, name in parts.items() if part.endswith("/sharedstrings.xml")]
+    text_sizes = _text_sizes(archive.read(shared[0])) if shared else []
     for sheet in elements("xl/workbook.xml", "{*}sheets/*"):
         part = "xl/" + targets.get(sheet.get("id"), "").lower().lstrip("/").removeprefix("xl/")
         if part in parts:
             with archive.open(parts[part]) as xml:
-                yield sheet.get("name", ""), _search(xml, patterns)
+                yield sheet.get("name", ""), _search(xml, patterns, text_sizes)
 
 
-def _search(xml: IO[bytes], patterns: dict[bytes, str]) -> Markup:
+def _text_sizes(xml: bytes) -> list[int]:
+    """Returns the bytes of each shared text, about: the least markup around one is not counted."""
+    starts = [*(match.start() for match in _SHARED_TEXT.finditer(xml)), len(xml)]
+    return [max(end - start - len("<si><t></t></si>"), 0) for start, end in pairwise(starts)]
+
+
+def _search(xml: IO[bytes], patterns: dict[bytes, str], text_sizes: list[int]) -> Markup:
     """Searches one sheet. `patterns` has the formats with leading zeros, by style number."""
     padded_cell = re.compile(
         rb"""<(?:\w+:)?c( [^>]*\bs=["'](%b)["'][^>]*)(?<!/)>""" % b"|".join(patterns)
@@ -116,6 +135,8 @@ def _search(xml: IO[bytes], patterns: dict[bytes, str]) -> Markup:
             markup.last_column = max({markup.last_column, *letters}, key=_column_number)
             markup.height = max(markup.height, *map(int, {*numbers}))
             markup.filled += len(cells)
+        uses = Counter(_SHARED_CELL.findall(whole)).items()
+        markup.text_size += sum(text_sizes[int(n)] * k for n, k in uses if int(n) < len(text_sizes))
         for attributes, value in _FORMULA_ALONE.findall(whole):
             if not (value and re.search(rb"""t=["']str""", attributes)):
                 markup.unsaved += _position(attributes)

@@ -1,7 +1,8 @@
 """Turns the rows of a CSV file or a sheet into records."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import compress, repeat, takewhile
+from itertools import compress, dropwhile, repeat, takewhile
 from operator import is_
 from typing import Any
 
@@ -11,6 +12,7 @@ from dq_assets.ingest.formats.cell_parser import ABSENT, CellParser, format_cell
 from dq_assets.ingest.formats.columns import read_column
 from dq_assets.ingest.formats.headers import fields_named, two_headers_error
 from dq_assets.ingest.formats.records import (
+    BLANK,
     MAX_COLUMNS,
     Batch,
     Parsed,
@@ -19,10 +21,23 @@ from dq_assets.ingest.formats.records import (
     Unreadable,
     storable,
 )
+from dq_assets.ingest.formats.row_patterns import compiled, row_text
+from dq_assets.ingest.formats.shapes import filled, kind_of
 from dq_assets.model.feeds import Field
+from dq_assets.model.lines import HEADER
 
-_BLANK = " \t\x1a"
-_ABOVE_HEADER = "the row looks like a record, but stands above the header"
+_SKIPPED = "in `skip_rows`"
+_TITLE = "above the header"
+_UNTYPED = ("TEXT", "JSON", "BOOLEAN")  # the columns that hold no number or date
+_SPACES = " \t\x1a"
+_ABOVE_HEADER = (
+    "the row looks like a record, but stands above the header; if it is a title, add it to "
+    "`skip_rows`"
+)
+_SHORT_ROW = (
+    "; if the rest are just empty, set `csv: {short_rows: true}`, and if it is a note, add it to "
+    "`skip_rows`"
+)
 
 
 class Table:
@@ -39,6 +54,7 @@ class Table:
             )
         self._layout = layout
         self._csv = options.csv
+        self._skipped = compiled(options.skip_rows) if options.skip_rows else None
         names = [cell.strip() for cell in self.header]
         self._fields = fields_named(names, options)
         while options.fields and names and not (names[-1] or self._fields[-1] in options.fields):
@@ -50,10 +66,9 @@ class Table:
         is_one_text = len(self._fields) == 1 and self._fields[0].column_type in ("TEXT", "JSON")
         self._repeated_header = None if is_one_text else self.header
 
-        def cells() -> Iterator[tuple[Field, str]]:
+        def cells() -> Iterator[tuple[Field, Any]]:
             for row in all_rows():
-                pairs = zip(self._fields, row, strict=False)
-                yield from ((field, cell) for field, cell in pairs if type(cell) is str)
+                yield from zip(self._fields, row, strict=False)
 
         self._parser = CellParser(options, layout, cells)
         self._readers = [self._parser.reader(field) for field in self._fields]
@@ -71,32 +86,50 @@ class Table:
         return {name: format_cell(cell) for name, cell in cells if cell != ""}
 
     def batch(self, chunk: Sequence[Parsed]) -> Batch:
-        """Converts rows to records."""
-        whole = [parsed for parsed in chunk if type(parsed[1]) is not str]
+        """Converts rows under the header to records."""
+        kept, left_out = self._sift(chunk)
+        whole = [parsed for parsed in kept if type(parsed[1]) is not str]
         rows = [row for _, row, _ in whole]
         self._refuse_other_header(rows)
-        unreadable = [Unreadable(n, storable(t), r) for n, r, t in chunk if isinstance(r, str)]
+        unreadable = [Unreadable(n, storable(t), r) for n, r, t in kept if isinstance(r, str)]
         width = len(self._fields)
-        if (
-            {*map(len, rows)} != {width}
-            or self._repeated_header in rows
-            or not all(str(row[0]).strip(_BLANK) for row in rows)
-        ):
-            filled = [parsed for parsed in whole if self._is_record(parsed[1])]
-            unreadable += [self._ragged(parsed) for parsed in filled if self._is_ragged(parsed[1])]
-            whole = [parsed for parsed in filled if not self._is_ragged(parsed[1])]
+        if {*map(len, rows)} != {width}:
+            unreadable += [self._ragged(parsed) for parsed in whole if self._is_ragged(parsed[1])]
+            whole = [parsed for parsed in whole if not self._is_ragged(parsed[1])]
             rows = [[*row, *repeat("", width - len(row))] for _, row, _ in whole]
-        lines = [line for line, _, _ in whole]
-        return Batch(lines, self._records(rows), unreadable=unreadable, layout=self.layout)
+        lines, records = [line for line, _, _ in whole], self._records(rows)
+        return Batch(lines, records, None, unreadable, self.layout, left_out=left_out, rows=kept)
 
-    def records_above(self, above: Sequence[Parsed]) -> Batch:
-        """Makes dead letters of the rows right above the header that are records, not titles.
+    def top(self, above: Sequence[Parsed], header_lines: Sequence[int]) -> Batch:
+        """Accounts for the header and the rows above it, which are titles.
 
-        Sorting a file can move its header down.
+        Sorting a file can move its header down. So if a row looks like a record and no blank line
+        parts it from the header, it and the rows between them are dead letters.
         """
-        misplaced = takewhile(lambda parsed: self._has_numbers(parsed[1]), reversed(above))
+        kept, left_out = self._sift(above)
+        last_blank = max(left_out.get(BLANK, [0]))
+        adjoining = [*takewhile(lambda parsed: parsed[0] > last_blank, reversed(kept))][::-1]
+        misplaced = [*dropwhile(lambda parsed: not self._is_like_record(parsed[1]), adjoining)]
         letters = [Unreadable(parsed[0], self._raw(parsed), _ABOVE_HEADER) for parsed in misplaced]
-        return Batch(unreadable=letters, layout=self.layout)
+        left_out[_TITLE] = [line for line, _, _ in kept[: len(kept) - len(misplaced)]]
+        left_out[HEADER] = sorted([*left_out.get(HEADER, ()), *header_lines])
+        return Batch(unreadable=letters, layout=self.layout, left_out=left_out)
+
+    def _sift(self, chunk: Sequence[Parsed]) -> tuple[Sequence[Parsed], dict[str, list[int]]]:
+        """Returns the rows that count as records, and the lines of the others by reason."""
+        header, skipped = self._repeated_header, self._skipped
+        left_out = defaultdict[str, list[int]](list)
+        for parsed in chunk:
+            line, row, _ = parsed
+            if not (row and str(row[0]).strip(_SPACES)) and _is_blank(row):
+                left_out[BLANK].append(line)
+            elif row == header:
+                left_out[HEADER].append(line)
+            elif skipped and skipped.fullmatch(row_text(parsed)):
+                left_out[_SKIPPED].append(line)
+        if lines := set[int]().union(*left_out.values()):
+            chunk = [parsed for parsed in chunk if parsed[0] not in lines]
+        return chunk, dict(left_out)
 
     def _raw(self, parsed: Parsed) -> str:
         """Returns a row for its dead letter: a CSV file's text, or a sheet's cells as JSON."""
@@ -108,19 +141,20 @@ class Table:
         error = f"the row has {len(row)} cells, and the header has {len(self._fields)}"
         if len(row) > len(self._fields):
             return Unreadable(line, self._raw(parsed), error)
-        error += "; if the rest are just empty, set `csv: {short_rows: true}`"
-        return Unreadable(line, self._raw(parsed), error, ("short_rows", True))
+        return Unreadable(line, self._raw(parsed), error + _SHORT_ROW, ("short_rows", True))
 
-    def _has_numbers(self, row: Row) -> bool:
-        """Whether a row is as wide as the header, with a number in each numeric column."""
-        cells = [
-            str(cell).strip()
-            for field, cell in zip(self._fields, row, strict=False)
-            if "integer" in field.types and "string" not in field.types
-        ]
-        are_numbers = all(cell[-1:].isdigit() and cell[0] in "+-.0123456789" for cell in cells)
-        is_whole = type(row) is not str and len(row) >= self.width and not self._is_ragged(row)
-        return bool(cells) and are_numbers and is_whole
+    def _is_like_record(self, row: Row) -> bool:
+        """Whether a row is as wide as the header, with a number or date wherever one belongs.
+
+        If all columns are text, it must fill three or more. A title is often a label and a value.
+        """
+        if type(row) is str or len(row) < self.width or self._is_ragged(row):
+            return False
+        pairs = zip(self._fields, row, strict=False)
+        typed = [cell for field, cell in pairs if field.column_type not in _UNTYPED]
+        if not typed:
+            return len(filled(row)) >= max(self.width, 3)
+        return all(kind_of(cell) in ("number", "date") for cell in typed)
 
     def _refuse_other_header(self, rows: list[Row]) -> None:
         """Raises at another header of the same width, whose rows would fill the wrong fields."""
@@ -129,10 +163,6 @@ class Table:
             cells = [str(cell).removeprefix("\ufeff") for cell in row]
             if cells != self.header and len(cells) == len(names & {*cells}) == width > 1:
                 raise two_headers_error(cells)
-
-    def _is_record(self, row: Row) -> bool:
-        """False for an empty row, and for the repeated header of concatenated files."""
-        return row != self._repeated_header and any(str(cell).strip(_BLANK) for cell in {*row})
 
     def _is_ragged(self, row: Row) -> bool:
         if len(row) < self.width:
@@ -148,3 +178,7 @@ class Table:
             for record in compress(records, map(is_, values, repeat(ABSENT))):
                 del record[name]
         return records
+
+
+def _is_blank(row: Row) -> bool:
+    return not any(str(cell).strip(_SPACES) for cell in {*row})

@@ -1,176 +1,181 @@
-"""Leaves out the row of totals that a report has under its records."""
+"""Leaves out the last row of a table if arithmetic proves it to be the total of the others."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import dropwhile
 from typing import Any
 
 from dq_assets.batches.columns import json_text
 from dq_assets.errors import UnreadableError
-from dq_assets.ingest.formats.footnotes import notes_left_out
 from dq_assets.ingest.formats.records import Batch, Unreadable
+from dq_assets.ingest.formats.row_patterns import compiled
 
-_LABEL = re.compile(
-    r"\W*(?:(?:grand|overall|sub)\W?)?"
-    r"(?:totals?|totale|totaal|totalt|sum|summe|suma|somme|gesamt|gesamtsumme|gesamtergebnis"
-    r"|razem|celkem|итого|всего|合計|合计|总计)"
-    r"(?: (?:amount|count|due|general|général|qty|quantity|sales|value|for .*|\(.*\)))?\W*",
-    re.IGNORECASE,
+TOTAL = "a total"
+DOUBTFUL = "the row may be a total, but its numbers do not prove it; replay it if it is a record"
+
+_WORD = (
+    r"\b(?:(?:sub)?totals?|totale|totaal|totalt|sum|\w*summe|suma|somme|gesamt\w*|razem|celkem"
+    r"|итого|всего)\b|合計|合计|总计"
 )
+_HAS_WORD = re.compile(_WORD, re.IGNORECASE)
+_ONLY_WORD = re.compile(rf"\W*(?:(?:grand|overall|sub)\W)?(?:{_WORD})\W*", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d{1,30}(?:\.\d{1,30})?", re.ASCII)
 _ID = re.compile(r"(?i:(?:.*[\W_])?(?:id|no|nr))\.?|.*[a-z]I[dD]")  # a column's name
-_DOUBTFUL = "the row is labelled as a total, but its numbers do not prove that it is one"
-_FOOTER = 20  # rows without a number, such as notes, that may stand under a total
+_FOOTER = 20  # rows without a number that may stand under a total
+
+Read = Callable[[], Iterable[Batch]]
 
 
-def without_total(read: Callable[[], Iterable[Batch]]) -> Iterator[Batch]:
-    """Filters `read()`. Reads twice only if the last row with numbers is labelled as a total."""
+def without_total(read: Read, label: str | None) -> Iterator[Batch]:
+    """Filters `read()`, which is called again only if the last row with numbers may be a total.
+
+    `label` is the feed's `total`.
+    """
+    pattern = compiled([label] if label else [])
     held: list[Batch] = []  # the batch with that row, and those after it
     position = below = 0  # of that row in its batch, and the number of records under it
     for batch in read():
         tail = range(len(batch.records))[: -_FOOTER - 2 : -1]
-        last = next((p for p in tail if _numbers(batch.records[p])), None)
+        last = next((p for p in tail if _Row(batch.records[p], pattern).numbers), None)
         below += len(batch.records)
         if last is not None or below > _FOOTER:
             yield from held
             held = []
-        if last is not None and is_labelled(batch.records[last]):
+        if last is not None and _may_be_total(batch, last, pattern):
             held, position, below = [batch], last, len(batch.records) - last - 1
         elif held:
             held.append(batch)
         else:
             yield batch
     if held:
-        checked = _check_total(held[0], position, read())
-        is_total = checked.notes != held[0].notes
-        rest = [checked, *held[1:]]
-        yield from (_without_notes(b, held[0].lines[position]) if is_total else b for b in rest)
+        yield _checked(held[0], position, read, pattern)
+        yield from held[1:]
 
 
-def _without_notes(batch: Batch, total: int) -> Batch:
-    """Drops the records under the total on line `total`. They have no number, and so are notes."""
-    if not (lines := batch.within(total).lines):
-        return batch
-    notes = [*batch.notes, notes_left_out(lines[0], lines[-1])]
-    return replace(batch.within(0, total), unreadable=batch.unreadable, notes=notes)
+def has_total_word(text: str) -> bool:
+    return len(text) < 60 and _HAS_WORD.search(text) is not None
+
+
+class _Row:
+    """A record's filled fields, as numbers and others. `pattern` is that of the feed's `total`."""
+
+    def __init__(self, record: Any, pattern: re.Pattern[str]) -> None:
+        items = record.items() if type(record) is dict else ()
+        self.filled = {name: value for name, value in items if value not in (None, "")}
+        self.numbers = {n: x for n, v in self.filled.items() if (x := _number(v)) is not None}
+        self.others = self.filled.keys() - self.numbers.keys()
+        self.texts = [v for n in self.others if type(v := self.filled[n]) is str]
+        self.is_declared = any(pattern.fullmatch(" ".join(text.split())) for text in self.texts)
+        self.is_labelled = self.is_declared or any(map(has_total_word, self.texts))
+
+    @property
+    def has_plain_label(self) -> bool:
+        """True for `Total` and `Grand total:`, and false for `Total Recall`."""
+        return self.is_labelled and any(map(_ONLY_WORD.fullmatch, self.texts))
+
+
+def _may_be_total(batch: Batch, position: int, pattern: re.Pattern[str]) -> bool:
+    """Whether a row is labelled as a total, or has only numbers where the one above has more."""
+    row, previous = (_Row(batch.records[p], pattern) for p in (position, position - 1))
+    return row.is_labelled or (not row.others and (bool(previous.others) or not position))
 
 
 @dataclass
 class _Column:
-    """A number in the labelled row, and the numbers above it."""
+    """A number of the last row, and the numbers above it."""
 
     claimed: Decimal
     sum: Decimal = Decimal(0)
     count: int = 0
     nonzero: int = 0
 
-    def add(self, number: Decimal) -> None:
-        self.sum += number
-        self.count += 1
-        self.nonzero += number != 0
-
     def equals(self, value: Decimal) -> bool:
-        """Compares to the decimal places that the row shows, and within float error."""
-        places = -int(self.claimed.as_tuple().exponent)
-        rounding = Decimal("0.5").scaleb(-places) if places > 0 else 0
+        """Compares to the decimal places that the row shows, at least two, or to float error."""
+        rounding = Decimal("0.5").scaleb(min(int(self.claimed.as_tuple().exponent), -2))
         return abs(value - self.claimed) <= max(rounding, abs(value).scaleb(-13))
 
     @property
-    def is_sum(self) -> bool:
-        return self.equals(self.sum)
+    def is_beyond_chance(self) -> bool:
+        """Whether its sum is no accident. Small whole numbers often add up, as 1 + 2 = 3."""
+        return self.nonzero > 1 and (abs(self.sum) >= 100 or self.sum != int(self.sum))
+
+
+class _Addition:
+    """Adds up rows, and judges the `last` row by them."""
+
+    def __init__(self, last: _Row) -> None:
+        self._last = last
+        self._columns = {name: _Column(number) for name, number in last.numbers.items()}
+        self._is_bare = False  # whether the last row has just a label where these have more
+        self._has_gaps = False  # whether anything that should be summed is no number
+
+    def add(self, row: _Row) -> None:
+        last = self._last
+        self._is_bare |= len(last.others) < 2 and not row.filled.keys() <= last.filled.keys()
+        self._has_gaps |= not row.others.isdisjoint(self._columns)
+        for name in row.numbers.keys() & self._columns.keys():
+            column, number = self._columns[name], row.numbers[name]
+            column.sum += number
+            column.count += 1
+            column.nonzero += number != 0
 
     @property
-    def is_mean(self) -> bool:
-        return self.count > 0 and self.equals(self.sum / self.count)
+    def _sums(self) -> list[_Column]:
+        """The columns that add up, other than ids."""
+        columns = (c for name, c in self._columns.items() if not _ID.fullmatch(name))
+        return [c for c in columns if c.equals(c.sum) and (c.count or self._last.is_declared)]
+
+    @property
+    def _adds_up(self) -> bool:
+        """Whether one number of the last row is a sum, and each is a sum or a mean."""
+        others = [column for column in self._columns.values() if column not in self._sums]
+        return bool(self._sums) and all(c.count and c.equals(c.sum / c.count) for c in others)
+
+    def proves_total(self) -> bool:
+        last, is_beyond_chance = self._last, any(c.is_beyond_chance for c in self._sums)
+        if last.is_declared:
+            return self._adds_up or is_beyond_chance
+        has_addends = any(column.nonzero > 1 for column in self._sums)
+        signs = last.has_plain_label + (last.is_labelled and self._is_bare) + has_addends
+        return self._adds_up and (is_beyond_chance or signs >= 2)
+
+    def leaves_doubt(self, has_unreadable: bool) -> bool:
+        last = self._last
+        cannot_tell = last.has_plain_label and (has_unreadable or self._has_gaps)
+        looks_like_total = self._is_bare or any(c.is_beyond_chance for c in self._sums)
+        is_suspect = last.is_declared or cannot_tell or (last.is_labelled and looks_like_total)
+        return is_suspect or self._adds_up
 
 
-@dataclass
-class _Above:
-    """What the rows above the labelled one hold, besides their numbers."""
-
-    subtotals: list[int] = field(default_factory=list)  # the lines that are labelled too
-    filled: set[str] = field(default_factory=set)  # the fields that have a value in any row
-    has_gaps: bool = False  # whether anything that should be summed could not be read
-
-
-def _check_total(batch: Batch, position: int, all_batches: Iterable[Batch]) -> Batch:
-    """Drops the labelled record if it is a total, and makes it a dead letter if it may be one."""
-    line, row = batch.lines[position], batch.records[position]
-    columns = {name: _Column(number) for name, number in _numbers(row).items()}
-    above = _add_up(columns, all_batches, line)
-    amounts = _amounts(row)
-    sums = [columns[name] for name in amounts if columns[name].count and columns[name].is_sum]
-    all_fit = bool(sums) and all(
-        column.is_mean or (column.is_sum and name in amounts) for name, column in columns.items()
-    )
-    if all_fit and above.subtotals:
+def _checked(batch: Batch, position: int, read: Read, pattern: re.Pattern[str]) -> Batch:
+    """Leaves the record out if it is a total, and makes it a dead letter if it may be one."""
+    line, last = batch.lines[position], _Row(batch.records[position], pattern)
+    everything, unlabelled, since_label = _Addition(last), _Addition(last), _Addition(last)
+    has_unreadable = has_labels = False
+    for above in (whole.within(0, line - 1) for whole in read()):
+        has_unreadable |= bool(above.unreadable)
+        for row in (_Row(record, pattern) for record in above.records):
+            if not (last.is_labelled or row.others):
+                return batch  # other records have nothing but numbers too
+            everything.add(row)
+            if row.is_labelled:
+                has_labels, since_label = True, _Addition(last)
+            else:
+                unlabelled.add(row)
+                since_label.add(row)
+    if everything.proves_total():
+        return replace(batch.without({line}), left_out={**batch.left_out, TOTAL: [line]})
+    if has_labels and (unlabelled.proves_total() or since_label.proves_total()):
         raise UnreadableError(
-            f"it has subtotals among its records, the first on line {above.subtotals[0]:,}.",
-            "Export it without subtotals.",
+            "it has subtotals among its records.",
+            "Export it without them, or describe them on the feed, as in "
+            "`skip_rows: ['Subtotal | {number}']`.",
         )
-    # A record may equal the one above it, so that is a total only if it lacks a record's fields.
-    if all_fit and (any(column.nonzero > 1 for column in sums) or above.filled - _filled(row)):
-        notes = [f"Line {line:,} is a total, and did not land.", *batch.notes]
-        return replace(_without(batch, position), notes=notes)
-    if all_fit or any(column.sum for column in sums) or (amounts and above.has_gaps):
-        letter = Unreadable(line, json_text(row), _DOUBTFUL)
-        return replace(_without(batch, position), unreadable=[*batch.unreadable, letter])
+    if everything.leaves_doubt(has_unreadable):
+        letter = Unreadable(line, json_text(batch.records[position]), DOUBTFUL)
+        return replace(batch.without({line}), unreadable=[*batch.unreadable, letter])
     return batch
-
-
-def _without(batch: Batch, position: int) -> Batch:
-    lines, records, raws = [*batch.lines], [*batch.records], [*(batch.raws or ())]
-    for values in filter(None, (lines, records, raws)):
-        del values[position]
-    return replace(batch, lines=lines, records=records, raws=raws)
-
-
-def _amounts(row: dict[str, Any]) -> list[str]:
-    """Returns the labelled row's numeric columns, except ids, which add up by chance: 1 + 2 = 3.
-
-    An id is named as one, or stands before the label while other numbers stand after it.
-    """
-    numbers = [name for name in _numbers(row) if not _ID.fullmatch(name)]
-    after_label = set(dropwhile(lambda name: not _is_label(row[name]), row))
-    return [name for name in numbers if name in after_label] or numbers
-
-
-def _add_up(columns: dict[str, _Column], batches: Iterable[Batch], end: int) -> _Above:
-    """Sums the records above the line `end`, except those that are labelled as totals too."""
-    above = _Above()
-    for whole in batches:
-        batch = whole.within(0, end - 1)
-        above.has_gaps |= bool(batch.unreadable)
-        for line, record in zip(batch.lines, batch.records, strict=True):
-            if is_labelled(record):
-                above.subtotals.append(line)
-            elif type(record) is dict:
-                above.filled |= (filled := _filled(record))
-                for name in filled & columns.keys():
-                    if (number := _number(record[name])) is None:
-                        above.has_gaps = True
-                    else:
-                        columns[name].add(number)
-    return above
-
-
-def _filled(record: dict[str, Any]) -> set[str]:
-    return {name for name, value in record.items() if value not in (None, "")}
-
-
-def is_labelled(record: Any) -> bool:
-    return type(record) is dict and any(map(_is_label, record.values()))
-
-
-def _is_label(value: Any) -> bool:
-    return type(value) is str and len(value) < 60 and _LABEL.fullmatch(value) is not None
-
-
-def _numbers(record: Any) -> dict[str, Decimal]:
-    values = record.items() if type(record) is dict else ()
-    return {name: number for name, value in values if (number := _number(value)) is not None}
 
 
 def _number(value: Any) -> Decimal | None:

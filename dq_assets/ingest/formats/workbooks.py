@@ -1,5 +1,6 @@
 """Loads a workbook's sheets as rows of cells, as a spreadsheet program shows them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -16,37 +17,71 @@ from python_calamine import (
 
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.cell_parser import ErrorCell, PaddedCell
-from dq_assets.ingest.formats.content import damaged_error, open_bytes
+from dq_assets.ingest.formats.content import (
+    damaged_error,
+    expansion_error,
+    expansion_limit,
+    open_bytes,
+)
 from dq_assets.ingest.formats.records import CHUNK, ReadOptions, Row
 from dq_assets.ingest.formats.sheet_markup import MAX_UNPACKED, Markup, markup_of
+from dq_assets.model.lines import SHEET_LINES, LeftOut
 
+NOT_CHOSEN = "not in `sheet`"
 _UNSAVED = ErrorCell("a formula with no saved value; open the workbook and save it")
 
 
 @dataclass(frozen=True)
 class Sheet:
     name: str
+    number: int  # its place in the workbook, from 1
     rows: list[Row]
+    text_size: int  # the bytes of text that its cells take from other places
+
+    @property
+    def first_line(self) -> int:
+        return (self.number - 1) * SHEET_LINES + 1
+
+    def left_out(self, reason: str) -> LeftOut:
+        return _whole_sheet(self.name, len(self.rows), reason)
 
 
-def sheets_of(path: Path, options: ReadOptions) -> list[Sheet]:
-    """Returns the sheets that the feed names, or else the visible ones, without the empty ones."""
+@dataclass(frozen=True)
+class Workbook:
+    sheets: list[Sheet]  # those that the feed names, or else the visible ones, if not empty
+    unread: list[LeftOut]  # the others that are not empty
+    has_several: bool  # whether an origin must name a sheet
+
+
+def workbook_of(path: Path, options: ReadOptions) -> Workbook:
     content = BytesIO()
     with open_bytes(path) as file:
         while content.tell() <= MAX_UNPACKED and (chunk := file.read(CHUNK)):
             content.write(chunk)
-    markup = markup_of(content)
+    limit = min(expansion_limit(path), MAX_UNPACKED)
+    markup = defaultdict(Markup, markup_of(content, limit))
     content.seek(0)
     try:
         workbook = CalamineWorkbook.from_filelike(content)
-        names = _chosen(workbook, options)
-        sheets = [Sheet(n, _rows(workbook, n, markup.get(n, Markup()), options)) for n in names]
+        numbers = {name: number for number, name in enumerate(workbook.sheet_names, 1)}
+        chosen = sorted(_chosen(workbook, options), key=numbers.__getitem__)
+        loaded = {name: _rows(workbook, name, markup[name], options) for name in chosen}
     except BaseException as error:
         # A panic in Rust is no `Exception`, and its class cannot be imported.
         if isinstance(error, CalamineError) or type(error).__name__ == "PanicException":
             raise damaged_error("xlsx", error) from error
         raise
-    return [sheet for sheet in sheets if sheet.rows]
+    if sum(sheet.text_size for sheet in markup.values()) > limit:
+        raise expansion_error()
+    sheets = [Sheet(n, numbers[n], rows, markup[n].text_size) for n, rows in loaded.items() if rows]
+    reason = NOT_CHOSEN if options.sheet else "it is hidden"
+    others = [name for name in numbers if name not in loaded and markup[name].height]
+    unread = [_whole_sheet(name, markup[name].height, reason) for name in others]
+    return Workbook(sheets, unread, len(numbers) > 1)
+
+
+def _whole_sheet(name: str, height: int, reason: str) -> LeftOut:
+    return LeftOut(reason, height, ((1, height),), name)
 
 
 def _chosen(workbook: CalamineWorkbook, options: ReadOptions) -> list[str]:
@@ -63,6 +98,8 @@ def _chosen(workbook: CalamineWorkbook, options: ReadOptions) -> list[str]:
 
 
 def _rows(workbook: CalamineWorkbook, name: str, markup: Markup, options: ReadOptions) -> list[Row]:
+    """Loads a sheet's rows, and adds the text that its merged cells repeat to `markup`."""
+
     def readable(cell: Any) -> Any:
         if type(cell) is not CellError:
             return cell
@@ -86,7 +123,8 @@ def _rows(workbook: CalamineWorkbook, name: str, markup: Markup, options: ReadOp
     for (top, column), (bottom, _) in merged:
         for cells in rows[top + 1 : bottom + 1]:
             if column < len(cells) and cells.count("") < len(cells):  # or one record would be two
-                cells[column] = rows[top][column]
+                cells[column] = value = rows[top][column]
+                markup.text_size += len(value) if type(value) is str else 0
     return list(rows)
 
 

@@ -1,4 +1,4 @@
-"""Reads each sheet that has the schema's header. Line numbers run on across sheets."""
+"""Reads each sheet of a workbook that has the schema's header."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,6 @@ from pathlib import Path
 
 from dq_assets.batches.columns import json_text
 from dq_assets.ingest.formats.cell_parser import format_cell
-from dq_assets.ingest.formats.footnotes import split_off_notes
 from dq_assets.ingest.formats.headers import (
     HEADER_WITHIN,
     column_names,
@@ -20,34 +19,39 @@ from dq_assets.ingest.formats.headers import (
 )
 from dq_assets.ingest.formats.records import (
     BATCH_RECORDS,
+    BLANK,
+    CHUNK,
     Batch,
     Parsed,
     ReadOptions,
     Row,
     Unreadable,
 )
-from dq_assets.ingest.formats.shapes import filled, shape_of
+from dq_assets.ingest.formats.shapes import shape_of
 from dq_assets.ingest.formats.tabular import Table
 from dq_assets.ingest.formats.totals import without_total
-from dq_assets.ingest.formats.workbooks import Sheet, sheets_of
+from dq_assets.ingest.formats.workbooks import NOT_CHOSEN, Sheet, workbook_of
+
+_NO_HEADER = "it lacks the schema's header"
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Batch]:
-    if not (sheets := sheets_of(path, options)):
-        return
-    options = options if options.fields else _with_names_by_shape(sheets, options)
-    above, skipped = 0, []
-    for sheet, header, is_like_header in _headers(sheets, options):
+    workbook = workbook_of(path, options)
+    sheets, unread = workbook.sheets, [*workbook.unread]
+    if sheets and not options.fields:
+        options = _with_names_by_shape(sheets, options)
+    for sheet, header, is_like_header in _headers(sheets, options) if sheets else ():
         if header is None:
-            skipped.append(sheet)
+            is_headless = options.csv.header is False
+            unread.append(sheet.left_out(NOT_CHOSEN if is_headless else _NO_HEADER))
             continue
         if is_like_header:
-            yield _as_dead_letters(sheet, header, above, options)
+            batches = iter([_as_dead_letters(sheet, header, options)])
         else:
-            yield from without_total(partial(_batches, sheet, header, above, options))
-        above += len(sheet.rows)
-    if skipped:
-        yield Batch(notes=[_skipped_note(skipped)])
+            batches = without_total(partial(_batches, sheet, header, options), options.total)
+        names = {sheet.number: sheet.name} if workbook.has_several else {}
+        yield from (replace(batch, sheets=names) for batch in batches)
+    yield Batch(unread=unread)
 
 
 def _with_names_by_shape(sheets: list[Sheet], options: ReadOptions) -> ReadOptions:
@@ -91,22 +95,20 @@ def _names(header: Row) -> list[str]:
     return [str(format_cell(cell)) for cell in header]
 
 
-def _batches(sheet: Sheet, header: int, above: int, options: ReadOptions) -> Iterator[Batch]:
-    """Reads one sheet. `above` is the number of lines in the sheets before it."""
-    rows: list[Parsed] = [(line, row, "") for line, row in enumerate(sheet.rows, above + 1)]
-    titles = rows[: max(header, 0)]
-    body = [p for p in rows[header + 1 :] if p[1].count("") < len(p[1])]
+def _batches(sheet: Sheet, header: int, options: ReadOptions) -> Iterator[Batch]:
+    """Reads one sheet. `header` is the position of its header, or -1 if it has none."""
+    rows: list[Parsed] = [(line, row, "") for line, row in enumerate(sheet.rows, sheet.first_line)]
     names = _names(sheet.rows[header]) if header >= 0 else [f.name for f in options.fields]
-    title_count = sum(bool(filled(row)) for _, row, _ in titles)
-    layout = {"delimiter": "", "header": names, "sheet": sheet.name, "titles": title_count}
+    layout = {"delimiter": "", "header": names, "sheet": sheet.name}
     table = Table(layout, options, lambda: sheet.rows[header + 1 :])
-    yield table.records_above(titles)
-    chunks = (body[start : start + BATCH_RECORDS] for start in range(0, len(body), BATCH_RECORDS))
-    for chunk, notes in split_off_notes(chunks, table.width):
-        yield replace(table.batch(chunk), notes=notes)
+    if header >= 0:
+        yield table.top(rows[:header], [rows[header][0]])
+    size = min(BATCH_RECORDS, 4 * CHUNK * len(rows) // (sheet.text_size + 1) + 1)
+    for start in range(header + 1, len(rows), size):
+        yield table.batch(rows[start : start + size])
 
 
-def _as_dead_letters(sheet: Sheet, header: int, above: int, options: ReadOptions) -> Batch:
+def _as_dead_letters(sheet: Sheet, header: int, options: ReadOptions) -> Batch:
     """Makes dead letters of a sheet that may hold more records, under a changed header."""
     names, rows = _names(sheet.rows[header]), sheet.rows[header + 1 :]
     table = Table({"delimiter": "", "header": names}, replace(options, fields=()), lambda: rows)
@@ -114,12 +116,11 @@ def _as_dead_letters(sheet: Sheet, header: int, above: int, options: ReadOptions
         f"the header of its sheet {sheet.name!r} is only in part the schema's: "
         f"{', '.join(names)[:200]}; name the sheets that hold records with `sheet:`"
     )
-    named = enumerate(map(table.named, rows), above + header + 2)
-    letters = [Unreadable(line, json_text(row), error) for line, row in named if row]
-    return Batch(unreadable=letters, layout=table.layout)
-
-
-def _skipped_note(sheets: list[Sheet]) -> str:
-    sizes = {sheet.name: sum(bool(filled(row)) for row in sheet.rows) for sheet in sheets}
-    named = ", ".join(f"{name!r} ({n:,} row{'s' if n > 1 else ''})" for name, n in sizes.items())
-    return f"Other sheets were not read: {named}. A feed's `sheet:` chooses."
+    header_line = sheet.first_line + header
+    titles = [(line, row, "") for line, row in enumerate(sheet.rows[:header], sheet.first_line)]
+    top = table.top(titles, [header_line])
+    named = dict(enumerate(map(table.named, rows), header_line + 1))
+    letters = [Unreadable(line, json_text(row), error) for line, row in named.items() if row]
+    blank = [*top.left_out.get(BLANK, ()), *(line for line, row in named.items() if not row)]
+    left_out = {**top.left_out, BLANK: blank}
+    return replace(top, unreadable=[*top.unreadable, *letters], left_out=left_out)

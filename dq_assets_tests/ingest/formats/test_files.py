@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dq_assets.ingest.formats import csv_rows, json_documents, records
+from dq_assets.ingest.formats import csv_rows, json_scanner, records
 from dq_assets_tests.support.feeds import CLEAN, SALE, one_column
 from dq_assets_tests.support.lab import ordered, shared_data
 
@@ -85,7 +85,6 @@ SAVED = {
     "mac.csv": CLEAN.replace("\n", "\r"),
     "no mark.csv": CLEAN.encode("utf-16-le"),
     "twice.csv": CLEAN.replace("paid", "paid,paid").replace("e\n", "e,\n"),
-    "notes.csv": CLEAN + "\nSource: the tills, as of noon\n(c) 2026\n",
     "array.jsonl": json.dumps(AS_JSON),
     "page.json": json.dumps({"count": 2, "links": [{"next": None}], "result": {"data": AS_JSON}}),
     "16.txt": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -231,7 +230,7 @@ def test_stray_quotes_are_not_followed_to_the_end_again_and_again(lab, monkeypat
 
 @pytest.mark.parametrize("chunk", [1, 2, 3, 7])
 def test_a_document_is_read_the_same_wherever_its_chunks_end(lab, monkeypatch, chunk):
-    monkeypatch.setattr(json_documents, "CHUNK", chunk)
+    monkeypatch.setattr(json_scanner, "CHUNK", chunk)
     text = '{"n": -1.5e+10, "data": [{"v": 12.25}, {"v": "a\\"]"}, {"v": [1e3]}], "end": true}'
     one_column(lab, {}, text, "a.json", records="data")
     assert lab.records() == [('"a\\"]"',), ("12.25",), ("[1000]",)]
@@ -324,7 +323,7 @@ def test_a_record_past_the_limit_is_refused_by_itself(lab, name):
         ("bare.csv", "1,1\n2,2\n", "is a header"),
         ("twice.csv", "num,price $,price €\n1,1,2\n", "two columns could be the field 'price'"),
         ("statement.csv", "1,price\n2,2\n", "header: false"),
-        ("two.json", '{"new": [{"num": 1}], "old": [{"num": 2}]}', "`records: new`"),
+        ("two.json", '{"new": [{"num": 1}], "old": [{"num": 2}]}', "`records: '*'`"),
         ("error.json", '{"data": null, "message": "Slow down", "errors": []}', "an error message"),
         ("random.xlsx", random.Random(0).randbytes(500), "not a workbook"),
         ("page.xls", "<html><table><tr><td>num</td></tr></table>", "a web page"),

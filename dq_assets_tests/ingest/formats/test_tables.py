@@ -6,38 +6,20 @@ import resource
 import zipfile
 
 import openpyxl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from openpyxl.chart import BarChart, Reference
 
-from dq_assets.ingest.formats import delimited, headers, xlsx
+from dq_assets.ingest.formats import delimited, headers
 from dq_assets_tests.support.feeds import book_of, order, outcomes, saved
-
-TEXT, INTEGER, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
-STOCK = {"properties": {"sku": TEXT, "qty": INTEGER, "price": NUMBER}}
-
-
-def as_file(rows, ending):
-    records = [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
-    if ending == "parquet":
-        pq.write_table(pa.Table.from_pylist(records), content := io.BytesIO())
-        return content.getvalue()
-    if ending == "csv":
-        return "".join(",".join(map(str, row)) + "\n" for row in rows)
-    return saved(book_of(rows)) if ending == "xlsx" else json.dumps(records)
-
-
-def ingest_file(lab, name, content, schema=STOCK, **spec):
-    lab.feed(schema, **spec)
-    lab.drop(name, content)
-    [ingested] = lab.ingest()
-    return ingested
-
-
-def open_origins(lab):
-    rows = lab.sql("SELECT origin FROM dead_letters WHERE status = 'open' ORDER BY 1")
-    return [origin.removeprefix("inbox/orders/") for (origin,) in rows]
+from dq_assets_tests.support.tables import (
+    INTEGER,
+    NUMBER,
+    STOCK,
+    TEXT,
+    as_file,
+    ingest_file,
+    open_origins,
+)
 
 
 @pytest.mark.parametrize(("schema", "kind"), [(INTEGER, int), (TEXT, str), (NUMBER, float)])
@@ -61,7 +43,7 @@ def test_a_large_quantity_and_a_computed_fraction_land_as_shown(lab):
 
 
 def test_an_integer_that_a_spreadsheet_abbreviated_is_a_letter(lab):
-    ingest_file(lab, "a.csv", "qty,price\n4.00012E+15,1\n1e3,4.00012E+15\n")
+    ingest_file(lab, "a.csv", "qty,price\n4.00012E+15,1\n1e+03,4.00012E+15\n")
     assert (lab.records(), open_origins(lab)) == ([(None, 1000, 4.00012e15)], ["a.csv:2"])
 
 
@@ -70,7 +52,7 @@ def test_a_chart_sheet_and_an_error_cell_make_one_letter(lab):
     chart.add_data(Reference(book.worksheets[0], min_col=2, min_row=1, max_row=3))
     book.create_chartsheet().add_chart(chart)
     ingest_file(lab, "a.xlsx", saved(book))
-    assert (lab.records(), open_origins(lab)) == ([("A", 1, None)], ["a.xlsx:3"])
+    assert (lab.records(), open_origins(lab)) == ([("A", 1, None)], ["a.xlsx[sheet 1, Sheet]:3"])
 
 
 def test_an_unexpected_error_in_one_file_stops_no_other(lab, monkeypatch):
@@ -139,79 +121,6 @@ def test_records_that_were_sorted_above_their_header_are_letters(lab, ending):
     assert lab.records() == [("A", 1, None), ("z", 2, None)]
 
 
-@pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet", "json"])
-def test_a_total_does_not_land_and_the_result_says_so(lab, ending):
-    content = as_file([["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3]], ending)
-    ingested = ingest_file(lab, f"a.{ending}", content)
-    assert (lab.sql("SELECT sum(qty) FROM orders"), open_origins(lab)) == ([(3,)], [])
-    assert "is a total, and did not land" in str(ingested)
-
-
-@pytest.mark.parametrize(
-    ("last", "valid", "invalid"),
-    [
-        ("Grand total:,3,0.3", 2, 0),
-        ("SUMME,3,", 2, 0),
-        ("Total,3,0.15", 2, 0),
-        ("Total,3,0.3\n\nPrinted on Monday", 2, 0),
-        ("Total,3,9", 2, 1),
-        ("C,?,\nTotal,7,", 2, 2),
-        ("Total,7,9", 3, 0),
-        ("Total Recall,3,0.3", 3, 0),
-        ("Total,3,0.3\nC,1,1", 4, 0),
-    ],
-)
-def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab, last, valid, invalid):
-    validity = ingest_file(lab, "a.csv", f"sku,qty,price\nA,1,0.1\nB,2,0.2\n{last}\n").validity
-    assert (validity.valid, validity.invalid) == (valid, invalid)
-
-
-@pytest.mark.parametrize(
-    ("rows", "valid", "invalid"),
-    [
-        ("id,sku,qty 1,partial,10 2,partial,20 3,total,75", 3, 0),
-        ("line,sku,qty 10,partial,10 20,partial,20 30,total,75", 3, 0),
-        ("sku,claim_id,qty partial,1,10 partial,2,20 total,3,75", 3, 0),
-        ("id,sku,qty 1,partial,10 2,partial,20 3,total,30", 2, 1),
-        ("year,sku,qty 2026,A,1 2026,B,2 2026,Total,3", 2, 0),
-        ("qty,sku 1,A 2,B 3,Total", 2, 0),
-        ("sku,qty Total,0", 1, 0),
-        ("sku,qty Shell,7 Total,7", 1, 1),
-        ("sku,qty Shell,0 BP,0 Total,0", 2, 1),
-        ("sku,city,qty Shell,Bonn,7 Total,,7", 1, 0),
-        ("sku,qty A,1 B,2 Total,3 Generated, Confidential,", 2, 0),
-    ],
-)
-def test_only_a_row_that_is_proven_a_total_is_left_out(lab, rows, valid, invalid):
-    validity = ingest_file(lab, "a.csv", rows.replace(" ", "\n")).validity
-    assert (validity.valid, validity.invalid) == (valid, invalid)
-
-
-@pytest.mark.parametrize("batch", [1, 2, 3])
-def test_a_total_and_the_notes_under_it_may_be_in_different_batches(lab, monkeypatch, batch):
-    monkeypatch.setattr(xlsx, "BATCH_RECORDS", batch)
-    rows = [["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3], ["Generated"], ["Confidential"]]
-    ingest_file(lab, "a.xlsx", saved(book_of(rows)))
-    assert lab.sql("SELECT count(*), sum(qty) FROM orders") == [(2, 3)]
-
-
-def test_each_sheet_may_have_a_total(lab):
-    sheets = [[["sku", "qty"], [sku, 1], [sku, 2], ["Total", 3]] for sku in "AB"]
-    ingest_file(lab, "a.xlsx", saved(book_of(*sheets)))
-    assert lab.records() == [(sku, qty, None) for sku in "AB" for qty in (1, 2)]
-
-
-def test_a_report_with_subtotals_is_refused(lab):
-    refused = ingest_file(lab, "a.csv", "sku,qty\nA,1\nSubtotal,1\nB,2\nSubtotal,2\nTotal,3\n")
-    assert (refused.outcome, "subtotals" in refused.failure.cause) == ("refused", True)
-
-
-def test_a_report_that_grows_above_its_total_lands_each_record_once(lab):
-    ingest_file(lab, "a.csv", "sku,qty\nA,1\nTotal,1\n")
-    ingest_file(lab, "a.csv", "sku,qty\nA,1\nB,2\nTotal,3\n")
-    assert lab.records() == [("A", 1, None), ("B", 2, None)]
-
-
 @pytest.mark.both_warehouses
 @pytest.mark.parametrize("ending", ["parquet", "csv"])
 def test_folders_give_their_values_to_equal_files(lab, ending):
@@ -240,33 +149,6 @@ def test_a_schema_is_inferred_around_an_error_cell(lab):
     assert (
         json.loads(lab.dq("schema", "infer", path).stdout)["properties"]["b"]["type"] == "integer"
     )
-
-
-@pytest.mark.parametrize(
-    ("last", "valid", "invalid"),
-    [
-        ("Source: the tills", 2, 0),
-        ("Source: the tills, 2026", 2, 0),
-        ("* Provisional,,", 2, 0),
-        ("\nAll figures are in thousands,,", 2, 0),
-        ("\nRates are net, exclude VAT, and may change.", 2, 0),
-        ("Initech Inc.,,", 3, 0),
-        ("Write the user guide again,,\nD,4,", 4, 0),
-        ("\nEd Fu,3,\nGi Ho,4,", 4, 0),
-        (",,\nNotes,,\n1. Rounded to whole units,,", 2, 0),
-        ("(2 rows)", 2, 0),
-        ("C,,", 3, 0),
-        ("Hex bolt,,", 3, 0),
-        ("\nC,,", 3, 0),
-        ("\nHex bolt,3,0.4", 3, 0),
-        ("Hex bolt", 2, 1),
-        ("Source: the tills,,\nC,3,0.4", 4, 0),
-    ],
-)
-def test_notes_under_a_table_are_told_from_its_last_records(lab, last, valid, invalid):
-    ingested = ingest_file(lab, "a.csv", f"sku,qty,price\nA,1,0.1\nB,2,0.2\n{last}\n")
-    assert (ingested.validity.valid, ingested.validity.invalid) == (valid, invalid)
-    assert ("notes under the table" in str(ingested)) == (valid + invalid == 2)
 
 
 @pytest.mark.parametrize(
@@ -306,17 +188,6 @@ def test_a_formula_without_a_saved_value_is_a_letter(lab):
     rows = [["sku", "qty"], ["A", 1], ["B", "=B2*2"], ['="C"', "=B2*3"]]
     ingest_file(lab, "a.xlsx", saved(book_of(rows)))
     assert (lab.records(), open_origins(lab)) == ([("A", 1, None)], ["a.xlsx:3", "a.xlsx:4"])
-
-
-def test_other_sheets_are_named_and_the_feed_may_choose(lab):
-    book = book_of([["sku", "qty"], ["A", 1]], [["sku", "qty"], ["B", 2]], [["Read me"], ["Hi"]])
-    content = saved(book)
-    assert "not read: 'Sheet2' (2 rows)" in str(ingest_file(lab, "a.xlsx", content))
-    lab.feed(STOCK, "chosen", sheet="May")
-    lab.drop("a.xlsx", content, "chosen")
-    assert "no sheet 'May', only 'Sheet', 'Sheet1', 'Sheet2'" in str(lab.ingest())
-    lab.feed(STOCK, "chosen", sheet="sheet1")
-    assert (lab.ingest()[0].notes, lab.records("chosen")) == ((), [("B", 2, None)])
 
 
 @pytest.mark.both_warehouses

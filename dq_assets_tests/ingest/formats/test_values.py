@@ -14,8 +14,8 @@ from dq_assets.ingest.formats.cell_parser import CellParser
 from dq_assets.ingest.formats.columns import read_column
 from dq_assets.model.elements import JsonSchema
 from dq_assets.model.feeds import CsvSettings
-from dq_assets_tests.support.feeds import SALE, one_column
-from dq_assets_tests.support.lab import ORDER
+from dq_assets_tests.support.feeds import SALE, one_column, workbook_of
+from dq_assets_tests.support.lab import ORDER, ordered
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,46 @@ def test_what_nothing_settles_is_not_guessed(lab, schema, cell, setting, value):
     lab.ingest(1)
     assert lab.sql("SELECT v, _dq_day FROM orders") == [(value, date(2026, 4, 27))]
     assert lab.sql("SELECT status FROM dead_letters") == [("resolved",)]
+
+
+@pytest.mark.parametrize(
+    ("schema", "clear", "doubtful", "setting", "value"),
+    [
+        (DAY, "2027-01-02", "03/01/2027", {"date_format": "%d/%m/%Y"}, date(2027, 1, 3)),
+        ({"type": "number"}, "7", '"1,234"', {"decimal": "."}, 1234),
+    ],
+)
+def test_one_ambiguous_value_is_a_letter_that_a_setting_replays(
+    lab, schema, clear, doubtful, setting, value
+):
+    validity = one_column(lab, schema, "v\n" + f"{clear}\n" * 1000 + f"{doubtful}\n").validity
+    assert (validity.valid, validity.invalid) == (1000, 1)
+    lab.feed({"properties": {"v": schema}}, csv=setting)
+    lab.project().replay(lab.project().dead_letters().export())
+    assert lab.sql("SELECT v FROM orders WHERE _dq_replay_of IS NOT NULL") == [(value,)]
+
+
+def test_one_ambiguous_text_among_a_sheets_dates_is_a_letter(lab):
+    rows = [["v"], [date(2027, 1, 1)], ["03/01/2027"], [date(2027, 1, 2)]]
+    validity = one_column(lab, DAY, workbook_of(rows), "a.xlsx").validity
+    assert (validity.valid, validity.invalid) == (2, 1)
+
+
+def test_a_code_in_an_integer_field_is_a_letter(lab):
+    codes = ["0042", "1E3", "-07", "+4930123456"]
+    one_column(lab, {"type": "integer"}, "\n".join(["v", "0", *codes, "42", "1e+05", ""]))
+    assert lab.records() == ordered([(0,), (42,), (100_000,)])
+    assert {raw for (raw,) in lab.sql("SELECT raw FROM dead_letters")} == {
+        f'{{"v": "{code}"}}' for code in codes
+    }
+
+
+def test_padded_digits_are_read_in_a_number_field_and_in_a_folders_name(lab):
+    schema = {"properties": {"month": {"type": "integer"}, "v": {"type": "number"}}}
+    lab.declare("feeds", "orders", path="inbox/orders/**", schema=schema)
+    lab.drop("month=04/a.csv", "v\n0042.50\n")
+    lab.ingest()
+    assert lab.records() == [(4, 42.5)]
 
 
 @pytest.mark.parametrize(
