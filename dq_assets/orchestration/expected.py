@@ -81,7 +81,8 @@ class ExpectedElement(ExpectedAsset):
         if due_at := state.status.due_at:
             self.date = loaded.materialization_date(element, due_at, self.now)
         self.is_failing = bool(failure)
-        self.version = (entry and entry.token, failure and failure.kind)
+        partitions = (element.cadence.every, loaded.starts[element.cadence])
+        self.version = (entry and entry.token, failure and failure.kind, partitions)
         self.why_failed = f"{element.name}: " + (
             failure.message
             if failure

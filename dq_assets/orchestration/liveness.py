@@ -38,7 +38,8 @@ def working(loaded: LoadedProject, context: dg.OpExecutionContext) -> Iterator[P
         project = loaded.current()
         require_shared(project, context.instance, context.run)
         try:
-            names = busy_names([context.run], loaded)
+            names = set(map(loaded.keys.name, context.selected_asset_keys))
+            names |= _work_of(context.job_name, loaded)
             with _sending_heartbeats(project, context.run_id), _recording_end(project, names):
                 yield project
         finally:
@@ -113,10 +114,14 @@ def busy_names(runs: Iterable[dg.DagsterRun | dg.RunRequest], loaded: LoadedProj
     """What these runs work on: elements, views, intakes, the audit and unclaimed files."""
     declared = [*loaded.project.named(), *loaded.views]
     names = {loaded.keys.of(name): name for name in declared}
-    jobs = {loaded.keys.named("dq_audit"): AUDIT, loaded.keys.named("dq_unclaimed"): UNCLAIMED}
     busy = set()
     for run in runs:
         busy |= {names[key] for key in run.asset_selection or () if key in names}
-        if run.job_name in jobs:
-            busy.add(jobs[run.job_name])
+        busy |= _work_of(run.job_name, loaded)
     return busy
+
+
+def _work_of(job: str | None, loaded: LoadedProject) -> set[str]:
+    """The name of a job's work, if that is on no asset."""
+    jobs = {"dq_audit": AUDIT, "dq_unclaimed": UNCLAIMED}
+    return {name for stem, name in jobs.items() if loaded.keys.named(stem) == job}

@@ -6,6 +6,7 @@ import shutil
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import dagster as dg
 import duckdb
@@ -17,6 +18,7 @@ from dq_assets.checks import checks_of
 from dq_assets.checks.base import ScheduledCheck
 from dq_assets.checks.markdown import no_link
 from dq_assets.model.findings import CheckFailed
+from dq_assets.model.periods import Cadence
 from dq_assets_tests.support.lab import SKU_QUERY
 from dq_assets_tests.support.runs import Sensors, materialize
 from dq_assets_tests.support.screen import Screen
@@ -77,7 +79,7 @@ class World:
         """To just before or after the next moment at which a table or the feed gets worse."""
         statuses = self.lab.project().status()
         moments = [
-            status.due_at + timedelta(minutes=minutes + self.random.choice([-1, 1]))
+            status.due_at + timedelta(minutes=minutes + self.random.choice([-5, 5]))
             for status in statuses
             for minutes in MINUTES.get(status.name, (45, 60))
         ]
@@ -189,13 +191,16 @@ class World:
         problems = {tuple(p.check.split(" ")) for p in self.lab.project().problems()}
         self.compare_passes()
         for name, status in statuses.items() if self.is_reloaded else ():
+            if status["last_period"] is None:  # a column that was just added
+                assert self.screen.check(name, "schema") != "SUCCEEDED", name
+                continue
             assert self.screen.freshness(name) == freshness_of(status), name
             (self.compare_feed if name == "orders" else self.compare_element)(status, problems)
         for view, names in VIEWS.items() if self.is_reloaded else ():
             names = [*names, *({"stock__twice"} & statuses.keys() if view == "stock__wide" else ())]
             worst = min((freshness_of(statuses[name]) for name in names), key=WORST_FIRST.index)
             assert self.screen.freshness(view) == worst, view
-            self.assert_check(view, "lag", any(statuses[name]["state"] != "ok" for name in names))
+            self.assert_check(view, "lag", any(statuses[name]["state"] not in ("ok", "new") for name in names))
 
     def compare_passes(self):
         """Runs each green check afresh, on a copy of the project."""
@@ -224,7 +229,7 @@ class World:
         name, shown = status["name"], self.screen.partitions(status["name"])
         for label in self.screen.node(name).partitions_def.get_partition_keys():
             allowed = {None, "FAILED"}
-            if label <= status["last_period"]:
+            if end_of(label) <= end_of(status["last_period"]):
                 allowed = {"MATERIALIZED", "FAILED"} if status["failure"] else {"MATERIALIZED"}
             assert shown.get(label) in allowed, (name, label)
         assert "FAILED" in shown.values() or not status["failure"], name
@@ -271,6 +276,11 @@ def failures_of_fresh_runs(project, names_by_check):
     for check, names in chosen.items():
         results = ((name, check.evaluate(states[name], no_link)) for name in names)
         yield from ((name, result.description) for name, result in results if result.level)
+
+
+def end_of(label):
+    cadence = Cadence("hour" if ":" in label else "day", ZoneInfo("Europe/Berlin"))
+    return cadence.period_named(label).end
 
 
 def freshness_of(status):
