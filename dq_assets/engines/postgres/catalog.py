@@ -17,7 +17,8 @@ CATALOG = CatalogQueries(
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         JOIN pg_type t ON t.oid = a.atttypid
-        WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
+        WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+          AND n.nspname !~ '^(pg_|_timescaledb_|information_schema$)'
         ORDER BY 1, 2, a.attnum
     """,
     keys="""
