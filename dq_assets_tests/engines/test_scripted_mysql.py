@@ -13,7 +13,7 @@ from dq_assets_tests.support.replication import short_wait
 
 AURORA = {"aurora_server_id": "reader-1", "innodb_read_only": "ON"}
 GROUP = {"group_replication_group_name": "a uuid"}
-MARIADB = {"version": "11.8.3-MariaDB", "server_id": 2, "max_statement_time": 0}
+MARIADB = {"version": "11.8.3-MariaDB", "slave_parallel_threads": 4, "max_statement_time": 0}
 
 
 class ScriptedMysql:
@@ -57,11 +57,11 @@ def beating(look):
     return [worker(900, heartbeats=look)]
 
 
-def mariadb(last_event, origin=1):
+def mariadb(last_event, position="0-1-9"):
     channel = {"Connection_name": "", "Slave_IO_Running": "Yes", "Seconds_Behind_Master": 0}
     files = {"Master_Log_File": "1", "Relay_Master_Log_File": "1"}
     positions = {"Read_Master_Log_Pos": 4, "Exec_Master_Log_Pos": 4, "Slave_received_heartbeats": 0}
-    origins = {"Master_Server_Id": 1, "Gtid_Slave_Pos": f"0-{origin}-9"}
+    origins = {"Master_Server_Id": 1, "Gtid_Slave_Pos": position}
     rest = {"Replicate_Ignore_Domain_Ids": "", "Slave_last_event_time": "a time"}
     return {
         "variables": MARIADB,
@@ -131,7 +131,8 @@ def test_a_server_with_evidence_that_it_is_current_is_read(begin, server):
         ({"by_worker": [worker(900, 1501)]}, "nothing from the primary"),
         ({"by_worker": [worker(0)]}, "nothing from the primary"),
         (mariadb(last_event=900), "neither a commit"),
-        (mariadb(last_event=1500, origin=7), "nothing from the primary"),
+        (mariadb(last_event=1500, position="0-7-9"), "nothing from the primary"),
+        (mariadb(last_event=1500, position="0-1-9,1-1-5"), "neither a commit"),
         ({"REPLICA": [], "variables": AURORA, "replica_host_status": [{"at": 900}]}, "is behind"),
         (member(), "it is OFFLINE"),
         (member("RECOVERING"), "it is RECOVERING"),

@@ -34,15 +34,19 @@ def mariadb_channels(connection: Any, now: float) -> list[Channel]:
     rows = text_rows(connection, "SHOW ALL REPLICAS STATUS")
     if not rows:
         return []
+    settings = variables(connection, "server_id", "slave_parallel_threads")
     # Our own id counts too, since two primaries may replicate each other.
-    direct_ids = {row["Master_Server_Id"] for row in rows}
-    direct_ids |= {*variables(connection, "server_id").values()}
+    direct_ids = {settings["server_id"], *(row["Master_Server_Id"] for row in rows)}
     channels = []
     for row in rows:
         ignored = row["Replicate_Ignore_Domain_Ids"].replace(",", " ").split()
         gtids = (gtid.split("-") for gtid in row["Gtid_Slave_Pos"].split(",") if gtid)
-        origins = {server for domain, server, _ in gtids if domain not in ignored}
-        is_direct = bool(origins) and origins <= direct_ids
+        origins = [server for domain, server, _ in gtids if domain not in ignored]
+        is_direct = bool(origins) and direct_ids.issuperset(origins)
+        # The time of the last event is no evidence if it may come from a replica that is cut off,
+        # or if parallel threads let one domain's commits overtake another's.
+        is_in_order = len(origins) == 1 or settings["slave_parallel_threads"] == "0"
+        event_time = _mariadb_event_time(connection, row, now) if is_direct and is_in_order else 0
         channels.append(
             Channel(
                 row["Connection_name"],
@@ -51,8 +55,7 @@ def mariadb_channels(connection: Any, now: float) -> list[Channel]:
                 applied=(row["Relay_Master_Log_File"], row["Exec_Master_Log_Pos"]),
                 heartbeats=int(row["Slave_received_heartbeats"]),
                 is_direct=is_direct,
-                # The time is that of any event, and a replica that is cut off logs some too.
-                last_commit=_mariadb_event_time(connection, row, now) if is_direct else 0,
+                last_commit=event_time,
             )
         )
     return channels

@@ -33,7 +33,7 @@ _REFUSED = {1044, 1045, 1049, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
 _PLUGIN_ERRORS = {1251, 1524, 2059}  # the server or the driver lacks the user's login plugin
 _NAME_ERRORS = {1046, 1052, 1054, 1055, 1060, 1064, 1142, 1143, 1146, 1305, 1356, 1370}
 _TIMED_OUT = {1969, 3024}
-_TRANSIENT = {1021, 1037, 1041, 1047, 1053, 1114, 1205, 1213, 1226, 1317, 1412, 1927}
+_TRANSIENT = {1021, 1037, 1041, 1047, 1053, 1114, 1205, 1213, 1226, 1317, 1412, 1927, 3796, 3797}
 _CONNECTION_LOST = {0, 2006, 2013}
 # MySQL has the uuid and MariaDB the uid. Clones and containers can share either, hence the host.
 _IDENTITY = ("server_uuid", "server_uid", "hostname")
