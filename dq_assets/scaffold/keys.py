@@ -9,6 +9,7 @@ from dq_assets.scaffold.secrets import may_be_secret
 
 _NESTED = re.compile(r"jsonb?$|.*\]$|struct|map\(|union\(|hstore|variant|vector\b")
 _ID_WORDS = ("id", "uuid", "guid", "code", "key", "no", "number")  # the likeliest first
+_DECLARE = "declare it with a `key` of your choice"
 
 
 class Key(NamedTuple):
@@ -22,27 +23,44 @@ def is_usable_name(column: str, taken: set[str]) -> bool:
 
 
 def choose_key(catalog: Catalog, table: Table) -> Key | str:
-    """Returns a table's key, or else the reason why it has none."""
+    """Returns a table's key, or else the reason why it has none.
+
+    A key that may be NULL is never chosen, since each row with a NULL would be a dead letter.
+    """
     secret = {c.name for c in table.columns if may_be_secret(catalog, table, c)}
     atomic = {c.name for c in table.columns if not _NESTED.match(c.type)}
-    required = {c.name for c in table.columns if c.is_required}
-    unique = sorted(table.unique, key=len)
-    enforced = [table.primary, *(key for key in unique if required.issuperset(key))]
-    for key in dict.fromkeys([*enforced, *unique, *_likely_keys(table)]):
-        if not (key and (atomic - secret).issuperset(key) and _has_usable_names(key)):
-            continue
-        try:
-            if key in enforced or catalog.is_unique(table, key):
-                return Key(key, key not in enforced)
-        except SourceUnavailableError:
-            raise
-        except DqError as error:
-            return f"the search for a key failed: {error.cause.rstrip('.')}"
-    if any(secret.intersection(key) for key in enforced):
+    required = {*table.primary, *(c.name for c in table.columns if c.is_required)}
+    declared = [table.primary, *sorted(table.unique, key=len)]
+    candidates = [
+        key
+        for key in dict.fromkeys([*declared, *_likely_keys(table)])
+        if key and (atomic - secret).issuperset(key) and _has_usable_names(key)
+    ]
+    never_null = [key for key in candidates if required.issuperset(key)]
+    if never_null and never_null[0] in declared:
+        return Key(never_null[0], is_guessed=False)
+    if found := _search(catalog, table, never_null):
+        return found
+    if any(secret.intersection(key) for key in declared if required.issuperset(key)):
         return "its key looks secret"
     if {*table.forbidden}.intersection(table.primary):
         return "the user may not read its key"
-    return "no usable key was found; declare it with a `key` of your choice"
+    if never_null != candidates:
+        return f"its likely key may be NULL; {_DECLARE}"
+    return f"no usable key was found; {_DECLARE}"
+
+
+def _search(catalog: Catalog, table: Table, keys: list[tuple[str, ...]]) -> Key | str | None:
+    """Returns the first of `keys` that is unique in today's rows, or why the rows cannot tell."""
+    try:
+        if keys and not catalog.has_rows(table):
+            return f"it has no declared key, and no rows to find one in; {_DECLARE}"
+        found = (Key(key, is_guessed=True) for key in keys if catalog.is_unique(table, key))
+        return next(found, None)
+    except SourceUnavailableError:
+        raise
+    except DqError as error:
+        return f"the search for a key failed: {error.cause.rstrip('.')}"
 
 
 def _has_usable_names(key: tuple[str, ...]) -> bool:

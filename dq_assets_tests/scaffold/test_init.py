@@ -84,14 +84,15 @@ def test_keys_and_links_are_drafted_and_what_is_left_out_is_explained(lab):
 
 @pytest.mark.on("all")
 def test_without_a_primary_key_an_index_or_a_column_found_unique_is_the_key(lab):
-    pair = "(a INT, b INT, FOREIGN KEY (a) REFERENCES p (id), FOREIGN KEY (b) REFERENCES p (id))"
+    pair = (
+        "(a INT NOT NULL, b INT NOT NULL, "
+        "FOREIGN KEY (a) REFERENCES p (id), FOREIGN KEY (b) REFERENCES p (id))"
+    )
     contents = {
         "p (id INT PRIMARY KEY)": "(1), (2)",
         'indexed (id INT, "a b" INT NOT NULL, c INT NOT NULL)': "(1, 1, 1)",
-        "nullable (a INT UNIQUE, b INT)": "(1, 1), (NULL, 2)",
-        "filled (a INT UNIQUE, b INT)": "(1, 1), (2, 1)",
-        'categories (id INT, "CategoryID" INT)': "(1, 1), (1, 2)",
-        "countries (id INT, code VARCHAR(2))": "(1, 'de'), (NULL, 'fr')",
+        'categories (id INT NOT NULL, "CategoryID" INT NOT NULL)': "(1, 1), (1, 2)",
+        "countries (id INT, code VARCHAR(2) NOT NULL)": "(1, 'de'), (NULL, 'fr')",
         "events (user_id INT)": "(1)",
         f"follows {pair}": "(1, 1), (1, 2)",
         f"repeats {pair}": "(1, 2), (1, 2)",
@@ -103,21 +104,65 @@ def test_without_a_primary_key_an_index_or_a_column_found_unique_is_the_key(lab)
     assert {name: table["key"] for name, table in tables.items()} == {
         "p": "id",
         "indexed": ["a b", "c"],
-        "filled": "a",
         "categories": "CategoryID",
         "countries": "code",
         "follows": ["a", "b"],
     }
     assert tables["follows"]["columns"] == {"a": {"link": "p"}, "b": {"link": "p"}}
-    assert list(left_out(output).values()) == ["events, nullable, repeats"]
-    assert (lab.folder / "dq.yaml").read_text().count("# found unique by a query") == 4
+    assert list(left_out(output).values()) == ["events, repeats"]
+    assert (lab.folder / "dq.yaml").read_text().count("# found unique by a query") == 3
     assert (lab.dq("sync").exit_code, lab.table("follows")) == (0, [(1, 1), (1, 2)])
+
+
+@pytest.mark.on("all")
+def test_no_key_may_be_null_and_an_empty_table_shows_none_unique(lab):
+    triple = "(a INT NOT NULL, b INT NOT NULL, c INT, UNIQUE (a, b, c))"
+    lab.db.run(
+        f"CREATE TABLE vacant {triple}",
+        f"CREATE TABLE filled {triple}",
+        "INSERT INTO filled VALUES (1, 1, 1)",
+        "CREATE TABLE unproven (id INT NOT NULL)",
+        "CREATE TABLE declared (id INT NOT NULL, code INT NOT NULL UNIQUE)",
+    )
+    output, tables = init(lab)
+    assert {name: table["key"] for name, table in tables.items()} == {"declared": "code"}
+    reasons = {names: reason for reason, names in left_out(output).items()}
+    assert "may be NULL" in reasons["filled, vacant"]
+    assert "no rows" in reasons["unproven"]
+
+
+@pytest.mark.on("mysql")
+def test_a_system_versioned_table_has_the_key_that_it_declares(lab):
+    period = (
+        "since TIMESTAMP(6) AS ROW START, until TIMESTAMP(6) AS ROW END, "
+        "PERIOD FOR SYSTEM_TIME (since, until)"
+    )
+    versioned = {
+        "pairs": "a INT, b INT, v INT, PRIMARY KEY (a, b)",
+        "coded": "a INT NOT NULL UNIQUE, b INT, v INT",
+        "named": f"a INT, row_end INT, v INT, {period}, PRIMARY KEY (a, row_end)",
+    }
+    lab.db.run("CREATE TABLE plain (a INT, row_end INT, PRIMARY KEY (a, row_end))")
+    for name, columns in versioned.items():
+        lab.db.run(
+            f"CREATE TABLE {name} ({columns}) WITH SYSTEM VERSIONING",
+            f"INSERT INTO {name} VALUES (1, 2, 3{', DEFAULT, DEFAULT' * (name == 'named')})",
+            f"UPDATE {name} SET v = 4",
+        )
+    _, tables = init(lab)
+    assert {name: table["key"] for name, table in tables.items()} == {
+        "pairs": ["a", "b"],
+        "coded": "a",
+        "named": ["a", "row_end"],
+        "plain": ["a", "row_end"],
+    }
+    assert (lab.dq("sync").exit_code, lab.table("pairs__v")) == (0, [(1, 2, 4)])
 
 
 @pytest.mark.on("postgres")
 def test_a_search_for_a_key_that_times_out_leaves_out_only_its_table(lab, monkeypatch):
     monkeypatch.setattr(init_module, "_TIMEOUT", timedelta(seconds=1))
-    lab.db.run("CREATE TABLE busy (id INT); CREATE TABLE idle (id INT)")
+    lab.db.run("CREATE TABLE busy (id INT NOT NULL); CREATE TABLE idle (id INT PRIMARY KEY)")
     with lab.db.connect() as other:
         other.execute("BEGIN; LOCK TABLE busy")
         output, tables = init(lab)
