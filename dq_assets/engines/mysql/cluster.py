@@ -85,7 +85,8 @@ def _require_galera_node(connection: Any, source_name: str, is_on: bool) -> None
         raise SourceUnavailableError(
             f"the source {source_name} is a Galera node that is not ready in its cluster.",
             "The next run catches up once `wsrep_on` and `wsrep_ready` are ON, and "
-            "`wsrep_cluster_status` is Primary.",
+            "`wsrep_cluster_status` is Primary. If it has left the cluster for good, remove its "
+            "`wsrep_provider`.",
         )
     # With dirty reads, a node that drops out after this check would still answer.
     text_rows(connection, "SET SESSION wsrep_sync_wait = 1, wsrep_dirty_reads = OFF")

@@ -117,8 +117,10 @@ class PostgresReader(DigestingReader):
         is_new = self.connection is None
         if is_new:
             self.connection = connect(self.source.address)
-        name, self._closed_at, self._is_described = self.source.name, closed_at, False
-        check = closed_at and SubscriptionCheck(self.connection, name, closed_at, self.evidence)
+        self._closed_at, self._is_described = closed_at, False
+        name, check = self.source.name, None
+        if closed_at is not None:
+            check = SubscriptionCheck(self.connection, name, closed_at, self.evidence)
         self._rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
         [(seconds, is_standby, server_timeout, is_subscriber)] = self._rows(_START)
         self._subscriptions = check if is_subscriber else None
