@@ -7,7 +7,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 from dq_assets.errors import SupersededError
-from dq_assets.ingest import inbox
+from dq_assets.ingest import cut_off, inbox
 from dq_assets.ingest.formats import Batch, ReadOptions, read_records
 from dq_assets.ingest.formats.content import Content, content_of
 from dq_assets.ingest.formats.partitions import partition_values, with_values
@@ -27,7 +27,7 @@ class IngestContext:
     on_records: OnRecords | None = None
     waiting: Sequence[Path] = ()  # files that arrived before this one, and are yet to be ingested
     seen_file: SeenFile | None = None  # the journal's note on the last file at this one's path
-    force: bool = False  # accepts a snapshot that the shrink guard refuses
+    force: bool = False  # accepts a file that looks too small, empty or cut off
 
     def path_of(self, delivery: Delivery) -> Path:
         return self.project.config.path.parent / delivery.file
@@ -63,9 +63,12 @@ class IngestContext:
         with self.project.warehouse.read_session() as session:
             earlier = deliveries.related(session, delivery, starts) if session else []
             erased = forgotten.read(session, name) if session else Forgotten()
+            is_ended = session and not self.force and cut_off.expects_line_break(session, name)
         if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
             delivery = delivery.with_detail(copy=copies)
-        return IncomingFile(self, path, stat, content, delivery, earlier, starts, erased)
+        return IncomingFile(
+            self, path, stat, content, delivery, earlier, starts, erased, bool(is_ended)
+        )
 
 
 @dataclass(frozen=True)
@@ -80,15 +83,17 @@ class IncomingFile:
     earlier: Sequence[Delivery]  # the files that it may repeat, continue or correct
     starts: set[str]  # the digests of the files that it begins with
     forgotten: Forgotten  # the keys whose records must not land
+    expects_line_break: bool  # at its end, as the feed's recent files had
 
     def batches(self, feed: Feed) -> Iterator[Batch]:
         """Reads the file's records from the start, with the values in its folders' names."""
         options = self.context.read_options(feed)
         values = partition_values(self.delivery.file, options)
+        doubts_cut_row = self.expects_line_break and feed.mode != "snapshot"  # that is refused
         for batch in read_records(self.path, options):
             if values:
                 batch.records = [with_values(record, values) for record in batch.records]
-            yield batch
+            yield cut_off.with_cut_row_in_doubt(batch) if doubts_cut_row else batch
         if inbox.file_stat(self.path)[1] != self.stat[1]:  # a correction reads it a second time
             raise inbox.StillWritingError
 

@@ -18,7 +18,7 @@ from dq_assets.validation.records import ValidatedRecords
 Sample = Mapping[str, Any]
 
 _SAMPLED = 100  # records
-_VERSIONS = 10  # of one file name, that a new file is compared with
+VERSIONS = 10  # of one file name, that a new file is compared with
 
 
 def sample_of(records: Sequence[Any], validated: ValidatedRecords) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def failed_versions(
     delivery, earlier = file.delivery, file.earlier
     failed = [d for d in earlier if d.invalid and not (d.valid or d.has_content_of(delivery))]
     failed = [d for d in failed if "corrected_by" not in d.detail]
-    same_name = [d for d in failed if d.sent_as == delivery.file][-_VERSIONS:]
+    same_name = [d for d in failed if d.sent_as == delivery.file][-VERSIONS:]
 
     def is_corrected(old: Delivery) -> bool:
         is_continued = file.content.starts_with(old.size, old.digest)
@@ -90,7 +90,7 @@ def _is_sent_again(old: Delivery, delivery: Delivery, earlier: Sequence[Delivery
 def with_open_letters(file: IncomingFile) -> list[Delivery]:
     """Returns the latest files of this name that landed, and have dead letters open."""
     same_name = [d for d in file.earlier if d.sent_as == file.delivery.file]
-    return [d for d in same_name if d.status == "landed" and d.open][-_VERSIONS:]
+    return [d for d in same_name if d.status == "landed" and d.open][-VERSIONS:]
 
 
 def landed_versions(file: IncomingFile, start: Delivery | None) -> list[list[Delivery]]:
@@ -107,7 +107,7 @@ def landed_versions(file: IncomingFile, start: Delivery | None) -> list[list[Del
             is_same_day = bool(rest) and not age and rest[-1].day == file.delivery.day
             if is_same_day or any(d.invalid for d in version):
                 versions.append(version)
-    return versions[:_VERSIONS]
+    return versions[:VERSIONS]
 
 
 def _versions(file: str, earlier: Sequence[Delivery]) -> Iterator[list[Delivery]]:

@@ -26,10 +26,11 @@ def growth_of(feed: Feed, file: IncomingFile) -> Growth:
         return Growth()
     for start in starts:
         _, ends_line = file.content.prefixes[start.size]
-        if start.file == file.delivery.file:
+        is_cut_off = "cut_off" in start.detail  # so its last line is a dead letter
+        if start.file == file.delivery.file or is_cut_off:
             if feed.key and [d for d in landed if d.file == start.file][-1] not in starts:
                 continue  # the file held something else in between
-            known = start.last_line if ends_line else start.last_line - 1
+            known = start.last_line if ends_line and not is_cut_off else start.last_line - 1
             quote_line = start.detail.get("open_quote")
             if quote_line and _is_whole_row(feed, file, quote_line):
                 known = quote_line - 1

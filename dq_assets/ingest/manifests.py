@@ -1,17 +1,19 @@
 """Ingests one manifest: all of it lands, or it becomes one dead letter."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.corrections import failed_versions
+from dq_assets.ingest.corrections import failed_versions, record_hash
 from dq_assets.ingest.feeds import notes_of
+from dq_assets.ingest.fixed_files import KEEPS_PLACE
 from dq_assets.ingest.formats.content import open_text, raw_of, unreadable_as
 from dq_assets.ingest.formats.records import storable
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.inspection import ENVELOPE, MAX_MANIFEST, Errors, Inspection, error_lines
-from dq_assets.ingest.ordering import place
+from dq_assets.ingest.ordering import in_place_of, moves_back_to, place
 from dq_assets.ingest.repeats import repeats_last
 from dq_assets.model.feeds import Delivery, Ingested, ManifestSet
 from dq_assets.model.outcomes import Failure, Validity
@@ -29,12 +31,32 @@ def ingest_file(manifests: ManifestSet, file: IncomingFile) -> Ingested:
             return _reject(session, delivery, raw, inspection, errors)
         replaced = failed_versions(file, inspection.identities, lands=True)
         delivery = place(session, file.delivery, file, replaced)
+        originals = (d for d in replaced if _is_fixed_copy(d, file, inspection))
+        if original := next((d for d in originals if moves_back_to(session, file, d)), None):
+            delivery = in_place_of(original, delivery)
         if repeats_last(delivery, file):
             delivery = delivery.with_detail(nothing_new=True)
         versions.land(session, manifests, inspection.to_arrow(), delivery)
         deliveries.record(session, replace(delivery, valid=1))
-    validity, notes = Validity(len(inspection.records), 0, 1), tuple(notes_of(delivery, replaced))
+    notes = (*notes_of(delivery, replaced), *([KEEPS_PLACE] if original else []))
+    validity = Validity(len(inspection.records), 0, 1)
     return Ingested(delivery.name, delivery.file, "landed", validity, notes=notes)
+
+
+def _is_fixed_copy(old: Delivery, file: IncomingFile, inspection: Inspection) -> bool:
+    """Whether a manifest has the name of one that it replaces, and its sound records unchanged."""
+    if old.status != "rejected" or old.sent_as != file.delivery.file:
+        return False
+    if not old.detail.get("sample"):  # it could not be read, so there is nothing to compare
+        return True
+    return old.detail.get("checksum") == _checksum(inspection, old.detail.get("at_fault", ()))
+
+
+def _checksum(inspection: Inspection, at_fault: Collection[str]) -> list[int]:
+    """Counts the records and sums their hashes, apart from those whose labels have these hashes."""
+    skipped = set(at_fault)
+    sound = [r for r in inspection.records.values() if record_hash(r.label) not in skipped]
+    return [len(sound), sum(int(record_hash(record.sent), 16) for record in sound)]
 
 
 def _read(path: Path, manifests: ManifestSet) -> tuple[str, Inspection]:
@@ -63,6 +85,8 @@ def _reject(
         more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
         cause = f"Nothing landed, because of {named}{more}."
     rejected = replace(delivery, status="rejected", invalid=1, open=1)
+    at_fault = [record_hash(label) for label in labels]
+    rejected = rejected.with_detail(at_fault=at_fault, checksum=_checksum(inspection, at_fault))
     deliveries.record(session, rejected.with_detail(cause=cause, sample=inspection.sample(errors)))
     failure = Failure("permanent", cause, "Export its dead letter, fix it and replay it.")
     return Ingested(delivery.name, delivery.file, "rejected", None, failure, errors)

@@ -1,8 +1,10 @@
 """Assigns a delivery its place in the order of arrival, which decides whose record wins a key.
 
-The place is its `received_at`. A delivery that overtakes files which could not be ingested reserves
-a microsecond for each, in its `detail`. That is committed with the rows, so nothing has to be
-written at the time of the failure, when the disk may be full.
+The place is its `received_at`, or for a fixed file that of its original.
+
+A delivery that overtakes files which could not be ingested reserves a microsecond for each, in its
+`detail`. That is committed with the rows, so nothing has to be written at the time of the failure,
+when the disk may be full.
 """
 
 from collections.abc import Sequence
@@ -23,12 +25,12 @@ def place(
     """Returns a file's delivery with its day and arrival time, and closes the `replaced` ones.
 
     Content that was refused, rejected or lost gets the day and the place that it had then. Any
-    other file is a new arrival, even if it corrects an earlier one.
+    other file is a new arrival, though `in_place_of` may then move its records back.
     """
     if attempt := earlier_attempt(file):
-        reserved = {key: value for key, value in attempt.detail.items() if key == "reserved"}
+        places = {key: at for key, at in attempt.detail.items() if key in ("reserved", "place")}
         delivery = replace(delivery, day=attempt.day, received_at=attempt.received_at)
-        delivery = delivery.with_detail(**reserved, sent_as=attempt.sent_as)
+        delivery = delivery.with_detail(**places, sent_as=attempt.sent_as)
         replaced = [*replaced, attempt]
     elif at := _reservations(session, delivery.name).get(_file_id(delivery.file, file.stat)):
         delivery = replace(delivery, day=file.context.day_of(at), received_at=at)
@@ -48,6 +50,22 @@ def place_last(session: Session, delivery: Delivery, context: IngestContext) -> 
     places = {file_id: (at + n * _TICK).isoformat() for n, file_id in enumerate(unreserved)}
     delivery = replace(delivery, received_at=at + len(places) * _TICK)
     return delivery.with_detail(reserved=places) if places else delivery
+
+
+def moves_back_to(session: Session, file: IncomingFile, original: Delivery) -> bool:
+    """Whether a file needs the place of `original`, supposing that it is a fixed copy of that.
+
+    It does not if nothing has arrived in between. A lost file gets only the place that it had.
+    """
+    if (attempt := earlier_attempt(file)) and attempt.status == "missing":
+        return attempt.place == original.place
+    is_latest = deliveries.latest(session, original.name) == original and not file.context.waiting
+    return "place" in original.detail or not is_latest
+
+
+def in_place_of(original: Delivery, delivery: Delivery) -> Delivery:
+    """Returns the delivery of a fixed file, whose records count as having come with `original`."""
+    return delivery.with_detail(place=original.place.isoformat())
 
 
 def earlier_attempt(file: IncomingFile) -> Delivery | None:

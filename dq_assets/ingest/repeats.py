@@ -5,6 +5,7 @@ from dataclasses import replace
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.inbox import GONE, file_stat
 from dq_assets.ingest.ordering import place_last
+from dq_assets.ingest.snapshots import held_files
 from dq_assets.model.feeds import Delivery, Feed, Intake
 from dq_assets.warehouse import deliveries
 
@@ -43,8 +44,7 @@ def _is_old_snapshot(file: IncomingFile, same: list[Delivery]) -> bool:
     if any(d.status not in ("refused", "missing") and _is_same_file(d, file) for d in same):
         return True
     with file.context.project.warehouse.read_session() as session:
-        current = deliveries.current(session, file.delivery.name) if session else []
-    held = [d for d in current if d.status == "landed" and "nothing_new" not in d.detail]
+        held = held_files(session, file.delivery.name) if session else []
     if len(held) != 1:
         return False
     is_later_day = file.delivery.day > held[0].day

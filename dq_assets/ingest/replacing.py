@@ -1,17 +1,19 @@
 """Applies a feed's file to the earlier files of its name that it corrects.
 
 Their dead letters resolve where the file has their counterparts. Without a key, their rows are
-deleted too. With a key, no row is touched here, since the last record to arrive wins anyway.
+deleted too. With a key, the last record to arrive wins, so it is enough to give a fixed file the
+place of its original.
 """
 
 from dataclasses import replace
+from functools import partial
 
-from dq_assets.ingest import corrections
+from dq_assets.ingest import corrections, fixed_files
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.counterparts import Counterparts
 from dq_assets.ingest.formats.partitions import partition_values
 from dq_assets.ingest.growth import Growth
-from dq_assets.ingest.ordering import earlier_attempt
+from dq_assets.ingest.ordering import earlier_attempt, in_place_of, moves_back_to
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing
@@ -23,7 +25,7 @@ class Replacement:
     """The effect of one new file on earlier ones."""
 
     def __init__(self, file: IncomingFile, growth: Growth, records: RecordSplitter) -> None:
-        delivery = file.delivery
+        self._incoming, delivery = file, file.delivery
         earlier = [d for d in file.earlier if d.shares_partition(delivery)]
         if attempt := earlier_attempt(file):  # it corrects what it would have then
             delivery = replace(delivery, file=attempt.sent_as, day=attempt.day)
@@ -46,12 +48,34 @@ class Replacement:
         self.superseded = [d for d in failed if not d.detail.get("sample")]
         self.replaced = [*self.superseded]  # `apply` adds to these two, for the file's result
         self.notes: list[str] = []
+        self._original: Delivery | None = None  # whose valid records a keyed file repeats
 
     def prepare(self, session: Session, delivery: Delivery) -> Delivery:
-        """Takes back the lines that were read half written, before the new records land."""
+        """Gives a fixed file its original's place, and takes back lines read half written."""
+        if self._feed.key and (original := self._find_original(session)):
+            delivery = in_place_of(original, delivery)
+            self.notes += [] if self._records.halts else [fixed_files.KEEPS_PLACE]
         for cut in () if self._records.halts else self._growth.cut:
             landing.retract_lines(session, cut, after=self._growth.known_lines)
         return delivery
+
+    def _find_original(self, session: Session) -> Delivery | None:
+        """Returns an overtaken delivery that the file completes, or is a fixed copy of."""
+        file, start = self._file, self._growth.start
+        unread = [d for d in self.superseded if d.status != "missing"]
+        cut = [
+            d
+            for d in ([start] if start else self._sampled)
+            if "cut_off" in d.detail and file.content.starts_with(d.size, d.digest)
+        ]
+        is_overtaken = partial(moves_back_to, session, self._incoming)
+        if completed := next(filter(is_overtaken, [*unread, *cut]), None):
+            return completed
+        if not start:
+            self._original = fixed_files.find_original(
+                session, file, self._records, self._ignored, is_overtaken
+            )
+        return self._original
 
     def apply(self, session: Session, delivery: Delivery) -> Delivery:
         """Resolves letters and deletes rows, once the new records have landed as `delivery`."""
@@ -73,13 +97,26 @@ class Replacement:
             still_invalid = invalid.intersection(lines.values())
             if unchanged + len(still_invalid) == self._records.read:
                 delivery = delivery.with_detail(nothing_new=True)
-        return replace(delivery, open=delivery.open - len(kept))
+        return self._for_its_fix(session, replace(delivery, open=delivery.open - len(kept)))
+
+    def _for_its_fix(self, session: Session, delivery: Delivery) -> Delivery:
+        """Adds to a delivery what a later file needs to be recognized as its fix."""
+        records = self._records
+        is_unended = self._file.expects_line_break and records.ends_line is False
+        if is_unended and delivery.last_line in records.invalid_lines:
+            delivery = delivery.with_detail(cut_off=True)
+        if self._feed.key and records.invalid and not self._growth.start:
+            delivery = delivery.with_detail(checksum=fixed_files.checksum(session, records))
+        return delivery
 
     def _find_corrected(self, session: Session) -> tuple[list[Delivery], RepeatedLines]:
         """Returns the corrected files and, without a key, the lines that repeat their rows."""
         if self._feed.key:
             halted = [d for d in self._sampled if d.status != "landed"]
-            return [*halted, *corrections.with_open_letters(self._file)], {}
+            files = [*halted, *corrections.with_open_letters(self._file)]
+            if self._original and self._original not in files:
+                files.append(self._original)
+            return files, {}
         files = [*corrections.partly_corrected(self._sampled, self._file.earlier), *self._sampled]
         versions = corrections.landed_versions(self._file, self._growth.start)
         if not (versions or files):
@@ -118,11 +155,12 @@ class Replacement:
         is_trimmed = (old.status == "refused" and old in self._sampled) and (
             self._records.read <= old.detail["sample"].get("valid", 0) + fixed
         )
-        keeps_rows = self._feed.key and old.status == "landed"
+        is_repeated = not self._feed.key or (old == self._original and old.status == "landed")
+        keeps_rows = old.status == "landed" and not is_repeated
         if is_trimmed or (fixed == len(letters) and not keeps_rows):
             feed_letters.close_delivery(session, old)
             self.replaced.append(old)
-        elif self._feed.key:
+        elif not is_repeated:
             deliveries.record(session, replace(old, open=left))
             if fixed:
                 self.notes.append(f"It resolves {_letters(fixed)} of {label}.")

@@ -1,9 +1,11 @@
 """Ingests a file of a feed with `mode: snapshot`, whose table holds only its latest file."""
 
+import shlex
 from dataclasses import replace
 
-from dq_assets.errors import SnapshotShrinkError
+from dq_assets.errors import RowsRefusedError, SnapshotShrinkError
 from dq_assets.ingest.context import IncomingFile
+from dq_assets.ingest.cut_off import how_cut_off
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
 from dq_assets.model.outcomes import is_large_loss
@@ -12,9 +14,14 @@ from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters,
 
 def later_snapshot(session: Session, delivery: Delivery) -> Delivery | None:
     """Returns the file that the table holds, if it arrived after this one."""
-    current = deliveries.current(session, delivery.name)
-    later = (d for d in current if d.status == "landed" and d.received_at > delivery.received_at)
-    return next((d for d in later if "nothing_new" not in d.detail), None)
+    held = held_files(session, delivery.name)
+    return next((d for d in held if d.received_at > delivery.received_at), None)
+
+
+def held_files(session: Session, name: str) -> list[Delivery]:
+    """Returns the files whose rows the table has: one, unless the feed's `mode` has changed."""
+    current = deliveries.current(session, name)
+    return [d for d in current if d.status == "landed" and "nothing_new" not in d.detail]
 
 
 def write_snapshot(
@@ -27,8 +34,14 @@ def write_snapshot(
     feed, table = records.feed, records.table(session)
     before = session.count(table.table)
     delivery = records.write(session, delivery)
-    if records.halts or ("nothing_new" in delivery.detail and not records.read):
+    is_blank = "nothing_new" in delivery.detail and not records.read
+    if records.halts or (is_blank and not before):
         return delivery, []
+    if not file.context.force:
+        _refuse_incomplete(session, delivery, before)
+    elif is_blank:  # it empties the table, which is news
+        detail = {key: value for key, value in delivery.detail.items() if key != "nothing_new"}
+        delivery = replace(delivery, detail=detail)
     deleted = landing.delete_earlier_rows(session, delivery)
     removed = deleted if feed.key else max(before - records.valid, 0)
     has_only_letters = before and records.invalid and not records.valid
@@ -40,6 +53,21 @@ def write_snapshot(
             _retire(session, old, delivery)
     gone = f", and {removed:,} of their keys are gone" if feed.key else ""
     return delivery, [f"It replaces the table's {before:,} rows{gone}."] if before else []
+
+
+def _refuse_incomplete(session: Session, delivery: Delivery, rows: int) -> None:
+    """Raises if the file has no record for a table of so many `rows`, or looks cut off."""
+    held = held_files(session, delivery.name)
+    if rows and not delivery.valid + delivery.invalid:
+        refusal = "it has no records, and would empty the table"
+    elif held and (how := how_cut_off(delivery, held[-1])):
+        refusal = f"it looks cut off: {how}, unlike in the file before it"
+    else:
+        return
+    force = f"dq ingest {delivery.name} {shlex.quote(delivery.file)} --force"
+    raise RowsRefusedError(
+        refusal, None, f"Ask for the whole file. Only if this is it, run `{force}`."
+    )
 
 
 def _retire(session: Session, old: Delivery, new: Delivery) -> None:

@@ -29,6 +29,12 @@ _IS_DELIVERED = """
 # A file that was corrected is never asked for again, since it would double its correction's rows.
 _IS_CURRENT = """detail NOT LIKE '%"corrected_by":%'"""
 _HAS_RECORDS = f"valid + invalid > 0 AND {_IS_CURRENT}"
+_PLACE = """CASE WHEN detail LIKE '%"place":%' THEN CAST(detail AS JSON) ->> 'place' END"""
+# The fixed files, each with the place of its original in the order of arrival.
+PLACES = f"""
+    SELECT name, received_at, CAST({_PLACE} AS TIMESTAMPTZ) AS place
+    FROM _dq.deliveries WHERE {_PLACE} IS NOT NULL
+"""
 
 
 def select(session: Session, condition: str, *values: object) -> list[Delivery]:
@@ -102,6 +108,21 @@ def with_digest(session: Session, digest: str) -> list[Delivery]:
 def with_reservations(session: Session, name: str) -> list[Delivery]:
     """Returns the deliveries that reserved arrival times for files that they overtook."""
     return select(session, """name = $1 AND detail LIKE '%"reserved":%'""", name)
+
+
+def with_line_endings(session: Session, name: str, limit: int) -> list[Delivery]:
+    """Returns the latest files that show whether the supplier ends the last line.
+
+    A file that looked cut off shows nothing, unless somebody has replayed a record of it.
+    """
+    replayed = "SELECT received_at FROM dead_letters WHERE name = $1 AND status = 'replayed'"
+    latest = f"""
+        SELECT received_at FROM _dq.deliveries WHERE name = $1 AND status = 'landed'
+        AND (detail LIKE '%"ends_line": true%' OR detail LIKE '%"ends_line": false%')
+        AND (detail NOT LIKE '%"cut_off":%' OR received_at IN ({replayed}))
+        ORDER BY received_at DESC LIMIT {limit}
+    """
+    return select(session, f"name = $1 AND received_at IN ({latest})", name)
 
 
 def landed_batches(session: Session, name: str, after: str, only_latest: bool) -> list[Delivery]:
@@ -228,7 +249,8 @@ def receipts(session: Session, condition: str = "TRUE", *values: object) -> list
     """Returns receipts for the deliveries that meet an SQL condition, in order of arrival."""
     rows = session.rows(
         f"""
-        SELECT name, file, digest, size, day, CAST(received_at AS TEXT), has_records FROM (
+        SELECT name, file, digest, size, day, CAST(received_at AS TEXT), has_records, {_PLACE}
+        FROM (
             SELECT *, bool_or({_HAS_RECORDS}) OVER same AS has_records,
                    max(received_at) OVER same AS last_at
             FROM _dq.deliveries
@@ -241,8 +263,8 @@ def receipts(session: Session, condition: str = "TRUE", *values: object) -> list
         *values,
     )
     return [
-        Receipt(name, file, digest, size, day, _instant(at), has_records)
-        for name, file, digest, size, day, at, has_records in rows
+        Receipt(name, file, digest, size, day, _instant(at), has_records, place)
+        for name, file, digest, size, day, at, has_records, place in rows
     ]
 
 

@@ -8,10 +8,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+import pyarrow as pa
+
 from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column
 from dq_assets.model.feeds import EXTRA, TAGS, Delivery
-from dq_assets.warehouse.deliveries import recount
+from dq_assets.warehouse.deliveries import PLACES, recount
 from dq_assets.warehouse.origins import LINE, after_file
 from dq_assets.warehouse.store import Session, quote
 
@@ -21,6 +23,8 @@ _AS_SENT = {
     "TIMESTAMPTZ": "replace(CAST({} AT TIME ZONE 'UTC' AS TEXT), ' ', 'T') || 'Z'",
     "DOUBLE": "regexp_replace(CAST({} AS TEXT), '[.]0$', '')",
 }
+# A fixed file's row may have the place and line of a row that was replayed from its original.
+_LETTER = "coalesce(_dq_replay_of, '')"
 
 # The lines that repeat a stored row, each with a dead letter's id if that row was replayed.
 RepeatedLines = dict[int, str | None]
@@ -80,30 +84,41 @@ class FeedTable:
     def land(
         self, records: object, delivery: Delivery, key: Sequence[str], only_new_keys: bool = False
     ) -> None:
-        """Inserts a delivery's records, or only those whose keys the table lacks."""
+        """Inserts a delivery's records, or only those whose keys the table lacks.
+
+        A fixed file shares its place with its original, whose rows of the same keys it replaces.
+        """
         self.session.stage("_dq_records", records)
         relation = "_dq_records"
+        casts = zip(self.columns, _casts(self.session, self.columns, "new."), strict=True)
+        same_key = " AND ".join(f"old.{quote(c.name)} = {new}" for c, new in casts if c.name in key)
         if only_new_keys:
-            keys = ((n, quote(c.name)) for n, c in enumerate(self.columns) if c.name in key)
-            same_key = " AND ".join(f"old.{name} = c{position}" for position, name in keys)
             is_new = f"NOT EXISTS (SELECT 1 FROM {self.table} AS old WHERE {same_key})"
-            relation = self.session.temp_table("new", f"SELECT * FROM {relation} WHERE {is_new}")
+            new = f"SELECT * FROM {relation} AS new WHERE {is_new}"
+            relation = self.session.temp_table("new", new)
+        elif key and "place" in delivery.detail:
+            self.session.run(
+                f"DELETE FROM {self.table} AS old WHERE {_landed_by([delivery])} "
+                f"AND EXISTS (SELECT 1 FROM {relation} AS new WHERE {same_key})"
+            )
         line, labels = after_file(delivery, first_parameter=4)
         tags = (
             f"CAST($1 AS DATE), $2 || {line}, CAST($3 AS TIMESTAMPTZ), "
             "CAST(NULL AS TEXT), CAST(NULL AS TIMESTAMPTZ)"
         )
-        self.insert(relation, tags, key, delivery.day, delivery.file, delivery.received_at, *labels)
+        self.insert(relation, tags, key, delivery.day, delivery.file, delivery.place, *labels)
 
     def land_replayed(self, records: object, key: Sequence[str], now: datetime) -> None:
-        """Inserts fixed records with the day, origin and arrival time of their dead letters."""
+        """Inserts fixed records with their letters' days and origins, in their files' places."""
         self.session.stage("_dq_records", records)
         # Joined first, or PostgreSQL may look for a line in the origin of an element's letter.
-        joined = "_dq_records JOIN dead_letters ON id = letter"
         fixed = self.session.temp_table(
-            "fixed", f"SELECT _dq_records.*, day, origin, received_at FROM {joined}"
+            "fixed",
+            "SELECT _dq_records.*, day, origin, coalesce(place, received_at) AS place "
+            "FROM _dq_records JOIN dead_letters ON id = letter "
+            f"LEFT JOIN ({PLACES}) AS places USING (name, received_at)",
         )
-        tags = "day, origin, received_at, letter, CAST($1 AS TIMESTAMPTZ)"
+        tags = "day, origin, place, letter, CAST($1 AS TIMESTAMPTZ)"
         self.insert(fixed, tags, key, now)
 
     def insert(self, relation: str, tags: str, key: Sequence[str], *values: object) -> None:
@@ -129,12 +144,12 @@ class FeedTable:
 
     def _find_superseded(self, incoming: str, key: str, values: Sequence[object]) -> str:
         """Returns a table of the rows, stored or incoming, whose key a later row has too."""
-        place = f"{key}, _dq_ingested_at, {LINE} AS _dq_line"
+        place = f"{key}, _dq_ingested_at, {LINE} AS _dq_line, {_LETTER} AS _dq_letter"
         keyed = self.session.temp_table("keyed", f"SELECT {place} FROM {incoming}", *values)
         stored = f"SELECT {place} FROM {self.table} WHERE ({key}) IN (SELECT {key} FROM {keyed})"
         self.session.run(f"INSERT INTO {keyed} {stored}")
         superseded = f"""
-            SELECT _dq_ingested_at AS arrived, _dq_line FROM (
+            SELECT _dq_ingested_at AS arrived, _dq_line, _dq_letter FROM (
                 SELECT *, row_number() OVER (
                     PARTITION BY {key} ORDER BY _dq_ingested_at DESC, _dq_line DESC
                 ) AS _dq_rank FROM {keyed}
@@ -183,6 +198,28 @@ class HashedRecords:
         return dict(self.session.rows(pairs))
 
 
+def checksum(
+    session: Session, columns: Sequence[Column], records: object, without: Collection[int]
+) -> list[int]:
+    """Returns the number of a file's records and the sum of their hashes, `without` some lines."""
+    columns = [*columns, EXTRA]
+    types = {quote(column.name): column.type for column in columns}
+    session.stage("_dq_records", records)
+    session.stage("_dq_lines", pa.table({"line": pa.array(without, pa.int64())}))
+    is_kept = "NOT EXISTS (SELECT 1 FROM _dq_lines WHERE _dq_lines.line = _dq_records.line)"
+    typed = f"SELECT {', '.join(_casts(session, columns))} FROM _dq_records WHERE {is_kept}"
+    [(count, total)] = session.rows(
+        f"SELECT count(*), sum({session.row_hash(types)}) FROM ({typed}) AS new({', '.join(types)})"
+    )
+    return [int(count), int(total or 0)]
+
+
+def replayed_ids(session: Session, delivery: Delivery) -> set[str]:
+    """Returns the ids of the delivery's dead letters whose replayed rows are in the table."""
+    rows = f"{quote(delivery.name)} WHERE {_landed_by([delivery])} AND _dq_replay_of IS NOT NULL"
+    return {id_ for (id_,) in session.rows(f"SELECT _dq_replay_of FROM {rows}")}
+
+
 def delete_rows(session: Session, name: str, deliveries: Sequence[Delivery]) -> None:
     """Deletes the deliveries' rows. A replayed row stays, unless its dead letter is resolved."""
     resolved = "SELECT id FROM dead_letters WHERE name = $1 AND status = 'resolved'"
@@ -205,35 +242,36 @@ def retract_lines(session: Session, delivery: Delivery, after: int) -> None:
     """Undoes a delivery's lines past `after`, which were read while they were half written."""
     lines = f"generate_series({after + 1}, {delivery.last_line}) AS lines(line)"
     origins = f"(SELECT $2 || ':' || line FROM {lines})"
-    values = (delivery.received_at, delivery.file)
     session.run(
         f"DELETE FROM {quote(delivery.name)} "
         f"WHERE _dq_ingested_at = $1 AND _dq_origin IN {origins}",
-        *values,
+        delivery.place,
+        delivery.file,
     )
     session.run(
         "UPDATE dead_letters SET status = 'resolved' "
         f"WHERE received_at = $1 AND origin IN {origins} AND name = $3 AND status = 'open'",
-        *values,
+        delivery.received_at,
+        delivery.file,
         delivery.name,
     )
     recount(session, delivery.name)
 
 
-def _casts(session: Session, columns: Sequence[Column]) -> list[str]:
+def _casts(session: Session, columns: Sequence[Column], prefix: str = "") -> list[str]:
     """SQL for the staged records' columns, each cast to its type in the table."""
     refs = {"extra" if c is EXTRA else f"c{n}": c.type for n, c in enumerate(columns)}
-    return [f"CAST({ref} AS {session.native_type(type_)})" for ref, type_ in refs.items()]
+    return [f"CAST({prefix}{ref} AS {session.native_type(type_)})" for ref, type_ in refs.items()]
 
 
 def _landed_by(deliveries: Sequence[Delivery]) -> str:
-    times = (f"CAST('{d.received_at.isoformat()}' AS TIMESTAMPTZ)" for d in deliveries)
+    times = (f"CAST('{d.place.isoformat()}' AS TIMESTAMPTZ)" for d in deliveries)
     return f"_dq_ingested_at IN ({', '.join(times)})"
 
 
 def _is_listed(row: str, places: str) -> str:
-    """SQL for whether the table `places` has the arrival time and line of the row so aliased."""
+    """SQL for whether the table `places` has the place, line and letter of the row so aliased."""
     return (
         f"EXISTS (SELECT 1 FROM {places} WHERE arrived = {row}._dq_ingested_at "
-        f"AND _dq_line = {LINE})"
+        f"AND _dq_line = {LINE} AND _dq_letter = {_LETTER})"
     )

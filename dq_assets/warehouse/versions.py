@@ -33,7 +33,7 @@ def land(
 
     A record that a later manifest has sent is skipped, so that a replay does not overwrite it.
     """
-    name, at = manifests.inbox.name, delivery.received_at
+    name, at = manifests.inbox.name, delivery.place
     if (erased := forgotten.read(session, name)).hashes:
         records = records.filter([not erased.has({"id": id_}) for id_ in records["id"].to_pylist()])
     target = prepare_table(session, name, manifests.columns)

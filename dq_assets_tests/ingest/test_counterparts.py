@@ -35,8 +35,8 @@ def replay(lab, bad='"x"', good="2"):
 
 
 @pytest.mark.parametrize("spec", [{"on_invalid": "halt"}, {}], ids=str)
-@pytest.mark.parametrize("first", ["A,5 B,1 C,x", "A,x", "\0\1\2"])
-def test_the_newest_file_wins_a_key_whatever_it_corrects(lab, first, spec):
+@pytest.mark.parametrize("first", ["A,5 B,1 C,x", "A,x"])
+def test_a_file_with_new_values_wins_a_key_whatever_it_corrects(lab, first, spec):
     lab.feed(STOCK, key="sku", **spec)
     deliver(lab, 1, first, "full.csv")
     deliver(lab, 2, "A,0", "delta.csv")

@@ -132,13 +132,3 @@ def test_a_manifest_returns_to_an_earlier_version(lab):
     for name in ("bolt", "nut", "bolt"):
         send(lab, {"MasterData": [part("a", name=name)]})
     assert landed(lab) == {"a": (3, part("a"))}
-
-
-@pytest.mark.parametrize("spec", [{"on_invalid": "halt"}, {}], ids=str)
-def test_a_corrected_file_is_a_new_arrival(lab, spec):
-    lab.feed(key="num", **spec)
-    lab.drop("monday.jsonl", [order(1, 1), order(2, -1), order(3)])
-    deliver(lab, "tuesday", 2, 1)
-    lab.drop("monday.jsonl", [order(1, 1), order(2, 1), order(3)])
-    lab.ingest(2)
-    assert (lab.records(), lab.letters()) == ([(1, 1), (2, 1), (3, 1)], [])

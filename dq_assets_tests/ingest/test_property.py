@@ -83,26 +83,56 @@ def test_without_a_key_each_record_is_one_row_or_one_open_letter(lab, seed):
         assert (sorted(lab.records()), sorted(lab.letters())) == (sorted(rows), sorted(letters))
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_with_a_key_the_last_record_to_arrive_wins(lab, seed):
+class KeyedTable:
+    """The last record to arrive wins, and a fixed file counts as having come with its original."""
+
+    def __init__(self):
+        self.last = {}  # by name, the place and the records of its last file
+        self.sent = []  # the place, day, number and price of each record
+
+    def add(self, day, name, records):
+        place, old = self.last.get(name, (day, {}))
+        valid = {number: price for number, price in old.items() if price > 0}
+        is_fixed = valid != old and valid.items() <= records.items()
+        self.last[name] = (place := place if is_fixed else day), records
+        self.sent += [(place, label(day + 1), *record) for record in records.items()]
+
+    def rows(self, replayed):
+        landed = (r for r in sorted(self.sent) if r[3] > 0 or r[1:] in replayed)
+        return sorted({number: abs(price) for *_, number, price in landed}.items())
+
+    def newest_letters(self, replayed):
+        newest = {record[2]: record for record in sorted(self.sent)}.values()
+        return {r[2:] for r in newest if r[3] < 0 and r[1:] not in replayed}
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_with_a_key_the_last_record_to_arrive_wins_unless_it_is_a_fix(lab, seed):
     lab.feed(key="num")
-    supplier, sent, replayed = Supplier(lab, seed), [], set()
+    supplier, table, replayed, files = Supplier(lab, seed), KeyedTable(), set(), {}
     for day in range(STEPS):
-        step = supplier.random.choice(["full", "full", "delta", "delta", "correct", "replay"])
+        step = supplier.random.choice(["full", "full", "delta", "correct", "correct", "replay"])
         if step == "replay" and supplier.files:
             replayed |= supplier.replay()
         else:
             if step == "correct" and supplier.faulty():
-                name, records = supplier.random.choice(supplier.faulty())
+                name, records = supplier.random.choice(supplier.faulty()[-3:])
                 records = supplier.corrected(records)
-            else:  # a full file repeats the records that do not change
-                name = supplier.name(step, day)
-                unchanged = dict.fromkeys(range(1, 5), 1) if step == "full" else {}
-                records = supplier.spoiled({0: next(supplier.serial)} | unchanged)
+            else:  # a full file repeats the records that do not change, and a delta changes one
+                is_full = step == "full"
+                name = supplier.name("full" if is_full else "delta", day)
+                others = dict.fromkeys(range(1, 5), 1) if is_full else {1: next(supplier.serial)}
+                records = supplier.spoiled({0: next(supplier.serial)} | others)
             supplier.files.append((name, records))
             supplier.send(day, name, records)
-            sent += [(label(day + 1), *record) for record in records.items()]
-        rows = {n: abs(price) for on, n, price in sent if price > 0 or (on, n, price) in replayed}
-        last = {n: (on, n, price) for on, n, price in sent}.values()
-        assert sorted(lab.records()) == sorted(rows.items())
-        assert {row[1:] for row in last if row[2] < 0 and row not in replayed} <= {*lab.letters()}
+            table.add(day, name, records)
+            files[label(day + 1)] = name, records
+        assert sorted(lab.records()) == table.rows(replayed)
+        assert table.newest_letters(replayed) <= {*lab.letters()}
+
+    lab.sql("DROP TABLE orders", write=True)
+    lab.ingest(STEPS)
+    lost = [files[letter["day"]] for letter in lab.project().dead_letters().export()]
+    for file in supplier.random.sample(lost, len(lost)):
+        supplier.send(STEPS, *file)
+    assert sorted(lab.records()) == table.rows(replayed=())

@@ -3,6 +3,8 @@
 import io
 import os
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dq_assets import DqError
@@ -55,7 +57,35 @@ def test_the_shrink_guard_refuses_a_file_until_it_is_forced(lab, key, records):
     assert lab.status("orders", 1).state == "ok"
 
 
-@pytest.mark.parametrize("content", [b"", DAMAGED, b"not JSON\n", workbook_of([])], ids=range(4))
+def empty_parquet():
+    pq.write_table(pa.Table.from_pylist([order(1)]).slice(0, 0), content := io.BytesIO())
+    return content.getvalue()
+
+
+def test_an_empty_file_of_any_format_is_refused_until_it_is_forced(lab):
+    empty = {
+        "header.csv": "num,price\n",
+        "header.xlsx": workbook_of([["num", "price"]]),
+        "blank.xlsx": workbook_of([]),
+        "list.json": "[]",
+        "envelope.json": '{"data": []}',
+        "columns.parquet": empty_parquet(),
+        "no-bytes.jsonl": "",
+    }
+    lab.feed(mode="snapshot")
+    send(lab, "a.jsonl", FULL[:19])
+    for name, content in empty.items():
+        lab.drop(name, content)
+    results = lab.ingest(1)
+    assert outcomes(results) == ["refused"] * len(empty)
+    assert all("--force" in result.failure.remedy for result in results)
+    assert (len(lab.records()), lab.status("orders", 1).state) == (19, "failing")
+    lab.project(1).ingest("orders", lab.folder / results[-1].file, force=True)
+    assert (lab.records(), lab.project(1).problems()) == ([], [])
+    assert send(lab, "still-empty.csv", "price,num\n", 2).outcome == "landed"
+
+
+@pytest.mark.parametrize("content", [b"", DAMAGED, b"not JSON\n"], ids=range(3))
 def test_a_file_without_records_never_empties_even_a_small_table(lab, content):
     lab.feed(mode="snapshot")
     send(lab, "a.jsonl", [order(1)])
@@ -113,8 +143,9 @@ def test_a_stream_is_no_snapshot(lab):
 def test_a_list_returns_after_an_empty_one_and_under_a_name_that_is_used_again(lab):
     lab.feed(mode="snapshot")
     first, second = "num,price\n1,1\n", "num,price\n2,2\n"
-    for name, content in [("mon", first), ("none", "num,price\n"), ("again", first)]:
-        send(lab, f"{name}.csv", content)
+    send(lab, "mon.csv", first)
+    lab.project(0).ingest("orders", lab.drop("none.csv", "num,price\n"), force=True)
+    send(lab, "again.csv", first)
     assert lab.records() == [(1, 1)]
     send(lab, "tue.csv", second, 1)
     send(lab, "mon.csv", first, 7)
