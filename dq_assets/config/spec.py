@@ -240,6 +240,7 @@ class FileSpec(Spec):
     sheet: Annotated[list[str], BeforeValidator(_as_texts, Scalar | list[Scalar])] = []
     skip_rows: Annotated[tuple[Text, ...], BeforeValidator(_row_patterns, str | list[str])] = ()
     total: Text | None = None
+    skip_lists: Annotated[tuple[Text, ...], BeforeValidator(_listed, str | list[str])] = ()
 
 
 class FeedSpec(FileSpec, InboxSpec):

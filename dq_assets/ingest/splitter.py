@@ -86,7 +86,7 @@ class RecordSplitter:
         letters = [(bad.line, "unreadable", bad.raw, [bad.error]) for bad in batch.unreadable]
         for position, (reason, errors) in validated.invalid.items():
             raw = batch.raws[position].strip() if batch.raws else json_text(batch.records[position])
-            letters.append((batch.lines[position], reason, raw, errors))
+            letters.append((batch.lines[position], reason, raw, errors + batch.advice_on(position)))
         if letters:
             bad_lines, *columns = zip(*sorted(letters), strict=True)
             self.invalid_lines.update(bad_lines)

@@ -90,6 +90,7 @@ class Feed:
     sheet: tuple[str, ...]
     skip_rows: tuple[str, ...] = ()  # patterns of a table's rows that are not records
     total: str | None = None  # the pattern of the label of the total under the records
+    skip_lists: tuple[str, ...] = ()  # the paths of lists that are like `records`, and do not land
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -102,7 +102,7 @@ def infer(path: Path, given: Mapping[str, Any], zone: ZoneInfo) -> Inferred:
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"the setting {'.'.join(map(str, first['loc']))} is wrong: {first['msg'].lower()}."
-        remedy = "A feed's `csv`, `records`, `sheet`, `skip_rows` and `total` can be set."
+        remedy = f"These keys of a feed can be set: {', '.join(FileSpec.model_fields)}."
         raise UsageError(cause, remedy) from None
     except UnreadableError as error:
         raise UsageError(f"{path.name}: {error.cause}", _as_options(error.remedy)) from error
@@ -110,7 +110,9 @@ def infer(path: Path, given: Mapping[str, Any], zone: ZoneInfo) -> Inferred:
 
 def _as_options(remedy: str) -> str:
     """Rewords a reader's advice on a feed's settings for the command line."""
-    options = re.sub(r"`(csv: \{.*?\}|(?:records|skip_rows): .*?)`", r'--set "\1"', remedy)
+    options = re.sub(
+        r"`(csv: \{.*?\}|(?:records|skip_rows|skip_lists): .*?)`", r'--set "\1"', remedy
+    )
     return options.replace(" on the feed", "").replace("Set --set", "Add --set")
 
 
@@ -214,8 +216,9 @@ class _Inference:
     def _find_layout(self) -> Profile:
         """Reads the file without a schema, and adds the settings without which lines are lost."""
         if self._format.startswith("JSON") and not self._reading.settings.get("records"):
-            records, self._notes = draft_records(self._path)
-            self._reading = self._reading.with_settings(**{"records": records} if records else {})
+            skip_lists = self._reading.settings.get("skip_lists", ())
+            drafted, self._notes = draft_records(self._path, skip_lists)
+            self._reading = self._reading.with_settings(**drafted)
         try:
             profile = self._profile_of(self._reading)
         except NoHeaderError:

@@ -14,7 +14,7 @@ from dq_assets.ingest.formats import Batch
 from dq_assets.ingest.formats.records import Parsed
 from dq_assets.ingest.formats.row_patterns import DATE, NUMBER, row_text
 from dq_assets.ingest.formats.shapes import filled, kind_of
-from dq_assets.ingest.formats.totals import has_total_word
+from dq_assets.ingest.formats.totals import FOOTER, has_total_word
 from dq_assets.scaffold.profiles import NULLS
 
 _SAMPLED = 200  # rows at each end of a table
@@ -144,12 +144,26 @@ def _add_footer(found: NonRecords, rows: list[_Row], width: int) -> None:
     starts = range(len(rows) - len([*sparse]), len(rows))
     end = next((n for n in starts if _begins_notes(rows[n:], rows[:n], columns, width)), len(rows))
     found.skip_rows += [_note_pattern(row, columns) for row in rows[end:]]
-    last = max((n for n, row in enumerate(rows[:end]) if "number" in row.kinds), default=0)
-    if last and (label := _total_label(rows[last], rows[:last], width)) is not None:
-        found.total_lines.add(rows[last].line)
-        found.total_labels.add(pattern_of(label))
-        below = (row for row in rows[last + 1 : end] if row.is_one_text)
-        found.under_total += [_note_pattern(row, columns) for row in below]
+    _add_total(found, rows[:end], width)
+
+
+def _add_total(found: NonRecords, rows: list[_Row], width: int) -> None:
+    """Adds the last row with numbers if it may be a total, and the incomplete rows under it.
+
+    It is passed over for a labelled row above it if it and all between are incomplete, like `VAT`.
+    """
+    fullest = max((row.filled for row in rows), default=0)
+    incomplete = takewhile(lambda row: row.filled < fullest, reversed(rows[1:][-FOOTER:]))
+    tail = range(max(len(rows) - len([*incomplete]) - 1, 1), len(rows))
+    numbered = [n for n in tail if "number" in rows[n].kinds]
+    labelled = [n for n in numbered if any(has_total_word(str(cell)) for cell in rows[n].cells)]
+    for last in (labelled or numbered)[-1:]:
+        if (label := _total_label(rows[last], rows[:last], width)) is not None:
+            found.total_lines.add(rows[last].line)
+            found.total_labels.add(pattern_of(label))
+            above = _Columns(rows[:last], width)
+            below = (row for row in rows[last + 1 :] if above.gaps(row) or above.misfits(row))
+            found.under_total += [_note_pattern(row, above) for row in below]
 
 
 def _is_sparse(row: _Row, columns: _Columns, width: int) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 from genson import SchemaBuilder
 
 from dq_assets.ingest.formats import Batch
-from dq_assets.ingest.formats.cell_parser import CODE
 from dq_assets.ingest.formats.headers import column_names
+from dq_assets.ingest.formats.numerals import CODE
 from dq_assets.scaffold.schemas import DRAFT
 
 SURE_NULLS = ("NULL", "\\N")

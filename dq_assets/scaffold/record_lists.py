@@ -1,29 +1,45 @@
 """Drafts a feed's `records`: which lists of a JSON document hold its records."""
 
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.formats.json_documents import Envelope, ListPath, envelope_of, is_usual_list
 from dq_assets.ingest.formats.json_scanner import Steps
 
 
-def draft_records(path: Path) -> tuple[str | None, list[str]]:
-    """Returns the path of the largest list and those like it, if there is one, and notes on it."""
-    envelope = envelope_of(path)
-    sizes = {at: size for at, (size, _) in envelope.lists.items() if size} if envelope else {}
+def draft_records(path: Path, skip_lists: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Returns settings that take the largest list and those like it, and notes on them."""
+    envelope, skipped = envelope_of(path), [*map(ListPath, skip_lists)]
+    sizes = {
+        at: size
+        for at, (size, _) in (envelope.lists.items() if envelope else ())
+        if size and all(other.keys_of(at) is None for other in skipped)
+    }
     if not (envelope and envelope.is_alone and sizes):
-        return None, []
+        return {}, []
     largest = max(sizes, key=lambda at: (is_usual_list(at), sizes[at]))
-    alike = [at for at in sizes if _are_alike(envelope, largest, at)]
+    similar = [at for at in sizes if _share_fields(envelope, largest, at)]
+    alike = [at for at in similar if is_usual_list(at) == is_usual_list(largest)]
+    side_lists = [
+        ".".join(at) for at in similar if at not in alike
+    ]  # like `included` beside `data`
     records = _path_of(alike, taken={name for at in alike for name in envelope.lists[at][1]})
     matched = [at for at in sizes if ListPath(records).keys_of(at) is not None]
-    if matched != alike:
+    if unmatched := [at for at in alike if at not in matched]:
         raise UnreadableError(
-            f"its lists {', '.join('.'.join(at) for at in alike[:10])} are alike, and no one path "
-            "matches just them.",
-            "Save each as a file of its own, or take one list, as in `records: data`.",
+            f"its list {'.'.join(unmatched[0])} is like another at a different depth, so no one "
+            "path matches both.",
+            "Save each as a file of its own, or leave some out, as in `skip_lists: [included]`.",
         )
+    left = dict.fromkeys([*side_lists, *(".".join(at) for at in matched if at not in alike)])
+    settings = {"records": records, **({"skip_lists": [*left]} if left else {})}
+    return settings, _notes(envelope, alike)
+
+
+def _notes(envelope: Envelope, alike: list[Steps]) -> list[str]:
     notes = []
     if alike[1:]:
         notes.append(
@@ -35,15 +51,13 @@ def draft_records(path: Path) -> tuple[str | None, list[str]]:
             f"The rest of the document does not land: {', '.join(beside[:10])}. If the whole "
             'document is one record, add --set "records: .".'
         )
-    return records, notes
+    return notes
 
 
-def _are_alike(envelope: Envelope, one: Steps, other: Steps) -> bool:
-    """Whether two lists' items share half their fields. An API's `included` is not its `data`."""
+def _share_fields(envelope: Envelope, one: Steps, other: Steps) -> bool:
+    """Whether the first items of two lists have half their fields in common, or both have none."""
     (_, ours), (_, theirs) = envelope.lists[one], envelope.lists[other]
-    share_fields = 2 * len(ours & theirs) >= min(len(ours), len(theirs))
-    are_of_a_kind = bool(ours) == bool(theirs) and is_usual_list(one) == is_usual_list(other)
-    return share_fields and are_of_a_kind
+    return bool(ours) == bool(theirs) and 2 * len(ours & theirs) >= min(len(ours), len(theirs))
 
 
 def _path_of(lists: list[Steps], taken: set[str]) -> str:

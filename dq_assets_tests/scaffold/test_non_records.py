@@ -79,6 +79,8 @@ def test_nine_rows_of_metadata_are_drafted_and_the_columns_get_their_types(tmp_p
         ("Rows:,2,", ["Rows: | {number}"]),
         ("Total,3", ["Total | {number}"]),
         ("Total,3,0.3\nConfidential,,", ["Confidential"]),
+        ("Total,3,0.3\nVAT,,0.06", ["VAT | {number}"]),
+        ("Total Recall,5,9\nC,,0.06", []),
         ("Initech Inc.,,", []),
         ("Printed on Canvas A2,,", []),
         ("*NEW Blue mug,,", []),

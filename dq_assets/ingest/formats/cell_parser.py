@@ -19,6 +19,7 @@ from typing import Any
 from dq_assets.config.fields import ANY
 from dq_assets.errors import AmbiguousError
 from dq_assets.ingest.formats.jsonl import parse_record
+from dq_assets.ingest.formats.numerals import NO_INTEGER, NUMBERS, plain_number, read_number
 from dq_assets.ingest.formats.records import ReadOptions
 from dq_assets.model.feeds import Field
 
@@ -32,21 +33,6 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
-_GROUP_MARKS = " '’\u00a0\u202f"  # noqa: RUF001
-_NUMBERS = {
-    point: re.compile(
-        rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}{_GROUP_MARKS}]\d{{3}})+)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?",
-        re.ASCII,
-    )
-    for point, other in (".,", ",.")
-}
-# How a spreadsheet saves a number of 12 digits or more as CSV. Its last digits are lost.
-_ABBREVIATED = r"\d[.,]\d{1,5}E\+(?:1[1-9]|[2-9]\d)"
-# Digits that are a code, and would be altered as an integer: 0042, 1E3 or a phone number.
-CODE = r"-?0\d+(?:[.,]\d+)?|\d+[eE]\d+|\+[\d ]{7,}"
-_NO_INTEGER = re.compile(f"{_ABBREVIATED}|{CODE}")
-_CURRENCY = re.compile(r"^([-+(]?) *[$€£¥₹₩₽]\s*|\s*[$€£¥₹₩₽](\)?)$")
-_NEGATIVE = re.compile(r"\((\d.*)\)|(\d.*)-")  # as accountants write it
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')  # which keeps a spreadsheet from dropping leading zeros
 _EXACT = 2.0**53  # from here on, several whole numbers share one float
 SHORT_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})(?:,? +|T|$)(.*)")
@@ -81,6 +67,7 @@ class CellParser:
         self._delimiter = layout["delimiter"]
         self._cells = cells
         self._nulls = {"", *options.csv.nulls}
+        self.ambiguous: dict[str, dict[str, str]] = {}  # by field and text, what would settle it
         self._mostly_clear: set[str] = set()  # the fields whose ambiguous cells are the exception
 
     def conventions(self) -> dict[str, list[Any]]:
@@ -142,9 +129,10 @@ class CellParser:
     def _typed_or_text(self, text: str, field: Field) -> Any:
         try:
             return self._typed(text, field)
-        except AmbiguousError:
+        except AmbiguousError as error:
             if self._options.refuses_doubt or not self._is_mostly_clear(field):
                 raise
+            self.ambiguous.setdefault(field.name, {})[text] = error.remedy
             return text
 
     def _is_mostly_clear(self, field: Field) -> bool:
@@ -168,7 +156,7 @@ class CellParser:
         return field.name in self._mostly_clear
 
     def _typed(self, text: str, field: Field) -> Any:
-        if "number" not in field.types and _NO_INTEGER.fullmatch(text):
+        if "number" not in field.types and NO_INTEGER.fullmatch(text):
             return text
         # A field of the type "number" has "integer" among its types too.
         if "integer" in field.types and (number := self._number(text, field)) is not None:
@@ -184,10 +172,10 @@ class CellParser:
         return text
 
     def _number(self, text: str, field: Field) -> Any:
-        plain = _plain_number(text)
+        plain = plain_number(text)
         stated = self._options.csv.decimal
-        points = [point for point in stated or ".," if _NUMBERS[point].fullmatch(plain)]
-        readings = {point: _read_number(plain, point) for point in points}
+        points = [point for point in stated or ".," if NUMBERS[point].fullmatch(plain)]
+        readings = {point: read_number(plain, point) for point in points}
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), None)
         # 1.234 is a decimal, unless semicolons or other cells suggest decimal commas.
@@ -241,13 +229,6 @@ class CellParser:
         raise ValueError(text)
 
 
-def _plain_number(text: str) -> str:
-    """Drops a currency sign, and rewrites `(4.25)` and `4.25-` as `-4.25`."""
-    text = _CURRENCY.sub(r"\1\2", text.replace("\u2212", "-"), count=1)
-    negative = _NEGATIVE.fullmatch(text)
-    return f"-{negative[1] or negative[2]}" if negative else text
-
-
 def _texts(cells: FieldCells) -> FieldCells:
     return ((field, cell) for field, cell in cells if type(cell) is str)
 
@@ -257,8 +238,8 @@ def _decimal_marks_of(cells: FieldCells) -> set[str]:
     marks = set[str]()
     for field, text in _texts(cells):
         if "integer" in field.types and "string" not in field.types:
-            plain = _plain_number(text.strip())
-            points = [p for p, number in _NUMBERS.items() if number.fullmatch(plain)]
+            plain = plain_number(text.strip())
+            points = [p for p, number in NUMBERS.items() if number.fullmatch(plain)]
             marks.update(points if len(points) == 1 else ())
     return marks
 
@@ -289,7 +270,7 @@ def format_cell(cell: Any, field: Field | None = None) -> Any:
         case int() | float():
             # A fraction is rounded to the 15 digits that Excel shows: 0.1 + 0.2 is 0.3.
             number = Decimal(f"{cell:.15g}" if abs(cell) < 1e14 else repr(cell))
-            return _read_number(f"{number:f}", ".") if "integer" in types else f"{number:f}"
+            return read_number(f"{number:f}", ".") if "integer" in types else f"{number:f}"
         case datetime() | date() | time():
             return cell.isoformat()
         case timedelta():
@@ -310,18 +291,6 @@ def _has_lost_digits(cell: float, field: Field) -> bool:
 
 def _is_temporal(field: Field) -> bool:
     return field.format in ("date", "date-time") and "string" in field.types
-
-
-def _read_number(text: str, point: str) -> Any:
-    digits = re.sub(rf"[^\deE+\-{point}]", "", text).replace(",", ".")
-    sign, rest = "-" if digits.startswith("-") else "", digits.lstrip("+-")
-    if not re.match(r"\.?\d", rest):
-        return None
-    whole = re.sub(r"^0+(?=\d)|\.(?!\d)", "", f"0{rest}")
-    try:
-        return parse_record(sign + whole)
-    except ValueError:
-        return None
 
 
 def _ambiguous(

@@ -44,18 +44,18 @@ class ListPath:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._names: list[str] = []
+        self.names: list[str] = []
         patterns = []
         for step in text.split("."):
             if wildcard := _WILDCARD.fullmatch(step):
-                self._names.append(wildcard[1] or f"key_{len(self._names) + 1}")
+                self.names.append(wildcard[1] or f"key_{len(self.names) + 1}")
             patterns.append("([^\0]*)" if wildcard else re.escape(step))
         self._pattern = re.compile("[.\0]".join(patterns))  # a key may have a dot in it
 
     def keys_of(self, steps: Steps) -> dict[str, str] | None:
         """Returns the keys that the wildcards match, by name, or None for another list."""
         match = self._pattern.fullmatch("\0".join(steps))
-        return match and dict(zip(self._names, match.groups(), strict=True))
+        return match and dict(zip(self.names, match.groups(), strict=True))
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Batch]:
@@ -110,14 +110,17 @@ def _list_of_fields(path: Path, options: ReadOptions) -> str | None:
     shared = len(names & envelope.keys)
     if shared and required and required <= envelope.keys:
         return None
-    lists = {at: rest for at, rest in envelope.lists.items() if at[0] not in names}
+    lists = {
+        at: rest
+        for at, rest in envelope.lists.items()
+        if at[0] not in names and not _is_skipped(at, options)
+    }
     found = [at for at, (_, keys) in lists.items() if len(names & keys) > shared]
     if len(found) > 1:
         raise UnreadableError(
             f"its lists {'.'.join(found[0])} and {'.'.join(found[1])} both have fields of the "
             "schema.",
-            "Name the one with the records on the feed, as in `records: data`. To take several, "
-            f"match their keys with wildcards, as in `records: '{'.'.join('*' * len(found[0]))}'`.",
+            _remedy_for(found[0]),
         )
     empty = [at for at, (size, _) in lists.items() if not size and is_usual_list(at)]
     if not (found or empty or shared) and envelope.is_alone:
@@ -157,16 +160,40 @@ def _items_at(
         if items is None:
             continue
         lists.append(".".join(steps))
-        if (keys := wanted.keys_of(steps)) is not None:
+        if (keys := wanted.keys_of(steps)) is not None and not _is_skipped(steps, options):
             is_found = True
             yield from _with_keys(items, keys, options) if keys else items
-        elif count := sum(item[0] in "{[" for item in items):
-            others[steps] += count
+        elif (first := next(items, ""))[:1] in ("{", "["):
+            _refuse_like_list(steps, first, wanted, options)
+            others[steps] += 1 + sum(1 for _ in items)
     if not is_found:
         named = f" Its lists are: {', '.join(lists[:_NAMED])}." if lists else ""
         raise UnreadableError(
             f"it has no list named {wanted.text}.{named}", "Check the feed's `records`."
         )
+
+
+def _refuse_like_list(steps: Steps, first: str, wanted: ListPath, options: ReadOptions) -> None:
+    """Raises if a list that `records` does not match may hold more records, by its `first` item."""
+    names = {field.name for field in options.fields}.difference(wanted.names)
+    keys = set(UNPARSED.decode(first)) if first[0] == "{" else set()
+    if 2 * len(names & keys) > max(len(names), len(keys)) and not _is_skipped(steps, options):
+        raise UnreadableError(
+            f"its list {'.'.join(steps)} has the schema's fields too, and is not in `records`.",
+            _remedy_for(steps),
+        )
+
+
+def _remedy_for(steps: Steps) -> str:
+    wildcards = ".".join("*" * len(steps))
+    return (
+        f"Take them all with wildcards on the feed, as in `records: '{wildcards}'`, "
+        "or leave some out by their paths, as in `skip_lists: [included]`."
+    )
+
+
+def _is_skipped(steps: Steps, options: ReadOptions) -> bool:
+    return any(ListPath(path).keys_of(steps) is not None for path in options.skip_lists)
 
 
 def _with_keys(items: Iterator[str], keys: dict[str, str], options: ReadOptions) -> Iterator[str]:

@@ -38,12 +38,20 @@ class ReadOptions:
     sheet: Sequence[str] = ()
     skip_rows: Sequence[str] = ()
     total: str | None = None
+    skip_lists: Sequence[str] = ()
     refuses_doubt: bool = False  # whether even one ambiguous value refuses the file
 
     @classmethod
     def of(cls, feed: Feed, zone: ZoneInfo) -> "ReadOptions":
         return cls(
-            feed.fields, feed.csv, zone, feed.records, feed.sheet, feed.skip_rows, feed.total
+            feed.fields,
+            feed.csv,
+            zone,
+            feed.records,
+            feed.sheet,
+            feed.skip_rows,
+            feed.total,
+            feed.skip_lists,
         )
 
 
@@ -66,6 +74,7 @@ class Batch:
     raws: Sequence[str] | None = None  # each record's own JSON text, where the file has one
     unreadable: list[Unreadable] = field(default_factory=list)
     layout: Mapping[str, Any] = field(default_factory=dict)  # how to parse a row again, in a replay
+    ambiguous: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # see CellParser
     has_lines: bool = False  # whether the format has a record on each line
     unended_line: int | None = None  # where the file's last row starts, if no line break ends it
     open_quote: int | None = None  # its first line with a quote that the file has yet to close
@@ -89,6 +98,15 @@ class Batch:
             unreadable=[bad for bad in self.unreadable if after < bad.line <= last],
             left_out={reason: lines[span_of(lines)] for reason, lines in self.left_out.items()},
         )
+
+    def advice_on(self, position: int) -> list[str]:
+        """Returns an error for each ambiguous value of a record, with the setting to read it by."""
+        record = self.records[position]
+        return [
+            f"{name}: it has two readings. {remedies[text]}"
+            for name, remedies in self.ambiguous.items()
+            if type(text := record.get(name)) is str and text in remedies
+        ]
 
     def without(self, lines: Container[int]) -> "Batch":
         """Returns the batch without the records on these lines."""

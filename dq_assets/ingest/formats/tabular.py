@@ -98,7 +98,9 @@ class Table:
             whole = [parsed for parsed in whole if not self._is_ragged(parsed[1])]
             rows = [[*row, *repeat("", width - len(row))] for _, row, _ in whole]
         lines, records = [line for line, _, _ in whole], self._records(rows)
-        return Batch(lines, records, None, unreadable, self.layout, left_out=left_out, rows=kept)
+        batch = Batch(lines, records, None, unreadable, self.layout, left_out=left_out, rows=kept)
+        batch.ambiguous = self._parser.ambiguous
+        return batch
 
     def top(self, above: Sequence[Parsed], header_lines: Sequence[int]) -> Batch:
         """Accounts for the header and the rows above it, which are titles.

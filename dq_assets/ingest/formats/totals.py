@@ -1,9 +1,10 @@
-"""Leaves out the last row of a table if arithmetic proves it to be the total of the others."""
+"""Leaves out a row at a table's end if arithmetic proves it to be the total of those above."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import chain, zip_longest
 from typing import Any
 
 from dq_assets.batches.columns import json_text
@@ -22,13 +23,13 @@ _HAS_WORD = re.compile(_WORD, re.IGNORECASE)
 _ONLY_WORD = re.compile(rf"\W*(?:(?:grand|overall|sub)\W)?(?:{_WORD})\W*", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d{1,30}(?:\.\d{1,30})?", re.ASCII)
 _ID = re.compile(r"(?i:(?:.*[\W_])?(?:id|no|nr))\.?|.*[a-z]I[dD]")  # a column's name
-_FOOTER = 20  # rows without a number that may stand under a total
+FOOTER = 20  # rows, such as notes or a line for tax, that may stand under a total
 
 Read = Callable[[], Iterable[Batch]]
 
 
 def without_total(read: Read, label: str | None) -> Iterator[Batch]:
-    """Filters `read()`, which is called again only if the last row with numbers may be a total.
+    """Filters `read()`, which is called again only if one of the last rows may be a total.
 
     `label` is the feed's `total`.
     """
@@ -36,20 +37,21 @@ def without_total(read: Read, label: str | None) -> Iterator[Batch]:
     held: list[Batch] = []  # the batch with that row, and those after it
     position = below = 0  # of that row in its batch, and the number of records under it
     for batch in read():
-        tail = range(len(batch.records))[: -_FOOTER - 2 : -1]
-        last = next((p for p in tail if _Row(batch.records[p], pattern).numbers), None)
         below += len(batch.records)
-        if last is not None or below > _FOOTER:
+        found = _last_candidate(batch, pattern)
+        if found is not None or below > FOOTER:
             yield from held
             held = []
-        if last is not None and _may_be_total(batch, last, pattern):
-            held, position, below = [batch], last, len(batch.records) - last - 1
+        if found is not None:
+            held, position, below = [batch], found, len(batch.records) - found - 1
         elif held:
             held.append(batch)
         else:
             yield batch
     if held:
-        yield _checked(held[0], position, read, pattern)
+        under = chain(held[0].records[position + 1 :], *(batch.records for batch in held[1:]))
+        is_last = not any(_Row(record, pattern).numbers for record in under)
+        yield _checked(held[0], position, is_last, read, pattern)
         yield from held[1:]
 
 
@@ -75,13 +77,18 @@ class _Row:
         return self.is_labelled and any(map(_ONLY_WORD.fullmatch, self.texts))
 
 
-def _may_be_total(batch: Batch, position: int, pattern: re.Pattern[str]) -> bool:
-    """Whether a row is labelled as a total, or has only numbers where the one above has more."""
-    row, previous = (_Row(batch.records[p], pattern) for p in (position, position - 1))
-    return row.is_labelled or (not row.others and (bool(previous.others) or not position))
+def _last_candidate(batch: Batch, pattern: re.Pattern[str]) -> int | None:
+    """Finds the last row with a label and numbers, or with only numbers under one that has more."""
+    positions = range(len(batch.records))[: -FOOTER - 2 : -1]
+    rows = [_Row(batch.records[position], pattern) for position in positions]
+    for position, row, previous in zip_longest(positions, rows, rows[1:]):
+        is_unlike_previous = not row.others and (previous.others if previous else not position)
+        if row.numbers and (row.is_labelled or is_unlike_previous):
+            return int(position)
+    return None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Column:
     """A number of the last row, and the numbers above it."""
 
@@ -129,30 +136,44 @@ class _Addition:
     @property
     def _adds_up(self) -> bool:
         """Whether one number of the last row is a sum, and each is a sum or a mean."""
-        others = [column for column in self._columns.values() if column not in self._sums]
-        return bool(self._sums) and all(c.count and c.equals(c.sum / c.count) for c in others)
+        others = {*self._columns.values()} - (sums := {*self._sums})
+        return bool(sums) and all(c.count and c.equals(c.sum / c.count) for c in others)
 
-    def proves_total(self) -> bool:
-        last, is_beyond_chance = self._last, any(c.is_beyond_chance for c in self._sums)
+    @property
+    def _is_beyond_chance(self) -> bool:
+        return any(column.is_beyond_chance for column in self._sums)
+
+    def proves_total(self, is_last: bool = True) -> bool:
+        """Whether the row adds up, with enough signs that this is no accident.
+
+        Unless it `is_last` of the rows with numbers, its place speaks against it.
+        """
+        last = self._last
         if last.is_declared:
-            return self._adds_up or is_beyond_chance
-        has_addends = any(column.nonzero > 1 for column in self._sums)
-        signs = last.has_plain_label + (last.is_labelled and self._is_bare) + has_addends
-        return self._adds_up and (is_beyond_chance or signs >= 2)
+            return self._adds_up or self._is_beyond_chance
+        signs = last.has_plain_label + (last.is_labelled and self._is_bare)
+        if not is_last:
+            return self._adds_up and self._is_beyond_chance and signs > 0
+        signs += any(column.nonzero > 1 for column in self._sums)
+        return self._adds_up and (self._is_beyond_chance or signs > 1)
 
     def leaves_doubt(self, has_unreadable: bool) -> bool:
         last = self._last
         cannot_tell = last.has_plain_label and (has_unreadable or self._has_gaps)
-        looks_like_total = self._is_bare or any(c.is_beyond_chance for c in self._sums)
+        looks_like_total = self._is_bare or self._is_beyond_chance
         is_suspect = last.is_declared or cannot_tell or (last.is_labelled and looks_like_total)
         return is_suspect or self._adds_up
 
 
-def _checked(batch: Batch, position: int, read: Read, pattern: re.Pattern[str]) -> Batch:
+def _checked(
+    batch: Batch, position: int, is_last: bool, read: Read, pattern: re.Pattern[str]
+) -> Batch:
     """Leaves the record out if it is a total, and makes it a dead letter if it may be one."""
     line, last = batch.lines[position], _Row(batch.records[position], pattern)
     everything, unlabelled, since_label = _Addition(last), _Addition(last), _Addition(last)
     has_unreadable = has_labels = False
+    if not (is_last or last.is_labelled):
+        return batch
     for above in (whole.within(0, line - 1) for whole in read()):
         has_unreadable |= bool(above.unreadable)
         for row in (_Row(record, pattern) for record in above.records):
@@ -164,8 +185,10 @@ def _checked(batch: Batch, position: int, read: Read, pattern: re.Pattern[str]) 
             else:
                 unlabelled.add(row)
                 since_label.add(row)
-    if everything.proves_total():
+    if everything.proves_total(is_last):
         return replace(batch.without({line}), left_out={**batch.left_out, TOTAL: [line]})
+    if not is_last:
+        return batch
     if has_labels and (unlabelled.proves_total() or since_label.proves_total()):
         raise UnreadableError(
             "it has subtotals among its records.",

@@ -41,8 +41,13 @@ def test_without_records_the_file_is_refused_and_its_remedy_lands_it(lab):
     assert ingest_file(lab, "a.json", json.dumps(SALES), SCHEMA, records="*.*").validity.valid == 4
 
 
-def test_the_lists_that_records_leaves_out_are_named(lab):
-    ingested = ingest_file(lab, "a.json", json.dumps(SALES), SCHEMA, records="north.2025")
+def test_a_like_list_beside_records_refuses_the_file_until_the_feed_leaves_it_out(lab):
+    schema, settings = {"properties": {"n": INTEGER}}, {"records": "north.2025"}
+    refused = ingest_file(lab, "a.json", json.dumps(SALES), schema, **settings)
+    assert "its list north.2026 has the schema's fields too" in refused.failure.cause
+    ingested = ingest_file(
+        lab, "a.json", json.dumps(SALES), schema, skip_lists="*.2026", **settings
+    )
     assert str(ingested).endswith(
         "Left out: 2 items of the list north.2026 (not in `records`); "
         "1 item of the list south.east.2026 (not in `records`)."
@@ -51,6 +56,13 @@ def test_the_lists_that_records_leaves_out_are_named(lab):
 
 def test_infer_refuses_like_lists_that_no_path_matches(lab):
     path = lab.drop("a.json", json.dumps({"north": [{"n": 1}], "south": {"east": [{"n": 2}]}}))
-    assert "north, south.east are alike" in lab.dq("schema", "infer", path).stderr
+    assert "south.east is like another" in lab.dq("schema", "infer", path).stderr
     whole = lab.dq("schema", "infer", path, "--set", "records: .")
     assert list(json.loads(whole.stdout)["properties"]) == ["north", "south"]
+
+
+def test_infer_leaves_out_the_other_lists_that_its_wildcard_would_match(lab):
+    document = {"north": [{"n": 1}], "south": [{"n": 22222222}], "links": [{"to": "x"}]}
+    said = lab.dq("schema", "infer", lab.drop("a.json", json.dumps(document))).stderr
+    assert said.startswith("2 records would land.")
+    assert said.endswith("    records: '{key_1}'\n    skip_lists: [links]\n")

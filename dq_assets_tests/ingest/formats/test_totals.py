@@ -40,7 +40,9 @@ def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab):
         "Hex bolt,3,14.50": RECORD,
         ",,9": RECORD,
         "C,?,\nTotal,7,1": (2, 2, 0),
-        "Total,3,14.50\nC,1,1": (4, 0, 0),
+        "Total,3,14.50\nVAT,,2.90": (3, 0, 1),
+        "Total,3,\nC,1,1": (4, 0, 0),
+        "Total Recall,,9.99\nC,1,1": (4, 0, 0),
         "Total,3,14.50\nConfidential": (2, 1, 1),
         "Total Recall,1,0.5\nTotal,4,15": (3, 0, 1),
     }
@@ -69,7 +71,7 @@ def test_a_feeds_own_label_is_a_total_however_few_the_records_but_only_if_it_add
         "Yhteensä 2027-01-04,0": (0, 0, 1),
         "A,7\nYhteensä 2027-01-05,7": (1, 0, 1),
         "A,1\nB,2\nYhteensä 2027-01-06,4": LETTER,
-        "A,1\nYhteensä 2027-01-07,1\nB,2": RECORD,
+        "A,1\nYhteensä 2027-01-07,5\nB,2": RECORD,
     }
     assert_counts(lab, expected, above="sku,qty\n", total="Yhteensä {date}")
 

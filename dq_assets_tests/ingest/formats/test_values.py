@@ -61,6 +61,7 @@ def test_one_ambiguous_value_is_a_letter_that_a_setting_replays(
 ):
     validity = one_column(lab, schema, "v\n" + f"{clear}\n" * 1000 + f"{doubtful}\n").validity
     assert (validity.valid, validity.invalid) == (1000, 1)
+    assert f"`csv: {{{next(iter(setting))}: " in validity.samples[0].errors[-1]
     lab.feed({"properties": {"v": schema}}, csv=setting)
     lab.project().replay(lab.project().dead_letters().export())
     assert lab.sql("SELECT v FROM orders WHERE _dq_replay_of IS NOT NULL") == [(value,)]
