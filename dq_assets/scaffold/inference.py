@@ -29,7 +29,7 @@ from dq_assets.scaffold.column_types import (
     table_candidates,
     with_conventions,
 )
-from dq_assets.scaffold.inference_notes import notes_on_types
+from dq_assets.scaffold.inference_notes import notes_on_skip_rows, notes_on_types
 from dq_assets.scaffold.non_records import NonRecords, find_non_records
 from dq_assets.scaffold.profiles import Profile
 from dq_assets.scaffold.project_file import flow
@@ -40,10 +40,6 @@ from dq_assets.scaffold.trial import Trial
 # Columns whose digits may begin with a zero in a later file.
 _NAMES_A_CODE = re.compile(
     r"zip|post.?(al|code)|plz|phone|fips|\b(sku|ean|upc|isbn)\b", re.IGNORECASE
-)
-_ON_SKIP_ROWS = (
-    "The rows in `skip_rows` do not look like records. If they are records, "
-    'add --set "skip_rows: []".'
 )
 
 
@@ -123,8 +119,8 @@ def _infer_around_non_records(path: Path, reading: Reading) -> Inferred:
     def attempt(skip_rows: list[str], ignored: Container[int], **more: str) -> Inferred:
         drafted = {"skip_rows": [*dict.fromkeys(skip_rows)]} if skip_rows else {}
         inferred = _Inference(path, reading.with_settings(**drafted, **more), ignored).result()
-        if drafted and "skip_rows" not in reading.settings:
-            inferred.notes.append(_ON_SKIP_ROWS)
+        if "skip_rows" not in reading.settings:
+            inferred.notes.extend(notes_on_skip_rows(skip_rows, found.in_doubt))
         return inferred
 
     with_footer, lines = [*found.skip_rows, *found.under_total], found.total_lines

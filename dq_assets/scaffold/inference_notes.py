@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dq_assets.ingest.formats import Batch
@@ -36,6 +36,18 @@ def notes_on_types(
             for text in [value for value in column.values if "," in str(value)][:1]:
                 [number] = reading.parse(types[name], [text])
                 yield f"{name}: {text!r} is read as {number}. If it is a list, make it a string."
+
+
+def notes_on_skip_rows(drafted: Sequence[str], in_doubt: Sequence[str]) -> Iterator[str]:
+    """Offers the other answer for the rows that were left out, and for those that nearly were."""
+    if drafted:
+        yield (
+            "The rows in `skip_rows` do not look like records. If they are records, "
+            'add --set "skip_rows: []".'
+        )
+    if others := [pattern for pattern in in_doubt if pattern not in drafted]:
+        option = _option("skip_rows", [*dict.fromkeys([*drafted, *others])])
+        yield f"Rows like {others[0][:40]!r} are taken as records. If they are not, add {option}."
 
 
 def _why_text(name: str, column: ColumnProfile, reading: Reading, read: Read) -> Iterator[str]:

@@ -8,7 +8,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from dq_assets.ingest.formats import Batch
 from dq_assets.ingest.formats.records import Parsed
@@ -29,6 +29,7 @@ _LABEL = re.compile(
     r"|[*†‡©]+(?: \w|\w+(?: \w+){3})|\(\{number\} rows?\b|page \{number\} of",
     re.IGNORECASE,
 )
+_REMARK = re.compile(r"# |[\w ]{1,30}: ")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.{0,6}[%°²³$€£].{0,6}|\w{1,4}/\w{1,4}|[kcmµ]?[gmlsvw]|kwh|[hk]?pa|ppm|pcs|units?"
     r"|eur|usd|gbp|chf|int(?:eger)?|float|number|date|y{4}.*",
@@ -46,6 +47,7 @@ class NonRecords:
     total_lines: set[int] = field(default_factory=set)  # the rows that may be totals
     total_labels: set[str] = field(default_factory=set)  # their patterns; "" for no label
     under_total: list[str] = field(default_factory=list)  # patterns of the rows under them
+    in_doubt: list[str] = field(default_factory=list)  # patterns of rows to ask the user about
 
 
 class _Row:
@@ -64,7 +66,8 @@ class _Columns:
     """What the columns of some records hold."""
 
     def __init__(self, rows: Sequence[_Row], width: int) -> None:
-        records = [row for row in rows if not row.is_one_text] or rows
+        """Rows of one text at the end may be notes, and do not count."""
+        records = [*dropwhile(lambda row: row.is_one_text, reversed(rows))] or rows
         counts = [Counter[str]() for _ in range(min(width, _COLUMNS))]
         for row in records:
             for counter, kind in zip(counts, row.kinds, strict=False):
@@ -86,6 +89,10 @@ class _Columns:
         """Returns the columns that every record fills, and the row does not."""
         return self._always_filled - {n for n, c in enumerate(row.cells) if str(c).strip()}
 
+    def is_lone_text(self, row: _Row) -> bool:
+        """Whether a row is one text, and lacks a number or date that every record has."""
+        return row.is_one_text and not self.fits(row) and bool(self.gaps(row) & self.typed.keys())
+
 
 def find_non_records(batches: Iterable[Batch]) -> NonRecords:
     """Looks at both ends of a CSV file, or of each sheet, as it was read without a schema."""
@@ -98,9 +105,12 @@ def find_non_records(batches: Iterable[Batch]) -> NonRecords:
         last.extend(batch.rows)
     found = NonRecords()
     for first, last, width in ends.values():
-        metadata = _metadata([*map(_Row, first)], width)
+        top = [*map(_Row, first)]
+        metadata = _metadata(top, width)
         found.skip_rows += [pattern_of(row.text) for row in metadata]
         lines = {row.line for row in metadata}
+        among = (row for row in top if row.line < max(lines, default=0) and row.line not in lines)
+        found.in_doubt += [row.text for row in among]
         _add_footer(found, [_Row(parsed) for parsed in last if parsed[0] not in lines], width)
     return found
 
@@ -114,25 +124,34 @@ def pattern_of(text: str) -> str:
 
 def _metadata(rows: list[_Row], width: int) -> list[_Row]:
     """Returns the first rows, if they have words where the rows below have numbers or dates."""
-    rules = [row for row in rows[:1] if _RULE.fullmatch(row.text)]
+    rules = [row for row in rows[:1] if width > 1 and _RULE.fullmatch(row.text)]
     rows = rows[len(rules) :]
     for count in range(min(len(rows) - 2, _MOST_METADATA) or 1, 0, -1):
         columns = _Columns(rows[count:], width)
         odd = [r for r in rows[:count] if not columns.fits(r) or 0 in columns.misfits(r)]
-        is_block = 2 * len(odd) > count and odd[0] is rows[0] and odd[-1] is rows[count - 1]
-        if is_block and columns.misfits(odd[-1]) and _are_metadata(odd, columns):
+        is_block = 2 * len(odd) >= count and odd[0] is rows[0] and odd[-1] is rows[count - 1]
+        if is_block and _are_metadata(odd, columns):
             return [*rules, *odd]
     return rules
 
 
 def _are_metadata(rows: list[_Row], columns: _Columns) -> bool:
     """Whether rows are more than a record or two with one odd value, such as `pending`."""
-    for row in (row for row in rows if not columns.fits(row)):
-        words = [str(row.cells[n]).strip() for n in columns.misfits(row)]
-        has_sign = len(rows) > 2 or len(words) > 1 or columns.gaps(row)
-        if words and (has_sign or _UNIT.fullmatch(words[0])):
-            return True
-    return False
+
+    def words(row: _Row) -> list[str]:
+        return (
+            [] if columns.fits(row) else [str(row.cells[n]).strip() for n in columns.misfits(row)]
+        )
+
+    last = rows[-1]
+    if columns.is_lone_text(last) and _REMARK.match(last.text):
+        return True
+    if len(rows) > 2:
+        return bool(columns.misfits(last)) and any(map(words, rows))
+    odd = words(last)
+    return bool(
+        odd and (odd[1:] or columns.gaps(last) - {*columns.typed} or _UNIT.fullmatch(odd[0]))
+    )
 
 
 def _add_footer(found: NonRecords, rows: list[_Row], width: int) -> None:
@@ -144,6 +163,9 @@ def _add_footer(found: NonRecords, rows: list[_Row], width: int) -> None:
     starts = range(len(rows) - len([*sparse]), len(rows))
     end = next((n for n in starts if _begins_notes(rows[n:], rows[:n], columns, width)), len(rows))
     found.skip_rows += [_note_pattern(row, columns) for row in rows[end:]]
+    found.in_doubt += [
+        pattern_of(row.text) for row in rows[starts.start : end] if columns.is_lone_text(row)
+    ]
     _add_total(found, rows[:end], width)
 
 
@@ -184,14 +206,17 @@ def _has_label(row: _Row, columns: _Columns, width: int) -> bool:
 def _begins_notes(rows: list[_Row], above: list[_Row], columns: _Columns, width: int) -> bool:
     """Whether sparse rows cannot be records of the table above them. In doubt they are records.
 
-    After a label, anything is a note. So are words in a column of numbers or dates. After a blank
-    line, so are a short row and a sentence.
+    After a label, anything is a note. So are words in a column of numbers or dates, and a sentence
+    that lacks them. After a blank line, so are a short row and any sentence.
     """
     row = rows[0]
     if _has_label(row, columns, width):
         return True
     if row.is_broken or next(filter(None, row.kinds), "") != "text":
         return False
+    words = len(row.text.split()) + 2 * (len(row.cells) < width and not columns.short_rows)
+    if columns.is_lone_text(row) and (words >= _SENTENCE or _REMARK.match(row.text)):
+        return True
     *gaps, is_apart = (b.line > a.last_line + 1 for a, b in pairwise([*above, row]))
     if not is_apart or (gaps and all(gaps)):
         return bool(columns.misfits(row)) and " " in row.text and row.is_one_text
@@ -202,7 +227,7 @@ def _begins_notes(rows: list[_Row], above: list[_Row], columns: _Columns, width:
 def _note_pattern(row: _Row, columns: _Columns) -> str:
     """Returns a note's pattern. It leaves a name open only where no valid record could match."""
     pattern = pattern_of(row.text).replace("{number} rows)", "{number} row{text})")
-    if row.is_one_text and columns.gaps(row) & columns.typed.keys():
+    if columns.is_lone_text(row):
         return re.sub(r"(?i)(?<=ed by)(:? ).+", r"\1{text}", pattern)
     return pattern
 

@@ -200,7 +200,9 @@ class World:
             names = [*names, *({"stock__twice"} & statuses.keys() if view == "stock__wide" else ())]
             worst = min((freshness_of(statuses[name]) for name in names), key=WORST_FIRST.index)
             assert self.screen.freshness(view) == worst, view
-            self.assert_check(view, "lag", any(statuses[name]["state"] not in ("ok", "new") for name in names))
+            self.assert_check(
+                view, "lag", any(statuses[name]["state"] not in ("ok", "new") for name in names)
+            )
 
     def compare_passes(self):
         """Runs each green check afresh, on a copy of the project."""

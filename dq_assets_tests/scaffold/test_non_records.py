@@ -81,7 +81,10 @@ def test_nine_rows_of_metadata_are_drafted_and_the_columns_get_their_types(tmp_p
         ("Total,3,0.3\nConfidential,,", ["Confidential"]),
         ("Total,3,0.3\nVAT,,0.06", ["VAT | {number}"]),
         ("Total Recall,5,9\nC,,0.06", []),
+        ("All prices here include VAT,,", ["All prices here include VAT"]),
+        ("Prices are net", ["Prices are net"]),
         ("Initech Inc.,,", []),
+        ("Plan,,\nC,3,0.4\nWrite the user guide again,,", []),
         ("Printed on Canvas A2,,", []),
         ("*NEW Blue mug,,", []),
         ("\nEd Fu,3,\nGi Ho,4,", []),
@@ -101,6 +104,29 @@ def test_notes_under_a_table_are_told_from_its_last_records(tmp_path, last, draf
 def test_a_label_in_any_language_is_drafted_if_its_row_adds_up(tmp_path, amount, total):
     result = inferred(tmp_path, f"sku;city;price\nA;X;1,5\nB;X;2\nC;Y;4\nYhteensä;;{amount}\n")
     assert (result.settings.get("total"), result.trial.valid) == (total, 3 if total else 4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "drafted", "offered"),
+    [
+        (f"Owner: Jo,,\nState: draft,,\n{RECORDS}", ["Owner: Jo", "State: draft"], None),
+        (f",pcs,EUR\nC,pending,\n{RECORDS}", ["pcs | EUR"], "C | pending"),
+        (
+            f"unit,kg,m\nmin,0,0\nby,lab,lab\n{RECORDS}",
+            ["unit | kg | m", "by | lab | lab"],
+            "min | 0 | 0",
+        ),
+        (f"{RECORDS}Initech Inc.,,\n", [], "Initech Inc."),
+    ],
+)
+def test_a_row_that_could_be_a_record_is_asked_about_and_not_drafted(
+    tmp_path, rows, drafted, offered
+):
+    result = inferred(tmp_path, HEADER + rows)
+    assert result.settings.get("skip_rows", []) == drafted
+    options = [note.rpartition("--set ")[2] for note in result.notes if "record" in note]
+    offers = [parse_settings([shlex.split(o)[0][:-1]])["skip_rows"] for o in options]
+    assert [*filter(None, offers)] == ([[*drafted, offered]] if offered else [])
 
 
 def test_a_draft_can_be_declined(tmp_path):
