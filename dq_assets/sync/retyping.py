@@ -27,13 +27,10 @@ def retyped_columns(
 def _own_columns(
     element: Element, before: Sequence[Column], after: Sequence[Column]
 ) -> Iterator[tuple[Column, Column]]:
-    """Pairs old and new columns. The key of a `tables:` entry belongs to its anchor alone."""
-    if element.column is None:
-        by_name = {column.name.lower(): column for column in before}
-        key = after[: element.key_width]
-        yield from ((by_name[c.name.lower()], c) for c in key if c.name.lower() in by_name)
-    if element.has_value and len(before) > 1:
-        yield before[-1], after[-1]
+    """Pairs old and new columns by name. The key of a `tables:` entry is its anchor's alone."""
+    by_name = {column.name.lower(): column for column in before}
+    own = after[element.key_width :] if element.column else after
+    return ((by_name[new.name.lower()], new) for new in own if new.name.lower() in by_name)
 
 
 def _was_guessed(previous: Entry, old: Column, new: Column) -> bool:
