@@ -92,6 +92,10 @@ class _RehearsedFailures(Namespace[LastFailure]):
     def all(self) -> dict[str, LastFailure]:
         return super().all() | self._real.all()
 
+    def some(self, names: Iterable[str]) -> dict[str, LastFailure]:
+        names = list(names)
+        return super().some(names) | self._real.some(names)
+
     def remove(self, *names: str) -> None:
         super().remove(*names)
         self._real.remove(*names)

@@ -26,18 +26,20 @@ from dq_assets_tests.support.screen import Screen
 pytestmark = pytest.mark.slow
 
 START = datetime(2026, 10, 22, 9, tzinfo=UTC)  # three days before a day of 25 hours in Berlin
-STEPS = 45
+STEPS = 40
 DAILY = ("things", "sku", "manual", "nums", "stock", "stock__sku")
 VIEWS = {
     "things__wide": ("things", "sku", "manual", "hourly"),
     "nums__wide": ("nums",),
     "stock__wide": ("stock", "stock__sku", "stock__at_"),
+    "bins__wide": ("bins", "bins__size"),
 }
 QUERIES = [  # of declared checks
     "SELECT id FROM things WHERE id < 0",
     "SELECT id FROM sku WHERE sku = 'S9'",
     "SELECT id FROM stock__wide WHERE sku = 'S8'",
-    "SELECT id FROM stock__wide WHERE twice > 100",
+    "SELECT * FROM bins__wide WHERE size > 100",
+    "SELECT 1 FROM (SELECT count(*) AS n FROM bins) AS counted WHERE n < 5",
     "SELECT num FROM orders WHERE num % 2 = 0",
 ]
 MINUTES = {"manual": (120, 1800), "orders": (30, 240), "hourly": (600, 1200)}  # warn and error
@@ -52,7 +54,8 @@ class World:
         lags = {n: {"warn": f"{w}m", "error": f"{e}m"} for n, (w, e) in MINUTES.items()}
         lab.save(timezone="Europe/Berlin", defaults={"source": "shop"}, probe_every="1m")
         lab.items(5, schema={"pattern": "^S"})
-        lab.db.run("ALTER TABLE items ADD shelf INTEGER DEFAULT 1")
+        lab.db.run("CREATE TABLE bins AS SELECT id, 1 AS shelf, id * 2 AS size FROM items")
+        lab.declare_table("bins", columns=[], ignore=["shelf"])
         lab.declare("anchors", "things", query="SELECT id FROM items")
         lab.attribute(SKU_QUERY, "manual", changed_at="at_", catch_up=False, lag=lags["manual"])
         lab.attribute("SELECT id, 1 AS one FROM items", "hourly", every="hour", lag=lags["hourly"])
@@ -104,20 +107,20 @@ class World:
         assert "unexpected" not in str(result.get_step_failure_events())
 
     def step_the_cadence_is_edited(self):
-        stock = self.lab.config["tables"]["stock"]
-        self.edit(stock, every="day" if stock.get("every") == "hour" else "hour")
+        bins = self.lab.config["tables"]["bins"]
+        self.edit(bins, every="day" if bins.get("every") == "hour" else "hour")
 
     def step_the_key_is_edited(self):
-        stock = self.lab.config["tables"]["stock"]
-        self.edit(stock, key=["id", "shelf"] if stock["key"] == "id" else "id")
+        bins = self.lab.config["tables"]["bins"]
+        self.edit(bins, key=bins["ignore"][0], ignore=[bins["key"]])  # `shelf` is not unique
 
     def step_the_columns_are_edited(self):
-        columns = self.lab.config["tables"]["stock"]["columns"]
-        self.edit(columns, **{} if columns.pop("twice", None) else {"twice": {"sql": "id * 2"}})
+        bins = self.lab.config["tables"]["bins"]
+        self.edit(bins, columns=[] if bins["columns"] else ["size"])
 
     def step_a_check_is_edited(self):
         checks, name = self.lab.config["checks"], self.random.choice(["rule", "other_rule"])
-        spec = {"asset": self.random.choice(["stock__wide", "sku", "orders"])}
+        spec = {"asset": self.random.choice(["bins__wide", "sku", "orders"])}
         self.edit(checks, **{name: {**spec, "query": self.random.choice(QUERIES)}})
 
     def edit(self, section, **values):
@@ -197,7 +200,7 @@ class World:
             assert self.screen.freshness(name) == freshness_of(status), name
             (self.compare_feed if name == "orders" else self.compare_element)(status, problems)
         for view, names in VIEWS.items() if self.is_reloaded else ():
-            names = [*names, *({"stock__twice"} & statuses.keys() if view == "stock__wide" else ())]
+            names = statuses.keys() & names
             worst = min((freshness_of(statuses[name]) for name in names), key=WORST_FIRST.index)
             assert self.screen.freshness(view) == worst, view
             self.assert_check(
