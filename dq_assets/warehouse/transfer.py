@@ -49,11 +49,7 @@ def transfer(
     for name, ids in history.stored(source).items():
         table = name + HISTORY_SUFFIX
         counts[table] = _create_and_copy(source, target, quote(table), scratch, reserved)
-        others = _column_names(source, quote(table))
-        history.mark(target, name, [(a, landed_names(id_, reserved, others)) for a, id_ in ids])
-        if is_whole and (checksum := HistoryChecksum(source, name)).recorded:
-            key = map(target.native_name, landed_names(checksum.key, reserved, others))
-            HistoryChecksum(target, name).record(list(key), checksum.offset())
+        _mark_history(source, target, name, ids, reserved, with_checksum=is_whole)
     if is_whole:
         settings.put(target, settings.IDENTITY, settings.get(source, settings.IDENTITY) or None)
     if is_whole and source.columns_of(forgotten.TABLE):
@@ -70,6 +66,22 @@ def transfer(
     kept = views.stored_views(source) if entries == before else {}
     views.remake(target, kept | views.element_views(entries))
     return counts
+
+
+def _mark_history(
+    source: Session,
+    target: Session,
+    element: str,
+    ids: history.Ids,
+    reserved: Collection[str],
+    with_checksum: bool,
+) -> None:
+    """Marks a copied history as ours. One that was edited from outside goes on showing it."""
+    others = _column_names(source, quote(element + HISTORY_SUFFIX))
+    history.mark(target, element, [(a, landed_names(id_, reserved, others)) for a, id_ in ids])
+    if with_checksum and (checksum := HistoryChecksum(source, element)).recorded:
+        key = map(target.native_name, landed_names(checksum.key, reserved, others))
+        HistoryChecksum(target, element).record(list(key), checksum.offset())
 
 
 def _renamed(source: Session, entry: Entry, reserved: Collection[str]) -> Entry:

@@ -128,3 +128,23 @@ def test_a_new_hash_in_the_warehouse_is_no_edit(shop, monkeypatch):
     assert edit_found(shop, 1) == ""
     shop.sync("t", 2)
     assert edit_found(shop, 2) == ""
+
+
+@pytest.mark.on("postgres")
+@pytest.mark.both_warehouses
+def test_our_own_versions_of_any_type_raise_no_alarm(lab):
+    values = """
+        '{"a": 1}'::jsonb, '\\x00ff'::bytea, gen_random_uuid(), true, '-0'::float8, 'NaN'::real,
+        1.50, 1e30::numeric(38,2), now(), localtimestamp, current_date, localtime, repeat('é', 600)
+    """
+    names = [f"v{n}" for n in range(13)]
+    rows = f"SELECT 'k' || n, n, {values} FROM generate_series(1, 9) AS n"
+    lab.db.run(f"CREATE TABLE t (code, n, {', '.join(names)}) AS {rows}")
+    lab.declare_table("t", key=["code", "n"], columns=names, history=True)
+    lab.sync("t", 0)
+    lab.db.run("UPDATE t SET v3 = false WHERE n < 3", "UPDATE t SET v12 = NULL WHERE n = 3")
+    lab.sync("t", 1)
+    lab.declare_table("t", key=["code", "n"], columns=names[3:], history=True)
+    lab.sync("t", 2)
+    lab.project(2).forget("t", "k1,1")
+    assert (len(lab.table("t__history")), edit_found(lab, 2)) == (19, "")
