@@ -23,9 +23,7 @@ def draft_records(path: Path, skip_lists: Sequence[str]) -> tuple[dict[str, Any]
     largest = max(sizes, key=lambda at: (is_usual_list(at), sizes[at]))
     similar = [at for at in sizes if _share_fields(envelope, largest, at)]
     alike = [at for at in similar if is_usual_list(at) == is_usual_list(largest)]
-    side_lists = [
-        ".".join(at) for at in similar if at not in alike
-    ]  # like `included` beside `data`
+    side_lists = [".".join(at) for at in similar if at not in alike]  # an API's `included`
     records = _path_of(alike, taken={name for at in alike for name in envelope.lists[at][1]})
     matched = [at for at in sizes if ListPath(records).keys_of(at) is not None]
     if unmatched := [at for at in alike if at not in matched]:
