@@ -137,7 +137,7 @@ def _settings_fingerprint(project: ProjectContext, name: str) -> str:
         return ""
     schemas = (feed.schema.document, *feed.schema.referred.values())
     rules = (feed.key, feed.environment_field, feed.on_invalid, feed.mode, feed.max_delete)
-    reading = (feed.csv, feed.records, feed.sheet, feed.skip_rows, feed.total)
+    reading = (feed.csv, feed.records, feed.sheet, feed.skip_rows, feed.total, feed.skip_lists)
     return fingerprint(schemas, rules, reading, project.config.environment, project.config.zone)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cache
 from pathlib import Path
 
 from dq_assets.errors import SupersededError
@@ -63,12 +64,14 @@ class IngestContext:
         with self.project.warehouse.read_session() as session:
             earlier = deliveries.related(session, delivery, starts) if session else []
             erased = forgotten.read(session, name) if session else Forgotten()
-            is_ended = session and not self.force and cut_off.expects_line_break(session, name)
         if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
             delivery = delivery.with_detail(copy=copies)
-        return IncomingFile(
-            self, path, stat, content, delivery, earlier, starts, erased, bool(is_ended)
-        )
+        expects = cache(lambda: not self.force and self._expects_line_break(name))
+        return IncomingFile(self, path, stat, content, delivery, earlier, starts, erased, expects)
+
+    def _expects_line_break(self, name: str) -> bool:
+        with self.project.warehouse.read_session() as session:
+            return session is not None and cut_off.expects_line_break(session, name)
 
 
 @dataclass(frozen=True)
@@ -83,17 +86,19 @@ class IncomingFile:
     earlier: Sequence[Delivery]  # the files that it may repeat, continue or correct
     starts: set[str]  # the digests of the files that it begins with
     forgotten: Forgotten  # the keys whose records must not land
-    expects_line_break: bool  # at its end, as the feed's recent files had
+    # Whether recent files ended their last line. It is looked up once, and only if this does not.
+    expects_line_break: Callable[[], bool]
 
     def batches(self, feed: Feed) -> Iterator[Batch]:
         """Reads the file's records from the start, with the values in its folders' names."""
         options = self.context.read_options(feed)
         values = partition_values(self.delivery.file, options)
-        doubts_cut_row = self.expects_line_break and feed.mode != "snapshot"  # that is refused
         for batch in read_records(self.path, options):
             if values:
                 batch.records = [with_values(record, values) for record in batch.records]
-            yield cut_off.with_cut_row_in_doubt(batch) if doubts_cut_row else batch
+            # A snapshot that is cut off is refused whole.
+            is_cut = batch.unended_line and feed.mode != "snapshot" and self.expects_line_break()
+            yield cut_off.with_cut_row_in_doubt(batch) if is_cut else batch
         if inbox.file_stat(self.path)[1] != self.stat[1]:  # a correction reads it a second time
             raise inbox.StillWritingError
 

@@ -102,7 +102,7 @@ class Replacement:
     def _for_its_fix(self, session: Session, delivery: Delivery) -> Delivery:
         """Adds to a delivery what a later file needs to be recognized as its fix."""
         records = self._records
-        is_unended = self._file.expects_line_break and records.ends_line is False
+        is_unended = records.ends_line is False and self._file.expects_line_break()
         if is_unended and delivery.last_line in records.invalid_lines:
             delivery = delivery.with_detail(cut_off=True)
         if self._feed.key and records.invalid and not self._growth.start:

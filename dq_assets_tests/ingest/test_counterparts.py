@@ -3,25 +3,17 @@
 import pytest
 
 from dq_assets_tests.support.faults import back_up
+from dq_assets_tests.support.stock import STOCK, csv_of, stored
 
 pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
-
-STOCK = {
-    "required": ["sku", "qty"],
-    "properties": {"sku": {"type": "string", "minLength": 1}, "qty": {"type": "integer"}},
-}
 
 
 def deliver(lab, day, rows, name="a.csv"):
     """`rows` are separated by spaces. The file leaves the inbox once it is ingested."""
-    path = lab.drop(name, "\n".join(["sku,qty", *rows.split(), ""]))
+    path = lab.drop(name, csv_of(rows))
     [ingested] = lab.ingest(day)
     path.unlink()
     return ingested
-
-
-def stored(lab):
-    return " ".join(f"{sku},{qty}" for sku, qty in lab.records())
 
 
 def open_lines(lab):

@@ -7,13 +7,9 @@ import pytest
 from dq_assets_tests.support.faults import back_up, full_disk
 from dq_assets_tests.support.feeds import DAMAGED
 from dq_assets_tests.support.manifests import declare_parts, landed, part
+from dq_assets_tests.support.stock import STOCK, csv_of, stored
 
 pytestmark = pytest.mark.slow
-
-STOCK = {
-    "required": ["sku", "qty"],
-    "properties": {"sku": {"type": "string", "minLength": 1}, "qty": {"type": "integer"}},
-}
 
 
 @pytest.fixture(autouse=True)
@@ -23,12 +19,8 @@ def stock(lab):
 
 def deliver(lab, day, name, rows):
     """`rows` are separated by spaces. The file stays in the inbox until its name comes again."""
-    lab.drop(f"{name}.csv", "\n".join(["sku,qty", *rows.split(), ""]))
+    lab.drop(f"{name}.csv", csv_of(rows))
     return lab.ingest(day)[-1]
-
-
-def stored(lab):
-    return " ".join(f"{sku},{qty}" for sku, qty in lab.records())
 
 
 def replay(lab, bad, good):
