@@ -32,6 +32,7 @@ class CrashGuard:
     def __init__(self, project: ProjectContext) -> None:
         self._project = project
         self._notes = project.journal.attempts.all()
+        self._finished: list[str] = []  # notes to delete with the next write, which saves one
 
     def postpone(self, files: Sequence[Arrival]) -> list[Arrival]:
         """Returns the files that must go last, and notes them as failed in case the run dies.
@@ -51,28 +52,35 @@ class CrashGuard:
         in_child: Callable[[ProjectContext], T],
     ) -> T:
         """Ingests a file with `work`, or with its picklable form `in_child` after a crash."""
-        project, unfinished = self._project, self._unfinished(file)
-        self._write(file, Attempt(project.now(), _version_of(file), unfinished + 1))
+        project, key, unfinished = self._project, _key_of(file), self._unfinished(file)
+        self._write({key: Attempt(project.now(), _version_of(file), unfinished + 1)})
         try:
             result = call_in_child(project, in_child) if unfinished else work(project)
         except ChildDiedError as error:
             raise SetupError(f"the process that read it {error.how}.", _REMEDY) from None
         except Exception as error:
-            self._write(file, self._notes[_key_of(file)] if unfinished else None)
+            if unfinished:  # this read did not kill a process, and did not clear the file either
+                self._write({key: self._notes[key]})
+            else:
+                self._finished.append(key)
             if isinstance(error, MemoryError):
                 raise SetupError("there was not enough memory to read it.", _REMEDY) from None
             raise
-        self._write(file, None)
+        self._finished.append(key)
         return result
+
+    def close(self) -> None:
+        """Deletes the note of the run's last read."""
+        self._write({})
 
     def _unfinished(self, file: Arrival) -> int:
         note = self._notes.get(_key_of(file))
         return note.attempts if note and note.fingerprint == _version_of(file) else 0
 
-    def _write(self, file: Arrival, note: Attempt | None) -> None:
-        attempts, key = self._project.journal.attempts, _key_of(file)
+    def _write(self, notes: dict[str, Attempt]) -> None:
         with suppress(StorageError):  # a full disk fails the file in its own way
-            attempts.put({key: note} if note else {}, delete=[] if note else [key])
+            self._project.journal.attempts.put(notes, delete={*self._finished} - notes.keys())
+        self._finished.clear()
 
 
 def _key_of(file: Arrival) -> str:

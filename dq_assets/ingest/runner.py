@@ -39,6 +39,7 @@ def ingest_files(
         with suppress(DqError):  # the next run keeps the receipts, or reports the error
             record_losses(project, {arrival.name for arrival in files})
     finally:
+        run.guard.close()
         project.warehouse.release()
     publish(project)
 
@@ -73,8 +74,8 @@ class _Run:
     ) -> None:
         self._force = force
         self._project = project
-        self._guard = CrashGuard(project)
-        postponed = self._guard.postpone(files)
+        self.guard = CrashGuard(project)
+        postponed = self.guard.postpone(files)
         self.files = [*(file for file in files if file not in postponed), *postponed]
         self._in_turn = {*files} - {*postponed}
         self._on_records = on_records
@@ -106,7 +107,7 @@ class _Run:
         waiting = self._waiting_before(arrival) if intake else []
         seen_file = self._seen_files.get(arrival.key)
         work = partial(_read, arrival, waiting, seen_file, self._force)
-        ingested, stat, digest = self._guard.read(
+        ingested, stat, digest = self.guard.read(
             arrival, partial(work, on_records=self._on_records), in_child=work
         )
         arrivals.note_ingested(project, arrival, stat, digest)
