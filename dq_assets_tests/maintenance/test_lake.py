@@ -389,7 +389,8 @@ def test_each_published_table_is_an_asset_downstream_of_its_own(lab):
     with dg.instance_for_test() as instance:
         sensors = Sensors(defs, instance)
         assert [run.success for run in sensors.tick_and_run("dq_catch_up")] == [True]
-        [event] = sensors.events(["lake", "t__wide"])
+        event, check = sensors.events(["lake", "t__wide"])
+        assert (check.check_name, check.passed) == ("published", True)
         assert (event.metadata["dagster/row_count"].value, sensors.events()) == (1, [])
         job = defs.resolve_implicit_global_asset_job_def()
         run = job.execute_in_process(instance=instance, asset_selection=[wide])
