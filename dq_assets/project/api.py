@@ -216,7 +216,7 @@ class Project(DaemonApi):
         """Ingest the new files in the inboxes, or these `files`. An open file is a stream.
 
         It then syncs the elements that read their tables. `status` shows if one of them fails.
-        `force` accepts a snapshot among `files` that the shrink guard refuses.
+        `force` accepts a snapshot among `files` that was refused as too small, empty or cut off.
         """
         ingested = list(self.iter_ingest(name, *files, force=force))
         list(self.follow_feeds())
