@@ -1,6 +1,7 @@
 """A MariaDB replica is read only once it is known to have the whole period."""
 
 import signal
+import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
@@ -63,6 +64,19 @@ def test_a_replica_on_a_slow_link_is_read_only_once_it_has_caught_up(tmp_path, s
         link.bytes_per_second = None
         replica.catch_up_with(primary)
         assert rows_closed_at(lab, closed_at) == 501
+
+
+def test_heartbeats_that_were_held_up_on_a_slow_link_are_no_evidence(tmp_path, servers):
+    primary, replica, _ = servers
+    with Relay(primary.port) as link:
+        replica.follow(link, heartbeat=0.05)
+        lab = shop(tmp_path, primary, replica)
+        assert rows_closed_at(lab, datetime.now(UTC)) == 3
+        link.bytes_per_second = 20
+        time.sleep(3)  # so that the next commit queues behind 60 heartbeats
+        lab.db.run("INSERT INTO items VALUES (4, 'NEW', NULL)")
+        link.bytes_per_second = 4000
+        assert rows_closed_at(lab, datetime.now(UTC)) == 4
 
 
 def test_the_replica_of_a_busy_primary_is_read_as_its_remedy_says(tmp_path, servers):

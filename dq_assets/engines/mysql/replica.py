@@ -7,6 +7,8 @@ what is still on its way. Two things are evidence:
 - A heartbeat arrives while the position stands still, and all up to that position is applied.
   A server sends a heartbeat only when it has nothing else to send. So does a replica that is cut
   off, so a heartbeat counts only if the last transaction came straight from a primary.
+  A heartbeat has no time in it. A burst of them has queued on the link, where commits may be
+  queued behind it, so it does not count.
 """
 
 import threading
@@ -18,6 +20,8 @@ from dq_assets.engines.evidence import Evidence, Progress
 from dq_assets.engines.mysql.channels import Channel, mariadb_channels, mysql_channels
 from dq_assets.engines.mysql.connection import STATEMENT_DENIED, TABLE_DENIED, text_rows, variables
 from dq_assets.errors import SourceRefusedError, SourceUnavailableError
+
+_SHORTEST_HEARTBEAT_PERIOD = 0.05  # seconds. Heartbeats that arrive faster are a burst
 
 # The high bits of a short uuid are the time at which the server started.
 _NOW = """
@@ -50,7 +54,8 @@ class ReplicaCheck:
         if self._is_mariadb:
             remedy += (
                 " Before version 11.6, the replica of a primary that is never idle for long needs "
-                "`CHANGE MASTER TO MASTER_HEARTBEAT_PERIOD = 0.05`, or else `MASTER_DELAY = 1`."
+                f"`CHANGE MASTER TO MASTER_HEARTBEAT_PERIOD = {_SHORTEST_HEARTBEAT_PERIOD}`, "
+                "or else `MASTER_DELAY = 1`."
             )
         raise self._unavailable(
             "it has shown neither a commit nor a heartbeat from after the period closed", remedy
@@ -63,9 +68,10 @@ class ReplicaCheck:
             self._refuse_stale(channel, now, closed)
             then, earlier = self._earlier.get(channel.name, (now, channel))
             self._earlier[channel.name] = now, channel
+            heartbeats = channel.heartbeats - earlier.heartbeats
             is_idle = (
                 channel.is_direct
-                and channel.heartbeats > earlier.heartbeats
+                and 0 < heartbeats <= 1 + (now - then) / _SHORTEST_HEARTBEAT_PERIOD
                 and earlier.received == channel.received == channel.applied
             )
             until = then if is_idle else channel.last_commit
