@@ -40,6 +40,7 @@ class Shop(Lab):
         super().__init__(folder, PostgresDatabase(subscriber))
         self.publisher, self.link = PostgresDatabase(publisher), link
         self.db.run("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader")
+        self.db.run("REVOKE SELECT (oid) ON pg_subscription FROM PUBLIC")  # as on PostgreSQL 13
         self.read_from(subscriber)
 
     def read_from(self, server):
@@ -97,6 +98,7 @@ def test_a_disabled_subscription_stops_its_own_tables_and_no_others(shop):
     failures = {o.element: o.failure for o in outcomes if isinstance(o, Failed)}
     assert set(failures) == {"t", "t__v", "viewed", "called"}
     assert {(f.kind, "is disabled" in f.cause) for f in failures.values()} == {("transient", True)}
+    assert "drop the subscription" in failures["t"].message  # for one that is left after a move
     assert shop.table("own") == [(1,)]
 
     shop.db.run("ALTER SUBSCRIPTION orders ENABLE")
@@ -144,7 +146,7 @@ def test_a_subscriber_that_keeps_up_with_a_busy_publisher_is_read(shop):
         assert shop.sync("t", 0)[0].rows >= committed
 
 
-def test_a_standby_of_a_subscriber_needs_the_time_of_a_published_commit(shop, request):
+def test_a_standby_of_a_subscriber_needs_a_published_commit(shop, request, tmp_path_factory):
     shop.subscribe()
     subscriber = shop.db.server
     standby = Postgres(primary=subscriber)
@@ -163,5 +165,14 @@ def test_a_standby_of_a_subscriber_needs_the_time_of_a_published_commit(shop, re
     eventually(lambda: standby.client(shop.db.name, "SELECT to_regclass('own')")[0][0])
     with short_wait(0.3):
         assert "has not shown" in shop.refusal()
+    # Nor does a commit of another database's subscription that has the same name.
+    other = Shop(tmp_path_factory.mktemp("other"), shop.publisher.server, subscriber, shop.link)
+    other.subscribe()
+    other.publisher.run(BACKLOG)
+    eventually(lambda: len(other.db.rows("TABLE t")) == 501)
+    eventually(lambda: standby.client(other.db.name, "SELECT 1 FROM t WHERE id = 501"))
+    with short_wait(0.3):
+        assert "has not shown" in shop.refusal()
+    other.db.run("DROP SUBSCRIPTION orders")
     shop.publisher.run(BACKLOG)
     assert shop.sync("t", 0)[0].rows == 501

@@ -21,9 +21,17 @@ from dq_assets.engines.evidence import Evidence, Progress
 from dq_assets.engines.postgres.connection import Connection, execute
 from dq_assets.errors import SubscriptionBehindError
 
+# This database's subscriptions. Another database may have one of the same name. The id comes from
+# the view, since PostgreSQL 13 shows `pg_subscription.oid` only to superusers.
+_SUBSCRIPTIONS = """(
+    SELECT DISTINCT subid, subname, subenabled
+    FROM pg_stat_subscription JOIN pg_subscription USING (subname)
+    WHERE subid IN (SELECT srsubid FROM pg_subscription_rel)
+      AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+)"""
 # The subscribed tables among the relations $1, their partitions and the tables that they are
 # partitions of. A subscription lists either a partitioned table or its partitions.
-_TABLES = """
+_TABLES = f"""
 WITH RECURSIVE below(oid) AS (
     SELECT unnest($1::oid[]) UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = oid
 ), above(oid) AS (
@@ -32,22 +40,21 @@ WITH RECURSIVE below(oid) AS (
     JOIN pg_class ON pg_class.oid = inhparent AND relkind = 'p'
 )
 SELECT srrelid::regclass::text, srsubstate = 'r', subname::text
-FROM pg_subscription_rel JOIN pg_subscription s ON s.oid = srsubid
+FROM pg_subscription_rel JOIN {_SUBSCRIPTIONS} s ON subid = srsubid
 WHERE srrelid IN (TABLE below UNION TABLE above) ORDER BY 1
 """
 # The worker that applies each of the subscriptions $1, if it has had a keepalive. A keepalive is
 # shown only while the worker has nothing else to do: no later message, and no open transaction.
-_WORKERS = """
+_WORKERS = f"""
 SELECT subname::text, concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), w.pid),
        w.latest_end_lsn::text,
        CASE WHEN w.last_msg_send_time = w.latest_end_time
              AND NOT EXISTS (SELECT FROM pg_locks WHERE pid = w.pid AND locktype = 'virtualxid')
             THEN extract(epoch FROM w.latest_end_time)::float8 END,
-       subenabled, EXISTS (SELECT FROM pg_stat_get_subscription(s.oid) WHERE relid IS NULL)
-FROM pg_subscription s LEFT JOIN pg_stat_get_subscription(NULL) w
-  ON w.subid = s.oid AND w.relid IS NULL AND w.latest_end_lsn IS NOT NULL
+       subenabled, EXISTS (SELECT FROM pg_stat_get_subscription(s.subid) WHERE relid IS NULL)
+FROM {_SUBSCRIPTIONS} s LEFT JOIN pg_stat_get_subscription(NULL) w
+  ON w.subid = s.subid AND w.relid IS NULL AND w.latest_end_lsn IS NOT NULL
 WHERE subname = ANY($1::name[])
-  AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 # A keepalive is asked for after half of a timeout. The publisher's own timeout cannot be seen from
 # here, so it is taken to be no shorter than ours, or than the default of 60 s.
@@ -57,10 +64,10 @@ SELECT least(min(setting::int), 60000) / 2000.0::float8, pg_is_in_recovery(),
        AND current_setting('server_version_num')::int >= 140000
 FROM pg_settings WHERE name IN ('wal_sender_timeout', 'wal_receiver_timeout') AND setting <> '0'
 """
-_LAST_COMMIT = """
+_LAST_COMMIT = f"""
 SELECT subname::text, extract(epoch FROM timestamp)::float8
 FROM pg_last_committed_xact() JOIN pg_replication_origin USING (roident)
-JOIN pg_subscription s ON roname = 'pg_' || s.oid
+JOIN {_SUBSCRIPTIONS} s ON roname = 'pg_' || subid
 """
 
 
@@ -130,12 +137,11 @@ class SubscriptionCheck:
     def _refuse_stopped(self, worker: _Worker, is_standby: bool, has_commit_times: bool) -> None:
         """Raises where waiting for evidence would be in vain. A standby runs no workers."""
         name = worker.subscription
+        or_drop = "If this server has replaced its publisher, drop the subscription."
         if not worker.is_enabled:
-            raise self._behind(name, "is disabled", "Enable it, and the next run catches up.")
+            raise self._behind(name, "is disabled", f"Enable it. {or_drop}")
         if not (is_standby or worker.is_running):
-            raise self._behind(
-                name, "is not running", "The server's log says why. The next run then catches up."
-            )
+            raise self._behind(name, "is not running", f"The server's log says why. {or_drop}")
         if is_standby and not has_commit_times:
             raise self._behind(
                 name,
