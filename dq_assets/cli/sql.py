@@ -14,6 +14,7 @@ import click
 
 from dq_assets.cli.render import complain, table_lines
 from dq_assets.cli.shell import Shell, command, json_option
+from dq_assets.cli.streams import write_result
 from dq_assets.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,21 +43,15 @@ def sql(shell: Shell, query: str, as_json: bool, as_csv: bool, raw: bool) -> Non
     with shell.project.select(query) as reader:
         names, rows = reader.schema.names, _rows(reader)
         if as_json:
-            _write(_json_parts(names, rows))
+            write_result(_json_parts(names, rows))
         elif as_csv:
-            _write(_csv_lines(chain([names], rows), raw))
+            write_result(_csv_lines(chain([names], rows), raw))
         else:
             shown = islice(rows, _SHOWN if sys.stdout.isatty() else None)
             lines = table_lines(names, ([_text(value, "NULL") for value in row] for row in shown))
-            _write((f"{line}\n" for line in lines), sys.stdout.encoding)
+            write_result((f"{line}\n" for line in lines), sys.stdout.encoding)
             if next(rows, None) is not None:
                 complain(f"These are the first {_SHOWN:,} rows. --csv and --json write them all.")
-
-
-def _write(texts: Iterable[str], encoding: str = "utf-8") -> None:
-    """Writes bytes, so that the query ends with a `BrokenPipeError` when its reader has gone."""
-    sys.stdout.buffer.writelines(text.encode(encoding, "backslashreplace") for text in texts)
-    sys.stdout.buffer.flush()
 
 
 def _rows(reader: "pa.RecordBatchReader") -> Iterator[tuple[object, ...]]:

@@ -2,15 +2,18 @@
 
 Text is a report on work that matters more than the report: `dq sync | head` must finish its sync.
 So text that cannot be written is dropped. A command whose output is its whole work, as in
-`dq sql`, writes bytes to `sys.stdout.buffer`, and so ends as soon as its reader has gone.
+`dq sql`, calls `write_result`, and so ends as soon as its reader has gone.
 """
 
+import errno
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, TextIO
+
+from dq_assets.errors import StorageError
 
 
 class Output(io.TextIOWrapper):
@@ -44,6 +47,18 @@ class Output(io.TextIOWrapper):
         except OSError as error:
             self.error = None if isinstance(error, BrokenPipeError) else error
             _discard(self.fileno())
+
+
+def write_result(texts: Iterable[str], encoding: str = "utf-8") -> None:
+    """Writes to the standard output, and raises a `BrokenPipeError` when its reader has gone."""
+    try:
+        sys.stdout.buffer.writelines(text.encode(encoding, "backslashreplace") for text in texts)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        if error.errno in (errno.EPIPE, None):  # one without a number comes from `texts`
+            raise
+        _discard(1)
+        raise StorageError(f"cannot write the output: {error.strerror}.") from None
 
 
 def _discard(descriptor: int) -> None:

@@ -66,6 +66,14 @@ def test_a_query_writes_utf8_in_any_locale_and_ends_with_its_reader(lab, flags):
         assert (name, dq.stderr.read()) == ("José日", "")
 
 
+def test_a_query_whose_output_has_no_room_is_not_blamed(lab):
+    lab.items(1)
+    lab.sync("sku", 0)
+    assert in_shell(lab, "sql", "FROM range(9999)", redirection=">/dev/full 2>errors") == 3
+    errors = (lab.folder / "errors").read_text()
+    assert errors.startswith("cannot write the output: No space left on device.\nCheck the disk")
+
+
 def test_an_export_is_utf8_where_the_locale_has_another_encoding(lab):
     lab.attribute("SELECT 1 AS id, 'a' AS v", description="José日")
     legacy = os.environ | {"PYTHONIOENCODING": "latin-1"}  # as such a locale sets it
