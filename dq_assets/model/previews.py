@@ -27,6 +27,7 @@ class Breakage:
     kind: Literal["view", "check"]
     name: str
     why: str
+    effect: Literal["break", "get NULLs"] = "break"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from graphlib import TopologicalSorter
+from typing import Literal, NamedTuple
 
 from dq_assets import queries
 from dq_assets.checks.isolation import run_isolated
@@ -16,15 +17,24 @@ from dq_assets.model.elements import REJECTED, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed, Failure
 from dq_assets.model.previews import Breakage, EditPlan, Preview
+from dq_assets.model.wide import WideView
 from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.sync.context import OnRows
 from dq_assets.sync.preview import Previewed, edited, preview
 from dq_assets.sync.probe import probe_all
 from dq_assets.warehouse import views
 from dq_assets.warehouse.stand_ins import Reader, StandIns
-from dq_assets.warehouse.wide import wide_query
+from dq_assets.warehouse.wide import null_column, wide_query
 
 _DROPPED = "SELECT 1 AS _dq_dropped WHERE FALSE"  # stands in for a view that would be gone
+
+
+class _Nulled(NamedTuple):
+    """A column that would turn NULL in a wide view, since users' views keep it from leaving."""
+
+    view: str
+    column: str
+    query_without: str  # the view's query, if the column did leave
 
 
 def plan_edits(context: ProjectContext, names: Sequence[str], on_rows: OnRows | None) -> EditPlan:
@@ -49,7 +59,8 @@ def plan_edits(context: ProjectContext, names: Sequence[str], on_rows: OnRows | 
         previews += [Preview(name, "leftover") for name in left_over if name in chosen]
         breaks = list(_broken_built_ins(context, results, entries))
         if entries and previews:
-            stand_ins = _stand_ins(context, entries, results)
+            stand_ins, nulled = _stand_ins(context, entries, results)
+            breaks += _given_nulls(context, stand_ins, nulled, defined)
             stand_ins, broken_views = _with_users_views(context, stand_ins, defined)
             breaks += [*broken_views, *_broken_checks(context, stand_ins, left_over)]
     return EditPlan(previews, breaks, failures)
@@ -84,7 +95,7 @@ def _broken_built_ins(
 
 def _stand_ins(
     context: ProjectContext, entries: Mapping[str, Entry], results: Mapping[str, Previewed]
-) -> StandIns:
+) -> tuple[StandIns, list[_Nulled]]:
     """The edited elements, and the wide views that gain, change or lose a column."""
     after = {
         name: replace(entry, storage=None)
@@ -95,16 +106,50 @@ def _stand_ins(
     with context.warehouse.read() as session:
         stored = views.stored_views(session) if session else {}
         wanted = views.wanted_views(session, context.config.views) if session else {}
-    wide = {}
+        kept = views.kept_columns(session, context.config.views, after) if session else {}
+    wide, nulled = {}, []
     for view in (view for view in context.config.views if view.anchor.name in after):
         is_edited = any(element.name in results for element in view.elements)
         if is_edited or stored.get(view.name) != wanted.get(view.name):
-            rejected = f", CAST(NULL AS TEXT[]) AS {REJECTED.name}" if view.anchor.is_table else ""
-            wide[view.name] = f"SELECT *{rejected} FROM ({wide_query(view, after)}) AS wide"
+            nulls = {n: type_ for n, type_ in kept.get(view.name, {}).items() if n != REJECTED.name}
+            wide[view.name] = _wide_stand_in(view, after, nulls)
+            for name, type_ in nulls.items():
+                if null_column(name, type_) not in stored.get(view.name, ""):
+                    others = {n: nulls[n] for n in nulls if n != name}
+                    nulled.append(_Nulled(view.name, name, _wide_stand_in(view, after, others)))
     # The view of an anchor that is no longer declared is dropped.
     gone = dict.fromkeys(stored.keys() - wanted.keys(), _DROPPED)
     rows = {name: result.rows for name, result in results.items() if result.rows}
-    return StandIns({name: r.entry.columns for name, r in results.items()}, wide | gone, rows)
+    tables = {name: result.entry.columns for name, result in results.items()}
+    return StandIns(tables, wide | gone, rows), nulled
+
+
+def _wide_stand_in(view: WideView, entries: Mapping[str, Entry], nulls: Mapping[str, str]) -> str:
+    rejected = {REJECTED.name: "TEXT[]"} if view.anchor.is_table else {}
+    return wide_query(view, entries, {**rejected, **nulls})
+
+
+def _given_nulls(
+    context: ProjectContext,
+    stand_ins: StandIns,
+    nulled: Sequence[_Nulled],
+    defined: Mapping[str, str],
+) -> Iterator[Breakage]:
+    """Finds the views and checks that would go on working, but only with NULL for a column."""
+    warehouse, dialect = context.warehouse, context.config.warehouse.dialect
+    empty = replace(stand_ins, rows={})
+    after = Reader(warehouse.database, dialect, warehouse.lock_timeout, 60, empty)
+    checks = {name: check.query for name, check in context.config.checks.items() if check.query}
+    readers: dict[Literal["view", "check"], Mapping[str, str]] = {"view": defined, "check": checks}
+    for view, column, query_without in nulled:
+        without = replace(empty, views={**empty.views, view: query_without})
+        why = f"It reads {column}, which is removed from {view}."
+        for kind, named in readers.items():
+            for name, query in named.items():
+                if not _reads(query, dialect, [view]) or _error_of(after, query):
+                    continue
+                if _error_of(replace(after, stand_ins=without), query):
+                    yield Breakage(kind, name, why, "get NULLs")
 
 
 def _with_users_views(

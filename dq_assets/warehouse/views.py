@@ -41,7 +41,7 @@ def wanted_views(
     """The query that each view should have. `pending` is an entry that is not yet written."""
     entries = ledger.entries_with_tables(session)
     if kept is None:
-        kept = _kept_columns(session, wide_views, entries)
+        kept = kept_columns(session, wide_views, entries)
     if pending:
         entries[pending.element] = pending
     queries = element_views(entries)
@@ -51,7 +51,7 @@ def wanted_views(
     return queries
 
 
-def _kept_columns(
+def kept_columns(
     session: Session, wide_views: Sequence[WideView], entries: Mapping[str, Entry]
 ) -> KeptColumns:
     """The columns that were removed from `dq.yaml`, and that users' views still need.
@@ -143,7 +143,7 @@ def dropped_and_remade(
     readers = _readers(session, list(map(quote, names)))
     remade = [view for view in wide_views if view.name in readers]
     # Asked for first, since users' views are dropped along with ours.
-    kept = _kept_columns(session, remade, ledger.entries_with_tables(session)) if remade else {}
+    kept = kept_columns(session, remade, ledger.entries_with_tables(session)) if remade else {}
     with session.recreating(*names, *readers) if names else nullcontext():
         remake(session, dict.fromkeys(readers))
         yield

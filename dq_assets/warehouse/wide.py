@@ -39,8 +39,12 @@ def wide_query(
             rejected = f"nullif(array_cat({rejected}, {named}), CAST(ARRAY[] AS TEXT[]))"
     if anchor.storage:
         selected.append(f"{rejected} AS {quote(REJECTED.name)}")
-    selected += (f"CAST(NULL AS {type_}) AS {quote(n)}" for n, type_ in (nulls or {}).items())
+    selected += (null_column(name, type_) for name, type_ in (nulls or {}).items())
     return " ".join([f"SELECT {', '.join(selected)} FROM {table_of(anchor)} AS a", *joins])
+
+
+def null_column(name: str, type_: str) -> str:
+    return f"CAST(NULL AS {type_}) AS {quote(name)}"
 
 
 def wide_columns(view: WideView, entries: Mapping[str, Entry]) -> list[str]:

@@ -117,10 +117,17 @@ def test_it_names_the_views_and_checks_that_would_break(shop):
         ("items__qty", "leftover"),
     ]
     breaks = {breakage["name"]: breakage["why"] for breakage in plan["breaks"]}
-    # PostgreSQL has written out the `*`, so there the view of everything breaks itself.
-    on_star = {"everything", "skus"} if shop.warehouse else set()
-    assert (code, set(breaks)) == (1, {"stock", "sums", "has_qty", "has_s40", *on_star})
-    assert breaks["has_s40"] == "Its violations would be 1, up from 0."
+    # PostgreSQL has written out the `*`, and keeps the column for the views that read it.
+    readers = {"stock", "has_qty", "everything" if shop.warehouse else "sums"}
+    effects = dict.fromkeys(readers, "get NULLs" if shop.warehouse else "break")
+    assert {b["name"]: b["effect"] for b in plan["breaks"]} == {**effects, "has_s40": "break"}
+    assert (code, breaks["has_s40"]) == (1, "Its violations would be 1, up from 0.")
+    if shop.warehouse:
+        assert breaks["stock"] == "It reads qty, which is removed from items__wide."
+        shop.project(0).sync()
+        shop.declare_table("items", columns={"sku": {"sql": "upper(sku)"}})
+        code, plan = planned(shop)
+        assert (code, plan["breaks"]) == (0, [])  # those NULLs are no news any more
 
 
 def test_it_names_a_changed_type(shop):
