@@ -134,6 +134,9 @@ class Session(ABC):
     def check_replacing(self, names: Sequence[str], old: Column, new: Column) -> None:  # noqa: B027
         """Raises if users' views would not survive these views having `new` in place of `old`."""
 
+    def check_retyping(self, table: str, column: Column) -> None:  # noqa: B027
+        """Raises if users' views would not survive a table's column getting this type."""
+
     def check_rights(self) -> None:  # noqa: B027
         """Raises unless our user may create everything that a sync creates."""
 

@@ -6,7 +6,6 @@ the shrink guard. `members.py` does the same for each member of a table.
 
 import time
 import uuid
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -78,7 +77,7 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
             _recheck_letters(tables, entry)
         if plan.verify:
             entry = _verified(plan, read, entry)
-            entry = _with_histories(plan, entry, tables, computed, members.refused)
+            entry = _with_histories(plan, entry, tables, computed, members)
         elif computed:
             entry = replace(entry, histories=())
         entries, outcomes = members.advance(entry, time.perf_counter() - read.started)
@@ -228,7 +227,7 @@ def _with_histories(
     entry: Entry,
     tables: ElementTables,
     computed: ChangeSet | None,
-    refused: Collection[str],
+    members: MemberCommit,
 ) -> Entry:
     """Writes the versions that a verification has proven, and notes whose histories are in step.
 
@@ -238,9 +237,9 @@ def _with_histories(
     previous, at, is_accepting = plan.entry, entry.verified_at, plan.request.accept_history
     if previous and not previous.is_ahead_of(plan.request.real_time):
         at = max(at, previous.verified_at)
-    kept = [element for element in plan.element.histories if element.name not in refused]
+    kept = [element for element in plan.element.histories if element.name not in members.refused]
     for element in kept:
-        history = History(tables, element)
+        history = History(tables, element, members.left_out)
         is_in_step = history.prepare() and previous and element.name in previous.histories
         if is_accepting or not is_in_step or (computed and not computed.old):
             history.record_all(at)

@@ -19,6 +19,7 @@ from dq_assets.sync.retyping import retyped_columns
 from dq_assets.warehouse import dead_letters, ledger, row_letters, storage
 from dq_assets.warehouse.change_set import ChangeSet
 from dq_assets.warehouse.counts import count_since
+from dq_assets.warehouse.history_writer import History
 from dq_assets.warehouse.tables import ElementTables, unmanaged_error
 
 
@@ -46,6 +47,7 @@ class MemberCommit:
         self, plan: Plan, tables: ElementTables, computed: ChangeSet | None, scratch: Path
     ) -> None:
         self._plan = plan
+        self._tables = tables
         self._session = tables.session
         self._entry = tables.entry
         self._computed = computed
@@ -58,6 +60,7 @@ class MemberCommit:
         self.previous = ledger.entries(self._session, {*self._members, *former})
         self._held: dict[str, Entry] = {}
         self._refusals: dict[str, DqError] = {}
+        self.left_out: Collection[str] = ()  # the members that the table's history cannot take
         if plan.entry:
             self.previous[plan.entry.element] = plan.entry
 
@@ -71,10 +74,11 @@ class MemberCommit:
             self._write_letters(self._computed)
         is_any_new = self._members.keys() - self.previous.keys()
         taken = self._session.table_names() if is_any_new else set()
+        obstacles = self._history_obstacles()
         for name, member in self._members.items():
             if name not in self.previous and name.lower() in taken:
                 self._refusals[name] = unmanaged_error(self._session, name)
-            elif refusal := self._refusal(member):
+            elif refusal := self._refusal(member) or obstacles.get(name):
                 self._refusals[name] = refusal
         advancing = {self._entry.element, *self._members} - self._refusals.keys()
         if self._plan.entry:
@@ -100,6 +104,15 @@ class MemberCommit:
             if change.stored.invalid or member.name in having_letters:
                 tables = ElementTables(self._session, member, self._entry_of(member, self._entry))
                 write_letters(self._plan, tables, change.rejected, computed.scope, self._scratch)
+
+    def _history_obstacles(self) -> dict[str, DqError]:
+        """The members whose new type a user's view of a history cannot take."""
+        obstacles: dict[str, DqError] = {}
+        for element in self._plan.element.histories if self._members else ():
+            obstacles |= (found := History(self._tables, element).view_obstacles())
+            if element.name == self._entry.element:
+                self.left_out = found.keys()
+        return obstacles
 
     def _refusal(self, member: Element) -> DqError | None:
         stored, previous = self._stored[member.name], self.previous.get(member.name)

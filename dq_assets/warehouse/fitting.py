@@ -35,18 +35,24 @@ def fits(session: Session, values: Values, type_: str) -> bool:
 
 def common_type(session: Session, old: Values, new: Values) -> str | None:
     """A type that holds both the old values and the new, or None if there is none."""
-    types = {old.type, new.type}
-    if is_widening(new.type, old.type):
-        return old.type
-    if is_widening(old.type, new.type):
-        return new.type
+    type_ = candidate_type(old.type, new.type)
+    if type_ is None or range_of(type_) is None:
+        return type_
+    return type_ if fits(session, old, type_) and fits(session, new, type_) else None
+
+
+def candidate_type(old: str, new: str) -> str | None:
+    """The `common_type` as far as the types decide it. A decimal may yet have too few digits."""
+    types = {old, new}
+    if is_widening(new, old):
+        return old
+    if is_widening(old, new):
+        return new
     if types == {"INTEGER", "REAL"}:
         return "DOUBLE"
     if "TEXT" in types and "BLOB" not in types:
         return "TEXT"
-    before, after = range_of(old.type), range_of(new.type)
+    before, after = range_of(old), range_of(new)
     if before is None or after is None:
         return None
-    widest = f"DECIMAL({MAX_DIGITS},{max(before.scale, after.scale)})"
-    is_held = fits(session, old, widest) and fits(session, new, widest)
-    return widest if is_held else None
+    return f"DECIMAL({MAX_DIGITS},{max(before.scale, after.scale)})"

@@ -1,6 +1,7 @@
 """Writes a commit's versions to a history, and fits its table to the element's columns."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from itertools import count
@@ -8,7 +9,7 @@ from itertools import count
 from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Checksum
-from dq_assets.warehouse.fitting import Values, common_type
+from dq_assets.warehouse.fitting import Values, candidate_type, common_type
 from dq_assets.warehouse.history import TIMES, Ids, history_columns, mark, stored
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.patch import as_filter
@@ -22,10 +23,12 @@ class History:
     """The history of the element of `tables`, or of one of its members.
 
     Call `prepare`, then `record_changes` or `record_all` if any row may have changed, and then
-    `finish`.
+    `finish`. The members that are `left_out` count as not read, so new versions have NULL for them.
     """
 
-    def __init__(self, tables: ElementTables, element: Element) -> None:
+    def __init__(
+        self, tables: ElementTables, element: Element, left_out: Collection[str] = ()
+    ) -> None:
         self._session, self._tables, self._element = tables.session, tables, element
         self._table = quote(element.history_name)
         refs = tables.refs[: len(tables.entry.source_columns)]
@@ -33,6 +36,9 @@ class History:
         if element.column:
             value = tables.value_refs[element.name]
             refs, self._is_set = [*tables.key_refs, value][: element.width], f"{value} IS NOT NULL"
+        elif left_out:
+            unwanted = set(map(tables.value_refs.get, left_out))
+            refs = [ref for ref in refs if ref not in unwanted]
         self._refs = refs
         self._columns = history_columns([tables.column_of(ref) for ref in refs])
         self._key = ", ".join(quote(self._columns[n].name) for n in element.primary_key)
@@ -43,6 +49,22 @@ class History:
         # Set once the checksum has to be measured anew, to what outside edits had added to it.
         self._outside_edits: Checksum | None = None
 
+    def view_obstacles(self) -> dict[str, SetupError]:
+        """By member, why its column cannot get its new type: a user's view would not survive."""
+        session, existing, obstacles = self._session, self._stored_types(), {}
+        value_refs = self._tables.value_refs
+        members = {value_refs[m.name]: m.name for m in self._tables.element.value_members}
+        for ref, column in zip(self._refs, self._columns, strict=True):
+            old = existing.get(session.native_name(column.name).lower())
+            if ref not in members or old is None:
+                continue
+            if (new := candidate_type(old, column.type) or column.type) != old:
+                try:
+                    session.check_retyping(self._element.history_name, replace(column, type=new))
+                except SetupError as error:
+                    obstacles[members[ref]] = error
+        return obstacles
+
     def prepare(self) -> bool:
         """Creates or alters the table. Returns False if all rows must then be compared."""
         session, name = self._session, self._element.name
@@ -51,9 +73,8 @@ class History:
             self._create()
         ids, is_unchanged = list(known or ()), known is not None
         self._follow_rename(ids)
-        existing = {
-            n.lower(): session.common_type(t) for n, t in session.columns_of(self._table) or ()
-        }
+        self._follow_case(ids)
+        existing = self._stored_types()
         for position, column in enumerate(self._columns):
             old = existing.get(session.native_name(column.name).lower())
             if old != column.type:
@@ -148,6 +169,11 @@ class History:
         self._suspend_checksum()
         self._session.run(f"ALTER TABLE {self._table} {change}")
 
+    def _stored_types(self) -> dict[str, str]:
+        """The type of each column of the table, by its name in lower case."""
+        columns = self._session.columns_of(self._table) or ()
+        return {name.lower(): self._session.common_type(type_) for name, type_ in columns}
+
     def _stored_key(self) -> list[str]:
         """The columns of the key, as the table spells them."""
         session = self._session
@@ -185,6 +211,16 @@ class History:
         if len(old) == 1 and session.native_name(new).lower() not in taken:
             self._alter(f"RENAME {quote(old[0])} TO {quote(new)}")
 
+    def _follow_case(self, ids: Ids) -> None:
+        """Respells a column whose name has changed only in case, which matters to PostgreSQL."""
+        session = self._session
+        spelled = {name.lower(): name for name, _ in session.columns_of(self._table) or ()}
+        for column in self._columns:
+            new = session.native_name(column.name)
+            if (old := spelled.get(new.lower(), new)) != new:
+                self._alter(f"RENAME {quote(old)} TO {quote(new)}")
+                _rename_id(ids, old, column.name)
+
     def _fit(
         self, position: int, old: str | None, existing: dict[str, str], ids: Ids
     ) -> tuple[Column, bool]:
@@ -205,15 +241,19 @@ class History:
             stem = column.name.encode()[:40].decode(errors="ignore")
             names = (f"{stem}_before_{n}" for n in count(1))
             aside = next(other for other in names if other.lower() not in existing)
-            self._alter(f"RENAME {name} TO {quote(aside)}")
+            with session.recreating(self._element.history_name):  # or views would follow it aside
+                self._alter(f"RENAME {name} TO {quote(aside)}")
+                self._alter(f"ADD {session.declared([column])}")
             existing[aside.lower()] = old
-            ids[:] = [
-                (a, [aside if c == column.name else c for c in columns]) for a, columns in ids
-            ]
-        if not common:
+            _rename_id(ids, column.name, aside)
+        elif not old:
             self._alter(f"ADD {session.declared([column])}")
-            self._has_new_key |= position in self._element.primary_key
+        self._has_new_key |= not common and position in self._element.primary_key
         return column, old is not None and common == old
+
+
+def _rename_id(ids: Ids, old: str, new: str) -> None:
+    ids[:] = [(anchor, [new if c == old else c for c in columns]) for anchor, columns in ids]
 
 
 def _instant(at: datetime) -> str:

@@ -142,6 +142,41 @@ def test_a_view_that_blocks_a_members_new_type_stops_no_other_member(lab, kind, 
     assert len(stored_tables(lab)) == 1
 
 
+@pytest.mark.parametrize(
+    ("reads", "kind", "type_"),
+    [("t__history", "VIEW", "text"), ("t__qty__history", "MATERIALIZED VIEW", "bigint")],
+)
+def test_a_view_on_a_history_that_blocks_a_new_type_stops_no_other_column(lab, reads, kind, type_):
+    def current():
+        return lab.sql("SELECT qty::text, n FROM t__history WHERE valid_to IS NULL")
+
+    lab.db.run("CREATE TABLE t AS SELECT 1 AS id, 5 AS qty, 0 AS n")
+    lab.declare_table("t", columns={"qty": {"history": True}, "n": None}, history=True)
+    lab.sync("t", 0)
+    lab.warehouse.run(f"CREATE {kind} report AS SELECT sum(qty) FROM {reads}")
+    lab.db.run(f"ALTER TABLE t ALTER qty TYPE {type_}")
+    for day in (1, 3):
+        lab.db.run(f"UPDATE t SET n = {day}")
+        [failed] = [o for o in lab.attempt("t", day) if isinstance(o, Failed)]
+        assert (failed.element, "the view report" in failed.failure.cause) == ("t__qty", True)
+        assert current() == [(None if reads == "t__history" else "5", day)]
+        assert lab.table("t__n") == [(1, day)]
+    lab.warehouse.run(f"DROP {kind} report")
+    lab.sync("t", 3)
+    assert (current(), len(lab.table("t__qty__history"))) == ([("5", 3)], 1)
+    assert lab.dq("diff", day=3).exit_code == 0
+
+
+def test_a_view_on_a_history_reads_the_new_column_once_the_old_is_set_aside(lab):
+    lab.db.run("CREATE TABLE t AS SELECT 1 AS id, 2.5 AS rate")
+    lab.declare_table("t", columns=["rate"], history=True)
+    lab.sync("t", 0)
+    lab.warehouse.run("CREATE VIEW report AS SELECT rate FROM t__history WHERE valid_to IS NULL")
+    lab.db.run("ALTER TABLE t ALTER rate TYPE float8")
+    lab.sync("t", 1)
+    assert ("rate_before_1" in lab.columns("t__history"), lab.table("report")) == (True, [(2.5,)])
+
+
 def test_a_view_on_a_feed_survives_a_retyped_column(lab):
     lab.feed()
     lab.drop("a.jsonl", [{"num": 1, "price": 2}])
@@ -209,3 +244,16 @@ def test_a_view_that_a_restore_made_again_is_not_taken_for_replaced(lab):
     [(query,)] = lab.sql("SELECT rtrim(pg_get_viewdef('orders__qty'), ';')")
     lab.warehouse.run(f"CREATE OR REPLACE VIEW orders__qty AS {query} AND id > 1")
     assert [result.element for result in lab.project(0).diff() if result.faults] == ["orders__qty"]
+
+
+def test_a_history_follows_a_name_that_changes_only_its_case(lab):
+    lab.db.run('CREATE TABLE t AS SELECT n AS "ID", n AS "Qty" FROM generate_series(1, 3) AS n')
+    lab.declare_table("t", key="ID", columns={"Qty": {"name": "qty"}}, history=True)
+    lab.sync("t", 0)
+    lab.db.run('ALTER TABLE t RENAME "Qty" TO qty', 'ALTER TABLE t RENAME "ID" TO id')
+    lab.db.run("DELETE FROM t WHERE id = 3")
+    lab.declare_table("t", columns={"qty": {"name": "qty"}}, history=True)
+    lab.sync("t", 1)
+    assert lab.project(1).forget("t", 3).erased == {"t__history": 1}
+    current = lab.sql("SELECT id, qty FROM t__history WHERE valid_to IS NULL ORDER BY id")
+    assert (current, lab.dq("diff", day=1).exit_code) == ([(1, 1), (2, 2)], 0)

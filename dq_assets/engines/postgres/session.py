@@ -149,6 +149,9 @@ class PgSession(Session):
     def check_replacing(self, names: Sequence[str], old: Column, new: Column) -> None:
         views.check_replacing(self, names, old, new)
 
+    def check_retyping(self, table: str, column: Column) -> None:
+        views.check_retyping(self, table, column)
+
     def run(self, sql: str, *values: object) -> None:
         self.rows(sql, *values)
 

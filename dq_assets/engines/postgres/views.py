@@ -160,6 +160,18 @@ def check_replacing(session: Session, names: Sequence[str], old: Column, new: Co
         session.run("ROLLBACK TO replacing")
 
 
+def check_retyping(session: Session, name: str, column: Column) -> None:
+    """Raises if users' views would not survive a table's column getting this type."""
+    table = session.quote(name)
+    session.run("SAVEPOINT retyping")
+    try:
+        with recreating(session, [name]):  # Unlike a change of type, this rewrites no rows.
+            change = f"DROP {session.quote(column.name)}, ADD {session.declared([column])}"
+            session.run(f"ALTER TABLE {table} {change}")
+    finally:
+        session.run("ROLLBACK TO retyping")
+
+
 def _dependents(session: Session, relations: list[str]) -> list[_View]:
     return [_View(*row) for row in session.rows(_DEPENDENTS, relations)]
 
