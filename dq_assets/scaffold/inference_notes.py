@@ -47,7 +47,7 @@ def notes_on_skip_rows(drafted: Sequence[str], in_doubt: Sequence[str]) -> Itera
         )
     if others := [pattern for pattern in in_doubt if pattern not in drafted]:
         option = _option("skip_rows", [*dict.fromkeys([*drafted, *others])])
-        yield f"Rows like {others[0][:40]!r} are taken as records. If they are not, add {option}."
+        yield f"If rows like {others[0][:40]!r} are not records, add {option}."
 
 
 def _why_text(name: str, column: ColumnProfile, reading: Reading, read: Read) -> Iterator[str]:

@@ -116,10 +116,19 @@ def find_non_records(batches: Iterable[Batch]) -> NonRecords:
 
 
 def pattern_of(text: str) -> str:
-    """Returns a row's pattern, which leaves its dates and numbers open if it has words too."""
+    """Returns a row's pattern, which leaves its dates and numbers open if it has words too.
+
+    A number in the first of several cells stays, since `SKU-{number}` would match other records.
+    """
     if not re.search(r"[^\W\d_]", _VARYING.sub("", text)):
         return text
-    return _VARYING.sub(lambda match: "{date}" if match["date"] else "{number}", text)
+
+    def placeholder(match: re.Match[str]) -> str:
+        if match["date"]:
+            return "{date}"
+        return match[0] if match.start() < text.find(" | ") else "{number}"
+
+    return _VARYING.sub(placeholder, text)
 
 
 def _metadata(rows: list[_Row], width: int) -> list[_Row]:

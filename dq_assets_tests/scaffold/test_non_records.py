@@ -124,7 +124,11 @@ def test_a_row_that_could_be_a_record_is_asked_about_and_not_drafted(
 ):
     result = inferred(tmp_path, HEADER + rows)
     assert result.settings.get("skip_rows", []) == drafted
-    options = [note.rpartition("--set ")[2] for note in result.notes if "record" in note]
+    options = [
+        note.rpartition("--set ")[2]
+        for note in result.notes
+        if "--set" in note and "record" in note
+    ]
     offers = [parse_settings([shlex.split(o)[0][:-1]])["skip_rows"] for o in options]
     assert [*filter(None, offers)] == ([[*drafted, offered]] if offered else [])
 
@@ -144,3 +148,10 @@ def test_each_option_offered_for_an_odd_value_gives_its_column_a_type(tmp_path):
         ("BIGINT", 3),
         ("BIGINT", 2),
     ]
+
+
+def test_a_number_in_a_rows_first_cell_is_drafted_as_it_is(tmp_path):
+    """It may be a key, and a pattern for any number would match the records of other keys."""
+    content = f"{HEADER}SKU-1,tbd,tbd\n{RECORDS}Total,3,0.3\nPallet 2,,5\n"
+    drafted = inferred(tmp_path, content).settings["skip_rows"]
+    assert drafted == ["SKU-1 | tbd | tbd", "Pallet 2 | {number}"]

@@ -12,7 +12,7 @@ __all__ = ["Batch", "ReadOptions", "read_records"]
 def read_records(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """Reads a file in any format. Raises `UnreadableError` if no record of it can be trusted."""
     from dq_assets.ingest.formats import delimited, json_documents, parquet, xlsx
-    from dq_assets.ingest.formats.totals import without_total
+    from dq_assets.ingest.formats.notes import checked_at_end
 
     kind = format_of(path)
     readers = {
@@ -26,4 +26,4 @@ def read_records(path: Path, options: ReadOptions) -> Iterator[Batch]:
         if kind == "xlsx":  # each sheet may have a total
             yield from xlsx.read(path, options)
         else:
-            yield from without_total(lambda: readers[kind](path, options), options.total)
+            yield from checked_at_end(lambda: readers[kind](path, options), options)

@@ -4,7 +4,7 @@ The file is streamed, and a record's number serves as its line.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -156,32 +156,54 @@ def _items_at(
     scanner: Scanner, wanted: ListPath, options: ReadOptions, others: Counter[Steps]
 ) -> Iterator[str]:
     lists, is_found = [], False
+    objects = defaultdict[Steps, set[str]](set)  # the keys of those that stand where a list should
     for steps, items in scanner.members():
         if items is None:
+            if steps[1:] and wanted.keys_of(steps[:-1]) is not None:
+                objects[steps[:-1]].add(steps[-1])
             continue
         lists.append(".".join(steps))
         if (keys := wanted.keys_of(steps)) is not None and not _is_skipped(steps, options):
             is_found = True
             yield from _with_keys(items, keys, options) if keys else items
-        elif (first := next(items, ""))[:1] in ("{", "["):
-            _refuse_like_list(steps, first, wanted, options)
-            others[steps] += 1 + sum(1 for _ in items)
+        elif count := _count_other_list(steps, items, wanted, options):
+            others[steps] += count
     if not is_found:
         named = f" Its lists are: {', '.join(lists[:_NAMED])}." if lists else ""
         raise UnreadableError(
             f"it has no list named {wanted.text}.{named}", "Check the feed's `records`."
         )
+    for steps, names in objects.items():
+        if _is_like_record(names, wanted, options) and not _is_skipped(steps, options):
+            raise UnreadableError(
+                f"its {'.'.join(steps)} is one record, where `records` expects a list.",
+                "Put it in a list, or leave it out by its path, as in `skip_lists: [included]`.",
+            )
 
 
-def _refuse_like_list(steps: Steps, first: str, wanted: ListPath, options: ReadOptions) -> None:
-    """Raises if a list that `records` does not match may hold more records, by its `first` item."""
-    names = {field.name for field in options.fields}.difference(wanted.names)
-    keys = set(UNPARSED.decode(first)) if first[0] == "{" else set()
-    if 2 * len(names & keys) > max(len(names), len(keys)) and not _is_skipped(steps, options):
+def _count_other_list(
+    steps: Steps, items: Iterator[str], wanted: ListPath, options: ReadOptions
+) -> int:
+    """Counts the objects and lists in a list that is not read.
+
+    Raises if it may hold more records, which is judged by its first object that has any key.
+    """
+    count, keys = 0, set[str]()
+    for item in items:
+        count += item[0] in "{["
+        if not keys and item[0] == "{":
+            keys = set(UNPARSED.decode(item))
+    if _is_like_record(keys, wanted, options) and not _is_skipped(steps, options):
         raise UnreadableError(
             f"its list {'.'.join(steps)} has the schema's fields too, and is not in `records`.",
             _remedy_for(steps),
         )
+    return count
+
+
+def _is_like_record(keys: set[str], wanted: ListPath, options: ReadOptions) -> bool:
+    names = {field.name for field in options.fields}.difference(wanted.names)
+    return 2 * len(names & keys) > max(len(names), len(keys))
 
 
 def _remedy_for(steps: Steps) -> str:

@@ -131,7 +131,8 @@ class _Addition:
     def _sums(self) -> list[_Column]:
         """The columns that add up, other than ids."""
         columns = (c for name, c in self._columns.items() if not _ID.fullmatch(name))
-        return [c for c in columns if c.equals(c.sum) and (c.count or self._last.is_declared)]
+        may_sum_nothing = self._last.is_declared or self._last.has_plain_label
+        return [c for c in columns if c.equals(c.sum) and (c.count or may_sum_nothing)]
 
     @property
     def _adds_up(self) -> bool:
@@ -157,8 +158,10 @@ class _Addition:
         signs += any(column.nonzero > 1 for column in self._sums)
         return self._adds_up and (self._is_beyond_chance or signs > 1)
 
-    def leaves_doubt(self, has_unreadable: bool) -> bool:
+    def leaves_doubt(self, has_unreadable: bool, is_last: bool) -> bool:
         last = self._last
+        if not is_last:
+            return self._is_bare and (last.has_plain_label or last.is_declared)
         cannot_tell = last.has_plain_label and (has_unreadable or self._has_gaps)
         looks_like_total = self._is_bare or self._is_beyond_chance
         is_suspect = last.is_declared or cannot_tell or (last.is_labelled and looks_like_total)
@@ -187,15 +190,13 @@ def _checked(
                 since_label.add(row)
     if everything.proves_total(is_last):
         return replace(batch.without({line}), left_out={**batch.left_out, TOTAL: [line]})
-    if not is_last:
-        return batch
-    if has_labels and (unlabelled.proves_total() or since_label.proves_total()):
+    if is_last and has_labels and (unlabelled.proves_total() or since_label.proves_total()):
         raise UnreadableError(
             "it has subtotals among its records.",
             "Export it without them, or describe them on the feed, as in "
             "`skip_rows: ['Subtotal | {number}']`.",
         )
-    if everything.leaves_doubt(has_unreadable):
+    if everything.leaves_doubt(has_unreadable, is_last):
         letter = Unreadable(line, json_text(batch.records[position]), DOUBTFUL)
         return replace(batch.without({line}), unreadable=[*batch.unreadable, letter])
     return batch

@@ -17,6 +17,7 @@ from dq_assets.ingest.formats.headers import (
     no_header_error,
     untyped_field,
 )
+from dq_assets.ingest.formats.notes import checked_at_end
 from dq_assets.ingest.formats.records import (
     BATCH_RECORDS,
     BLANK,
@@ -29,7 +30,6 @@ from dq_assets.ingest.formats.records import (
 )
 from dq_assets.ingest.formats.shapes import shape_of
 from dq_assets.ingest.formats.tabular import Table
-from dq_assets.ingest.formats.totals import without_total
 from dq_assets.ingest.formats.workbooks import NOT_CHOSEN, Sheet, workbook_of
 
 _NO_HEADER = "it lacks the schema's header"
@@ -48,7 +48,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Batch]:
         if is_like_header:
             batches = iter([_as_dead_letters(sheet, header, options)])
         else:
-            batches = without_total(partial(_batches, sheet, header, options), options.total)
+            batches = checked_at_end(partial(_batches, sheet, header, options), options)
         names = {sheet.number: sheet.name} if workbook.has_several else {}
         yield from (replace(batch, sheets=names) for batch in batches)
     yield Batch(unread=unread)

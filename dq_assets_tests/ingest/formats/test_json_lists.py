@@ -2,7 +2,9 @@
 
 import json
 
-from dq_assets_tests.support.tables import INTEGER, TEXT, ingest_file
+import pytest
+
+from dq_assets_tests.support.tables import INTEGER, TEXT, ingest_each, ingest_file
 
 SALES = {
     "north": {"2025": [{"n": 1}], "2026": [{"n": 2}, {"n": 3}]},
@@ -66,3 +68,17 @@ def test_infer_leaves_out_the_other_lists_that_its_wildcard_would_match(lab):
     said = lab.dq("schema", "infer", lab.drop("a.json", json.dumps(document))).stderr
     assert said.startswith("2 records would land.")
     assert said.endswith("    records: '{key_1}'\n    skip_lists: [links]\n")
+
+
+@pytest.mark.parametrize("south", [[None, {"n": 2}], [{}, {"n": 2}]])
+def test_a_like_list_is_known_by_its_first_filled_item(lab, south):
+    document = json.dumps({"north": [{"n": 1}], "south": south})
+    refused = ingest_file(lab, "a.json", document, {"properties": {"n": INTEGER}})
+    assert "its list south has the schema's fields too" in refused.failure.cause
+
+
+def test_a_lone_record_in_place_of_a_list_refuses_the_file(lab):
+    document = {"north": [{"n": 1}], "meta": {"page": 1}}
+    texts = [json.dumps(document), json.dumps(document | {"south": {"n": 2}})]
+    landed, refused = ingest_each(lab, texts, {"properties": {"n": INTEGER}}, "json", records="*")
+    assert (landed.validity.valid, "south is one record" in refused.failure.cause) == (1, True)

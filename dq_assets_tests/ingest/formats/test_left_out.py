@@ -64,7 +64,7 @@ def test_a_grown_file_accounts_for_the_lines_that_had_landed(lab):
 def test_a_last_row_that_reads_like_a_note_is_a_record_or_a_letter(lab):
     lasts = ["Printed on Canvas A2,5,29.99", "*NEW Blue mug,5,29.99", "Source: us,,", "Source: us"]
     results = ingest_each(lab, [f"sku,qty,price\nA,1,2\n{last}\n" for last in lasts])
-    assert [counts(result) for result in results] == [(2, 0, 0)] * 3 + [(1, 1, 0)]
+    assert [counts(result) for result in results] == [(2, 0, 0)] * 2 + [(1, 1, 0)] * 2
     assert "if it is a note, add it to `skip_rows`" in results[-1].validity.samples[0].errors[0]
 
 
@@ -82,7 +82,7 @@ def test_a_pattern_matches_a_whole_row_and_no_placeholder_spans_cells(lab):
         "Page 2",
         "Page 2 print,,",
         "a.c",
-        "abc,,",
+        "abc,1,",
     ]
     patterns = ["Printed on {text}", "Page {number}", "a.c"]
     ingest_file(lab, "a.csv", "\n".join(["sku,qty,price", *rows, ""]), skip_rows=patterns)

@@ -40,8 +40,10 @@ def test_a_total_is_told_by_its_label_its_place_and_its_numbers(lab):
         "Hex bolt,3,14.50": RECORD,
         ",,9": RECORD,
         "C,?,\nTotal,7,1": (2, 2, 0),
-        "Total,3,14.50\nVAT,,2.90": (3, 0, 1),
-        "Total,3,\nC,1,1": (4, 0, 0),
+        "Total,3,14.50\nVAT,,2.90": (2, 1, 1),
+        "Total,,14.60\nVAT,,2.90": (3, 1, 0),
+        "Total,3,14.50\nC,1,1": (3, 0, 1),
+        "Total,3,\nC,1,1": (3, 1, 0),
         "Total Recall,,9.99\nC,1,1": (4, 0, 0),
         "Total,3,14.50\nConfidential": (2, 1, 1),
         "Total Recall,1,0.5\nTotal,4,15": (3, 0, 1),
@@ -59,7 +61,7 @@ def test_numbers_that_add_up_by_chance_prove_nothing(lab):
         "sku,qty\nA,1\nB,2\nTotal Recall,3": LETTER,
         "sku,qty\nShell,0\nBP,0\nTotal,0": LETTER,
         "sku,qty\nA,100\n,200\n,300": RECORD,
-        "sku,qty\nTotal,0": (1, 0, 0),
+        "sku,qty\nTotal,0": (0, 1, 0),
         "sku,qty\nShell,7\nTotal,7": (1, 1, 0),
         "sku,city,qty\nShell,Bonn,7\nTotal,,7": (1, 0, 1),
     }
@@ -81,7 +83,7 @@ def test_a_total_and_the_rows_under_it_may_be_in_different_batches(lab, monkeypa
     monkeypatch.setattr(xlsx, "BATCH_RECORDS", batch)
     rows = [["sku", "qty"], ["A", 1], ["B", 2], ["Total", 3], ["C"], ["Confidential"]]
     ingest_file(lab, "a.xlsx", workbook_of(rows), skip_rows="Confidential")
-    assert lab.sql("SELECT count(*), sum(qty) FROM orders") == [(3, 3)]
+    assert (lab.sql("SELECT sum(qty) FROM orders"), open_origins(lab)) == ([(3,)], ["a.xlsx:5"])
 
 
 def test_each_sheet_may_have_a_total(lab):
