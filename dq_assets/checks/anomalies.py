@@ -14,7 +14,7 @@ from datetime import date
 from functools import cache
 from statistics import median
 
-from dq_assets.model.findings import Observation, Series
+from dq_assets.model.findings import Anomaly, Observation, Series
 
 PAST_DAYS = 42
 ACCEPTED_AFTER_DAYS = 21
@@ -36,30 +36,23 @@ def extend(series: Series, latest: Observation, may_stop: bool = False) -> Serie
 
     Only in a series that `may_stop` does a run of zeros ever become the usual.
     """
-    if series.is_accepted:
-        series = Series(series.unusual)
-    label, count = latest
+    usual, anomaly, (label, count) = series.usual, series.anomaly, latest
+    if anomaly and anomaly.is_accepted:
+        usual, anomaly = anomaly.periods, None
     kept = PAST_DAYS * _periods_a_day(label)
-    expected = None
-    if is_enough_past(len(series.usual), label):
-        expected, is_far_off = judge_count(series.usual, latest)
-        if is_far_off:
-            since = series.unusual_since or label
-            has_lasted = days_between(since, label) >= ACCEPTED_AFTER_DAYS
-            is_accepted = has_lasted and (count > 0 or may_stop)
-            unusual = (*series.unusual, latest)[-kept:]
-            return Series(series.usual, unusual, since, expected, expected, is_accepted)
-        if _could_hide_a_drop(series, label):
-            return replace(series, expected=expected)
-    # The first of the unusual periods is kept, so that bursts can become precedents.
-    return Series((*series.usual, *series.unusual[:1], latest)[-kept:], expected=expected)
-
-
-def _could_hide_a_drop(series: Series, label: str) -> bool:
-    """Whether this period, such as a Sunday, is so quiet that a drop would not show in it."""
-    if not series.unusual or (low := series.unusual[-1][1]) > series.unusual_expected:
-        return False
-    return not judge_count(series.usual, (label, low))[1]
+    if not is_enough_past(len(usual), label):
+        return Series((*usual, latest))
+    expected, is_far_off = judge_count(usual, latest)
+    earlier = anomaly.periods if anomaly else ()
+    periods = (*earlier, latest)[-kept:]
+    if is_far_off:
+        since = anomaly.since if anomaly else label
+        is_accepted = days_between(since, label) >= ACCEPTED_AFTER_DAYS and (count > 0 or may_stop)
+        return Series(usual, expected, Anomaly(since, latest, expected, periods, is_accepted))
+    if anomaly and expected * _FACTOR < anomaly.expected:  # a quiet Sunday cannot end a weekday's
+        return Series(usual, expected, replace(anomaly, periods=periods))
+    # The first period of an anomaly is learned from, so that bursts can become precedents.
+    return Series((*usual, *earlier[:1], latest)[-kept:], expected)
 
 
 def judge_count(past: Sequence[Observation], latest: Observation) -> tuple[float, bool]:
@@ -72,7 +65,7 @@ def judge_count(past: Sequence[Observation], latest: Observation) -> tuple[float
     if len(by_phase.get(phase, ())) < _WEEKS:
         counts = [earlier for _, earlier in past]
         nearest = min(max(count, min(counts)), max(counts))
-        return median(counts), _is_far(count, nearest, math.log(_FACTOR))
+        return median(by_phase.get(phase, counts)), _is_far(count, nearest, math.log(_FACTOR))
     if not _is_far(count, expected := median(by_phase[phase]), math.log(_FACTOR)):
         return expected, False
     usual = {other: median(counts) for other, counts in by_phase.items()}

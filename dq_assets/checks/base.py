@@ -96,6 +96,10 @@ class Check(ABC, Generic[S]):
         """Who is told if the check does not run."""
         return (asset.anchor if isinstance(asset, WideView) else asset).owner
 
+    def waits_for(self, state: S) -> list[str]:
+        """The tables whose lag has kept the check from running for a long time."""
+        return []
+
     def refresh(self, context: ProjectContext, names: Sequence[str]) -> Iterator[CheckFailed]:
         """Read again what `stored` gives for these assets, in a run that selects the check."""
         return iter(())

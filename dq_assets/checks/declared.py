@@ -18,6 +18,7 @@ from dq_assets.journal import Journal, Namespace
 from dq_assets.model.checks import DeclaredCheck, Tested, Violations
 from dq_assets.model.outcomes import Failed, Failure
 from dq_assets.model.problems import Level, Problem
+from dq_assets.runtime.backoff import FAILURE_GRACE
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse.views import users_views
 
@@ -51,7 +52,7 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
 
     def is_due(self, state: TableState[Any], syncing: Collection[str]) -> bool:
         names = self._reads(state)
-        is_ready = names.isdisjoint(syncing) and _are_current(state.context, names)
+        is_ready = names.isdisjoint(syncing) and not _behind(state.context, names, timedelta(0))
         return is_ready and self.is_outdated(state)
 
     def is_outdated(self, state: TableState[Any]) -> bool:
@@ -60,6 +61,10 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
         if last is None or abs(state.context.now() - last.at) >= _LONGEST_WAIT:
             return True
         return last.fingerprint != _inputs(self._declared, state.context, self._reads(state))
+
+    def waits_for(self, state: TableState[Any]) -> list[str]:
+        has_run = self.name in state.stored
+        return _behind(state.context, self._reads(state), FAILURE_GRACE) if has_run else []
 
     def _reads(self, state: TableState[Any]) -> set[str]:
         last = state.stored.get(self.name)
@@ -132,8 +137,8 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
         return replace(problem, name=check.asset)
 
 
-def _are_current(context: ProjectContext, names: Collection[str]) -> bool:
-    """Whether these elements are at lag zero as now defined, and these feeds have rows."""
+def _behind(context: ProjectContext, names: Collection[str], lag: timedelta) -> list[str]:
+    """The elements that have more than this lag or are edited, and the feeds that have no rows."""
     config, journal, now = context.config, context.journal, context.now()
     ledger, summaries = journal.ledger.some(names), journal.feed_summaries.some(names)
 
@@ -145,9 +150,9 @@ def _are_current(context: ProjectContext, names: Collection[str]) -> bool:
         entry = ledger.get(name)
         if entry is None or is_redefined(element, entry.definition):
             return False
-        return element.cadence.period_at(entry.verified_until).end > now
+        return element.cadence.period_at(entry.verified_until).end + lag > now
 
-    return all(map(is_current, names))
+    return sorted(name for name in names if not is_current(name))
 
 
 def _inputs(check: DeclaredCheck, context: ProjectContext, reads: Collection[str]) -> str:

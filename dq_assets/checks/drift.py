@@ -54,7 +54,10 @@ class ColumnDriftCheck(Check[ElementState]):
     def evaluate(self, state: ElementState, link: JobLink) -> CheckResult:
         element, new = state.asset, state.stored.get(self.name)
         entries = ((part, state.ledger.get(part.name)) for part in element.with_members)
-        retyped = [_retyped(part, r) for part, entry in entries if entry for r in entry.retyped]
+        latest = {
+            (p.name, r.column): (p, r) for p, entry in entries if entry for r in entry.retyped
+        }
+        retyped = [_retyped(part, change) for part, change in latest.values()]
         if new is None:
             has_run = state.entry and not _has_catalog(element)
             return CheckResult(retyped, "No column has changed its type." if has_run else "")

@@ -9,7 +9,7 @@ from dq_assets.checks import anomalies
 from dq_assets.checks.base import Check, CheckResult, Metric
 from dq_assets.checks.markdown import JobLink
 from dq_assets.checks.state import Asset, IntakeState
-from dq_assets.checks.volume import describe_series, volume_metrics, volume_result
+from dq_assets.checks.volume import describe_anomaly, volume_metrics, volume_result
 from dq_assets.model.feeds import DayTotal, Inbox
 from dq_assets.model.findings import Observation, Series, Volume
 
@@ -18,7 +18,9 @@ _DAYS_WITH_FILES = 5  # that the past must have
 
 class FeedVolumeCheck(Check[IntakeState]):
     name = "volume"
-    description = "The day's number of records is like its own past."
+    description = (
+        "The day's number of records is like its own past. It has no result in its first week."
+    )
 
     def applies_to(self, asset: Asset) -> bool:
         return isinstance(asset, Inbox) and asset.volume
@@ -45,11 +47,11 @@ def _judge(state: IntakeState) -> Volume | None:
         series, latest = with_today, _observed(totals, today)
     label, count = latest
     if series.expected is None:
-        summary = f"It is judged once it has a week of past, with files on {_DAYS_WITH_FILES} days."
-        return Volume(state.name, label, summary, {}, {})
+        return None
     counts = {"records": count, "records_expected": float(series.expected)}
-    found = {"records": describe_series(series, "records came")} if series.unusual else {}
-    notices = tuple(found) if series.is_accepted else ()
+    anomaly = series.anomaly
+    found = {"records": describe_anomaly(anomaly, "records")} if anomaly else {}
+    notices = tuple(found) if anomaly and anomaly.is_accepted else ()
     return Volume(state.name, label, f"{label}: {count:,} records.", counts, found, "", notices)
 
 
@@ -70,16 +72,17 @@ def _extend(series: Series, day: Observation) -> Series:
     if sum(count > 0 for _, count in series.usual) < _DAYS_WITH_FILES:
         return Series((*series.usual, day)[-anomalies.PAST_DAYS :])
     extended = anomalies.extend(series, day)
-    was_silent = series.unusual and series.unusual[-1][1] == 0
-    if was_silent and extended.unusual[-1:] == (day,) and day[1] > extended.unusual_expected:
-        return Series(series.usual, expected=extended.expected)  # the supplier has caught up
+    was_silent, anomaly = series.anomaly and series.anomaly.latest[1] == 0, extended.anomaly
+    if was_silent and anomaly and anomaly.latest == day and day[1] > anomaly.expected:
+        return Series(series.usual, extended.expected)  # the supplier has caught up
     return extended
 
 
 def _is_far_off_already(series: Series, totals: Mapping[date, DayTotal], today: date) -> bool:
     """Today may get more files, so it is too low only once it has its usual number of them."""
-    if today not in totals or series.unusual[-1:] != (_observed(totals, today),):
+    anomaly = series.anomaly
+    if today not in totals or anomaly is None or anomaly.latest != _observed(totals, today):
         return False
     past = (date.fromisoformat(label) for label, _ in series.usual)
     usual_files = median([totals[day].files for day in past if day in totals] or [0])
-    return series.unusual[-1][1] > series.unusual_expected or totals[today].files >= usual_files > 0
+    return anomaly.latest[1] > anomaly.expected or totals[today].files >= usual_files > 0

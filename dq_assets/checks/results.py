@@ -14,8 +14,9 @@ from datetime import timedelta
 from typing import Any
 
 from dq_assets.checks import checks_of
-from dq_assets.checks.base import Check, CheckResult, Finding, Metric, ScheduledCheck
+from dq_assets.checks.base import Check, CheckResult, Finding, Metric
 from dq_assets.checks.markdown import JobLink, escape, format_time, no_link
+from dq_assets.checks.running import is_outdated
 from dq_assets.checks.state import (
     PROJECT,
     ElementState,
@@ -35,7 +36,7 @@ _GRACE = timedelta(hours=1)
 def result_of(check: Check[Any], state: State, link: JobLink = no_link) -> CheckResult:
     try:
         result = check.evaluate(state, link)
-        if isinstance(state, TableState) and _is_outdated(check, state):
+        if isinstance(state, TableState) and is_outdated(check, state):
             findings = [*result.findings, *_not_run(check, state)]
             shown = replace(result, findings=findings) if findings else CheckResult()
             return replace(shown, is_unknown=result.is_unknown or not result.description)
@@ -53,7 +54,9 @@ def verdicts_of(states: Iterable[State]) -> Verdicts:
             key = check_key(check.name, state.name if isinstance(state, TableState) else PROJECT)
             (verdicts.unknown if result.is_unknown else verdicts.judged).add(key)
             alerts = (finding.alert for finding in result.findings)
-            verdicts.problems.extend(replace(alert, check=key) for alert in alerts if alert)
+            verdicts.problems.extend(
+                replace(alert, check=key, table=_table(state)) for alert in alerts if alert
+            )
     return verdicts
 
 
@@ -62,19 +65,28 @@ def metrics_of(state: State) -> list[Metric]:
     metrics: list[Metric] = []
     for check in checks_of(state.asset, state.config):
         with suppress(Exception):  # which its result shows
-            if check.evaluate(state, no_link).findings or not _is_outdated(check, state):
+            if check.evaluate(state, no_link).findings or not is_outdated(check, state):
                 metrics += check.metrics(state)
     return metrics
 
 
-def _is_outdated(check: Check[Any], state: State) -> bool:
-    return isinstance(check, ScheduledCheck) and check.is_outdated(state)
+def _table(state: State) -> str:
+    """The name under which an asset's problems are summed up: that of its table's anchor."""
+    if isinstance(state, ElementState):
+        return state.asset.synced_with
+    if isinstance(state, ViewState):
+        return state.asset.anchor.name
+    return state.name if isinstance(state, IntakeState) else ""
 
 
 def _not_run(check: Check[Any], state: ElementState | IntakeState | ViewState) -> Iterator[Finding]:
     pending = state.pending.get(check.name)
     if pending and pending.failure:
         yield _cannot_run(check, state, pending.failure)
+    elif names := check.waits_for(state):  # their own checks have sent the alert
+        yield Finding(
+            "warning", escape(f"It cannot run until {', '.join(names[:10])} is up to date.")
+        )
     elif pending and not check.is_expensive and state.context.now() - pending.since > _GRACE:
         headline = f"the check {check.name} is overdue"
         detail = f"It has been due since {format_time(pending.since)}, and has not run."

@@ -13,7 +13,7 @@ from dq_assets.config import Config
 from dq_assets.journal import Journal, Namespace
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Inbox
-from dq_assets.model.findings import Series, ShareJump, Volume
+from dq_assets.model.findings import Anomaly, Series, ShareJump, Volume
 from dq_assets.model.ledger import Entry
 from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext, fingerprint
@@ -23,13 +23,14 @@ Periods = Mapping[str, Mapping[str, Counts]]  # by element, and then by the peri
 
 _REMEDY = "Ask whether the source meant it. Nothing was held back."
 _ACCEPTED = "That has lasted three weeks, and is now taken as usual."
+_DROPPED = "The past that it was compared with no longer applies."
 
 
 class VolumeCheck(ScheduledCheck[ElementState]):
     name = "volume"
     description = (
         "The period's added, changed and deleted rows, and each column's share of set values, "
-        "are like their own past."
+        "are like their own past. It has no result in its first week, or after a re-sync."
     )
 
     def applies_to(self, asset: Asset) -> bool:
@@ -98,8 +99,10 @@ def judge_table(
         periods: The counts of the anchor and its columns.
         rows: How many rows each of those has now.
     """
+    dropped: dict[str, str] = {}
     if last and (last.period > period or not anchor.cadence.has_label(last.period)):
-        last = None  # the warehouse was restored, or `every` was edited
+        # The warehouse was restored, or `every` was edited. Nobody can tell if those have ended.
+        dropped, last = {name: f"{text} {_DROPPED}" for name, text in last.anomalies.items()}, None
     own = periods[anchor.name]
     counts = {label: _of_period(anchor.name, periods, label) for label in own}
     series = {}
@@ -111,10 +114,9 @@ def judge_table(
             observed = (label, counts[label][name])
             series[name] = anomalies.extend(series[name], observed, may_stop=name != "added")
     jumps = dict(_jumps(anchor.name, period, periods, rows, last))
-    found = {
-        name: describe_series(s, f"rows were {name}") for name, s in series.items() if s.unusual
-    }
-    notices = [name for name in series if series[name].is_accepted]
+    unusual = {name: s.anomaly for name, s in series.items() if s.anomaly}
+    found = dropped | {name: describe_anomaly(anomaly, name) for name, anomaly in unusual.items()}
+    notices = [name for name in found if name not in unusual or unusual[name].is_accepted]
     for name, jump in jumps.items():
         has_lasted = anomalies.days_between(jump.period, period) >= anomalies.ACCEPTED_AFTER_DAYS
         is_accepted = has_lasted and rows.get(name, 0) > 0
@@ -164,20 +166,23 @@ def _describe_jump(name: str, jump: ShareJump) -> str:
     return f"In {jump.period}, {name} is set in {share}; {expected}."
 
 
-def describe_series(series: Series, what: str) -> str:
-    """Sentences on the latest unusual period. `what` follows its count, as `rows were added`."""
-    period, count = series.unusual[-1]
-    what = what if count != 1 else what.replace("s were", " was").replace("s came", " came")
-    sentence = f"In {period}, {count:,} {what}; about {series.unusual_expected:,.0f} were expected."
-    if series.is_accepted:
+def describe_anomaly(anomaly: Anomaly, name: str) -> str:
+    """Sentences on the last period that was far off. `name` is that of the count, as `added`."""
+    period, count = anomaly.latest
+    if name == "records":
+        what = "record came" if count == 1 else "records came"
+    else:
+        what = f"row was {name}" if count == 1 else f"rows were {name}"
+    sentence = f"In {period}, {count:,} {what}; about {anomaly.expected:,.0f} were expected."
+    if anomaly.is_accepted:
         return f"{sentence} {_ACCEPTED}"
-    if series.unusual_since != period:
-        return f"{sentence} It has been unusual since {series.unusual_since}."
+    if anomaly.since != period:
+        return f"{sentence} It has been unusual since {anomaly.since}."
     return sentence
 
 
 def volume_result(asset: Element | Inbox, volume: Volume | None) -> CheckResult:
-    if volume is None:
+    if volume is None or not volume.is_judged:
         return CheckResult()
     findings = []
     for count, sentence in volume.anomalies.items():

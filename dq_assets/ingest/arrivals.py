@@ -59,6 +59,7 @@ def new_arrivals(
     _note_gone(project, names, {key: seen_files[key] for key in absent})
     up_to_date = names - {arrival.name for arrival in new}
     project.journal.last_failures.remove(*up_to_date)
+    project.journal.unfinished_runs.remove(*up_to_date)
     return new
 
 

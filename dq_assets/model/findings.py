@@ -135,15 +135,23 @@ Observation = tuple[str, int]  # a period's label, and a count
 
 
 @dataclass(frozen=True)
+class Anomaly:
+    """A count that is far off, and has not come back since."""
+
+    since: str  # the first period that was far off
+    latest: Observation  # the last that was
+    expected: float  # of that one
+    periods: tuple[Observation, ...]  # all from the first on, also those too quiet to tell
+    is_accepted: bool  # it has lasted so long that these periods will be the usual ones
+
+
+@dataclass(frozen=True)
 class Series:
     """One count, such as that of added rows, period by period."""
 
     usual: tuple[Observation, ...] = ()  # the past that a period is compared with, oldest first
-    unusual: tuple[Observation, ...] = ()  # the periods that were far off since the last usual one
-    unusual_since: str = ""  # the first of those
-    unusual_expected: float = 0  # what was expected of the last of those
-    expected: float | None = None  # what was expected of the latest period, if it was judged
-    is_accepted: bool = False  # the unusual periods have lasted so long that they will be the past
+    expected: float | None = None  # of the latest period, if it was judged
+    anomaly: Anomaly | None = None
 
 
 @dataclass(frozen=True)
@@ -168,6 +176,10 @@ class Volume:
     notices: tuple[str, ...] = ()  # those of the anomalies that will be taken as usual from now on
     series: dict[str, Series] = field(default_factory=dict)  # of a table, by the count's name
     jumps: dict[str, ShareJump] = field(default_factory=dict)  # that still show, by element
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.anomalies) or any(name.endswith("_expected") for name in self.counts)
 
     def __str__(self) -> str:
         return " ".join(self.anomalies.values()) or self.summary

@@ -78,6 +78,7 @@ class Problem:
     remedy: str
     evidence: str = ""  # the operator's form of `detail`, which may quote data
     check: str = ""  # the check that found it, as `check_key` names it
+    table: str = ""  # the table or feed that it is on, also for a column or a wide view
     is_notice: bool = False  # it tells of a change, which does not end, so no recovery is sent
 
     @classmethod
@@ -136,6 +137,7 @@ class Incident:
     paging_keys: dict[str, str] = field(default_factory=dict)
     detail: str = ""  # these are as in `Problem`
     check: str = ""
+    table: str = ""
     is_notice: bool = False
 
 

@@ -31,31 +31,34 @@ def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
     # A run on one element of a table syncs them all.
     busy_with = {state.asset.synced_with for state in states if state.name in busy}
     busy = {*busy, *(state.name for state in states if state.asset.synced_with in busy_with)}
-    last_failures = {state.name: state.last_failure for state in states}
     owed = {state.name: _sync_inputs(state) for state in states if _needs_sync(state)}
     journal.record_first_attempts(owed, now)  # from here on, an element that never loads is late
-    syncing = {*busy, *owed}
+    syncing, unfinished = {*busy, *owed}, journal.unfinished_runs.all()
     to_check = [
         name
         for check in scheduled_checks(context.config)
         for name in due_for(check, context, states, syncing)
     ]
-    is_unpublished = context.config.publish and PUBLISH in journal.last_failures.all()
-    # A run that fails as a whole records that apart from the failures of elements.
-    of_runs = {name: runs.last for name, runs in journal.unfinished_runs.all().items()}
-    is_unfinished = AUDIT in of_runs or is_unpublished or broken_views(context)
-    if to_check or is_unfinished or is_lake_behind(context):
+    if to_check or AUDIT in unfinished or _are_outputs_behind(context):
         owed[AUDIT] = fingerprint(to_check, [state.entry and state.entry.token for state in states])
-    last_failures = {
-        name: last_failures.get(name) or of_runs.get(name) for name in (*last_failures, AUDIT)
-    }
+    # A run that fails as a whole records that apart from the failures of elements.
+    failures = {name: runs.last for name, runs in unfinished.items()}
+    failures |= {state.name: state.last_failure for state in states if state.last_failure}
     ready = {
         name: next_attempt(attempts.get(name), inputs, now)
         for name, inputs in owed.items()
-        if name not in busy and is_ready(attempts.get(name), inputs, last_failures.get(name), now)
+        if name not in busy and is_ready(attempts.get(name), inputs, failures.get(name), now)
     }
-    journal.attempts.put(ready, delete=attempts.keys() & last_failures.keys() - owed.keys())
+    done = {AUDIT, *(state.name for state in states)} - owed.keys()
+    journal.attempts.put(ready, delete=attempts.keys() & done)
+    journal.unfinished_runs.put({}, delete=unfinished.keys() & done)
     return Due([state.asset for state in states if state.name in ready], AUDIT in ready)
+
+
+def _are_outputs_behind(context: ProjectContext) -> bool:
+    """Whether a view, the published copy or the lake waits for an audit to write it."""
+    is_unpublished = context.config.publish and PUBLISH in context.journal.last_failures.all()
+    return bool(is_unpublished or broken_views(context) or is_lake_behind(context))
 
 
 def due_for(

@@ -11,10 +11,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.problems import OVERDUE, Alert, Incident, Problem, Verdicts
-from dq_assets.monitor.recoveries import recoveries, subject_of
+from dq_assets.monitor.recoveries import listed, recoveries, subject_of
 
 _STALE = ("failure", "lag")  # both topics mean that the table is not being kept current
-_LISTED = 10
 _SEPARATOR = "\x1f"  # in an incident's key, between the cause and the name
 
 
@@ -46,7 +45,8 @@ def reconcile(
             incidents[key] = replace(
                 incident,
                 since=min(incident.since, now),
-                detail=incident.detail or problem.detail,
+                detail=problem.detail,
+                table=problem.table,
                 check=problem.check,
                 is_notice=problem.is_notice,
             )
@@ -98,13 +98,12 @@ def _worst(alike: Sequence[Problem]) -> Problem:
 
 def alert_of(route: str, alike: Sequence[Problem], paging_keys: Iterable[str]) -> Alert:
     worst = _worst(alike)
-    is_one_remedy = all(problem.remedy == worst.remedy for problem in alike[:_LISTED])
+    is_one_remedy = all(problem.remedy == worst.remedy for problem in alike)
     lines = [
         f"{problem.name}: {problem.detail}" + ("" if is_one_remedy else f" {problem.remedy}")
-        for problem in alike[:_LISTED]
+        for problem in alike
     ]
-    if len(alike) > _LISTED:
-        lines.append(f"And {len(alike) - _LISTED} more; `dq status` lists them.")
+    lines = listed(lines)
     title = f"{subject_of([problem.name for problem in alike])}: {worst.headline}"
     cause = f"{worst.headline[0].upper()}{worst.headline[1:].rstrip('.')}."
     body = "\n".join([cause, *lines, worst.remedy] if is_one_remedy else [cause, *lines])

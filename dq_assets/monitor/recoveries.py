@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Literal
 
 from dq_assets.model.periods import format_duration
 from dq_assets.model.problems import Alert, Incident
 
 _LISTED = 10
+
+# Whether nothing is left open on an incident's table, or something is, or nothing has recovered.
+Ending = Literal["whole", "in part", "silent"]
 
 
 def recoveries(
@@ -22,63 +26,66 @@ def recoveries(
     project. Those are only resolved. `judged` are the checks that the project has.
     """
     held = {key for incident in ongoing.values() for key in incident.paging_keys}
-    still_open: defaultdict[tuple[str, ...], list[Incident]] = defaultdict(list)
-    for incident in (incident for incident in ongoing.values() if not incident.is_notice):
-        still_open[incident.names].append(incident)
-    groups: defaultdict[tuple[str, str, bool, bool], list[Incident]] = defaultdict(list)
+    still_open = [incident for incident in ongoing.values() if not incident.is_notice]
+    in_trouble = set(map(_table, still_open))
+    groups: defaultdict[tuple[str, Ending], list[Incident]] = defaultdict(list)
     for incident in ended:
-        is_silent = incident.is_notice or (incident.check != "" and incident.check not in judged)
+        ending: Ending = "in part" if _table(incident) in in_trouble else "whole"
+        if incident.is_notice or (incident.check and incident.check not in judged):
+            ending = "silent"
         for route in dict.fromkeys([incident.route, *incident.paging_keys.values()]):
-            groups[route, _headline(incident), incident.names in still_open, is_silent].append(
-                incident
-            )
+            groups[route, ending].append(incident)
     alerts = []
-    for (route, _, _, is_silent), incidents in groups.items():
+    for (route, ending), incidents in groups.items():
         keys = {key for i in incidents for key, to in i.paging_keys.items() if to == route}
-        others = [
-            other
-            for names in {i.names: 0 for i in incidents}
-            for other in still_open.get(names, ())
-        ]
-        title, body = _closed(incidents) if is_silent else _recovered(incidents, others, now)
-        resolved = tuple(sorted(keys - held))
-        if resolved or not is_silent:
-            alerts.append(Alert(route, "recovered", title, body, (), resolved, is_silent))
+        if (resolved := tuple(sorted(keys - held))) or ending != "silent":
+            title, body = _message(ending, incidents, still_open, now)
+            alerts.append(Alert(route, "recovered", title, body, (), resolved, ending == "silent"))
     return alerts
 
 
-def _recovered(
-    ended: Sequence[Incident], still_open: Sequence[Incident], now: datetime
+def _message(
+    ending: Ending, ended: Sequence[Incident], still_open: Sequence[Incident], now: datetime
 ) -> tuple[str, str]:
+    """The title and the body."""
     subject = subject_of([name for incident in ended for name in incident.names])
     since = min(incident.since for incident in ended)
     is_clock_set_back = since > now
     lasted = "" if is_clock_set_back else f" after {format_duration(now - since)}"
-    if not still_open:
-        was = f"\nIt was: {_headline(ended[0])}" if _headline(ended[0]) else ""
-        return f"{subject}: recovered", f"Recovered{lasted}: {subject}.{was}"
-    count = "1 problem is" if len(still_open) == 1 else f"{len(still_open):,} problems are"
-    lines = [f"Ended{lasted}:", *_lines(ended), "Still open:", *_lines(still_open)]
-    return f"{subject}: {count} still open", "\n".join(lines)
+    if ending == "silent":
+        return f"{subject}: closed", "It was a notice, or its check was taken out of dq.yaml."
+    if ending == "whole":
+        was = [f"It was: {h}" for h in dict.fromkeys(map(_headline, ended)) if h]
+        return f"{subject}: recovered", "\n".join([f"Recovered{lasted}: {subject}.", *listed(was)])
+    tables = dict.fromkeys(map(_table, ended))
+    others = [incident for incident in still_open if _table(incident) in tables]
+    count = "1 problem is" if len(others) == 1 else f"{len(others):,} problems are"
+    lines = [f"Ended{lasted}:", *_lines(ended), "Still open:", *_lines(others)]
+    return f"{subject_of(list(tables))}: {count} still open", "\n".join(lines)
 
 
-def _closed(incidents: Sequence[Incident]) -> tuple[str, str]:
-    subject = subject_of([name for incident in incidents for name in incident.names])
-    return f"{subject}: closed", "It was a notice, or its check was taken out of dq.yaml."
+def _table(incident: Incident) -> str:
+    return incident.table or incident.names[0]
 
 
 def _lines(incidents: Sequence[Incident]) -> list[str]:
-    lines = [
-        f"- {i.names[0]}: {_headline(i).rstrip('.') or i.topic}. {i.detail}".strip()
-        for i in incidents[:_LISTED]
-    ]
-    more = len(incidents) - _LISTED
-    return [*lines, f"- And {more:,} more; `dq status` lists them."] if more > 0 else lines
+    return listed(
+        [
+            f"{i.names[0]}: {_headline(i).rstrip('.') or i.topic}. {i.detail}".strip()
+            for i in incidents
+        ]
+    )
 
 
 def _headline(incident: Incident) -> str:
     """0.4.0 stored no paging keys, and its headlines may quote data."""
     return incident.headline if incident.paging_keys else ""
+
+
+def listed(lines: list[str]) -> list[str]:
+    """The first few lines of a list in a message, and a count of the rest."""
+    more = len(lines) - _LISTED
+    return [*lines[:_LISTED], f"And {more} more; `dq status` lists them."] if more > 0 else lines
 
 
 def subject_of(names: Sequence[str]) -> str:

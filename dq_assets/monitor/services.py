@@ -37,7 +37,7 @@ def send(url: str, alert: Alert, environment: str, is_rehearsal: bool) -> bool:
     scheme = full_url.partition(":")[0]
     parameter = "dedup" if "dedup" in service.template_args else _KEY_PARAMETERS.get(scheme)
     is_on_call = parameter or scheme in _CANNOT_RESOLVE
-    if is_rehearsal if is_on_call else alert.only_resolves:
+    if (is_on_call and is_rehearsal) or (alert.only_resolves and not is_on_call):
         return True
     if not (parameter and alert.paging_keys):
         return True if is_on_call and is_recovery else _notify(service, alert, label)

@@ -1,8 +1,10 @@
 """Works out an element's lag and state from the ledger, without reading its table."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from dq_assets.config.definition import is_redefined
+from dq_assets.errors import UsageError
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure, State, Status, Validity
@@ -39,6 +41,22 @@ def status_of(
         due_at=due_at,
         change=change,
     )
+
+
+def require_one_moved_source(context: ProjectContext, elements: Iterable[Element]) -> None:
+    """Raises if the URLs of several sources have changed, since one of them may be a mistake."""
+    ledger, home = context.ledger(), context.config.path.parent
+    moved = {
+        element.source.name: element.synced_with
+        for element in elements
+        if element.name in ledger and ledger[element.name].source_has_moved(element.source, home)
+    }
+    if len(moved) > 1:
+        raise UsageError(
+            f"the URLs of several sources have changed: {', '.join(moved)}.",
+            "Accept one at a time, by naming its tables, as in "
+            f"`dq sync {next(iter(moved.values()))} --accept-source`.",
+        )
 
 
 def _change(context: ProjectContext, element: Element, entry: Entry) -> str:

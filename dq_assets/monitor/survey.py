@@ -66,6 +66,7 @@ def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> S
     failures = {p.strip("()"): last_failures[p].failure for p in parts if p in last_failures}
     if RUNS not in last_failures:  # which is why they all fail
         shown = [last.failure for last in last_failures.values()]
+        shown += [check.failure for check in journal.pending_checks.all().values() if check.failure]
         failures |= dict(failing_jobs(context, shown))
     unclaimed = journal.feed_summaries.all().get(UNCLAIMED) if inboxes else None
     project = Survey(

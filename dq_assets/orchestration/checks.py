@@ -34,8 +34,10 @@ def results_of(loaded: LoadedProject, state: State | None, as_loaded: Asset) -> 
     A check that an edit has removed since has no result. `state` is None if the asset was removed.
     """
     results = {check.name: CheckResult() for check in checks_of(as_loaded, loaded.config)}
-    for check in checks_of(state.asset, state.config) if state else ():
-        if state and check.name in results:
+    if state is None:
+        return results
+    for check in checks_of(state.asset, state.config):
+        if check.name in results:
             results[check.name] = result_of(check, state, partial(_job_link, loaded.keys))
     return results
 

@@ -34,6 +34,7 @@ from dq_assets.model.previews import EditPlan
 from dq_assets.model.problems import Notified, Problem
 from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
+from dq_assets.monitor.status import require_one_moved_source
 from dq_assets.monitor.survey import Survey, element_states, survey
 from dq_assets.project.daemon import DaemonApi
 from dq_assets.runtime.context import matching
@@ -154,6 +155,8 @@ class Project(DaemonApi):
         from dq_assets.sync.runner import sync
 
         elements, now = self.elements(*names), self.now()
+        if accept_source:
+            require_one_moved_source(self, elements)
         request = Request(
             now=now,
             real_time=self.real_time(),

@@ -7,7 +7,7 @@ import pytest
 import time_machine
 
 from dq_assets import Project, build_definitions
-from dq_assets.checks.volume import VolumeCheck
+from dq_assets.checks.references import ReferencesCheck
 from dq_assets_tests.support.runs import Sensors
 from dq_assets_tests.support.screen import Screen
 
@@ -61,9 +61,7 @@ def shop(lab, webhook):
     start = datetime(2026, 5, 4, 9, tzinfo=UTC)
     with time_machine.travel(start) as clock, dg.instance_for_test() as instance:
         shop = Shop(lab, clock, instance)
-        assert {shop.check("sales", check) for check in ("positive", "volume", "drift")} == {
-            "SUCCEEDED"
-        }
+        assert {shop.check("sales", check) for check in ("positive", "drift")} == {"SUCCEEDED"}
         yield shop
 
 
@@ -83,29 +81,36 @@ def test_a_pass_is_withdrawn_when_the_data_changes_and_then_becomes_overdue(shop
 
 @pytest.mark.parametrize("method", ["run", "evaluate"])
 def test_a_check_that_raises_fails_alone(shop, lab, webhook, monkeypatch, method):
-    working = getattr(VolumeCheck, method)
+    working = getattr(ReferencesCheck, method)
 
     def broken(self, first, second):
-        if "stock" in (second if method == "run" else [first.name]):
+        if "stock__total" in (second if method == "run" else [first.name]):
             raise ZeroDivisionError("division by zero")
         return working(self, first, second)
 
     lab.db.run("UPDATE sales SET total = -1")
     with monkeypatch.context() as patch:
-        patch.setattr(VolumeCheck, method, broken)
+        patch.setattr(ReferencesCheck, method, broken)
         shop.next_day()
         shop.work()
         shown = [
             shop.check(*key)
-            for key in [("stock", "volume"), ("sales", "volume"), ("sales", "positive")]
+            for key in [
+                ("stock__total", "references"),
+                ("sales__total", "references"),
+                ("sales", "positive"),
+            ]
         ]
         assert shown == ["ERROR", "SUCCEEDED", "ERROR"]
-        assert "ZeroDivisionError" in shop.evaluation("stock", "volume").description
-        assert "stock: the check volume cannot run" in webhook.titles
+        assert "ZeroDivisionError" in shop.evaluation("stock__total", "references").description
+        assert "stock__total: the check references cannot run" in webhook.titles
         assert (status := lab.dq("status")).exit_code == 1
-        assert "the check volume cannot run" in status.stderr
+        assert "the check references cannot run" in status.stderr
     shop.work(minutes=16)
-    assert (shop.check("stock", "volume"), webhook.titles[-1]) == ("SUCCEEDED", "stock: recovered")
+    assert (shop.check("stock__total", "references"), webhook.titles[-1]) == (
+        "SUCCEEDED",
+        "stock__total: recovered",
+    )
 
 
 def test_an_audit_that_keeps_failing_backs_off_and_shows_in_health(shop, lab, webhook, monkeypatch):
@@ -130,7 +135,11 @@ def test_runs_that_never_get_to_their_end_show_in_health(shop, lab):
         assert shop.sensors.tick("dq_catch_up").run_requests  # which are lost
     shop.watch()
     assert "dq\\_sync\\_daily" in shop.evaluation("dq_project", "health").description
+    lab.project().sync()
+    shop.work(minutes=11)
+    assert shop.check("dq_project", "health") == "SUCCEEDED"
     lab.db.run("DROP TABLE stock")
+    shop.clock.shift(timedelta(days=1))
     assert all(False in shop.work(minutes=241) for _ in range(3))
     assert (shop.check("dq_project", "health"), shop.check("stock", "lag")) == (
         "SUCCEEDED",
@@ -203,3 +212,40 @@ def test_the_tables_of_a_lake_that_cannot_be_written_fail_a_check(shop, lab):
     assert (shop.work(minutes=1), shown()) == ([True], False)
     in_the_way.unlink()
     assert (shop.work(minutes=20), shown()) == ([True], True)
+
+
+def test_a_check_that_has_judged_nothing_is_not_green(shop):
+    assert shop.check("sales", "volume") in NO_RESULT
+
+
+def test_a_cross_check_that_fails_to_execute_is_red_until_it_has_run(shop, lab, webhook):
+    assert shop.execute("sales", "cross_check").success
+    lab.db.run("ALTER TABLE sales RENAME TO moved")
+    assert not shop.execute("sales", "cross_check").success
+    assert [shop.work(minutes) for minutes in (0, 16, 31)] == [[False]] * 3
+    assert (shop.check("sales", "cross_check"), shop.check("dq_project", "health")) == (
+        "ERROR",
+        "SUCCEEDED",
+    )
+    lab.db.run("ALTER TABLE moved RENAME TO sales")
+    assert (shop.work(minutes=61), shop.check("sales", "cross_check")) == ([True], "SUCCEEDED")
+    assert webhook.titles == ["sales: the check cross_check cannot run", "sales: recovered"]
+
+
+def test_a_check_that_waits_for_a_broken_column_says_so(shop, lab):
+    lab.db.run("ALTER TABLE sales DROP total")
+    shop.next_day()
+    shop.watch()
+    assert shop.check("sales", "positive") == "WARN"
+    assert (
+        "until sales\\_\\_total is up to date" in shop.evaluation("sales", "positive").description
+    )
+
+
+def test_a_table_has_not_recovered_while_a_check_of_its_wide_view_fails(shop, lab, webhook):
+    lab.declare("checks", "never", asset="sales__wide", query="SELECT 1 AS one")
+    for total in (-1, 1):
+        lab.db.run(f"UPDATE sales SET total = {total}")
+        shop.next_day()
+        shop.work()
+    assert webhook.titles[-1] == "sales: 1 problem is still open"

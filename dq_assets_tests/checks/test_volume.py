@@ -52,7 +52,8 @@ def test_in_a_year_each_planted_day_is_found_and_few_others(lab, seed):
         if (last := judge_table(anchor, label(day), periods, rows, last)).anomalies:
             found.add(day)
     assert planted.keys() <= found
-    assert len(found - planted.keys()) <= 2
+    weekends_after = {day + n for day in planted if day % 7 == 5 for n in (1, 2)}  # of a Friday
+    assert len(found - planted.keys() - weekends_after) <= 2
 
 
 def warned_days(lab, added, lost_values=(), missed=()):
@@ -75,6 +76,7 @@ def warned_days(lab, added, lost_values=(), missed=()):
 
 
 WEEK = [0, 200, 200, 200, 200, 200, 0]
+BUSY_WEEK = [20, 1000, 1000, 1000, 1000, 1000, 20]
 
 
 @pytest.mark.parametrize(
@@ -83,11 +85,12 @@ WEEK = [0, 200, 200, 200, 200, 200, 0]
         ([200] * 12 + [0] * 100 + [200] * 9, {}, range(12, 112)),
         ([200] * 12 + [0] * 9, {"missed": (12, 13)}, range(14, 21)),
         (WEEK * 5 + [0] * 14 + WEEK, {}, range(36, 50)),
+        (BUSY_WEEK * 5 + [20, 0, 0, 0, 0, 0, 20] * 6, {}, range(36, 77)),
+        (WEEK * 5 + [10 * count for count in WEEK] * 6, {}, range(36, 58)),
         ([200] * 12 + [2000] * 60, {}, range(12, 34)),
         ([200] * 30, {"lost_values": range(12, 17)}, range(12, 17)),
         ([200] * 60, {"lost_values": range(12, 60)}, range(12, 34)),
     ],
-    ids=["stop", "stop unseen", "stop over weekends", "new level", "lost values", "lost for good"],
 )
 def test_an_unusual_period_does_not_become_the_norm_in_a_day(lab, added, options, days):
     assert warned_days(lab, added, **options) == list(days)
@@ -141,12 +144,15 @@ def test_a_table_that_stops_growing_recovers_only_when_it_grows_again(people, we
 
 
 @pytest.mark.slow
-def test_it_goes_on_when_every_is_edited(people):
-    for day, every in enumerate(["hour", "day"], 9):
+def test_it_goes_on_when_every_is_edited_and_sends_no_recovery(people, webhook):
+    assert len(warnings(people, 9)) == 1
+    for day, every in enumerate(["hour", "day", "day"], 10):
         people.declare_table("people", columns=["email"], every=every)
         (project := people.project(day)).sync()
-        volumes = [result for result in project.audit() if "is not judged" in str(result)]
-        assert (len(volumes), project.problems()) == (1, [])
+        assert [type(result).__name__ for result in project.audit()].count("Volume") == 1
+        project.notify()
+        people.add(20)
+    assert (project.problems(), webhook.titles) == ([], ["people: unusual volume"])
 
 
 @pytest.mark.slow

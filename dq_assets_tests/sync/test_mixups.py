@@ -70,6 +70,18 @@ def test_no_run_or_call_accepts_another_database_unless_it_says_so(lab, webhook)
     assert len(lab.table("sku")) == 2
 
 
+def test_two_sources_that_have_both_changed_are_accepted_one_at_a_time(lab):
+    lab.items(3)
+    lab.save(sources={"shop": lab.db.url, "other": lab.db.url}, defaults={"source": "shop"})
+    lab.declare("anchors", "ids", source="other", query="SELECT id FROM items")
+    lab.sync("*", 0)
+    lab.save(sources=dict.fromkeys(["shop", "other"], staging_of(lab).url))
+    refused = lab.dq("sync", "--accept-source", day=0)
+    assert (refused.exit_code, "several sources" in refused.stderr) == (2, True)
+    assert lab.dq("sync", "ids", "--accept-source", day=0).exit_code == 0
+    assert (len(lab.table("ids")), len(lab.table("sku"))) == (2, 3)
+
+
 @pytest.mark.on("postgres")
 def test_new_credentials_and_other_ways_to_the_same_server_are_no_change(lab, postgres, request):
     lab.items()
