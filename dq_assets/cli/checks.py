@@ -96,7 +96,7 @@ def _show_plan(found: EditPlan) -> None:
     header = ("element", "action", "added", "changed", "removed", "rows after", "new dead letters")
     show_table(header, map(_preview_row, found.elements))
     notes = [f"{each.name}: {note}" for each in found.elements for note in _notes(each)]
-    notes += [f"The {each.kind} {each.name} would break. {each.why}" for each in found.breaks]
+    notes += [f"The {b.kind} {b.name} would {b.effect}. {b.why}" for b in found.breaks]
     if notes:
         say("\n".join(["", *notes]))
 
