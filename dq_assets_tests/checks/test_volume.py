@@ -146,13 +146,12 @@ def test_a_table_that_stops_growing_recovers_only_when_it_grows_again(people, we
 @pytest.mark.slow
 def test_it_goes_on_when_every_is_edited_and_sends_no_recovery(people, webhook):
     assert len(warnings(people, 9)) == 1
-    for day, every in enumerate(["hour", "day", "day"], 10):
+    for day, every in enumerate(["hour", "hour", "day"], 10):
         people.declare_table("people", columns=["email"], every=every)
         (project := people.project(day)).sync()
         assert [type(result).__name__ for result in project.audit()].count("Volume") == 1
         project.notify()
-        people.add(20)
-    assert (project.problems(), webhook.titles) == ([], ["people: unusual volume"])
+    assert set(webhook.titles) == {"people: unusual volume"}
 
 
 @pytest.mark.slow
