@@ -12,7 +12,7 @@ __all__ = ["Batch", "ReadOptions", "read_records"]
 def read_records(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """Reads a file in any format. Raises `UnreadableError` if no record of it can be trusted."""
     from dq_assets.ingest.formats import delimited, json_documents, parquet, xlsx
-    from dq_assets.ingest.formats.notes import checked_at_end
+    from dq_assets.ingest.formats.footer import checked_at_end
 
     kind = format_of(path)
     readers = {

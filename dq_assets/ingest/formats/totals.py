@@ -1,10 +1,9 @@
 """Leaves out a row at a table's end if arithmetic proves it to be the total of those above."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import chain, zip_longest
 from typing import Any
 
 from dq_assets.batches.columns import json_text
@@ -28,31 +27,24 @@ FOOTER = 20  # rows, such as notes or a line for tax, that may stand under a tot
 Read = Callable[[], Iterable[Batch]]
 
 
-def without_total(read: Read, label: str | None) -> Iterator[Batch]:
-    """Filters `read()`, which is called again only if one of the last rows may be a total.
+def without_total(end: list[Batch], read: Read, label: str | None) -> list[Batch]:
+    """Returns a table's last batches without its total. `label` is the feed's `total`.
 
-    `label` is the feed's `total`.
+    The row that is checked is the last with a label and numbers, or with only numbers under a row
+    that has more.
     """
-    pattern = compiled([label] if label else [])
-    held: list[Batch] = []  # the batch with that row, and those after it
-    position = below = 0  # of that row in its batch, and the number of records under it
-    for batch in read():
-        below += len(batch.records)
-        found = _last_candidate(batch, pattern)
-        if found is not None or below > FOOTER:
-            yield from held
-            held = []
-        if found is not None:
-            held, position, below = [batch], found, len(batch.records) - found - 1
-        elif held:
-            held.append(batch)
-        else:
-            yield batch
-    if held:
-        under = chain(held[0].records[position + 1 :], *(batch.records for batch in held[1:]))
-        is_last = not any(_Row(record, pattern).numbers for record in under)
-        yield _checked(held[0], position, is_last, read, pattern)
-        yield from held[1:]
+    pattern, is_last = compiled([label] if label else []), True
+    places = [(b, n) for b in end for n in range(len(b.records))[-FOOTER - 2 :]][::-1]
+    rows = [_Row(batch.records[position], pattern) for batch, position in places[: FOOTER + 2]]
+    for (batch, position), row, above in zip(
+        places[: FOOTER + 1], rows, [*rows[1:], None], strict=False
+    ):
+        is_unlabelled_sum = is_last and not row.others and (above is None or above.others)
+        if row.numbers and (row.is_labelled or is_unlabelled_sum):
+            checked = _checked(batch, position, is_last, read, pattern)
+            return [checked if other is batch else other for other in end]
+        is_last &= not row.numbers
+    return end
 
 
 def has_total_word(text: str) -> bool:
@@ -75,17 +67,6 @@ class _Row:
     def has_plain_label(self) -> bool:
         """True for `Total` and `Grand total:`, and false for `Total Recall`."""
         return self.is_labelled and any(map(_ONLY_WORD.fullmatch, self.texts))
-
-
-def _last_candidate(batch: Batch, pattern: re.Pattern[str]) -> int | None:
-    """Finds the last row with a label and numbers, or with only numbers under one that has more."""
-    positions = range(len(batch.records))[: -FOOTER - 2 : -1]
-    rows = [_Row(batch.records[position], pattern) for position in positions]
-    for position, row, previous in zip_longest(positions, rows, rows[1:]):
-        is_unlike_previous = not row.others and (previous.others if previous else not position)
-        if row.numbers and (row.is_labelled or is_unlike_previous):
-            return int(position)
-    return None
 
 
 @dataclass(eq=False)
@@ -175,8 +156,6 @@ def _checked(
     line, last = batch.lines[position], _Row(batch.records[position], pattern)
     everything, unlabelled, since_label = _Addition(last), _Addition(last), _Addition(last)
     has_unreadable = has_labels = False
-    if not (is_last or last.is_labelled):
-        return batch
     for above in (whole.within(0, line - 1) for whole in read()):
         has_unreadable |= bool(above.unreadable)
         for row in (_Row(record, pattern) for record in above.records):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dq_assets.batches.columns import json_text
 from dq_assets.ingest.formats.cell_parser import format_cell
+from dq_assets.ingest.formats.footer import checked_at_end
 from dq_assets.ingest.formats.headers import (
     HEADER_WITHIN,
     column_names,
@@ -17,7 +18,6 @@ from dq_assets.ingest.formats.headers import (
     no_header_error,
     untyped_field,
 )
-from dq_assets.ingest.formats.notes import checked_at_end
 from dq_assets.ingest.formats.records import (
     BATCH_RECORDS,
     BLANK,
