@@ -7,7 +7,7 @@ from typing import Self
 class DqError(Exception):
     """The base of all our errors. The text is short and free of secrets, and may quote data.
 
-    `model.disclosure` decides what an alert may quote of an error.
+    `privacy.disclosure` decides what an alert may quote of an error.
     """
 
     seen_by_probe = False  # whether a probe, which reads no rows, would meet this error too

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from dq_assets.checks.reading import may_read, reads_only_ours
 from dq_assets.model.checks import DeclaredCheck, Violations
-from dq_assets.model.disclosure import HIDDEN
 from dq_assets.model.outcomes import Failure
+from dq_assets.privacy.disclosure import HIDDEN
 from dq_assets.runtime.context import ProjectContext
 
 

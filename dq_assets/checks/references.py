@@ -9,13 +9,13 @@ from dq_assets.checks.base import CheckResult, Finding, Metadata, Metric, Schedu
 from dq_assets.checks.markdown import JobLink, escape, format_time
 from dq_assets.checks.state import Asset, ElementState
 from dq_assets.journal import Journal, Namespace
-from dq_assets.model.disclosure import HIDDEN
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import References
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed
 from dq_assets.model.periods import Cadence
 from dq_assets.model.problems import Problem
+from dq_assets.privacy.disclosure import HIDDEN
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse.orphans import find_orphans
 

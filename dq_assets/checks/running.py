@@ -8,9 +8,9 @@ from dq_assets.checks import checks_of
 from dq_assets.checks.base import Check, ScheduledCheck
 from dq_assets.checks.state import ElementState, IntakeState, State, TableState, ViewState
 from dq_assets.errors import DqError, TransientError
-from dq_assets.model import disclosure
 from dq_assets.model.findings import CheckFailed, PendingCheck, check_key
 from dq_assets.model.outcomes import Failed, Failure
+from dq_assets.privacy import disclosure
 from dq_assets.runtime.context import ProjectContext
 
 T = TypeVar("T")

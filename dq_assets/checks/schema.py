@@ -8,11 +8,11 @@ from dq_assets.checks.base import Check, CheckResult, Finding, Metadata
 from dq_assets.checks.lag import failure_finding
 from dq_assets.checks.markdown import JobLink, escape, format_remedy
 from dq_assets.checks.state import ElementState, IntakeState
-from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import STDIN, Delivery, Inbox
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.model.problems import Problem
+from dq_assets.privacy.disclosure import WHERE_TO_READ
 from dq_assets.runtime.backoff import FAILURE_GRACE
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import dead_letters

@@ -13,7 +13,6 @@ from dq_assets.config.document import Document, Location, read_document
 from dq_assets.config.elements import ElementLoader
 from dq_assets.config.intakes import feed_of, inbox_of, manifest_set_of
 from dq_assets.config.mistakes import suggest_name
-from dq_assets.config.sensitivity import with_sensitivity
 from dq_assets.config.settings import Config
 from dq_assets.config.spec import (
     FeedSpec,
@@ -29,6 +28,7 @@ from dq_assets.model.elements import Address, Element, Source
 from dq_assets.model.feeds import TAGS, Inbox, Intake
 from dq_assets.model.lake import Lake
 from dq_assets.model.wide import wide_views
+from dq_assets.privacy.sensitivity import with_sensitivity
 
 FILE_NAME = "dq.yaml"
 

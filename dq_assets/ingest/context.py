@@ -14,10 +14,11 @@ from dq_assets.ingest.formats.content import Content, content_of
 from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.model.problems import SeenFile
+from dq_assets.privacy import forgotten
+from dq_assets.privacy.forgotten import Forgotten
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.records import RecordValidator
-from dq_assets.warehouse import Session, deliveries, forgotten
-from dq_assets.warehouse.forgotten import Forgotten
+from dq_assets.warehouse import Session, deliveries
 
 OnRecords = Callable[[str, int], None]  # called with a feed's name and a number of records read
 

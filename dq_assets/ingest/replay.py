@@ -17,8 +17,8 @@ from dq_assets.ingest.formats.delimited import parse_row, reparse_cells
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.inspection import Inspection, error_lines
-from dq_assets.model.disclosure import WITHHELD
 from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
+from dq_assets.privacy.disclosure import WITHHELD
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.kinds import SchemaRegistry
 from dq_assets.warehouse import Session, deliveries, feed_letters, landing, versions

@@ -19,10 +19,10 @@ from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.repeats import is_skipped
 from dq_assets.ingest.stream import StreamWriter
 from dq_assets.maintenance.publish import publish
-from dq_assets.model.disclosure import without_data
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import SeenFile
+from dq_assets.privacy.disclosure import without_data
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.runtime.retries import Retrier
 from dq_assets.warehouse import deliveries, feed_letters

@@ -22,7 +22,8 @@ from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD
 from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
-from dq_assets.warehouse import Session, deliveries, feed_letters, forgotten, landing
+from dq_assets.privacy import forgotten
+from dq_assets.warehouse import Session, deliveries, feed_letters, landing
 
 BATCH_LINES = 5000
 BATCH_SECONDS = 1.0

@@ -8,9 +8,9 @@ from pathlib import Path
 from dq_assets.engines.registry import warehouse_file
 from dq_assets.errors import ConfigError, DqError, StorageError, TransientError
 from dq_assets.maintenance.lake import update_lake
-from dq_assets.model.disclosure import public_cause
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import PUBLISH, LastFailure
+from dq_assets.privacy.disclosure import public_cause
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import Session, Warehouse, contents, ledger
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Protocol
 
-from dq_assets.model.disclosure import HIDDEN
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.stored import stored_as
+from dq_assets.privacy.disclosure import HIDDEN
 
 
 class CheckRecord(Protocol):

@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from typing import Final, Literal
 
 from dq_assets.errors import DqError, TransientError
-from dq_assets.model import disclosure
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.periods import Period
+from dq_assets.privacy import disclosure
 
 FIRST_LOAD = "first load"
 

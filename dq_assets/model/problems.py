@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from dq_assets.model.checks import DeclaredCheck
-from dq_assets.model.disclosure import WHERE_TO_READ
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Inbox
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.model.stored import stored_as
+from dq_assets.privacy.disclosure import WHERE_TO_READ
 
 Level = Literal["warning", "error"]
 
@@ -65,7 +65,7 @@ class UnfinishedRuns:
 class Problem:
     """One thing that is wrong with one element, feed or the project.
 
-    All but its `evidence` goes into alerts, and so must be what `model.disclosure` allows.
+    All but its `evidence` goes into alerts, and so must be what `privacy.disclosure` allows.
     """
 
     topic: str  # lag, failure, validity and so on

@@ -9,9 +9,9 @@ from dq_assets.checks.results import result_of, verdicts_of
 from dq_assets.checks.state import PROJECT, Asset, ElementState, IntakeState, State, ViewState
 from dq_assets.config import Config, find_file
 from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
-from dq_assets.maintenance.forget import read_keys
 from dq_assets.monitor.alerts import notify_mistake
 from dq_assets.monitor.survey import Survey
+from dq_assets.privacy.erasure.forget import read_keys
 from dq_assets.project.api import Project
 from dq_assets.project.reloader import ProjectReloader
 from dq_assets.runtime.context import fingerprint

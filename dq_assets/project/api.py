@@ -20,7 +20,6 @@ from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
 from dq_assets.maintenance import leftovers, views
-from dq_assets.maintenance.forget import Forgetting
 from dq_assets.maintenance.lake import require_deltalake
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.checks import Tested
@@ -36,6 +35,7 @@ from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
 from dq_assets.monitor.status import require_one_moved_source
 from dq_assets.monitor.survey import Survey, element_states, survey
+from dq_assets.privacy.erasure.forget import Forgetting
 from dq_assets.project.daemon import DaemonApi
 from dq_assets.runtime.context import matching
 from dq_assets.sync.plan import Request

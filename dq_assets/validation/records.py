@@ -17,8 +17,8 @@ from dq_assets.batches.columns import (
     json_texts,
     without_nul,
 )
-from dq_assets.model.disclosure import without_value
 from dq_assets.model.feeds import EXTRA, Feed
+from dq_assets.privacy.disclosure import without_value
 from dq_assets.validation.json_schema import SchemaValidator
 
 _ADVICE = {

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
-from dq_assets.model.disclosure import without_value
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import UNCLAIMED, Delivery
 from dq_assets.model.outcomes import Sample, Validity
+from dq_assets.privacy.disclosure import without_value
 from dq_assets.warehouse.store import Session
 
 if TYPE_CHECKING:

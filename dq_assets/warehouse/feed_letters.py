@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from dq_assets.model.feeds import Delivery, Replayed
 from dq_assets.model.lines import line_of
-from dq_assets.warehouse import dead_letters, deliveries, forgotten, losses
+from dq_assets.privacy import forgotten
+from dq_assets.warehouse import dead_letters, deliveries, losses
 from dq_assets.warehouse.store import Session
 
 _TEXT_COLUMNS = dict.fromkeys(("id", "origin", "reason", "raw"), pa.string())

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from dq_assets.batches.spool import Spool
 from dq_assets.engines.session import Session
-from dq_assets.model.disclosure import public_error
+from dq_assets.privacy.disclosure import public_error
 
 _SCHEMA = pa.schema(
     {

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from dq_assets.batches.columns import RowError, arrow_type, json_text, value_json
 from dq_assets.batches.spool import Spool
-from dq_assets.model.disclosure import HIDDEN, without_value
 from dq_assets.model.elements import Column
 from dq_assets.model.outcomes import Sample
+from dq_assets.privacy.disclosure import HIDDEN, without_value
 from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.tables import ElementTables
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
 from dq_assets.model.column_names import landed_columns, landed_names
-from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import deliveries, forgotten, history, ledger, settings, views
+from dq_assets.privacy import forgotten
+from dq_assets.privacy.disclosure import PUBLISHED_BOOKKEEPING
+from dq_assets.warehouse import deliveries, history, ledger, settings, views
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.ledger import table_of

@@ -6,7 +6,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from dq_assets.model.feeds import Delivery, ManifestSet
-from dq_assets.warehouse import forgotten
+from dq_assets.privacy import forgotten
 from dq_assets.warehouse.landing import prepare_table
 from dq_assets.warehouse.store import Session
 

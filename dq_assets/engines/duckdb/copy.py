@@ -15,7 +15,7 @@ from pathlib import Path
 import duckdb
 
 from dq_assets.engines.session import Session
-from dq_assets.model.disclosure import PUBLISHED_BOOKKEEPING
+from dq_assets.privacy.disclosure import PUBLISHED_BOOKKEEPING
 
 STORAGE_VERSION = "v1.0.0"  # BI tools embed older releases of DuckDB, which read no newer files
 

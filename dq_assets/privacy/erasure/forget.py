@@ -19,9 +19,12 @@ from dq_assets.model.feeds import Feed, Intake
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed, Failure, Outcome
 from dq_assets.model.wide import SUFFIX
+from dq_assets.privacy import forgotten
+from dq_assets.privacy.erasure import elements, records
+from dq_assets.privacy.erasure.rows import LETTERS, Holders
+from dq_assets.privacy.key_texts import Key, as_text, normalized
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import erasure, forgotten, settings
-from dq_assets.warehouse.key_texts import Key, as_text, normalized
+from dq_assets.warehouse import settings
 
 Sync = Callable[..., Iterator[Outcome]]  # Project.iter_sync
 
@@ -83,7 +86,7 @@ class Forgetting:
             context.warehouse.release()
         is_lake_done = dry_run or erase_from_lake(context)
         unreached = [*self._unreached(rows), *_unreached_in_lake(context, is_lake_done)]
-        kept = {n: rows[n] for n in rows if n in context.config.elements or n == erasure.LETTERS}
+        kept = {n: rows[n] for n in rows if n in context.config.elements or n == LETTERS}
         stale_copy = None if dry_run else _publish(context)
         return Erasure(dry_run, dict(erased), kept, unreached, failures, stale_copy)
 
@@ -115,8 +118,8 @@ class Forgetting:
         key = [column.name.lower() for column in entry.columns] if entry else None
         return element.kind == "anchor" and key == [field.lower() for field in self._fields]
 
-    def _holders(self, anchor: str) -> erasure.Holders:
-        return erasure.holders_of(anchor, self._context.config.elements, self._entries)
+    def _holders(self, anchor: str) -> Holders:
+        return elements.holders_of(anchor, self._context.config.elements, self._entries)
 
     def _unproven(self) -> Iterator[str]:
         """Yields the elements whose dead letters or history may be of rows that have since gone."""
@@ -130,13 +133,13 @@ class Forgetting:
         with self._context.warehouse.read_session() as session:
             if session:
                 for anchor in self._anchors:
-                    rows += erasure.rows_with(session, self._holders(anchor), self._keys)
+                    rows += elements.rows_with(session, self._holders(anchor), self._keys)
         return rows
 
     def _erase_records(self, intake: Intake, dry_run: bool) -> Counter[str]:
         warehouse = self._context.warehouse
         with warehouse.transaction(intake.inbox.name) as session:
-            erased = erasure.erase_records(session, intake, self._fields, self._keys)
+            erased = records.erase_records(session, intake, self._fields, self._keys)
             if not dry_run:
                 warehouse.commit_intake(session)
         return erased
@@ -147,7 +150,7 @@ class Forgetting:
         names = [name for of_anchor in holders.values() for name in of_anchor]
         with self._context.warehouse.transaction(*names) as session:
             for anchor, of_anchor in holders.items():
-                erased += erasure.erase_past(session, anchor, of_anchor, self._keys, declared)
+                erased += elements.erase_past(session, anchor, of_anchor, self._keys, declared)
             if not dry_run:
                 settings.put(session, settings.LAST_ERASURE, uuid.uuid4().hex)
                 session.commit()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from dq_assets.config.definition import feeds_read
+from dq_assets import queries
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Intake
 
@@ -18,9 +18,7 @@ def with_sensitivity(
     The ids of a sensitive anchor are sensitive in each attribute and link that has them.
     """
     feeds = {name for name, intake in intakes.items() if intake.inbox.sensitive}
-    marked = {
-        name for name, e in elements.items() if e.sensitive or (feeds and feeds & {*feeds_read(e)})
-    }
+    marked = {name for name, e in elements.items() if e.sensitive or (feeds and _reads(e, feeds))}
     if not marked:
         return dict(elements)
     marked |= {name for table in elements.values() for name in _computed_from(marked, table)}
@@ -43,6 +41,11 @@ def with_sensitivity(
         return replace(element, reads_sensitive=element.synced_with in reading, members=members)
 
     return {name: flagged(element) for name, element in done.items()}
+
+
+def _reads(element: Element, feeds: Collection[str]) -> bool:
+    named = queries.table_names(element.query, element.source.address.dialect)
+    return element.source.is_warehouse and (not named or any(f.lower() in named for f in feeds))
 
 
 def _computed_from(marked: Collection[str], table: Element) -> list[str]:

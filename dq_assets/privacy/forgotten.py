@@ -13,7 +13,7 @@ from itertools import product
 from typing import Any
 
 from dq_assets.engines.session import Session
-from dq_assets.warehouse.key_texts import Key, as_text, folded
+from dq_assets.privacy.key_texts import Key, as_text, folded
 
 TABLE = "_dq.forgotten"
 
