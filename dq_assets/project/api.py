@@ -19,11 +19,10 @@ from dq_assets.config.drift import Drift, sources_with_tables
 from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
-from dq_assets.maintenance import leftovers, views
+from dq_assets.maintenance import views
 from dq_assets.maintenance.lake import require_deltalake
 from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.checks import Tested
-from dq_assets.model.erasure import Erasure
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CheckRecord, CrossCheck, References
 from dq_assets.model.ledger import Entry
@@ -35,8 +34,8 @@ from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
 from dq_assets.monitor.status import require_one_moved_source
 from dq_assets.monitor.survey import Survey, element_states, survey
-from dq_assets.privacy.erasure.forget import Forgetting
 from dq_assets.project.daemon import DaemonApi
+from dq_assets.project.erasure import ErasureApi
 from dq_assets.runtime.context import matching
 from dq_assets.sync.plan import Request
 
@@ -50,7 +49,7 @@ OnRows = Callable[[str, int], None]  # called with a name, and how many more row
 # What needs pandas or Arrow is imported where it is used, so that `dq status` starts quickly.
 
 
-class Project(DaemonApi):
+class Project(DaemonApi, ErasureApi):
     """A `dq.yaml` with its warehouse.
 
     `path` is the file or its folder, and defaults to `DQ_PROJECT` or the working folder. `now`
@@ -326,29 +325,6 @@ class Project(DaemonApi):
                 raise UsageError("the warehouse holds nothing yet.", "Run `dq sync` first.")
         with self.warehouse.user_session() as session, session.select(query) as reader:
             yield reader
-
-    def leftovers(self, wait: float | None = None) -> list[str]:
-        """The tables of elements and feeds that are no longer declared."""
-        return leftovers.leftovers(self, wait)
-
-    def drop(self, name: str, *names: str) -> list[str]:
-        """Drop leftovers, and forget what the checks have kept about them."""
-        dropped = leftovers.drop(self, (name, *names))
-        for check in scheduled_checks(self.config):
-            check.namespace(self.journal).remove(*dropped)
-        self.warehouse.release()
-        publish(self)
-        return dropped
-
-    def forget(
-        self, name: str, *keys: object, field: str | None = None, dry_run: bool = False
-    ) -> Erasure:
-        """Erase these keys' past from our files. In a feed, `field` may stand in for its key."""
-        return Forgetting(self, name, keys, field).run(self.iter_sync, dry_run)
-
-    def readmit(self, name: str, *keys: object, field: str | None = None) -> int:
-        """Let a feed take these forgotten keys again. Returns how many had been kept out."""
-        return Forgetting(self, name, keys, field).readmit()
 
     def move(self, old_file: str | Path) -> dict[str, int]:
         """Copy a DuckDB warehouse into this project's empty one. Returns the row counts."""

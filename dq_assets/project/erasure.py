@@ -1,0 +1,77 @@
+"""The part of the API that removes data for good."""
+
+from collections.abc import Iterator
+
+from dq_assets.checks import scheduled_checks
+from dq_assets.maintenance import leftovers
+from dq_assets.maintenance.publish import publish
+from dq_assets.model.erasure import Erasure
+from dq_assets.model.outcomes import Outcome
+from dq_assets.privacy.erasure.forget import Forgetting
+from dq_assets.runtime.context import ProjectContext
+
+
+class ErasureApi(ProjectContext):
+    """A base class of `Project`."""
+
+    def iter_sync(self, *names: str, verify: bool = False) -> Iterator[Outcome]:
+        """`Project` defines it. An erasure syncs first, to learn what the source has deleted."""
+        raise NotImplementedError
+
+    def forget(
+        self, name: str, *keys: object, field: str | None = None, dry_run: bool = False
+    ) -> Erasure:
+        """Erase the past of some keys from all that this project has written.
+
+        Delete or blank their rows in the source first, since a table stays equal to its query.
+
+        Args:
+            name: A table, element, feed or manifest set.
+            keys: Up to 10,000 keys. One of several columns is a tuple.
+            field: In a feed, the field that has the keys. The default is the feed's `key`.
+            dry_run: Only count what would be erased, as of the last sync.
+
+        Returns:
+            What was erased and what stays, by table. It never has a key.
+
+        Example:
+            print(project.forget("customers", 1042))
+        """
+        return Forgetting(self, name, keys, field).run(self.iter_sync, dry_run)
+
+    def readmit(self, name: str, *keys: object, field: str | None = None) -> int:
+        """Let a feed or manifest set take forgotten keys again.
+
+        Args:
+            name: The feed or manifest set.
+            keys: The keys, as they were given to `forget`.
+            field: The field that was given to `forget`, if any.
+
+        Returns:
+            How many of the keys had been kept out.
+        """
+        return Forgetting(self, name, keys, field).readmit()
+
+    def leftovers(self, wait: float | None = None) -> list[str]:
+        """List the tables of the elements and feeds that are no longer declared.
+
+        Args:
+            wait: How many seconds to wait for a warehouse that is locked.
+        """
+        return leftovers.leftovers(self, wait)
+
+    def drop(self, name: str, *names: str) -> list[str]:
+        """Drop leftovers, and what the checks have kept about them.
+
+        Args:
+            name: A table that `leftovers` lists. More may follow.
+
+        Returns:
+            The names of the tables that were dropped.
+        """
+        dropped = leftovers.drop(self, (name, *names))
+        for check in scheduled_checks(self.config):
+            check.namespace(self.journal).remove(*dropped)
+        self.warehouse.release()
+        publish(self)
+        return dropped
