@@ -8,7 +8,6 @@ from typing import Any
 
 from dq_assets.checks.base import CheckResult, Finding, Metadata, Metric, ScheduledCheck
 from dq_assets.checks.markdown import JobLink, escape, format_time
-from dq_assets.checks.masking import Mask
 from dq_assets.checks.reading import tables_read
 from dq_assets.checks.state import Asset, TableState
 from dq_assets.config import Config
@@ -18,6 +17,8 @@ from dq_assets.journal import Journal, Namespace
 from dq_assets.model.checks import DeclaredCheck, Tested, Violations
 from dq_assets.model.outcomes import Failed, Failure
 from dq_assets.model.problems import Level, Problem
+from dq_assets.privacy.marking import apply_new_marks
+from dq_assets.privacy.samples import Mask
 from dq_assets.runtime.backoff import FAILURE_GRACE
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse.views import users_views
@@ -48,7 +49,7 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
     def stored(self, context: ProjectContext) -> Mapping[str, Tested]:
         last = context.journal.tests.get(self.name)
         is_ours = last and last.asset == self._declared.asset
-        return {last.asset: self._masked(last, context)} if last and is_ours else {}
+        return {last.asset: last} if last and is_ours else {}
 
     def is_due(self, state: TableState[Any], syncing: Collection[str]) -> bool:
         names = self._reads(state)
@@ -77,21 +78,22 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
         check, violations, failure = self._declared, Violations(), None
         inputs, reads = "", list[str]()
         try:
+            apply_new_marks(context)
             context.ledger()  # which brings the journal's mirrors up to date
             context.feed_summaries()
             with context.warehouse.read() as session:
                 reads = tables_read(check, context.config, users_views(session) if session else {})
             inputs = _inputs(check, context, reads)
-            violations = run_isolated(context, check)
+            violations = Mask(check, context).violations(run_isolated(context, check))
         except TransientError as error:
             yield Failed(check.name, Failure.of(error), check.declared_at, None, None, error)
             return
         except DqError as error:
-            failure = Failure.of(error)
+            failure = Mask(check, context).failure(Failure.of(error))
         tested = Tested(
             check.name, check.asset, context.now(), inputs, violations, failure, tuple(reads)
         )
-        tested, tests = self._masked(tested, context), context.journal.tests
+        tests = context.journal.tests
         tests.put({check.name: tested}, delete=tests.all().keys() - context.config.checks.keys())
         yield tested
 
@@ -114,13 +116,6 @@ class UserCheck(ScheduledCheck[TableState[Any]]):
             if not last.failure:
                 help_ = "The rows that broke a declared check."
                 yield Metric("dq_check_violations", help_, last.violations.count, label)
-
-    def _masked(self, tested: Tested, context: ProjectContext) -> Tested:
-        if tested.passed:
-            return tested
-        mask = Mask(self._declared, context)
-        failure = tested.failure and mask.failure(tested.failure)
-        return replace(tested, violations=mask.violations(tested.violations), failure=failure)
 
     def _alert(self, last: Tested, level: Level) -> Problem:
         check = self._declared

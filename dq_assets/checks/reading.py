@@ -28,17 +28,3 @@ def tables_read(
 
 def _named(check: DeclaredCheck, config: Config) -> set[str]:
     return {check.asset.lower(), *queries.table_names(check.query or "", config.warehouse.dialect)}
-
-
-def may_read(check: DeclaredCheck, config: Config) -> set[str]:
-    """Like `tables_read`, but a user's own view may lead to any of our tables."""
-    if reads_only_ours(check, config):
-        return {*tables_read(check, config)}
-    return {*config.elements, *config.intakes}
-
-
-def reads_only_ours(check: DeclaredCheck, config: Config) -> bool:
-    """Whether it names nothing but elements, feeds, manifest sets and wide views."""
-    ours = (*config.elements, *config.intakes, *(view.name for view in config.views))
-    is_parsed = not check.query or queries.parse(check.query, config.warehouse.dialect)
-    return bool(is_parsed) and _named(check, config) <= {name.lower() for name in ours}

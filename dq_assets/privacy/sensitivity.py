@@ -1,58 +1,100 @@
-"""Works out which elements hold sensitive values, from the few that say so."""
+"""Works out which elements hold sensitive values, from the few that say so.
 
-import re
-from collections.abc import Collection, Mapping
+A mark is first taken back to the source's columns that the element is computed from. Then every
+element that is computed from one of those columns is sensitive.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from dq_assets import queries
-from dq_assets.model.elements import Element
+from dq_assets.model.elements import Element, Source
 from dq_assets.model.feeds import Intake
+from dq_assets.privacy.lineage import ANY, Lineage, Origin, is_sensitive, trace
+
+
+class _Marks:
+    """The sensitive columns of one database. A table is known by the last part of its name."""
+
+    def __init__(self) -> None:
+        self._columns = defaultdict[str, set[str]](set)
+
+    def add(self, origins: Collection[Origin]) -> None:
+        for table, column in origins:
+            self._columns[table.rpartition(".")[2]].add(column)
+
+    def has(self, table: str, column: str) -> bool:
+        if table == ANY:
+            return bool(self._columns)
+        marked = self._columns.get(table.rpartition(".")[2], ())
+        return bool(marked) and (column == ANY or column in marked or ANY in marked)
 
 
 def with_sensitivity(
     elements: Mapping[str, Element], intakes: Mapping[str, Intake]
 ) -> dict[str, Element]:
-    """Passes `sensitive` on from a feed to its readers, and from a table to its columns.
-
-    A column whose `sql` names a sensitive column is sensitive too.
-    The ids of a sensitive anchor are sensitive in each attribute and link that has them.
-    """
-    feeds = {name for name, intake in intakes.items() if intake.inbox.sensitive}
-    marked = {name for name, e in elements.items() if e.sensitive or (feeds and _reads(e, feeds))}
-    if not marked:
+    """Returns the elements with `sensitive`, `has_sensitive_id` and `reads_sensitive` all set."""
+    feeds = [(name.lower(), ANY) for name, intake in intakes.items() if intake.inbox.sensitive]
+    marked = {name for name, element in elements.items() if element.sensitive}
+    if not (marked or feeds):
         return dict(elements)
-    marked |= {name for table in elements.values() for name in _computed_from(marked, table)}
+    lineages = {name: _lineage_of(element) for name, element in elements.items()}
+    marks = defaultdict[str, _Marks](_Marks)  # by database
+    for name, element in elements.items():
+        marks[_database(element.source)].add(feeds if element.source.is_warehouse else ())
+        for position in _declared_positions(element, marked):
+            origins = lineages[name].origins(position, element.width)
+            marks[_database(element.source)].add([o for o in origins if o[0] != ANY])
+
+    def is_derived(element: Element, position: int | None) -> bool:
+        origins = lineages[element.name].origins(position, element.width)
+        return is_sensitive(origins, marks[_database(element.source)].has)
+
+    def has_derived_id(element: Element) -> bool:
+        return any(is_derived(element, position) for position in element.ends[0])
+
+    anchors = marked | {n for n, e in elements.items() if e.kind == "anchor" and has_derived_id(e)}
+    reading = {e.synced_with for e in elements.values() if is_derived(e, None)}
 
     def resolved(element: Element) -> Element:
-        is_marked = not marked.isdisjoint([element.name, element.synced_with])
-        is_only_ids = element.kind != "attribute" and not element.column
-        id_ = element.anchor in marked or (
-            is_marked and (is_only_ids or element.source.is_warehouse)
-        )
-        value = is_marked or not marked.isdisjoint(element.anchors[1:])
+        declared = set(_declared_positions(element, marked))
+        id_ = 0 in declared or element.anchor in anchors or has_derived_id(element)
+        [last] = element.ends[1] if element.kind != "anchor" else [0]
+        value = last in declared or is_derived(element, last)
+        value |= not anchors.isdisjoint(element.anchors[1:] or [element.name])
+        if id_ or value:
+            reading.add(element.synced_with)
         members = tuple(map(resolved, element.members))
         return replace(element, has_sensitive_id=id_, sensitive=value, members=members)
-
-    done = {name: resolved(element) for name, element in elements.items()}
-    reading = {element.synced_with for element in done.values() if any(element.hidden)}
 
     def flagged(element: Element) -> Element:
         members = tuple(map(flagged, element.members))
         return replace(element, reads_sensitive=element.synced_with in reading, members=members)
 
+    done = {name: resolved(element) for name, element in elements.items()}
     return {name: flagged(element) for name, element in done.items()}
 
 
-def _reads(element: Element, feeds: Collection[str]) -> bool:
-    named = queries.table_names(element.query, element.source.address.dialect)
-    return element.source.is_warehouse and (not named or any(f.lower() in named for f in feeds))
+def _declared_positions(element: Element, marked: Collection[str]) -> Iterator[int]:
+    """The columns that are sensitive by a mark on the element, on its table or on an anchor."""
+    is_marked = element.name in marked or element.synced_with in marked
+    is_only_ids = element.kind != "attribute" and not element.column
+    if element.anchor in marked or (is_marked and is_only_ids):
+        yield from element.ends[0]
+    if element.kind != "anchor" and (is_marked or any(a in marked for a in element.anchors[1:])):
+        yield from element.ends[1]
 
 
-def _computed_from(marked: Collection[str], table: Element) -> list[str]:
-    """The members of a table whose `sql` names a marked column."""
-    columns = {member.name: member.column for member in table.members if member.column}
-    names = [
-        re.escape(c.name) for name, c in columns.items() if name in marked and not c.expression
-    ]
-    mention = re.compile(rf"(?<!\w)({'|'.join(names)})(?!\w)", re.IGNORECASE)
-    return [name for name, c in columns.items() if names and mention.search(c.expression or "")]
+def _lineage_of(element: Element) -> Lineage:
+    """Most elements only name a table's columns, and a large project has no time to parse them."""
+    table, column = element.table, element.column
+    if table is None or table.where or (column and column.expression):
+        return trace(element.query, element.source.address.dialect)
+    names = [name[1:-1].replace(name[0] * 2, name[0]) for name in table.key]  # without quotes
+    names += [column.name] if column and element.has_value else []
+    origins = [(table.parts[-1].lower(), name.lower()) for name in names]
+    return Lineage(frozenset(origins), tuple(frozenset([origin]) for origin in origins))
+
+
+def _database(source: Source) -> str:
+    return source.address.location

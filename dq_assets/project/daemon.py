@@ -31,6 +31,7 @@ from dq_assets.monitor.survey import (
     survey_despite_failures,
     view_states,
 )
+from dq_assets.privacy.marking import apply_new_marks
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import commit_log
 
@@ -76,6 +77,8 @@ class DaemonApi(ProjectContext):
 
     def watch(self, mistake: ConfigError | None) -> Survey:
         """Survey the project and send its alerts. `mistake` is in `dq.yaml` as it is now."""
+        with suppress(DqError):  # the survey reports what cannot be used, and the next tries again
+            apply_new_marks(self, wait=0)
         survey = replace(self.survey_despite_failures(), mistake=mistake)
         with suppress(DqError):  # a journal that cannot be used is alerted below
             note_due_checks(self, survey.tables)

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from dq_assets import queries
 from dq_assets.checks.isolation import run_isolated
-from dq_assets.checks.masking import Mask
 from dq_assets.checks.reading import tables_read
 from dq_assets.errors import DqError, TransientError
 from dq_assets.maintenance.leftovers import leftovers
@@ -18,6 +17,7 @@ from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failed, Failure
 from dq_assets.model.previews import Breakage, EditPlan, Preview
 from dq_assets.model.wide import WideView
+from dq_assets.privacy.samples import Mask
 from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.sync.context import OnRows
 from dq_assets.sync.preview import Previewed, edited, preview

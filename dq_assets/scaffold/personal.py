@@ -7,7 +7,8 @@ from dq_assets.extract.catalog import Table, TableColumn, snake
 _PERSONAL = re.compile(
     r"(^|_)(e_?mail|phone|telephone|tel|mobile|fax|street|address|addr|postcode|postal_?code|zip"
     r"|zip_?code|(first|last|middle|full|given|family|maiden|nick|contact|user|sur|fore)_?name"
-    r"|birth_?(date|day)|date_of_birth|dob|passport|national_id|tax_(id|number)|ip|salary)\d?(_|$)"
+    r"|birth_?(date|day)|date_of_birth|dob|passport|national_id|tax_(id|number)|ip|salary"
+    r"|lat|latitude|lon|lng|longitude)\d?(_|$)"
 )
 _PEOPLE = re.compile(
     r"(^|_)(people|(person|customer|client|user|employee|staff|member|patient|student|contact"
@@ -18,7 +19,11 @@ _ABOUT = ("at", "count", "id", "on", "status", "type", "verified")
 
 
 def looks_personal(table: Table, column: TableColumn) -> bool:
+    """A foreign key is judged by the name of the column that it refers to."""
     name = snake(column.name)
+    for columns, (_, referred) in table.foreign.items():
+        if column.name in columns:
+            name = snake(referred[columns.index(column.name)] or "")
     is_about = name.rpartition("_")[2] in _ABOUT and not name.endswith(("national_id", "tax_id"))
     if is_about or column.type.startswith(("bool", "bit")):
         return False

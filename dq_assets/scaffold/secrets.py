@@ -11,8 +11,8 @@ def _any_of(words: str) -> str:
 
 _KEY_USES = _any_of(
     "access activation aes api app auth client consumer crypto decryption deploy encryption hmac "
-    "jwt licen[cs]e master mfa priv private recovery reset rsa secret session shared sign signing "
-    "ssh webhook"
+    "jwt licen[cs]e master mfa priv private push recovery reset rsa secret session shared sign "
+    "signing ssh webhook"
 )
 _CODE_USES = _any_of("2fa access auth authorization backup mfa otp recovery reset verification")
 _SECRET_WORDS = _any_of(
@@ -27,10 +27,10 @@ _SECRET_TABLE_WORDS = _any_of(
 _SECRET_TABLE = re.compile(rf"(^|_)(auth)?{_SECRET_TABLE_WORDS}s?$|^keys$|password")
 # Keys that order or identify things. Any other text that is called a key may be a vendor's API key.
 _ORDINARY_KEYS = (
-    "bucket business cache composite config date dedup external file flag foreign group grouping "
-    "i18n idempotency image index issue locale lookup message meta natural object option order "
-    "parent partition primary project public range routing row s3 search setting shard sort source "
-    "storage surrogate translation unique url"
+    "aggregation bucket business cache composite config date dedup external file flag foreign "
+    "group grouping i18n idempotency image index issue locale lookup message meta natural object "
+    "option order parent partition primary project public range routing row s3 search setting "
+    "shard sort source state storage surrogate translation unique url"
 ).split()
 # The last words of the columns that describe a secret, in a table of secrets.
 _DESCRIPTIVE = (

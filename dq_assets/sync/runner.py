@@ -10,6 +10,7 @@ from dq_assets.maintenance.views import refresh_and_publish
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failed, Outcome, Synced
 from dq_assets.model.problems import LastFailure
+from dq_assets.privacy.marking import apply_new_marks
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.sync.context import OnRows, SyncContext
 from dq_assets.sync.plan import Request
@@ -25,6 +26,8 @@ def sync(
     An element of a table is synced with all the others, and each of them has an outcome.
     """
     context, journal = SyncContext(project, on_rows), project.journal
+    with suppress(DqError):  # each element then fails for the same cause, and says so
+        apply_new_marks(project, wait=0)
     failing, changed_at_failing = journal.last_failures.all(), journal.changed_at_failures.all()
     synced = project.synced_with(elements)
     names = [part.name for element in synced for part in element.with_members]

@@ -345,6 +345,22 @@ def test_secrets_are_left_out_by_their_own_name_or_their_tables(lab):
     assert left_out(output)["its key looks secret"] == "auth_tokens"
 
 
+def test_names_that_only_resemble_secret_or_personal_ones_are_told_apart(lab):
+    lab.db.run(
+        "CREATE TABLE taxes (id INT PRIMARY KEY)",
+        "CREATE TABLE events (id INT PRIMARY KEY, state_key TEXT, aggregation_key TEXT, "
+        "pushkey TEXT, home_lat REAL, tax_id INT REFERENCES taxes (id))",
+    )
+    events = init(lab)[1]["events"]
+    assert events["ignore"] == ["pushkey"]
+    assert events["columns"] == {
+        "state_key": None,
+        "aggregation_key": None,
+        "home_lat": {"sensitive": True},
+        "tax_id": {"link": "taxes"},
+    }
+
+
 def test_init_never_overwrites_and_its_starter_loads(lab):
     before = (lab.folder / "dq.yaml").read_text()
     assert (lab.dq("init").exit_code, (lab.folder / "dq.yaml").read_text()) == (2, before)
