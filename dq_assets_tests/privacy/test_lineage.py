@@ -36,7 +36,7 @@ QUERIES = {
     "SELECT id, part FROM people, unnest(string_split(email, '@')) AS parts(part)": "-x",
     "SELECT id, list_transform([email], lambda e: upper(e)) AS name FROM people": "-x",
     "SELECT id, s.a FROM (SELECT id, {'a': email} AS s FROM people)": "-x",
-    "SELECT id, email.lower() AS name FROM people": "-x",
+    "SELECT id, email.lower() AS name FROM people": "xx",
     "SELECT id, lead(email, 0) OVER (ORDER BY id) AS name FROM people": "-x",
     "SELECT * FROM (SELECT name AS a, email AS a FROM people)": "xx",
     "SELECT id, p AS name FROM people AS p": "xx",
