@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from dq_assets.model.elements import Element, Source
 from dq_assets.model.feeds import Intake
-from dq_assets.privacy.lineage import ANY, Lineage, Origin, is_sensitive, trace
+from dq_assets.privacy.lineage import ANY, Lineage, Origin, is_sensitive, reads_of, trace
 
 
 class _Marks:
@@ -87,13 +87,14 @@ def _declared_positions(element: Element, marked: Collection[str]) -> Iterator[i
 
 def _lineage_of(element: Element) -> Lineage:
     """Most elements only name a table's columns, and a large project has no time to parse them."""
-    table, column = element.table, element.column
-    if table is None or table.where or (column and column.expression):
-        return trace(element.query, element.source.address.dialect)
+    table, column, dialect = element.table, element.column, element.source.address.dialect
+    if table is None or (column and column.expression):
+        return trace(element.query, dialect)
     names = [name[1:-1].replace(name[0] * 2, name[0]) for name in table.key]  # without quotes
     names += [column.name] if column and element.has_value else []
     origins = [(table.parts[-1].lower(), name.lower()) for name in names]
-    return Lineage(frozenset(origins), tuple(frozenset([origin]) for origin in origins))
+    filtered = reads_of(table.query(), dialect) if table.where and not column else frozenset()
+    return Lineage(filtered.union(origins), tuple(frozenset([origin]) for origin in origins))
 
 
 def _database(source: Source) -> str:
