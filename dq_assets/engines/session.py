@@ -212,8 +212,11 @@ class Database(Protocol):
     def driver_connection(self, settings: Mapping[str, Any]) -> AbstractContextManager[Any]:
         """Opens the driver's own connection, for a user's asset to read and write through."""
 
-    def erase_deleted(self) -> None:
-        """Removes the bytes of deleted rows from the storage, where that is ours to manage."""
+    def erase_deleted(self, tables: Sequence[str] = (), wait: float = 0) -> list[str]:
+        """Removes deleted rows from the files and statistics of at least these tables.
+
+        Returns the tables for which another transaction prevented that for `wait` seconds.
+        """
 
     def is_awaited(self) -> bool:
         """Whether some process is waiting for another to let go of the whole warehouse."""

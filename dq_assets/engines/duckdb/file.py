@@ -9,7 +9,7 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -158,7 +158,7 @@ class DuckFile:
                 self._users -= 1
                 self._schedule_close()
 
-    def erase_deleted(self) -> None:
+    def erase_deleted(self, tables: Sequence[str] = (), wait: float = 0) -> list[str]:
         """Replaces the file with a copy, since its free blocks and statistics keep deleted values.
 
         The old file is locked until the new one has its name, so no other process writes between.
@@ -183,6 +183,7 @@ class DuckFile:
             self.close()
             if new_file.exists():
                 new_file.replace(self.path)
+        return []
 
     def _remove_scratch_files(self) -> None:
         """Removes what a killed process may have left: half a copy, and rows spilled to disk."""

@@ -1,12 +1,13 @@
 """A PostgreSQL database as the warehouse: its connections and its errors."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import psycopg
 
+from dq_assets.engines.postgres import vacuum
 from dq_assets.engines.postgres.connection import (
     Connection,
     connect,
@@ -61,8 +62,9 @@ class PgServer:
     def user_session(self, wait: float) -> AbstractContextManager[PgSession]:
         return self.session(False, wait)
 
-    def erase_deleted(self) -> None:
-        """The server's files are its own."""
+    def erase_deleted(self, tables: Sequence[str] = (), wait: float = 0) -> list[str]:
+        with self.session(True, wait) as session:
+            return vacuum.erase_deleted(session, tables, wait)
 
     def is_awaited(self) -> bool:
         return False

@@ -1,8 +1,8 @@
 """Deletes what the elements of an anchor remember of some keys, and counts it by table."""
 
 import base64
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -53,52 +53,107 @@ def erase_past(
     anchor: str,
     holders: Holders,
     keys: Collection[Key],
-    declared: Collection[str],
+    declared: Mapping[str, Element],
 ) -> Counter[str]:
     """Erases the keys' old versions, letters and held-back values. Current rows stay."""
-    entries, erased = ledger.with_tables(session, ledger.entries(session, holders)), Counter[str]()
-    for name, entry in entries.items():
-        if entry.is_member and anchor in entries and entry.storage != entries[anchor].storage:
-            erased[name] = _erase_held_back(session, entry, entries[anchor], keys)
-        if not entry.is_member and session.columns_of(digests_table(name)):
-            _compact_digests(session, entry)
+    erased = Counter[str]()
+    for member, is_theirs in held_back_rows(session, anchor, holders, keys):
+        erased[member.element] = count = session.count(f"{quote(member.element)} WHERE {is_theirs}")
+        delete(session, table_of(member), is_theirs)
+        left = Checksum(member.table_checksum.rows - count)
+        ledger.write(session, replace(member, table_checksum=left))
+    for owner, is_theirs in removed_digests(session, holders, keys).items():
+        session.lock(owner)
+        if session.count(f"{digests_table(owner)} WHERE {is_theirs}"):
+            compact_digests(session, owner)
     erased += erase_versions(session, anchor, holders, keys, declared)
-    if ids_ := _row_letters(session, holders, keys) - _live_letters(session):
+    if ids_ := past_letters(session, holders, keys):
         erased[LETTERS] = delete(session, LETTERS, f"id IN ({session.literals(*ids_)})")
+    delete(session, "_dq.dead_rows", has_no_letter(session, holders))
     return +erased
 
 
-def _erase_held_back(session: Session, member: Entry, anchor: Entry, keys: Collection[Key]) -> int:
-    """A column that is held back or left over keeps old values, even of ids that are gone."""
-    key = [column.name for column in member.columns[: len(anchor.columns)]]
-    if member.ids != anchor.ids:
-        return 0
-    is_theirs = has_key(session, table_of(member), [key], keys)
-    count = session.count(f"{quote(member.element)} WHERE {is_theirs}")
-    session.run(f"DELETE FROM {table_of(member)} WHERE {is_theirs}")
-    ledger.write(
-        session, replace(member, table_checksum=Checksum(member.table_checksum.rows - count))
-    )
-    return count
+def removed_digests(session: Session, holders: Holders, keys: Collection[Key]) -> dict[str, str]:
+    """By element, SQL for whether a row in its log of digests records the removal of a key.
+
+    A member has no log. The ids that it links to can be part of the key in its table's log.
+    """
+    entries, logged = ledger.entries(session), defaultdict[str, set[tuple[str, ...]]](set)
+    owners = {entry.storage: name for name, entry in entries.items() if entry.members is not None}
+    for name in holders.keys() & entries.keys():
+        owner = owners.get(entries[name].storage, name)
+        logged[owner].update(map(tuple, holders[name]))
+    conditions = {}
+    for owner, ends in logged.items():
+        if (key := _logged_key(session, owner)) is None:
+            continue
+        first = 1 if entries[owner].unique == (1,) else 0  # a 1:N link goes by its second id
+        names = dict(enumerate([column for column, _ in key] or ["slot"], first))
+        columns = [[names[n] for n in end] for end in ends if names.keys() >= {*end}]
+        conditions[owner] = f"n < 0 AND {has_key(session, digests_table(owner), columns, keys)}"
+    return conditions
 
 
-def _compact_digests(session: Session, entry: Entry) -> None:
+def compact_digests(session: Session, element: str) -> None:
     """Rewrites the log of digests, which has the keys of the rows that were deleted."""
     from dq_assets.warehouse.digests import Digests  # slow to import
 
-    columns = session.columns_of(digests_table(entry.element)) or []
-    after_counts = columns[session.digest_columns.count(",") + 1 :]
-    key = [Column(name, session.common_type(type_), "") for name, type_ in after_counts]
-    integer_key = [Column("", "BIGINT", "")]  # which is the digest's slot, and has no column
-    if key or entry.logged:
-        Digests(session, entry.element, key or integer_key).compact()
+    stored = _logged_key(session, element) or ()
+    key = [Column(name, session.common_type(type_), "") for name, type_ in stored]
+    Digests(session, element, key or [Column("", "BIGINT", "")]).compact()
+
+
+def _logged_key(session: Session, element: str) -> list[tuple[str, str]] | None:
+    """The key's columns in a log of digests, if there is one. An integer key is the `slot`."""
+    columns = session.columns_of(digests_table(element))
+    return columns and columns[session.digest_columns.count(",") + 1 :]
+
+
+def past_letters(session: Session, holders: Holders, keys: Collection[Key]) -> set[str]:
+    """The ids of the keys' dead letters whose rows the source no longer has."""
+    return _row_letters(session, holders, keys) - _live_letters(session)
+
+
+def has_no_letter(session: Session, names: Collection[str]) -> str:
+    """SQL for whether a row of `_dq.dead_rows` has outlived both its letter and its column."""
+    unread = session.literals("", *(set(names) - _still_read(session)))
+    return f"element IN ({unread}) AND id NOT IN (SELECT id FROM {LETTERS})"
+
+
+def held_back(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """The members whose rows are in a table of their own, which no sync changes."""
+    shared = {entry.storage for entry in entries.values() if entry.members is not None}
+    return {name: e for name, e in entries.items() if e.is_member and e.storage not in shared}
+
+
+def held_back_rows(
+    session: Session, anchor: str, holders: Holders, keys: Collection[Key]
+) -> Iterator[tuple[Entry, str]]:
+    """Yields each member that is held back or left over, with SQL for whether a row has a key."""
+    entries = ledger.entries_with_tables(session)
+    for name, member in held_back(entries).items():
+        ends = holders.get(name, ())
+        if has_former_ids(member, anchor, entries):
+            ends = [end for end in ends if 0 not in end]
+        if columns := [[member.columns[n].name for n in end] for end in ends]:
+            yield member, has_key(session, table_of(member), columns, keys)
+
+
+def has_former_ids(member: Entry, anchor: str, entries: Mapping[str, Entry]) -> bool:
+    """Whether a member of the anchor's table was held back before that table's key changed."""
+    is_own = anchor in entries and member.element.startswith(f"{anchor}__")
+    return is_own and member.ids != entries[anchor].ids
+
+
+def _still_read(session: Session) -> set[str]:
+    """The elements that the last sync of a table or query read."""
+    tables = [entry for entry in ledger.entries(session).values() if not entry.is_member]
+    return {e.element for e in tables} | {m.element for e in tables for m in e.members or ()}
 
 
 def _live_letters(session: Session) -> set[str]:
     """The letters of the invalid rows that the last sync of a table or element found."""
-    tables = [entry for entry in ledger.entries(session).values() if not entry.is_member]
-    read = {e.element for e in tables} | {m.element for e in tables for m in e.members or ()}
-    found = session.rows("SELECT element, id FROM _dq.dead_rows")
+    read, found = _still_read(session), session.rows("SELECT element, id FROM _dq.dead_rows")
     return {id_ for name, id_ in found if name in read}
 
 

@@ -1,16 +1,46 @@
 """What the erasures of elements, histories and feeds share."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from dq_assets.model.feeds import Feed, Intake
+from dq_assets.privacy.key_texts import Key
 from dq_assets.warehouse.store import Session
 
 LETTERS = "dead_letters"
 
 Holders = Mapping[str, Sequence[Sequence[int]]]  # by element, the positions of the anchor's ids
+
+
+@dataclass(frozen=True)
+class Records:
+    """The records of a feed or manifest set that have one of `keys` in their `fields`."""
+
+    intake: Intake
+    fields: Sequence[str]
+    keys: Collection[Key]
+
+    @property
+    def name(self) -> str:
+        return self.intake.inbox.name
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The names of the fields in the feed's table."""
+        intake = self.intake
+        return intake.column_names(self.fields) if isinstance(intake, Feed) else self.fields
+
+
+@dataclass(frozen=True)
+class Subject:
+    """All that one erasure is about: keys by anchor, and records of a feed or manifest set."""
+
+    anchors: Mapping[str, Collection[Key]]
+    records: Records | None = None
 
 
 def delete(session: Session, table: str, condition: str) -> int:
