@@ -86,12 +86,22 @@ def _claim(uri: str, options: dict[str, str] | None, owner: str) -> set[str]:
     remedy = "Name another `lake`, or move that folder away."
     if any(name.startswith(_OWNER) for name in files):
         raise SetupError(f"{uri} comes from another warehouse.", remedy)
-    # Only content counts, since S3's console and other tools mark a folder with an empty object.
-    everything = FileSelector("", allow_not_found=True, recursive=True)
-    if any(info.size for info in storage.get_file_info_selector(everything)):
+    if _has_content(storage):
         raise SetupError(f"{uri} has files that are not ours.", remedy)
     storage.open_output_stream(_OWNER + owner).close()
     return files
+
+
+def has_files(uri: str) -> bool:
+    """Whether anything is left in a folder of a bucket."""
+    with _translated(uri, LakeUnavailableError, "Check the bucket and its credentials."):
+        return _has_content(DeltaStorageHandler(uri, _S3))
+
+
+def _has_content(storage: DeltaStorageHandler) -> bool:
+    """Only content counts, since some tools mark a folder with an empty object."""
+    everything = FileSelector("", allow_not_found=True, recursive=True)
+    return any(info.size for info in storage.get_file_info_selector(everything))
 
 
 def _hours(duration: timedelta) -> int:

@@ -69,7 +69,10 @@ def failed_tables(context: ProjectContext) -> dict[str, LastFailure]:
 
 
 def erase_from_lake(context: ProjectContext) -> bool:
-    """Updates the lake after an erasure. If another process holds it, the update stays due."""
+    """Updates the lake after an erasure, and returns whether it has lost all that was erased.
+
+    It has not if another process holds it, or if a table is held back. A later update ends the job.
+    """
     context.journal.published.put({_ERASURE: uuid.uuid4().hex})
     return update_lake(context)
 
@@ -79,7 +82,18 @@ def abandoned_tables(context: ProjectContext) -> list[str]:
     lake, written = context.config.lake, context.journal.published.all()
     uris = {name.removeprefix(_WRITTEN) for name in written if name.startswith(_WRITTEN)}
     uris -= {f"{lake.location}/{table.name}" for table in context.config.lake_tables if lake}
-    return sorted(uri for uri in uris if uri.startswith("s3://") or Path(uri).exists())
+    return sorted(filter(_may_exist, uris))
+
+
+def _may_exist(uri: str) -> bool:
+    if not uri.startswith("s3://"):
+        return Path(uri).exists()
+    try:
+        from dq_assets.maintenance.delta import has_files  # it is an extra
+
+        return has_files(uri)
+    except (ImportError, DqError):
+        return True
 
 
 def _update(context: ProjectContext, lake: Lake) -> bool:
@@ -102,7 +116,7 @@ def _update(context: ProjectContext, lake: Lake) -> bool:
             with opened(lake, table.name, owner) as folder:
                 if journal.published.get(written) is None:
                     journal.published.put({written: ""})
-                is_current = _update_table(context, table, folder)
+                is_current = _update_table(context, table, folder, is_erasing)
                 if is_erasing or is_vacuum_due:
                     folder.vacuum(timedelta(0) if is_erasing else lake.retention)
         except LakeUnavailableError:
@@ -141,8 +155,14 @@ def _table_names(context: ProjectContext) -> list[str]:
     return [table.name for table in context.config.lake_tables]
 
 
-def _update_table(context: ProjectContext, table: LakeTable, folder: "DeltaFolder") -> bool:
-    """Returns False if the lake keeps an older version, since the present rows are not proven."""
+def _update_table(
+    context: ProjectContext, table: LakeTable, folder: "DeltaFolder", is_erasing: bool
+) -> bool:
+    """Returns False if the lake keeps an older version, since the present rows are not proven.
+
+    After an erasure even a table that seems unchanged must be proven. Somebody may have deleted the
+    person from it by hand, which changes no fingerprint.
+    """
     from dq_assets.warehouse.exports import export_of, is_as_proven, spool_export
 
     warehouse, published, rows = context.warehouse, folder.metadata, None
@@ -152,9 +172,11 @@ def _update_table(context: ProjectContext, table: LakeTable, folder: "DeltaFolde
         if not (session and (export := export_of(session, table))):
             return folder.version < 0
         state = fingerprint(export.state)
-        if state != published.get("dq_state") or folder.has_lost_files:
-            if not is_as_proven(session, export, warehouse.checksum_version(session)):
-                return False  # the next sync repairs it
+        is_changed = state != published.get("dq_state") or folder.has_lost_files
+        version = warehouse.checksum_version(session)
+        if (is_changed or is_erasing) and not is_as_proven(session, export, version):
+            return False  # the next sync repairs it
+        if is_changed:
             rows = spool_export(session, export, context.journal.folder)
     if rows is not None:
         warehouse.release()

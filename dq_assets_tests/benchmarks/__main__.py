@@ -12,11 +12,12 @@ from dq_assets_tests.benchmarks.many_elements import history, idle, many
 from dq_assets_tests.benchmarks.narrow_queries import narrow_queries
 from dq_assets_tests.benchmarks.timing import note
 from dq_assets_tests.benchmarks.variants import memory, on_postgres, shapes
-from dq_assets_tests.benchmarks.wide_table import outputs, wide_table
+from dq_assets_tests.benchmarks.wide_table import forget, outputs, wide_table
 
 SECTIONS = {
     "main": wide_table,
     "outputs": outputs,
+    "forget": forget,
     "queries": narrow_queries,
     "many": many,
     "feeds": feeds,

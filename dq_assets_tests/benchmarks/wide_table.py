@@ -43,7 +43,7 @@ def wide_table():
 
 
 def outputs():
-    """The section `outputs`: what history and the lake add to a day, and what erasure costs."""
+    """The section `outputs`: what history and the lake add to a day."""
     with lab_on("postgres") as lab:
         orders.build(lab, ROWS)
         once(dq(lab, "sync", day=Y - 1))
@@ -57,7 +57,6 @@ def outputs():
         cost = median(dq(lab, "sync"), with_history)
         current = "SELECT count(*) FROM orders__history WHERE valid_to IS NULL"
         assert lab.sql(current) == lab.db.rows("SELECT count(*) FROM orders")
-        row("`dq forget`", once(dq(lab, "forget", "orders", "1")), target="1 GiB")
         orders.declare(lab)
         row("A day", base := median(dq(lab, "sync"), plain))
         row("A day with history", cost, f"{cost.seconds / base.seconds:.2f} x that", "1.2 x")
@@ -68,6 +67,22 @@ def outputs():
         published = polars.scan_delta(lab.folder / "lake/orders__wide").select(polars.len())
         assert published.collect().rows() == lab.db.rows("SELECT count(*) FROM orders")
         row("A day, published to a lake", cost, f"{cost.seconds / base.seconds:.2f} x", "1 GiB")
+
+
+def forget():
+    """The section `forget`: erasing one deleted order from a table with a day of history."""
+    with lab_on("postgres") as lab:
+        orders.build(lab, ROWS)
+        orders.declare(lab, history=True)
+        once(dq(lab, "sync", day=Y - 1))
+        orders.simulate_day(lab, 0, Y)
+        lab.db.run("DELETE FROM orders WHERE order_id = 1")
+        once(dq(lab, "sync"))
+        theirs = "SELECT count(*) FROM orders__history WHERE order_id = 1"
+        assert lab.sql(theirs) == [(1,)]
+        cost = median(dq(lab, "forget", "orders", "1"), save_warehouse(lab, "before"))
+        assert lab.sql(theirs) == [(0,)]
+        row("`dq forget`", cost, target="28 s, 1 GiB")
 
 
 def times(cost, base):

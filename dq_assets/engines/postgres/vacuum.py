@@ -57,7 +57,7 @@ def erase_deleted(session: PgSession, tables: Sequence[str], wait: float) -> lis
 
 
 def _replace_statistics(session: PgSession, table: str) -> None:
-    """ANALYZE keeps the statistics of an empty table, so it is shown a row that nobody else sees."""
+    """ANALYZE keeps the statistics of an empty table, so it is shown a row for a moment."""
     if session.rows(f"SELECT 1 FROM {table} LIMIT 1"):
         session.run(f"ANALYZE {table}")
     elif session.rows(_HAS_STATISTICS, table):

@@ -44,8 +44,21 @@ def rows_with(session: Session, holders: Holders, keys: Collection[Key]) -> Coun
         if session.has_table(name):
             is_theirs = has_key(session, quote(name), ends, keys)
             counts[name] = session.count(f"{quote(name)} WHERE {is_theirs}")
+        if ends == [[column.name for column in entry.columns]]:  # the anchor itself
+            counts[name] = max(counts[name], _valid_digests(session, name, keys))
     counts[LETTERS] = len(_row_letters(session, holders, keys) & _live_letters(session))
     return +counts
+
+
+def _valid_digests(session: Session, anchor: str, keys: Collection[Key]) -> int:
+    """How many of the keys the last sync stored, even if somebody has since deleted their rows."""
+    if (key := _logged_key(session, anchor)) is None:
+        return 0
+    log = digests_table(anchor)
+    is_theirs = has_key(session, log, [[name for name, _ in key] or ["slot"]], keys)
+    rejected = f"SELECT slot FROM _dq.dead_rows WHERE element = {session.literals(anchor)}"
+    theirs = f"SELECT slot FROM {log} WHERE {is_theirs} GROUP BY slot HAVING sum(n) > 0"
+    return session.count(f"({theirs} EXCEPT {rejected}) AS stored")
 
 
 def erase_past(
