@@ -1,37 +1,83 @@
 """What `dq forget` has done."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dq_assets.model.outcomes import Failed, Failure
+from dq_assets.model.outcomes import Failed
+
+_LISTED = 10  # tables in one sentence
 
 
 @dataclass(frozen=True)
 class Erasure:
-    """The report of one erasure. It holds counts and table names, and never a key."""
+    """The report of one erasure. It holds counts and table names, and never a key.
+
+    Attributes:
+        is_dry_run: Whether nothing was changed. The counts are then as of the last sync.
+        erased: The rows that were erased, by table.
+        kept: The keys' own current rows, by element. The source still has them.
+        linked_kept: The current rows that link to the keys, or once did, by table.
+        linked_past: Without `linked`, the rows that it would erase, by table.
+        unreached: The places that we write, and that may still have the keys' data.
+        advice: The places that no erasure can reach, such as backups.
+        failures: The failures of the syncs that came first.
+    """
 
     is_dry_run: bool
-    erased: Mapping[str, int]  # rows, by table
-    kept: Mapping[str, int]  # current rows by element, which its source still has
-    unreached: Sequence[str]  # the places that may still have the keys' data
-    failures: Sequence[Failed]  # of the syncs that came first
-    stale_copy: Failure | None  # why the published copy could not be replaced
+    erased: Mapping[str, int]
+    kept: Mapping[str, int]
+    linked_kept: Mapping[str, int]
+    linked_past: Mapping[str, int]
+    unreached: Sequence[str]
+    advice: Sequence[str]
+    failures: Sequence[Failed]
+
+    @property
+    def exit_code(self) -> int:
+        """3 if anything is `unreached`, 1 if anything is `kept` or a `linked_past`, and else 0.
+
+        A dry run has 0, since it does not ask the source.
+        """
+        if self.is_dry_run:
+            return 0
+        return 3 if self.unreached else 1 if self.kept or self.linked_past else 0
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the keys are not wholly forgotten, and what to do. Empty if `exit_code` is 0."""
+        return list(self._open_points()) if self.exit_code else []
 
     def __str__(self) -> str:
         verb = "Would erase" if self.is_dry_run else "Erased"
         lines = [f"{verb} {rows:,} from {table}." for table, rows in self.erased.items()]
         lines = lines or [f"Nothing was found to erase{' yet' if self.is_dry_run else ''}."]
-        names = ", ".join(list(self.kept)[:10]) + (" and more" if len(self.kept) > 10 else "")
+        if self.linked_kept:
+            state = "are current" if self.is_dry_run else "stay, since the source has them"
+            lines.append(f"Linked rows {state}: {_counted(self.linked_kept)}.")
+        lines += self._open_points()
+        if self.is_dry_run and (self.kept or self.linked_kept):
+            lines.append("A real run syncs first, and also erases what the source has deleted.")
+        return "\n".join([*lines, "Yours to see to:", *(f"  {place}" for place in self.advice)])
+
+    def _open_points(self) -> Iterator[str]:
         if self.kept and self.is_dry_run:
-            lines.append(
-                f"As of the last sync, current rows are in {names}. A real run syncs first, "
-                "and also erases those that the source has lost or changed."
-            )
+            yield f"The keys' own rows are current in {_named(list(self.kept))}."
         elif self.kept:
-            lines.append(
-                f"Current rows stay in {names}, since the source has them as of the last sync. "
-                "Delete or blank them there, and forget the keys again."
+            yield (
+                f"Current rows stay in {_named(list(self.kept))}, since the source has them. "
+                "Delete them there, and forget the keys again."
             )
-        if self.stale_copy:
-            lines.append(f"The published copy still has the data: {self.stale_copy.cause}")
-        return "\n".join([*lines, "Out of reach:", *(f"  {place}" for place in self.unreached)])
+        if self.linked_past:
+            yield (
+                f"Linked rows have a past: {_counted(self.linked_past)}. "
+                "Forget the keys with --linked to erase it."
+            )
+        yield from (f"Not reached: {place}" for place in self.unreached)
+
+
+def _counted(rows: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} in {table}" for table, count in rows.items())
+
+
+def _named(names: Sequence[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (" and more" if len(names) > _LISTED else "")

@@ -69,6 +69,9 @@ class ForgetConfig(dg.Config):
         default="", description="A file with a key on each line, relative to dq.yaml."
     )
     field: str = Field(default="", description="The feed's field that has them. Default: its key.")
+    linked: bool = Field(
+        default=False, description="Also erase the past of the rows that link to the keys."
+    )
     dry_run: bool = False
 
 
@@ -170,20 +173,24 @@ def _letter_row(letter: Mapping[str, Any], project: Project) -> dict[str, str]:
 
 
 def _forget(context: dg.OpExecutionContext, project: Project, config: ForgetConfig) -> None:
-    """Erases the past of some keys: history, dead letters, feed rows and manifest versions."""
+    """Erases the past of some keys: history, dead letters, feed rows and manifest versions.
+
+    The run fails unless they are wholly forgotten, and then says what is left to do.
+    """
     keys = [
         *config.keys,
         *(read_keys(project.config.path.parent / config.file) if config.file else ()),
     ]
-    forgotten = project.forget(
-        config.name, *keys, field=config.field or None, dry_run=config.dry_run
+    done = project.forget(
+        config.name, *keys, field=config.field or None, linked=config.linked, dry_run=config.dry_run
     )
-    context.log.info(str(forgotten))
-    context.add_output_metadata({"erased": dg.MetadataValue.json(dict(forgotten.erased))})
-    if forgotten.failures:
-        raise failure_of(forgotten.failures)
-    if forgotten.stale_copy:
-        raise dg.Failure("The published copy could not be replaced, and still has the data.")
+    context.log.info(str(done))
+    for failed in done.failures:
+        context.log.warning(str(failed))
+    erased = {"erased": dg.MetadataValue.json(dict(done.erased))}
+    if done.exit_code:
+        raise dg.Failure("\n".join(done.reasons), erased, allow_retries=False)
+    context.add_output_metadata(erased)
 
 
 def _dismiss(context: dg.OpExecutionContext, project: Project, config: DismissConfig) -> None:

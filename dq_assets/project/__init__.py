@@ -11,7 +11,7 @@ from dq_assets.config import Config, find_file
 from dq_assets.ingest.dead_letters import DeadLetters, load_fix, read_letters
 from dq_assets.monitor.alerts import notify_mistake
 from dq_assets.monitor.survey import Survey
-from dq_assets.privacy.erasure.forget import read_keys
+from dq_assets.privacy.erasure.request import read_keys
 from dq_assets.project.api import Project
 from dq_assets.project.reloader import ProjectReloader
 from dq_assets.runtime.context import fingerprint

@@ -7,7 +7,8 @@ from dq_assets.maintenance import leftovers
 from dq_assets.maintenance.publish import publish
 from dq_assets.model.erasure import Erasure
 from dq_assets.model.outcomes import Outcome
-from dq_assets.privacy.erasure.forget import Forgetting
+from dq_assets.privacy.erasure.forget import Forgetting, readmit
+from dq_assets.privacy.erasure.request import parse_request
 from dq_assets.runtime.context import ProjectContext
 
 
@@ -19,7 +20,12 @@ class ErasureApi(ProjectContext):
         raise NotImplementedError
 
     def forget(
-        self, name: str, *keys: object, field: str | None = None, dry_run: bool = False
+        self,
+        name: str,
+        *keys: object,
+        field: str | None = None,
+        linked: bool = False,
+        dry_run: bool = False,
     ) -> Erasure:
         """Erase the past of some keys from all that this project has written.
 
@@ -29,15 +35,20 @@ class ErasureApi(ProjectContext):
             name: A table, element, feed or manifest set.
             keys: Up to 10,000 keys. One of several columns is a tuple.
             field: In a feed, the field that has the keys. The default is the feed's `key`.
+            linked: Also erase the past of the rows that link to the keys, or ever did, and of
+                those that link to them. The rows that the source still has stay.
             dry_run: Only count what would be erased, as of the last sync.
 
         Returns:
-            What was erased and what stays, by table. It never has a key.
+            What was erased and what stays, by table. It never has a key. The request is answered
+            only if its `exit_code` is 0, and otherwise its `reasons` say what to do.
 
         Example:
-            print(project.forget("customers", 1042))
+            done = project.forget("customers", 1042, linked=True)
+            print(done.erased if done.exit_code == 0 else done.reasons)
         """
-        return Forgetting(self, name, keys, field).run(self.iter_sync, dry_run)
+        request = parse_request(self, name, keys, field)
+        return Forgetting(self, request, linked, dry_run).run(self.iter_sync)
 
     def readmit(self, name: str, *keys: object, field: str | None = None) -> int:
         """Let a feed or manifest set take forgotten keys again.
@@ -50,7 +61,7 @@ class ErasureApi(ProjectContext):
         Returns:
             How many of the keys had been kept out.
         """
-        return Forgetting(self, name, keys, field).readmit()
+        return readmit(self, parse_request(self, name, keys, field))
 
     def leftovers(self, wait: float | None = None) -> list[str]:
         """List the tables of the elements and feeds that are no longer declared.

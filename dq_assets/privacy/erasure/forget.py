@@ -1,227 +1,223 @@
 """Erases the past of some keys from the warehouse, the journal and the copies that we made."""
 
-import csv
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 
-from dq_assets.config.definition import feeds_read
-from dq_assets.config.mistakes import suggest_name
 from dq_assets.errors import DqError, UsageError
-from dq_assets.maintenance.lake import abandoned_tables, erase_from_lake
+from dq_assets.maintenance.lake import abandoned_tables, erase_from_lake, failed_tables
 from dq_assets.maintenance.leftovers import leftovers
 from dq_assets.maintenance.publish import publish_copy
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.erasure import Erasure
-from dq_assets.model.feeds import Feed, Intake
-from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import Failed, Failure, Outcome
-from dq_assets.model.wide import SUFFIX
+from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.erasure import elements, records
-from dq_assets.privacy.erasure.rows import LETTERS, Holders
-from dq_assets.privacy.key_texts import Key, as_text, normalized
+from dq_assets.privacy.erasure.current import CurrentRows, current_rows
+from dq_assets.privacy.erasure.linked import Keys, LinkedRows, chunks
+from dq_assets.privacy.erasure.request import Request
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import settings
+from dq_assets.warehouse import ledger, settings
+from dq_assets.warehouse.store import Session
 
 Sync = Callable[..., Iterator[Outcome]]  # Project.iter_sync
 
-MAX_KEYS = 10_000
-
-
-def read_keys(path: Path) -> list[str]:
-    """Reads a file with a key on each line."""
-    try:
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    except (OSError, UnicodeDecodeError):
-        raise UsageError(f"{path} is no file of UTF-8 text.", "Put a key on each line.") from None
-
 
 class Forgetting:
-    """One run of `dq forget`. An element's keys are erased from all elements of its anchor."""
+    """One run of `dq forget`. Each step can be repeated, so a second run finishes a killed one.
+
+    Args:
+        context: The project.
+        request: The keys, and what they are keys of.
+        with_linked: Also erase the past of the rows that link to the keys. Without it, that past
+            is only counted.
+        dry_run: Roll back each change, and leave out the steps that cannot be rolled back.
+    """
 
     def __init__(
-        self, context: ProjectContext, name: str, keys: Sequence[object], field: str | None
+        self, context: ProjectContext, request: Request, with_linked: bool, dry_run: bool
     ) -> None:
-        self._context, config = context, context.config
-        self._entries = context.warehouse.ledger()
-        context.warehouse.release()
-        self._intake = config.intakes.get(name)
-        if self._intake:
-            self._fields = _fields_of(self._intake, field)
-            self._readers = [e.name for e in config.elements.values() if name in feeds_read(e)]
-            self._anchors = [n for n in self._readers if self._is_keyed_by_fields(n)]
-            by_field = {f.name: f.column_type for f in getattr(self._intake, "fields", ())}
-            types = [by_field.get(name, "TEXT") for name in self._fields]
-        else:
-            if field:
-                raise UsageError(f"{name} is no feed, so it has no fields.", "Leave the field out.")
-            self._readers, self._anchors = [], [anchor := self._anchor_of(name)]
-            if entry := self._entries.get(anchor):
-                types = [column.type for column in entry.columns]
-            else:
-                types = ["TEXT"] * config.elements[anchor].key_width
-        self._keys = _parsed(keys, types)
+        self._context, self._request = context, request
+        self._with_linked, self._dry_run = with_linked, dry_run
+        self._own: Keys = dict.fromkeys(request.anchors, request.keys)
+        self._links = LinkedRows(context, self._own)
+        self._linked: Keys = {}
+        self._failures: list[Failed] = []
+        self._unreached: list[str] = []
 
-    def run(self, sync: Sync, dry_run: bool) -> Erasure:
-        """Elements that have the keys are synced first, since the source may have deleted them."""
-        context, erased, failures = self._context, Counter[str](), list[Failed]()
+    def run(self, sync: Sync) -> Erasure:
+        """Finds the linked rows, syncs, erases, and then replaces the copies."""
+        context = self._context
         if not context.warehouse.exists():
             raise UsageError("there is no warehouse yet.", "So there is nothing to forget.")
         try:
-            if self._intake:
-                erased += self._erase_records(self._intake, dry_run)
-            stale = {*self._readers, *self._current_rows(), *self._unproven()}
-            if not dry_run and (names := [n for n in context.config.elements if n in stale]):
-                with suppress(DqError):  # as from publishing, which must not stop the erasure
-                    failures.extend(o for o in sync(*names, verify=True) if isinstance(o, Failed))
-            erased += self._erase_past(dry_run)
-            rows = self._current_rows()
-            if not dry_run:
-                context.journal.forget_samples()
-                context.warehouse.database.erase_deleted()
+            self._find_linked()
+            erased = self._erase_records()
+            unsynced = set[str]() if self._dry_run else self._sync(sync)
+            erased += self._erase_past()
+            current = self._rows_left(unsynced)
+            linked_past = Counter[str]() if self._with_linked else self._count_linked_past()
+            self._unreached += self._unsearched(current)
+            if not self._dry_run:
+                self._erase_bytes()
+                if not (self._unreached or linked_past):
+                    self._links.discard()
         finally:
             context.warehouse.release()
-        is_lake_done = dry_run or erase_from_lake(context)
-        unreached = [*self._unreached(rows), *_unreached_in_lake(context, is_lake_done)]
-        kept = {n: rows[n] for n in rows if n in context.config.elements or n == LETTERS}
-        stale_copy = None if dry_run else _publish(context)
-        return Erasure(dry_run, dict(erased), kept, unreached, failures, stale_copy)
+        if not self._dry_run:
+            self._replace_copies()
+        if old := abandoned_tables(context):
+            self._unreached.append(
+                f"Delta tables that are no longer published. Delete {_list(old)}."
+            )
+        return Erasure(
+            is_dry_run=self._dry_run,
+            erased=dict(erased),
+            kept=dict(current.own),
+            linked_kept=dict(current.linked),
+            linked_past=dict(linked_past),
+            unreached=self._unreached,
+            advice=list(self._advice()),
+            failures=self._failures,
+        )
 
-    def readmit(self) -> int:
-        """Lets a feed's records of the keys land again, and returns how many keys that frees."""
-        if self._intake is None:
-            raise UsageError("only a feed or manifest set keeps keys out.", "Name one.")
-        name, warehouse = self._intake.inbox.name, self._context.warehouse
-        try:
-            with warehouse.transaction(name) as session:
-                count = forgotten.remove(session, name, self._fields, self._keys)
-                session.commit()
-        finally:
-            warehouse.release()
-        return count
+    def _find_linked(self) -> None:
+        self._linked = self._links.find()
+        if self._linked and not self._dry_run:
+            self._links.save()
 
-    def _anchor_of(self, name: str) -> str:
-        config = self._context.config
-        known = {*config.elements, *self._entries}
-        stem = name if name in known else name.removesuffix(SUFFIX).removesuffix(HISTORY_SUFFIX)
-        if stem not in known:
-            cause = f"there is no element, feed or manifest set {name!r}."
-            raise UsageError(cause, suggest_name(name, self._context.named()))
-        return config.elements[stem].anchor if stem in config.elements else stem
-
-    def _is_keyed_by_fields(self, name: str) -> bool:
-        """Whether a feed's reader is an anchor whose ids are the values that are being erased."""
-        entry, element = self._entries.get(name), self._context.config.elements[name]
-        key = [column.name.lower() for column in entry.columns] if entry else None
-        return element.kind == "anchor" and key == [field.lower() for field in self._fields]
-
-    def _holders(self, anchor: str) -> Holders:
-        return elements.holders_of(anchor, self._context.config.elements, self._entries)
-
-    def _unproven(self) -> Iterator[str]:
-        """Yields the elements whose dead letters or history may be of rows that have since gone."""
-        for name in (name for anchor in self._anchors for name in self._holders(anchor)):
-            entry: Entry = self._entries[name]
-            if entry.invalid or entry.verified_until < entry.done_until:
-                yield name
-
-    def _current_rows(self) -> Counter[str]:
-        rows = Counter[str]()
-        with self._context.warehouse.read_session() as session:
-            if session:
-                for anchor in self._anchors:
-                    rows += elements.rows_with(session, self._holders(anchor), self._keys)
-        return rows
-
-    def _erase_records(self, intake: Intake, dry_run: bool) -> Counter[str]:
-        warehouse = self._context.warehouse
-        with warehouse.transaction(intake.inbox.name) as session:
-            erased = records.erase_records(session, intake, self._fields, self._keys)
-            if not dry_run:
+    def _erase_records(self) -> Counter[str]:
+        """Erases the keys from the feed or manifest set, if one was named."""
+        request, warehouse = self._request, self._context.warehouse
+        if request.intake is None:
+            return Counter()
+        with warehouse.transaction(request.intake.inbox.name) as session:
+            erased = records.erase_records(session, request.intake, request.fields, request.keys)
+            if not self._dry_run:
                 warehouse.commit_intake(session)
         return erased
 
-    def _erase_past(self, dry_run: bool) -> Counter[str]:
-        holders = {anchor: self._holders(anchor) for anchor in self._anchors}
-        erased, declared = Counter[str](), self._context.config.elements
-        names = [name for of_anchor in holders.values() for name in of_anchor]
-        with self._context.warehouse.transaction(*names) as session:
-            for anchor, of_anchor in holders.items():
-                erased += elements.erase_past(session, anchor, of_anchor, self._keys, declared)
-            if not dry_run:
+    def _sync(self, sync: Sync) -> set[str]:
+        """Syncs the elements whose rows the source may have deleted. Returns those that failed."""
+        stale = current_rows(self._context, self._own, self._linked).elements
+        stale.update(self._request.readers)
+        if not (names := [name for name in self._context.config.elements if name in stale]):
+            return set()
+        outcomes = list[Outcome]()
+        with suppress(DqError):  # as from publishing, which must not stop the erasure
+            outcomes.extend(sync(*names, verify=True))
+        self._failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
+        self._find_linked()  # the sync may have brought new links
+        return (stale - {o.element for o in outcomes}) | {f.element for f in self._failures}
+
+    def _erase_past(self) -> Counter[str]:
+        """Erases old versions, dead letters and held-back values, all in one transaction."""
+        subjects = [self._own, self._linked] if self._with_linked else [self._own]
+        with self._transaction(*subjects) as session:
+            erased = sum((self._erase(session, keys) for keys in subjects), Counter[str]())
+            if not self._dry_run:
                 settings.put(session, settings.LAST_ERASURE, uuid.uuid4().hex)
                 session.commit()
         return erased
 
-    def _unreached(self, rows: Counter[str]) -> Iterator[str]:
+    def _rows_left(self, unsynced: set[str]) -> CurrentRows:
+        """Counts the rows that the source has, and names those that a failed sync has left."""
+        current = current_rows(self._context, self._own, self._linked)
+        if failed := unsynced & {*current.elements, *self._request.readers}:
+            tables = sorted({self._context.config.elements[name].synced_with for name in failed})
+            self._unreached.append(
+                f"the rows of {_list(tables)}, whose sync failed. "
+                "Mend that, and forget the keys again."
+            )
+        return current.without(failed)
+
+    def _count_linked_past(self) -> Counter[str]:
+        """Counts what `--linked` would add, by erasing it in a transaction that is rolled back."""
+        if not self._linked:
+            return Counter()
+        try:
+            with self._transaction(self._own, self._linked) as session:
+                if self._dry_run:  # which has left the keys' own past in place
+                    self._erase(session, self._own)
+                return self._erase(session, self._linked)
+        except DqError as error:
+            self._unreached.append(f"the past of the linked rows: {error.cause} {error.remedy}")
+            return Counter()
+
+    def _transaction(self, *subjects: Keys) -> AbstractContextManager[Session]:
+        """A transaction in which nobody else writes the elements that have these anchors' ids."""
+        warehouse, declared = self._context.warehouse, self._context.config.elements
+        entries, anchors = warehouse.ledger(), {anchor for keys in subjects for anchor in keys}
+        names = {name for a in anchors for name in elements.holders_of(a, declared, entries)}
+        return warehouse.transaction(*sorted(names))
+
+    def _erase(self, session: Session, keys: Keys) -> Counter[str]:
+        declared, entries = self._context.config.elements, ledger.entries(session)
+        erased = Counter[str]()
+        for anchor, of_anchor in keys.items():
+            holders = elements.holders_of(anchor, declared, entries)
+            for chunk in chunks(of_anchor):
+                erased += elements.erase_past(session, anchor, holders, chunk, declared)
+        return erased
+
+    def _unsearched(self, current: CurrentRows) -> Iterator[str]:
+        context, entries = self._context, self._context.warehouse.ledger()
+        anchors = [*self._own, *self._linked]
+        held = {
+            n for a in anchors for n in elements.holders_of(a, context.config.elements, entries)
+        }
+        clean = (held - current.elements) | {name + HISTORY_SUFFIX for name in held}
+        if left := [name for name in leftovers(context) if name not in clean]:
+            yield f"the leftover tables {_list(left)}, which `dq drop` removes."
+
+    def _erase_bytes(self) -> None:
+        """Removes what was deleted from the files of the journal and the warehouse."""
+        try:
+            self._context.journal.forget_samples()
+            self._context.warehouse.database.erase_deleted()
+        except DqError as error:
+            self._unreached.append(f"the bytes of the deleted rows: {error.cause}")
+
+    def _replace_copies(self) -> None:
+        """Writes the lake and the published copy anew. A failure of one does not stop the other."""
+        context = self._context
+        if not erase_from_lake(context):
+            failures = (last.failure for last in failed_tables(context).values())
+            why = next((f.message for f in failures), "it is busy, or a table is not proven yet.")
+            self._unreached.append(f"the lake, for now: {why} Its next update erases the keys.")
+        try:
+            publish_copy(context)
+        except DqError as error:
+            self._unreached.append(f"the published copy, which still has the data: {error.cause}")
+
+    def _advice(self) -> Iterator[str]:
+        """Yields the places that are not ours to erase, and so leave the exit code alone."""
         config = self._context.config
-        yield "the files in the inbox, and the supplier" if self._intake else "the source"
+        yield "the files in the inbox, and the supplier" if self._request.intake else "the source"
         yield "backups, exports, and your own tables and copies"
         yield "Dagster's events from before a column was marked `sensitive`, or of one that is not"
         if not config.warehouse.is_file:
-            yield "PostgreSQL's free space and log, until VACUUM FULL, and other machines' .dq"
-        searched = {name for anchor in self._anchors for name in self._holders(anchor)}
-        if others := [n for n in self._readers if config.elements[n].history and n not in searched]:
-            yield f"the histories of {', '.join(others)}, which have other keys"
-        linking = (e.table.name for e in config.elements.values() if e.table and e.name in searched)
-        if tables := sorted({*linking} - {*self._anchors}):
-            yield f"the rows of {', '.join(tables)} that link to the keys; forget those apart"
-        clean = searched - rows.keys()
-        clean |= {name + HISTORY_SUFFIX for name in searched}
-        if left := [name for name in leftovers(self._context) if name not in clean]:
-            yield f"the leftover tables {', '.join(left)}, which `dq drop` removes"
+            yield "PostgreSQL's write-ahead log, its archives and standbys"
+            yield "PostgreSQL's server log, which may quote statements and rows"
+            yield "the folder .dq on other machines"
+        if config.lake and not config.lake.folder:
+            yield "the bucket's noncurrent versions and unfinished uploads"
 
 
-def _publish(context: ProjectContext) -> Failure | None:
+def readmit(context: ProjectContext, request: Request) -> int:
+    """Lets a feed's records of the keys land again, and returns how many keys that frees."""
+    if request.intake is None:
+        raise UsageError("only a feed or manifest set keeps keys out.", "Name one.")
+    name, warehouse = request.intake.inbox.name, context.warehouse
     try:
-        publish_copy(context)
-    except DqError as error:
-        return Failure.of(error)
-    return None
+        with warehouse.transaction(name) as session:
+            count = forgotten.remove(session, name, request.fields, request.keys)
+            session.commit()
+    finally:
+        warehouse.release()
+    return count
 
 
-def _unreached_in_lake(context: ProjectContext, is_done: bool) -> Iterator[str]:
-    lake = context.config.lake
-    if not is_done:
-        yield "the lake, for now; it is vacuumed as soon as all its tables can be written"
-    if old := abandoned_tables(context):
-        yield f"the Delta tables that are no longer published; delete {', '.join(old)}"
-    if lake and not lake.folder:
-        yield "the bucket's noncurrent versions and unfinished uploads"
-
-
-def _fields_of(intake: Intake, field: str | None) -> list[str]:
-    if not isinstance(intake, Feed):
-        return ["id"]
-    names = [each.name for each in intake.fields]
-    if field and field not in names:
-        raise UsageError(f"{intake.inbox.name} has no field {field!r}.", suggest_name(field, names))
-    if not (field or intake.key):
-        raise UsageError(
-            f"{intake.inbox.name} has no key.", "Name the field to go by, with --field."
-        )
-    return [field] if field else list(intake.key)
-
-
-def _parsed(keys: Sequence[object], types: Sequence[str]) -> set[Key]:
-    """A key of several columns is a tuple, or a text with commas as in a CSV file."""
-    if not 0 < len(keys) <= MAX_KEYS:
-        raise UsageError(f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.", "Name some.")
-    parsed, width = set(), len(types)
-    for key in keys:
-        parts = key if isinstance(key, tuple | list) else [key]
-        if width > 1 and isinstance(key, str):
-            parts = next(csv.reader([key], skipinitialspace=True), [])
-        if len(parts) != width or "" in parts:
-            raise UsageError(
-                f"each key needs {width} value(s).", "Write a key of two like 7,north."
-            )
-        if (typed := normalized(tuple(map(as_text, parts)), types)) is None:
-            raise UsageError(
-                f"a key is no {', '.join(types)}.", "Write each key as `dq sql` shows it."
-            )
-        parsed.add(typed)
-    return parsed
+def _list(names: list[str]) -> str:
+    return ", ".join(names)

@@ -1,0 +1,109 @@
+"""What a user has asked to forget: the keys, and the anchors or the feed that they are keys of."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dq_assets.config.definition import feeds_read
+from dq_assets.config.mistakes import suggest_name
+from dq_assets.errors import UsageError
+from dq_assets.model.elements import HISTORY_SUFFIX
+from dq_assets.model.feeds import Feed, Intake
+from dq_assets.model.ledger import Entry
+from dq_assets.model.wide import SUFFIX
+from dq_assets.privacy.key_texts import Key, as_text, normalized
+from dq_assets.runtime.context import ProjectContext
+
+MAX_KEYS = 10_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """Some keys to forget. An element's keys are erased from all elements of its anchor."""
+
+    keys: set[Key]
+    anchors: Sequence[str]  # whose ids the keys are
+    intake: Intake | None = None  # the feed or manifest set, if one was named
+    fields: Sequence[str] = ()  # its fields that have the keys
+    readers: Sequence[str] = ()  # the elements that read it
+
+
+def read_keys(path: Path) -> list[str]:
+    """Reads a file with a key on each line."""
+    try:
+        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    except (OSError, UnicodeDecodeError):
+        raise UsageError(f"{path} is no file of UTF-8 text.", "Put a key on each line.") from None
+
+
+def parse_request(
+    context: ProjectContext, name: str, keys: Sequence[object], field: str | None
+) -> Request:
+    """Looks up the name, and spells each key as the columns that hold it do."""
+    config, entries = context.config, context.warehouse.ledger()
+    context.warehouse.release()
+    if intake := config.intakes.get(name):
+        fields = _fields_of(intake, field)
+        readers = [e for e in config.elements.values() if name in feeds_read(e)]
+        loaded = [entries[e.name] for e in readers if e.kind == "anchor" and e.name in entries]
+        anchors = [entry.element for entry in loaded if _is_keyed_by(entry, fields)]
+        by_field = {f.name: f.column_type for f in getattr(intake, "fields", ())}
+        parsed = _parsed(keys, [by_field.get(name, "TEXT") for name in fields])
+        return Request(parsed, anchors, intake, fields, [e.name for e in readers])
+    if field:
+        raise UsageError(f"{name} is no feed, so it has no fields.", "Leave the field out.")
+    anchor = _anchor_of(context, entries, name)
+    if entry := entries.get(anchor):
+        types = [column.type for column in entry.columns]
+    else:
+        types = ["TEXT"] * config.elements[anchor].key_width
+    return Request(_parsed(keys, types), [anchor])
+
+
+def _anchor_of(context: ProjectContext, entries: Mapping[str, Entry], name: str) -> str:
+    elements = context.config.elements
+    known = {*elements, *entries}
+    stem = name if name in known else name.removesuffix(SUFFIX).removesuffix(HISTORY_SUFFIX)
+    if stem not in known:
+        cause = f"there is no element, feed or manifest set {name!r}."
+        raise UsageError(cause, suggest_name(name, context.named()))
+    return elements[stem].anchor if stem in elements else stem
+
+
+def _is_keyed_by(anchor: Entry, fields: Sequence[str]) -> bool:
+    return [column.name.lower() for column in anchor.columns] == [f.lower() for f in fields]
+
+
+def _fields_of(intake: Intake, field: str | None) -> list[str]:
+    if not isinstance(intake, Feed):
+        return ["id"]
+    names = [each.name for each in intake.fields]
+    if field and field not in names:
+        raise UsageError(f"{intake.inbox.name} has no field {field!r}.", suggest_name(field, names))
+    if not (field or intake.key):
+        raise UsageError(
+            f"{intake.inbox.name} has no key.", "Name the field to go by, with --field."
+        )
+    return [field] if field else list(intake.key)
+
+
+def _parsed(keys: Sequence[object], types: Sequence[str]) -> set[Key]:
+    """A key of several columns is a tuple, or a text with commas as in a CSV file."""
+    if not 0 < len(keys) <= MAX_KEYS:
+        raise UsageError(f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.", "Name some.")
+    parsed, width = set(), len(types)
+    for key in keys:
+        parts = key if isinstance(key, tuple | list) else [key]
+        if width > 1 and isinstance(key, str):
+            parts = next(csv.reader([key], skipinitialspace=True), [])
+        if len(parts) != width or "" in parts:
+            raise UsageError(
+                f"each key needs {width} value(s).", "Write a key of two like 7,north."
+            )
+        if (typed := normalized(tuple(map(as_text, parts)), types)) is None:
+            raise UsageError(
+                f"a key is no {', '.join(types)}.", "Write each key as `dq sql` shows it."
+            )
+        parsed.add(typed)
+    return parsed
