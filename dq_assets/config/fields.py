@@ -44,18 +44,19 @@ def fields_of(schema: JsonSchema, reserved_names: Collection[str] = ()) -> tuple
     )
 
 
+def usable_name(name: str, suffix: str = "") -> str:
+    """Returns a field's name in a form that every warehouse takes for a column."""
+    printable = "".join(char if char.isprintable() else " " for char in name) or "column"
+    plain = printable[1:] if printable.lower().startswith("_dq_") else printable
+    return plain.encode()[: _LONGEST_NAME - len(suffix)].decode(errors="ignore") + suffix
+
+
 def _column_names(names: list[str]) -> list[str]:
     """Returns names that every warehouse takes and tells apart. A usable name stays as it is."""
-
-    def usable(name: str, suffix: str = "") -> str:
-        printable = "".join(char if char.isprintable() else " " for char in name) or "column"
-        plain = printable[1:] if printable.lower().startswith("_dq_") else printable
-        return plain.encode()[: _LONGEST_NAME - len(suffix)].decode(errors="ignore") + suffix
-
-    owners = {name.lower(): name for name in reversed(names) if usable(name) == name}
+    owners = {name.lower(): name for name in reversed(names) if usable_name(name) == name}
     columns = []
     for name in names:
-        candidates = (usable(name, f"_{n}" if n > 1 else "") for n in count(1))
+        candidates = (usable_name(name, f"_{n}" if n > 1 else "") for n in count(1))
         columns.append(next(c for c in candidates if owners.setdefault(c.lower(), name) == name))
     return columns
 

@@ -88,7 +88,7 @@ class Replacement:
         kept = {id_ for id_ in replayed if lines.get(id_) in invalid}
         needless = [dead_letters.letter_id(*delivery.identity, str(lines[id_])) for id_ in kept]
         resolved = lines.keys() - kept
-        feed_letters.resolve(session, [*resolved, *needless])
+        feed_letters.resolve(session, [*resolved, *dead_letters.stored_ids(session, needless)])
         for old, of_file in files:
             self._update_counts(session, old, of_file, resolved, delivery)
         if files and not self._feed.key:

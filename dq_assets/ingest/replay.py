@@ -18,13 +18,15 @@ from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.inspection import Inspection, error_lines
 from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
+from dq_assets.privacy import forgotten
 from dq_assets.privacy.disclosure import WITHHELD
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.kinds import SchemaRegistry
-from dq_assets.warehouse import Session, deliveries, feed_letters, landing, versions
+from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing, versions
 from dq_assets.warehouse.feed_letters import LetterState
 
 _BATCH = 20_000  # letters
+_FORGOTTEN = "its key is forgotten. Dismiss it, or let the key in with `dq forget --readmit`."
 
 _FixResult = str | Exception | None  # the fixed text, what the fix raised, or None to skip
 
@@ -67,6 +69,8 @@ def _replay_batch(
 ) -> list[Replayed]:
     intakes, results = project.config.intakes, list[Replayed]()
     with project.warehouse.transaction(*intakes) as session:
+        ids = dead_letters.current_ids(session, texts)
+        texts = {ids[given]: text for given, text in texts.items()}
         states = defaultdict(LetterState, feed_letters.states(session, texts))
         dropped = deliveries.dropped(session)
         fixed_by_name: defaultdict[str, list[FixedRecord]] = defaultdict(list)
@@ -127,12 +131,16 @@ def _replay_records(
 ) -> Iterator[Replayed]:
     name, context = feed.inbox.name, IngestContext(project)
     options, validator = context.read_options(feed), context.validator(feed)
-    ids, records = [], []
+    ids, records, erased = [], [], forgotten.read(session, name)
     for letter in letters:
         try:
             record = _parse(letter.raw, letter.delivery.detail.get("layout", {}), options)
             records.append(with_values(record, partition_values(letter.delivery.file, options)))
-            ids.append(letter.id)
+            if erased.has(records[-1]):
+                records.pop()
+                yield Replayed(letter.id, name, "refused", (_FORGOTTEN,))
+            else:
+                ids.append(letter.id)
         except (ValueError, UnreadableError) as error:
             is_hidden = feed.inbox.sensitive and isinstance(error, UnreadableError)  # it may quote
             yield Replayed(letter.id, name, "invalid", (WITHHELD if is_hidden else str(error),))

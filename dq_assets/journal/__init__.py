@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar, cast
 from pydantic import TypeAdapter
 
 from dq_assets.errors import DqError, SetupError, StorageError
+from dq_assets.journal.forgotten_keys import ForgottenKeys
 from dq_assets.journal.store import StateStore
 from dq_assets.model.checks import Tested
 from dq_assets.model.elements import Address, Element
@@ -24,6 +25,7 @@ from dq_assets.model.lake import LakeVersion
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import Alert, Attempt, Incident, LastFailure, SeenFile, UnfinishedRuns
+from dq_assets.privacy.secret import Secret
 
 T = TypeVar("T")
 
@@ -128,6 +130,7 @@ class Journal:
         self.premature_days = Namespace(store, "premature_days", int)
         # Receipts reveal a warehouse restored from a backup, so they must not be stored in it.
         self.receipts = Namespace(local, "receipts", Receipt)
+        self.forgotten_keys = ForgottenKeys(local, environment)
         self.first_attempts = Namespace(store, f"{prefix}firsts", datetime)
         self.last_done = Namespace(store, f"{prefix}lasts", datetime)  # by recurring task
         self.heartbeats = Namespace(store, "beats", datetime)  # by Dagster run
@@ -156,6 +159,10 @@ class Journal:
         for namespace in vars(self).values():
             if isinstance(namespace, Namespace) and namespace not in mirrors:
                 namespace.all()
+
+    def secret(self) -> Secret:
+        """The project's secret. It needs no warehouse, and outlasts a restore of one."""
+        return self.forgotten_keys.secrets()[0]
 
     def mirror_ledger(self, entries: Mapping[str, Entry]) -> None:
         with suppress(DqError):  # the ledger itself is safe, and the next open tries again

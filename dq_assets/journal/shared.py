@@ -14,7 +14,7 @@ from typing import TypeVar
 from dq_assets.engines.registry import open_warehouse
 from dq_assets.engines.session import Session
 from dq_assets.errors import DqError, FormatError
-from dq_assets.journal.store import MIGRATIONS, StateStore
+from dq_assets.journal.store import MIGRATIONS, PRIVATE, StateStore
 from dq_assets.model.elements import Address
 from dq_assets.warehouse import environment
 
@@ -104,7 +104,8 @@ class SharedStateStore(StateStore):
             session.run(";".join(MIGRATIONS).replace("TABLE notes", "TABLE _dq.notes"))
             _apply(session, "(format)", {"version": str(len(MIGRATIONS))}, [])
             for namespace in self.namespaces() - {_UNSENT, "ledger", "standings"}:
-                _apply(session, namespace, super().read(namespace), [])
+                if not namespace.startswith(PRIVATE):
+                    _apply(session, namespace, super().read(namespace), [])
         session.commit()
 
 

@@ -17,6 +17,9 @@ MIGRATIONS = (
 )
 
 
+PRIVATE = "(private) "  # the prefix of the namespaces that never leave this machine
+
+
 class StateStore:
     """Text by namespace (the column `shelf`) and name. The first write creates the file."""
 
@@ -42,6 +45,13 @@ class StateStore:
             rows_gone = [(namespace, name) for name in delete]
             db.executemany("DELETE FROM notes WHERE shelf = ? AND name = ?", rows_gone)
             db.execute("COMMIT")
+
+    def setdefault(self, namespace: str, name: str, value: str) -> str:
+        """Writes a value on this machine unless there is one, and returns the stored value."""
+        with self._connection() as db:
+            db.execute("INSERT OR IGNORE INTO notes VALUES (?, ?, ?)", (namespace, name, value))
+            select = "SELECT value FROM notes WHERE shelf = ? AND name = ?"
+            return str(db.execute(select, (namespace, name)).fetchone()[0])
 
     def erase_deleted(self) -> None:
         """Rewrites the file, whose free pages may still hold what was deleted."""

@@ -59,7 +59,9 @@ def _notify_through_journal(
         if not is_claimed:  # another process is sending them at this moment
             return Notified()
         stored = journal.incidents.all()
-        incidents, alerts = reconcile(verdicts, stored, config.alerts, now, _identity(context))
+        # A paging key is a hash of its cause, which may be the digest of a file with one value.
+        project = journal.secret().hash(_identity(context))
+        incidents, alerts = reconcile(verdicts, stored, config.alerts, now, project)
         if not is_complete:
             incidents, alerts = stored | incidents, [a for a in alerts if a.tone != "recovered"]
         delivery.enqueue(journal.outbox, alerts)

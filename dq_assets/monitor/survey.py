@@ -29,6 +29,7 @@ from dq_assets.monitor import intakes
 from dq_assets.monitor.runs import failing_jobs
 from dq_assets.monitor.status import status_of
 from dq_assets.runtime.context import ProjectContext
+from dq_assets.warehouse.restores import restored_error
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ def survey(context: ProjectContext, *names: str, from_mirror: bool = False) -> S
         shown = [last.failure for last in last_failures.values()]
         shown += [check.failure for check in journal.pending_checks.all().values() if check.failure]
         failures |= dict(failing_jobs(context, shown))
+    known = {*journal.ledger.all(), *journal.feed_summaries.all()}
+    if restored := restored_error(journal.forgotten_keys.decisions(), known):
+        failures["forgetting"] = Failure.of(restored)
     unclaimed = journal.feed_summaries.all().get(UNCLAIMED) if inboxes else None
     project = Survey(
         config,

@@ -5,7 +5,7 @@ gone. Its `name` is that of its element, feed or manifest set.
 """
 
 import hashlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING
@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import UNCLAIMED, Delivery
 from dq_assets.model.outcomes import Sample, Validity
+from dq_assets.privacy import secret
 from dq_assets.privacy.disclosure import without_value
+from dq_assets.warehouse import secret_ids
 from dq_assets.warehouse.store import Session
 
 if TYPE_CHECKING:
@@ -23,17 +25,37 @@ SAMPLES = 10
 
 
 def letter_id(*identity: str) -> str:
-    """A letter's id. It depends only on what was rejected, so that no letter is opened twice."""
+    """A plain hash of what was rejected, so that no letter is opened twice.
+
+    It would give a short value away, so `open_letters` keys it with the secret before storing it.
+    """
     return hashlib.blake2b("\0".join(identity).encode(), digest_size=10).hexdigest()
+
+
+def stored_ids(session: Session, plain: Iterable[str]) -> list[str]:
+    """The ids under which the letters with these plain hashes are stored."""
+    own = secret.read(session)
+    return list(map(own.hash, plain) if own else plain)
+
+
+def current_ids(session: Session, ids: Collection[str]) -> dict[str, str]:
+    """Maps each id to its letter's present one. Older versions exported the plain hashes."""
+    keyed = dict(zip(ids, stored_ids(session, ids), strict=True))
+    among = f"id IN (SELECT unnest(ARRAY[{session.literals('', *keyed.values())}]))"
+    stored = {id_ for (id_,) in session.rows(f"SELECT id FROM dead_letters WHERE {among}")}
+    return {given: id_ if id_ in stored else given for given, id_ in keyed.items()}
 
 
 def open_letters(
     session: Session, name: str, letters: str, day: date, now: datetime, rewrites: bool = False
-) -> None:
+) -> str:
     """Opens or reopens the letters in the relation `letters`. Dismissed ones stay dismissed.
 
     Unless it `rewrites` them, they keep the `raw` and `origin` that they were first opened with.
+    Returns a relation of the same letters, with their stored id as `keyed`.
     """
+    secret_ids.stage(session, f"SELECT id FROM {letters}")
+    letters = f"(SELECT * FROM {letters} JOIN {secret_ids.KEYED} ON plain = id)"
     side = "new" if rewrites else "dead_letters"
     session.run(
         f"""
@@ -44,7 +66,7 @@ def open_letters(
             day = CASE status WHEN 'resolved' THEN $2 ELSE day END,
             received_at = CASE status WHEN 'resolved' THEN $3 ELSE received_at END,
             status = CASE status WHEN 'resolved' THEN 'open' ELSE status END
-        FROM {letters} AS new WHERE name = $1 AND dead_letters.id = new.id
+        FROM {letters} AS new WHERE name = $1 AND dead_letters.id = new.keyed
         """,
         name,
         day,
@@ -53,13 +75,14 @@ def open_letters(
     session.run(
         f"""
         INSERT INTO dead_letters
-        SELECT id, $1, $2, $3, origin, reason, raw, errors, 'open' FROM {letters} AS new
-        WHERE NOT EXISTS (SELECT 1 FROM dead_letters old WHERE name = $1 AND old.id = new.id)
+        SELECT keyed, $1, $2, $3, origin, reason, raw, errors, 'open' FROM {letters} AS new
+        WHERE NOT EXISTS (SELECT 1 FROM dead_letters old WHERE name = $1 AND old.id = new.keyed)
         """,
         name,
         day,
         now,
     )
+    return letters
 
 
 def resolve_all_but(session: Session, name: str, ids: str) -> None:
@@ -144,7 +167,7 @@ def resolve_unclaimed(session: Session, digest: str) -> None:
     if session.rows(claimed, UNCLAIMED, digest):
         session.run(
             "UPDATE dead_letters SET status = 'resolved' WHERE id = $1 AND status = 'open'",
-            letter_id(UNCLAIMED, digest),
+            *stored_ids(session, [letter_id(UNCLAIMED, digest)]),
         )
 
 
@@ -217,6 +240,7 @@ def export(session: Session, choice: Choice) -> "Iterator[pa.RecordBatch]":
 
 
 def dismiss(session: Session, choice: Choice, ids: Sequence[str]) -> dict[str, int]:
+    ids = list(current_ids(session, ids).values())
     among = f" AND id IN ({', '.join(f'${n}' for n in range(1, len(ids) + 1))})" if ids else ""
     counted = f"SELECT name, count(*) FROM dead_letters WHERE {choice.sql}{among} GROUP BY 1"
     counts = dict(session.rows(counted, *ids))

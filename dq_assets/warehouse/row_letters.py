@@ -15,6 +15,7 @@ from dq_assets.batches.columns import RowError, arrow_type, json_text, value_jso
 from dq_assets.batches.spool import Spool
 from dq_assets.model.elements import Column
 from dq_assets.model.outcomes import Sample
+from dq_assets.privacy import secret
 from dq_assets.privacy.disclosure import HIDDEN, without_value
 from dq_assets.warehouse import dead_letters
 from dq_assets.warehouse.tables import ElementTables
@@ -50,8 +51,9 @@ def new_letters(tables: ElementTables, rejected: str | None) -> Iterator[Sample]
     """The dead letters that these rejected rows would open, beyond those that they have."""
     known = "SELECT id FROM dead_letters WHERE name = $1 AND status <> 'resolved'"
     ids = {id_ for (id_,) in tables.session.rows(known, tables.element.name)} if rejected else ()
+    own = secret.read(tables.session) if rejected else None
     for batch in _letters(tables, rejected):
-        new = (letter for letter in batch.to_pylist() if letter["id"] not in ids)
+        new = (n for n in batch.to_pylist() if (own.hash(n["id"]) if own else n["id"]) not in ids)
         yield from (Sample(n["raw"][:2000], tuple(n["errors"]), n["origin"]) for n in new)
 
 
@@ -73,18 +75,21 @@ def write(
         for batch in _letters(tables, rejected):
             letters.add(batch)
         session.stage("_dq_letters", letters)
+        new = "(SELECT key_hash, id AS keyed FROM _dq_letters)"
         if letters.rows:
-            dead_letters.open_letters(session, name, "_dq_letters", day, now, rewrites=True)
+            new = dead_letters.open_letters(session, name, "_dq_letters", day, now, rewrites=True)
         outside = f"SELECT id FROM {dead_rows(tables)} WHERE NOT ({scope})"
         dead_letters.resolve_all_but(
-            session, name, f"{outside} UNION ALL SELECT id FROM _dq_letters"
+            session, name, f"{outside} UNION ALL SELECT keyed FROM {new} AS new"
         )
         if is_merged:
             inside = f"SELECT key_hash FROM {dead_rows(tables)} WHERE {scope}"
             session.run(
                 f"DELETE FROM _dq.dead_rows WHERE element = $1 AND slot IN ({inside})", name
             )
-            session.run("INSERT INTO _dq.dead_rows SELECT $1, key_hash, id FROM _dq_letters", name)
+            session.run(
+                f"INSERT INTO _dq.dead_rows SELECT $1, key_hash, keyed FROM {new} AS new", name
+            )
 
 
 def _letters(

@@ -11,7 +11,7 @@ from dq_assets.errors import SupersededError, UsageError
 from dq_assets.model.elements import Address, Element
 from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import deliveries, environment, ledger, migrations
+from dq_assets.warehouse import deliveries, environment, ledger, migrations, restores
 from dq_assets.warehouse.checksums import checksum_version
 
 __all__ = ["Session", "Warehouse", "digests_table", "quote"]
@@ -21,6 +21,9 @@ quote = Session.quote
 
 class Mirror(Protocol):
     """Keeps a copy of the ledger for the times when the warehouse cannot be read."""
+
+    @property
+    def forgotten_keys(self) -> restores.KeptKeys: ...
 
     def mirror_ledger(self, entries: Mapping[str, Entry]) -> None: ...
     def mirror_feed_summaries(self, feed_summaries: Mapping[str, FeedSummary]) -> None: ...
@@ -47,11 +50,13 @@ class Warehouse:
         self._environment = environment
         self._checksum_version = ""
         self._mirror = mirror
+        self._is_reconciled = False  # with the journal's forgotten keys, since the last release
 
     def exists(self) -> bool:
         return self.database.exists()
 
     def release(self) -> None:
+        self._is_reconciled = False
         self.database.close()
 
     @contextmanager
@@ -66,6 +71,9 @@ class Warehouse:
                 database.environment = environment.write_if_absent(session, self._environment)
             database.is_format_checked = True
             environment.require(database.environment, self._environment)
+            if self._environment and not self._is_reconciled:
+                restores.reconcile(session, self._mirror.forgotten_keys)
+                self._is_reconciled = True
             yield session
 
     @contextmanager
@@ -153,7 +161,18 @@ class Warehouse:
                 for name, entry in entries.items()
             }
             self._mirror.mirror_ledger(entries)
+            kept = self._mirror.forgotten_keys
+            is_behind = session and self._environment and restores.mirror(session, kept)
+        if is_behind:
+            self._is_reconciled = False
+            with self.write_session():  # which puts the lost keys back
+                pass
         return entries
+
+    def commit_forgetting(self, session: Session) -> None:
+        """Commits a change to the forgotten keys, and copies them to where no restore reaches."""
+        session.commit()
+        restores.reconcile(session, self._mirror.forgotten_keys)
 
     def feed_summaries(self, wait: float | None = None) -> dict[str, FeedSummary]:
         """Reads the summary of each feed and manifest set, and mirrors them."""

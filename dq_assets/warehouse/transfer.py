@@ -9,9 +9,9 @@ from dq_assets.errors import SetupError
 from dq_assets.model.column_names import landed_columns, landed_names
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.model.ledger import Entry
-from dq_assets.privacy import forgotten
+from dq_assets.privacy import forgotten, secret
 from dq_assets.privacy.disclosure import PUBLISHED_BOOKKEEPING
-from dq_assets.warehouse import deliveries, history, ledger, settings, views
+from dq_assets.warehouse import deliveries, history, ledger, secret_ids, settings, views
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.ledger import table_of
@@ -53,8 +53,6 @@ def transfer(
         _mark_history(source, target, name, ids, reserved, with_checksum=is_whole)
     if is_whole:
         settings.put(target, settings.IDENTITY, settings.get(source, settings.IDENTITY) or None)
-    if is_whole and source.columns_of(forgotten.TABLE):
-        _create_and_copy(source, target, forgotten.TABLE, scratch)
     for table in _BOOKKEEPING:
         if is_whole or table in PUBLISHED_BOOKKEEPING:
             _copy(source, target, f"_dq.{table}", scratch)
@@ -64,9 +62,21 @@ def transfer(
         for entry in entries.values():
             if not entry.is_member:
                 _prepare_for_syncs(source, target, entry, scratch)
+        _carry_secret(source, target, scratch)
     kept = views.stored_views(source) if entries == before else {}
     views.remake(target, kept | views.element_views(entries))
     return counts
+
+
+def _carry_secret(source: Session, target: Session, scratch: Path) -> None:
+    """Copies the secret and the forgotten keys. An older warehouse's hashes get keyed."""
+    own = secret.read_all(target)[0]
+    for table in (secret.TABLE, forgotten.TABLE):
+        target.run(f"DROP TABLE {table}")
+        if source.columns_of(table):
+            _create_and_copy(source, target, table, scratch)
+    if secret.read(source) is None:
+        secret_ids.establish(target, own)
 
 
 def _mark_history(

@@ -46,9 +46,12 @@ def replay(lab, name):
 @pytest.mark.parametrize("version", TABLES)
 def test_it_opens_whole_and_nothing_is_resynced_or_ingested_again(lab, version, alerts):
     def contents():  # a refused file is tried again, and its error is worded anew
-        letters = "SELECT id, name, day, received_at, origin, reason, raw, status FROM dead_letters"
+        letters = "SELECT name, day, received_at, origin, reason, raw, status FROM dead_letters"
         with lab.held_open():
-            return [*map(lab.table, TABLES[version].split()), sorted(lab.sql(letters))]
+            ids = dict(lab.sql("SELECT id, origin FROM dead_letters"))
+            tables = map(lab.table, TABLES[version].split())  # a letter's id is keyed on upgrade
+            rows = [[[ids.get(str(v), v) for v in row] for row in table] for table in tables]
+            return [*rows, sorted(lab.sql(letters))]
 
     before, project = contents(), lab.project(1)
     states = {one.name: one.state for one in project.status() if one.state != "ok"}

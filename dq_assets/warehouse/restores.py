@@ -1,0 +1,128 @@
+"""Keeps forgotten keys forgotten when the warehouse is restored from an older backup.
+
+Each machine's journal has a copy of `_dq.forgotten`. A decision that the warehouse has lost is put
+back from there. If the warehouse may hold the key's data again, the key is marked `restored`, and
+nothing is published until `dq forget` has erased it once more.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Protocol
+
+from dq_assets.engines.session import Session
+from dq_assets.errors import DqError, SetupError
+from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.privacy import forgotten, secret
+from dq_assets.privacy.forgotten import Decision, Listed
+from dq_assets.privacy.secret import Secret
+from dq_assets.warehouse import ledger, record_fields, secret_ids
+
+
+class KeptKeys(Protocol):
+    """The journal's copy of the secrets and the forgotten keys."""
+
+    def secrets(self) -> list[Secret]: ...
+    def decisions(self) -> dict[Listed, Decision]: ...
+    def keep(self, secrets: Sequence[Secret], decided: Mapping[Listed, Decision]) -> None: ...
+
+
+def reconcile(session: Session, kept: KeptKeys) -> None:
+    """Makes the warehouse and the journal agree. A warehouse with no secret gets the journal's."""
+    if secret.read(session) is None:
+        new = kept.secrets()[0]
+        session.begin(["(format)"])
+        if secret.read(session) is None:  # or else another machine was first
+            secret_ids.establish(session, new)
+        session.commit()
+    if _exchange(session, kept):
+        session.begin(["(format)"])
+        secret_ids.add(session, kept.secrets())
+        forgotten.write(session, _judged(session, _exchange(session, kept)))
+        session.commit()
+        _exchange(session, kept)
+
+
+def mirror(session: Session, kept: KeptKeys) -> bool:
+    """Copies new decisions to the journal. Returns whether the warehouse has lost any."""
+    with suppress(DqError):  # the next write reports a journal that cannot be used
+        return bool(_exchange(session, kept))
+    return False
+
+
+def refuse_if_restored(session: Session) -> None:
+    """Raises while the warehouse may hold the data of keys that were forgotten."""
+    restored = f"{forgotten.TABLE} WHERE state = 'restored'"
+    if secret.read(session) and session.count(restored):
+        names = "SELECT element FROM _dq.elements UNION SELECT name FROM _dq.deliveries"
+        known = {name for (name,) in session.rows(names)}
+        if error := restored_error(forgotten.decisions(session), known):
+            raise error
+
+
+def restored_error(decided: Mapping[Listed, Decision], known: Collection[str]) -> SetupError | None:
+    """Says which erasures a restore has undone, of the `known` tables that were not dropped."""
+    undone = {
+        k: last.at for k, last in decided.items() if last.state == "restored" and k[0] in known
+    }
+    if not undone:
+        return None
+    since = datetime.fromtimestamp(min(undone.values()) // 10**9, UTC)
+    commands = sorted({_command(name, json.loads(fields)) for name, fields, _ in undone})
+    return SetupError(
+        "the warehouse was restored from before a `dq forget`, and may hold erased data again.",
+        f"Run {' and '.join(commands)} again, with all keys that were forgotten since "
+        f"{since:%Y-%m-%d %H:%M} UTC. Until then, nothing is published.",
+    )
+
+
+def _command(name: str, fields: Sequence[str]) -> str:
+    by_field = f" --field {fields[0]}" if len(fields) == 1 else ""
+    return f"`dq forget {name} KEY...{by_field}`"
+
+
+def _exchange(session: Session, kept: KeptKeys) -> dict[Listed, Decision]:
+    """Gives the journal the decisions that it lacks, and returns those that the warehouse does."""
+    secrets, ours = secret.read_all(session), kept.decisions()
+    stored = forgotten.decisions(session) if secrets else {}
+    lost = {
+        key: last for key, last in ours.items() if key not in stored or stored[key].at < last.at
+    }
+    if secrets:
+        # A name with a space is no table's. It notes a fact of the stored rows, and goes with them.
+        changed = (key for key in stored.keys() - lost if ours.get(key) != stored[key])
+        kept.keep(secrets, {key: stored[key] for key in changed if " " not in key[0]})
+    return lost
+
+
+def _judged(session: Session, lost: Mapping[Listed, Decision]) -> dict[Listed, Decision]:
+    """Marks the lost erasures that have to be done again. A newer warehouse has no such past."""
+    judged, empty_at = dict(lost), secret_ids.empty_at(session)
+    suspects = defaultdict[tuple[str, str], set[str]](set)
+    for (name, fields, hash_), last in lost.items():
+        if last.state != "readmitted":
+            judged[name, fields, hash_] = Decision(last.at, "erased")
+            if last.at >= empty_at:
+                suspects[name, fields].add(hash_)
+    for (name, fields), hashes in suspects.items():
+        if _may_hold(session, name, tuple(json.loads(fields)), hashes):
+            for listed in ((name, fields, hash_) for hash_ in hashes):
+                judged[listed] = Decision(lost[listed].at, "restored")
+    return judged
+
+
+def _may_hold(session: Session, name: str, fields: tuple[str, ...], hashes: set[str]) -> bool:
+    """A feed's own rows and letters are searched. An element is taken to have the keys' past."""
+    entries = ledger.entries(session)
+    if not fields:
+        return name in entries
+    if any(e.inputs and name.lower() in e.definition.query.lower() for e in entries.values()):
+        return True
+    wanted = forgotten.Forgotten({fields: hashes}, secret.read_all(session))
+    letters = f"SELECT raw FROM dead_letters WHERE name IN ({session.literals(name, UNCLAIMED)})"
+    for batch in session.batches(letters, 1024):
+        if any(map(wanted.may_be_in, batch[0].to_pylist())):
+            return True
+    return any(map(wanted.has, record_fields.stored_records(session, name, fields)))
