@@ -64,8 +64,17 @@ def test_generated_columns_and_foreign_keys_are_published(lab, before):
 
 
 def test_forget_keeps_a_users_tables_with_their_rules(lab, before):
+    lab.save(publish="copy.duckdb", lake="lake")
+    done = lab.dq("forget", "people", 1, day=1)
+    assert (done.exit_code, "Erased 1 from people__history" in done.stdout) == (0, True), (
+        done.output
+    )
+    with duckdb.connect(lab.folder / "copy.duckdb", read_only=True) as copy:
+        for relation in ("people__history", f"'{lab.folder}/lake/people__history/*.parquet'"):
+            assert copy.sql(f"SELECT id FROM {relation}").fetchall() == [(2,)]
+    lab.save(publish=None)
     lab.sql("CREATE SCHEMA marts.old; CREATE TABLE marts.old.log AS SELECT 7", write=True)
-    assert lab.project(1).forget("people", 1).erased == {"people__history": 1}
+    lab.project(1).forget("people", 1)
     assert lab.sql("FROM marts.old.log") == [(7,)]
     assert contents(lab.folder / "warehouse.duckdb") == before
     with pytest.raises(duckdb.ConstraintException, match="foreign key"):
