@@ -28,6 +28,7 @@ _WITHOUT_ROWS = {
     "views": "queries",
     "settings": "names and checksums",
     "forgotten": "hashes, which keep forgotten keys out",
+    "secrets": "the random key of our hashes",
     "deliveries": "the names and counts of files",
     "notes": "the journal, which every erasure clears of all samples and causes",
 }
@@ -85,7 +86,7 @@ class _Search:
         others -= {name.lower() for name in [*ours, *self._config.intakes, *self._landed()]}
         unknown |= {name for name in others if name.startswith("_dq_")}
         for table in sorted(unknown):
-            self._unsearched[table] = "this version does not know its columns; check it, or drop it"
+            self._unsearched[table] = "its columns are unknown; if you made it, move it or rename it"
         return others - unknown
 
     def _landed(self) -> list[str]:
