@@ -16,7 +16,7 @@ def column_of(session: Session, table: str, field: str) -> str | None:
     """The stored column of a field, which a table keeps even if the schema no longer has it."""
     stored = {name.lower(): name for name, _ in session.columns_of(table) or ()}
     name = usable_name(field).lower()
-    return stored.get(name) or stored.get(f"{name}_")  # as for a name that the database reserves
+    return stored.get(name)
 
 
 def untyped_text(session: Session, table: str, field: str, column: str | None) -> str | None:

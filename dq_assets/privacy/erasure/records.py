@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from dq_assets.model.feeds import STDIN, UNCLAIMED, Feed, Intake
 from dq_assets.privacy import forgotten
+from dq_assets.privacy.erasure.fields import is_record_of, require_fields
 from dq_assets.privacy.erasure.rows import LETTERS, delete, letters_of, parsed
 from dq_assets.privacy.forgotten import WITHHELD, Forgotten
 from dq_assets.privacy.key_texts import Key, as_text, has_key
@@ -17,12 +18,14 @@ def erase_records(
 ) -> Counter[str]:
     """Erases the keys' records from a feed or manifest set, and keeps them from landing again."""
     name, erased, replayed = intake.inbox.name, Counter[str](), set[str]()
+    if isinstance(intake, Feed):
+        require_fields(session, intake, fields)
     forgotten.add(session, name, fields, keys)
     wanted, feed = Forgotten(), intake if isinstance(intake, Feed) else None
     wanted.add(fields, keys)
     if session.has_table(name):
         table, own_key = quote(name), feed.key_columns if feed else []
-        is_theirs = has_key(session, table, [feed.column_names(fields) if feed else fields], keys)
+        is_theirs = is_record_of(session, intake, fields, keys)
         selected = ", ".join(["_dq_replay_of", *map(quote, own_key)])
         for batch in session.batches(f"SELECT {selected} FROM {table} WHERE {is_theirs}", 1024):
             rows = [list(row.values()) for row in batch.to_pylist()]

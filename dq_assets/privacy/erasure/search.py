@@ -86,7 +86,9 @@ class _Search:
         others -= {name.lower() for name in [*ours, *self._config.intakes, *self._landed()]}
         unknown |= {name for name in others if name.startswith("_dq_")}
         for table in sorted(unknown):
-            self._unsearched[table] = "its columns are unknown; if you made it, move it or rename it"
+            self._unsearched[table] = (
+                "its columns are unknown; if you made it, move it or rename it"
+            )
         return others - unknown
 
     def _landed(self) -> list[str]:
