@@ -17,7 +17,7 @@ from dq_assets.model.lake import Lake, LakeTable, LakeVersion
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import LAKE, LastFailure
 from dq_assets.runtime.context import ProjectContext, fingerprint
-from dq_assets.warehouse import settings
+from dq_assets.warehouse import restores, settings
 
 if TYPE_CHECKING:
     from dq_assets.maintenance.delta import DeltaFolder
@@ -171,7 +171,8 @@ def _update_table(
             session.begin()
         if not (session and (export := export_of(session, table))):
             return folder.version < 0
-        state = fingerprint(export.state)
+        restores.refuse_if_restored(session)
+        state = context.journal.secret().hash(repr(export.state))
         is_changed = state != published.get("dq_state") or folder.has_lost_files
         version = warehouse.checksum_version(session)
         if (is_changed or is_erasing) and not is_as_proven(session, export, version):

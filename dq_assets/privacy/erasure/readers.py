@@ -19,6 +19,7 @@ from dq_assets.model.elements import HISTORY_SUFFIX, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import SUFFIX
 from dq_assets.privacy.erasure.elements import compact_digests
+from dq_assets.privacy.erasure.fields import is_record_of
 from dq_assets.privacy.erasure.rows import LETTERS, Records, Subject, delete
 from dq_assets.privacy.key_texts import has_key
 from dq_assets.runtime.context import ProjectContext
@@ -173,7 +174,7 @@ def _came_from(session: Session, element: Element, entry: Entry, records: Record
     )
     feed = quote(records.name)
     session.create_missing_as_empty(element.source.intake_tables or {})
-    is_erased = has_key(session, feed, [records.columns], records.keys)
+    is_erased = is_record_of(session, records.intake, records.fields, records.keys)
     others = f"WITH {feed} AS (SELECT * FROM {feed} WHERE ({is_erased}) IS NOT TRUE)"
     before = session.temp_table("before", hashes)
     after = session.temp_table("after", f"{others} {hashes}")

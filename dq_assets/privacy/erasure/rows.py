@@ -31,8 +31,9 @@ class Records:
     @property
     def columns(self) -> Sequence[str]:
         """The names of the fields in the feed's table."""
-        intake = self.intake
-        return intake.column_names(self.fields) if isinstance(intake, Feed) else self.fields
+        declared = self.intake.fields if isinstance(self.intake, Feed) else ()
+        columns = {field.name: field.column_name for field in declared}
+        return [columns.get(name, name) for name in self.fields]
 
 
 @dataclass(frozen=True)

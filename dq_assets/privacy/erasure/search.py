@@ -14,6 +14,7 @@ from dq_assets.config.settings import Config
 from dq_assets.model.elements import HISTORY_SUFFIX, Element
 from dq_assets.model.feeds import UNCLAIMED, Feed
 from dq_assets.privacy.erasure import elements, readers, versions
+from dq_assets.privacy.erasure.fields import is_record_of
 from dq_assets.privacy.erasure.rows import LETTERS, Holders, Records, Subject, letters_of, parsed
 from dq_assets.privacy.forgotten import Forgotten
 from dq_assets.privacy.key_texts import Key, has_key
@@ -130,7 +131,7 @@ class _Search:
     def _search_records(self, records: Records) -> None:
         session, table = self._session, quote(records.name)
         if session.has_table(records.name):
-            self._count(table, has_key(session, table, [records.columns], records.keys))
+            self._count(table, is_record_of(session, records.intake, records.fields, records.keys))
         is_feed = isinstance(records.intake, Feed)
         if not is_feed:
             is_theirs = has_key(session, "_dq.versions", [records.fields], records.keys)
