@@ -122,7 +122,8 @@ def _check(
     with context.warehouse.transaction_if_unchanged(element, entries[name], write=False) as session:
         orphans, examples, coverage = find_orphans(session, element, entries)
     if _has_sensitive_ids(element):  # a hash still shows whether the same id stays an orphan
-        examples = tuple(f"{HIDDEN} {fingerprint(example)[:4]}" for example in examples)
+        secret = context.journal.secret()
+        examples = tuple(f"{HIDDEN} {secret.hash(example)[:4]}" for example in examples)
     # Each table has its own snapshot, so an id made or removed between two looks like an orphan.
     # It is confirmed if it outlasts a sync of each table, or if no source has changed since.
     has_lasted = (
