@@ -93,6 +93,45 @@ def columns_read(text: str, dialect: str) -> list[tuple[tuple[str, ...], set[str
     ]
 
 
+@lru_cache(maxsize=4096)
+@muted("sqlglot")
+def origin_of(text: str, dialect: str, positions: tuple[int, ...]) -> tuple[str, str]:
+    """The tables and the expressions that some columns of a query come from, in lower case.
+
+    Filters, aliases and the other columns make no difference. A subquery counts as a table, with
+    its whole text, and so does a query that cannot be parsed.
+    """
+    tree = parse(text, dialect)
+    try:
+        branches = _branches(tree) if tree else []
+    except ConfigError:
+        branches = []
+    if not tree or not branches:
+        return " ".join(text.lower().split()), ""
+    ctes = {cte.alias.lower(): cte.this for cte in tree.find_all(exp.CTE)}
+    tables, expressions = set[str](), set[str]()
+    for select in branches:
+        chosen = select.expressions
+        if not select.is_star:
+            chosen = [each.unalias() for n, each in enumerate(chosen) if n in positions]
+        owners = {column.table.lower() for each in chosen for column in each.find_all(exp.Column)}
+        for source in (part.this for part in [select.args["from_"], *select.args.get("joins", ())]):
+            if not owners or owners & {"", source.alias_or_name.lower()}:
+                tables.add(_bare(ctes.get(source.name.lower(), source)))
+        expressions.add(", ".join(map(_bare, chosen)))
+    return ", ".join(sorted(tables)), " or ".join(sorted(expressions))
+
+
+def _bare(node: exp.Expr) -> str:
+    """Some SQL in lower case, without quotes, comments, its alias and its columns' tables."""
+    node = node.copy()
+    node.set("alias", None)
+    for column in node.find_all(exp.Column):
+        for part in ("table", "db", "catalog"):
+            column.set(part, None)
+    return node.sql(comments=False).replace('"', "").lower()
+
+
 def unqualified(text: str, dialect: str, tables: Collection[str]) -> str:
     """Drops the schema before these tables' names, so that temporary ones can stand in for them."""
     tree, names = parse(text, dialect), {name.lower() for name in tables}

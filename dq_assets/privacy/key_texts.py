@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -54,16 +54,22 @@ def has_key(
     for columns in ends:
         natives = [stored.get(session.native_name(name).lower(), "TEXT") for name in columns]
         types = list(map(session.common_type, natives))
-        fitting = filter(None, (normalized(key, types) for key in keys))
-        rows = {
-            f"({', '.join(_literal(session, *pair) for pair in zip(spelt, types, strict=True))})"
-            for key in fitting
-            for spelt in _spellings(key)
-        }
-        compared = ", ".join(map(_compared, map(session.quote, columns), types))
-        if rows:
-            conditions.append(f"({compared}) IN (SELECT * FROM (VALUES {', '.join(rows)}) AS keys)")
+        conditions.append(is_among(session, list(map(session.quote, columns)), types, keys))
     return f"({' OR '.join(conditions)})"
+
+
+def is_among(
+    session: Session, expressions: Sequence[str], types: Sequence[str], keys: Iterable[Key]
+) -> str:
+    """SQL for whether these expressions, which are of these types, make up one of the keys."""
+    rows = {
+        f"({', '.join(_literal(session, *pair) for pair in zip(spelt, types, strict=True))})"
+        for key in filter(None, (normalized(key, types) for key in keys))
+        for spelt in _spellings(key)
+    }
+    compared = ", ".join(map(_compared, expressions, types))
+    values = f"SELECT * FROM (VALUES {', '.join(rows)}) AS keys"
+    return f"({compared}) IN ({values})" if rows else "FALSE"
 
 
 def _spellings(key: Key) -> Iterator[Key]:

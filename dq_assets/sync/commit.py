@@ -6,13 +6,14 @@ the shrink guard. `members.py` does the same for each member of a table.
 
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from dq_assets.config.definition import definition_of
 from dq_assets.errors import HaltError, ShrinkError
-from dq_assets.model.elements import Column
+from dq_assets.model.elements import Column, Element
 from dq_assets.model.identity import SourceIdentity
 from dq_assets.model.ledger import NOTED_FOR, Checksum, Entry, Horizon, StoredMember
 from dq_assets.model.outcomes import Outcome, Synced
@@ -31,6 +32,7 @@ from dq_assets.warehouse import (
     storage,
 )
 from dq_assets.warehouse.change_set import ChangeSet
+from dq_assets.warehouse.history_adoption import adopt_histories
 from dq_assets.warehouse.history_writer import History
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.merge import merge
@@ -53,9 +55,11 @@ class SourceRead:
 
 def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
     """Returns the element's outcome, and then those of its members."""
-    element, warehouse = plan.element, context.warehouse
+    element, warehouse, elements = plan.element, context.warehouse, context.project.config.elements
     was_intact = read.fetched.is_intact.get() if read.fetched.is_intact else None
     with warehouse.transaction_if_unchanged(element, plan.entry, write=True) as session:
+        if any(each.history for each in elements.values()):
+            adopt_histories(session, elements)  # while the ledger has the keys that they had
         entry = next_entry(plan, read, warehouse.checksum_version(session))
         if plan.entry is None and session.has_table(element.name):
             raise unmanaged_error(session, element.name)
@@ -77,7 +81,7 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
             _recheck_letters(tables, entry)
         if plan.verify:
             entry = _verified(plan, read, entry)
-            entry = _with_histories(plan, entry, tables, computed, members)
+            entry = _with_histories(plan, entry, tables, computed, members, elements)
         elif computed:
             entry = replace(entry, histories=())
         entries, outcomes = members.advance(entry, time.perf_counter() - read.started)
@@ -228,6 +232,7 @@ def _with_histories(
     tables: ElementTables,
     computed: ChangeSet | None,
     members: MemberCommit,
+    elements: Mapping[str, Element],
 ) -> Entry:
     """Writes the versions that a verification has proven, and notes whose histories are in step.
 
@@ -241,10 +246,11 @@ def _with_histories(
     for element in kept:
         history = History(tables, element, members.left_out)
         is_in_step = history.prepare() and previous and element.name in previous.histories
-        if is_accepting or not is_in_step or (computed and not computed.old):
-            history.record_all(at)
+        since = history.record_keys(elements, at)
+        if is_accepting or not is_in_step or history.has_new_key or (computed and not computed.old):
+            history.record_all(since)
         elif computed and computed.old:
-            history.record_changes(computed.old, computed.new.valid, at)
+            history.record_changes(computed.old, computed.new.valid, since)
         history.finish(is_accepting)
     if is_accepting:
         entry = replace(entry, history_accepted_at=plan.request.now)

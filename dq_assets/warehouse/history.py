@@ -7,6 +7,7 @@ which it has ids, under every name that they have had.
 
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import count
 
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
@@ -18,6 +19,7 @@ TIMES = (Column("valid_from", "TIMESTAMPTZ", ""), Column("valid_to", "TIMESTAMPT
 
 Ids = list[tuple[str, list[str]]]  # each anchor with the columns that have its id
 
+KEYS_SETTING = "keys of the history of "  # see `history_keys`
 _SETTING = "history of "
 
 
@@ -36,7 +38,18 @@ def drop(session: Session, element: str) -> None:
     if element in stored(session):
         session.run(f"DROP TABLE {quote(element + HISTORY_SUFFIX)}")
     settings.put(session, _SETTING + element, None)
+    settings.put(session, KEYS_SETTING + element, None)
     HistoryChecksum(session, element).remove()
+
+
+def instant(at: datetime) -> str:
+    return f"CAST('{at.isoformat()}' AS TIMESTAMPTZ)"
+
+
+def stored_types(session: Session, element: str) -> dict[str, str]:
+    """The type of each column of an element's history, by the column's name in lower case."""
+    columns = session.columns_of(quote(element + HISTORY_SUFFIX)) or ()
+    return {name.lower(): session.common_type(type_) for name, type_ in columns}
 
 
 def history_columns(columns: Sequence[Column]) -> list[Column]:

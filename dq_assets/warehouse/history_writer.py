@@ -1,16 +1,17 @@
 """Writes a commit's versions to a history, and fits its table to the element's columns."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import count
 
 from dq_assets.errors import SetupError
 from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Checksum
+from dq_assets.warehouse import history_keys
 from dq_assets.warehouse.fitting import Values, candidate_type, common_type
-from dq_assets.warehouse.history import TIMES, Ids, history_columns, mark, stored
+from dq_assets.warehouse.history import TIMES, Ids, history_columns, instant, mark, stored, stored_types
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.patch import as_filter
 from dq_assets.warehouse.store import quote
@@ -22,8 +23,9 @@ _ASIDE = re.compile(r"_before_\d+$")  # the end of the name of a column that was
 class History:
     """The history of the element of `tables`, or of one of its members.
 
-    Call `prepare`, then `record_changes` or `record_all` if any row may have changed, and then
-    `finish`. The members that are `left_out` count as not read, so new versions have NULL for them.
+    Call `prepare` and `record_keys`, then `record_changes` or `record_all` if any row may have
+    changed, and then `finish`. The members that are `left_out` count as not read, so new versions
+    have NULL for them.
     """
 
     def __init__(
@@ -42,6 +44,8 @@ class History:
         self._refs = refs
         self._columns = history_columns([tables.column_of(ref) for ref in refs])
         self._key = ", ".join(quote(self._columns[n].name) for n in element.primary_key)
+        self._types = [column.type for column in self._columns]  # before they are fitted
+        self._renamed: dict[str, str] = {}  # the columns that `prepare` has given another name
         self._is_empty = False
         self._has_new_key = False
         self._has_old_values = ""  # SQL for whether a version has a value that is no longer read
@@ -51,7 +55,7 @@ class History:
 
     def view_obstacles(self) -> dict[str, SetupError]:
         """By member, why its column cannot get its new type: a user's view would not survive."""
-        session, existing, obstacles = self._session, self._stored_types(), {}
+        session, existing, obstacles = self._session, stored_types(self._session, self._element.name), {}
         value_refs = self._tables.value_refs
         members = {value_refs[m.name]: m.name for m in self._tables.element.value_members}
         for ref, column in zip(self._refs, self._columns, strict=True):
@@ -74,7 +78,7 @@ class History:
         ids, is_unchanged = list(known or ()), known is not None
         self._follow_rename(ids)
         self._follow_case(ids)
-        existing = self._stored_types()
+        existing = stored_types(self._session, self._element.name)
         for position, column in enumerate(self._columns):
             old = existing.get(session.native_name(column.name).lower())
             if old != column.type:
@@ -93,6 +97,35 @@ class History:
         if not self._checksum.is_usable(self._stored_key(), self._tables.entry.checksum_version):
             self._suspend_checksum()
         return is_unchanged and not self._has_new_key
+
+    def record_keys(self, elements: Mapping[str, Element], at: datetime) -> datetime:
+        """Notes which keys the new versions have, and returns the time to give those versions.
+
+        A version's `valid_from` tells which key it had, so a change of key ends all versions.
+        """
+        session, name = self._session, self._element.name
+        before = {} if self._is_empty else history_keys.read(session, name)
+        keys = history_keys.renamed(before, self._renamed)
+        at = max([at, *(eras[-1].since for eras in keys.values() if eras[-1].since)])
+        changed = {}
+        for end, era in self._current_keys(elements).items():
+            if end not in keys:
+                keys[end] = history_keys.first_eras(session, name, era)
+            elif era.continues(last := keys[end][-1]):
+                keys[end][-1] = replace(era, since=last.since)
+            else:
+                changed[end] = era
+        if changed:
+            at, self._has_new_key = self._after_all_versions(at), True
+            for end, era in changed.items():
+                keys[end].append(replace(era, since=at))
+        if keys != before:
+            history_keys.write(session, name, keys)
+        return at
+
+    @property
+    def has_new_key(self) -> bool:
+        return self._has_new_key
 
     def finish(self, accept_edits: bool) -> None:
         """Leaves the checksum in step with the table. `accept_edits` ends any outside edit."""
@@ -132,6 +165,31 @@ class History:
         if session.count(added):
             self._insert(rows, as_filter(f"_dq_hash IN (SELECT _dq_hash FROM {added})"), at)
 
+    def _current_keys(self, elements: Mapping[str, Element]) -> dict[str, history_keys.Era]:
+        def era(element: Element, end: int, positions: tuple[int, ...]) -> history_keys.Era:
+            columns = [Column(self._columns[n].name, self._types[n], "") for n in positions]
+            return history_keys.declared_era(element, end, columns, elements)
+
+        own, value_refs = self._element, self._tables.value_refs
+        ends = history_keys.OWN_ENDS[: len(own.anchors) or 1]
+        keys = {end: era(own, n, own.ends[n]) for n, end in enumerate(ends)}
+        for link in (member for member in own.members if member.kind == "link"):
+            ref = value_refs[link.name] if link.has_value else f"c{link.ends[1][0]}"
+            if ref in self._refs:
+                found = era(link, 1, (self._refs.index(ref),))
+                keys[history_keys.link_end(found.columns[0])] = found
+        return keys
+
+    def _after_all_versions(self, at: datetime) -> datetime:
+        """A time after every `valid_from`. Those that a fast clock wrote are first set to `at`."""
+        now = instant(at)
+        if not self._session.count(f"{self._table} WHERE valid_from >= {now}"):
+            return at
+        self._suspend_checksum()
+        for time in ("valid_from", "valid_to"):
+            self._session.run(f"UPDATE {self._table} SET {time} = {now} WHERE {time} > {now}")
+        return at + timedelta(microseconds=1)
+
     @property
     def _hash(self) -> str:
         return self._session.row_hash({quote(c.name): c.type for c in self._columns})
@@ -146,7 +204,7 @@ class History:
         return f"(SELECT *, {self._hash} AS _dq_hash FROM {selected}) AS hashed"
 
     def _close(self, condition: str, at: datetime) -> None:
-        valid_to = f"greatest(valid_from, {_instant(at)})"
+        valid_to = f"greatest(valid_from, {instant(at)})"
         condition = f"valid_to IS NULL AND {condition}"
         if self._outside_edits is None:
             self._checksum.add_closed(condition, valid_to)
@@ -154,7 +212,7 @@ class History:
 
     def _insert(self, rows: str, condition: str, at: datetime) -> None:
         names = ", ".join(quote(column.name) for column in self._columns)
-        select = f"SELECT {names}, {_instant(at)} AS valid_from FROM {rows} WHERE {condition}"
+        select = f"SELECT {names}, {instant(at)} AS valid_from FROM {rows} WHERE {condition}"
         if self._outside_edits is None:
             self._checksum.add_inserted(select, unset=self._unread())
         self._session.fill(f"{self._table} ({names}, valid_from)", select)
@@ -168,11 +226,6 @@ class History:
     def _alter(self, change: str) -> None:
         self._suspend_checksum()
         self._session.run(f"ALTER TABLE {self._table} {change}")
-
-    def _stored_types(self) -> dict[str, str]:
-        """The type of each column of the table, by its name in lower case."""
-        columns = self._session.columns_of(self._table) or ()
-        return {name.lower(): self._session.common_type(type_) for name, type_ in columns}
 
     def _stored_key(self) -> list[str]:
         """The columns of the key, as the table spells them."""
@@ -219,7 +272,7 @@ class History:
             new = session.native_name(column.name)
             if (old := spelled.get(new.lower(), new)) != new:
                 self._alter(f"RENAME {quote(old)} TO {quote(new)}")
-                _rename_id(ids, old, column.name)
+                self._rename_id(ids, old, column.name)
 
     def _fit(
         self, position: int, old: str | None, existing: dict[str, str], ids: Ids
@@ -245,16 +298,12 @@ class History:
                 self._alter(f"RENAME {name} TO {quote(aside)}")
                 self._alter(f"ADD {session.declared([column])}")
             existing[aside.lower()] = old
-            _rename_id(ids, column.name, aside)
+            self._rename_id(ids, column.name, aside)
         elif not old:
             self._alter(f"ADD {session.declared([column])}")
         self._has_new_key |= not common and position in self._element.primary_key
         return column, old is not None and common == old
 
-
-def _rename_id(ids: Ids, old: str, new: str) -> None:
-    ids[:] = [(anchor, [new if c == old else c for c in columns]) for anchor, columns in ids]
-
-
-def _instant(at: datetime) -> str:
-    return f"CAST('{at.isoformat()}' AS TIMESTAMPTZ)"
+    def _rename_id(self, ids: Ids, old: str, new: str) -> None:
+        ids[:] = [(anchor, [new if c == old else c for c in columns]) for anchor, columns in ids]
+        self._renamed[old] = new

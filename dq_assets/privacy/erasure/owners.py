@@ -1,0 +1,183 @@
+"""Tells which versions of a history are of some keys, across every change of key. It never guesses.
+
+It goes back one era at a time, and asks which key each row had there. The answer is what
+`dq rekey` was told, or what the versions prove. If there is neither, it refuses.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from dq_assets.errors import UsageError
+from dq_assets.model.elements import HISTORY_SUFFIX, Element
+from dq_assets.privacy import forgotten
+from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, by_spelling
+from dq_assets.privacy.key_texts import Key
+from dq_assets.warehouse import history, history_keys
+from dq_assets.warehouse.history_adoption import adopt_histories
+from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
+from dq_assets.warehouse.store import Session
+
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)  # the start of a key that a history has not met yet
+
+
+@dataclass(frozen=True)
+class End:
+    """One end of a history, with the eras that lead up to an anchor's present key."""
+
+    element: str
+    name: str
+    eras: Sequence[Era]
+
+
+class Owners:
+    """The histories that have one anchor's ids, within a transaction that may write."""
+
+    def __init__(
+        self,
+        session: Session,
+        anchor: str,
+        elements: Mapping[str, Element],
+        old_names: Collection[str] = (),
+    ) -> None:
+        """`old_names` are leftovers that may be the anchor, from before it was renamed."""
+        adopt_histories(session, elements)
+        self._session, self._anchor, self._elements = session, anchor, elements
+        self._names = {anchor, *old_names}
+        self._key = history_keys.key_of(elements[anchor]) if anchor in elements else None
+        self.ends = [
+            self.end(element, name, eras)
+            for element in sorted(history.stored(session), key=lambda name: (name != anchor, name))
+            for name, eras in history_keys.read(session, element).items()
+            if any(era.anchor in self._names for era in eras)
+        ]
+        self._of_anchor: dict[history_keys.Origin, Found] = {}
+
+    def end(self, element: str, name: str, eras: Sequence[Era]) -> End:
+        """A history that is paused or behind gets an empty era for the key that it has not met."""
+        if self._key and (eras[-1].key != self._key or eras[-1].anchor not in self._names):
+            eras = [*eras, Era(self._anchor, self._key, UNKNOWN, (), (), _NEVER)]
+        return End(element, name, eras)
+
+    def earlier(self) -> Iterator[tuple[End, int]]:
+        """Each era of the anchor that has ended. `dq rekey` numbers them in this order."""
+        for end in self.ends:
+            yield from ((end, n) for n, era in enumerate(end.eras[:-1]) if self._is_ours(era))
+
+    def condition(self, end: End, keys: Collection[Key]) -> str:
+        """SQL for whether a version has one of today's keys at this end, or had it then."""
+        conditions = [
+            Versions(self._session, end.element, end.eras, n).have(set().union(*found.values()))
+            for n, found in self._trace(end, keys).items()
+            if end.eras[n].columns
+        ]
+        return f"({' OR '.join(['FALSE', *conditions])})"
+
+    def settle(self, end: End, index: int, keys: Collection[Key]) -> None:
+        """Notes that an era has no more versions of the keys, since their proof is erased too."""
+        forgotten.add(self._session, _note_name(end, index), ["key"], [_joined(k) for k in keys])
+
+    def _is_ours(self, era: Era) -> bool:
+        """An anchor that is no longer declared may be this one, by an old name."""
+        return era.anchor in self._names or era.anchor not in self._elements
+
+    def _trace(self, end: End, keys: Collection[Key]) -> dict[int, Found]:
+        """For each era, the keys that the rows of today's keys had in it."""
+        later = len(end.eras) - 1
+        traced = {later: {key: {key} for key in keys}}
+        for index in reversed(range(later)):
+            if self._is_ours(end.eras[index]):
+                traced[index], later = self._step(end, index, later, traced[later]), index
+        if (end.element, end.name) == (self._anchor, OWN_ENDS[0]):
+            had = [era.key for era in end.eras]
+            self._of_anchor = {
+                had[n]: found for n, found in traced.items() if had.count(had[n]) == 1
+            }
+        return traced
+
+    def _step(self, end: End, index: int, later: int, next_keys: Found) -> Found:
+        old, new = (Versions(self._session, end.element, end.eras, n) for n in (index, later))
+        settled = forgotten.read(self._session, _note_name(end, index))
+        found: Found = {key: set() for key in next_keys if settled.has({"key": _joined(key)[0]})}
+        for old_key, key in old.era.told:
+            if key in next_keys:
+                found.setdefault(key, set()).add(old_key)
+        if open_ := {key: next_keys[key] for key in next_keys.keys() - found.keys()}:
+            found |= self._proven(end, old, new, open_)
+        if doubts := next_keys.keys() - found.keys():
+            if not old.is_empty():
+                raise self._refusal(end, index, len(doubts))
+            found |= {key: set() for key in doubts}
+        return found
+
+    def _proven(self, end: End, old: Versions, new: Versions, next_keys: Found) -> Found:
+        before, after, asked = old.era, new.era, set[Key]().union(*next_keys.values())
+        is_own = (end.element, end.name) == (self._anchor, OWN_ENDS[0])
+        has_all_rows, steps = False, Found()
+        if not before.columns:
+            return {}
+        if before.is_same:
+            steps = {key: {key} for key in asked}
+        elif before.has_origin_of(after) and len(before.types) == len(after.types):
+            is_retyped = before.types != after.types
+            steps = by_spelling(old, new, asked) if is_retyped else {key: {key} for key in asked}
+        elif not is_own and UNKNOWN != before.key != after.key:
+            return self._as_in_anchor(end, before, next_keys.keys())
+        elif is_own and _is_same_table(before, after):
+            pairs = Pairs(old, new)
+            steps, has_all_rows = pairs.find(asked), pairs.has_all_rows()
+        return {
+            key: set[Key]().union(*(steps[each] for each in then))
+            for key, then in next_keys.items()
+            if (then <= steps.keys() if then else has_all_rows)
+        }
+
+    def _as_in_anchor(self, end: End, era: Era, keys: Collection[Key]) -> Found:
+        """What the anchor's own history tells, unless that does not reach back as far."""
+        own = self.ends[0] if self.ends else end
+        if own.element != self._anchor or [e.key for e in end.eras].count(era.key) > 1:
+            return {}
+        if not self._of_anchor.get(era.key, {}).keys() >= set(keys):
+            self._trace(own, keys)
+        found = self._of_anchor.get(era.key, {})
+        return {key: found[key] for key in keys if key in found}
+
+    def _refusal(self, end: End, index: int, count: int) -> UsageError:
+        era, until = end.eras[index], end.eras[index + 1].since
+        when = f"until {until:%Y-%m-%d}" if until and until != _NEVER else "when it was last synced"
+        cause = (
+            f"{end.element}{HISTORY_SUFFIX} had another key of {self._anchor} {when} ({era}), and "
+            f"its versions do not tell which are those of {count:,} of the keys. Nothing was erased."
+        )
+        numbers = [(e.element, e.name, n) for e, n in self.earlier()]
+        if (place := (end.element, end.name, index)) not in numbers or (
+            until == _NEVER and getattr(self._elements.get(end.element), "history", False)
+        ):
+            return UsageError(cause, "Run `dq sync`, and then forget the keys again.")
+        rekey = f"dq rekey {self._anchor} {numbers.index(place) + 1}"
+        ways = (
+            f"If the keys kept their values, run `{rekey} --same`. Otherwise name the row's old key "
+            f"with `{rekey} --key KEY --was OLD`, and leave out `--was` if it had none. "
+        )
+        erase = f"`{rekey} --erase` erases everybody's versions up to then."
+        return UsageError(cause, f"{ways if era.columns else ''}{erase} Then forget the keys again.")
+
+
+def without_told(eras: Sequence[Era], keys: Collection[Key]) -> list[Era]:
+    return [replace(era, told=tuple(p for p in era.told if p[1] not in keys)) for era in eras]
+
+
+def _is_same_table(before: Era, after: Era) -> bool:
+    """Whether both keys are columns of one table, so that a version that has both pairs them."""
+    is_other_column = {c.lower() for c in before.columns} != {c.lower() for c in after.columns}
+    tables = {before.key[0], after.key[0]} - {""}  # an adopted history has no record of them
+    return bool(after.columns) and is_other_column and len(tables) <= 1
+
+
+def _note_name(end: End, index: int) -> str:
+    """A note is of today's keys, so it does not outlast the next change of key."""
+    return f"{end.element}{HISTORY_SUFFIX} {end.name} {index} {end.eras[-1].since}"
+
+
+def _joined(key: Key) -> Key:
+    return ("\0".join(key),)

@@ -1,0 +1,121 @@
+"""Records which key each version of a history had.
+
+A history has an end for each id in its rows: its own, and those that it links to. An end has a
+list of eras, in each of which the ids mean the same rows. A version belongs to the last era that
+began by its `valid_from`. The record is a row of `_dq.settings`, so the history gains no column.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from pydantic import TypeAdapter
+
+from dq_assets import queries
+from dq_assets.model.elements import HISTORY_SUFFIX, Column, Element
+from dq_assets.warehouse import settings
+from dq_assets.warehouse.fitting import candidate_type
+from dq_assets.warehouse.history import KEYS_SETTING, instant
+from dq_assets.warehouse.store import Session, quote
+
+OWN_ENDS = ("first", "second")  # of an element's own rows. Only a link has the second
+
+Origin = tuple[str, str]  # the tables and expressions of a source that some ids come from
+UNKNOWN: Origin = ("", "")
+
+
+@dataclass(frozen=True)
+class Era:
+    """A time in which the ids at one end of a history were of one key."""
+
+    anchor: str
+    key: Origin  # of the anchor's ids
+    origin: Origin  # of the history's own columns, which differs for a link or a query
+    columns: tuple[str, ...]  # of the history. There are none if they are unknown or dropped
+    types: tuple[str, ...]  # that the source gave them. The history may store them as text
+    since: datetime | None = None  # None for the first
+    # What `dq rekey` was told, once the era had ended:
+    is_same: bool = False  # its keys are those of the next era
+    told: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = ()  # its keys, with today's
+
+    def continues(self, last: "Era") -> bool:
+        """Whether ids are written as before. Text may spell a number or a date in many ways."""
+        return self.has_origin_of(last) and (
+            [name.lower() for name in self.columns] == [name.lower() for name in last.columns]
+            and all(
+                old == new or candidate_type(old, new) not in (None, "TEXT")
+                for old, new in zip(last.types, self.types, strict=True)
+            )
+        )
+
+    def has_origin_of(self, other: "Era") -> bool:
+        return (self.key, self.origin) == (other.key, other.origin) and self.key != UNKNOWN
+
+    def __str__(self) -> str:
+        columns = ", ".join(map(" ".join, zip(self.columns, self.types, strict=True)))
+        return (columns or "unknown") + (f" from {self.origin[0][:80]}" if self.origin[0] else "")
+
+
+Keys = dict[str, list[Era]]  # by end, oldest first
+
+_KEYS = TypeAdapter(Keys)
+
+
+def read(session: Session, element: str) -> Keys:
+    return _KEYS.validate_json(settings.get(session, KEYS_SETTING + element) or "{}")
+
+
+def write(session: Session, element: str, keys: Keys) -> None:
+    settings.put(session, KEYS_SETTING + element, _KEYS.dump_json(keys).decode())
+
+
+def copy(source: Session, target: Session, element: str, names: Mapping[str, str]) -> None:
+    """Carries the record to another warehouse, where the columns have these `names`."""
+    if keys := read(source, element):
+        write(target, element, renamed(keys, names))
+
+
+def renamed(keys: Keys, names: Mapping[str, str]) -> Keys:
+    new = {old.lower(): name for old, name in names.items()}
+    return {
+        end: [replace(e, columns=tuple(new.get(c.lower(), c) for c in e.columns)) for e in eras]
+        for end, eras in keys.items()
+    }
+
+
+def link_end(column: str) -> str:
+    """The name of the end for a column of a table's history that links to another table."""
+    return f"link {column.lower()}"
+
+
+def key_of(anchor: Element) -> Origin:
+    return queries.origin_of(anchor.query, anchor.source.address.dialect, anchor.ends[0])
+
+
+def declared_era(
+    element: Element, end: int, columns: Sequence[Column], elements: Mapping[str, Element]
+) -> Era:
+    """The era of one of an element's `ends`, as `dq.yaml` now declares it."""
+    anchor = elements[(element.anchors or [element.name])[end]]
+    origin = queries.origin_of(element.query, element.source.address.dialect, element.ends[end])
+    names, types = tuple(c.name for c in columns), tuple(c.type for c in columns)
+    return Era(anchor.name, key_of(anchor), origin, names, types)
+
+
+def first_eras(session: Session, element: str, era: Era) -> list[Era]:
+    """The eras of an end that has no record. Ids from before its anchor's key are of no known key."""
+    anchors = read(session, era.anchor).get(OWN_ENDS[0]) if era.anchor != element else None
+    if not anchors or not (since := anchors[-1].since):
+        return [era]
+    older = f"valid_from < {instant(since)} AND {quote(era.columns[0])} IS NOT NULL"
+    if not session.count(f"{quote(element + HISTORY_SUFFIX)} WHERE {older}"):
+        return [era]
+    return [replace(era, key=UNKNOWN), replace(era, since=since)]
+
+
+def is_during(eras: Sequence[Era], index: int) -> str:
+    """SQL for whether a version belongs to one of these eras."""
+    since, until = eras[index].since, eras[index + 1].since if eras[index + 1 :] else None
+    conditions = [f"valid_from >= {instant(since)}" if since else "TRUE"]
+    conditions += [f"valid_from < {instant(until)}"] if until else []
+    return f"({' AND '.join(conditions)})"
