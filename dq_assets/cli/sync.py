@@ -1,4 +1,4 @@
-"""`dq sync` and `dq resync`, with `dq check`, `dq drop`, `dq move` and `dq relabel`."""
+"""`dq sync` and `dq resync`, with `dq check`, `drop`, `rekey`, `move` and `relabel`."""
 
 import traceback
 from contextlib import suppress
@@ -94,13 +94,48 @@ def resync(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) 
 
 @command
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-def drop(shell: Shell, names: tuple[str, ...]) -> None:
+@click.option("--history", is_flag=True, help="Also erase a column's past, in all our copies.")
+def drop(shell: Shell, names: tuple[str, ...], history: bool) -> Exit:
     """Drop the tables of elements or feeds that dq.yaml no longer declares.
 
     \b
     Example: dq drop items__colour
     """
-    say(f"Dropped {', '.join(shell.project.drop(*names))}.")
+    project = shell.project
+    if history:
+        say(str(done := project.drop_history(*names)))
+        return Exit.NOT_DONE if done.unreached else Exit.FINE
+    before = project.past_columns()
+    say(f"Dropped {', '.join(dropped := project.drop(*names))}.")
+    after = project.past_columns()
+    for past in (before[name] for name in dropped if name in before):
+        if past.name in after:
+            say(f"{past} still has its past. `dq drop {past.name} --history` erases that.")
+    return Exit.FINE
+
+
+@command
+@click.argument("name")
+@click.argument("number", type=int, required=False)
+@click.option("--same", is_flag=True, help="Each row kept the value of its key.")
+@click.option("--key", metavar="KEY", help="One row's key today.")
+@click.option("--was", multiple=True, metavar="OLD", help="Its key then. Leave out if it had none.")
+@click.option("--erase", is_flag=True, help="Erase everybody's versions up to the change.")
+def rekey(shell: Shell, name: str, number: int | None, **answer: Any) -> None:
+    """List a table's earlier keys, or tell `dq forget` whose the versions of one are.
+
+    \b
+    Example: dq rekey customers 1 --key 7 --was 1042
+    """
+    if number is None and any(answer.values()):
+        raise click.UsageError(f"Give the NUMBER of a key, as `dq rekey {name}` lists it.")
+    if number is not None:
+        say(shell.project.rekey(name, number, **answer))
+        return
+    for n, earlier in enumerate(listed := shell.project.earlier_keys(name), 1):
+        say(f"{n}  {earlier}")
+    if not listed:
+        say(f"No history has an earlier key of {name}.")
 
 
 @command

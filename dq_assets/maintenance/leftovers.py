@@ -1,5 +1,7 @@
 """Leftovers: the tables and histories that `dq.yaml` no longer declares."""
 
+from collections.abc import Sequence
+
 from dq_assets.errors import UsageError
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.feeds import UNCLAIMED
@@ -21,10 +23,14 @@ def leftovers(context: ProjectContext, wait: float | None = None) -> list[str]:
     return sorted((stored | only_letters) - {*context.named(), UNCLAIMED})
 
 
+def refuse_declared(context: ProjectContext, names: Sequence[str]) -> None:
+    if declared := [name for name in names if name in context.named()]:
+        raise UsageError(f"{declared[0]} is still declared.", "Remove it from dq.yaml first.")
+
+
 def drop(context: ProjectContext, patterns: tuple[str, ...]) -> list[str]:
     """Drops the leftovers that the globs match, and returns their names."""
-    if declared := [name for name in patterns if name in context.named()]:
-        raise UsageError(f"{declared[0]} is still declared.", "Remove it from dq.yaml first.")
+    refuse_declared(context, patterns)
     if not (left_over := leftovers(context)):
         raise UsageError(
             "nothing is left over.", "Only what dq.yaml no longer declares is dropped."

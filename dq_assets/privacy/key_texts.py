@@ -7,9 +7,11 @@ import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 from dq_assets.engines.session import Session
+from dq_assets.model.column_types import NumberRange, range_of
 
 Key = tuple[str, ...]  # the text of each of its values
 
@@ -61,15 +63,24 @@ def has_key(
 def is_among(
     session: Session, expressions: Sequence[str], types: Sequence[str], keys: Iterable[Key]
 ) -> str:
-    """SQL for whether these expressions, which are of these types, make up one of the keys."""
+    """SQL for whether these expressions, which are of these types, make up one of the keys.
+
+    The keys are staged until the transaction ends, since a server may log the text of a statement.
+    """
+    import pyarrow as pa  # slow to import
+
     rows = {
-        f"({', '.join(_literal(session, *pair) for pair in zip(spelt, types, strict=True))})"
+        tuple(map(_staged_text, spelt, types))
         for key in filter(None, (normalized(key, types) for key in keys))
         for spelt in _spellings(key)
+        if all(map(_fits, spelt, types))
     }
-    compared = ", ".join(map(_compared, expressions, types))
-    values = f"SELECT * FROM (VALUES {', '.join(rows)}) AS keys"
-    return f"({compared}) IN ({values})" if rows else "FALSE"
+    if not rows:
+        return "FALSE"
+    name, columns = f"_dq_keys_{uuid.uuid4().hex}", zip(*rows, strict=True)
+    session.stage(name, pa.table({f"k{n}": list(texts) for n, texts in enumerate(columns)}))
+    casts = ", ".join(f"CAST(k{n} AS {_staged_type(session, t)})" for n, t in enumerate(types))
+    return f"({', '.join(map(_compared, expressions, types))}) IN (SELECT {casts} FROM {name})"
 
 
 def _spellings(key: Key) -> Iterator[Key]:
@@ -107,10 +118,19 @@ def _compared(column: str, type_: str) -> str:
     return column if type_ in _CAST or _EXACT_NUMBER.match(type_) else f"CAST({column} AS TEXT)"
 
 
-def _literal(session: Session, text: str, type_: str) -> str:
-    if _EXACT_NUMBER.match(type_):
-        return text  # a cast could round it to another key
+def _fits(text: str, type_: str) -> bool:
+    """Whether a cast keeps a number as it is. It could round it to another key, or overflow."""
+    if not _EXACT_NUMBER.match(type_) or (held := range_of(type_)) is None:
+        return True
+    number = Fraction(text)
+    return held.holds(NumberRange(number, number, len(text.partition(".")[2])))
+
+
+def _staged_text(text: str, type_: str) -> str:
     if type_ == "BLOB":
-        text = hashlib.md5(bytes.fromhex(text[2:]), usedforsecurity=False).hexdigest()
-    native = session.native_type(type_) if type_ in _CAST else "TEXT"
-    return f"CAST({session.literals(text)} AS {native})"
+        return hashlib.md5(bytes.fromhex(text[2:]), usedforsecurity=False).hexdigest()
+    return text
+
+
+def _staged_type(session: Session, type_: str) -> str:
+    return session.native_type(type_) if type_ in _CAST or _EXACT_NUMBER.match(type_) else "TEXT"

@@ -129,7 +129,9 @@ class _Adoption:
         eras = [*(replace(current, since=at) for at, _ in runs), replace(current, since=since)]
         for n, (at, filled) in enumerate(runs):
             possible = [era for era, is_set in zip(known, filled, strict=True) if is_set]
-            eras[n] = replace(self._only(possible, current, history_keys.is_during(eras, n)), since=at)
+            eras[n] = replace(
+                self._only(possible, current, history_keys.is_during(eras, n)), since=at
+            )
         merged = [next(same) for _, same in groupby(eras, key=lambda era: era.columns)]
         return [replace(merged[0], since=None), *merged[1:]]
 

@@ -11,7 +11,15 @@ from dq_assets.model.elements import Column, Element
 from dq_assets.model.ledger import Checksum
 from dq_assets.warehouse import history_keys
 from dq_assets.warehouse.fitting import Values, candidate_type, common_type
-from dq_assets.warehouse.history import TIMES, Ids, history_columns, instant, mark, stored, stored_types
+from dq_assets.warehouse.history import (
+    TIMES,
+    Ids,
+    history_columns,
+    instant,
+    mark,
+    stored,
+    stored_types,
+)
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.patch import as_filter
 from dq_assets.warehouse.store import quote
@@ -55,7 +63,11 @@ class History:
 
     def view_obstacles(self) -> dict[str, SetupError]:
         """By member, why its column cannot get its new type: a user's view would not survive."""
-        session, existing, obstacles = self._session, stored_types(self._session, self._element.name), {}
+        session, existing, obstacles = (
+            self._session,
+            stored_types(self._session, self._element.name),
+            {},
+        )
         value_refs = self._tables.value_refs
         members = {value_refs[m.name]: m.name for m in self._tables.element.value_members}
         for ref, column in zip(self._refs, self._columns, strict=True):

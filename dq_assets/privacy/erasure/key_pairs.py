@@ -63,7 +63,7 @@ class Versions:
         """The distinct keys of those of these versions that meet a condition."""
         expressions, types = self.typed_key()
         relation = f"{self.table} WHERE {self.during} AND {condition}"
-        return _distinct(self.session, expressions, types, relation)
+        return distinct_keys(self.session, expressions, types, relation)
 
 
 def by_spelling(old: Versions, new: Versions, keys: Collection[Key]) -> Found:
@@ -143,7 +143,9 @@ class Pairs:
         asked = f"SELECT {old_key} FROM {self._pairs} WHERE {is_asked}"
         paired = self._old_keys(f"{self._pairs} WHERE ({old_key}) IN ({asked})")
         live = self._old_keys(f"{self._pairs} WHERE is_live AND {is_asked}")
-        later = f"(SELECT {self._selected} FROM {self._new.table} WHERE {self._new.have(keys)}) AS v"
+        later = (
+            f"(SELECT {self._selected} FROM {self._new.table} WHERE {self._new.have(keys)}) AS v"
+        )
         seen = self._old_keys(later)
         lacks_old = " OR ".join(f"{name} IS NULL" for name in self._names[:width])
         suspects = self._old_keys(f"{later} WHERE {lacks_old} OR ({old_key}) IN ({self._unpaired})")
@@ -172,12 +174,12 @@ class Pairs:
 
     def _old_keys(self, relation: str) -> Found:
         found = defaultdict[Key, set[Key]](set)
-        for both in _distinct(self._session, self._names, self._types, relation):
+        for both in distinct_keys(self._session, self._names, self._types, relation):
             found[tuple(map(folded, both[self._width :]))].add(both[: self._width])
         return dict(found)
 
 
-def _distinct(
+def distinct_keys(
     session: Session, expressions: Sequence[str], types: Sequence[str], relation: str
 ) -> Iterator[Key]:
     selected = ", ".join(f"{expression} AS v{n}" for n, expression in enumerate(expressions))

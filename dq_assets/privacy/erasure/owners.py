@@ -18,7 +18,7 @@ from dq_assets.warehouse.history_adoption import adopt_histories
 from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
 from dq_assets.warehouse.store import Session
 
-_NEVER = datetime(9999, 1, 1, tzinfo=UTC)  # the start of a key that a history has not met yet
+NEVER = datetime(9999, 1, 1, tzinfo=UTC)  # the start of a key that a history has not met yet
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Owners:
     ) -> None:
         """`old_names` are leftovers that may be the anchor, from before it was renamed."""
         adopt_histories(session, elements)
-        self._session, self._anchor, self._elements = session, anchor, elements
+        self._session, self.anchor, self._elements = session, anchor, elements
         self._names = {anchor, *old_names}
         self._key = history_keys.key_of(elements[anchor]) if anchor in elements else None
         self.ends = [
@@ -56,7 +56,7 @@ class Owners:
     def end(self, element: str, name: str, eras: Sequence[Era]) -> End:
         """A history that is paused or behind gets an empty era for the key that it has not met."""
         if self._key and (eras[-1].key != self._key or eras[-1].anchor not in self._names):
-            eras = [*eras, Era(self._anchor, self._key, UNKNOWN, (), (), _NEVER)]
+            eras = [*eras, Era(self.anchor, self._key, UNKNOWN, (), (), NEVER)]
         return End(element, name, eras)
 
     def earlier(self) -> Iterator[tuple[End, int]]:
@@ -68,7 +68,7 @@ class Owners:
         """SQL for whether a version has one of today's keys at this end, or had it then."""
         conditions = [
             Versions(self._session, end.element, end.eras, n).have(set().union(*found.values()))
-            for n, found in self._trace(end, keys).items()
+            for n, found in self.trace(end, keys).items()
             if end.eras[n].columns
         ]
         return f"({' OR '.join(['FALSE', *conditions])})"
@@ -81,14 +81,14 @@ class Owners:
         """An anchor that is no longer declared may be this one, by an old name."""
         return era.anchor in self._names or era.anchor not in self._elements
 
-    def _trace(self, end: End, keys: Collection[Key]) -> dict[int, Found]:
+    def trace(self, end: End, keys: Collection[Key]) -> dict[int, Found]:
         """For each era, the keys that the rows of today's keys had in it."""
         later = len(end.eras) - 1
         traced = {later: {key: {key} for key in keys}}
         for index in reversed(range(later)):
             if self._is_ours(end.eras[index]):
                 traced[index], later = self._step(end, index, later, traced[later]), index
-        if (end.element, end.name) == (self._anchor, OWN_ENDS[0]):
+        if (end.element, end.name) == (self.anchor, OWN_ENDS[0]):
             had = [era.key for era in end.eras]
             self._of_anchor = {
                 had[n]: found for n, found in traced.items() if had.count(had[n]) == 1
@@ -112,7 +112,7 @@ class Owners:
 
     def _proven(self, end: End, old: Versions, new: Versions, next_keys: Found) -> Found:
         before, after, asked = old.era, new.era, set[Key]().union(*next_keys.values())
-        is_own = (end.element, end.name) == (self._anchor, OWN_ENDS[0])
+        is_own = (end.element, end.name) == (self.anchor, OWN_ENDS[0])
         has_all_rows, steps = False, Found()
         if not before.columns:
             return {}
@@ -135,32 +135,34 @@ class Owners:
     def _as_in_anchor(self, end: End, era: Era, keys: Collection[Key]) -> Found:
         """What the anchor's own history tells, unless that does not reach back as far."""
         own = self.ends[0] if self.ends else end
-        if own.element != self._anchor or [e.key for e in end.eras].count(era.key) > 1:
+        if own.element != self.anchor or [e.key for e in end.eras].count(era.key) > 1:
             return {}
         if not self._of_anchor.get(era.key, {}).keys() >= set(keys):
-            self._trace(own, keys)
+            self.trace(own, keys)
         found = self._of_anchor.get(era.key, {})
         return {key: found[key] for key in keys if key in found}
 
     def _refusal(self, end: End, index: int, count: int) -> UsageError:
         era, until = end.eras[index], end.eras[index + 1].since
-        when = f"until {until:%Y-%m-%d}" if until and until != _NEVER else "when it was last synced"
+        when = f"until {until:%Y-%m-%d}" if until and until != NEVER else "when it was last synced"
         cause = (
-            f"{end.element}{HISTORY_SUFFIX} had another key of {self._anchor} {when} ({era}), and "
+            f"{end.element}{HISTORY_SUFFIX} had another key of {self.anchor} {when} ({era}), and "
             f"its versions do not tell which are those of {count:,} of the keys. Nothing was erased."
         )
         numbers = [(e.element, e.name, n) for e, n in self.earlier()]
         if (place := (end.element, end.name, index)) not in numbers or (
-            until == _NEVER and getattr(self._elements.get(end.element), "history", False)
+            until == NEVER and getattr(self._elements.get(end.element), "history", False)
         ):
             return UsageError(cause, "Run `dq sync`, and then forget the keys again.")
-        rekey = f"dq rekey {self._anchor} {numbers.index(place) + 1}"
+        rekey = f"dq rekey {self.anchor} {numbers.index(place) + 1}"
         ways = (
             f"If the keys kept their values, run `{rekey} --same`. Otherwise name the row's old key "
             f"with `{rekey} --key KEY --was OLD`, and leave out `--was` if it had none. "
         )
         erase = f"`{rekey} --erase` erases everybody's versions up to then."
-        return UsageError(cause, f"{ways if era.columns else ''}{erase} Then forget the keys again.")
+        return UsageError(
+            cause, f"{ways if era.columns else ''}{erase} Then forget the keys again."
+        )
 
 
 def without_told(eras: Sequence[Era], keys: Collection[Key]) -> list[Era]:

@@ -1,0 +1,95 @@
+"""Reads from a history which rows ever linked to some keys, across changes of either key."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from dq_assets.errors import UsageError
+from dq_assets.model.elements import HISTORY_SUFFIX, Element
+from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, distinct_keys
+from dq_assets.privacy.erasure.versions import owners_of
+from dq_assets.privacy.key_texts import Key, folded, normalized
+from dq_assets.warehouse import history, history_keys
+from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
+from dq_assets.warehouse.store import Session
+
+
+def past_links(
+    session: Session,
+    link: Element,
+    child_end: int,
+    column: str,
+    parents: Collection[Key],
+    elements: Mapping[str, Element],
+) -> Iterator[tuple[Key, Key]]:
+    """Yields today's key of each row that ever linked to one of `parents`, with that parent.
+
+    It reads the link's own history, and its table's, in which the link is `column`. The session
+    must be able to write. It raises where a history cannot tell whose a version is.
+    """
+    parent = link.anchors[1 - child_end]
+    owners = owners_of(session, parent, elements)
+    places = [(link.name, OWN_ENDS[child_end], OWN_ENDS[1 - child_end])]
+    if link.table:
+        places.append((link.table.name, OWN_ENDS[0], history_keys.link_end(column)))
+    for name, own_end, other_end in places:
+        recorded = history_keys.read(session, name)
+        type_ = history.stored_types(session, name).get(session.native_name(column).lower())
+        if own_end not in recorded or not (type_ or other_end in recorded):
+            continue
+        era = Era(parent, history_keys.key_of(elements[parent]), UNKNOWN, (column,), (type_ or "",))
+        eras = recorded.get(other_end) or history_keys.first_eras(session, name, era)
+        end = owners.end(name, other_end, eras)
+        for index, found in owners.trace(end, parents).items():
+            pointers = Versions(session, name, end.eras, index)
+            for n in range(len(recorded[own_end])) if pointers.era.columns else ():
+                rows = Versions(session, name, recorded[own_end], n)
+                yield from _pairs(rows, own_end, pointers, found, elements)
+
+
+def _pairs(
+    rows: Versions, end: str, pointers: Versions, parents: Found, elements: Mapping[str, Element]
+) -> Iterator[tuple[Key, Key]]:
+    """The links in the versions that are both among `rows` and among `pointers`."""
+    (own, own_types), (other, other_types) = rows.typed_key(), pointers.typed_key()
+    parent_of, width = _inverse(parents), len(own)
+    linked = f"{rows.table} WHERE {rows.during} AND {pointers.have(parent_of)}"
+    found = list(distinct_keys(rows.session, own + other, own_types + other_types, linked))
+    today = _todays_keys(rows, end, {both[:width] for both in found}, elements) if found else {}
+    for both in found:
+        for parent in parent_of.get(tuple(map(folded, both[width:])), ()):
+            yield from ((child, parent) for child in today[tuple(map(folded, both[:width]))])
+
+
+def _todays_keys(
+    rows: Versions, end: str, keys: set[Key], elements: Mapping[str, Element]
+) -> Found:
+    """Follows some keys forward, and keeps those from which the way back leads to them."""
+    session, eras, anchor = rows.session, rows.eras, rows.eras[-1].anchor
+    later = set(keys)
+    for index in range(rows.index, len(eras) - 1):
+        old, new = replace(rows, index=index), replace(rows, index=index + 1)
+        if old.era.is_same or old.era.has_origin_of(new.era):
+            later = {typed for key in later if (typed := normalized(key, new.era.types))}
+        else:
+            later = (
+                Pairs(old, new).new_keys(later) if old.era.columns and new.era.columns else set()
+            )
+    later |= {key for old_key, key in rows.era.told if old_key in keys}
+    owners = owners_of(session, anchor, elements)
+    today = _inverse(owners.trace(owners.end(rows.element, end, eras), later).get(rows.index, {}))
+    if not today.keys() >= {tuple(map(folded, key)) for key in keys}:
+        raise UsageError(
+            f"{rows.element}{HISTORY_SUFFIX} has linked rows under an earlier key ({rows.era}), "
+            "and does not tell which keys they have today. Nothing was erased.",
+            f"Run `dq rekey {anchor}`, and then say how that key changed.",
+        )
+    return today
+
+
+def _inverse(found: Found) -> Found:
+    inverse = defaultdict[Key, set[Key]](set)
+    for key, olds in found.items():
+        for old in olds:
+            inverse[tuple(map(folded, old))].add(key)
+    return dict(inverse)

@@ -1,0 +1,123 @@
+"""`dq rekey`: takes the owner's word for whose the versions from before a change of key are."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from dq_assets.config.mistakes import suggest_name
+from dq_assets.errors import UsageError
+from dq_assets.model.elements import HISTORY_SUFFIX
+from dq_assets.model.histories import EarlierKey
+from dq_assets.privacy.erasure.columns import erase_from_copies, note_erasure
+from dq_assets.privacy.erasure.owners import NEVER, End, Owners, without_told
+from dq_assets.privacy.erasure.versions import delete_versions, owners_of
+from dq_assets.privacy.key_texts import Key, as_text, normalized
+from dq_assets.runtime.context import ProjectContext
+from dq_assets.warehouse import history, history_keys, ledger
+from dq_assets.warehouse.history_keys import Era
+from dq_assets.warehouse.store import Session
+
+
+def earlier_keys(context: ProjectContext, name: str) -> list[EarlierKey]:
+    with _opened(context, name) as (_, owners):
+        return [_described(end, index) for end, index in owners.earlier()]
+
+
+def keep_values(context: ProjectContext, name: str, number: int) -> str:
+    """Records that each row had the same key before and after a change."""
+    with _opened(context, name) as (session, owners):
+        end, index = _chosen(owners, name, number, needs_columns=True)
+        old, new = end.eras[index], end.eras[index + 1]
+        if new.columns and len(old.columns) != len(new.columns):
+            raise UsageError(
+                f"the key ({old}) has another number of columns than the next ({new}).",
+                "Name each row's old key, with --key and --was.",
+            )
+        _save(session, end, index, replace(old, is_same=True))
+    return f"`dq forget` now takes the keys of {_described(end, index).history} to be unchanged."
+
+
+def name_old_keys(
+    context: ProjectContext, name: str, number: int, key: object, old_keys: Sequence[object]
+) -> str:
+    """Records the keys that one row had, which may be none, in place of any earlier answer."""
+    with _opened(context, name) as (session, owners):
+        end, index = _chosen(owners, name, number, needs_columns=bool(old_keys))
+        entry = ledger.entry_of(session, owners.anchor)
+        today = _parsed(key, [c.type for c in entry.columns] if entry else end.eras[-1].types)
+        [era] = without_told([end.eras[index]], [today])
+        told = tuple((_parsed(old, era.types), today) for old in old_keys)
+        owners.settle(end, index, [today])
+        _save(session, end, index, replace(era, told=era.told + told))
+    return f"`dq forget` now knows that row's versions in {end.element}{HISTORY_SUFFIX}."
+
+
+def erase_until(context: ProjectContext, name: str, number: int) -> str:
+    """Erases all versions of an earlier key, and those before it."""
+    with _opened(context, name) as (session, owners):
+        end, index = _chosen(owners, name, number, needs_columns=False)
+        until = end.eras[index + 1].since
+        assert until
+        older = f"valid_from < {history.instant(until)}"
+        count = delete_versions(session, end.element, older, context.config.elements)
+        note_erasure(session)
+        _save(session, end, index, replace(end.eras[index], told=()))
+    done = f"Erased {count:,} from {end.element}{HISTORY_SUFFIX}."
+    return "\n".join([done, *(f"Not reached: {place}" for place in erase_from_copies(context))])
+
+
+@contextmanager
+def _opened(context: ProjectContext, name: str) -> Iterator[tuple[Session, Owners]]:
+    warehouse, elements = context.warehouse, context.config.elements
+    try:
+        known = {*elements, *warehouse.ledger()}
+        if name not in known:
+            raise UsageError(f"there is no table or element {name!r}.", suggest_name(name, known))
+        if not warehouse.exists():
+            raise UsageError("there is no warehouse yet.", "So no key has changed.")
+        anchor = elements[name].anchor if name in elements else name
+        with warehouse.read_session() as reading:
+            histories = sorted(history.stored(reading)) if reading else []
+        with warehouse.transaction(*histories) as session:
+            yield session, owners_of(session, anchor, elements)
+    finally:
+        warehouse.release()
+
+
+def _described(end: End, index: int) -> EarlierKey:
+    era, until = end.eras[index], end.eras[index + 1].since
+    table = end.element + HISTORY_SUFFIX
+    return EarlierKey(table, str(era), None if until == NEVER else until, era.is_same)
+
+
+def _chosen(owners: Owners, name: str, number: int, needs_columns: bool) -> tuple[End, int]:
+    earlier = list(owners.earlier())
+    if not 1 <= number <= len(earlier):
+        raise UsageError(f"{name} has no earlier key {number}.", f"`dq rekey {name}` lists them.")
+    end, index = earlier[number - 1]
+    if needs_columns and not end.eras[index].columns:
+        raise UsageError(
+            "the columns of that key are unknown, or were dropped.",
+            f"`dq rekey {name} {number} --erase` erases its versions.",
+        )
+    return end, index
+
+
+def _save(session: Session, end: End, index: int, era: Era) -> None:
+    recorded = history_keys.read(session, end.element)
+    recorded[end.name][index] = era
+    history_keys.write(session, end.element, recorded)
+    session.commit()
+
+
+def _parsed(key: object, types: Sequence[str]) -> Key:
+    parts = key if isinstance(key, tuple | list) else [key]
+    if len(types) > 1 and isinstance(key, str):
+        parts = next(csv.reader([key], skipinitialspace=True), [])
+    if (typed := normalized(tuple(map(as_text, parts)), types)) is None:
+        raise UsageError(
+            f"a key is no {', '.join(types)}.",
+            "Write it as `dq sql` shows it, and a key of two columns like 7,north.",
+        )
+    return typed
