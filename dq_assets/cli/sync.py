@@ -105,12 +105,10 @@ def drop(shell: Shell, names: tuple[str, ...], history: bool) -> Exit:
     if history:
         say(str(done := project.drop_history(*names)))
         return Exit.NOT_DONE if done.unreached else Exit.FINE
-    before = project.past_columns()
     say(f"Dropped {', '.join(dropped := project.drop(*names))}.")
-    after = project.past_columns()
-    for past in (before[name] for name in dropped if name in before):
-        if past.name in after:
-            say(f"{past} still has its past. `dq drop {past.name} --history` erases that.")
+    for name, past in project.past_columns().items():
+        if name in dropped:
+            say(f"The history still has the column {past}. `dq drop {name} --history` erases it.")
     return Exit.FINE
 
 

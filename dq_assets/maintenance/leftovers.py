@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dq_assets.errors import UsageError
+from dq_assets.maintenance.past_columns import note_dropped, past_columns
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.runtime.context import ProjectContext, matching
@@ -37,9 +38,11 @@ def drop(context: ProjectContext, patterns: tuple[str, ...]) -> list[str]:
         )
     names = matching(patterns, left_over, "leftover table")
     if names:
+        past = past_columns(context)
         with context.warehouse.transaction(*names, views.LOCK) as session:
             for name in reversed(names):  # so that a table's members go before its anchor
                 contents.drop(session, name, context.config.views)
+                note_dropped(session, name, past.get(name))
             context.warehouse.commit_intake(session)
         context.journal.forget(*names)
     return names

@@ -14,11 +14,6 @@ class PastColumn:
     table: str
     column: str
 
-    @property
-    def name(self) -> str:
-        """The name by which `dq drop --history` knows it, once its element is dropped."""
-        return f"{self.table}__{self.column}"
-
     def __str__(self) -> str:
         return f"{self.table}{HISTORY_SUFFIX}.{self.column}"
 

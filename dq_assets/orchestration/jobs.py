@@ -15,6 +15,7 @@ from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome, Sample, Synce
 from dq_assets.orchestration import metadata
 from dq_assets.orchestration.checks import failure_of
 from dq_assets.orchestration.elements import AcceptConfig
+from dq_assets.orchestration.histories import drop_history
 from dq_assets.orchestration.liveness import JobFailure, working
 from dq_assets.orchestration.loaded_project import LoadedProject
 from dq_assets.project import DeadLetters, Project, load_fix, read_keys, read_letters
@@ -78,7 +79,7 @@ class ForgetConfig(dg.Config):
 def jobs(loaded: LoadedProject) -> list[dg.JobDefinition]:
     """The jobs that people launch."""
     defined = [job(loaded, "dead_letters", _list), job(loaded, "dismiss", _dismiss)]
-    defined.append(job(loaded, "forget", _forget))
+    defined += [job(loaded, "forget", _forget), job(loaded, "drop_history", drop_history)]
     if loaded.config.elements:
         defined += [job(loaded, "resync", _resync), job(loaded, "cross_check", _cross_check)]
     return [*defined, job(loaded, "replay", _replay)] if loaded.config.intakes else defined

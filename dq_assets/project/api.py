@@ -35,7 +35,7 @@ from dq_assets.monitor.due import due_for
 from dq_assets.monitor.status import require_one_moved_source
 from dq_assets.monitor.survey import Survey, element_states, survey
 from dq_assets.project.daemon import DaemonApi
-from dq_assets.project.erasure import ErasureApi
+from dq_assets.project.histories import HistoryApi
 from dq_assets.runtime.context import matching
 from dq_assets.sync.plan import Request
 
@@ -49,7 +49,7 @@ OnRows = Callable[[str, int], None]  # called with a name, and how many more row
 # What needs pandas or Arrow is imported where it is used, so that `dq status` starts quickly.
 
 
-class Project(DaemonApi, ErasureApi):
+class Project(DaemonApi, HistoryApi):
     """A `dq.yaml` with its warehouse.
 
     `path` is the file or its folder, and defaults to `DQ_PROJECT` or the working folder. `now`

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dq_assets.checks import scheduled_checks
 from dq_assets.errors import UsageError
+from dq_assets.maintenance.past_columns import past_columns
 from dq_assets.model.histories import DroppedHistory, EarlierKey, PastColumn
 from dq_assets.privacy.erasure import columns, rekey
 from dq_assets.project.erasure import ErasureApi
@@ -13,8 +14,8 @@ class HistoryApi(ErasureApi):
     """A base class of `Project`."""
 
     def past_columns(self) -> dict[str, PastColumn]:
-        """List the columns that only histories still have, by the names that `drop_history` takes."""
-        return columns.past_columns(self)
+        """List the columns that only histories have, by the names that `drop_history` takes."""
+        return past_columns(self)
 
     def drop_history(self, name: str, *names: str) -> DroppedHistory:
         """Drop leftovers, and erase their past from histories and from every copy that we write.

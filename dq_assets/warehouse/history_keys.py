@@ -37,6 +37,7 @@ class Era:
     # What `dq rekey` was told, once the era had ended:
     is_same: bool = False  # its keys are those of the next era
     told: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = ()  # its keys, with today's
+    settled: tuple[str, ...] = ()  # keyed hashes of today's keys that have no other versions in it
 
     def continues(self, last: "Era") -> bool:
         """Whether ids are written as before. Text may spell a number or a date in many ways."""
@@ -103,7 +104,7 @@ def declared_era(
 
 
 def first_eras(session: Session, element: str, era: Era) -> list[Era]:
-    """The eras of an end that has no record. Ids from before its anchor's key are of no known key."""
+    """The eras of an end with no record. Ids older than its anchor's key are of no known key."""
     anchors = read(session, era.anchor).get(OWN_ENDS[0]) if era.anchor != element else None
     if not anchors or not (since := anchors[-1].since):
         return [era]

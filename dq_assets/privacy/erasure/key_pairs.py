@@ -49,8 +49,10 @@ class Versions:
         for name, own in zip(self.era.columns, self.era.types, strict=True):
             type_ = stored.get(session.native_name(name).lower(), own)
             is_cast = type_ == "TEXT" != own
-            cast = f"CASE WHEN {self.during} THEN CAST({quote(name)} AS {session.native_type(own)}) END"
-            expressions.append(cast if is_cast else quote(name))
+            cast = f"CAST({quote(name)} AS {session.native_type(own)})"
+            expressions.append(
+                f"CASE WHEN {self.during} THEN {cast} END" if is_cast else quote(name)
+            )
             types.append(own if is_cast else type_)
         return expressions, types
 
@@ -59,11 +61,8 @@ class Versions:
         fitting = [key for key in keys if len(key) == len(self.era.columns)]
         return f"({self.during} AND {is_among(self.session, *self.typed_key(), fitting)})"
 
-    def keys(self, condition: str = "TRUE") -> Iterator[Key]:
-        """The distinct keys of those of these versions that meet a condition."""
-        expressions, types = self.typed_key()
-        relation = f"{self.table} WHERE {self.during} AND {condition}"
-        return distinct_keys(self.session, expressions, types, relation)
+    def distinct_keys(self) -> Iterator[Key]:
+        return distinct_keys(self.session, *self.typed_key(), f"{self.table} WHERE {self.during}")
 
 
 def by_spelling(old: Versions, new: Versions, keys: Collection[Key]) -> Found:
@@ -79,11 +78,11 @@ def by_spelling(old: Versions, new: Versions, keys: Collection[Key]) -> Found:
     values = {key: value_of(key) for key in keys}
     olds, news = ({value: set[Key]() for value in values.values() if value} for _ in range(2))
     has_strays = False  # old keys that the new type cannot hold, which may have become any key
-    for key in old.keys():
+    for key in old.distinct_keys():
         has_strays |= (value := value_of(key)) is None
         if value in olds:
             olds[value].add(key)
-    for key in new.keys() if "TEXT" in new.era.types else ():
+    for key in new.distinct_keys() if "TEXT" in new.era.types else ():
         if (value := value_of(key)) in news:
             news[value].add(key)
     found = {}
@@ -114,7 +113,8 @@ class Pairs:
         since = history.instant(new.era.since)
         self._rows = session.temp_table(
             "old_rows",
-            f"SELECT * FROM (SELECT {self._selected}, coalesce(valid_to >= {since}, TRUE) AS is_live, "
+            f"SELECT * FROM (SELECT {self._selected}, "
+            f"coalesce(valid_to >= {since}, TRUE) AS is_live, "
             f"row_number() OVER (PARTITION BY {', '.join(map(quote, old.era.columns))} ORDER BY "
             f"valid_from DESC, valid_to DESC NULLS FIRST) AS age FROM {old.table} "
             f"WHERE {old.during}) AS versions WHERE age = 1",

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 
 from dq_assets.errors import UsageError
 from dq_assets.model.elements import HISTORY_SUFFIX, Element
-from dq_assets.privacy import forgotten
+from dq_assets.privacy import secret
 from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, by_spelling
-from dq_assets.privacy.key_texts import Key
-from dq_assets.warehouse import history, history_keys
+from dq_assets.privacy.key_texts import Key, folded
+from dq_assets.warehouse import history, history_keys, ledger
 from dq_assets.warehouse.history_adoption import adopt_histories
 from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
 from dq_assets.warehouse.store import Session
@@ -33,17 +33,14 @@ class End:
 class Owners:
     """The histories that have one anchor's ids, within a transaction that may write."""
 
-    def __init__(
-        self,
-        session: Session,
-        anchor: str,
-        elements: Mapping[str, Element],
-        old_names: Collection[str] = (),
-    ) -> None:
-        """`old_names` are leftovers that may be the anchor, from before it was renamed."""
+    def __init__(self, session: Session, anchor: str, elements: Mapping[str, Element]) -> None:
         adopt_histories(session, elements)
         self._session, self.anchor, self._elements = session, anchor, elements
-        self._names = {anchor, *old_names}
+        self._secrets, entries = secret.read_all(session), ledger.entries(session)
+        # A leftover that has the anchor's table and key is the anchor, by an old name.
+        ids = entries[anchor].ids if anchor in entries else ""
+        same = {name for name, entry in entries.items() if entry.ids == ids != ""}
+        self._names = {anchor, *(same - elements.keys())}
         self._key = history_keys.key_of(elements[anchor]) if anchor in elements else None
         self.ends = [
             self.end(element, name, eras)
@@ -73,9 +70,18 @@ class Owners:
         ]
         return f"({' OR '.join(['FALSE', *conditions])})"
 
-    def settle(self, end: End, index: int, keys: Collection[Key]) -> None:
-        """Notes that an era has no more versions of the keys, since their proof is erased too."""
-        forgotten.add(self._session, _note_name(end, index), ["key"], [_joined(k) for k in keys])
+    def settled(self, end: End, index: int, keys: Collection[Key]) -> Era:
+        """An era, with the note that it has no versions of the keys, and without their old keys.
+
+        An erasure also removes the proof of whose the versions were, and a second run needs it.
+        """
+        era, hashes = end.eras[index], {self._hashes(end, key)[0] for key in keys}
+        told = tuple((old, key) for old, key in era.told if key not in keys)
+        return replace(era, told=told, settled=tuple(sorted({*era.settled, *hashes})))
+
+    def _hashes(self, end: End, key: Key) -> list[str]:
+        """A note is of today's key, so it does not outlast the next change of key."""
+        return [each.hash(repr((len(end.eras), *map(folded, key)))) for each in self._secrets]
 
     def _is_ours(self, era: Era) -> bool:
         """An anchor that is no longer declared may be this one, by an old name."""
@@ -97,8 +103,8 @@ class Owners:
 
     def _step(self, end: End, index: int, later: int, next_keys: Found) -> Found:
         old, new = (Versions(self._session, end.element, end.eras, n) for n in (index, later))
-        settled = forgotten.read(self._session, _note_name(end, index))
-        found: Found = {key: set() for key in next_keys if settled.has({"key": _joined(key)[0]})}
+        settled = set(old.era.settled)
+        found: Found = {k: set() for k in next_keys if not settled.isdisjoint(self._hashes(end, k))}
         for old_key, key in old.era.told:
             if key in next_keys:
                 found.setdefault(key, set()).add(old_key)
@@ -147,7 +153,8 @@ class Owners:
         when = f"until {until:%Y-%m-%d}" if until and until != NEVER else "when it was last synced"
         cause = (
             f"{end.element}{HISTORY_SUFFIX} had another key of {self.anchor} {when} ({era}), and "
-            f"its versions do not tell which are those of {count:,} of the keys. Nothing was erased."
+            f"its versions do not tell which are those of {count:,} of the keys. "
+            "Nothing was erased."
         )
         numbers = [(e.element, e.name, n) for e, n in self.earlier()]
         if (place := (end.element, end.name, index)) not in numbers or (
@@ -156,8 +163,9 @@ class Owners:
             return UsageError(cause, "Run `dq sync`, and then forget the keys again.")
         rekey = f"dq rekey {self.anchor} {numbers.index(place) + 1}"
         ways = (
-            f"If the keys kept their values, run `{rekey} --same`. Otherwise name the row's old key "
-            f"with `{rekey} --key KEY --was OLD`, and leave out `--was` if it had none. "
+            f"If the keys kept their values, run `{rekey} --same`. Otherwise name the "
+            f"row's old key with `{rekey} --key KEY --was OLD`, "
+            "and leave out `--was` if it had none. "
         )
         erase = f"`{rekey} --erase` erases everybody's versions up to then."
         return UsageError(
@@ -165,21 +173,8 @@ class Owners:
         )
 
 
-def without_told(eras: Sequence[Era], keys: Collection[Key]) -> list[Era]:
-    return [replace(era, told=tuple(p for p in era.told if p[1] not in keys)) for era in eras]
-
-
 def _is_same_table(before: Era, after: Era) -> bool:
     """Whether both keys are columns of one table, so that a version that has both pairs them."""
     is_other_column = {c.lower() for c in before.columns} != {c.lower() for c in after.columns}
     tables = {before.key[0], after.key[0]} - {""}  # an adopted history has no record of them
     return bool(after.columns) and is_other_column and len(tables) <= 1
-
-
-def _note_name(end: End, index: int) -> str:
-    """A note is of today's keys, so it does not outlast the next change of key."""
-    return f"{end.element}{HISTORY_SUFFIX} {end.name} {index} {end.eras[-1].since}"
-
-
-def _joined(key: Key) -> Key:
-    return ("\0".join(key),)

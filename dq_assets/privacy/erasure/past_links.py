@@ -7,7 +7,7 @@ from dataclasses import replace
 from dq_assets.errors import UsageError
 from dq_assets.model.elements import HISTORY_SUFFIX, Element
 from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, distinct_keys
-from dq_assets.privacy.erasure.versions import owners_of
+from dq_assets.privacy.erasure.owners import Owners
 from dq_assets.privacy.key_texts import Key, folded, normalized
 from dq_assets.warehouse import history, history_keys
 from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
@@ -28,7 +28,7 @@ def past_links(
     must be able to write. It raises where a history cannot tell whose a version is.
     """
     parent = link.anchors[1 - child_end]
-    owners = owners_of(session, parent, elements)
+    owners = Owners(session, parent, elements)
     places = [(link.name, OWN_ENDS[child_end], OWN_ENDS[1 - child_end])]
     if link.table:
         places.append((link.table.name, OWN_ENDS[0], history_keys.link_end(column)))
@@ -76,7 +76,7 @@ def _todays_keys(
                 Pairs(old, new).new_keys(later) if old.era.columns and new.era.columns else set()
             )
     later |= {key for old_key, key in rows.era.told if old_key in keys}
-    owners = owners_of(session, anchor, elements)
+    owners = Owners(session, anchor, elements)
     today = _inverse(owners.trace(owners.end(rows.element, end, eras), later).get(rows.index, {}))
     if not today.keys() >= {tuple(map(folded, key)) for key in keys}:
         raise UsageError(

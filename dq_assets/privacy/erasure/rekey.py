@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from dq_assets.config.mistakes import suggest_name
-from dq_assets.errors import UsageError
+from dq_assets.errors import StorageError, UsageError
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.histories import EarlierKey
 from dq_assets.privacy.erasure.columns import erase_from_copies, note_erasure
-from dq_assets.privacy.erasure.owners import NEVER, End, Owners, without_told
-from dq_assets.privacy.erasure.versions import delete_versions, owners_of
+from dq_assets.privacy.erasure.owners import NEVER, End, Owners
+from dq_assets.privacy.erasure.versions import delete_versions
 from dq_assets.privacy.key_texts import Key, as_text, normalized
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import history, history_keys, ledger
@@ -46,9 +46,8 @@ def name_old_keys(
         end, index = _chosen(owners, name, number, needs_columns=bool(old_keys))
         entry = ledger.entry_of(session, owners.anchor)
         today = _parsed(key, [c.type for c in entry.columns] if entry else end.eras[-1].types)
-        [era] = without_told([end.eras[index]], [today])
+        era = owners.settled(end, index, [today])
         told = tuple((_parsed(old, era.types), today) for old in old_keys)
-        owners.settle(end, index, [today])
         _save(session, end, index, replace(era, told=era.told + told))
     return f"`dq forget` now knows that row's versions in {end.element}{HISTORY_SUFFIX}."
 
@@ -64,7 +63,9 @@ def erase_until(context: ProjectContext, name: str, number: int) -> str:
         note_erasure(session)
         _save(session, end, index, replace(end.eras[index], told=()))
     done = f"Erased {count:,} from {end.element}{HISTORY_SUFFIX}."
-    return "\n".join([done, *(f"Not reached: {place}" for place in erase_from_copies(context))])
+    if unreached := erase_from_copies(context, [end.element]):
+        raise StorageError(f"{done} Not reached: {' '.join(unreached)}")
+    return done
 
 
 @contextmanager
@@ -80,7 +81,7 @@ def _opened(context: ProjectContext, name: str) -> Iterator[tuple[Session, Owner
         with warehouse.read_session() as reading:
             histories = sorted(history.stored(reading)) if reading else []
         with warehouse.transaction(*histories) as session:
-            yield session, owners_of(session, anchor, elements)
+            yield session, Owners(session, anchor, elements)
     finally:
         warehouse.release()
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dq_assets.model.elements import HISTORY_SUFFIX, Element
 from dq_assets.privacy.erasure.key_pairs import Versions
-from dq_assets.privacy.erasure.owners import Owners, without_told
+from dq_assets.privacy.erasure.owners import Owners
 from dq_assets.privacy.erasure.rows import Holders, delete
 from dq_assets.privacy.key_texts import Key
 from dq_assets.warehouse import history_keys, ledger
@@ -15,26 +15,25 @@ from dq_assets.warehouse.history_keys import OWN_ENDS
 from dq_assets.warehouse.store import Session, quote
 
 
-def owners_of(session: Session, anchor: str, elements: Mapping[str, Element]) -> Owners:
-    """A leftover that has the anchor's table and key is the anchor, by an old name."""
-    entries = ledger.entries(session)
-    ids = entries[anchor].ids if anchor in entries else ""
-    old_names = [n for n, entry in entries.items() if n not in elements and entry.ids == ids != ""]
-    return Owners(session, anchor, elements, old_names)
+def require_owners(
+    session: Session, anchor: str, keys: Collection[Key], elements: Mapping[str, Element]
+) -> None:
+    """Raises unless every history can tell which of its versions are of the keys."""
+    _conditions(Owners(session, anchor, elements), keys)
 
 
-def versions_to_erase(
-    session: Session, anchor: str, keys: Collection[Key], declared: Mapping[str, Element]
-) -> dict[str, str]:
-    """By element, SQL for the versions that `erase_versions` deletes. Raises where none can tell.
+def remaining(
+    session: Session, anchor: str, keys: Collection[Key], elements: Mapping[str, Element]
+) -> Counter[str]:
+    """Counts the versions that `erase_versions` would delete, by table."""
+    counts = Counter[str]()
+    for name, is_theirs in _conditions(Owners(session, anchor, elements), keys).items():
+        table, spared = name + HISTORY_SUFFIX, _unless_current(session, name, elements)
+        counts[table] = session.count(f"{quote(table)} WHERE {is_theirs}{spared}")
+    return +counts
 
-    The session must be able to write, and the SQL is valid until its transaction ends.
-    """
-    conditions = _conditions(owners_of(session, anchor, declared), keys)
-    return {name: sql + unless_current(session, name, declared) for name, sql in conditions.items()}
 
-
-def unless_current(session: Session, name: str, declared: Mapping[str, Element]) -> str:
+def _unless_current(session: Session, name: str, declared: Mapping[str, Element]) -> str:
     """The end of a condition, which spares the versions that a sync keeps current."""
     entry = ledger.with_tables(session, ledger.entries(session, [name])).get(name)
     is_in_step = entry is not None and name in entry.histories
@@ -49,7 +48,7 @@ def erase_versions(
     declared: Mapping[str, Element],
 ) -> Counter[str]:
     """Erases the keys' versions, but for those that are current. Returns the counts by table."""
-    owners, erased = owners_of(session, anchor, declared), Counter[str]()
+    owners, erased = Owners(session, anchor, declared), Counter[str]()
     conditions = _conditions(owners, keys)  # all of them first, while the proof is there
     for name, condition in conditions.items():
         erased[name + HISTORY_SUFFIX] = delete_versions(session, name, condition, declared)
@@ -58,9 +57,8 @@ def erase_versions(
             continue
         era = Versions(session, end.element, end.eras, index)
         if not session.count(f"{era.table} WHERE {era.during} AND {conditions[end.element]}"):
-            owners.settle(end, index, keys)
             recorded = history_keys.read(session, end.element)
-            recorded[end.name] = without_told(recorded[end.name], keys)
+            recorded[end.name][index] = owners.settled(end, index, keys)
             history_keys.write(session, end.element, recorded)
     return erased
 
@@ -69,7 +67,7 @@ def delete_versions(
     session: Session, name: str, condition: str, declared: Mapping[str, Element]
 ) -> int:
     """Deletes the versions that meet a condition, unless a sync keeps them current."""
-    condition += unless_current(session, name, declared)
+    condition += _unless_current(session, name, declared)
     if name not in declared and (entry := ledger.entry_of(session, name)):
         ledger.write(session, replace(entry, histories=()))
     with HistoryChecksum(session, name).rewriting():
