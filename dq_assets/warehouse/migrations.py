@@ -83,6 +83,9 @@ MIGRATIONS = {
     FROM _dq.elements;
     """,
     3: "CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)",
+    # No table changes. Letters' ids are keyed and histories record their keys from here on, which
+    # an earlier version would not keep up. `secret_ids` and `history_adoption` convert what exists.
+    4: "SELECT 1",
 }
 CURRENT = max(MIGRATIONS)
 

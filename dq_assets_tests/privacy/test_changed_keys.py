@@ -24,10 +24,11 @@ def names(lab, history="c"):
     return "".join(sorted(name[0] for (name,) in lab.sql(f"SELECT name FROM {history}__history")))
 
 
-def is_refused(lab, *keys, day=5):
-    before = lab.table("c__history")
+def assert_refused(lab, *keys, day=5):
+    before = names(lab)
     done = lab.dq("forget", "c", *keys, day=day)
-    return done.exit_code == 2 and "dq rekey c" in done.stderr and lab.table("c__history") == before
+    assert (done.exit_code, "dq rekey c" in done.stderr) == (2, True), done.output
+    assert names(lab) == before
 
 
 def as_adopted(lab):
@@ -43,13 +44,13 @@ def test_a_key_that_was_not_read_before_is_refused_until_the_old_one_is_named(sh
     shop.db.run("DELETE FROM c WHERE no = 7")
     if is_adopted:
         as_adopted(shop)
-    assert is_refused(shop, 7)
+    assert_refused(shop, 7)
     assert shop.dq("rekey", "c").stdout.startswith("1  c__history  id ")
     assert shop.dq("rekey", "c", 1, "--key", 7, "--was", 3).exit_code == 0
     for _ in range(2):
         assert (shop.dq("forget", "c", 7, day=5).exit_code, names(shop)) == (0, "bb")
     assert shop.columns("c__history") == ["id", "name", "valid_from", "valid_to", "no"]
-    assert is_refused(shop, 3)
+    assert_refused(shop, 3)
     assert shop.dq("rekey", "c", 1, "--erase").stdout == "Erased 1 from c__history.\n"
     assert (shop.project(5).forget("c", 3).exit_code, names(shop)) == (1, "b")
     assert [result.history_edit for result in shop.project(5).diff("c")] == [""]
@@ -60,7 +61,7 @@ def test_another_table_is_refused_until_its_keys_are_said_to_be_the_same(shop):
     shop.db.run("ALTER TABLE c RENAME TO folk")
     keyed(shop, 0, "id", **{"from": "folk"})  # at the very same time
     shop.db.run("DELETE FROM folk WHERE id = 3")
-    assert is_refused(shop, 3)
+    assert_refused(shop, 3)
     shop.project().rekey("c", 1, same=True)
     assert (shop.project(5).forget("c", 3).exit_code, names(shop)) == (0, "bb")
 
@@ -91,11 +92,11 @@ def test_a_key_that_gains_or_loses_a_column_is_refused_only_where_rows_shared_it
     keyed(shop, 0, "id")
     shop.db.run("INSERT INTO c VALUES (7, 4, 'cy')")
     keyed(shop, 1, ["id", "no"])
-    assert is_refused(shop, "7,4")
+    assert_refused(shop, "7,4")
     shop.db.run("DELETE FROM c WHERE name = 'cy'")
     keyed(shop, 2, "id")
     shop.db.run("DELETE FROM c WHERE id = 3")
-    assert is_refused(shop, 7)
+    assert_refused(shop, 7)
     shop.project(5).forget("c", 3)
     assert names(shop) == "bbbc"
 
@@ -106,7 +107,7 @@ def test_the_key_of_a_row_that_was_deleted_before_the_change_may_be_reused(shop)
     shop.sync("*", 1, force=True, resync=True)
     shop.db.run("INSERT INTO c VALUES (9, 7, 'cy')")
     keyed(shop, 2, "no")
-    assert is_refused(shop, 7)
+    assert_refused(shop, 7)
     shop.project(5).forget("c", 3)
     assert names(shop) == "ac"
 
@@ -138,7 +139,7 @@ def test_a_text_key_that_became_a_number_is_refused_only_if_it_had_two_spellings
     lab.db.run("DELETE FROM c WHERE id = 7")
     assert (lab.project(2).forget("c", 7).exit_code, names(lab)) == (0, "bccdd")
     lab.db.run("DELETE FROM c WHERE id = 8")
-    assert is_refused(lab, 8)
+    assert_refused(lab, 8)
     lab.project().rekey("c", 1, key=8, was=["08"])
     for _ in range(2):
         assert (lab.project(5).forget("c", 8).exit_code, names(lab)) == (0, "bdd")
@@ -162,7 +163,7 @@ def test_a_retyped_key_is_found_in_either_spelling(lab, old, new, values, typed,
     lab.db.run("DELETE FROM c WHERE name = 'ann'")
     if is_adopted:  # which cannot tell the versions of one type from those of the other
         as_adopted(lab)
-        assert is_refused(lab, typed)
+        assert_refused(lab, typed)
         lab.project().rekey("c", 1, key=typed, was=["07.5", "7.50"])
     lab.project(5).forget("c", typed)
     assert names(lab) == "bb"
