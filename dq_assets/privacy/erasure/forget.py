@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 
 from dq_assets.errors import DqError, UsageError
@@ -13,15 +13,18 @@ from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.erasure import Erasure
 from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.privacy import forgotten
-from dq_assets.privacy.erasure import elements, records
+from dq_assets.privacy.erasure import elements, readers, records, search, storage, versions
 from dq_assets.privacy.erasure.current import CurrentRows, current_rows
 from dq_assets.privacy.erasure.linked import Keys, LinkedRows, chunks
 from dq_assets.privacy.erasure.request import Request
+from dq_assets.privacy.erasure.rows import Subject
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import ledger, settings
 from dq_assets.warehouse.store import Session
 
 Sync = Callable[..., Iterator[Outcome]]  # Project.iter_sync
+
+_AGAIN = "and forget the keys again."
 
 
 class Forgetting:
@@ -47,29 +50,31 @@ class Forgetting:
         self._unreached: list[str] = []
 
     def run(self, sync: Sync) -> Erasure:
-        """Finds the linked rows, syncs, erases, and then replaces the copies."""
-        context = self._context
+        """Finds the linked rows, syncs, erases, searches for what is left, and writes the copies."""
+        context, is_real = self._context, not self._dry_run
         if not context.warehouse.exists():
             raise UsageError("there is no warehouse yet.", "So there is nothing to forget.")
         try:
             self._find_linked()
+            self._require_owners()
             erased = self._erase_records()
-            unsynced = set[str]() if self._dry_run else self._sync(sync)
+            unsynced = self._sync(sync) if is_real else set[str]()
             erased += self._erase_past()
             current = self._rows_left(unsynced)
             linked_past = Counter[str]() if self._with_linked else self._count_linked_past()
-            self._unreached += self._unsearched(current)
-            if not self._dry_run:
+            self._unreached += self._unrelated_leftovers()
+            if is_real:
                 self._erase_bytes()
-                if not (self._unreached or linked_past):
-                    self._links.discard()
+                self._unreached += self._search()
+            if is_real and not (self._unreached or linked_past):
+                self._links.discard()
         finally:
             context.warehouse.release()
-        if not self._dry_run:
-            self._replace_copies()
+        if is_real:
+            self._unreached += self._replace_copies()
         if old := abandoned_tables(context):
             self._unreached.append(
-                f"Delta tables that are no longer published. Delete {_list(old)}."
+                f"the Delta tables that are no longer published. Delete {_list(old)}."
             )
         return Erasure(
             is_dry_run=self._dry_run,
@@ -82,40 +87,73 @@ class Forgetting:
             failures=self._failures,
         )
 
+    @property
+    def _subject(self) -> Subject:
+        """All that this run erases."""
+        anchors = {anchor: set(keys) for anchor, keys in self._own.items()}
+        for anchor, keys in self._linked.items() if self._with_linked else ():
+            anchors.setdefault(anchor, set()).update(keys)
+        return Subject(anchors, self._request.records)
+
     def _find_linked(self) -> None:
-        self._linked = self._links.find()
+        """Without `with_linked`, a link that cannot be followed stops no erasure of the keys."""
+        try:
+            self._linked = self._links.find()
+        except UsageError as error:
+            if self._with_linked:
+                raise
+            self._not_reached_linked(error)
         if self._linked and not self._dry_run:
             self._links.save()
 
+    def _require_owners(self) -> None:
+        """Refuses before anything is erased, if a history cannot tell whose a version is."""
+        with self._context.warehouse.transaction() as session:
+            for anchor, keys in self._subject.anchors.items():
+                for chunk in chunks(keys):
+                    versions.require_owners(session, anchor, chunk, self._context.config.elements)
+
     def _erase_records(self) -> Counter[str]:
         """Erases the keys from the feed or manifest set, if one was named."""
-        request, warehouse = self._request, self._context.warehouse
-        if request.intake is None:
+        theirs, warehouse = self._request.records, self._context.warehouse
+        if theirs is None:
             return Counter()
-        with warehouse.transaction(request.intake.inbox.name) as session:
-            erased = records.erase_records(session, request.intake, request.fields, request.keys)
+        erased = readers.erase_versions(self._context, theirs, self._dry_run)
+        with warehouse.transaction(theirs.name) as session:
+            erased += records.erase_records(session, theirs.intake, theirs.fields, theirs.keys)
             if not self._dry_run:
                 warehouse.commit_intake(session)
         return erased
 
     def _sync(self, sync: Sync) -> set[str]:
         """Syncs the elements whose rows the source may have deleted. Returns those that failed."""
-        stale = current_rows(self._context, self._own, self._linked).elements
-        stale.update(self._request.readers)
-        if not (names := [name for name in self._context.config.elements if name in stale]):
-            return set()
+        stages = self._reader_stages()
+        stale = current_rows(self._context, self._own, self._linked).elements.difference(*stages)
+        stages.append([name for name in self._context.config.elements if name in stale])
         outcomes = list[Outcome]()
-        with suppress(DqError):  # as from publishing, which must not stop the erasure
-            outcomes.extend(sync(*names, verify=True))
+        for names in filter(None, stages):
+            with suppress(DqError):  # as from publishing, which must not stop the erasure
+                outcomes.extend(sync(*names, verify=True))
         self._failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
-        self._find_linked()  # the sync may have brought new links
-        return (stale - {o.element for o in outcomes}) | {f.element for f in self._failures}
+        if outcomes:
+            self._find_linked()  # a sync may bring new links
+        untried = set[str]().union(*stages) - {outcome.element for outcome in outcomes}
+        return untried | {failed.element for failed in self._failures}
+
+    def _reader_stages(self) -> list[list[str]]:
+        """The elements that read the feed, then those that read these, and so on."""
+        with self._context.warehouse.read_session() as session:
+            if not (session and (theirs := self._request.records)):
+                return []
+            stages = readers.in_order(session, self._context.config, theirs.name)
+        return [[element.name for element in stage] for stage in stages]
 
     def _erase_past(self) -> Counter[str]:
         """Erases old versions, dead letters and held-back values, all in one transaction."""
-        subjects = [self._own, self._linked] if self._with_linked else [self._own]
-        with self._transaction(*subjects) as session:
-            erased = sum((self._erase(session, keys) for keys in subjects), Counter[str]())
+        subject = self._subject
+        with self._transaction(subject.anchors) as session:
+            erased = self._erase(session, subject.anchors)
+            erased += readers.erase_past(session, self._context.config, subject)
             if not self._dry_run:
                 settings.put(session, settings.LAST_ERASURE, uuid.uuid4().hex)
                 session.commit()
@@ -124,11 +162,10 @@ class Forgetting:
     def _rows_left(self, unsynced: set[str]) -> CurrentRows:
         """Counts the rows that the source has, and names those that a failed sync has left."""
         current = current_rows(self._context, self._own, self._linked)
-        if failed := unsynced & {*current.elements, *self._request.readers}:
+        if failed := unsynced & current.elements:
             tables = sorted({self._context.config.elements[name].synced_with for name in failed})
             self._unreached.append(
-                f"the rows of {_list(tables)}, whose sync failed. "
-                "Mend that, and forget the keys again."
+                f"the rows of {_list(tables)}, whose sync failed. Mend that, {_AGAIN}"
             )
         return current.without(failed)
 
@@ -137,18 +174,23 @@ class Forgetting:
         if not self._linked:
             return Counter()
         try:
-            with self._transaction(self._own, self._linked) as session:
+            with self._transaction([*self._own, *self._linked]) as session:
                 if self._dry_run:  # which has left the keys' own past in place
                     self._erase(session, self._own)
                 return self._erase(session, self._linked)
         except DqError as error:
-            self._unreached.append(f"the past of the linked rows: {error.cause} {error.remedy}")
+            self._not_reached_linked(error)
             return Counter()
 
-    def _transaction(self, *subjects: Keys) -> AbstractContextManager[Session]:
+    def _not_reached_linked(self, error: DqError) -> None:
+        cause = error.cause.removesuffix(" Nothing was erased.")
+        if (place := f"the linked rows: {cause} {error.remedy}") not in self._unreached:
+            self._unreached.append(place)
+
+    def _transaction(self, anchors: Iterable[str]) -> AbstractContextManager[Session]:
         """A transaction in which nobody else writes the elements that have these anchors' ids."""
         warehouse, declared = self._context.warehouse, self._context.config.elements
-        entries, anchors = warehouse.ledger(), {anchor for keys in subjects for anchor in keys}
+        entries = warehouse.ledger()
         names = {name for a in anchors for name in elements.holders_of(a, declared, entries)}
         return warehouse.transaction(*sorted(names))
 
@@ -161,40 +203,63 @@ class Forgetting:
                 erased += elements.erase_past(session, anchor, holders, chunk, declared)
         return erased
 
-    def _unsearched(self, current: CurrentRows) -> Iterator[str]:
+    def _unrelated_leftovers(self) -> Iterator[str]:
+        """Names the leftovers that cannot be searched, since nothing says whose ids they have."""
         context, entries = self._context, self._context.warehouse.ledger()
-        anchors = [*self._own, *self._linked]
-        held = {
-            n for a in anchors for n in elements.holders_of(a, context.config.elements, entries)
-        }
-        clean = (held - current.elements) | {name + HISTORY_SUFFIX for name in held}
-        if left := [name for name in leftovers(context) if name not in clean]:
-            yield f"the leftover tables {_list(left)}, which `dq drop` removes."
+        declared, anchors = context.config.elements, [*self._own, *self._linked]
+        held = {name for a in anchors for name in elements.holders_of(a, declared, entries)}
+        if left := [n for n in leftovers(context) if n.removesuffix(HISTORY_SUFFIX) not in held]:
+            yield (
+                f"the leftover tables {_list(left)}, which cannot be searched. "
+                f"Remove them with `dq drop`, {_AGAIN}"
+            )
 
     def _erase_bytes(self) -> None:
         """Removes what was deleted from the files of the journal and the warehouse."""
         try:
             self._context.journal.forget_samples()
-            self._context.warehouse.database.erase_deleted()
+            if busy := storage.erase_deleted(self._context, self._subject):
+                self._unreached.append(
+                    f"the files of {_list(busy)}, which another transaction was using. "
+                    f"Wait until it has ended, {_AGAIN}"
+                )
         except DqError as error:
-            self._unreached.append(f"the bytes of the deleted rows: {error.cause}")
+            self._unreached.append(
+                f"the bytes of the deleted rows: {error.cause} Mend that, {_AGAIN}"
+            )
 
-    def _replace_copies(self) -> None:
-        """Writes the lake and the published copy anew. A failure of one does not stop the other."""
+    def _search(self) -> Iterator[str]:
+        """Checks the erasure's own work, and yields what is left."""
+        context = self._context
+        try:
+            with context.warehouse.read_session() as session:
+                assert session
+                findings = search.search(session, context.config, self._subject)
+        except DqError as error:
+            yield f"the search for what is left, which failed: {error.cause} Mend that, {_AGAIN}"
+            return
+        left_over = leftovers(context) if findings.found else ()
+        for table, rows in findings.found.items():
+            remedy = "Remove this leftover with `dq drop`" if table in left_over else "Sync"
+            yield f"{table}, where a search still finds {rows:,}. {remedy}, {_AGAIN}"
+        yield from (f"{table}: {why}." for table, why in findings.unsearched.items())
+
+    def _replace_copies(self) -> Iterator[str]:
+        """Writes the lake and the published copy anew, and yields those that it cannot write."""
         context = self._context
         if not erase_from_lake(context):
             failures = (last.failure for last in failed_tables(context).values())
             why = next((f.message for f in failures), "it is busy, or a table is not proven yet.")
-            self._unreached.append(f"the lake, for now: {why} Its next update erases the keys.")
+            yield f"the lake, for now: {why} Its next whole update erases the keys."
         try:
             publish_copy(context)
         except DqError as error:
-            self._unreached.append(f"the published copy, which still has the data: {error.cause}")
+            yield f"the published copy, which still has the data: {error.cause}"
 
     def _advice(self) -> Iterator[str]:
         """Yields the places that are not ours to erase, and so leave the exit code alone."""
         config = self._context.config
-        yield "the files in the inbox, and the supplier" if self._request.intake else "the source"
+        yield "the files in the inbox, and the supplier" if self._request.records else "the source"
         yield "backups, exports, and your own tables and copies"
         yield "Dagster's events from before a column was marked `sensitive`, or of one that is not"
         if not config.warehouse.is_file:
@@ -207,12 +272,12 @@ class Forgetting:
 
 def readmit(context: ProjectContext, request: Request) -> int:
     """Lets a feed's records of the keys land again, and returns how many keys that frees."""
-    if request.intake is None:
+    if (theirs := request.records) is None:
         raise UsageError("only a feed or manifest set keeps keys out.", "Name one.")
-    name, warehouse = request.intake.inbox.name, context.warehouse
+    name, warehouse = theirs.name, context.warehouse
     try:
         with warehouse.transaction(name) as session:
-            count = forgotten.remove(session, name, request.fields, request.keys)
+            count = forgotten.remove(session, name, theirs.fields, theirs.keys)
             session.commit()
     finally:
         warehouse.release()

@@ -5,10 +5,8 @@ customer to their orders and on to the order lines, and never from a line to its
 """
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -16,13 +14,15 @@ from dq_assets.model.elements import HISTORY_SUFFIX, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy.erasure.elements import _letter_text as letter_text
 from dq_assets.privacy.erasure.rows import letters_of, parsed
+from dq_assets.privacy.erasure.versions import keys_linking
 from dq_assets.privacy.key_texts import Key, as_text, folded, has_key, normalized
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import history, ledger
 from dq_assets.warehouse.store import Session, quote
 
-Keys = Mapping[str, set[Key]]  # by anchor
+Keys = Mapping[str, Collection[Key]]  # by anchor
 Row = tuple[str, Key]  # an anchor, and one of its keys
+Pair = tuple[Key, Key]  # the key of a child, and that of its parent
 
 _CHUNK = 10_000  # keys in one statement
 _NAMESPACE = "linked keys"
@@ -58,8 +58,8 @@ class LinkedRows:
         """Follows the links until no new row turns up, and returns the linked rows' keys."""
         roots = {(anchor, key) for anchor, keys in self._roots.items() for key in keys}
         reached, newest = set(roots), roots
-        with self._context.warehouse.read_session() as session:
-            links = _links(session, self._context.config.elements) if session else []
+        with self._context.warehouse.transaction() as session:  # which has temporary tables
+            links = _links(session, self._context.config.elements)
             while newest:
                 parents = _by_anchor(newest)
                 for link in links:
@@ -93,75 +93,97 @@ class LinkedRows:
             store.erase_deleted()
 
 
-@dataclass(frozen=True)
 class _Link:
-    """One link, and the places in the warehouse that have its pairs of a child and a parent."""
+    """Reads the pairs of a child and a parent that one link has, or ever had."""
 
-    session: Session
-    child: str  # the anchor whose rows point at others
-    parent: str
-    types: tuple[list[str], list[str]]  # of the child's key, and of the parent's
-    columns: list[str]  # those of the child's key, and then the one that has the parent's
-    tables: list[tuple[str, list[str]]]  # each as SQL, with its own names for those columns
-    letters: list[str]  # the elements whose dead letters have those columns
+    def __init__(
+        self,
+        session: Session,
+        elements: Mapping[str, Element],
+        entries: Mapping[str, Entry],
+        link: Element,
+        end: int,
+    ) -> None:
+        self._session, self._elements, self._name = session, elements, link.name
+        self.child, self.parent = link.anchors[end], link.anchors[1 - end]
+        self._key_types = [column.type for column in entries[self.child].columns]
+        self._parent_types = [column.type for column in entries[self.parent].columns]
+        entry, positions = entries[link.name], [*link.ends[end], *link.ends[1 - end]]
+        # The columns of the child's key, and then the one that has the parent's.
+        self._columns = [entry.columns[n].name for n in positions]
+        self._history_columns = [history.history_columns(entry.columns)[n].name for n in positions]
+        # A table's history and dead letters have its links' columns too.
+        self._owners = [link.name, self.child] if link.table else [link.name]
+        self._has_former_key = entry.is_member and entry.ids != entries[self.child].ids
 
-    def pairs(self, parents: Collection[Key]) -> Iterator[tuple[Key, Key]]:
+    def pairs(self, parents: Collection[Key]) -> Iterator[Pair]:
         """Yields each child's key with its parent's, for these parents."""
-        if not parents:
-            return
-        wanted = {tuple(map(folded, key)): key for key in parents}
-        for texts in (*self._in_tables(parents), *self._in_letters()):
-            width = len(self.types[0])
-            child, parent = map(_spelt, (texts[:width], texts[width:]), self.types)
-            if asked := wanted.get(tuple(map(folded, parent))):
-                yield child, asked
+        for chunk in chunks(parents):
+            if not self._has_former_key:
+                yield from self._in_table(quote(self._name), self._columns, chunk)
+            for owner in self._owners:
+                yield from self._in_history(owner, chunk)
+            yield from self._among(self._in_letters(), chunk)
 
-    def _in_tables(self, parents: Collection[Key]) -> Iterator[Key]:
-        session, width = self.session, len(self.types[0])
-        for table, columns in self.tables:
-            selected = ", ".join(f"{quote(name)} AS c{n}" for n, name in enumerate(columns))
-            is_set = " AND ".join(f"{quote(name)} IS NOT NULL" for name in columns)
-            for chunk in chunks(parents):
-                is_theirs = has_key(session, table, [columns[width:]], chunk)
-                query = f"SELECT DISTINCT {selected} FROM {table} WHERE {is_theirs} AND {is_set}"
-                for batch in session.batches(query):
-                    yield from (tuple(map(as_text, row.values())) for row in batch.to_pylist())
+    def _in_table(self, table: str, columns: list[str], parents: list[Key]) -> list[Pair]:
+        session = self._session
+        if not _has(session, table, columns):
+            return []
+        selected = ", ".join(f"{quote(name)} AS c{n}" for n, name in enumerate(columns))
+        is_set = " AND ".join(f"{quote(name)} IS NOT NULL" for name in columns)
+        is_theirs = has_key(session, table, [columns[len(self._key_types) :]], parents)
+        query = f"SELECT DISTINCT {selected} FROM {table} WHERE {is_theirs} AND {is_set}"
+        rows = (row for batch in session.batches(query) for row in batch.to_pylist())
+        return list(self._among((tuple(map(as_text, row.values())) for row in rows), parents))
+
+    def _in_history(self, owner: str, parents: list[Key]) -> Iterator[Pair]:
+        """`keys_linking` decides who the children are, since it follows changes of either key.
+
+        It does not say whose child each is. Where today's columns do not show that either, the
+        parents are halved until one is left.
+        """
+        columns, table = self._history_columns, quote(owner + HISTORY_SUFFIX)
+        if not self._session.columns_of(table):
+            return
+        found = keys_linking(
+            self._session, owner, columns[-1], self.parent, parents, self._elements
+        )
+        children = {_spelt(key, self._key_types) for key in found}
+        if len(parents) == 1 or not children:
+            yield from ((child, parents[0]) for child in children)
+            return
+        pairs = self._in_table(table, columns, parents)
+        if children == {child for child, _ in pairs}:
+            yield from pairs
+        else:
+            yield from self._in_history(owner, parents[::2])
+            yield from self._in_history(owner, parents[1::2])
 
     def _in_letters(self) -> Iterator[Key]:
-        for letter in letters_of(self.session, self.letters):
+        for letter in letters_of(self._session, self._owners):
             record: dict[str, Any] = parsed(letter["raw"]) or {}
-            if None not in (values := [record.get(name) for name in self.columns]):
-                yield tuple(map(letter_text, values, [*self.types[0], *self.types[1]]))
+            if None not in (values := [record.get(name) for name in self._columns]):
+                yield tuple(map(letter_text, values, [*self._key_types, *self._parent_types]))
+
+    def _among(self, rows: Iterable[Key], parents: list[Key]) -> Iterator[Pair]:
+        """Splits each row into a child and a parent, and keeps those of these parents."""
+        wanted, width = {tuple(map(folded, key)): key for key in parents}, len(self._key_types)
+        for row in rows:
+            if parent := wanted.get(tuple(map(folded, _spelt(row[width:], self._parent_types)))):
+                yield _spelt(row[:width], self._key_types), parent
 
 
 def _links(session: Session, elements: Mapping[str, Element]) -> list[_Link]:
     """The declared links that have a direction, and are loaded together with their anchors."""
     entries = ledger.entries(session)
     return [
-        _link(session, entries, element, end)
+        _Link(session, elements, entries, element, end)
         for element in elements.values()
         if element.kind == "link" and (end := child_end(element)) is not None
         if entries.keys() >= {element.name, *element.anchors}
         if len(entries[element.name].columns) == element.width
+        if len(entries[element.anchor].columns) == element.key_width
     ]
-
-
-def _link(session: Session, entries: Mapping[str, Entry], element: Element, end: int) -> _Link:
-    entry, child, parent = entries[element.name], element.anchors[end], element.anchors[1 - end]
-    positions = [*element.ends[end], *element.ends[1 - end]]
-    columns = [entry.columns[n].name for n in positions]
-    owners = [element.name, child] if element.table else [element.name]  # a table has it too
-    is_of_former_key = entry.is_member and entry.ids != entries[child].ids
-    tables = [] if is_of_former_key else [(quote(element.name), columns)]
-    in_history = history.history_columns(entry.columns)
-    *key, pointer = [in_history[n].name for n in positions]
-    for table in (quote(name + HISTORY_SUFFIX) for name in owners):
-        stored = [name for name, _ in session.columns_of(table) or ()]
-        set_aside = [n for n in stored if re.fullmatch(rf"{re.escape(pointer)}_before_\d+", n)]
-        tables += [(table, [*key, name]) for name in (pointer, *set_aside)]
-    key_types, parent_types = ([c.type for c in entries[name].columns] for name in (child, parent))
-    readable = [(table, names) for table, names in tables if _has(session, table, names)]
-    return _Link(session, child, parent, (key_types, parent_types), columns, readable, owners)
 
 
 def _has(session: Session, table: str, columns: Sequence[str]) -> bool:

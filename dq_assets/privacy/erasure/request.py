@@ -12,6 +12,7 @@ from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.feeds import Feed, Intake
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import SUFFIX
+from dq_assets.privacy.erasure.rows import Records
 from dq_assets.privacy.key_texts import Key, as_text, normalized
 from dq_assets.runtime.context import ProjectContext
 
@@ -24,9 +25,7 @@ class Request:
 
     keys: set[Key]
     anchors: Sequence[str]  # whose ids the keys are
-    intake: Intake | None = None  # the feed or manifest set, if one was named
-    fields: Sequence[str] = ()  # its fields that have the keys
-    readers: Sequence[str] = ()  # the elements that read it
+    records: Records | None = None  # if a feed or manifest set was named
 
 
 def read_keys(path: Path) -> list[str]:
@@ -50,7 +49,7 @@ def parse_request(
         anchors = [entry.element for entry in loaded if _is_keyed_by(entry, fields)]
         by_field = {f.name: f.column_type for f in getattr(intake, "fields", ())}
         parsed = _parsed(keys, [by_field.get(name, "TEXT") for name in fields])
-        return Request(parsed, anchors, intake, fields, [e.name for e in readers])
+        return Request(parsed, anchors, Records(intake, fields, parsed))
     if field:
         raise UsageError(f"{name} is no feed, so it has no fields.", "Leave the field out.")
     anchor = _anchor_of(context, entries, name)
