@@ -50,7 +50,7 @@ class Forgetting:
         self._unreached: list[str] = []
 
     def run(self, sync: Sync) -> Erasure:
-        """Finds the linked rows, syncs, erases, searches for what is left, and writes the copies."""
+        """Finds the linked rows, syncs, erases, searches for what is left, and publishes."""
         context, is_real = self._context, not self._dry_run
         if not context.warehouse.exists():
             raise UsageError("there is no warehouse yet.", "So there is nothing to forget.")
