@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 
 from dq_assets.errors import DqError, UsageError
-from dq_assets.maintenance.lake import abandoned_tables, erase_from_lake, failed_tables
-from dq_assets.maintenance.leftovers import leftovers
-from dq_assets.maintenance.publish import publish_copy
-from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.erasure import Erasure
+from dq_assets.model.feeds import Feed
 from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.privacy import forgotten
-from dq_assets.privacy.erasure import elements, readers, records, search, storage, versions
+from dq_assets.privacy.erasure import (
+    closing,
+    elements,
+    fields,
+    readers,
+    records,
+    versions,
+)
 from dq_assets.privacy.erasure.current import CurrentRows, current_rows
 from dq_assets.privacy.erasure.linked import Keys, LinkedRows, chunks
 from dq_assets.privacy.erasure.request import Request
@@ -23,8 +27,6 @@ from dq_assets.warehouse import ledger, settings
 from dq_assets.warehouse.store import Session
 
 Sync = Callable[..., Iterator[Outcome]]  # Project.iter_sync
-
-_AGAIN = "and forget the keys again."
 
 
 class Forgetting:
@@ -56,26 +58,23 @@ class Forgetting:
             raise UsageError("there is no warehouse yet.", "So there is nothing to forget.")
         try:
             self._find_linked()
-            self._require_owners()
+            self._refuse_doubt()
             erased = self._erase_records()
             unsynced = self._sync(sync) if is_real else set[str]()
             erased += self._erase_past()
             current = self._rows_left(unsynced)
             linked_past = Counter[str]() if self._with_linked else self._count_linked_past()
-            self._unreached += self._unrelated_leftovers()
+            self._unreached += closing.unsearchable_leftovers(context, [*self._own, *self._linked])
             if is_real:
-                self._erase_bytes()
-                self._unreached += self._search()
+                self._unreached += closing.erase_bytes(context, self._subject)
+                self._unreached += closing.search_warehouse(context, self._subject)
             if is_real and not (self._unreached or linked_past):
                 self._links.discard()
         finally:
             context.warehouse.release()
         if is_real:
-            self._unreached += self._replace_copies()
-        if old := abandoned_tables(context):
-            self._unreached.append(
-                f"the Delta tables that are no longer published. Delete {_list(old)}."
-            )
+            self._unreached += closing.replace_copies(context)
+        self._unreached += closing.former_lake_tables(context)
         return Erasure(
             is_dry_run=self._dry_run,
             erased=dict(erased),
@@ -83,7 +82,7 @@ class Forgetting:
             linked_kept=dict(current.linked),
             linked_past=dict(linked_past),
             unreached=self._unreached,
-            advice=list(self._advice()),
+            advice=list(closing.advice(context.config, self._request.records is not None)),
             failures=self._failures,
         )
 
@@ -106,9 +105,11 @@ class Forgetting:
         if self._linked and not self._dry_run:
             self._links.save()
 
-    def _require_owners(self) -> None:
-        """Refuses before anything is erased, if a history cannot tell whose a version is."""
+    def _refuse_doubt(self) -> None:
+        """Raises if no record has had the field, or a history cannot tell whose a version is."""
         with self._context.warehouse.transaction() as session:
+            if (theirs := self._request.records) and isinstance(theirs.intake, Feed):
+                fields.require_fields(session, theirs.intake, theirs.fields)
             for anchor, keys in self._subject.anchors.items():
                 for chunk in chunks(keys):
                     versions.require_owners(session, anchor, chunk, self._context.config.elements)
@@ -121,6 +122,9 @@ class Forgetting:
         erased = readers.erase_versions(self._context, theirs, self._dry_run)
         with warehouse.transaction(theirs.name) as session:
             erased += records.erase_records(session, theirs.intake, theirs.fields, theirs.keys)
+            self._unreached += fields.under_former_names(
+                session, theirs.intake, theirs.fields, theirs.keys
+            )
             if not self._dry_run:
                 warehouse.commit_intake(session)
         return erased
@@ -156,7 +160,10 @@ class Forgetting:
             erased += readers.erase_past(session, self._context.config, subject)
             if not self._dry_run:
                 settings.put(session, settings.LAST_ERASURE, uuid.uuid4().hex)
-                session.commit()
+                if subject.records is None:  # so that a restore which undoes this is noticed
+                    for anchor, keys in self._own.items():
+                        forgotten.add(session, anchor, (), keys)
+                self._context.warehouse.commit_forgetting(session)
         return erased
 
     def _rows_left(self, unsynced: set[str]) -> CurrentRows:
@@ -165,7 +172,7 @@ class Forgetting:
         if failed := unsynced & current.elements:
             tables = sorted({self._context.config.elements[name].synced_with for name in failed})
             self._unreached.append(
-                f"the rows of {_list(tables)}, whose sync failed. Mend that, {_AGAIN}"
+                f"the rows of {', '.join(tables)}, whose sync failed. Mend that, {closing.AGAIN}"
             )
         return current.without(failed)
 
@@ -203,72 +210,6 @@ class Forgetting:
                 erased += elements.erase_past(session, anchor, holders, chunk, declared)
         return erased
 
-    def _unrelated_leftovers(self) -> Iterator[str]:
-        """Names the leftovers that cannot be searched, since nothing says whose ids they have."""
-        context, entries = self._context, self._context.warehouse.ledger()
-        declared, anchors = context.config.elements, [*self._own, *self._linked]
-        held = {name for a in anchors for name in elements.holders_of(a, declared, entries)}
-        if left := [n for n in leftovers(context) if n.removesuffix(HISTORY_SUFFIX) not in held]:
-            yield (
-                f"the leftover tables {_list(left)}, which cannot be searched. "
-                f"Remove them with `dq drop`, {_AGAIN}"
-            )
-
-    def _erase_bytes(self) -> None:
-        """Removes what was deleted from the files of the journal and the warehouse."""
-        try:
-            self._context.journal.forget_samples()
-            if busy := storage.erase_deleted(self._context, self._subject):
-                self._unreached.append(
-                    f"the files of {_list(busy)}, which another transaction was using. "
-                    f"Wait until it has ended, {_AGAIN}"
-                )
-        except DqError as error:
-            self._unreached.append(
-                f"the bytes of the deleted rows: {error.cause} Mend that, {_AGAIN}"
-            )
-
-    def _search(self) -> Iterator[str]:
-        """Checks the erasure's own work, and yields what is left."""
-        context = self._context
-        try:
-            with context.warehouse.read_session() as session:
-                assert session
-                findings = search.search(session, context.config, self._subject)
-        except DqError as error:
-            yield f"the search for what is left, which failed: {error.cause} Mend that, {_AGAIN}"
-            return
-        left_over = leftovers(context) if findings.found else ()
-        for table, rows in findings.found.items():
-            remedy = "Remove this leftover with `dq drop`" if table in left_over else "Sync"
-            yield f"{table}, where a search still finds {rows:,}. {remedy}, {_AGAIN}"
-        yield from (f"{table}: {why}." for table, why in findings.unsearched.items())
-
-    def _replace_copies(self) -> Iterator[str]:
-        """Writes the lake and the published copy anew, and yields those that it cannot write."""
-        context = self._context
-        if not erase_from_lake(context):
-            failures = (last.failure for last in failed_tables(context).values())
-            why = next((f.message for f in failures), "it is busy, or a table is not proven yet.")
-            yield f"the lake, for now: {why} Its next whole update erases the keys."
-        try:
-            publish_copy(context)
-        except DqError as error:
-            yield f"the published copy, which still has the data: {error.cause}"
-
-    def _advice(self) -> Iterator[str]:
-        """Yields the places that are not ours to erase, and so leave the exit code alone."""
-        config = self._context.config
-        yield "the files in the inbox, and the supplier" if self._request.records else "the source"
-        yield "backups, exports, and your own tables and copies"
-        yield "Dagster's events from before a column was marked `sensitive`, or of one that is not"
-        if not config.warehouse.is_file:
-            yield "PostgreSQL's write-ahead log, its archives and standbys"
-            yield "PostgreSQL's server log, which may quote statements and rows"
-            yield "the folder .dq on other machines"
-        if config.lake and not config.lake.folder:
-            yield "the bucket's noncurrent versions and unfinished uploads"
-
 
 def readmit(context: ProjectContext, request: Request) -> int:
     """Lets a feed's records of the keys land again, and returns how many keys that frees."""
@@ -278,11 +219,7 @@ def readmit(context: ProjectContext, request: Request) -> int:
     try:
         with warehouse.transaction(name) as session:
             count = forgotten.remove(session, name, theirs.fields, theirs.keys)
-            session.commit()
+            warehouse.commit_forgetting(session)
     finally:
         warehouse.release()
     return count
-
-
-def _list(names: list[str]) -> str:
-    return ", ".join(names)

@@ -48,7 +48,8 @@ def parse_request(
         loaded = [entries[e.name] for e in readers if e.kind == "anchor" and e.name in entries]
         anchors = [entry.element for entry in loaded if _is_keyed_by(entry, fields)]
         by_field = {f.name: f.column_type for f in getattr(intake, "fields", ())}
-        parsed = _parsed(keys, [by_field.get(name, "TEXT") for name in fields])
+        types = [by_field.get(name, "TEXT") for name in fields]
+        parsed = _parsed(keys, types, may_be_text=field is not None)
         return Request(parsed, anchors, Records(intake, fields, parsed))
     if field:
         raise UsageError(f"{name} is no feed, so it has no fields.", "Leave the field out.")
@@ -77,9 +78,6 @@ def _is_keyed_by(anchor: Entry, fields: Sequence[str]) -> bool:
 def _fields_of(intake: Intake, field: str | None) -> list[str]:
     if not isinstance(intake, Feed):
         return ["id"]
-    names = [each.name for each in intake.fields]
-    if field and field not in names:
-        raise UsageError(f"{intake.inbox.name} has no field {field!r}.", suggest_name(field, names))
     if not (field or intake.key):
         raise UsageError(
             f"{intake.inbox.name} has no key.", "Name the field to go by, with --field."
@@ -87,8 +85,11 @@ def _fields_of(intake: Intake, field: str | None) -> list[str]:
     return [field] if field else list(intake.key)
 
 
-def _parsed(keys: Sequence[object], types: Sequence[str]) -> set[Key]:
-    """A key of several columns is a tuple, or a text with commas as in a CSV file."""
+def _parsed(keys: Sequence[object], types: Sequence[str], may_be_text: bool = False) -> set[Key]:
+    """A key of several columns is a tuple, or a text with commas as in a CSV file.
+
+    A feed's field `may_be_text` in the rows from before its schema gave it a type.
+    """
     if not 0 < len(keys) <= MAX_KEYS:
         raise UsageError(f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.", "Name some.")
     parsed, width = set(), len(types)
@@ -100,9 +101,10 @@ def _parsed(keys: Sequence[object], types: Sequence[str]) -> set[Key]:
             raise UsageError(
                 f"each key needs {width} value(s).", "Write a key of two like 7,north."
             )
-        if (typed := normalized(tuple(map(as_text, parts)), types)) is None:
+        texts = tuple(map(as_text, parts))
+        if (typed := normalized(texts, types)) is None and not may_be_text:
             raise UsageError(
                 f"a key is no {', '.join(types)}.", "Write each key as `dq sql` shows it."
             )
-        parsed.add(typed)
+        parsed.add(typed or texts)
     return parsed

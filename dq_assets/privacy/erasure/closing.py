@@ -1,0 +1,90 @@
+"""The steps that follow an erasure's commit. Each yields the places that it could not reach.
+
+A failure of one step stops no other, so that as much as possible is erased.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from dq_assets.config.settings import Config
+from dq_assets.errors import DqError
+from dq_assets.maintenance.lake import abandoned_tables, erase_from_lake, failed_tables
+from dq_assets.maintenance.leftovers import leftovers
+from dq_assets.maintenance.publish import publish_copy
+from dq_assets.model.elements import HISTORY_SUFFIX
+from dq_assets.privacy.erasure import storage
+from dq_assets.privacy.erasure.elements import holders_of
+from dq_assets.privacy.erasure.rows import Subject
+from dq_assets.privacy.erasure.search import search
+from dq_assets.runtime.context import ProjectContext
+
+AGAIN = "and forget the keys again."
+
+
+def unsearchable_leftovers(context: ProjectContext, anchors: Iterable[str]) -> Iterator[str]:
+    """Names the leftovers that are not known to have these anchors' ids, and may link to them."""
+    declared, entries = context.config.elements, context.warehouse.ledger()
+    known = {name for anchor in anchors for name in holders_of(anchor, declared, entries)}
+    if left := [n for n in leftovers(context) if n.removesuffix(HISTORY_SUFFIX) not in known]:
+        yield (
+            f"the leftover tables {', '.join(left)}, which cannot be searched. "
+            f"Remove them with `dq drop`, {AGAIN}"
+        )
+
+
+def erase_bytes(context: ProjectContext, subject: Subject) -> Iterator[str]:
+    """Removes what was deleted from the files of the journal and the warehouse."""
+    try:
+        context.journal.forget_samples()
+        if busy := storage.erase_deleted(context, subject):
+            yield (
+                f"the files of {', '.join(busy)}, which another transaction was using. "
+                f"Wait until it has ended, {AGAIN}"
+            )
+    except DqError as error:
+        yield f"the bytes of the deleted rows: {error.cause} Mend that, {AGAIN}"
+
+
+def search_warehouse(context: ProjectContext, subject: Subject) -> Iterator[str]:
+    """Checks the erasure's own work."""
+    try:
+        with context.warehouse.read_session() as session:
+            assert session
+            findings = search(session, context.config, subject)
+    except DqError as error:
+        yield f"the search for what is left, which failed: {error.cause} Mend that, {AGAIN}"
+        return
+    left_over = leftovers(context) if findings.found else []
+    for table, rows in findings.found.items():
+        remedy = "Remove this leftover with `dq drop`" if table in left_over else "Run `dq sync`"
+        yield f"{table}, where a search still finds {rows:,}. {remedy}, {AGAIN}"
+    yield from (f"{table}: {why}." for table, why in findings.unsearched.items())
+
+
+def replace_copies(context: ProjectContext) -> Iterator[str]:
+    """Writes the lake and the published copy anew."""
+    if not erase_from_lake(context):
+        failures = (last.failure for last in failed_tables(context).values())
+        why = next((f.message for f in failures), "it is busy, or a table is not proven yet.")
+        yield f"the lake, for now: {why} Its next whole update erases the keys."
+    try:
+        publish_copy(context)
+    except DqError as error:
+        yield f"the published copy, which still has the data: {error.cause}"
+
+
+def former_lake_tables(context: ProjectContext) -> Iterator[str]:
+    if old := abandoned_tables(context):
+        yield f"the Delta tables that are no longer published. Delete {', '.join(old)}"
+
+
+def advice(config: Config, is_intake: bool) -> Iterator[str]:
+    """Yields the places that are not ours to erase, and so leave the exit code alone."""
+    yield "the files in the inbox, and the supplier" if is_intake else "the source"
+    yield "backups, exports, and your own tables and copies"
+    yield "Dagster's events from before a column was marked `sensitive`, or of one that is not"
+    if not config.warehouse.is_file:
+        yield "PostgreSQL's write-ahead log, its archives and standbys"
+        yield "PostgreSQL's server log, which may quote statements and rows"
+        yield "the folder .dq on other machines"
+    if config.lake and not config.lake.folder:
+        yield "the bucket's noncurrent versions and unfinished uploads"
