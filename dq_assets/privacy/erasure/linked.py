@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from dq_assets.model.elements import HISTORY_SUFFIX, Element
+from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy.erasure.elements import _letter_text as letter_text
+from dq_assets.privacy.erasure.past_links import past_links
 from dq_assets.privacy.erasure.rows import letters_of, parsed
-from dq_assets.privacy.erasure.versions import keys_linking
 from dq_assets.privacy.key_texts import Key, as_text, folded, has_key, normalized
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import history, ledger
@@ -104,63 +104,39 @@ class _Link:
         link: Element,
         end: int,
     ) -> None:
-        self._session, self._elements, self._name = session, elements, link.name
+        self._session, self._elements, self._link, self._end = session, elements, link, end
         self.child, self.parent = link.anchors[end], link.anchors[1 - end]
         self._key_types = [column.type for column in entries[self.child].columns]
         self._parent_types = [column.type for column in entries[self.parent].columns]
         entry, positions = entries[link.name], [*link.ends[end], *link.ends[1 - end]]
         # The columns of the child's key, and then the one that has the parent's.
         self._columns = [entry.columns[n].name for n in positions]
-        self._history_columns = [history.history_columns(entry.columns)[n].name for n in positions]
-        # A table's history and dead letters have its links' columns too.
-        self._owners = [link.name, self.child] if link.table else [link.name]
+        self._in_history = history.history_columns(entry.columns)[positions[-1]].name
         self._has_former_key = entry.is_member and entry.ids != entries[self.child].ids
 
     def pairs(self, parents: Collection[Key]) -> Iterator[Pair]:
         """Yields each child's key with its parent's, for these parents."""
         for chunk in chunks(parents):
-            if not self._has_former_key:
-                yield from self._in_table(quote(self._name), self._columns, chunk)
-            for owner in self._owners:
-                yield from self._in_history(owner, chunk)
+            yield from self._among(self._in_rows(chunk), chunk)
             yield from self._among(self._in_letters(), chunk)
+            for child, parent in past_links(
+                self._session, self._link, self._end, self._in_history, chunk, self._elements
+            ):
+                yield _spelt(child, self._key_types), parent
 
-    def _in_table(self, table: str, columns: list[str], parents: list[Key]) -> list[Pair]:
-        session = self._session
-        if not _has(session, table, columns):
-            return []
+    def _in_rows(self, parents: list[Key]) -> Iterator[Key]:
+        """Reads the link's rows as of the last sync, or as it was held back."""
+        session, table, columns = self._session, quote(self._link.name), self._columns
+        if self._has_former_key or not _has(session, table, columns):
+            return
         selected = ", ".join(f"{quote(name)} AS c{n}" for n, name in enumerate(columns))
-        is_set = " AND ".join(f"{quote(name)} IS NOT NULL" for name in columns)
         is_theirs = has_key(session, table, [columns[len(self._key_types) :]], parents)
-        query = f"SELECT DISTINCT {selected} FROM {table} WHERE {is_theirs} AND {is_set}"
-        rows = (row for batch in session.batches(query) for row in batch.to_pylist())
-        return list(self._among((tuple(map(as_text, row.values())) for row in rows), parents))
-
-    def _in_history(self, owner: str, parents: list[Key]) -> Iterator[Pair]:
-        """`keys_linking` decides who the children are, since it follows changes of either key.
-
-        It does not say whose child each is. Where today's columns do not show that either, the
-        parents are halved until one is left.
-        """
-        columns, table = self._history_columns, quote(owner + HISTORY_SUFFIX)
-        if not self._session.columns_of(table):
-            return
-        found = keys_linking(
-            self._session, owner, columns[-1], self.parent, parents, self._elements
-        )
-        children = {_spelt(key, self._key_types) for key in found}
-        if len(parents) == 1 or not children:
-            yield from ((child, parents[0]) for child in children)
-            return
-        pairs = self._in_table(table, columns, parents)
-        if children == {child for child, _ in pairs}:
-            yield from pairs
-        else:
-            yield from self._in_history(owner, parents[::2])
-            yield from self._in_history(owner, parents[1::2])
+        for batch in session.batches(f"SELECT {selected} FROM {table} WHERE {is_theirs}"):
+            yield from (tuple(map(as_text, row.values())) for row in batch.to_pylist())
 
     def _in_letters(self) -> Iterator[Key]:
-        for letter in letters_of(self._session, self._owners):
+        """A row that its table has rejected has the link's column in the anchor's letter."""
+        for letter in letters_of(self._session, [self._link.name, self._link.synced_with]):
             record: dict[str, Any] = parsed(letter["raw"]) or {}
             if None not in (values := [record.get(name) for name in self._columns]):
                 yield tuple(map(letter_text, values, [*self._key_types, *self._parent_types]))
