@@ -12,10 +12,10 @@ from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import PUBLISH, LastFailure
 from dq_assets.privacy.disclosure import public_cause
 from dq_assets.runtime.context import ProjectContext, fingerprint
-from dq_assets.warehouse import Session, Warehouse, contents, ledger
+from dq_assets.warehouse import Session, Warehouse, contents, ledger, restores
 
 _TARGET = f"{PUBLISH} to"  # the journal's name for the path that was last published
-_LAYOUT = 2  # of a copy. A copy of another layout is replaced, even if nothing else has changed
+_LAYOUT = 3  # of a copy. A copy of another layout is replaced, even if nothing else has changed
 
 
 def publish(context: ProjectContext) -> None:
@@ -35,6 +35,7 @@ def publish_copy(context: ProjectContext) -> None:
         return
     try:
         with context.warehouse.transaction(PUBLISH) as session:
+            restores.refuse_if_restored(session)
             state = fingerprint(_LAYOUT, target, contents.state(session))
             if journal.published.all().get(PUBLISH) != state or not target.exists():
                 refuse_unmanaged(context)
@@ -52,6 +53,8 @@ def publish_copy(context: ProjectContext) -> None:
 def _publish_error(error: DqError | OSError, target: Path) -> DqError:
     if isinstance(error, ConfigError):
         return ConfigError(error.cause, error.remedy)
+    if isinstance(error, restores.RestoredError):
+        return restores.RestoredError(error.cause, error.remedy)
     if isinstance(error, OSError):
         return StorageError(f"cannot publish to {target}: {error.strerror}.")
     cause = f"cannot publish to {target}: {error.cause}"
@@ -104,7 +107,7 @@ def _replace(context: ProjectContext, session: Session, target: Path) -> None:
 
 def _fill(context: ProjectContext, session: Session, new_copy: Path) -> None:
     from dq_assets.engines.duckdb.copy import copy_public
-    from dq_assets.warehouse import public_letters
+    from dq_assets.warehouse import public_bookkeeping, public_letters
     from dq_assets.warehouse.transfer import transfer
 
     copy, scratch = _warehouse_in(context, new_copy), context.journal.folder
@@ -119,6 +122,7 @@ def _fill(context: ProjectContext, session: Session, new_copy: Path) -> None:
             source.begin()  # one snapshot of all tables
             target = stack.enter_context(copy.transaction())
             transfer(source, target, scratch, is_whole=False)
+        public_bookkeeping.write(source, target, scratch)
         public_letters.write(target, stack.enter_context(public_letters.read(source, scratch)))
         target.run("COMMIT; CHECKPOINT")
 

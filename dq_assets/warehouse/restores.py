@@ -21,6 +21,10 @@ from dq_assets.privacy.secret import Secret
 from dq_assets.warehouse import ledger, record_fields, secret_ids
 
 
+class RestoredError(SetupError):
+    """The warehouse may hold data that `dq forget` had erased."""
+
+
 class KeptKeys(Protocol):
     """The journal's copy of the secrets and the forgotten keys."""
 
@@ -62,19 +66,22 @@ def refuse_if_restored(session: Session) -> None:
             raise error
 
 
-def restored_error(decided: Mapping[Listed, Decision], known: Collection[str]) -> SetupError | None:
+def restored_error(
+    decided: Mapping[Listed, Decision], known: Collection[str]
+) -> RestoredError | None:
     """Says which erasures a restore has undone, of the `known` tables that were not dropped."""
     undone = {
         k: last.at for k, last in decided.items() if last.state == "restored" and k[0] in known
     }
     if not undone:
         return None
-    since = datetime.fromtimestamp(min(undone.values()) // 10**9, UTC)
+    first = min(undone.values()) // 10**9  # which is 0 if version 0.5.0 erased it
+    since = f"{datetime.fromtimestamp(first, UTC):%Y-%m-%d %H:%M} UTC" if first else "the backup"
     commands = sorted({_command(name, json.loads(fields)) for name, fields, _ in undone})
-    return SetupError(
+    return RestoredError(
         "the warehouse was restored from before a `dq forget`, and may hold erased data again.",
         f"Run {' and '.join(commands)} again, with all keys that were forgotten since "
-        f"{since:%Y-%m-%d %H:%M} UTC. Until then, nothing is published.",
+        f"{since}. Until then, nothing is published.",
     )
 
 

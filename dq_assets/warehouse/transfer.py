@@ -10,7 +10,6 @@ from dq_assets.model.column_names import landed_columns, landed_names
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy import forgotten, secret
-from dq_assets.privacy.disclosure import PUBLISHED_BOOKKEEPING
 from dq_assets.warehouse import deliveries, history, ledger, secret_ids, settings, views
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
 from dq_assets.warehouse.history_checksums import HistoryChecksum
@@ -26,7 +25,7 @@ def transfer(
 ) -> dict[str, int]:
     """Fills an empty target within its transaction, and returns the rows of each users' table.
 
-    Unless it `is_whole`, the copy has no digests, no dead letters and only public bookkeeping.
+    Unless it `is_whole`, the copy has no digests, no dead letters and no bookkeeping.
     A column whose name is `reserved` in the target gets another, and the wide views are then left
     for the caller to make.
     """
@@ -53,11 +52,9 @@ def transfer(
         _mark_history(source, target, name, ids, reserved, with_checksum=is_whole)
     if is_whole:
         settings.put(target, settings.IDENTITY, settings.get(source, settings.IDENTITY) or None)
-    for table in _BOOKKEEPING:
-        if is_whole or table in PUBLISHED_BOOKKEEPING:
+        for table in _BOOKKEEPING:
             _copy(source, target, f"_dq.{table}", scratch)
-    ledger.write(target, *(entry for name, entry in entries.items() if entry != before[name]))
-    if is_whole:
+        ledger.write(target, *(entry for name, entry in entries.items() if entry != before[name]))
         counts["dead_letters"] = _copy(source, target, "dead_letters", scratch)
         for entry in entries.values():
             if not entry.is_member:

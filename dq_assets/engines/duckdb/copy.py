@@ -15,7 +15,6 @@ from pathlib import Path
 import duckdb
 
 from dq_assets.engines.session import Session
-from dq_assets.privacy.disclosure import PUBLISHED_BOOKKEEPING
 
 STORAGE_VERSION = "v1.0.0"  # BI tools embed older releases of DuckDB, which read no newer files
 
@@ -66,11 +65,11 @@ def copy_whole(session: Session, target: Path, block_size: int) -> None:
 
 
 def copy_public(session: Session, target: Path, storages: Collection[str]) -> None:
-    """Fills a published copy with all but the digests, the dead letters and private bookkeeping.
+    """Fills a published copy with all but the digests, the dead letters and the bookkeeping.
 
     `storages` names the tables in the schema `_dq` that elements are views of.
     """
-    source, published = _current_database(session), {*PUBLISHED_BOOKKEEPING, *storages}
+    source, published = _current_database(session), {"format", *storages}
     tables = _tables(session)
     with _attached(session, str(target), _COPY):
         _copy_definitions_for_old_readers(session, source, tables)
