@@ -91,7 +91,7 @@ def removed_digests(session: Session, holders: Holders, keys: Collection[Key]) -
 
     A member has no log. The ids that it links to can be part of the key in its table's log.
     """
-    entries, logged = ledger.entries(session), defaultdict[str, set[tuple[str, ...]]](set)
+    entries, logged = ledger.entries(session), defaultdict[str, set[tuple[int, ...]]](set)
     owners = {entry.storage: name for name, entry in entries.items() if entry.members is not None}
     for name in holders.keys() & entries.keys():
         owner = owners.get(entries[name].storage, name)
