@@ -2,10 +2,11 @@
 
 import pytest
 
+from dq_assets_tests.support.tables import INTEGER, TEXT
+
 pytestmark = pytest.mark.slow
 
-TEXT = {"type": "string"}
-SIGNUP = {"properties": {"id": {"type": "integer"}, "email": TEXT, "name": TEXT, "land": TEXT}}
+SIGNUP = {"properties": {"id": INTEGER, "email": TEXT, "name": TEXT, "land": TEXT}}
 SECRET = "zq7xk9w"
 THEIRS = {"id": 1, "email": f"{SECRET}@a", "name": f"{SECRET} Ann", "land": "LU"}
 OTHER = {"id": 2, "email": "bob@b", "name": "Bob", "land": "LU"}
@@ -93,3 +94,18 @@ def test_a_broken_reader_stops_no_erasure_and_is_named(signups):
     done = lab.dq("forget", "signups", 1, day=0)
     assert (done.exit_code, "emails" in done.stdout) == (3, True), done.output
     assert lab.sql("SELECT id FROM signups") == [(2,)]
+
+
+def test_a_version_under_a_former_key_is_named_and_is_not_taken_for_theirs(lab):
+    lab.feed({"properties": {"id": INTEGER, "no": INTEGER}}, "signups", key="id")
+    read(lab, "anchors", "ids", "SELECT no AS n FROM signups")
+    deliver(lab, 0, {"id": 1, "no": 2}, {"id": 2, "no": 1})
+    read(lab, "anchors", "ids", "SELECT id AS n FROM signups")
+    lab.project(1).sync()
+    done = lab.dq("forget", "signups", 1, day=1)
+    assert (done.exit_code, "ids__history" in done.stdout) == (3, True), done.output
+    assert lab.sql("SELECT n, valid_to IS NULL FROM ids__history ORDER BY 2, 1") == [
+        (1, False),
+        (2, False),
+        (2, True),
+    ]

@@ -23,7 +23,8 @@ from dq_assets.privacy.erasure.fields import is_record_of
 from dq_assets.privacy.erasure.rows import LETTERS, Records, Subject, delete
 from dq_assets.privacy.key_texts import has_key
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import history, ledger
+from dq_assets.warehouse import history, history_keys, ledger
+from dq_assets.warehouse.history_adoption import adopt_histories
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.store import Session, digests_table, quote
 
@@ -68,6 +69,7 @@ def erase_versions(context: ProjectContext, records: Records, dry_run: bool) -> 
         with_history = history.stored(session) if session else {}
     for element in (element for element in elements if element.name in with_history):
         with suppress(DqError), warehouse.transaction(element.synced_with, element.name) as session:
+            adopt_histories(session, context.config.elements)
             count = _erase_versions(session, element, records)
             if not dry_run:
                 session.commit()
@@ -139,6 +141,12 @@ def field_columns(
     return [plain[name] for name in names] if plain.keys() >= {*names} else None
 
 
+def has_present_key(session: Session, element: Element) -> str:
+    """SQL for whether a version is from since the last change of key. Older ids mean other rows."""
+    eras = history_keys.read(session, element.name).get(history_keys.OWN_ENDS[0])
+    return history_keys.is_during(eras, len(eras) - 1) if eras else "FALSE"
+
+
 def _erase_versions(session: Session, element: Element, records: Records) -> int:
     entries = ledger.entries(session, {element.name, element.synced_with})
     if element.name not in entries or not session.has_table(records.name):
@@ -148,7 +156,7 @@ def _erase_versions(session: Session, element: Element, records: Records) -> int
     if columns := field_columns(session, element, entry, records):
         is_theirs += f" OR {has_key(session, table, [columns], records.keys)}"
     with HistoryChecksum(session, element.name).rewriting():
-        count = delete(session, table, is_theirs)
+        count = delete(session, table, f"{has_present_key(session, element)} AND ({is_theirs})")
     if count:  # so that the next sync compares the history with all rows
         ledger.write(session, *(replace(each, histories=()) for each in entries.values()))
     return count

@@ -166,9 +166,10 @@ class _Search:
         session, table = self._session, quote(element.history_name)
         in_doubt = "valid_to IS NOT NULL" if element.history else "TRUE"
         if columns := readers.field_columns(session, element, self._entries[element.name], records):
-            self._count(table, has_key(session, table, [columns], records.keys))
-            is_unset = " OR ".join(f"{quote(name)} IS NULL" for name in columns)
-            in_doubt += f" AND ({is_unset})"
+            is_set = (f"{quote(name)} IS NOT NULL" for name in columns)
+            tells = " AND ".join([readers.has_present_key(session, element), *is_set])
+            self._count(table, f"{tells} AND {has_key(session, table, [columns], records.keys)}")
+            in_doubt += f" AND NOT ({tells})"
         elif element.name in anchors and not element.members:
             return  # it has nothing but the ids
         if rows := session.count(f"{table} WHERE {in_doubt}"):
