@@ -98,9 +98,8 @@ def _exchange(session: Session, kept: KeptKeys) -> dict[Listed, Decision]:
         key: last for key, last in ours.items() if key not in stored or stored[key].at < last.at
     }
     if secrets:
-        # A name with a space is no table's. It notes a fact of the stored rows, and goes with them.
         changed = (key for key in stored.keys() - lost if ours.get(key) != stored[key])
-        kept.keep(secrets, {key: stored[key] for key in changed if " " not in key[0]})
+        kept.keep(secrets, {key: stored[key] for key in changed})
     return lost
 
 

@@ -10,7 +10,15 @@ from dq_assets.model.column_names import landed_columns, landed_names
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy import forgotten, secret
-from dq_assets.warehouse import deliveries, history, ledger, secret_ids, settings, views
+from dq_assets.warehouse import (
+    deliveries,
+    history,
+    history_keys,
+    ledger,
+    secret_ids,
+    settings,
+    views,
+)
 from dq_assets.warehouse.checksums import checksum_version, table_checksum
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.ledger import table_of
@@ -87,6 +95,8 @@ def _mark_history(
     """Marks a copied history as ours. One that was edited from outside goes on showing it."""
     others = _column_names(source, quote(element + HISTORY_SUFFIX))
     history.mark(target, element, [(a, landed_names(id_, reserved, others)) for a, id_ in ids])
+    landed = dict(zip(others, landed_names(others, reserved, others), strict=True))
+    history_keys.copy(source, target, element, landed)
     if with_checksum and (checksum := HistoryChecksum(source, element)).recorded:
         key = map(target.native_name, landed_names(checksum.key, reserved, others))
         HistoryChecksum(target, element).record(list(key), checksum.offset())

@@ -70,7 +70,8 @@ def copy_public(session: Session, target: Path, storages: Collection[str]) -> No
     `storages` names the tables in the schema `_dq` that elements are views of.
     """
     source, published = _current_database(session), {"format", *storages}
-    tables = _tables(session)
+    nested = _nested_schemas(session)
+    tables = [table for table in _tables(session) if table.schema not in nested]
     with _attached(session, str(target), _COPY):
         _copy_definitions_for_old_readers(session, source, tables)
         for table in tables:
@@ -96,9 +97,14 @@ def _attached(session: Session, path: str, name: str, options: str = "") -> Iter
 
 
 def _copy_definitions_for_old_readers(session: Session, source: str, tables: list[_Table]) -> None:
-    """A file of `STORAGE_VERSION` cannot hold the type VARIANT, so such a column becomes JSON."""
+    """A file of `STORAGE_VERSION` cannot hold the type VARIANT, so such a column becomes JSON.
+
+    It cannot hold a nested schema either, which is left out.
+    """
     with _attached(session, ":memory:", _DRAFT):
         session.run(f"COPY FROM DATABASE {_quote(source)} TO {_DRAFT} (SCHEMA)")
+        for schema in _nested_schemas(session):
+            session.run(f"DROP SCHEMA {_DRAFT}.{schema} CASCADE")
         for table in tables:
             for column in table.variants:
                 session.run(f"ALTER TABLE {table.within(_DRAFT)} ALTER {_quote(column)} TYPE JSON")
@@ -115,6 +121,13 @@ def _schemas(session: Session) -> dict[int, str]:
         return name if parent is None else f"{whole_name(parent)}.{name}"
 
     return {oid: whole_name(oid) for oid in schemas}
+
+
+def _nested_schemas(session: Session) -> list[str]:
+    """The whole names of the schemas that are in another, the innermost first."""
+    query = f"SELECT oid FROM duckdb_schemas() WHERE {_HERE} AND parent_schema_oid IS NOT NULL"
+    names = _schemas(session)
+    return sorted((names[oid] for (oid,) in session.rows(query)), key=len, reverse=True)
 
 
 def _tables(session: Session) -> list[_Table]:
