@@ -63,6 +63,7 @@ def _undeclared(
     """A column that was set aside is not listed, since it goes with the one whose name it had."""
     stored = [name for name, _ in session.columns_of(quote(table + HISTORY_SUFFIX)) or ()]
     declared = [m.column.name for m in element.members if m.column] if element else []
+    declared += [sql.strip('"`') for sql in element.table.key] if element and element.table else []
     landed = history.history_columns([Column(name, "", "") for name in declared])
     names = [*key, *declared, *(column.name for column in (*landed, *history.TIMES))]
     kept = {session.native_name(name).lower() for name in names}
