@@ -11,6 +11,10 @@ from dq_assets.ingest.losses import record_losses
 from dq_assets.model.feeds import UNCLAIMED, FailedFile, Feed, partition_of
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import LastFailure, SeenFile
+from dq_assets.privacy.erasure.file_names import update_file_names
+from dq_assets.privacy.file_names import FileNames
+from dq_assets.privacy.marking import apply_new_marks
+from dq_assets.runtime import file_names
 from dq_assets.runtime.backoff import FAILURE_GRACE, is_ready, next_attempt
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import dead_letters, deliveries
@@ -26,10 +30,9 @@ class Arrival:
     name: str  # of the feed or manifest set, or UNCLAIMED
     path: Path
 
-    @property
-    def key(self) -> str:
-        """The file's key in the journal."""
-        return f"{self.name} {str(self.path)!a}"
+    def key(self, files: FileNames) -> str:
+        """Returns the file's key in the journal."""
+        return files.journal_key(self.name, self.path)
 
 
 def new_arrivals(
@@ -40,42 +43,50 @@ def new_arrivals(
     Also records what has gone: files from the inboxes, and rows from the warehouse.
     """
     names = set(names)
-    present, seen_files = _present(project, names), project.journal.seen_files.all()
-    seen = {arrival: seen_files[arrival.key] for arrival in present if arrival.key in seen_files}
-    unchanged = {arrival for arrival in seen if seen[arrival].stat == inbox.file_stat(arrival.path)}
+    present = _present(project, names)
     try:
+        hide_stored_values(project, wait)
         record_losses(project, names, wait)
         statuses = _statuses(project, names, present, wait)
     except DqError as error:
         is_polling = wait == 0 and isinstance(error, WarehouseBusyError)
+        unchanged = _unchanged(project, present)
         for arrival in present:
             if arrival not in unchanged:
                 note_failure(project, arrival, Failure.of(error), is_polling)
         raise
     finally:
         project.warehouse.release()
-    new = [a for a in present if not (a in unchanged and _is_done(project, a, seen[a], statuses))]
-    absent = seen_files.keys() - {arrival.key for arrival in present}
-    _note_gone(project, names, {key: seen_files[key] for key in absent})
+    files, seen = file_names.known(project), _unchanged(project, present)
+    done = {a for a in seen if _is_done(project, a, files.of(a.name, a.path), seen[a], statuses)}
+    new = [arrival for arrival in present if arrival not in done]
+    _note_gone(project, names, present)
     up_to_date = names - {arrival.name for arrival in new}
     project.journal.last_failures.remove(*up_to_date)
     project.journal.unfinished_runs.remove(*up_to_date)
     return new
 
 
+def hide_stored_values(project: ProjectContext, wait: float | None = None) -> None:
+    """Rewrites what was stored before a feed was marked sensitive, or a key was forgotten."""
+    apply_new_marks(project, wait)
+    update_file_names(project, wait)
+
+
 def claim_arrivals(project: ProjectContext, names: Iterable[str]) -> list[Arrival]:
     """Returns each name's oldest complete new file that is not backing off. Notes the attempt."""
     journal, now = project.journal, project.now()
+    new, files = new_arrivals(project, names, wait=0), file_names.known(project)
     attempts, last_failures = journal.attempts.all(), journal.last_failures.all()
     claimed: dict[str, Arrival] = {}
-    for arrival in new_arrivals(project, names, wait=0):
-        name, attempt = arrival.name, attempts.get(arrival.key)
+    for arrival in new:
+        name, attempt = arrival.name, attempts.get(arrival.key(files))
         if name in claimed or not inbox.is_settled(arrival.path, project.config.intakes.get(name)):
             continue
         inputs = fingerprint(inbox.file_stat(arrival.path), _settings_fingerprint(project, name))
         if is_ready(attempt, inputs, last_failures.get(name), now):
             claimed[name] = arrival
-            journal.attempts.put({arrival.key: next_attempt(attempt, inputs, now)})
+            journal.attempts.put({arrival.key(files): next_attempt(attempt, inputs, now)})
     return list(claimed.values())
 
 
@@ -89,23 +100,28 @@ def failed_paths(project: ProjectContext, name: str) -> list[Path]:
     """Returns the files that could not be ingested and have not changed since, oldest first."""
     failed = [f for f in project.journal.failed_files.all().values() if f.name == name]
     failed.sort(key=lambda file: (file.since, file.stat[1]))
-    return [Path(file.path) for file in failed if inbox.file_stat(Path(file.path)) == file.stat]
+    located = [(file_names.known(project).locate(file.path), file.stat) for file in failed]
+    return [path for path, stat in located if inbox.file_stat(path) == stat]
 
 
 def note_failure(
     project: ProjectContext, arrival: Arrival, failure: Failure, is_polling: bool = False
 ) -> None:
     """Notes a file as failed. A poll that finds the warehouse busy alerts only once that lasts."""
-    failed_files = project.journal.failed_files
+    failed_files, files = project.journal.failed_files, file_names.known(project)
     since = now = project.now()
     with suppress(StorageError):  # the failure may be a full disk
-        if before := failed_files.all().get(arrival.key):
+        if before := failed_files.all().get(arrival.key(files)):
             since = min(now, before.since)
-        path = str(arrival.path).encode(errors="backslashreplace").decode()
+        path = (
+            str(files.shown_path(arrival.name, arrival.path))
+            .encode(errors="backslashreplace")
+            .decode()
+        )
         failed = FailedFile(arrival.name, path, inbox.file_stat(arrival.path), since)
-        failed_files.put({} if failed == before else {arrival.key: failed})
+        failed_files.put({} if failed == before else {arrival.key(files): failed})
     if not is_polling or now - since >= FAILURE_GRACE:
-        file = inbox.label(arrival.path, project.config)
+        file = files.of(arrival.name, arrival.path)
         cause, public_cause = f"{file}: {failure.cause}", f"{file}: {failure.public_cause}"
         failure = replace(failure, cause=cause, public_cause=public_cause)
         project.journal.record_failure(arrival.name, LastFailure(failure, now, False))
@@ -116,9 +132,10 @@ def note_ingested(
 ) -> None:
     """Notes a file as seen, so that it is not read again while its file stat stays the same."""
     settings = _settings_fingerprint(project, arrival.name)
-    project.journal.seen_files.put({arrival.key: SeenFile(stat, digest, settings)})
-    project.journal.attempts.remove(arrival.key)
-    project.journal.failed_files.remove(arrival.key)
+    key = arrival.key(file_names.known(project))
+    project.journal.seen_files.put({key: SeenFile(stat, digest, settings)})
+    project.journal.attempts.remove(key)
+    project.journal.failed_files.remove(key)
 
 
 def forget_unclaimed(project: ProjectContext, file: str, keep_digest: str = "") -> None:
@@ -154,26 +171,34 @@ def _present(project: ProjectContext, names: Collection[str]) -> list[Arrival]:
     return [arrival for arrival in present if arrival.name in names]
 
 
+def _unchanged(project: ProjectContext, present: Sequence[Arrival]) -> dict[Arrival, SeenFile]:
+    """Returns the journal's notes on the files whose file stats are as they were last seen."""
+    files, notes = file_names.known(project), project.journal.seen_files.all()
+    seen = {arrival: notes.get(arrival.key(files)) for arrival in present}
+    return {a: note for a, note in seen.items() if note and note.stat == inbox.file_stat(a.path)}
+
+
 def _statuses(
     project: ProjectContext, names: Collection[str], present: Sequence[Arrival], wait: float | None
 ) -> _Statuses:
     """Reads the status of each delivery, and forgets the unclaimed files that were removed."""
     with project.warehouse.read_session(wait) as session:
         rows = deliveries.statuses(session) if session else []
-    config, statuses = project.config, dict[tuple[str, str], list[tuple[str, str]]]()
-    unclaimed = {inbox.label(a.path, config) for a in present if a.name == UNCLAIMED}
+    files, statuses = file_names.known(project), dict[tuple[str, str], list[tuple[str, str]]]()
+    unclaimed = {files.of(a.name, a.path) for a in present if a.name == UNCLAIMED}
     for name, file, digest, status, open_letters in rows:
         is_open_unclaimed = name == UNCLAIMED and name in names and open_letters
-        if is_open_unclaimed and not (file in unclaimed or (config.path.parent / file).exists()):
+        if is_open_unclaimed and not (file in unclaimed or files.locate(file).exists()):
             forget_unclaimed(project, file)
         else:
             statuses.setdefault((name, digest), []).append((file, status))
     return statuses
 
 
-def _is_done(project: ProjectContext, arrival: Arrival, seen: SeenFile, known: _Statuses) -> bool:
+def _is_done(
+    project: ProjectContext, arrival: Arrival, file: str, seen: SeenFile, known: _Statuses
+) -> bool:
     """Whether reading a file again, unchanged since it was `seen`, would change nothing."""
-    file = inbox.label(arrival.path, project.config)
     copies = known.get((arrival.name, seen.digest), ())
     if (file, "missing") in copies:
         return False
@@ -184,10 +209,14 @@ def _is_done(project: ProjectContext, arrival: Arrival, seen: SeenFile, known: _
     return "landed" in states or (bool(states) and "missing" not in states)
 
 
-def _note_gone(project: ProjectContext, names: Iterable[str], absent: dict[str, SeenFile]) -> None:
+def _note_gone(project: ProjectContext, names: Iterable[str], present: Sequence[Arrival]) -> None:
     """Notes the files that have left, so that the same name and content is then a new delivery."""
+    files, seen = file_names.known(project), project.journal.seen_files.all()
+    absent = {key: seen[key] for key in seen.keys() - {arrival.key(files) for arrival in present}}
     prefixes, failed = tuple(f"{name} " for name in names), project.journal.failed_files
     left = [key for key in absent if key.startswith(prefixes) and absent[key].stat != inbox.GONE]
     with suppress(StorageError):
         project.journal.seen_files.put({key: replace(absent[key], stat=inbox.GONE) for key in left})
-        failed.put({}, [key for key, file in failed.all().items() if not Path(file.path).exists()])
+        failed.put(
+            {}, [key for key, f in failed.all().items() if not files.locate(f.path).exists()]
+        )

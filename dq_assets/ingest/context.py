@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cache
 from pathlib import Path
@@ -12,10 +12,12 @@ from dq_assets.ingest import cut_off, inbox
 from dq_assets.ingest.formats import Batch, ReadOptions, read_records
 from dq_assets.ingest.formats.content import Content, content_of
 from dq_assets.ingest.formats.partitions import partition_values, with_values
-from dq_assets.model.feeds import Delivery, Feed
+from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, partition_of
 from dq_assets.model.problems import SeenFile
 from dq_assets.privacy import forgotten
+from dq_assets.privacy.file_names import FileNames, as_record, clear_name
 from dq_assets.privacy.forgotten import Forgotten
+from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.records import RecordValidator
 from dq_assets.warehouse import Session, deliveries
@@ -30,9 +32,6 @@ class IngestContext:
     waiting: Sequence[Path] = ()  # files that arrived before this one, and are yet to be ingested
     seen_file: SeenFile | None = None  # the journal's note on the last file at this one's path
     force: bool = False  # accepts a file that looks too small, empty or cut off
-
-    def path_of(self, delivery: Delivery) -> Path:
-        return self.project.config.path.parent / delivery.file
 
     def day_of(self, moment: datetime) -> date:
         return moment.astimezone(self.project.config.zone).date()
@@ -54,10 +53,11 @@ class IngestContext:
         """Hashes a file, and reads the earlier deliveries that it will be compared with."""
         with self.project.warehouse.read_session() as session:
             known = deliveries.contents(session, name) if session else []
+            names = file_names.known(self.project, session)
         stat = inbox.file_stat(path)
         with inbox.unchanged(path, stat):
             content = content_of(path, [size for size, _ in known])
-        now, label = self.project.now(), inbox.label(path, self.project.config)
+        now, label = self.project.now(), names.of(name, path)
         day = self.day_of(now)
         delivery = Delivery(name, label, content.digest, content.size, day, now, "landed")
         delivery = delivery.with_detail(mtime=stat[1])
@@ -68,7 +68,12 @@ class IngestContext:
         if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
             delivery = delivery.with_detail(copy=copies)
         expects = cache(lambda: not self.force and self._expects_line_break(name))
-        return IncomingFile(self, path, stat, content, delivery, earlier, starts, erased, expects)
+        file = IncomingFile(
+            self, names, path, stat, content, delivery, earlier, starts, erased, expects
+        )
+        if name == UNCLAIMED or file.is_in_forgotten_folder:
+            return file
+        return replace(file, delivery=names.with_folders(delivery, file.folders))
 
     def _expects_line_break(self, name: str) -> bool:
         with self.project.warehouse.read_session() as session:
@@ -80,6 +85,7 @@ class IncomingFile:
     """A file that has been hashed, but not yet parsed."""
 
     context: IngestContext
+    names: FileNames
     path: Path
     stat: tuple[int, int]  # from before it was hashed
     content: Content
@@ -90,16 +96,31 @@ class IncomingFile:
     # Whether recent files ended their last line. It is looked up once, and only if this does not.
     expects_line_break: Callable[[], bool]
 
+    @property
+    def folders(self) -> dict[str, str]:
+        """The values in its folders' names, which the delivery's name may hide."""
+        return partition_of(clear_name(self.path, self.names.home))
+
+    @property
+    def is_in_forgotten_folder(self) -> bool:
+        """Whether its folder is named after a forgotten key, so that none of its text is kept."""
+        feed = self.context.project.config.intakes.get(self.delivery.name)
+        return isinstance(feed, Feed) and self.forgotten.has(as_record(self.folders, feed))
+
+    def path_of(self, delivery: Delivery) -> Path:
+        return self.names.locate(delivery.file)
+
     def batches(self, feed: Feed) -> Iterator[Batch]:
         """Reads the file's records from the start, with the values in its folders' names."""
         options = self.context.read_options(feed)
-        values = partition_values(self.delivery.file, options)
+        values = partition_values(self.folders, options)
         for batch in read_records(self.path, options):
             if values:
                 batch.records = [with_values(record, values) for record in batch.records]
             # A snapshot that is cut off is refused whole.
             is_cut = batch.unended_line and feed.mode != "snapshot" and self.expects_line_break()
-            yield cut_off.with_cut_row_in_doubt(batch) if is_cut else batch
+            batch_as_read = cut_off.with_cut_row_in_doubt(batch) if is_cut else batch
+            yield _withheld(batch_as_read) if self.is_in_forgotten_folder else batch_as_read
         if inbox.file_stat(self.path)[1] != self.stat[1]:  # a correction reads it a second time
             raise inbox.StillWritingError
 
@@ -116,3 +137,8 @@ class IncomingFile:
                 raise SupersededError
             yield session
             warehouse.commit_intake(session)
+
+
+def _withheld(batch: Batch) -> Batch:
+    emptied = [replace(bad, raw="", error=forgotten.WITHHELD) for bad in batch.unreadable]
+    return replace(batch, unreadable=emptied)

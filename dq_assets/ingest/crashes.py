@@ -18,6 +18,7 @@ from dq_assets.ingest.inbox import file_stat
 from dq_assets.ingest.isolation import ChildDiedError, call_in_child
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import Attempt
+from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext, fingerprint
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class CrashGuard:
 
     def __init__(self, project: ProjectContext) -> None:
         self._project = project
+        self._names = file_names.known(project)
         self._notes = project.journal.attempts.all()
         self._finished: list[str] = []  # notes to delete with the next write, which saves one
 
@@ -52,7 +54,7 @@ class CrashGuard:
         in_child: Callable[[ProjectContext], T],
     ) -> T:
         """Ingests a file with `work`, or with its picklable form `in_child` after a crash."""
-        project, key, unfinished = self._project, _key_of(file), self._unfinished(file)
+        project, key, unfinished = self._project, self._key_of(file), self._unfinished(file)
         self._write({key: Attempt(project.now(), _version_of(file), unfinished + 1)})
         try:
             result = call_in_child(project, in_child) if unfinished else work(project)
@@ -74,7 +76,7 @@ class CrashGuard:
         self._write({})
 
     def _unfinished(self, file: Arrival) -> int:
-        note = self._notes.get(_key_of(file))
+        note = self._notes.get(self._key_of(file))
         return note.attempts if note and note.fingerprint == _version_of(file) else 0
 
     def _write(self, notes: dict[str, Attempt]) -> None:
@@ -82,9 +84,8 @@ class CrashGuard:
             self._project.journal.attempts.put(notes, delete={*self._finished} - notes.keys())
         self._finished.clear()
 
-
-def _key_of(file: Arrival) -> str:
-    return f"(reading) {file.key}"
+    def _key_of(self, file: Arrival) -> str:
+        return f"(reading) {file.key(self._names)}"
 
 
 def _version_of(file: Arrival) -> str:

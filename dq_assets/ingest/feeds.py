@@ -158,7 +158,8 @@ def _refuse(feed: Feed, file: IncomingFile, error: DqError, reason: str) -> Inge
     with file.transaction() as session:
         delivery = place(session, file.delivery, file)
         errors = [f"{error.cause} {error.remedy}"]
-        feed_letters.add_for_file(session, delivery, reason, raw_of(file.path), errors)
+        raw = "" if file.is_in_forgotten_folder else raw_of(file.path)
+        feed_letters.add_for_file(session, delivery, reason, raw, errors)
         delivery = delivery.with_detail(cause=error.cause, remedy=error.remedy)
         refused = replace(delivery, status="refused", invalid=1, open=1)
         return record_delivery(session, feed, refused)

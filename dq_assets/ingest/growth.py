@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.formats.content import content_of, format_of
@@ -46,9 +47,13 @@ def growth_of(feed: Feed, file: IncomingFile) -> Growth:
 
 def _was_rotated(start: Delivery, file: IncomingFile) -> bool:
     """Whether `app.log` has become `app.log.1` or `app-0427.log`, and has left its old name."""
-    old = file.context.path_of(start)
-    is_named_after = re.match(rf"{re.escape(old.stem)}[\W_]", file.path.name) is not None
-    return is_named_after and not (old.is_file() and content_of(old).digest == start.digest)
+    name, stored = file.path.name, Path(start.file)
+    stems = [name[: sign.start()] for sign in re.finditer(r"[\W_]", name)]
+    former = (stem + ending for stem in stems for ending in (stored.suffix, file.path.suffix))
+    if not any(file.names.is_name_of(stored.name, each) for each in former):
+        return False
+    old = file.path_of(start)
+    return not (old.is_file() and content_of(old).digest == start.digest)
 
 
 def _is_whole_row(feed: Feed, file: IncomingFile, line: int) -> bool:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-from dq_assets.config import Config
 from dq_assets.errors import DqError, SetupError
 from dq_assets.model.feeds import Inbox, Intake
 
@@ -50,13 +49,6 @@ def _real_files(folder: Path, pattern: str) -> Iterator[Path]:
             yield path
 
 
-def label(path: Path, config: Config) -> str:
-    """Returns a file's name for origins and messages, relative to the project if it is inside."""
-    home = config.path.parent
-    shown = path.relative_to(home) if path.is_relative_to(home) else path
-    return shown.as_posix().encode(errors="backslashreplace").decode()
-
-
 def file_stat(path: Path) -> tuple[int, int]:
     """Returns a file's size and modification time in nanoseconds, or `GONE`."""
     try:
@@ -86,6 +78,6 @@ def unchanged(path: Path, stat: tuple[int, int]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SetupError(f"it cannot be read: {error.strerror}.", "Check the file.") from error
+        raise SetupError(f"it cannot be read: {error.strerror}.", "Check the file.") from None
     if file_stat(path) != stat:
         raise StillWritingError

@@ -10,10 +10,12 @@ when the disk may be full.
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from dq_assets.ingest.context import IncomingFile, IngestContext
-from dq_assets.ingest.inbox import file_stat, label
+from dq_assets.ingest.inbox import file_stat
 from dq_assets.model.feeds import Delivery
+from dq_assets.privacy.file_names import clear_name
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters
 
 _TICK = timedelta(microseconds=1)
@@ -32,7 +34,9 @@ def place(
         delivery = replace(delivery, day=attempt.day, received_at=attempt.received_at)
         delivery = delivery.with_detail(**places, sent_as=attempt.sent_as)
         replaced = [*replaced, attempt]
-    elif at := _reservations(session, delivery.name).get(_file_id(delivery.file, file.stat)):
+    elif at := _reservations(session, delivery.name).get(
+        _file_id(file.path, file.stat, file.context)
+    ):
         delivery = replace(delivery, day=file.context.day_of(at), received_at=at)
     else:
         delivery = place_last(session, delivery, file.context)
@@ -44,7 +48,7 @@ def place(
 def place_last(session: Session, delivery: Delivery, context: IngestContext) -> Delivery:
     """Returns the delivery timed after all others, and after the files that are still waiting."""
     at = deliveries.next_arrival(session, delivery.name, delivery.received_at)
-    waiting = [_file_id(label(p, context.project.config), file_stat(p)) for p in context.waiting]
+    waiting = [_file_id(path, file_stat(path), context) for path in context.waiting]
     reserved = _reservations(session, delivery.name) if waiting else {}
     unreserved = [file_id for file_id in dict.fromkeys(waiting) if file_id not in reserved]
     places = {file_id: (at + n * _TICK).isoformat() for n, file_id in enumerate(unreserved)}
@@ -75,7 +79,9 @@ def earlier_attempt(file: IncomingFile) -> Delivery | None:
     return min(attempts, key=lambda d: d.file != file.delivery.file, default=None)
 
 
-def _file_id(file: str, stat: tuple[int, int]) -> str:
+def _file_id(path: Path, stat: tuple[int, int], context: IngestContext) -> str:
+    """Hashes the path itself, so that a file keeps its place if its stored name changes."""
+    file = clear_name(path, context.project.config.path.parent)
     return dead_letters.letter_id(file, str(stat[1]))
 
 

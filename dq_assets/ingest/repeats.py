@@ -50,7 +50,7 @@ def _is_old_snapshot(file: IncomingFile, same: list[Delivery]) -> bool:
     is_later_day = file.delivery.day > held[0].day
     if held[0].has_content_of(file.delivery):
         return not (is_later_day or file.context.waiting) and _record_repeat(file)
-    stat = file_stat(file.context.path_of(held[0]))
+    stat = file_stat(file.path_of(held[0]))
     is_untouched = stat == GONE or stat[1] == held[0].detail.get("mtime")
     return _was_ingested(file) and not (is_later_day and is_untouched)
 
@@ -110,5 +110,5 @@ def _is_same_file(old: Delivery, new: IncomingFile) -> bool:
     """Goes by the modification time, which a file keeps when it is renamed."""
     mtime = new.stat[1]
     return old.detail.get("mtime") == mtime and (
-        old.file == new.delivery.file or file_stat(new.context.path_of(old))[1] != mtime
+        old.file == new.delivery.file or file_stat(new.path_of(old))[1] != mtime
     )

@@ -35,7 +35,7 @@ class Replacement:
         self._file = file = replace(file, delivery=delivery, earlier=earlier)
         self._feed, self._growth, self._records = records.feed, growth, records
         # Rows that landed up to 0.4.0 lack the values of their folders.
-        self._ignored = partition_values(delivery.file, file.context.read_options(self._feed))
+        self._ignored = partition_values(file.folders, file.context.read_options(self._feed))
         # The lines that a grown file skips correct nothing.
         others = [d for d in earlier if not (growth.start and d.status == "landed")]
         failed = corrections.failed_versions(

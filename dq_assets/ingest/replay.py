@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from dq_assets.batches.columns import json_text
 from dq_assets.errors import UnreadableError
+from dq_assets.ingest.arrivals import hide_stored_values
 from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.dead_letters import Fix
 from dq_assets.ingest.formats import ReadOptions
@@ -20,6 +21,7 @@ from dq_assets.ingest.inspection import Inspection, error_lines
 from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.disclosure import WITHHELD
+from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.kinds import SchemaRegistry
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing, versions
@@ -27,6 +29,7 @@ from dq_assets.warehouse.feed_letters import LetterState
 
 _BATCH = 20_000  # letters
 _FORGOTTEN = "its key is forgotten. Dismiss it, or let the key in with `dq forget --readmit`."
+_NO_FOLDERS = "`dq forget` has erased the values of its folders, so send the record in a new file."
 
 _FixResult = str | Exception | None  # the fixed text, what the fix raised, or None to skip
 
@@ -46,6 +49,7 @@ def replay(
     """Replays exported letters. Each batch is a transaction, so a killed replay can be rerun."""
     letters = iter(letters)
     try:
+        hide_stored_values(project)
         while batch := list(islice(letters, _BATCH)):
             texts: dict[str, _FixResult] = {}
             for letter in batch:
@@ -132,10 +136,16 @@ def _replay_records(
     name, context = feed.inbox.name, IngestContext(project)
     options, validator = context.read_options(feed), context.validator(feed)
     ids, records, erased = [], [], forgotten.read(session, name)
+    names = file_names.known(project, session)
+    by_arrival = {letter.delivery.received_at: letter.delivery for letter in letters}
+    folders = {at: names.folders_of(delivery) for at, delivery in by_arrival.items()}
     for letter in letters:
+        if (texts := folders[letter.delivery.received_at]) is None:
+            yield Replayed(letter.id, name, "invalid", (_NO_FOLDERS,))
+            continue
         try:
             record = _parse(letter.raw, letter.delivery.detail.get("layout", {}), options)
-            records.append(with_values(record, partition_values(letter.delivery.file, options)))
+            records.append(with_values(record, partition_values(texts, options)))
             if erased.has(records[-1]):
                 records.pop()
                 yield Replayed(letter.id, name, "refused", (_FORGOTTEN,))

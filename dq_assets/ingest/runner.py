@@ -23,6 +23,8 @@ from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import SeenFile
 from dq_assets.privacy.disclosure import without_data
+from dq_assets.privacy.file_names import is_hidden
+from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.runtime.retries import Retrier
 from dq_assets.warehouse import deliveries, feed_letters
@@ -87,14 +89,15 @@ class _Run:
 
     def ingest(self, arrival: Arrival) -> Ingested:
         project, name = self._project, arrival.name
-        label = inbox.label(arrival.path, project.config)
         try:
             ingested = self._retrier.call(name, lambda: self._attempt(arrival))
         except inbox.StillWritingError:
-            return Ingested(name, label, "waiting")
+            return Ingested(name, file_names.known(project).of(name, arrival.path), "waiting")
         except Exception as caught:  # noqa: BLE001 - not even a bug may stop the other files
             self._failed.append(arrival)
-            error = without_data(caught) if name in project.config.sensitive_feeds else caught
+            label = file_names.known(project).of(name, arrival.path)
+            is_private = name in project.config.sensitive_feeds or is_hidden(label)
+            error = without_data(caught) if is_private else caught
             arrivals.note_failure(project, arrival, failure := Failure.of(error))
             return Ingested(name, label, "failed", failure=failure, error=error)
         if not (any(failed.name == name for failed in self._failed) or failed_paths(project, name)):
@@ -105,7 +108,7 @@ class _Run:
         project, intake = self._project, self._project.config.intakes.get(arrival.name)
         inbox.wait_until_settled(arrival.path, intake)
         waiting = self._waiting_before(arrival) if intake else []
-        seen_file = self._seen_files.get(arrival.key)
+        seen_file = self._seen_files.get(arrival.key(file_names.known(project)))
         work = partial(_read, arrival, waiting, seen_file, self._force)
         ingested, stat, digest = self.guard.read(
             arrival, partial(work, on_records=self._on_records), in_child=work

@@ -1,5 +1,6 @@
 """Feeds and manifest sets as a project declares them, and the results of ingesting their files."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
@@ -132,6 +133,11 @@ DeliveryStatus = Literal[
 ]
 
 
+def plain_name(name: str) -> str:
+    """Drops a name's case and punctuation. NULs stay, since they reveal a wrong encoding."""
+    return re.sub(r"[^\w\0]+|_+", "", name.casefold()) or name.strip()
+
+
 def partition_of(file: str) -> dict[str, str]:
     """Parses Hive-style folder names: `store=a/part-0.parquet` becomes `{"store": "a"}`."""
     pairs = (folder.partition("=") for folder in file.split("/")[:-1])
@@ -144,6 +150,7 @@ class Delivery:
 
     `detail` may have these keys. Times are those of `received_at`, as ISO text.
     - `mtime`, `sent_as`: the file's modification time, and the name that it first came under.
+    - `folders`: the values that its name hides, encrypted, for a replay of its dead letters.
     - `copy`: how many times the same content had landed before.
     - `nothing_new`: it does not count as the day's delivery.
     - `cause`, `remedy`, `sample`: why nothing landed, and how to recognize a corrected file.
@@ -161,7 +168,7 @@ class Delivery:
     """
 
     name: str
-    file: str
+    file: str  # as `privacy/file_names.py` names it
     digest: str  # of the content, unpacked
     size: int
     day: date
@@ -175,6 +182,9 @@ class Delivery:
 
     def with_detail(self, **detail: Any) -> "Delivery":
         return replace(self, detail={**self.detail, **detail})
+
+    def without_detail(self, key: str) -> "Delivery":
+        return replace(self, detail={k: value for k, value in self.detail.items() if k != key})
 
     @property
     def place(self) -> datetime:
@@ -234,7 +244,7 @@ class FailedFile:
     """A file that could not be ingested, and is to be tried again."""
 
     name: str
-    path: str
+    path: str  # with the parts hidden that its name hides
     stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and modification time
     since: datetime
 

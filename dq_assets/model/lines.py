@@ -15,7 +15,16 @@ SHEET_ORIGIN = r"(?s)^.*\[sheet ([0-9]{1,6}), [^:]*\]:[0-9]+$"
 
 HEADER = "the header"
 KNOWN = "landed already"
+CHANGED_HEADER = (  # the error of a row in a sensitive feed's workbook
+    "the header of its sheet is only in part the schema's; "
+    "name the sheets that hold records with `sheet:`"
+)
 _LISTED = 10  # ranges of lines, for each reason
+
+
+def hidden_sheet(number: int) -> str:
+    """Returns what stands for the name of a sensitive feed's sheet."""
+    return f"#{number}"
 
 
 def sheet_label(number: int, name: str) -> str:

@@ -1,7 +1,7 @@
 """`_dq.deliveries`: a row for each file or stream batch, committed together with its records."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import astuple, replace
 from datetime import UTC, date, datetime, timedelta
 
@@ -110,6 +110,12 @@ def with_reservations(session: Session, name: str) -> list[Delivery]:
     return select(session, """name = $1 AND detail LIKE '%"reserved":%'""", name)
 
 
+def with_replayable_letters(session: Session, name: str) -> list[Delivery]:
+    """Returns the deliveries with a letter that has its text, and is open or only dismissed."""
+    letters = "FROM dead_letters WHERE name = $1 AND status IN ('open', 'dismissed') AND raw <> ''"
+    return select(session, f"name = $1 AND received_at IN (SELECT received_at {letters})", name)
+
+
 def with_line_endings(session: Session, name: str, limit: int) -> list[Delivery]:
     """Returns the latest files that show whether the supplier ends the last line.
 
@@ -161,12 +167,32 @@ def next_arrival(session: Session, name: str, now: datetime) -> datetime:
 def record(session: Session, delivery: Delivery, after: str | None = None) -> None:
     """Inserts or replaces a delivery. For a stream batch, `after` is the previous line's hash."""
     forget(session, delivery)
+    if not delivery.invalid:  # only a replay needs the values of its folders
+        delivery = delivery.without_detail("folders")
     session.run(
         "INSERT INTO _dq.deliveries "
         "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
         *astuple(delivery)[:-1],
         json.dumps(delivery.detail),
         after,
+    )
+
+
+def rename(session: Session, renamed: Sequence[Delivery]) -> None:
+    """Stores the deliveries' new `file` and `detail`, in one statement however many they are."""
+    import pyarrow as pa
+
+    if not renamed:
+        return
+    kept = [d if d.invalid else d.without_detail("folders") for d in renamed]
+    rows = [
+        {"feed": d.name, "arrival": d.received_at, "path": d.file, "more": json.dumps(d.detail)}
+        for d in kept
+    ]
+    session.stage("_dq_renamed", pa.Table.from_pylist(rows))
+    session.run(
+        "UPDATE _dq.deliveries SET file = path, detail = more FROM _dq_renamed "
+        "WHERE name = feed AND received_at = arrival"
     )
 
 

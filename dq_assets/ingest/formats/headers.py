@@ -9,7 +9,7 @@ from dq_assets.config.fields import ANY
 from dq_assets.errors import NoHeaderError, UnreadableError
 from dq_assets.ingest.formats.records import ReadOptions, Row
 from dq_assets.ingest.formats.shapes import kind_of
-from dq_assets.model.feeds import Field
+from dq_assets.model.feeds import Field, plain_name
 
 HEADER_WITHIN = 50  # rows
 
@@ -18,7 +18,7 @@ _NAMELESS = re.compile(r"column_\d+")
 
 def header_score(row: Row, options: ReadOptions) -> int:
     """Counts the schema's field names in a row. One alone, beside numbers, is a record's value."""
-    score = len(names_in(row) & {_folded(field.name) for field in options.fields})
+    score = len(names_in(row) & {plain_name(field.name) for field in options.fields})
     is_chance = score == 1 < len(options.fields) and {*map(kind_of, {*row})} & {"number", "date"}
     return 0 if is_chance and not _has_one_name(options) else score
 
@@ -26,7 +26,7 @@ def header_score(row: Row, options: ReadOptions) -> int:
 def _has_one_name(options: ReadOptions) -> bool:
     """Whether a header can show only one name, since the others are blank or fold to the same."""
     named = (field.name for field in options.fields if not _NAMELESS.fullmatch(field.name))
-    return len({*map(_folded, named)}) < 2
+    return len({*map(plain_name, named)}) < 2
 
 
 def header_among(rows: Sequence[Row], options: ReadOptions, best: int) -> int | None:
@@ -50,7 +50,7 @@ def is_short_header(row: Row, options: ReadOptions) -> bool:
 
 
 def _has_required(row: Row, options: ReadOptions) -> bool:
-    return {_folded(field.name) for field in options.fields if field.required} <= names_in(row)
+    return {plain_name(field.name) for field in options.fields if field.required} <= names_in(row)
 
 
 def _refuse_table_in(titles: Sequence[Row], options: ReadOptions) -> None:
@@ -79,7 +79,7 @@ def no_header_error(options: ReadOptions) -> NoHeaderError:
 
 
 def names_in(row: Row) -> set[str]:
-    return {_folded(str(cell)) for cell in {*row}} - {""}
+    return {plain_name(str(cell)) for cell in {*row}} - {""}
 
 
 def column_names(header: Sequence[str]) -> list[str]:
@@ -98,7 +98,7 @@ def column_names(header: Sequence[str]) -> list[str]:
 def fields_named(header: Sequence[str], options: ReadOptions) -> list[Field]:
     """Returns each column's field, matched exactly, or else ignoring case, then punctuation."""
     names, matched = column_names(header), dict[int, Field]()
-    normalizers: list[Callable[[str], str]] = [str, str.casefold, _folded]
+    normalizers: list[Callable[[str], str]] = [str, str.casefold, plain_name]
     for normalize in normalizers:
         taken = {field.name for field in matched.values()}
         free = {normalize(f.name): f for f in reversed(options.fields) if f.name not in taken}
@@ -117,8 +117,3 @@ def untyped_field(name: str, required: bool = False) -> Field:
     """Returns a field for a column outside the schema."""
     types = frozenset(["string"]) if _NAMELESS.fullmatch(name) else ANY  # absent where it is empty
     return Field(name, types, None, required, False, "JSON")
-
-
-def _folded(name: str) -> str:
-    """Drops a name's case and punctuation. NULs stay, since they reveal a wrong encoding."""
-    return re.sub(r"[^\w\0]+|_+", "", name.casefold()) or name.strip()

@@ -1,19 +1,20 @@
 """Fills fields from folder names like `store=a`, where Hive, Spark and pandas put them."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from dq_assets.ingest.formats.cell_parser import ABSENT, CellParser
 from dq_assets.ingest.formats.headers import fields_named
 from dq_assets.ingest.formats.records import ReadOptions
-from dq_assets.model.feeds import Field, partition_of
+from dq_assets.model.feeds import Field
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def partition_values(file: str, options: ReadOptions) -> dict[str, Any]:
-    """Returns the field values in a file's folder names, parsed like CSV cells."""
-    if not (texts := partition_of(file)):
+def partition_values(texts: Mapping[str, str], options: ReadOptions) -> dict[str, Any]:
+    """Returns the field values in a file's folders, as `partition_of` gives them, parsed."""
+    if not texts:
         return {}
     values = {}
     for field, text in zip(fields_named(list(texts), options), texts.values(), strict=True):

@@ -40,6 +40,7 @@ class ReadOptions:
     total: str | None = None
     skip_lists: Sequence[str] = ()
     refuses_doubt: bool = False  # whether even one ambiguous value refuses the file
+    hides_sheets: bool = False  # whether sheets go by their numbers, and not by their names
 
     @classmethod
     def of(cls, feed: Feed, zone: ZoneInfo) -> "ReadOptions":
@@ -52,6 +53,7 @@ class ReadOptions:
             feed.skip_rows,
             feed.total,
             feed.skip_lists,
+            hides_sheets=feed.inbox.sensitive,
         )
 
 

@@ -25,7 +25,7 @@ from dq_assets.ingest.formats.content import (
 )
 from dq_assets.ingest.formats.records import CHUNK, ReadOptions, Row
 from dq_assets.ingest.formats.sheet_markup import MAX_UNPACKED, Markup, markup_of
-from dq_assets.model.lines import SHEET_LINES, LeftOut
+from dq_assets.model.lines import SHEET_LINES, LeftOut, hidden_sheet
 
 NOT_CHOSEN = "not in `sheet`"
 _UNSAVED = ErrorCell("a formula with no saved value; open the workbook and save it")
@@ -73,10 +73,13 @@ def workbook_of(path: Path, options: ReadOptions) -> Workbook:
         raise
     if sum(sheet.text_size for sheet in markup.values()) > limit:
         raise expansion_error()
-    sheets = [Sheet(n, numbers[n], rows, markup[n].text_size) for n, rows in loaded.items() if rows]
+    shown = {name: hidden_sheet(n) if options.hides_sheets else name for name, n in numbers.items()}
+    sheets = [
+        Sheet(shown[n], numbers[n], rows, markup[n].text_size) for n, rows in loaded.items() if rows
+    ]
     reason = NOT_CHOSEN if options.sheet else "it is hidden"
     others = [name for name in numbers if name not in loaded and markup[name].height]
-    unread = [_whole_sheet(name, markup[name].height, reason) for name in others]
+    unread = [_whole_sheet(shown[name], markup[name].height, reason) for name in others]
     return Workbook(sheets, unread, len(numbers) > 1)
 
 

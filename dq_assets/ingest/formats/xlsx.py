@@ -31,6 +31,7 @@ from dq_assets.ingest.formats.records import (
 from dq_assets.ingest.formats.shapes import shape_of
 from dq_assets.ingest.formats.tabular import Table
 from dq_assets.ingest.formats.workbooks import NOT_CHOSEN, Sheet, workbook_of
+from dq_assets.model.lines import CHANGED_HEADER
 
 _NO_HEADER = "it lacks the schema's header"
 
@@ -116,6 +117,7 @@ def _as_dead_letters(sheet: Sheet, header: int, options: ReadOptions) -> Batch:
         f"the header of its sheet {sheet.name!r} is only in part the schema's: "
         f"{', '.join(names)[:200]}; name the sheets that hold records with `sheet:`"
     )
+    error = CHANGED_HEADER if options.hides_sheets else error
     header_line = sheet.first_line + header
     titles = [(line, row, "") for line, row in enumerate(sheet.rows[:header], sheet.first_line)]
     top = table.top(titles, [header_line])

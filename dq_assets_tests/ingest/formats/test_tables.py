@@ -93,8 +93,8 @@ def test_an_empty_cell_that_is_formatted_is_no_stray(lab):
 
 
 def test_empty_cells_are_not_looked_at_one_by_one(lab, monkeypatch):
-    looks, folded = [], headers._folded
-    monkeypatch.setattr(headers, "_folded", lambda name: looks.append(name) or folded(name))
+    looks, folded = [], headers.plain_name
+    monkeypatch.setattr(headers, "plain_name", lambda name: looks.append(name) or folded(name))
     ingest_file(lab, "a.csv", "sku,qty\n" + ("," * 20_000 + "\n") * 150 + "A,1\n")
     assert lab.sql("SELECT sku, _dq_origin FROM orders") == [("A", "inbox/orders/a.csv:152")]
     assert len(looks) < 10_000
