@@ -6,6 +6,9 @@ from datetime import datetime
 
 from dq_assets.model.elements import HISTORY_SUFFIX
 
+# With an element's name, the setting that marks its history as one of very long values.
+LONG_VERSIONS = "long versions of "
+
 
 @dataclass(frozen=True)
 class PastColumn:

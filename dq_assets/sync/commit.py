@@ -32,6 +32,7 @@ from dq_assets.warehouse import (
     storage,
 )
 from dq_assets.warehouse.change_set import ChangeSet
+from dq_assets.warehouse.history import note_row_size
 from dq_assets.warehouse.history_adoption import adopt_histories
 from dq_assets.warehouse.history_writer import History
 from dq_assets.warehouse.ledger import table_of
@@ -252,6 +253,7 @@ def _with_histories(
         elif computed and computed.old:
             history.record_changes(computed.old, computed.new.valid, since)
         history.finish(is_accepting)
+        note_row_size(tables.session, element.name, computed.row_bytes if computed else 0)
     if is_accepting:
         entry = replace(entry, history_accepted_at=plan.request.now)
     return replace(entry, histories=tuple(element.name for element in kept))

@@ -11,6 +11,7 @@ from datetime import datetime
 from itertools import count
 
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
+from dq_assets.model.histories import LONG_VERSIONS
 from dq_assets.warehouse import settings
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.store import Session, quote
@@ -21,6 +22,7 @@ Ids = list[tuple[str, list[str]]]  # each anchor with the columns that have its 
 
 KEYS_SETTING = "keys of the history of "  # see `history_keys`
 _SETTING = "history of "
+_LONG_VERSION = 2**18  # bytes. The 2,048 rows that DuckDB reads at once would take 512 MB
 
 
 def stored(session: Session) -> dict[str, Ids]:
@@ -34,11 +36,18 @@ def mark(session: Session, element: str, ids: Ids) -> None:
     settings.put(session, _SETTING + element, json.dumps(ids))
 
 
+def note_row_size(session: Session, element: str, size: int) -> None:
+    """Marks a history whose new versions are very long on average. DuckDB stores those apart."""
+    if size > _LONG_VERSION:
+        settings.put(session, LONG_VERSIONS + element, "true")
+
+
 def drop(session: Session, element: str) -> None:
     if element in stored(session):
         session.run(f"DROP TABLE {quote(element + HISTORY_SUFFIX)}")
     settings.put(session, _SETTING + element, None)
     settings.put(session, KEYS_SETTING + element, None)
+    settings.put(session, LONG_VERSIONS + element, None)
     HistoryChecksum(session, element).remove()
 
 

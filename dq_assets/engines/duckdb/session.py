@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import duckdb
 
+from dq_assets.engines.duckdb.long_rows import keep_row_groups_apart
 from dq_assets.engines.session import Session
 from dq_assets.errors import SetupError, UsageError
 
@@ -32,6 +33,8 @@ def connect(path: Path, read_only: bool, memory_limit: str) -> duckdb.DuckDBPyCo
         if not read_only:
             raise
         connection = duckdb.connect(path)  # this process has it open for writing already
+    if not read_only:
+        keep_row_groups_apart(connection)
     return configure(connection, memory_limit)
 
 
