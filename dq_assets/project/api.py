@@ -36,6 +36,7 @@ from dq_assets.monitor.status import require_one_moved_source
 from dq_assets.monitor.survey import Survey, element_states, survey
 from dq_assets.project.daemon import DaemonApi
 from dq_assets.project.histories import HistoryApi
+from dq_assets.runtime import file_names
 from dq_assets.runtime.context import matching
 from dq_assets.sync.plan import Request
 
@@ -257,13 +258,22 @@ class Project(DaemonApi, HistoryApi):
             raise UsageError(
                 f"{name!r} matches several feeds.", "Name the one that takes the files."
             )
-        paths = [Path(file).resolve() for file in files if isinstance(file, str | Path)]
+        named = (Path(file).resolve() for file in files if isinstance(file, str | Path))
+        paths = [*map(file_names.known(self).locate, named)]
         if missing := [path for path in paths if not path.is_file()]:
             raise UsageError(f"there is no file {missing[0]}.", "For a pipe, use - and stdin.")
         given = [arrivals.Arrival(names[0], path) for path in paths]
         yield from runner.ingest_files(self, given, on_records, force)
         for stream in (file for file in files if not isinstance(file, str | Path)):
             yield from runner.ingest_stream(self, names[0], stream)
+
+    def locate(self, name: str) -> Path:
+        """The path of a file, given the name that results and origins have for it."""
+        self.ledger()  # which gives a new journal the warehouse's secret
+        if not (path := file_names.known(self).locate(name)).is_file():
+            remedy = "Give its name without a line or sheet. A file that has left cannot be found."
+            raise UsageError(f"there is no file {name}.", remedy)
+        return path
 
     def dead_letters(self, *names: str, start: Day = None, end: Day = None) -> DeadLetters:
         """The open dead letters, to list with `groups()`, `export()` or `dismiss()`."""
