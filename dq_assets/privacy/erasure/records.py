@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dq_assets.model.feeds import STDIN, UNCLAIMED, Feed, Intake
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.erasure.fields import is_record_of, require_fields
+from dq_assets.privacy.erasure.file_names import folders_of_letters
 from dq_assets.privacy.erasure.rows import LETTERS, delete, letters_of, parsed
 from dq_assets.privacy.forgotten import WITHHELD, Forgotten
 from dq_assets.privacy.key_texts import Key, as_text, has_key
@@ -38,12 +39,16 @@ def erase_records(
         versions = f"name = {session.literals(name)} AND {is_theirs}"
         erased["_dq.versions"] = delete(session, "_dq.versions", versions)
     theirs, doubtful = [], []
+    folders = folders_of_letters(session, feed) if feed else {}
     for letter in letters_of(session, [name, UNCLAIMED]):
         record = parsed(letter["raw"]) if feed and letter["name"] == name else None
+        if (values := folders.get(letter["id"], {})) and isinstance(record, dict):
+            record |= {f: text for f, text in values.items() if record.get(f) in (None, "")}
         if letter["id"] in replayed or wanted.has(record):
             theirs.append(letter["id"])
         elif not (isinstance(record, dict) and record.keys() >= {*fields}):
-            doubtful += [letter["id"]] if wanted.may_be_in(letter["raw"]) else []
+            is_doubtful = wanted.has(values) or wanted.may_be_in(letter["raw"])
+            doubtful += [letter["id"]] if is_doubtful else []
     _empty_letters(session, name, [*theirs, *doubtful], dismissed=theirs)
     erased[LETTERS] = len(theirs) + len(doubtful)
     return +erased
