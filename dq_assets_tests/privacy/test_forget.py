@@ -266,7 +266,7 @@ def test_a_renamed_tables_history_is_erased_and_its_leftover_is_named(shop):
     assert SECRET not in str(shop.table("people__email"))
     done = shop.project(1).forget("people", 2)  # which no sync can reach
     assert (done.erased["people__history"], done.kept) == (1, {})
-    assert "the leftover tables people, people__age, people__email, which" in str(done)
+    assert "people__email, where a search still finds 1" in str(done)
 
 
 @pytest.mark.both_warehouses

@@ -75,6 +75,8 @@ def erase_past(
         delete(session, table_of(member), is_theirs)
         left = Checksum(member.table_checksum.rows - count)
         ledger.write(session, replace(member, table_checksum=left))
+    for name in holders.keys() - {anchor, *declared}:
+        erased[name] += _erase_renamed(session, name, keys)
     for owner, is_theirs in removed_digests(session, holders, keys).items():
         session.lock(owner)
         if session.count(f"{digests_table(owner)} WHERE {is_theirs}"):
@@ -84,6 +86,21 @@ def erase_past(
         erased[LETTERS] = delete(session, LETTERS, f"id IN ({session.literals(*ids_)})")
     delete(session, "_dq.dead_rows", has_no_letter(session, holders))
     return +erased
+
+
+def _erase_renamed(session: Session, name: str, keys: Collection[Key]) -> int:
+    """Erases the keys from a leftover table that is the anchor's, under an old name.
+
+    Its checksum stays, so the table is loaded anew if it is ever declared again.
+    """
+    entry = ledger.entries_with_tables(session).get(name)
+    if entry is None or entry.is_member:
+        return 0
+    if (key := _logged_key(session, name)) is not None:
+        log = digests_table(name)
+        delete(session, log, has_key(session, log, [[n for n, _ in key] or ["slot"]], keys))
+    table, ids = table_of(entry), [column.name for column in entry.columns]
+    return delete(session, table, has_key(session, table, [ids], keys))
 
 
 def removed_digests(session: Session, holders: Holders, keys: Collection[Key]) -> dict[str, str]:
