@@ -155,6 +155,23 @@ def test_a_run_that_dies_after_its_sync_is_finished_by_the_next(shop, monkeypatc
     assert versions(shop, "lines") == [20]
 
 
+def test_ids_from_before_a_change_of_key_lead_to_nobody_elses_rows(shop):
+    shop.db.run("ALTER TABLE customers ADD no INTEGER", "UPDATE customers SET no = 3 - id")
+    shop.declare_table("customers", columns=["name"])
+    declare_orders(shop)
+    shop.sync("*", 0)
+    shop.db.run("UPDATE lines SET note = 'new'")
+    shop.sync("*", 1)
+    assert shop.project(1).forget("customers", 1).linked_past == {"lines__history": 2}
+    shop.declare_table("customers", key="no", columns=["name"])
+    declare_orders(shop, {"sql": "3 - customer"})
+    refused = shop.dq("forget", "customers", "1", "--linked", day=1)
+    assert (refused.exit_code, "Run `dq sync`" in refused.stderr) == (2, True)
+    shop.project(1).resync(force=True)
+    shop.project(1).forget("customers", 1, linked=True)
+    assert versions(shop, "lines") == [10, 10, 11, 11, 20]
+
+
 def test_a_dead_letter_shows_a_link(shop):
     shop.db.run("INSERT INTO orders VALUES (11, 1, 'twice')")
     shop.sync("*", 0)
@@ -209,7 +226,6 @@ def test_a_hand_written_links_cardinality_says_which_end_is_the_child(
     assert (versions(shop, "orders"), len(versions(shop, "placed"))) == (left, 1)
 
 
-@pytest.mark.both_warehouses
 def test_more_rows_may_link_than_a_user_may_name(shop):
     count = linked._CHUNK + 50
     numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"

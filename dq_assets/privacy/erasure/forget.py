@@ -10,14 +10,7 @@ from dq_assets.model.erasure import Erasure
 from dq_assets.model.feeds import Feed
 from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.privacy import forgotten
-from dq_assets.privacy.erasure import (
-    closing,
-    elements,
-    fields,
-    readers,
-    records,
-    versions,
-)
+from dq_assets.privacy.erasure import closing, elements, fields, readers, records, versions
 from dq_assets.privacy.erasure.current import CurrentRows, current_rows
 from dq_assets.privacy.erasure.linked import Keys, LinkedRows, chunks
 from dq_assets.privacy.erasure.request import Request
@@ -48,6 +41,7 @@ class Forgetting:
         self._own: Keys = dict.fromkeys(request.anchors, request.keys)
         self._links = LinkedRows(context, self._own)
         self._linked: Keys = {}
+        self._link_error: DqError | None = None  # why the linked rows could not be judged
         self._failures: list[Failed] = []
         self._unreached: list[str] = []
 
@@ -97,11 +91,11 @@ class Forgetting:
     def _find_linked(self) -> None:
         """Without `with_linked`, a link that cannot be followed stops no erasure of the keys."""
         try:
-            self._linked = self._links.find()
+            self._linked, self._link_error = self._links.find(), None
         except UsageError as error:
             if self._with_linked:
                 raise
-            self._not_reached_linked(error)
+            self._link_error = error
         if self._linked and not self._dry_run:
             self._links.save()
 
@@ -178,21 +172,18 @@ class Forgetting:
 
     def _count_linked_past(self) -> Counter[str]:
         """Counts what `--linked` would add, by erasing it in a transaction that is rolled back."""
-        if not self._linked:
-            return Counter()
+        past, error = Counter[str](), self._link_error
         try:
             with self._transaction([*self._own, *self._linked]) as session:
-                if self._dry_run:  # which has left the keys' own past in place
+                if self._linked and self._dry_run:  # which has left the keys' own past in place
                     self._erase(session, self._own)
-                return self._erase(session, self._linked)
-        except DqError as error:
-            self._not_reached_linked(error)
-            return Counter()
-
-    def _not_reached_linked(self, error: DqError) -> None:
-        cause = error.cause.removesuffix(" Nothing was erased.")
-        if (place := f"the linked rows: {cause} {error.remedy}") not in self._unreached:
-            self._unreached.append(place)
+                past = self._erase(session, self._linked)
+        except DqError as refusal:
+            error = refusal
+        if error:
+            cause = error.cause.removesuffix(" Nothing was erased.")  # the keys' own past was
+            self._unreached.append(f"the linked rows: {cause} {error.remedy}")
+        return past
 
     def _transaction(self, anchors: Iterable[str]) -> AbstractContextManager[Session]:
         """A transaction in which nobody else writes the elements that have these anchors' ids."""

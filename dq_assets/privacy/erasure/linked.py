@@ -10,14 +10,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from dq_assets.errors import UsageError
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy.erasure.elements import _letter_text as letter_text
 from dq_assets.privacy.erasure.past_links import past_links
 from dq_assets.privacy.erasure.rows import letters_of, parsed
 from dq_assets.privacy.key_texts import Key, as_text, folded, has_key, normalized
+from dq_assets.queries import origin_of
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import history, ledger
+from dq_assets.warehouse.history_keys import key_of
 from dq_assets.warehouse.store import Session, quote
 
 Keys = Mapping[str, Collection[Key]]  # by anchor
@@ -49,48 +52,69 @@ class LinkedRows:
 
     def __init__(self, context: ProjectContext, roots: Keys) -> None:
         self._context, self._roots = context, roots
-        self._children = defaultdict[str, set[Row]](set)  # by the fingerprint of their parent
-        for parent, text in context.journal.store.read(_NAMESPACE).items():
-            self._children[parent] = {(anchor, tuple(key)) for anchor, key in json.loads(text)}
+        self._origins: dict[str, str] = {}  # by anchor, a fingerprint of where its keys come from
         self._reached = set[Row]()
+        self._children = defaultdict[str, set[Row]](set, self._noted())  # by their parent's name
 
     def find(self) -> Keys:
         """Follows the links until no new row turns up, and returns the linked rows' keys."""
         roots = {(anchor, key) for anchor, keys in self._roots.items() for key in keys}
-        reached, newest = set(roots), roots
+        reached, newest, found = set(roots), _by_anchor(roots), list[Row]()
         with self._context.warehouse.transaction() as session:  # which has temporary tables
             links = _links(session, self._context.config.elements)
             while newest:
-                parents = _by_anchor(newest)
                 for link in links:
-                    for child, parent in link.pairs(parents.get(link.parent, ())):
+                    for child, parent in link.pairs(newest.get(link.parent, ())):
                         self._children[_name((link.parent, parent))].add((link.child, child))
-                children = (self._children.get(_name(row), ()) for row in newest)
-                newest = set[Row]().union(*children) - reached
-                reached |= newest
+                names = (_name((anchor, key)) for anchor, keys in newest.items() for key in keys)
+                new = sorted(
+                    set[Row]().union(*(self._children.get(n, ()) for n in names)) - reached
+                )
+                reached.update(new)
+                found += new
+                newest = _by_anchor(new)
         self._reached = reached
-        return _by_anchor(reached - roots)
+        return _by_anchor(found)
 
     def save(self) -> None:
         """Notes the links that `find` has followed."""
-        names = self._children.keys() & map(_name, self._reached)
-        notes = {name: json.dumps(sorted(self._children[name])) for name in names}
+        parents = {name: row[0] for row in self._reached if (name := _name(row)) in self._children}
+        notes = {name: self._note(anchor, self._children[name]) for name, anchor in parents.items()}
         self._context.journal.store.write(_NAMESPACE, notes, ())
 
     def discard(self) -> None:
         """Removes the rows that `find` has reached from the notes, also from other runs' notes."""
         store, ours = self._context.journal.store, set(map(_name, self._reached))
-        shortened, ended = {}, []
-        for name, text in store.read(_NAMESPACE).items():
-            noted = json.loads(text)
-            rest = [row for row in noted if (row[0], tuple(row[1])) not in self._reached]
-            if name in ours or not rest:
-                ended.append(name)
-            elif rest != noted:
-                shortened[name] = json.dumps(rest)
+        stored, noted = store.read(_NAMESPACE), self._noted()
+        left = {name: rows - self._reached for name, rows in noted.items() if name not in ours}
+        ended = [name for name in stored if not left.get(name)]
+        shortened = {
+            name: self._note(json.loads(stored[name])["parent"], rows)
+            for name, rows in left.items()
+            if rows and rows != noted[name]
+        }
         if shortened or ended:
             store.write(_NAMESPACE, shortened, ended)
             store.erase_deleted()
+
+    def _note(self, parent: str, children: set[Row]) -> str:
+        origins = {anchor: self._origin(anchor) for anchor in {parent, *(a for a, _ in children)}}
+        return json.dumps({"parent": parent, "origins": origins, "children": sorted(children)})
+
+    def _noted(self) -> dict[str, set[Row]]:
+        """A note from before a change of key is left out, since its keys may now be other rows'."""
+        texts = self._context.journal.store.read(_NAMESPACE)
+        return {
+            name: {(anchor, tuple(key)) for anchor, key in note["children"]}
+            for name, note in zip(texts, map(json.loads, texts.values()), strict=True)
+            if all(self._origin(anchor) == origin for anchor, origin in note["origins"].items())
+        }
+
+    def _origin(self, anchor: str) -> str:
+        if anchor not in self._origins:
+            element = self._context.config.elements.get(anchor)
+            self._origins[anchor] = fingerprint(element and key_of(element))
+        return self._origins[anchor]
 
 
 class _Link:
@@ -112,10 +136,17 @@ class _Link:
         # The columns of the child's key, and then the one that has the parent's.
         self._columns = [entry.columns[n].name for n in positions]
         self._in_history = history.history_columns(entry.columns)[positions[-1]].name
-        self._has_former_key = entry.is_member and entry.ids != entries[self.child].ids
+        parts = [link, *(elements[anchor] for anchor in link.anchors)]
+        self._outdated = [part.name for part in parts if _has_other_ids(part, entries[part.name])]
 
     def pairs(self, parents: Collection[Key]) -> Iterator[Pair]:
         """Yields each child's key with its parent's, for these parents."""
+        if parents and self._outdated:
+            raise UsageError(
+                f"the ids of {self._outdated[0]} have changed since its last sync, so its rows do "
+                "not tell what links to the keys.",
+                "Run `dq sync`, and forget the keys again.",
+            )
         for chunk in chunks(parents):
             yield from self._among(self._in_rows(chunk), chunk)
             yield from self._among(self._in_letters(), chunk)
@@ -127,7 +158,7 @@ class _Link:
     def _in_rows(self, parents: list[Key]) -> Iterator[Key]:
         """Reads the link's rows as of the last sync, or as it was held back."""
         session, table, columns = self._session, quote(self._link.name), self._columns
-        if self._has_former_key or not _has(session, table, columns):
+        if not _has(session, table, columns):
             return
         selected = ", ".join(f"{quote(name)} AS c{n}" for n, name in enumerate(columns))
         is_theirs = has_key(session, table, [columns[len(self._key_types) :]], parents)
@@ -160,6 +191,15 @@ def _links(session: Session, elements: Mapping[str, Element]) -> list[_Link]:
         if len(entries[element.name].columns) == element.width
         if len(entries[element.anchor].columns) == element.key_width
     ]
+
+
+def _has_other_ids(element: Element, entry: Entry) -> bool:
+    """Whether an element's stored ids come from other columns than `dq.yaml` now says."""
+    stored, dialect = entry.definition.query, element.source.address.dialect
+    return stored != element.query and any(
+        origin_of(stored, dialect, (n,)) != origin_of(element.query, dialect, (n,))
+        for n in range(element.width)
+    )
 
 
 def _has(session: Session, table: str, columns: Sequence[str]) -> bool:
