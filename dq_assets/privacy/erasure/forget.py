@@ -12,6 +12,7 @@ from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.erasure import closing, elements, fields, readers, records, versions
 from dq_assets.privacy.erasure.current import CurrentRows, current_rows
+from dq_assets.privacy.erasure.file_names import forget_in_file_names
 from dq_assets.privacy.erasure.linked import Keys, LinkedRows, chunks
 from dq_assets.privacy.erasure.request import Request
 from dq_assets.privacy.erasure.rows import Subject
@@ -121,6 +122,8 @@ class Forgetting:
             )
             if not self._dry_run:
                 warehouse.commit_intake(session)
+        if isinstance(theirs.intake, Feed) and not self._dry_run:
+            forget_in_file_names(self._context, theirs.intake)
         return erased
 
     def _sync(self, sync: Sync) -> set[str]:
