@@ -75,6 +75,17 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], force: bool, as_json
     return code
 
 
+@command
+@click.argument("name")
+def locate(shell: Shell, name: str) -> None:
+    """Print the path of a file whose name is hidden.
+
+    \b
+    Example: dq locate inbox/signups/hidden-90be41c7d3a25f18.csv
+    """
+    say(str(shell.project.locate(name)))
+
+
 def describe_file(ingested: Ingested) -> str:
     errors = [f"{id_}: {e}" for id_, of_id in ingested.invalid_records.items() for e in of_id]
     if ingested.validity and ingested.is_finding and not ingested.invalid_records:

@@ -132,12 +132,7 @@ def _rewrite_warehouse(
     )
     if feed and "_dq_origin" in dict(session.columns_of(quote(name)) or ()):
         renamed |= _rewrite_origins(session, names, name, quote(name), "_dq_origin", "TRUE")
-    # The letter of a refused file may have a command that names the file.
-    of_files = f"FROM dead_letters WHERE {ours} AND origin = {_WITHOUT_LINE.format('origin')}"
-    for id_, errors in session.rows(f"SELECT id, errors {of_files}") if in_letters else ():
-        if (reworded := [_reworded(error, in_letters) for error in errors]) != errors:
-            array = f"ARRAY[{session.literals(*reworded)}]"
-            session.run(f"UPDATE dead_letters SET errors = {array} WHERE id = $1", id_)
+    _rewrite_refusals(session, name, in_letters)
     if names.hidings[name].everything:
         session.run(
             f"UPDATE dead_letters SET errors = ARRAY[{session.literals(CHANGED_HEADER)}] "
@@ -146,8 +141,19 @@ def _rewrite_warehouse(
     return renamed
 
 
+def _rewrite_refusals(session: Session, name: str, renamed: Mapping[str, str]) -> None:
+    """The letter of a refused file may have a command that names the file."""
+    former = {new: old for old, new in renamed.items()}
+    of_files = f"FROM dead_letters WHERE name = $1 AND origin = {_WITHOUT_LINE.format('origin')}"
+    for id_, origin, errors in session.rows(f"SELECT id, origin, errors {of_files}", name):
+        own = {former.get(origin, origin): origin}
+        if (reworded := [_reworded(error, own) for error in errors]) != errors:
+            array = f"ARRAY[{session.literals(*reworded)}]"
+            session.run(f"UPDATE dead_letters SET errors = {array} WHERE id = $1", id_)
+
+
 def _rewrite_deliveries(session: Session, names: FileNames, name: str) -> dict[str, str]:
-    renamed, changed = {}, []
+    renamed, changed = dict[str, str](), []
     for old in deliveries.files_of(session, name):
         own = _new_names(names, name, [old.file, old.sent_as])
         new = replace(old, file=own.get(old.file, old.file))
@@ -178,7 +184,7 @@ def _rewrite_origins(
     session: Session, names: FileNames, name: str, table: str, column: str, among: str
 ) -> dict[str, str]:
     """Rewrites a column of origins. Returns the new ones by the old, without their lines."""
-    start, renamed = _WITHOUT_LINE.format(column), {}
+    start, renamed = _WITHOUT_LINE.format(column), dict[str, str]()
     for (old,) in session.rows(f"SELECT DISTINCT {start} FROM {table} WHERE {among}"):
         file, sheet = old, ""
         if in_sheet := _IN_SHEET.fullmatch(old):
