@@ -30,8 +30,12 @@ _CONFIGURATION = {
 # How long the log remembers a replaced file, and how long it keeps a commit.
 _RETENTIONS = ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration")
 _WRITER = WriterProperties(compression="SNAPPY", max_row_group_bytes=64 * 2**20)
+_BATCH_BYTES = 16 * 2**20
 _NOISE = re.compile(r"\x1b\[[\d;]*m|(?<=://)[^/\s]*@|(<\?xml|<Error>|\n +0: ).*", re.DOTALL)
 _SECRET_NAMES = re.compile("AWS_.*(KEY|SECRET|TOKEN|PASSWORD)", re.IGNORECASE)
+
+# The writer would queue ten batches, and one may be a single value of 50 MB. It has no argument.
+os.environ.setdefault("DELTARS_WRITER_BATCH_CHANNEL_SIZE", "1")
 
 
 class LakeUnavailableError(StorageError):
@@ -104,6 +108,13 @@ def _has_content(storage: DeltaStorageHandler) -> bool:
     return any(info.size for info in storage.get_file_info_selector(everything))
 
 
+def _batching(rows: Spool) -> dict[str, str]:
+    """The writer gathers 8,192 rows for each processor, which is too many if they are long."""
+    size = max(1, _BATCH_BYTES // max(1, rows.row_bytes))
+    smaller = {"batch_size": str(size), "target_partitions": "1"} if size < 8192 else {}
+    return {f"datafusion.execution.{name}": value for name, value in smaller.items()}
+
+
 def _hours(duration: timedelta) -> int:
     return math.ceil(duration / timedelta(hours=1))
 
@@ -147,6 +158,7 @@ class DeltaFolder:
             configuration=None if self._table else _CONFIGURATION | self._retentions,
             storage_options=self._options,
             writer_properties=_WRITER,
+            session_config=_batching(rows),
             commit_properties=CommitProperties(dict(metadata)),
         )
         self._load()

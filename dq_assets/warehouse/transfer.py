@@ -8,6 +8,7 @@ from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
 from dq_assets.model.column_names import landed_columns, landed_names
 from dq_assets.model.elements import HISTORY_SUFFIX, Column
+from dq_assets.model.histories import LONG_VERSIONS
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy import forgotten, secret
 from dq_assets.warehouse import (
@@ -56,7 +57,12 @@ def transfer(
         counts[name] = _create_and_copy(source, target, quote(name), scratch, reserved)
     for name, ids in history.stored(source).items():
         table = name + HISTORY_SUFFIX
-        counts[table] = _create_and_copy(source, target, quote(table), scratch, reserved)
+        is_long = settings.get(source, LONG_VERSIONS + name)
+        settings.put(target, LONG_VERSIONS + name, is_long or None)
+        if is_long and not is_whole:
+            counts[table] = _publish_apart(source, target, quote(table), scratch)
+        else:
+            counts[table] = _create_and_copy(source, target, quote(table), scratch, reserved)
         _mark_history(source, target, name, ids, reserved, with_checksum=is_whole)
     if is_whole:
         settings.put(target, settings.IDENTITY, settings.get(source, settings.IDENTITY) or None)
@@ -167,6 +173,23 @@ def _copy(source: Session, target: Session, table: str, scratch: Path) -> int:
     with spool:
         insert_rows(target, table, spool)
         return spool.rows
+
+
+def _publish_apart(source: Session, target: Session, table: str, scratch: Path) -> int:
+    """Copies a history of very long values into a published copy, which is always a DuckDB file.
+
+    Each sync's versions are committed by themselves, so that they get a row group of their own.
+    """
+    columns = [Column(n, source.common_type(own), "") for n, own in source.columns_of(table) or ()]
+    target.run(f"CREATE TABLE {table} ({target.declared(columns)}); SET max_vacuum_tasks = 0")
+    types = {quote(column.name): column.type for column in columns}
+    for (at,) in source.rows(f"SELECT DISTINCT CAST(valid_from AS TEXT) FROM {table} ORDER BY 1"):
+        is_then = f"= {source.literals(at)}" if at else "IS NULL"
+        if spool := spool_rows(source, f"{table} WHERE valid_from {is_then}", types, scratch):
+            with spool:
+                insert_rows(target, table, spool)
+            target.run("COMMIT; CHECKPOINT; BEGIN")
+    return source.count(table)
 
 
 def spool_rows(

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import duckdb
 
+from dq_assets.engines.duckdb.long_rows import copy_apart, has_long_versions
 from dq_assets.engines.session import Session
 
 STORAGE_VERSION = "v1.0.0"  # BI tools embed older releases of DuckDB, which read no newer files
@@ -164,7 +165,11 @@ def _copy_rows(session: Session, source: str, table: _Table) -> None:
     columns = ", ".join(map(_quote, table.columns))
     insert = f"INSERT INTO {table.within(_COPY)} ({columns}) SELECT {columns}"
     if not table.own_references:
-        session.run(f"{insert} FROM {table.within(source)}")
+        whole, is_in_main = f"{insert} FROM {table.within(source)}", table.schema == _quote("main")
+        if is_in_main and has_long_versions(session, table.name):
+            copy_apart(session, table.name, whole, _COPY)
+        else:
+            session.run(whole)
         return
     # DuckDB accepts a row only if an earlier statement inserted the row that it refers to.
     session.run("BEGIN")

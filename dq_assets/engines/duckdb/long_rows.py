@@ -25,16 +25,16 @@ def keep_row_groups_apart(connection: duckdb.DuckDBPyConnection) -> None:
             connection.execute(NO_MERGING)
 
 
-def copy_apart(session: Session, table: str, insert: str, target: str) -> bool:
-    """Copies a history of long values one row group at a time. Returns False for another table.
+def has_long_versions(session: Session, table: str) -> bool:
+    mark = session.literals(LONG_VERSIONS + table.removesuffix(HISTORY_SUFFIX))
+    return table.endswith(HISTORY_SUFFIX) and session.count(f"_dq.settings WHERE name = {mark}") > 0
+
+
+def copy_apart(session: Session, table: str, insert: str, target: str) -> None:
+    """Copies a history one row group at a time, so that the copy has them apart too.
 
     `insert` is the statement that would copy it whole, into the database `target`.
     """
-    mark = LONG_VERSIONS + table.removesuffix(HISTORY_SUFFIX)
-    if not table.endswith(HISTORY_SUFFIX) or not session.count(
-        f"_dq.settings WHERE name = {session.literals(mark)}"
-    ):
-        return False
     session.run(NO_MERGING)
     sizes = session.rows(
         f"SELECT sum(count) FROM pragma_storage_info({session.literals(session.quote(table))}) "
@@ -47,4 +47,3 @@ def copy_apart(session: Session, table: str, insert: str, target: str) -> bool:
         session.run(f"{insert} WHERE rowid >= {start} AND rowid < {end}; CHECKPOINT {target}")
         start = end
     session.run(f"{insert} WHERE rowid >= {start}; CHECKPOINT {target}")
-    return True
