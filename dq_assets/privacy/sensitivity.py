@@ -1,7 +1,8 @@
 """Works out which elements hold sensitive values, from the few that say so.
 
 A mark is first taken back to the source's columns that the element is computed from. Then every
-element that is computed from one of those columns is sensitive.
+element that is computed from one of those columns is sensitive. In the warehouse, so is all that is
+read from a table of ours that has any sensitive value.
 """
 
 from collections import defaultdict
@@ -10,6 +11,7 @@ from dataclasses import replace
 
 from dq_assets.model.elements import Element, Source
 from dq_assets.model.feeds import Intake
+from dq_assets.model.wide import SUFFIX
 from dq_assets.privacy.lineage import ANY, Lineage, Origin, is_sensitive, reads_of, trace
 
 
@@ -34,18 +36,43 @@ def with_sensitivity(
     elements: Mapping[str, Element], intakes: Mapping[str, Intake]
 ) -> dict[str, Element]:
     """Returns the elements with `sensitive`, `has_sensitive_id` and `reads_sensitive` all set."""
-    feeds = [(name.lower(), ANY) for name, intake in intakes.items() if intake.inbox.sensitive]
+    feeds = {name for name, intake in intakes.items() if intake.inbox.sensitive}
     marked = {name for name, element in elements.items() if element.sensitive}
     if not (marked or feeds):
         return dict(elements)
     lineages = {name: _lineage_of(element) for name, element in elements.items()}
     marks = defaultdict[str, _Marks](_Marks)  # by database
     for name, element in elements.items():
-        marks[_database(element.source)].add(feeds if element.source.is_warehouse else ())
         for position in _declared_positions(element, marked):
             origins = lineages[name].origins(position, element.width)
             marks[_database(element.source)].add([o for o in origins if o[0] != ANY])
+    warehouses = {_database(e.source) for e in elements.values() if e.source.is_warehouse}
+    tables = feeds | {"dead_letters"} if feeds else feeds
+    while True:  # an element may read another, which reads a third
+        for warehouse in warehouses:
+            marks[warehouse].add([(table.lower(), ANY) for table in tables])
+        done = _resolved(elements, marked, lineages, marks)
+        more = {table for element in done.values() for table in _sensitive_tables(element)}
+        if not warehouses or more <= tables:
+            return done
+        tables |= more
 
+
+def _sensitive_tables(element: Element) -> list[str]:
+    """The warehouse's tables and views that have sensitive values of this element."""
+    if not any(element.hidden):
+        return []
+    views = [anchor + SUFFIX for anchor in element.anchors or [element.name]]
+    is_own = element.sensitive or element.has_sensitive_id  # a table's members have their own
+    return [element.history_name, *views, *([element.name] if is_own else [])]
+
+
+def _resolved(
+    elements: Mapping[str, Element],
+    marked: set[str],
+    lineages: Mapping[str, Lineage],
+    marks: Mapping[str, _Marks],
+) -> dict[str, Element]:
     def is_derived(element: Element, position: int | None) -> bool:
         origins = lineages[element.name].origins(position, element.width)
         return is_sensitive(origins, marks[_database(element.source)].has)

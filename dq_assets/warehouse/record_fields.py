@@ -11,6 +11,9 @@ from dq_assets.config.fields import usable_name
 from dq_assets.engines.session import Session
 from dq_assets.model.feeds import EXTRA
 
+# PostgreSQL reads no member of a document that has the character U+0000 anywhere.
+_EXTRA = rf"replace(CAST({EXTRA.name} AS TEXT), '\u0000', '\ufffd')"
+
 
 def column_of(session: Session, table: str, field: str) -> str | None:
     """The stored column of a field, which a table keeps even if the schema no longer has it."""
@@ -29,9 +32,16 @@ def untyped_text(session: Session, table: str, field: str, column: str | None) -
     return f"coalesce({', '.join(texts)})" if texts else None
 
 
+def undeclared_names(session: Session, table: str) -> list[str]:
+    """The names of the fields in a table's `_dq_extra`."""
+    if EXTRA.name not in dict(session.columns_of(table) or ()):
+        return []
+    members = f"{table}, json_each(CAST({_EXTRA} AS JSON)) AS _dq_member"
+    return [name for (name,) in session.rows(f"SELECT DISTINCT _dq_member.key FROM {members}")]
+
+
 def _member_of_extra(session: Session, field: str) -> str:
-    # PostgreSQL reads no member of a document that has the character U+0000 anywhere.
-    extra = rf"replace(CAST({EXTRA.name} AS TEXT), '\u0000', '\ufffd')"
+    extra = _EXTRA
     if field.startswith(("$", "/")):  # which DuckDB would take for a path
         renaming = session.literals(f"{json.dumps(field, ensure_ascii=False)}:", '"_dq_field":')
         extra, field = f"replace({extra}, {renaming})", "_dq_field"

@@ -59,3 +59,14 @@ def test_a_renamed_field_is_reported_until_its_old_name_is_forgotten_too(lab):
     assert "`--field email`" in unreached
     assert lab.project().forget("orders", "ann@x.org", field="email").unreached == []
     assert nums(lab) == [2]
+
+
+def test_another_spelling_of_the_field_is_reported_until_it_is_forgotten_too(lab):
+    declare(lab)
+    deliver(lab, "num,E-Mail Address\n1,ann@x.org\n2,bob@x.org\n", "a.csv")
+    declare(lab, email_address="string")
+    deliver(lab, "num,E-Mail Address\n3,ann@x.org\n", "b.csv")
+    [unreached] = lab.project().forget("orders", "ann@x.org", field="email_address").unreached
+    assert "`--field 'E-Mail Address'`" in unreached
+    assert lab.project().forget("orders", "ann@x.org", field="E-Mail Address").unreached == []
+    assert nums(lab) == [2]

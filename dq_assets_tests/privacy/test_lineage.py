@@ -107,6 +107,26 @@ def test_a_mark_reaches_all_that_is_computed_from_the_same_column_of_the_source(
     assert elements["initial"].reads_sensitive  # so that its errors are withheld
 
 
+def test_a_mark_reaches_the_elements_that_read_others_in_the_warehouse(people):
+    people.declare_table("people", columns={"email": {"sensitive": True}, "name": None})
+    people.feed({"properties": {"card": {"type": "string"}}}, sensitive=True)
+    queries = {
+        "third": "SELECT email FROM second",
+        "second": "SELECT email FROM people__email",
+        "of_wide": "SELECT email FROM people__wide",
+        "of_history": "SELECT email FROM people__history",
+        "cards": "SELECT card FROM orders",
+        "of_cards": "SELECT card FROM cards__wide",
+        "of_letters": "SELECT raw FROM dead_letters",
+        "names": "SELECT name FROM people__name",
+        "ids": "SELECT id FROM people",
+    }
+    for name, query in queries.items():
+        people.declare("anchors", name, source="warehouse", query=query)
+    elements = people.project().config.elements
+    assert [name for name in queries if not elements[name].has_sensitive_id] == ["names", "ids"]
+
+
 @pytest.mark.slow
 @pytest.mark.both_warehouses
 def test_neither_a_derived_column_nor_a_checks_sample_shows_the_value(people):

@@ -1,16 +1,16 @@
 """Picks a feed's rows by the value of a field, whether or not its schema has that field."""
 
 import json
+import shlex
 from collections.abc import Collection, Iterator, Sequence
-from itertools import product
 
 from dq_assets.config.mistakes import suggest_name
 from dq_assets.errors import UsageError
-from dq_assets.model.feeds import EXTRA, TAGS, Feed, Intake
+from dq_assets.model.feeds import EXTRA, TAGS, Feed, Intake, plain_name
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.erasure.rows import letters_of
 from dq_assets.privacy.key_texts import Key, folded, has_key, normalized
-from dq_assets.warehouse.record_fields import column_of, untyped_text
+from dq_assets.warehouse.record_fields import column_of, undeclared_names, untyped_text
 from dq_assets.warehouse.store import Session, quote
 
 
@@ -97,19 +97,26 @@ def _was_ever_sent(session: Session, feed: Feed, field: str) -> bool:
 def under_former_names(
     session: Session, intake: Intake, fields: Sequence[str], keys: Collection[Key]
 ) -> Iterator[str]:
-    """Names the rows that lack a field, and have a key in a column that the schema has lost.
+    """Names the rows that lack a field, and have a key under what may be another name for it.
 
-    The field may have been renamed. Only the user can tell, so these rows are not erased.
+    That is a column that the schema has lost, or a like name in `_dq_extra`, as `E-Mail` is to
+    `email`. Only the user can tell whether it is the same field, so these rows are not erased.
     """
     if not isinstance(intake, Feed):
         return
     name, table = intake.inbox.name, quote(intake.inbox.name)
-    for field, former in product(fields, _former_columns(session, intake)):
+    former, undeclared = _former_columns(session, intake), undeclared_names(session, table)
+    for field in fields:
         own = _column_of(session, intake, field)
-        renamed = [former if each == field else each for each in fields]
-        is_theirs = is_record_of(session, intake, renamed, keys)
-        if session.count(f"{table} WHERE {quote(own) if own else 'NULL'} IS NULL AND {is_theirs}"):
-            yield (
-                f"older rows of {name}, which have a key in the column {former}. If {field} had "
-                f"that name, forget again with `--field {former}`. If not, drop that column."
-            )
+        values = filter(None, [own and quote(own), untyped_text(session, table, field, None)])
+        lacks_it = " AND ".join(["TRUE", *(f"{value} IS NULL" for value in values)])
+        alike = (other for other in undeclared if plain_name(other) == plain_name(field))
+        for other in sorted({*former, *alike} - {field}):
+            renamed = [other if each == field else each for each in fields]
+            is_theirs = is_record_of(session, intake, renamed, keys)
+            if session.count(f"{table} WHERE {lacks_it} AND {is_theirs}"):
+                yield (
+                    f"rows of {name} that have a key in the field {other}. If that is {field}, "
+                    f"forget again with `--field {shlex.quote(other)}`."
+                    + (" If not, drop that column." if other in former else "")
+                )
