@@ -154,7 +154,8 @@ def _refuse(feed: Feed, file: IncomingFile, error: DqError, reason: str) -> Inge
         and isinstance(error, UnreadableError)
         and not isinstance(error, NoHeaderError)
     ):
-        error = DqError("it cannot be read; `dq schema infer` on the file says why.", error.remedy)
+        why = "`dq schema infer` says why, on the path that `dq locate` gives"
+        error = DqError(f"it cannot be read; {why}.", error.remedy)
     with file.transaction() as session:
         delivery = place(session, file.delivery, file)
         errors = [f"{error.cause} {error.remedy}"]

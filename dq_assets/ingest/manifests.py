@@ -17,6 +17,7 @@ from dq_assets.ingest.ordering import in_place_of, moves_back_to, place
 from dq_assets.ingest.repeats import repeats_last
 from dq_assets.model.feeds import Delivery, Ingested, ManifestSet
 from dq_assets.model.outcomes import Failure, Validity
+from dq_assets.privacy import forgotten
 from dq_assets.validation.kinds import SchemaRegistry
 from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, versions
 
@@ -36,10 +37,11 @@ def ingest_file(manifests: ManifestSet, file: IncomingFile) -> Ingested:
             delivery = in_place_of(original, delivery)
         if repeats_last(delivery, file):
             delivery = delivery.with_detail(nothing_new=True)
-        versions.land(session, manifests, inspection.to_arrow(), delivery)
+        erased = versions.land(session, manifests, inspection.to_arrow(), delivery)
         deliveries.record(session, replace(delivery, valid=1))
     notes = (*notes_of(delivery, replaced), *([KEEPS_PLACE] if original else []))
-    validity = Validity(len(inspection.records), 0, 1)
+    notes += (f"Left out: {erased:,} of forgotten keys.",) if erased else ()
+    validity = Validity(len(inspection.records) - erased, 0, 1)
     return Ingested(delivery.name, delivery.file, "landed", validity, notes=notes)
 
 
@@ -77,7 +79,11 @@ def _reject(
 ) -> Ingested:
     reason = "unreadable" if inspection.unreadable else "invalid"
     feed_letters.add_for_file(session, delivery, reason, raw, error_lines(errors))
-    labels = list(errors)
+    erased = forgotten.read(session, delivery.name)
+    shown = {label: found for label, found in errors.items() if not erased.has({"id": label})}
+    if len(shown) < len(errors):
+        shown["a forgotten id"] = (forgotten.WITHHELD,)
+    labels = list(shown)
     if labels == [ENVELOPE]:
         cause = f"Nothing landed: {errors[ENVELOPE][0]}."
     else:
@@ -85,8 +91,8 @@ def _reject(
         more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
         cause = f"Nothing landed, because of {named}{more}."
     rejected = replace(delivery, status="rejected", invalid=1, open=1)
-    at_fault = [record_hash(label) for label in labels]
+    at_fault = [record_hash(label) for label in errors]
     rejected = rejected.with_detail(at_fault=at_fault, checksum=_checksum(inspection, at_fault))
     deliveries.record(session, rejected.with_detail(cause=cause, sample=inspection.sample(errors)))
     failure = Failure("permanent", cause, "Export its dead letter, fix it and replay it.")
-    return Ingested(delivery.name, delivery.file, "rejected", None, failure, errors)
+    return Ingested(delivery.name, delivery.file, "rejected", None, failure, shown)

@@ -86,7 +86,10 @@ class RecordSplitter:
         letters = [(bad.line, "unreadable", bad.raw, [bad.error]) for bad in batch.unreadable]
         for position, (reason, errors) in validated.invalid.items():
             raw = batch.raws[position].strip() if batch.raws else json_text(batch.records[position])
-            letters.append((batch.lines[position], reason, raw, errors + batch.advice_on(position)))
+            advised = errors + batch.advice_on(position)
+            if self._forgotten.resembles(batch.records[position]):
+                raw, advised = "", [WITHHELD]
+            letters.append((batch.lines[position], reason, raw, advised))
         if letters:
             bad_lines, *columns = zip(*sorted(letters), strict=True)
             self.invalid_lines.update(bad_lines)

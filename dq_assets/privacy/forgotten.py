@@ -66,6 +66,16 @@ class Forgotten:
                 return True
         return False
 
+    def resembles(self, record: Any) -> bool:
+        """Whether a record has a key but for spaces or leading zeros, which may make it invalid."""
+        if type(record) is not dict:
+            return False
+        for fields, hashes in self.hashes.items():
+            values = [_trimmed([as_text(record.get(name, ""))]) for name in fields]
+            if any(not hashes.isdisjoint(self.hashes_of(key)) for key in product(*values)):
+                return True
+        return False
+
     def may_be_in(self, text: str) -> bool:
         """Whether a text that is no record may have a key, as far as its words tell."""
         for fields, hashes in self.hashes.items():
@@ -80,10 +90,13 @@ class Forgotten:
 def _possible_values(text: str, field_name: str) -> set[str]:
     """What follows the field's name in broken JSON, or else each cell and word."""
     named = re.findall(rf'"{re.escape(field_name)}"\s*:\s*(?:"([^"]*)|([^\s,}}]*))', text)
-    words = [*map("".join, named)] or [
-        w.strip() for signs in _SEPARATORS for w in signs.split(text)
-    ]
-    return {*words, *(word.lstrip("0") for word in words if word.isdecimal())}
+    return _trimmed([*map("".join, named)] or [w for s in _SEPARATORS for w in s.split(text)])
+
+
+def _trimmed(texts: Sequence[str]) -> set[str]:
+    """The texts as they are, and without spaces around them or zeros before a number."""
+    words = {*texts, *map(str.strip, texts)}
+    return words | {word.lstrip("0") for word in words if word.isdecimal()}
 
 
 def read(session: Session, name: str) -> Forgotten:

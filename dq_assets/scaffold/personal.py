@@ -19,12 +19,18 @@ _ABOUT = ("at", "count", "id", "on", "status", "type", "verified")
 
 
 def looks_personal(table: Table, column: TableColumn) -> bool:
-    """A foreign key is judged by the name of the column that it refers to."""
-    name = snake(column.name)
+    """A foreign key is judged by the column that it refers to, and unless an id by its own name."""
+    names = [snake(column.name)]
     for columns, (_, referred) in table.foreign.items():
         if column.name in columns:
-            name = snake(referred[columns.index(column.name)] or "")
-    is_about = name.rpartition("_")[2] in _ABOUT and not name.endswith(("national_id", "tax_id"))
-    if is_about or column.type.startswith(("bool", "bit")):
+            names = [name for name in names if not name.endswith("_id")]
+            names.append(snake(referred[columns.index(column.name)] or ""))
+    return not column.type.startswith(("bool", "bit")) and any(
+        _is_personal(table, n) for n in names
+    )
+
+
+def _is_personal(table: Table, name: str) -> bool:
+    if name.rpartition("_")[2] in _ABOUT and not name.endswith(("national_id", "tax_id")):
         return False
     return bool(_PERSONAL.search(name) or (name == "name" and _PEOPLE.search(snake(table.name))))

@@ -28,12 +28,13 @@ def land(
     delivery: Delivery,
     replay_of: str | None = None,
     replayed_at: datetime | None = None,
-) -> None:
+) -> int:
     """Adds a version for each changed record. `records` has `id`, `kind`, `record` and `digest`.
 
     A record that a later manifest has sent is skipped, so that a replay does not overwrite it.
+    Returns how many records were left out, since their ids are forgotten.
     """
-    name, at = manifests.inbox.name, delivery.place
+    name, at, sent = manifests.inbox.name, delivery.place, len(records)
     if (erased := forgotten.read(session, name)).hashes:
         records = records.filter([not erased.has({"id": id_}) for id_ in records["id"].to_pylist()])
     target = prepare_table(session, name, manifests.columns)
@@ -45,6 +46,7 @@ def land(
         "CAST($4 AS TEXT), CAST($5 AS TIMESTAMPTZ)"
     )
     target.insert(rows, tags, (), delivery.day, delivery.file, at, replay_of, replayed_at)
+    return sent - len(records)
 
 
 def _add_versions(session: Session, name: str, records: pa.Table, at: datetime) -> str:

@@ -70,3 +70,16 @@ def test_another_spelling_of_the_field_is_reported_until_it_is_forgotten_too(lab
     assert "`--field 'E-Mail Address'`" in unreached
     assert lab.project().forget("orders", "ann@x.org", field="E-Mail Address").unreached == []
     assert nums(lab) == [2]
+
+
+def test_a_letter_whose_key_is_invalid_by_its_zeros_or_spaces_is_emptied(lab):
+    declare(lab, user="integer", note="string")
+    deliver(lab, "num,user,note\n1,7,ann\n2,007,ann\n3,070,bob\n", "a.csv")
+    assert lab.project().forget("orders", 7, field="user").exit_code == 0
+    deliver(lab, [{"num": 4, "user": " 7", "note": "ann"}, {"num": 5}], "b.jsonl")
+    letters = lab.sql("SELECT status, raw FROM dead_letters ORDER BY origin")
+    assert [(status, "bob" in raw, raw == "") for status, raw in letters] == [
+        ("open", False, True),
+        ("open", True, False),
+        ("open", False, True),
+    ]

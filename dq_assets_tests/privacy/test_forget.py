@@ -185,12 +185,16 @@ def test_a_manifests_record_loses_all_its_versions(lab):
     for number in range(3):
         manifest = {"MasterData": [first | {"note": f"{SECRET} {number}"}, other]}
         lab.drop(f"{number}.json", json.dumps(manifest), "wells")
-        lab.ingest()
+        [ingested] = lab.ingest()
         if number == 1:
             assert lab.project(0).forget("wells", first["id"]).erased == {
                 "wells": 1,
                 "_dq.versions": 2,
             }
+    assert "The only one is valid. Left out: 1 of forgotten keys." in str(ingested)
+    lab.drop("3.json", json.dumps({"MasterData": [first | {"name": [SECRET]}]}), "wells")
+    [rejected] = lab.ingest()
+    assert (rejected.outcome, first["id"] in repr(rejected)) == ("rejected", False)
     assert (lab.sql("SELECT id FROM wells"), traces(lab)) == ([(other["id"],)], [])
 
 

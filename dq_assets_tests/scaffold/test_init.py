@@ -348,8 +348,10 @@ def test_secrets_are_left_out_by_their_own_name_or_their_tables(lab):
 def test_names_that_only_resemble_secret_or_personal_ones_are_told_apart(lab):
     lab.db.run(
         "CREATE TABLE taxes (id INT PRIMARY KEY)",
+        "CREATE TABLE accounts (handle TEXT PRIMARY KEY)",
         "CREATE TABLE events (id INT PRIMARY KEY, state_key TEXT, aggregation_key TEXT, "
-        "pushkey TEXT, home_lat REAL, tax_id INT REFERENCES taxes (id))",
+        "pushkey TEXT, home_lat REAL, tax_id INT REFERENCES taxes (id), "
+        "email TEXT REFERENCES accounts (handle))",
     )
     events = init(lab)[1]["events"]
     assert events["ignore"] == ["pushkey"]
@@ -358,6 +360,7 @@ def test_names_that_only_resemble_secret_or_personal_ones_are_told_apart(lab):
         "aggregation_key": None,
         "home_lat": {"sensitive": True},
         "tax_id": {"link": "taxes"},
+        "email": {"link": "accounts", "sensitive": True},
     }
 
 

@@ -46,6 +46,8 @@ def erase_records(
             record |= {f: text for f, text in values.items() if record.get(f) in (None, "")}
         if letter["id"] in replayed or wanted.has(record):
             theirs.append(letter["id"])
+        elif wanted.resembles(record):
+            doubtful.append(letter["id"])
         elif not (isinstance(record, dict) and record.keys() >= {*fields}):
             is_doubtful = wanted.has(values) or wanted.may_be_in(letter["raw"])
             doubtful += [letter["id"]] if is_doubtful else []
