@@ -14,9 +14,6 @@ WITHHELD = "it failed with an error whose text may quote data"
 HIDDEN = "(sensitive)"  # in the place of a value
 WHERE_TO_READ = "`dq status` and the Dagster UI show the whole message."
 
-# Of the schema `_dq`, the tables whose rows are published.
-PUBLISHED_BOOKKEEPING = ("format", "settings", "elements", "history", "versions", "views")
-
 # Errors whose cause is made of our own words, names and counts.
 _QUOTED_WHOLE = (
     errors.ConfigError,
