@@ -123,7 +123,7 @@ def _clear_columns(config: Config, ledger: Mapping[str, Entry]) -> Iterator[tupl
     for name, intake in config.intakes.items():
         tags = {tag.name for tag in TAGS} - {"_dq_extra"}
         yield name.lower(), tags if intake.inbox.sensitive else {ANY}
-    yield "dead_letters", {*_OF_LETTERS} if config.sensitive_feeds else {ANY}
+    yield "dead_letters", {*_OF_LETTERS}  # letters keep their values until a new mark is synced
     yield "_dq.ledger", {ANY}
 
 

@@ -168,3 +168,15 @@ def test_a_new_mark_rewrites_old_samples_and_closed_letters(people):
     people.dq("sync", day=0)
     stored = [people.sql("SELECT * FROM dead_letters"), people.project().journal.tests.all()]
     assert (SECRET in str(stored), "journal.sqlite" in traces(people)) == (False, False)
+
+
+@pytest.mark.slow
+def test_a_check_shows_no_letter_from_before_a_mark_that_is_not_synced_yet(people):
+    people.declare_table("people", columns={"email": {"schema": {"maxLength": 3}}})
+    people.declare("checks", "letters", asset="people__wide", query="SELECT * FROM dead_letters")
+    people.dq("sync", day=0)
+    people.declare_table(
+        "people", columns={"email": {"schema": {"maxLength": 3}, "sensitive": True}}
+    )
+    output = people.dq("test", day=0).output
+    assert ("people__email" in output, SECRET in output) == (True, False)
