@@ -137,7 +137,7 @@ def test_no_rejected_value_of_a_table_leaves(lab, webhook):
     if lab.db.engine != "mysql":  # whose casts only warn
         columns["code"] = {"sql": f"CASE WHEN v <> '1' THEN {CASTS[lab.db.engine]} ELSE 1 END"}
     lab.save(publish="p.db")
-    lab.declare_table("t", columns={**columns, "plain": None})
+    lab.declare_table("t", columns={**columns, "plain": None}, ignore=["v"])
     lab.sync("t", 0)
     lab.db.run(
         f"UPDATE t SET invalid = '{marks['invalid']}', halted = '{marks['halted']}' WHERE id = 1",
