@@ -22,6 +22,7 @@ from dq_assets.maintenance.publish import publish
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import SeenFile
+from dq_assets.privacy import forgotten
 from dq_assets.privacy.disclosure import without_data
 from dq_assets.privacy.file_names import is_hidden
 from dq_assets.runtime import file_names
@@ -171,7 +172,10 @@ def _ingest_unclaimed(file: IncomingFile) -> Ingested:
             deliveries.record(session, delivery)
             return known
         error = "no feed's `path` matches this file, so it has no schema"
-        feed_letters.add_for_file(session, delivery, "no_schema", raw, [error])
+        errors, intakes = [error], file.context.project.config.intakes
+        if any(forgotten.read(session, name).may_be_in(raw) for name in intakes):
+            raw, errors = "", [error, forgotten.WITHHELD]
+        feed_letters.add_for_file(session, delivery, "no_schema", raw, errors)
         deliveries.record(session, replace(delivery, status="rejected", invalid=1, open=1))
     return Ingested(UNCLAIMED, delivery.file, "no_schema")
 

@@ -33,7 +33,8 @@ def past_columns(context: ProjectContext) -> dict[str, PastColumn]:
 
 def note_dropped(session: Session, name: str, past: PastColumn | None) -> None:
     """Remembers the column of an element that is dropped, or with None forgets it."""
-    settings.put(session, _DROPPED + name, past and json.dumps([past.table, past.column.lower()]))
+    place = json.dumps([past.table, past.column.lower()]) if past else None
+    settings.put(session, _DROPPED + name, place)
 
 
 def is_set_aside(name: str, column: str) -> bool:

@@ -12,19 +12,12 @@ from dq_assets import build_definitions
 from dq_assets.warehouse import ledger
 from dq_assets_tests.support.manifests import declare_parts, part
 from dq_assets_tests.support.runs import Sensors
+from dq_assets_tests.support.traces import SECRET, traces
 
 pytestmark = pytest.mark.slow
 
-SECRET = "zq7xk9w"  # in each planted value
 EMAIL = {"sensitive": True, "schema": {"pattern": "@"}}
 PERSON = {"properties": {"id": {"type": "integer"}, "email": {"type": "string", "pattern": "@"}}}
-
-
-def traces(lab):
-    """The files that we wrote, and that have a planted value among their bytes."""
-    files = (path for path in lab.folder.rglob("*") if path.is_file())
-    ours = (p for p in files if "inbox" not in p.parts and str(p) not in lab.db.url)
-    return sorted(path.name for path in ours if SECRET.encode() in path.read_bytes())
 
 
 @pytest.fixture
@@ -331,3 +324,15 @@ def test_init_marks_what_looks_personal(lab):
     lab.dq("init", "--from", lab.db.url)
     marked = [element.name for element in lab.project().elements() if element.sensitive]
     assert marked == ["customers__name", "customers__Email", "shops__Email"]
+
+
+def test_a_file_that_no_feed_claims_keeps_no_forgotten_key(lab):
+    lab.feed(PERSON, "signups", key="email")
+    lab.drop("a.jsonl", [{"id": 1, "email": f"{SECRET}@example.com"}], "signups")
+    lab.ingest()
+    lab.project(0).forget("signups", f"{SECRET}@example.com")
+    lab.drop("b.csv", f"id,email\n1,{SECRET}@example.com\n", "sign-ups")
+    lab.drop("c.csv", "id,email\n2,other@example.com\n", "sign-ups")
+    assert [file.outcome for file in lab.ingest(1)].count("no_schema") == 2
+    assert lab.sql("SELECT count(*) FROM dead_letters WHERE raw LIKE '%other@%'") == [(1,)]
+    assert traces(lab) == []

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from dq_assets.privacy.lineage import ANY, is_sensitive, trace
-from dq_assets_tests.privacy.test_forget import SECRET, traces
+from dq_assets_tests.support.traces import SECRET, traces
 
 SCHEMA = {
     "people": ["id", "name", "email"],
