@@ -176,3 +176,34 @@ def test_rekey_refuses_what_it_cannot_use(shop):
     for number, answer in mistakes:
         with pytest.raises(UsageError):
             shop.project().rekey("c", number, **answer)
+
+
+def test_an_old_key_that_was_named_before_a_further_change_is_nobody_elses(shop):
+    shop.db.run("ALTER TABLE c ADD ref INTEGER", "UPDATE c SET ref = id")
+    keyed(shop, 0, "id")
+    keyed(shop, 1, "no", "ref")
+    shop.dq("rekey", "c", 1, "--key", 7, "--was", 3)
+    keyed(shop, 2, "ref")
+    shop.db.run("DELETE FROM c WHERE name = 'bob'")
+    assert_refused(shop, 7)
+    shop.dq("rekey", "c", 1, "--key", 7, "--was", 7)
+    shop.project(5).forget("c", 7)
+    assert names(shop) == "aaa"
+
+
+def test_a_key_that_was_named_for_a_link_is_forgotten_too(shop):
+    shop.db.run("CREATE TABLE o AS SELECT id, id AS c_id, name FROM c")
+    shop.save(defaults={"max_delete": 1})
+    for day, (key, link) in enumerate([("id", {}), ("name", {"sql": "name"})]):
+        shop.declare_table("c", key=key, columns=["no"])
+        shop.declare_table("o", columns={"c_id": {"link": "c", **link}}, history=True)
+        shop.sync("*", day)
+    shop.db.run("DELETE FROM c WHERE id = 3", "DELETE FROM o WHERE id = 3")
+    shop.dq("rekey", "c", 1, "--key", "ann", "--was", 3)
+    assert [shop.project(5).forget("c", "ann", linked=n > 0).exit_code for n in range(3)] == [
+        1,
+        0,
+        0,
+    ]
+    assert shop.sql("SELECT DISTINCT id FROM o__history") == [(7,)]
+    assert '"ann"' not in str(shop.sql("SELECT * FROM _dq.settings"))

@@ -236,3 +236,30 @@ def test_more_rows_may_link_than_a_user_may_name(shop):
     done = shop.project(1).forget("customers", 1, linked=True)
     assert (done.exit_code, done.erased["lines__history"]) == (0, count + 2)
     assert versions(shop, "orders") == versions(shop, "lines") == [20]
+
+
+def test_rows_that_only_a_removed_column_links_are_refused_until_they_are_forgotten(shop):
+    shop.sync("*", 0)
+    shop.db.run("DELETE FROM orders WHERE id = 10", "ALTER TABLE orders RENAME customer TO buyer")
+    columns = {"buyer": {"link": "customers"}, "address": None}
+    shop.declare_table("orders", columns=columns, history=True)
+    shop.sync("*", 1)
+    shop.dq("drop", "orders__customer")
+    shop.db.run("DELETE FROM orders WHERE buyer = 1", "DELETE FROM customers WHERE id = 1")
+    refused = shop.dq("forget", "customers", "1", "--linked", day=1)
+    assert (refused.exit_code, "`dq forget orders KEY" in refused.stderr) == (2, True)
+    assert shop.project(1).forget("orders", 10, linked=True).exit_code == 0
+    assert shop.project(1).forget("customers", 1, linked=True).exit_code == 0
+    assert versions(shop, "orders") == [20, 20]
+
+
+def test_the_history_of_a_linking_tables_old_name_is_not_reached(shop):
+    shop.sync("*", 0)
+    tables = yaml.safe_load((shop.folder / "dq.yaml").read_text())["tables"]
+    shop.save(tables={name: spec for name, spec in tables.items() if name != "lines"})
+    shop.declare("tables", "items", **{**tables["lines"], "from": "lines"})
+    shop.db.run("DELETE FROM lines WHERE order_id = 10")
+    shop.sync("*", 1)
+    delete_customer(shop)
+    done = shop.project(1).forget("customers", 1, linked=True)
+    assert (done.exit_code, "leftover tables lines__history," in str(done)) == (3, True)

@@ -3,7 +3,7 @@
 A failure of one step stops no other, so that as much as possible is erased.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from dq_assets.config.settings import Config
 from dq_assets.errors import DqError
@@ -20,11 +20,18 @@ from dq_assets.runtime.context import ProjectContext
 AGAIN = "and forget the keys again."
 
 
-def unsearchable_leftovers(context: ProjectContext, anchors: Iterable[str]) -> Iterator[str]:
+def unsearchable_leftovers(context: ProjectContext, anchors: Collection[str]) -> Iterator[str]:
     """Names the leftovers that are not known to have these anchors' ids, and may link to them."""
     declared, entries = context.config.elements, context.warehouse.ledger()
     known = {name for anchor in anchors for name in holders_of(anchor, declared, entries)}
-    if left := [n for n in leftovers(context) if n.removesuffix(HISTORY_SUFFIX) not in known]:
+    renamed = {  # the old names of tables that link, under which no link is followed
+        name
+        for link in declared.values()
+        if link.table and link.kind == "link" and link.anchors[1] in anchors
+        for name in holders_of(link.anchor, declared, entries).keys() - declared.keys()
+    }
+    known |= {name + HISTORY_SUFFIX for name in known - renamed}
+    if left := [name for name in leftovers(context) if name not in known]:
         yield (
             f"the leftover tables {', '.join(left)}, which cannot be searched. "
             f"Remove them with `dq drop`, {AGAIN}"

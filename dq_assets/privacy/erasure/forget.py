@@ -155,6 +155,8 @@ class Forgetting:
         with self._transaction(subject.anchors) as session:
             erased = self._erase(session, subject.anchors)
             erased += readers.erase_past(session, self._context.config, subject)
+            for anchor, keys in subject.anchors.items():
+                versions.erase_told_keys(session, anchor, keys, self._context.config.elements)
             if not self._dry_run:
                 settings.put(session, settings.LAST_ERASURE, uuid.uuid4().hex)
                 if subject.records is None:  # so that a restore which undoes this is noticed

@@ -7,14 +7,15 @@ customer to their orders and on to the order lines, and never from a line to its
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 from dq_assets.errors import UsageError
-from dq_assets.model.elements import Element
+from dq_assets.maintenance.past_columns import past_columns
+from dq_assets.model.elements import HISTORY_SUFFIX, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy.erasure.elements import _letter_text as letter_text
-from dq_assets.privacy.erasure.past_links import past_links
+from dq_assets.privacy.erasure.past_links import former_links, past_links
 from dq_assets.privacy.erasure.rows import letters_of, parsed
 from dq_assets.privacy.key_texts import Key, as_text, folded, has_key, normalized
 from dq_assets.queries import origin_of
@@ -74,7 +75,26 @@ class LinkedRows:
                 found += new
                 newest = _by_anchor(new)
         self._reached = reached
+        self._refuse_former_links()
         return _by_anchor(found)
+
+    def _refuse_former_links(self) -> None:
+        """Raises if only a removed column links some rows. It may have been removed as wrong."""
+        elements, reached = self._context.config.elements, _by_anchor(self._reached)
+        removed = {n: p for n, p in past_columns(self._context).items() if p.table in elements}
+        if not removed:
+            return
+        with self._context.warehouse.transaction() as session:
+            for (name, past), (parent, keys) in product(removed.items(), reached.items()):
+                children = former_links(session, past, parent, keys, elements)
+                if any((past.table, child) not in self._reached for child in children):
+                    raise UsageError(
+                        f"{past.table}{HISTORY_SUFFIX} has rows that linked to {parent} by "
+                        f"{past.column}, which is no longer declared. Nothing was erased.",
+                        f"Look up their keys there, and run `dq forget {past.table} KEY... "
+                        f"--linked`. If that column was no link, run `dq drop {name} --history`. "
+                        "Then forget the keys again.",
+                    )
 
     def save(self) -> None:
         """Notes the links that `find` has followed."""

@@ -54,7 +54,14 @@ class Owners:
         """A history that is paused or behind gets an empty era for the key that it has not met."""
         if self._key and (eras[-1].key != self._key or eras[-1].anchor not in self._names):
             eras = [*eras, Era(self.anchor, self._key, UNKNOWN, (), (), NEVER)]
-        return End(element, name, eras)
+        end = End(element, name, eras)
+        return replace(end, eras=[self._without_outdated(end, era) for era in eras])
+
+    def _without_outdated(self, end: End, era: Era) -> Era:
+        """What `dq rekey` was told of a key before a further change may now be of another row."""
+        settled = set(era.settled)
+        told = (pair for pair in era.told if not settled.isdisjoint(self._hashes(end, pair[1])))
+        return replace(era, told=tuple(told))
 
     def earlier(self) -> Iterator[tuple[End, int]]:
         """Each era of the anchor that has ended. `dq rekey` numbers them in this order."""
@@ -79,9 +86,16 @@ class Owners:
         told = tuple((old, key) for old, key in era.told if key not in keys)
         return replace(era, told=told, settled=tuple(sorted({*era.settled, *hashes})))
 
+    def save(self, end: End, index: int, era: Era) -> None:
+        recorded = history_keys.read(self._session, end.element)
+        if recorded[end.name][index] != era:
+            recorded[end.name][index] = era
+            history_keys.write(self._session, end.element, recorded)
+
     def _hashes(self, end: End, key: Key) -> list[str]:
         """A note is of today's key, so it does not outlast the next change of key."""
-        return [each.hash(repr((len(end.eras), *map(folded, key)))) for each in self._secrets]
+        text = repr((len(end.eras), end.eras[-1].key, *map(folded, key)))
+        return [each.hash(text) for each in self._secrets]
 
     def _is_ours(self, era: Era) -> bool:
         """An anchor that is no longer declared may be this one, by an old name."""

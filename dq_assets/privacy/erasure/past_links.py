@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from dq_assets.errors import UsageError
 from dq_assets.model.elements import HISTORY_SUFFIX, Element
+from dq_assets.model.histories import PastColumn
 from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, distinct_keys
-from dq_assets.privacy.erasure.owners import Owners
+from dq_assets.privacy.erasure.owners import End, Owners
 from dq_assets.privacy.key_texts import Key, folded, normalized
 from dq_assets.warehouse import history, history_keys
 from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
@@ -40,11 +41,39 @@ def past_links(
         era = Era(parent, history_keys.key_of(elements[parent]), UNKNOWN, (column,), (type_ or "",))
         eras = recorded.get(other_end) or history_keys.first_eras(session, name, era)
         end = owners.end(name, other_end, eras)
-        for index, found in owners.trace(end, parents).items():
-            pointers = Versions(session, name, end.eras, index)
-            for n in range(len(recorded[own_end])) if pointers.era.columns else ():
-                rows = Versions(session, name, recorded[own_end], n)
-                yield from _pairs(rows, own_end, pointers, found, elements)
+        yield from _pointing(session, owners, end, own_end, parents, elements)
+
+
+def former_links(
+    session: Session,
+    past: PastColumn,
+    parent: str,
+    parents: Collection[Key],
+    elements: Mapping[str, Element],
+) -> Iterator[Key]:
+    """Yields today's key of each row that linked to one of `parents` by a removed column."""
+    owners = Owners(session, parent, elements)
+    for end in owners.ends:
+        if (end.element, end.name) == (past.table, history_keys.link_end(past.column)):
+            pairs = _pointing(session, owners, end, OWN_ENDS[0], parents, elements)
+            yield from (child for child, _ in pairs)
+
+
+def _pointing(
+    session: Session,
+    owners: Owners,
+    end: End,
+    own_end: str,
+    parents: Collection[Key],
+    elements: Mapping[str, Element],
+) -> Iterator[tuple[Key, Key]]:
+    """The links at one end of a history. The ids at `own_end` are those of the rows that link."""
+    eras = history_keys.read(session, end.element)[own_end]
+    for index, found in owners.trace(end, parents).items():
+        pointers = Versions(session, end.element, end.eras, index)
+        for n in range(len(eras)) if pointers.era.columns else ():
+            rows = Versions(session, end.element, eras, n)
+            yield from _pairs(rows, own_end, pointers, found, elements)
 
 
 def _pairs(
@@ -75,14 +104,16 @@ def _todays_keys(
             later = (
                 Pairs(old, new).new_keys(later) if old.era.columns and new.era.columns else set()
             )
-    later |= {key for old_key, key in rows.era.told if old_key in keys}
     owners = Owners(session, anchor, elements)
-    today = _inverse(owners.trace(owners.end(rows.element, end, eras), later).get(rows.index, {}))
+    own = owners.end(rows.element, end, eras)
+    later |= {key for old_key, key in own.eras[rows.index].told if old_key in keys}
+    today = _inverse(owners.trace(own, later).get(rows.index, {}))
     if not today.keys() >= {tuple(map(folded, key)) for key in keys}:
         raise UsageError(
             f"{rows.element}{HISTORY_SUFFIX} has linked rows under an earlier key ({rows.era}), "
             "and does not tell which keys they have today. Nothing was erased.",
-            f"Run `dq rekey {anchor}`, and then say how that key changed.",
+            f"Run `dq rekey {anchor}`, and then say how that key changed. If you name each row "
+            "with --key and --was, give a deleted one a key that no row has ever had.",
         )
     return today
 

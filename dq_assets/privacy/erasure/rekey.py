@@ -1,6 +1,5 @@
 """`dq rekey`: takes the owner's word for whose the versions from before a change of key are."""
 
-import csv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,11 +10,10 @@ from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.histories import EarlierKey
 from dq_assets.privacy.erasure.columns import erase_from_copies, note_erasure
 from dq_assets.privacy.erasure.owners import NEVER, End, Owners
+from dq_assets.privacy.erasure.request import parse_key
 from dq_assets.privacy.erasure.versions import delete_versions
-from dq_assets.privacy.key_texts import Key, as_text, normalized
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import history, history_keys, ledger
-from dq_assets.warehouse.history_keys import Era
+from dq_assets.warehouse import history, ledger
 from dq_assets.warehouse.store import Session
 
 
@@ -34,7 +32,8 @@ def keep_values(context: ProjectContext, name: str, number: int) -> str:
                 f"the key ({old}) has another number of columns than the next ({new}).",
                 "Name each row's old key, with --key and --was.",
             )
-        _save(session, end, index, replace(old, is_same=True))
+        owners.save(end, index, replace(old, is_same=True))
+        session.commit()
     return f"`dq forget` now takes the keys of {_described(end, index).history} to be unchanged."
 
 
@@ -45,10 +44,11 @@ def name_old_keys(
     with _opened(context, name) as (session, owners):
         end, index = _chosen(owners, name, number, needs_columns=bool(old_keys))
         entry = ledger.entry_of(session, owners.anchor)
-        today = _parsed(key, [c.type for c in entry.columns] if entry else end.eras[-1].types)
+        today = parse_key(key, [c.type for c in entry.columns] if entry else end.eras[-1].types)
         era = owners.settled(end, index, [today])
-        told = tuple((_parsed(old, era.types), today) for old in old_keys)
-        _save(session, end, index, replace(era, told=era.told + told))
+        told = tuple((parse_key(old, era.types), today) for old in old_keys)
+        owners.save(end, index, replace(era, told=era.told + told))
+        session.commit()
     return f"`dq forget` now knows that row's versions in {end.element}{HISTORY_SUFFIX}."
 
 
@@ -61,7 +61,8 @@ def erase_until(context: ProjectContext, name: str, number: int) -> str:
         older = f"valid_from < {history.instant(until)}"
         count = delete_versions(session, end.element, older, context.config.elements)
         note_erasure(session)
-        _save(session, end, index, replace(end.eras[index], told=()))
+        owners.save(end, index, replace(end.eras[index], told=()))
+        session.commit()
     done = f"Erased {count:,} from {end.element}{HISTORY_SUFFIX}."
     if unreached := erase_from_copies(context, [end.element]):
         raise StorageError(f"{done} Not reached: {' '.join(unreached)}")
@@ -103,22 +104,3 @@ def _chosen(owners: Owners, name: str, number: int, needs_columns: bool) -> tupl
             f"`dq rekey {name} {number} --erase` erases its versions.",
         )
     return end, index
-
-
-def _save(session: Session, end: End, index: int, era: Era) -> None:
-    recorded = history_keys.read(session, end.element)
-    recorded[end.name][index] = era
-    history_keys.write(session, end.element, recorded)
-    session.commit()
-
-
-def _parsed(key: object, types: Sequence[str]) -> Key:
-    parts = key if isinstance(key, tuple | list) else [key]
-    if len(types) > 1 and isinstance(key, str):
-        parts = next(csv.reader([key], skipinitialspace=True), [])
-    if (typed := normalized(tuple(map(as_text, parts)), types)) is None:
-        raise UsageError(
-            f"a key is no {', '.join(types)}.",
-            "Write it as `dq sql` shows it, and a key of two columns like 7,north.",
-        )
-    return typed

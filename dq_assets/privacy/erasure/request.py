@@ -86,25 +86,22 @@ def _fields_of(intake: Intake, field: str | None) -> list[str]:
 
 
 def _parsed(keys: Sequence[object], types: Sequence[str], may_be_text: bool = False) -> set[Key]:
+    if not 0 < len(keys) <= MAX_KEYS:
+        raise UsageError(f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.", "Name some.")
+    return {parse_key(key, types, may_be_text) for key in keys}
+
+
+def parse_key(key: object, types: Sequence[str], may_be_text: bool = False) -> Key:
     """A key of several columns is a tuple, or a text with commas as in a CSV file.
 
     A feed's field `may_be_text` in the rows from before its schema gave it a type.
     """
-    if not 0 < len(keys) <= MAX_KEYS:
-        raise UsageError(f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.", "Name some.")
-    parsed, width = set(), len(types)
-    for key in keys:
-        parts = key if isinstance(key, tuple | list) else [key]
-        if width > 1 and isinstance(key, str):
-            parts = next(csv.reader([key], skipinitialspace=True), [])
-        if len(parts) != width or "" in parts:
-            raise UsageError(
-                f"each key needs {width} value(s).", "Write a key of two like 7,north."
-            )
-        texts = tuple(map(as_text, parts))
-        if (typed := normalized(texts, types)) is None and not may_be_text:
-            raise UsageError(
-                f"a key is no {', '.join(types)}.", "Write each key as `dq sql` shows it."
-            )
-        parsed.add(typed or texts)
-    return parsed
+    parts, width = key if isinstance(key, tuple | list) else [key], len(types)
+    if width > 1 and isinstance(key, str):
+        parts = next(csv.reader([key], skipinitialspace=True), [])
+    if len(parts) != width or "" in parts:
+        raise UsageError(f"each key needs {width} value(s).", "Write a key of two like 7,north.")
+    texts = tuple(map(as_text, parts))
+    if (typed := normalized(texts, types)) is None and not may_be_text:
+        raise UsageError(f"a key is no {', '.join(types)}.", "Write each key as `dq sql` shows it.")
+    return typed or texts

@@ -9,7 +9,7 @@ from dq_assets.privacy.erasure.key_pairs import Versions
 from dq_assets.privacy.erasure.owners import Owners
 from dq_assets.privacy.erasure.rows import Holders, delete
 from dq_assets.privacy.key_texts import Key
-from dq_assets.warehouse import history_keys, ledger
+from dq_assets.warehouse import ledger
 from dq_assets.warehouse.history_checksums import HistoryChecksum
 from dq_assets.warehouse.history_keys import OWN_ENDS
 from dq_assets.warehouse.store import Session, quote
@@ -57,10 +57,21 @@ def erase_versions(
             continue
         era = Versions(session, end.element, end.eras, index)
         if not session.count(f"{era.table} WHERE {era.during} AND {conditions[end.element]}"):
-            recorded = history_keys.read(session, end.element)
-            recorded[end.name][index] = owners.settled(end, index, keys)
-            history_keys.write(session, end.element, recorded)
+            owners.save(end, index, owners.settled(end, index, keys))
     return erased
+
+
+def erase_told_keys(
+    session: Session, anchor: str, keys: Collection[Key], declared: Mapping[str, Element]
+) -> None:
+    """Removes what `dq rekey` was told of the keys for a link, once no version links to them."""
+    owners = Owners(session, anchor, declared)
+    for end, index in owners.earlier():
+        era = Versions(session, end.element, end.eras, index)
+        told = {old: key for old, key in era.era.told if key in keys}
+        if told and session.count(f"{era.table} WHERE {era.have(told)}"):
+            continue
+        owners.save(end, index, owners.settled(end, index, {*told.values()}))
 
 
 def delete_versions(
