@@ -68,8 +68,8 @@ class _Adoption:
         else:
             eras = history_keys.first_eras(self._session, self._name, first)
         if not current.continues(first):  # the key was text, in versions that cannot be told apart
-            last = self._times("max(valid_from)", self._table)
-            eras += [replace(current, since=at + timedelta(microseconds=1)) for at in last]
+            since = history_keys.after_last_version(self._session, self._name)
+            eras += [replace(current, since=since)] if since else []
         return eras
 
     def _current(self, anchor: str, columns: Sequence[str]) -> Era:
@@ -132,8 +132,10 @@ class _Adoption:
             eras[n] = replace(
                 self._only(possible, current, history_keys.is_during(eras, n)), since=at
             )
-        merged = [next(same) for _, same in groupby(eras, key=lambda era: era.columns)]
-        return [replace(merged[0], since=None), *merged[1:]]
+        # The last era stays apart, since the histories that link here go by its start.
+        merged = [next(same) for _, same in groupby(eras[:-1], key=lambda era: era.columns)]
+        first, *later = *merged, eras[-1]
+        return [replace(first, since=None), *later]
 
     def _only(self, possible: Sequence[Era], current: Era, during: str) -> Era:
         """The key of some versions. Of several that tell the same rows apart, any will do."""
@@ -148,10 +150,6 @@ class _Adoption:
         if len(counts) != 1:
             return Era(current.anchor, UNKNOWN, UNKNOWN, (), ())
         return possible[0]
-
-    def _times(self, expression: str, relation: str) -> list[datetime]:
-        rows = self._session.rows(f"SELECT CAST({expression} AS TEXT) FROM {relation}")
-        return [datetime.fromisoformat(text) for (text,) in rows if text]
 
 
 def _is_set(era: Era) -> str:

@@ -7,7 +7,7 @@ began by its `valid_from`. The record is a row of `_dq.settings`, so the history
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pydantic import TypeAdapter
 
@@ -15,7 +15,7 @@ from dq_assets import queries
 from dq_assets.model.elements import HISTORY_SUFFIX, Column, Element
 from dq_assets.warehouse import settings
 from dq_assets.warehouse.fitting import candidate_type
-from dq_assets.warehouse.history import KEYS_SETTING, instant
+from dq_assets.warehouse.history import KEYS_SETTING, instant, stored_types
 from dq_assets.warehouse.store import Session, quote
 
 OWN_ENDS = ("first", "second")  # of an element's own rows. Only a link has the second
@@ -104,14 +104,29 @@ def declared_era(
 
 
 def first_eras(session: Session, element: str, era: Era) -> list[Era]:
-    """The eras of an end with no record. Ids older than its anchor's key are of no known key."""
+    """The eras of an end with no record. Ids older than its anchor's key are of no known key.
+
+    Nor are any ids in a column that has also held text.
+    """
+    table, stored = quote(element + HISTORY_SUFFIX), stored_types(session, element)
+    types = tuple(
+        "TEXT" if stored.get(session.native_name(name).lower()) == "TEXT" else type_
+        for name, type_ in zip(era.columns, era.types, strict=True)
+    )
     anchors = read(session, era.anchor).get(OWN_ENDS[0]) if era.anchor != element else None
-    if not anchors or not (since := anchors[-1].since):
+    since = anchors[-1].since if anchors else None
+    if not (since := after_last_version(session, element) if types != era.types else since):
         return [era]
     older = f"valid_from < {instant(since)} AND {quote(era.columns[0])} IS NOT NULL"
-    if not session.count(f"{quote(element + HISTORY_SUFFIX)} WHERE {older}"):
+    if not session.count(f"{table} WHERE {older}"):
         return [era]
-    return [replace(era, key=UNKNOWN), replace(era, since=since)]
+    return [replace(era, key=UNKNOWN, types=types), replace(era, since=since)]
+
+
+def after_last_version(session: Session, element: str) -> datetime | None:
+    table = quote(element + HISTORY_SUFFIX)
+    [(last,)] = session.rows(f"SELECT CAST(max(valid_from) AS TEXT) FROM {table}")
+    return datetime.fromisoformat(last) + timedelta(microseconds=1) if last else None
 
 
 def is_during(eras: Sequence[Era], index: int) -> str:

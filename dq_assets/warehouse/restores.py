@@ -20,6 +20,8 @@ from dq_assets.privacy.forgotten import Decision, Listed
 from dq_assets.privacy.secret import Secret
 from dq_assets.warehouse import ledger, record_fields, secret_ids
 
+LINKED = ("",)  # in place of a key's fields, if the rows that link to it were erased too
+
 
 class RestoredError(SetupError):
     """The warehouse may hold data that `dq forget` had erased."""
@@ -77,7 +79,14 @@ def restored_error(
         return None
     first = min(undone.values()) // 10**9  # which is 0 if version 0.5.0 erased it
     since = f"{datetime.fromtimestamp(first, UTC):%Y-%m-%d %H:%M} UTC" if first else "the backup"
-    commands = sorted({_command(name, json.loads(fields)) for name, fields, _ in undone})
+    linked = json.dumps(LINKED)
+    commands = sorted(
+        {
+            _command(name, json.loads(fields))
+            for name, fields, hash_ in undone
+            if fields == linked or (name, linked, hash_) not in undone
+        }
+    )
     return RestoredError(
         "the warehouse was restored from before a `dq forget`, and may hold erased data again.",
         f"Run {' and '.join(commands)} again, with all keys that were forgotten since "
@@ -86,6 +95,8 @@ def restored_error(
 
 
 def _command(name: str, fields: Sequence[str]) -> str:
+    if tuple(fields) == LINKED:
+        return f"`dq forget {name} KEY... --linked`"
     by_field = f" --field {fields[0]}" if len(fields) == 1 else ""
     return f"`dq forget {name} KEY...{by_field}`"
 
@@ -122,7 +133,7 @@ def _judged(session: Session, lost: Mapping[Listed, Decision]) -> dict[Listed, D
 def _may_hold(session: Session, name: str, fields: tuple[str, ...], hashes: set[str]) -> bool:
     """A feed's own rows and letters are searched. An element is taken to have the keys' past."""
     entries = ledger.entries(session)
-    if not fields:
+    if fields in ((), LINKED):
         return name in entries
     if any(e.inputs and name.lower() in e.definition.query.lower() for e in entries.values()):
         return True

@@ -163,6 +163,7 @@ def test_a_retyped_key_is_found_in_either_spelling(lab, old, new, values, typed,
     lab.db.run("DELETE FROM c WHERE name = 'ann'")
     if is_adopted:  # which cannot tell the versions of one type from those of the other
         as_adopted(lab)
+        lab.project().rekey("c", 1, same=True)  # which does not say whose each spelling was
         assert_refused(lab, typed)
         lab.project().rekey("c", 1, key=typed, was=["07.5", "7.50"])
     lab.project(5).forget("c", typed)
@@ -207,3 +208,21 @@ def test_a_key_that_was_named_for_a_link_is_forgotten_too(shop):
     ]
     assert shop.sql("SELECT DISTINCT id FROM o__history") == [(7,)]
     assert '"ann"' not in str(shop.sql("SELECT * FROM _dq.settings"))
+
+
+@pytest.mark.parametrize(("old_key", "was"), [("id", [3]), ("name", ["ann", 7])])
+def test_an_adopted_link_is_not_read_by_a_key_that_it_did_not_have(shop, old_key, was):
+    shop.db.run("CREATE TABLE o AS SELECT * FROM c")
+    shop.save(defaults={"max_delete": 1})
+    for day, (key, other) in enumerate([(old_key, "no"), ("no", old_key)]):
+        shop.declare_table("c", key=key, columns=[other], history=old_key == "id")
+        columns = {"c": {"link": "c", "sql": key}, "name": None}
+        shop.declare_table("o", columns=columns, history=True)
+        shop.sync("*", day)
+    as_adopted(shop)
+    shop.db.run("DELETE FROM c WHERE no = 7", "DELETE FROM o WHERE no = 7")
+    assert (shop.dq("forget", "c", 7, "--linked", day=2).exit_code, names(shop, "o")) == (2, "aabb")
+    shop.project(2).resync(force=True)
+    shop.project().rekey("c", len(shop.project().earlier_keys("c")), key=7, was=was)
+    shop.project(5).forget("c", 7, linked=True)
+    assert names(shop, "o") == "bb"

@@ -92,3 +92,19 @@ def test_an_elements_restored_versions_reach_neither_the_copy_nor_the_lake(lab):
     assert "`dq forget people KEY...`" in restores(lab)[0]
     assert lab.project(2).forget("people", 1).unreached == []
     assert (lab.sql("SELECT name FROM people__history"), restores(lab)) == ([("bob",)], [])
+
+
+def test_restored_linked_rows_are_not_published_until_they_are_forgotten_again(lab):
+    lab.db.run("CREATE TABLE c (id BIGINT)", "INSERT INTO c VALUES (1), (2)")
+    lab.db.run("CREATE TABLE o AS SELECT id, id AS c FROM c")
+    lab.declare_table("c", columns=[])
+    lab.declare_table("o", columns={"c": {"link": "c"}}, history=True)
+    lab.save(publish="copy.duckdb")
+    lab.project(0).sync()
+    restore = back_up(lab)
+    lab.db.run("DELETE FROM c WHERE id = 1", "DELETE FROM o WHERE id = 1")
+    lab.project(1).forget("c", 1, linked=True)
+    restore()
+    assert "Run `dq forget c KEY... --linked` again" in str(lab.project(2).forget("c", 1))
+    assert published(lab, "SELECT id FROM o__history") == [(2,)]
+    assert lab.project(2).forget("c", 1, linked=True).exit_code == 0

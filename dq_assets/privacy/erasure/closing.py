@@ -16,6 +16,7 @@ from dq_assets.privacy.erasure.elements import holders_of
 from dq_assets.privacy.erasure.rows import Subject
 from dq_assets.privacy.erasure.search import search
 from dq_assets.runtime.context import ProjectContext
+from dq_assets.warehouse.restores import RestoredError
 
 AGAIN = "and forget the keys again."
 
@@ -72,9 +73,11 @@ def replace_copies(context: ProjectContext) -> Iterator[str]:
     if not erase_from_lake(context):
         failures = (last.failure for last in failed_tables(context).values())
         why = next((f.message for f in failures), "it is busy, or a table is not proven yet.")
-        yield f"the lake, for now: {why} Its next whole update erases the keys."
+        yield f"the lake, for now: {why} Its next whole update erases the data."
     try:
         publish_copy(context)
+    except RestoredError as error:
+        yield f"the published copy, for now: {error.cause} {error.remedy}"
     except DqError as error:
         yield f"the published copy, which still has the data: {error.cause}"
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from dq_assets.errors import DqError, UsageError
 from dq_assets.maintenance import leftovers
-from dq_assets.maintenance.lake import abandoned_tables, erase_from_lake
+from dq_assets.maintenance.lake import abandoned_tables
 from dq_assets.maintenance.past_columns import is_set_aside, note_dropped, past_columns
-from dq_assets.maintenance.publish import publish_copy
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.histories import DroppedHistory, PastColumn
 from dq_assets.model.outcomes import Outcome
 from dq_assets.model.wide import SUFFIX
+from dq_assets.privacy.erasure.closing import replace_copies
 from dq_assets.privacy.erasure.rows import LETTERS, letters_of, parsed
 from dq_assets.runtime.context import ProjectContext, matching
 from dq_assets.warehouse import contents, history_keys, settings, views
@@ -169,13 +169,7 @@ def erase_from_copies(context: ProjectContext, owners: Collection[str]) -> list[
         unreached.append(f"the bytes of the deleted values: {error.cause}")
     finally:
         context.warehouse.release()
-    if not erase_from_lake(context):
-        unreached.append("the lake, which is busy or cannot be written. `dq status` says more.")
-    try:
-        publish_copy(context)
-    except DqError as error:
-        unreached.append(f"the published copy: {error.cause}")
-    return unreached
+    return [*unreached, *replace_copies(context)]
 
 
 def _abandoned(context: ProjectContext, stems: Collection[str]) -> list[str]:

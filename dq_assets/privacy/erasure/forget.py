@@ -17,7 +17,7 @@ from dq_assets.privacy.erasure.linked import Keys, LinkedRows, chunks
 from dq_assets.privacy.erasure.request import Request
 from dq_assets.privacy.erasure.rows import Subject
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import ledger, settings
+from dq_assets.warehouse import ledger, restores, settings
 from dq_assets.warehouse.store import Session
 
 Sync = Callable[..., Iterator[Outcome]]  # Project.iter_sync
@@ -159,9 +159,11 @@ class Forgetting:
                 versions.erase_told_keys(session, anchor, keys, self._context.config.elements)
             if not self._dry_run:
                 settings.put(session, settings.LAST_ERASURE, uuid.uuid4().hex)
-                if subject.records is None:  # so that a restore which undoes this is noticed
-                    for anchor, keys in self._own.items():
-                        forgotten.add(session, anchor, (), keys)
+                # The keys are listed, so that a restore which undoes this is noticed.
+                for anchor, keys in () if subject.records else self._own.items():
+                    forgotten.add(session, anchor, (), keys)
+                    if self._with_linked:
+                        forgotten.add(session, anchor, restores.LINKED, keys)
                 self._context.warehouse.commit_forgetting(session)
         return erased
 

@@ -155,7 +155,7 @@ class _Link:
         entry, positions = entries[link.name], [*link.ends[end], *link.ends[1 - end]]
         # The columns of the child's key, and then the one that has the parent's.
         self._columns = [entry.columns[n].name for n in positions]
-        self._in_history = history.history_columns(entry.columns)[positions[-1]].name
+        self._in_history = history.history_columns(entry.columns)[positions[-1]]
         parts = [link, *(elements[anchor] for anchor in link.anchors)]
         self._outdated = [part.name for part in parts if _has_other_ids(part, entries[part.name])]
 

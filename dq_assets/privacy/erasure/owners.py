@@ -136,10 +136,8 @@ class Owners:
         has_all_rows, steps = False, Found()
         if not before.columns:
             return {}
-        if before.is_same:
-            steps = {key: {key} for key in asked}
-        elif before.has_origin_of(after) and len(before.types) == len(after.types):
-            is_retyped = before.types != after.types
+        if _keeps_values(before, after):
+            is_retyped = len(before.types) == len(after.types) and before.types != after.types
             steps = by_spelling(old, new, asked) if is_retyped else {key: {key} for key in asked}
         elif not is_own and UNKNOWN != before.key != after.key:
             return self._as_in_anchor(end, before, next_keys.keys())
@@ -176,15 +174,22 @@ class Owners:
         ):
             return UsageError(cause, "Run `dq sync`, and then forget the keys again.")
         rekey = f"dq rekey {self.anchor} {numbers.index(place) + 1}"
+        same = f"If the keys kept their values, run `{rekey} --same`. Otherwise name"
         ways = (
-            f"If the keys kept their values, run `{rekey} --same`. Otherwise name the "
-            f"row's old key with `{rekey} --key KEY --was OLD`, "
+            f"{'Name' if _keeps_values(era, end.eras[index + 1]) else same} the "
+            f"row's old keys with `{rekey} --key KEY --was OLD`, "
             "and leave out `--was` if it had none. "
         )
         erase = f"`{rekey} --erase` erases everybody's versions up to then."
         return UsageError(
             cause, f"{ways if era.columns else ''}{erase} Then forget the keys again."
         )
+
+
+def _keeps_values(before: Era, after: Era) -> bool:
+    """Whether at most the spelling of the keys has changed."""
+    is_as_wide = len(before.types) == len(after.types)
+    return before.is_same or (before.has_origin_of(after) and is_as_wide)
 
 
 def _is_same_table(before: Era, after: Era) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from dq_assets.errors import UsageError
-from dq_assets.model.elements import HISTORY_SUFFIX, Element
+from dq_assets.model.elements import HISTORY_SUFFIX, Column, Element
 from dq_assets.model.histories import PastColumn
 from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, distinct_keys
 from dq_assets.privacy.erasure.owners import End, Owners
@@ -19,7 +19,7 @@ def past_links(
     session: Session,
     link: Element,
     child_end: int,
-    column: str,
+    column: Column,
     parents: Collection[Key],
     elements: Mapping[str, Element],
 ) -> Iterator[tuple[Key, Key]]:
@@ -32,13 +32,14 @@ def past_links(
     owners = Owners(session, parent, elements)
     places = [(link.name, OWN_ENDS[child_end], OWN_ENDS[1 - child_end])]
     if link.table:
-        places.append((link.table.name, OWN_ENDS[0], history_keys.link_end(column)))
+        places.append((link.table.name, OWN_ENDS[0], history_keys.link_end(column.name)))
     for name, own_end, other_end in places:
         recorded = history_keys.read(session, name)
-        type_ = history.stored_types(session, name).get(session.native_name(column).lower())
-        if own_end not in recorded or not (type_ or other_end in recorded):
+        is_stored = session.native_name(column.name).lower() in history.stored_types(session, name)
+        if own_end not in recorded or not (is_stored or other_end in recorded):
             continue
-        era = Era(parent, history_keys.key_of(elements[parent]), UNKNOWN, (column,), (type_ or "",))
+        key = history_keys.key_of(elements[parent])
+        era = Era(parent, key, UNKNOWN, (column.name,), (column.type,))
         eras = recorded.get(other_end) or history_keys.first_eras(session, name, era)
         end = owners.end(name, other_end, eras)
         yield from _pointing(session, owners, end, own_end, parents, elements)
