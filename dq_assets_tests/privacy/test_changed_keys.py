@@ -119,7 +119,7 @@ def test_hand_written_elements_and_linked_rows_go_by_the_anchors_history(shop):
     for day, (key, order_key, other) in enumerate([("id", "id", "ref"), ("no", "ref", "id")]):
         query = f"SELECT {key}, name FROM c"
         shop.declare("attributes", "called", anchor="c", query=query, history=True)
-        columns = {"c_id": {"links": "c"}, "name": None, other: None}
+        columns = {"c_id": {"link": "c"}, "name": None, other: None}
         shop.declare_table("o", key=order_key, columns=columns, history=True)
         keyed(shop, day, key, {"id": "no", "no": "id"}[key])
         shop.db.run("DELETE FROM o WHERE name = 'ann'", "UPDATE o SET c_id = 3")
