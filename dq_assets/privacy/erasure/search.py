@@ -141,7 +141,7 @@ class _Search:
         for letter in letters_of(session, [records.name, UNCLAIMED]):
             record = parsed(letter["raw"]) if is_feed and letter["name"] == records.name else None
             is_whole = isinstance(record, dict) and record.keys() >= {*records.fields}
-            letters += wanted.has(record) if is_whole else wanted.may_be_in(letter["raw"])
+            letters += wanted.resembles(record) if is_whole else wanted.may_be_in(letter["raw"])
         self._note(LETTERS, letters)
 
     def _search_readers(self, records: Records, anchors: Collection[str]) -> None:
