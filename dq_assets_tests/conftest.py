@@ -66,7 +66,7 @@ def quick_retries(monkeypatch):
 
 @pytest.fixture
 def large_tables(monkeypatch):
-    """Has even a table of three rows reconciled as a large one is, by a guess and by buckets."""
+    """Has even a table of three rows searched for its changes, as a large one is."""
     monkeypatch.setattr(reconcile, "SMALL_TABLE", 0)
 
 

@@ -31,6 +31,14 @@ def not_in(numbers: Numbers, others: Numbers) -> NDArray[np.bool_]:
     return ~np.asarray(is_among.to_numpy(zero_copy_only=False), np.bool_)
 
 
+def key_digest(key_hash: str) -> str:
+    """SQL for a digest of a key alone, which the source and the warehouse compute alike.
+
+    It is not linear, so that two neighbouring keys can be told from the sum of their digests.
+    """
+    return f"(({key_hash} % 2147483647) * ({key_hash} % 2147483629))"
+
+
 def checksum_of(digests: Numbers) -> Checksum:
     """The checksum of the rows that have these digests."""
     high, low = digests >> 32, digests & 0xFFFFFFFF  # summed apart, so that neither overflows

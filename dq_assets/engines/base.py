@@ -6,6 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dq_assets.batches.columns import ColumnBatch
 from dq_assets.engines.catalog import CatalogQueries
 from dq_assets.engines.evidence import Evidence
@@ -16,6 +19,8 @@ from dq_assets.model.ledger import Horizon
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 * 2**20
+
+Locations = NDArray[np.void]  # where some rows are stored, in one snapshot
 
 
 class ValueColumn(NamedTuple):
@@ -32,6 +37,7 @@ class RowVersions(ABC):
     horizon: Horizon  # of this snapshot
     covered: Collection[str]  # the columns whose values cannot change without a write
     selected: ClassVar[Sequence[str]]  # the system columns to add to the table's query
+    location_type: ClassVar[str]  # how a row's location is packed, as a NumPy type
 
     @abstractmethod
     def version(self) -> str:
@@ -42,8 +48,15 @@ class RowVersions(ABC):
         """Whether a row that has the same version as at `earlier` has the same values."""
 
     @abstractmethod
-    def written_since(self, earlier: Horizon) -> str:
-        """SQL that is true for every row that `earlier` did not see, and for few others."""
+    def written_since(self, earlier: Horizon, limit: int) -> str:
+        """SQL for an aggregate: the locations of up to `limit` rows, packed into one BLOB.
+
+        Those are all rows that `earlier` did not see, and few others.
+        """
+
+    @abstractmethod
+    def is_at(self, locations: Locations, earlier: Horizon) -> str:
+        """SQL that is true for those of the rows of `written_since`, and that needs no scan."""
 
 
 class Reader(ABC):

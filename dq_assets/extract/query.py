@@ -44,7 +44,7 @@ class Query:
             self.declared_columns = landed_columns(described, element.reserved_names, named)
             self._require_one_value_per_row()
             try:
-                self._change_timestamps = self._describe_change_timestamps()
+                self._changed_at = self._describe_changed_at()
             except (ConfigError, QueryError) as error:
                 self.changed_at_failure = _changed_at_failure(error)
             self._barrier = self._optimization_barrier()
@@ -123,12 +123,14 @@ class Query:
             f"SELECT {expressions} FROM {rows}"
         )
 
-    def select_changed(self, expression: str, start: datetime, end: datetime | None) -> str:
+    def select_changed(
+        self, expression: str, start: datetime, end: datetime | None, condition: str = "TRUE"
+    ) -> str:
         """SQL that selects from the keys, `k0` and on, whose `changed_at` is in the interval."""
-        assert self._change_timestamps
-        sql, column = self._change_timestamps
-        in_interval = self.snapshot.reader.changed_between(column, start, end)
-        return f"SELECT {expression} FROM ({sql}) AS dq_changed WHERE {in_interval}"
+        assert self._changed_at
+        sql = self._change_timestamps(*self.versions.selected if self.versions else ())
+        in_interval = self.snapshot.reader.changed_between(self._changed_at, start, end)
+        return f"SELECT {expression} FROM ({sql}) AS dq_changed WHERE {in_interval} AND {condition}"
 
     def _text(self, *extra_columns: str) -> str:
         element, query = self.element, self.element.query
@@ -179,19 +181,23 @@ class Query:
                 "regexp_matches. For those, declare an attribute with a query of its own.",
             ) from None
 
-    def _describe_change_timestamps(self) -> tuple[str, Column] | None:
-        """Returns SQL for each key with its `changed_at`, and the type of that column."""
-        element, reader = self.element, self.snapshot.reader
-        if element.changed_at is None:
-            return None
-        dialect = element.source.address.dialect
+    def _change_timestamps(self, *extra_columns: str) -> str:
+        """SQL for each key with its `changed_at`."""
+        element, dialect = self.element, self.element.source.address.dialect
+        assert element.changed_at
         key = {position: self._names_in_source[position] for position in element.key}
-        sql = reader.prepare_query(
-            queries.change_timestamps_query(element.query, dialect, element.changed_at, key)
+        sql = queries.change_timestamps_query(
+            element.query, dialect, element.changed_at, key, extra_columns
         )
+        return self.snapshot.reader.prepare_query(sql)
+
+    def _describe_changed_at(self) -> Column | None:
+        if self.element.changed_at is None:
+            return None
+        reader, sql = self.snapshot.reader, self._change_timestamps()
         *_, column = self.snapshot.call(lambda: reader.describe(sql))
         reader.changed_between(column, datetime.now(UTC), None)  # raises if it is not a time
-        return sql, column
+        return column
 
     def _optimization_barrier(self) -> str:
         """SQL that has the source compute the query's expressions once, and before our filters.

@@ -1,15 +1,23 @@
 """A scan: the statements that read an element's rows, digests and checksums from a snapshot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from dq_assets.batches.columns import ColumnBatch, arrow_type
-from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers, checksum_of, distinct, not_in
-from dq_assets.engines.base import DigestingReader, ValueColumn
+from dq_assets.batches.hashes import (
+    NULL_KEY_HASH,
+    Numbers,
+    checksum_of,
+    distinct,
+    key_digest,
+    not_in,
+)
+from dq_assets.engines.base import DigestingReader, Locations, ValueColumn
 from dq_assets.extract.digests import digests_of, key_hashes_of
 from dq_assets.extract.query import Query
 from dq_assets.model.elements import Column, is_own_hash
@@ -34,6 +42,15 @@ class RowBatch:
         return RowBatch(self.key_hashes[kept], self.digests[kept], columns)
 
 
+@dataclass(frozen=True)
+class Written:
+    """The rows that were written since an earlier snapshot, by where they are stored."""
+
+    since: Horizon
+    rows: int
+    locations: Locations  # each once, though rows of several partitions may share it
+
+
 class Scan:
     """Reads a query's rows as the types of `columns`.
 
@@ -56,13 +73,15 @@ class Scan:
     def all_rows(self) -> Iterator[RowBatch]:
         return self._rows("TRUE")
 
-    def changed_keys(self, start: datetime, end: datetime | None) -> Numbers:
+    def changed_keys(
+        self, start: datetime, end: datetime | None, among: Written | None = None
+    ) -> Numbers:
         """The hashes of the keys with a `changed_at` in the interval, even those filtered out."""
         refs = self._changed_key_refs
         if self._digester:
-            sql = self.query.select_changed(self._key_hash(self._digester, refs), start, end)
-            batches = self._snapshot.read(sql, ["BIGINT"])
-            return distinct(*(hashes.values.to_numpy() for (hashes,) in batches))
+            key_hash = self._key_hash(self._digester, refs)
+            parts = ["TRUE"] if among is None else self._conditions_for(among)
+            return self._numbers(self.query.select_changed(key_hash, start, end, c) for c in parts)
         sql = self.query.select_changed(", ".join(refs), start, end)
         types = [column.column.type for column in self._key]
         return distinct(*map(key_hashes_of, self._snapshot.read(sql, types)))
@@ -72,10 +91,19 @@ class Scan:
         changed = self.query.select_changed(", ".join(self._changed_key_refs), start, end)
         return self._rows(f"({', '.join(self._key_refs)}) IN ({changed})")
 
-    def written_rows(self, since: Horizon, limit: int) -> Iterator[RowBatch]:
-        """Up to `limit` rows whose versions are newer than a snapshot's horizon."""
-        assert self.query.versions
-        return self._rows(self.query.versions.written_since(since), f"LIMIT {limit}")
+    def checksum_and_written(self, since: Horizon, limit: int) -> tuple[Checksum, Written]:
+        """One scan for the checksum of all rows, and for up to `limit` that have newer versions."""
+        digester, versions = self._digester, self.query.versions
+        assert digester
+        assert versions
+        sql = self.query.select(f"{self._sums(digester)}, {versions.written_since(since, limit)}")
+        [row] = self._aggregate(digester, sql, ["BIGINT", _SUM, "BLOB"])
+        rows, digest, packed = (column.values[0].as_py() for column in row)
+        locations = np.frombuffer(packed, versions.location_type)
+        return Checksum(rows, int(digest)), Written(since, len(locations), np.unique(locations))
+
+    def rows_at(self, written: Written) -> Iterator[RowBatch]:
+        return chain.from_iterable(map(self._rows, self._conditions_for(written)))
 
     def checksum(self) -> Checksum:
         """The checksum of all rows. A source that cannot compute digests has to send the rows."""
@@ -85,12 +113,16 @@ class Scan:
         [sums] = self._aggregate(self._digester, sql, ["BIGINT", _SUM])
         return Checksum(*(int(column.values[0].as_py()) for column in sums))
 
-    def bucket_checksums(self, shift: int, limit: int) -> pa.Table | None:
-        """The checksum of each bucket, `key hash >> shift`. None if there are over `limit`."""
+    def bucket_checksums(self, shift: int, limit: int, of_keys: bool) -> pa.Table | None:
+        """The checksum of each bucket, `key hash >> shift`. None if there are over `limit`.
+
+        With `of_keys` they are of the keys alone, which an index can give.
+        """
         digester = self._digester
         assert digester
-        bucket = digester.bucket(self._key_hash(digester), shift)
-        sql = self.query.select(f"{bucket}, {self._sums(digester)}")
+        key_hash = self._key_hash(digester)
+        sums = self._sums(digester, key_digest(key_hash) if of_keys else None)
+        sql = self.query.select(f"{digester.bucket(key_hash, shift)}, {sums}")
         sql += f" GROUP BY 1 LIMIT {limit + 1}"
         schema = pa.schema({name: arrow_type(type_) for name, type_ in _BUCKET_TYPES.items()})
         batches = [
@@ -102,23 +134,44 @@ class Scan:
 
     def bucket_rows(self, shift: int, buckets: Numbers) -> Iterator[RowBatch]:
         """All rows of these buckets."""
+        return self._rows(self._is_in_buckets(shift, buckets)) if len(buckets) else iter(())
+
+    def bucket_keys(self, shift: int, buckets: Numbers) -> Numbers:
+        """The key hashes of all rows of these buckets."""
+        assert self._digester
+        key_hash = self._key_hash(self._digester)
+        parts = [self._is_in_buckets(shift, buckets)] if len(buckets) else []
+        return self._numbers(self.query.select(key_hash, part) for part in parts)
+
+    def _is_in_buckets(self, shift: int, buckets: Numbers) -> str:
         digester = self._digester
         assert digester
         if self._is_own_hash and len(buckets) << shift <= _MAX_LISTED_KEYS:
             keys = (buckets[:, None] << shift) + np.arange(1 << shift)
             if NULL_KEY_HASH not in keys:  # keys that are listed can be found through an index
-                return self._rows(digester.is_in(self._key_refs[0], keys.ravel().tolist()))
+                return digester.is_in(self._key_refs[0], keys.ravel().tolist())
         bucket = digester.bucket(self._key_hash(digester), shift)
-        return self._rows(digester.is_in(bucket, buckets.tolist()))
+        return digester.is_in(bucket, buckets.tolist())
 
-    def _rows(self, condition: str, limit: str = "") -> Iterator[RowBatch]:
+    def _conditions_for(self, written: Written) -> Iterator[str]:
+        """Conditions that together select the written rows, each short enough for one statement."""
+        assert self.query.versions
+        for start in range(0, len(written.locations), _MAX_LISTED_KEYS):
+            part = written.locations[start : start + _MAX_LISTED_KEYS]
+            yield self.query.versions.is_at(part, written.since)
+
+    def _numbers(self, statements: Iterable[str]) -> Numbers:
+        batches = (batch for sql in statements for batch in self._snapshot.read(sql, ["BIGINT"]))
+        return distinct(*(column.values.to_numpy() for (column,) in batches))
+
+    def _rows(self, condition: str) -> Iterator[RowBatch]:
         """Reads the columns, and the digest and key hash if the source computes those."""
         selected, hashes = map(self._snapshot.reader.transfer, self.columns, self.query.refs), []
         if digester := self._digester:
             hashes = [self._digest(digester)]
             if not self._is_own_hash:
                 hashes.append(self._key_hash(digester))
-        sql = f"{self.query.select(', '.join([*selected, *hashes]), condition)} {limit}"
+        sql = self.query.select(", ".join([*selected, *hashes]), condition)
         types = [*(column.type for column in self.columns), *("BIGINT" for _ in hashes)]
         return map(self._row_batch, self._snapshot.read(sql, types))
 
@@ -161,12 +214,12 @@ class Scan:
             digest = digester.digest(digest, _number(versions.version()))
         return digester.row_digest(digest, values) if values or not versions else digest
 
-    def _sums(self, digester: DigestingReader) -> str:
+    def _sums(self, digester: DigestingReader, digest: str | None = None) -> str:
         """SQL for the count and the sum of digests, of the rows that are set."""
         # A NULL value makes a NULL digest, so the aggregates skip its row without a test.
         optional = [self.query.refs[position] for position in self._element.optional]
         counted = next((ref for ref in optional if ref not in self._key_refs), "*")
-        digest = self._digest(digester)
+        digest = digest or self._digest(digester)
         if self._key_refs[0] in optional:
             has_key = f"CASE WHEN {self._key_refs[0]} IS NOT NULL THEN"
             counted, digest = f"{has_key} {counted} END", f"{has_key} {digest} END"

@@ -19,8 +19,8 @@ from dq_assets.model.ledger import NOTED_FOR, Checksum, Entry, Horizon, StoredMe
 from dq_assets.model.outcomes import Outcome, Synced
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.members import MemberCommit, shrinks, write_letters
-from dq_assets.sync.plan import EDITED, Plan, ReplanError, Strategy
-from dq_assets.sync.reconcile import FetchResult
+from dq_assets.sync.plan import EDITED, Plan, Retry
+from dq_assets.sync.reconcile import Fetched
 from dq_assets.sync.retyping import retyped_columns
 from dq_assets.warehouse import (
     Session,
@@ -44,7 +44,7 @@ from dq_assets.warehouse.tables import ElementTables, is_intact, unmanaged_error
 class SourceRead:
     """What a step read from its snapshot, which is closed by now."""
 
-    fetched: FetchResult
+    fetched: Fetched
     columns: tuple[Column, ...]
     digest_version: str
     horizon: Horizon | None  # see `Entry.horizon`
@@ -54,10 +54,9 @@ class SourceRead:
     started: float  # when the step began, by `time.perf_counter`
 
 
-def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
-    """Returns the element's outcome, and then those of its members."""
+def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome] | Retry:
+    """Returns the element's outcome and then its members', or a retry that has written nothing."""
     element, warehouse, elements = plan.element, context.warehouse, context.project.config.elements
-    was_intact = read.fetched.is_intact.get() if read.fetched.is_intact else None
     with warehouse.transaction_if_unchanged(element, plan.entry, write=True) as session:
         if any(each.history for each in elements.values()):
             adopt_histories(session, elements)  # while the ledger has the keys that they had
@@ -65,11 +64,16 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
         if plan.entry is None and session.has_table(element.name):
             raise unmanaged_error(session, element.name)
         if plan.entry and plan.verify:
-            entry = replace(entry, repaired_at=_check_for_edits(plan, session, entry, was_intact))
+            is_edited = _is_edited(plan, plan.entry, session, entry.checksum_version)
+            if is_edited and not plan.resync:
+                return Retry(plan.as_resync(EDITED))
+            entry = _with_repair(entry, is_edited, plan.request.now)
         if element.is_table:
             entry = replace(entry, storage=storage.storage_for(session, plan.entry, entry))
         tables = ElementTables(session, element, entry)
-        computed = _proven_change_set(plan, read.fetched, tables)
+        computed = _change_set(plan, read.fetched, tables)
+        if computed and plan.verify and not computed.reaches(read.fetched.source_checksum):
+            return Retry(replace(plan, reads_all=True))
         if computed and not _is_accepted(plan, computed, tables, context):
             computed = None
         members = MemberCommit(plan, tables, computed, context.scratch)
@@ -96,39 +100,29 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome]:
     return outcomes
 
 
-def _check_for_edits(
-    plan: Plan, session: Session, entry: Entry, was_intact: bool | None
-) -> datetime | None:
-    """Has the table re-synced if somebody else wrote to it, and returns the new `repaired_at`."""
-    previous, now = plan.entry, plan.request.now
-    assert previous
+def _is_edited(plan: Plan, previous: Entry, session: Session, checksum_version: str) -> bool:
+    """Whether somebody else has written to the table. Nobody can from here on."""
     session.lock_table(table_of(previous))
-    if was_intact is None:
-        was_intact = plan.resync != EDITED and is_intact(session, previous, entry.checksum_version)
-    if was_intact:
-        is_recent = previous.repaired_at and abs(now - previous.repaired_at) < NOTED_FOR
-        return previous.repaired_at if is_recent else None
-    if not plan.resync:
-        raise ReplanError(plan.as_resync(EDITED))
-    return now
+    return plan.resync == EDITED or not is_intact(session, previous, checksum_version)
 
 
-def _proven_change_set(plan: Plan, fetched: FetchResult, tables: ElementTables) -> ChangeSet | None:
-    """The patch's change set. If that misses the source's checksum, the step is tried again."""
-    if fetched.patch is None:
+def _with_repair(entry: Entry, is_repaired: bool, now: datetime) -> Entry:
+    """Notes that this commit undoes an outside edit, or drops such a note once it is old."""
+    at = now if is_repaired else entry.repaired_at
+    return replace(entry, repaired_at=at if at and abs(now - at) < NOTED_FOR else None)
+
+
+def _change_set(plan: Plan, fetched: Fetched, tables: ElementTables) -> ChangeSet | None:
+    """What the patch would change, or None if the source is as it was."""
+    patch, timestamped = fetched.patch, fetched.timestamped
+    if patch is None:
         return None
-    if plan.entry is None or plan.rebuild or fetched.rebuild:
-        return change_set.for_rebuild(tables, fetched.patch, plan.entry, fetched.timestamped)
-    computed = change_set.for_patch(
-        tables, fetched.patch, plan.entry, fetched.timestamped, is_final=plan.verify
-    )
-    is_proven = computed.source_checksum == fetched.source_checksum and not computed.is_incomplete
-    if is_proven or not plan.verify:
-        return computed
-    if fetched.strategy < Strategy.EVERYTHING:
-        raise ReplanError(replace(plan, strategy=Strategy(fetched.strategy + 1)))
-    # All rows were read, so it is the stored digests that are wrong.
-    raise ReplanError(replace(plan, strategy=Strategy.EVERYTHING, rebuild=True))
+    if plan.entry and not (plan.resync or fetched.rebuild):
+        computed = change_set.for_patch(tables, patch, plan.entry, timestamped, plan.verify)
+        # If all rows miss the source's checksum, it is the stored digests that are wrong.
+        if patch.key_hashes is not None or computed.reaches(fetched.source_checksum):
+            return computed
+    return change_set.for_rebuild(tables, patch, plan.entry, timestamped)
 
 
 def _is_accepted(

@@ -178,6 +178,7 @@ class MemberCommit:
             resync=resync,
             seconds=seconds,
             token=entry.token,
+            changed_at_failure=plan.changed_at_failure if element is plan.element else None,
         )
 
     def _changes(self, element: Element, previous: Entry | None, entry: Entry) -> Changes:

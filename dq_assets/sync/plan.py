@@ -1,14 +1,14 @@
 """Decides an element's next step from its ledger entry. Nothing here reads or writes."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import IntEnum
 
 from dq_assets.config.definition import has_members, is_redefined
+from dq_assets.errors import DqError
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import FIRST_LOAD
+from dq_assets.model.outcomes import FIRST_LOAD, Failure
 from dq_assets.model.periods import Period
 
 EDITED = "its table was changed from outside"
@@ -33,14 +33,6 @@ class Request:
         return element.name in self.forced or element.synced_with in self.forced
 
 
-class Strategy(IntEnum):
-    """The ways to find what has changed, the cheapest first. See `reconcile.py`."""
-
-    GUESS = 0
-    BUCKETS = 1
-    EVERYTHING = 2
-
-
 @dataclass(frozen=True)
 class Plan:
     """One step: a snapshot of the source, and a commit that marks `period` done."""
@@ -51,19 +43,46 @@ class Plan:
     period: Period
     covered: tuple[Period, ...] = ()  # earlier owed periods that the same snapshot settles
     verify: bool = True  # if False, only the keys whose `changed_at` is in the period are applied
-    strategy: Strategy = Strategy.GUESS  # the cheapest that may be tried
-    rebuild: bool = False  # write all rows, and not just those that differ
-    resync: str | None = None  # the reason that users are shown. None for a silent rebuild
+    reads_all: bool = False  # read all rows, and do not search for those that changed
+    resync: str | None = None  # why all rows are read and written, as users are told
+    samples_decimals: bool = False  # whether a sample may decide the scale of a decimal
+    # What earlier tries of the step have found:
+    is_plain: bool = False  # the query must be read as it is written, without our filters
+    unreadable: Mapping[str, DqError] = field(default_factory=dict)  # the members left out
+    changed_at_failure: Failure | None = None  # why `changed_at` is not used
 
     def as_resync(self, why: str) -> "Plan":
-        return plan_resync(self.element, self.entry, self.request, why)
+        return self._followed_by(plan_resync(self.element, self.entry, self.request, why))
+
+    def as_plain_read(self) -> "Plan":
+        whole = replace(self, element=replace(self.element, changed_at=None)).as_resync("")
+        return replace(whole, resync=None, is_plain=True)
+
+    def without(self, members: Mapping[str, DqError]) -> "Plan":
+        unreadable = {**self.unreadable, **members}
+        return replace(self, element=self.element.without(members), unreadable=unreadable)
+
+    def without_changed_at(self, failure: Failure) -> "Plan":
+        """Without `changed_at`, a catch-up cannot go period by period."""
+        element = replace(self.element, changed_at=None)
+        plan = replace(self, element=element, changed_at_failure=failure)
+        at_once = None if self.verify else plan_step(element, self.entry, self.request)
+        return plan._followed_by(at_once) if at_once else plan
+
+    def _followed_by(self, plan: "Plan") -> "Plan":
+        return replace(
+            plan,
+            is_plain=self.is_plain,
+            unreadable=self.unreadable,
+            changed_at_failure=self.changed_at_failure,
+        )
 
 
-class ReplanError(Exception):
-    """A step has found that it needs another plan, and with it another snapshot."""
+@dataclass(frozen=True)
+class Retry:
+    """The result of a try that needs another plan, and with it another snapshot."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    plan: Plan
 
 
 def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan | None:
@@ -117,7 +136,7 @@ def plan_resync(element: Element, entry: Entry | None, request: Request, why: st
         request,
         newest,
         tuple(covered),
-        strategy=Strategy.EVERYTHING,
-        rebuild=True,
+        reads_all=True,
         resync=why,
+        samples_decimals=entry is None,
     )

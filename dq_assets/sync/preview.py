@@ -23,7 +23,7 @@ from dq_assets.runtime.context import ProjectContext
 from dq_assets.sync.commit import SourceRead, next_entry
 from dq_assets.sync.context import OnRows, SyncContext
 from dq_assets.sync.plan import REDEFINED, Plan, Request, plan_resync
-from dq_assets.sync.step import Step
+from dq_assets.sync.step import carry_out
 from dq_assets.warehouse import Session, Warehouse, change_set, ledger, row_letters
 from dq_assets.warehouse.counts import count_against
 from dq_assets.warehouse.tables import ElementTables
@@ -67,16 +67,16 @@ def preview(
         # Whether rows that share a key are different rows can depend on any column.
         if not (entry and entry.invalid) and element.name not in names:
             element = element.without({member.name for member in element.members} - names)
-        step, plan = Step("", context), plan_resync(element, entry, request, REDEFINED)
+        plan = plan_resync(element, entry, request, REDEFINED)
         finish = partial(_preview, names=names, keep_rows=keep_rows)
-        results = context.attempt(element, partial(step.run, plan, finish))
+        done = context.attempt(element, partial(carry_out, plan, "", context, finish))
         for part in (part for part in element.with_members if part.name in names):
-            if isinstance(results, Failed):
-                yield Failed.of(part, entries.get(part.name), results.error)
-            elif error := step.unreadable.get(part.name):
-                yield Failed.of(part, entries.get(part.name), error)
-            else:
-                yield results[part.name]
+            if isinstance(done, Failed):
+                yield Failed.of(part, entries.get(part.name), done.error)
+                continue
+            last_plan, results = done
+            error = last_plan.unreadable.get(part.name)
+            yield Failed.of(part, entries.get(part.name), error) if error else results[part.name]
 
     project.journal.store.make_folder()
     yield from context.for_each(project.synced_with(elements), work)

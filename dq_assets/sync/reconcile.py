@@ -1,59 +1,70 @@
-"""Fetches the patch that makes an element equal to its source, reading as few rows as it can.
+"""Finds the patch that makes an element equal to its source, within one snapshot.
 
-There are three strategies, from the cheapest to the dearest:
+One scan gives the source's checksum. The patch then grows until it would bring our digests to that
+checksum. It gets, in this order:
 
-    GUESS       the rows that their versions, or else `changed_at`, show to have changed
-    BUCKETS     those, and the rows of each bucket of keys whose checksum still differs
-    EVERYTHING  all rows
+    1. the rows that are known to have changed, by their versions or else by `changed_at`
+    2. the keys that were deleted, if rows have versions and we would keep too many
+    3. the rows of each bucket of keys whose checksum still differs
+    4. all rows
 
-The commit accepts a patch only if it brings the stored digests to the source's checksum. Otherwise
-the step is tried again with the next strategy, so a wrong guess costs time, and nothing else.
+An ordinary day ends with the first or the second. A source without versions has no second, so
+where the last sync needed buckets, the one scan sums them at once.
 """
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from multiprocessing.pool import AsyncResult, ThreadPool
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from dq_assets.batches.hashes import NO_KEY_HASHES, NULL_KEY_HASH, Numbers
-from dq_assets.extract import Scan
+from dq_assets.batches.hashes import NO_KEY_HASHES, NULL_KEY_HASH, Numbers, not_in
+from dq_assets.extract import Scan, Written
 from dq_assets.model.ledger import Checksum, Entry, Horizon
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.patch_builder import PatchBuilder
-from dq_assets.sync.plan import Plan, Strategy
-from dq_assets.warehouse.buckets import bucket_shift, compare_buckets
-from dq_assets.warehouse.patch import Patch
-from dq_assets.warehouse.tables import is_intact
+from dq_assets.sync.plan import Plan
+from dq_assets.warehouse.buckets import BucketDiff, bucket_shift, compare_buckets
+from dq_assets.warehouse.patch import Patch, checksum_after
 
 SMALL_TABLE = 5000  # rows, up to which it is quickest to read everything
-BUCKET_ROWS = 64  # a quarter of that without a guess, when buckets must find every change
+BUCKET_ROWS = 64  # a quarter of that if no change is known, so that buckets must find them all
 _MAX_BUCKETS = 800_000  # in a table
 _MAX_FETCHED_BUCKETS = 200_000
 _LARGE_SHARE = 0.3  # of a table. If more has changed, it is quickest to read everything
 
 
 @dataclass(frozen=True)
-class FetchResult:
+class Fetched:
     patch: Patch | None  # None if nothing has changed
-    strategy: Strategy = Strategy.GUESS
     source_checksum: Checksum | None = None  # which the patch must reach. None if not verifying
     timestamped: Numbers | None = None  # the keys that `changed_at` showed, if there may be others
-    needed_buckets: bool = False  # whether the guess alone would have failed
+    needed_buckets: bool = False  # whether the known changes were not all
     rebuild: bool = False  # whether it is quicker to write all rows than those that differ
-    is_intact: AsyncResult[bool] | None = None  # the check for outside edits, if it has begun
 
 
-def fetch(plan: Plan, scan: Scan, context: SyncContext, spools: ExitStack) -> FetchResult:
+@dataclass(frozen=True)
+class _Buckets:
+    """The source's checksum of each bucket, which is `key hash >> shift`."""
+
+    shift: int
+    checksums: pa.Table
+
+    @property
+    def total(self) -> Checksum:
+        return Checksum(*(int(pc.sum(self.checksums[c]).as_py() or 0) for c in ("n", "digest")))
+
+
+def fetch(plan: Plan, scan: Scan, context: SyncContext, spools: ExitStack) -> Fetched:
+    """Reads what a plan needs of the source. The rows are spooled until `spools` is closed."""
     if plan.entry is None or plan.resync:
         patch = PatchBuilder(scan, context, spools).read_all()
-        return FetchResult(patch, Strategy.EVERYTHING, patch.checksum)
-    fetcher = _Fetcher(plan, plan.entry, scan, context, spools)
-    result = fetcher.all_changes() if plan.verify else fetcher.changes_in_period()
-    return replace(result, is_intact=fetcher.is_intact)
+        return Fetched(patch, patch.checksum)
+    search = _Search(plan, plan.entry, scan, context, spools)
+    return search.all_changes() if plan.verify else search.changes_in_period()
 
 
 def continued_horizon(entry: Entry, scan: Scan) -> Horizon | None:
@@ -62,14 +73,11 @@ def continued_horizon(entry: Entry, scan: Scan) -> Horizon | None:
     if not (versions and entry.horizon and versions.continues(entry.horizon)):
         return None
     # A catch-up may store rows of a partition that the last verification did not see.
-    return replace(entry.horizon, layouts={**entry.horizon.layouts, **versions.horizon.layouts})
+    layouts = {**entry.horizon.layouts, **versions.horizon.layouts}
+    return Horizon(entry.horizon.server, entry.horizon.oldest, layouts)
 
 
-class _TooManyChangesError(Exception):
-    """So many rows have changed that it is quicker to read and write them all."""
-
-
-class _Fetcher:
+class _Search:
     def __init__(
         self, plan: Plan, entry: Entry, scan: Scan, context: SyncContext, spools: ExitStack
     ) -> None:
@@ -79,111 +87,103 @@ class _Fetcher:
         self._scan = scan
         self._new_builder = partial(PatchBuilder, scan, context, spools)
         self._tables = partial(context.tables, plan.element, entry)
-        self._context = context
-        self._spools = spools
-        self.is_intact: AsyncResult[bool] | None = None
         self._horizon = continued_horizon(entry, scan)
-        self._changed: Numbers | None = None  # the keys with a `changed_at` since the last commit
+        self._rows = entry.source_checksum.rows
+        self._most_changes = int(_LARGE_SHARE * self._rows)
+        self._is_small = self._rows <= SMALL_TABLE
 
-    def changes_in_period(self) -> FetchResult:
+    def changes_in_period(self) -> Fetched:
         """Fetches the keys whose `changed_at` is in the plan's period. This proves nothing."""
         start, end = self._plan.period.start, self._plan.period.end
-        keys = _without_null(self._scan.changed_keys(start, end))
-        if not len(keys):
-            return FetchResult(None)
-        return FetchResult(self._patch_of(self._new_builder(), keys, start, end))
+        if not len(keys := _without_null(self._scan.changed_keys(start, end))):
+            return Fetched(None)
+        return Fetched(self._stamped_rows(self._new_builder(), keys, start, end))
 
-    def all_changes(self) -> FetchResult:
-        """Fetches all that may have changed, by the cheapest strategy that can succeed."""
-        entry, strategy, query = self._entry, self._plan.strategy, self._scan.query
+    def all_changes(self) -> Fetched:
+        """Fetches all that may have changed, or everything if that is quicker or the only way."""
+        element, query = self._element, self._scan.query
         # Whether a 1:1 link's rejected row is still rejected can depend on any other key.
-        needs_all = self._element.cardinality == "1:1" and entry.invalid > 0
-        needs_all |= query.versions is not None and self._horizon is None
-        is_large = query.snapshot.digester and entry.source_checksum.rows > SMALL_TABLE
-        rebuild = self._element.is_table and entry.source_checksum.rows <= SMALL_TABLE
-        try:
-            if strategy < Strategy.EVERYTHING and is_large and not needs_all:
-                # If the last guess failed, as it does where rows are deleted, this one would too.
-                if strategy == Strategy.GUESS and not entry.needed_buckets:
-                    return self._by_guess()
-                if result := self._by_buckets():
-                    return result
-        except _TooManyChangesError:
-            rebuild = True
+        needs_all = element.cardinality == "1:1" and self._entry.invalid > 0
+        if needs_all or (query.versions and not self._horizon):
+            return self._everything(is_forced=True)
+        if self._plan.reads_all or not query.snapshot.digester:
+            return self._everything(is_forced=self._horizon is not None)
+        if self._horizon:
+            return self._by_versions(self._horizon)
+        return self._everything() if self._is_small else self._by_values()
+
+    def _by_versions(self, horizon: Horizon) -> Fetched:
+        scan = self._scan
+        checksum, written = scan.checksum_and_written(horizon, limit=self._most_changes + 1)
+        # A row's version can recur after 2^32 transactions, so a new one counts by itself.
+        if checksum == self._entry.source_checksum and not written.rows:
+            return Fetched(None)
+        if written.rows > self._most_changes:
+            return self._everything(is_forced=True, rebuild=True)
+        if self._has_shrunk_much(checksum) or (self._is_small and not self._has_filter):
+            return self._everything(is_forced=True)
+        builder, no_key = self._new_builder(), np.array([NULL_KEY_HASH])  # see `_without_null`
+        known = builder.patch_of(builder.add(b.without(no_key) for b in scan.rows_at(written)))
+        patch, ours = known, self._checksum_after(known)
+        if ours.rows > checksum.rows:
+            patch = builder.patch_of(known.keys, self._deleted(known, ours.rows - checksum.rows))
+            ours = self._checksum_after(patch)
+        if ours != checksum:
+            return self._by_buckets(builder, known, self._buckets(BUCKET_ROWS), None)
+        return Fetched(patch, checksum, self._timestamped(among=written))
+
+    def _by_values(self) -> Fetched:
+        entry, has_stamps = self._entry, self._element.changed_at is not None
+        bucket_rows = BUCKET_ROWS if has_stamps else BUCKET_ROWS // 4
+        buckets = self._buckets(bucket_rows) if entry.needed_buckets else None
+        if entry.needed_buckets and buckets is None:
+            return self._everything()
+        checksum = buckets.total if buckets else self._scan.checksum()
+        if checksum == entry.source_checksum:
+            return Fetched(None)
+        if self._has_shrunk_much(checksum):
+            return self._everything()
+        keys = self._scan.changed_keys(entry.done_until, None) if has_stamps else NO_KEY_HASHES
+        if len(keys) > self._most_changes:
+            return self._everything(rebuild=True)
+        is_same_span = has_stamps and entry.verified_until == entry.done_until
+        known = self._stamped_rows(builder := self._new_builder(), keys, entry.done_until)
+        if self._checksum_after(known) == checksum:
+            return Fetched(known, checksum)
+        buckets = buckets or self._buckets(bucket_rows)
+        return self._by_buckets(builder, known, buckets, keys if is_same_span else None)
+
+    def _deleted(self, known: Patch, count: int) -> Numbers:
+        """The keys that we have, and the source has not. It can tell that from an index."""
+        bucket_rows = min(max(self._rows // (4 * count), BUCKET_ROWS), 64 * BUCKET_ROWS)
+        buckets = self._buckets(bucket_rows, of_keys=True)
+        if not buckets or not (diff := self._compare(known, buckets, of_keys=True)):
+            return NO_KEY_HASHES
+        kept = self._scan.bucket_keys(buckets.shift, diff.buckets)
+        return diff.stale_keys[not_in(diff.stale_keys, kept)]
+
+    def _by_buckets(
+        self, builder: PatchBuilder, known: Patch, buckets: _Buckets | None, stamped: Numbers | None
+    ) -> Fetched:
+        """Adds the buckets that differ to the `known` changes. `stamped` spares a statement."""
+        if buckets and (diff := self._compare(known, buckets)):
+            batches = self._scan.bucket_rows(buckets.shift, diff.buckets)
+            fetched = builder.add(batch.without(known.keys) for batch in batches)
+            patch = builder.patch_of(known.keys, diff.stale_keys, fetched)
+            if self._checksum_after(patch) == buckets.total:
+                stamped = self._timestamped() if stamped is None else stamped
+                return Fetched(patch, buckets.total, stamped, needed_buckets=True)
+        return self._everything(is_forced=True)
+
+    def _everything(self, is_forced: bool = False, rebuild: bool = False) -> Fetched:
+        """Reads all rows. If `is_forced`, they count as changed even with the same checksum."""
         patch = self._new_builder().read_all()
-        if not needs_all and self._is_unchanged(patch.checksum):
-            return FetchResult(None)
-        timestamped = self._timestamped()
-        return FetchResult(patch, Strategy.EVERYTHING, patch.checksum, timestamped, rebuild=rebuild)
+        if not is_forced and patch.checksum == self._entry.source_checksum:
+            return Fetched(None)
+        rebuild |= self._element.is_table and self._is_small
+        return Fetched(patch, patch.checksum, self._timestamped(), rebuild=rebuild)
 
-    def _by_guess(self) -> FetchResult:
-        self._begin_check_for_edits()
-        if self._is_unchanged(checksum := self._scan.checksum()):
-            return FetchResult(None)
-        guess = self._guess(self._new_builder())
-        timestamped = self._timestamped() if self._horizon else None
-        return FetchResult(guess, Strategy.GUESS, checksum, timestamped)
-
-    def _by_buckets(self) -> FetchResult | None:
-        """Returns None if so much differs that reading everything is quicker."""
-        scan, rows = self._scan, self._entry.source_checksum.rows
-        has_guess = self._horizon or self._element.changed_at
-        bucket_rows = BUCKET_ROWS if has_guess else BUCKET_ROWS // 4
-        with self._tables() as tables:
-            shift = bucket_shift(tables, rows, max(bucket_rows, rows // _MAX_BUCKETS))
-        self._begin_check_for_edits()
-        if (buckets := scan.bucket_checksums(shift, limit=3 * _MAX_BUCKETS)) is None:
-            return None
-        checksum = Checksum(*(int(pc.sum(buckets[name]).as_py() or 0) for name in ("n", "digest")))
-        if rows - checksum.rows > _LARGE_SHARE * rows:
-            return None
-        if self._is_unchanged(checksum):
-            return FetchResult(None)
-        guess = self._guess(builder := self._new_builder())
-        assert guess.key_hashes is not None
-        limit = min(int(_LARGE_SHARE * len(buckets)), _MAX_FETCHED_BUCKETS)
-        with self._tables() as tables:
-            if (diff := compare_buckets(tables, guess, shift, buckets, limit)) is None:
-                return None
-        batches = scan.bucket_rows(shift, diff.buckets) if len(diff.buckets) else ()
-        fetched = builder.add(batch.without(guess.key_hashes) for batch in batches)
-        patch = builder.patch_of(guess.key_hashes, diff.stale_keys, fetched)
-        found_more = len(diff.stale_keys) + len(diff.buckets) > 0
-        return FetchResult(patch, Strategy.BUCKETS, checksum, self._timestamped(), found_more)
-
-    def _begin_check_for_edits(self) -> None:
-        """Has the warehouse sum its table while the source sums its own, which takes as long."""
-
-        def check() -> bool:
-            with self._tables() as tables:
-                version = self._context.warehouse.checksum_version(tables.session)
-                return is_intact(tables.session, self._entry, version)
-
-        self.is_intact = self._spools.enter_context(ThreadPool(1)).apply_async(check)
-
-    def _is_unchanged(self, checksum: Checksum) -> bool:
-        """A row's version can recur after 2^32 transactions, so a new one counts by itself."""
-        if checksum != self._entry.source_checksum:
-            return False
-        written = self._scan.written_rows(self._horizon, limit=1) if self._horizon else ()
-        return not sum(len(batch.digests) for batch in written)
-
-    def _guess(self, builder: PatchBuilder) -> Patch:
-        """The patch for the keys that are known to have changed."""
-        limit = int(_LARGE_SHARE * self._entry.source_checksum.rows)
-        if self._horizon:
-            batches = self._scan.written_rows(self._horizon, limit + 1)
-            no_key = np.array([NULL_KEY_HASH])  # see `_without_null`
-            keys = builder.add(batch.without(no_key) for batch in batches)
-        else:
-            keys = self._changed = self._changed_since(self._entry.done_until)
-        if len(keys) > limit:
-            raise _TooManyChangesError
-        if self._horizon:
-            return builder.patch_of(keys)
-        return self._patch_of(builder, keys, self._entry.done_until)
-
-    def _patch_of(
+    def _stamped_rows(
         self, builder: PatchBuilder, keys: Numbers, start: datetime, end: datetime | None = None
     ) -> Patch:
         """The patch for the `keys` whose `changed_at` is in the interval."""
@@ -191,16 +191,37 @@ class _Fetcher:
         matched = builder.add(self._scan.changed_rows(start, end) if len(keys) else ())
         return builder.patch_of(_without_null(keys), matched)
 
-    def _changed_since(self, start: datetime) -> Numbers:
-        return self._scan.changed_keys(start, None) if self._element.changed_at else NO_KEY_HASHES
+    def _buckets(self, bucket_rows: int, of_keys: bool = False) -> _Buckets | None:
+        """Has the source sum its buckets. Returns None if it has far more of them than we do."""
+        with self._tables() as tables:
+            shift = bucket_shift(tables, self._rows, max(bucket_rows, self._rows // _MAX_BUCKETS))
+        checksums = self._scan.bucket_checksums(shift, 3 * _MAX_BUCKETS, of_keys)
+        return None if checksums is None else _Buckets(shift, checksums)
 
-    def _timestamped(self) -> Numbers | None:
+    def _compare(self, known: Patch, source: _Buckets, of_keys: bool = False) -> BucketDiff | None:
+        """Returns None if so many buckets differ that reading everything is quicker."""
+        limit = min(int(_LARGE_SHARE * len(source.checksums)), _MAX_FETCHED_BUCKETS)
+        with self._tables() as tables:
+            diff = compare_buckets(tables, known, source.shift, source.checksums, of_keys)
+        return diff if of_keys or len(diff.buckets) <= limit else None
+
+    def _checksum_after(self, patch: Patch) -> Checksum:
+        with self._tables() as tables:
+            return checksum_after(tables, patch)
+
+    def _has_shrunk_much(self, source: Checksum) -> bool:
+        return self._rows - source.rows > self._most_changes
+
+    @property
+    def _has_filter(self) -> bool:
+        """Whether few rows may be all that a `where` leaves of a large table."""
+        return bool(self._element.table and self._element.table.where)
+
+    def _timestamped(self, among: Written | None = None) -> Numbers | None:
         """The keys that `changed_at` shows to have changed since the last verification."""
         if self._element.changed_at is None:
             return None
-        if self._changed is not None and self._entry.verified_until == self._entry.done_until:
-            return self._changed
-        return self._changed_since(self._entry.verified_until)
+        return self._scan.changed_keys(self._entry.verified_until, None, among)
 
 
 def _without_null(key_hashes: Numbers) -> Numbers:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers, distinct
+from dq_assets.batches.hashes import NULL_KEY_HASH, Numbers, distinct, key_digest
 from dq_assets.batches.spool import Spool
 from dq_assets.warehouse.digests import WEIGHTED_DIGEST
 from dq_assets.warehouse.patch import Patch, stage
@@ -33,15 +33,21 @@ def bucket_shift(tables: ElementTables, rows: int, bucket_rows: int) -> int:
 
 
 def compare_buckets(
-    tables: ElementTables, patch: Patch, shift: int, source: pa.Table, limit: int
-) -> BucketDiff | None:
+    tables: ElementTables, patch: Patch, shift: int, source: pa.Table, of_keys: bool
+) -> BucketDiff:
     """Compares the `source`'s bucket checksums with what ours would be after `patch`.
 
     A bucket that we exceed by exactly the digests of one or two rows has lost those rows, and need
-    not be fetched. Returns None if over `limit` buckets would have to be.
+    not be fetched. With `of_keys`, the checksums are of the keys alone.
     """
     session, digests, bucket = tables.session, tables.digests, f"key_hash >> {shift}"
-    log, staged = f"{digests.log} AS log", stage(tables, patch)
+    digest = key_digest("key_hash") if of_keys else "digest"
+
+    def digested(rows: str) -> str:
+        return f"(SELECT key_hash, {digest} AS digest, n FROM {rows} AS stored) AS log"
+
+    log, staged = digested(digests.log), stage(tables, patch)
+    changes = digested(digests.diff(staged.rows, staged.scope))
     session.stage("_dq_source_buckets", source)
     # Nearly all rows of the log count once, and are summed without a slow multiplication.
     surplus = _nonzero_sums(
@@ -49,7 +55,7 @@ def compare_buckets(
         f"SELECT {bucket} AS bucket, count(*) AS n, sum(digest) AS digest "
         f"FROM {log} WHERE n = 1 GROUP BY 1",
         f"SELECT {bucket}, n, {WEIGHTED_DIGEST} FROM {log} WHERE n <> 1",
-        f"SELECT {bucket}, n, {WEIGHTED_DIGEST} FROM {digests.diff(staged.rows, staged.scope)}",
+        f"SELECT {bucket}, n, {WEIGHTED_DIGEST} FROM {changes}",
         "SELECT bucket, -n, -digest FROM _dq_source_buckets",
     )
     # `rest` is what the bucket's surplus would be without this row.
@@ -62,7 +68,7 @@ def compare_buckets(
     explains = f"rest = 0 OR (bucket, rest) IN (SELECT bucket, digest FROM {candidates})"
     current = digests.current(f"key_hash IN (SELECT key_hash FROM {candidates} WHERE {explains})")
     deleted = session.temp_table(
-        "deleted", f"SELECT * FROM ({current}) AS ours WHERE NOT ({staged.scope})"
+        "deleted", f"SELECT * FROM {digested(f'({current})')} WHERE NOT ({staged.scope})"
     )
     unexplained = _nonzero_sums(
         session,
@@ -70,8 +76,6 @@ def compare_buckets(
         f"SELECT {bucket}, -n, -{WEIGHTED_DIGEST} FROM {deleted}",
     )
     buckets = _numbers(session, f"SELECT bucket FROM {unexplained}")
-    if len(buckets) > limit:
-        return None
     in_those = f"SELECT key_hash FROM {log} WHERE {bucket} IN (SELECT bucket FROM {unexplained})"
     stale_keys = _numbers(session, f"SELECT key_hash FROM {deleted} UNION ALL {in_those}")
     return BucketDiff(buckets, stale_keys)

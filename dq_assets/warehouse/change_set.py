@@ -37,6 +37,10 @@ class ChangeSet:
     # True if a 1:1 link's patch has a second id that a row outside the patch has too.
     is_incomplete: bool = False
 
+    def reaches(self, source_checksum: Checksum | None) -> bool:
+        """The proof: whether the element would then have just the source's rows."""
+        return self.source_checksum == source_checksum and not self.is_incomplete
+
 
 def for_rebuild(
     tables: ElementTables, patch: Patch, previous: Entry | None, timestamped: Numbers | None

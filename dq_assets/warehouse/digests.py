@@ -54,7 +54,7 @@ class Digests:
 
     def checksum_of(self, diff: str) -> Checksum:
         """What a diff adds to the checksum of the log."""
-        [sums] = self._session.rows(f"SELECT sum(n), sum({WEIGHTED_DIGEST}) FROM {diff}")
+        [sums] = self._session.rows(f"SELECT sum(n), sum({WEIGHTED_DIGEST}) FROM {diff} AS d")
         return Checksum(*(int(value or 0) for value in sums))
 
     def append(self, diff: str) -> None:

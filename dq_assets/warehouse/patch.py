@@ -25,6 +25,12 @@ class Patch:
     # Whether a row may have changed though its digest has not, which row versions cannot rule out.
     is_compared_by_value: bool
 
+    @property
+    def keys(self) -> Numbers:
+        """The key hashes of a patch that is not for all keys."""
+        assert self.key_hashes is not None
+        return self.key_hashes
+
 
 @dataclass(frozen=True)
 class StagedPatch:
@@ -48,11 +54,8 @@ def patch_schema(element: Element, columns: Sequence[Column]) -> pa.Schema:
 
 
 def stage(tables: ElementTables, patch: Patch) -> StagedPatch:
-    session, scope = tables.session, "TRUE"
+    session, scope = tables.session, _stage_scope(tables, patch)
     session.stage("_dq_patch", patch.rows)
-    if patch.key_hashes is not None:
-        session.stage("_dq_scope", pa.table({"key_hash": patch.key_hashes}))
-        scope = "key_hash IN (SELECT key_hash FROM _dq_scope)"
     typed = {
         ref: f"CAST({ref} AS {session.native_type(column.type)})"
         for ref, column in zip(tables.refs, tables.columns, strict=True)
@@ -61,6 +64,19 @@ def stage(tables: ElementTables, patch: Patch) -> StagedPatch:
     values = ", ".join(f"{typed.get(ref, ref)} AS {ref}" for ref in tables.carried)
     rows = f"(SELECT key_hash, digest, {key}, {values}, error FROM _dq_patch)"
     return StagedPatch(patch, rows, scope)
+
+
+def checksum_after(tables: ElementTables, patch: Patch) -> Checksum:
+    """What the stored digests would add up to, with the patch's in place of those of its keys."""
+    replaced = f"(SELECT * FROM {tables.digests.log} AS log WHERE {_stage_scope(tables, patch)})"
+    return tables.entry.source_checksum - tables.digests.checksum_of(replaced) + patch.checksum
+
+
+def _stage_scope(tables: ElementTables, patch: Patch) -> str:
+    if patch.key_hashes is None:
+        return "TRUE"
+    tables.session.stage("_dq_scope", pa.table({"key_hash": patch.key_hashes}))
+    return "key_hash IN (SELECT key_hash FROM _dq_scope)"
 
 
 def as_filter(membership: str) -> str:

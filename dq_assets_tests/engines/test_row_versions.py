@@ -47,7 +47,6 @@ def log_in_with(lab, *grants, **source):
 
 
 def assert_reads_only_written_rows(lab, first_day=1):
-    """The first day after a load goes by buckets, and the second by the guess alone."""
     for day in (first_day, first_day + 1):
         lab.db.run(f"UPDATE t SET a = 'day {day}' WHERE id IN (2, 200, 399)")
         assert sync(lab, day) == 3
@@ -60,7 +59,7 @@ def test_a_day_without_changed_at_reads_only_the_written_rows(lab, large_tables,
     assert_reads_only_written_rows(lab)
     assert sync(lab, 3) == 0
     lab.db.run("DELETE FROM t WHERE id = 7", "UPDATE t SET id = 900 WHERE id = 8")
-    assert sync(lab, 4) < ROWS / 4
+    assert sync(lab, 4) == 1
 
 
 def test_an_update_that_changes_no_value_is_no_change(lab, small_and_large_tables):

@@ -14,7 +14,6 @@ import pytest
 from dq_assets import Failed
 from dq_assets.runtime import retries
 from dq_assets.sync import step
-from dq_assets.sync.step import Step
 from dq_assets_tests.support.faults import analyst
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 from dq_assets_tests.support.servers import PASSWORD, eventually
@@ -352,7 +351,7 @@ def test_a_source_that_is_down_is_not_tried_for_every_element(lab, monkeypatch):
     lab.save(sources={"shop": {"url": "postgresql://127.0.0.1:1/db", "max_concurrent": 1}})
     for number in range(5):
         lab.declare("anchors", f"a{number}", query="SELECT 1")
-    attempts, run = [], Step.run
-    monkeypatch.setattr(Step, "run", lambda *step: attempts.append(1) or run(*step))
+    attempts, run = [], step.carry_out
+    monkeypatch.setattr(step, "carry_out", lambda *given: attempts.append(1) or run(*given))
     assert [type(outcome) for outcome in lab.project().sync()] == [Failed] * 5
     assert len(attempts) == 3 * retries.ATTEMPTS  # by the three that started together

@@ -46,7 +46,7 @@ def test_other_deletions_cost_the_rows_of_their_buckets(lab):
     assert rows_read(lab, 1, "sku") == 61
 
 
-def test_a_failed_guess_is_not_tried_again_until_it_would_have_been_right(lab):
+def test_the_changed_rows_are_read_once_whether_or_not_others_were_deleted(lab):
     fill(lab, "INT", range(2000))
     read = []
     for day, deletes in enumerate([False, True, True, False, True], 1):
@@ -54,7 +54,7 @@ def test_a_failed_guess_is_not_tried_again_until_it_would_have_been_right(lab):
         if deletes:
             lab.db.run(f"DELETE FROM items WHERE id = {100 * day}")
         read.append(rows_read(lab, day, "sku"))
-    assert read == [10, 20, 10, 10, 20]  # a failed guess reads the ten changed rows in vain
+    assert read == [10] * 5
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_deletion_arrives_even_if_somebody_removed_its_digest(lab):
     fill(lab, "INT", range(400))
     lab.sql("DELETE FROM _dq.digests__things WHERE slot = 7", write=True)
     lab.db.run("DELETE FROM items WHERE id = 7")
-    assert rows_read(lab, 1, "things") == 2 * 399
+    assert rows_read(lab, 1, "things") == 399
 
 
 def test_a_table_that_is_written_anew_still_reports_what_its_stamps_hid(lab):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psycopg
 
-from dq_assets.engines.base import RowVersions
+from dq_assets.engines.base import Locations, RowVersions
 from dq_assets.engines.postgres.connection import Connection, execute, plan_of
 from dq_assets.model.ledger import Horizon
 
@@ -78,7 +78,8 @@ class XminVersions(RowVersions):
     horizon: Horizon
     covered: Collection[str]
     next_id: int  # the transaction from which `age` counts back
-    selected = ("xmin AS _dq_xmin", "tableoid AS _dq_table")
+    selected = ("xmin AS _dq_xmin", "tableoid AS _dq_table", "ctid AS _dq_location")
+    location_type = ">u4,>u2"  # a block, and a place in it
 
     def version(self) -> str:
         """`age` is the quickest way to turn an id into a number."""
@@ -93,7 +94,21 @@ class XminVersions(RowVersions):
             and all(layouts.get(oid, layout) == layout for oid, layout in earlier.layouts.items())
         )
 
-    def written_since(self, earlier: Horizon) -> str:
+    def written_since(self, earlier: Horizon, limit: int) -> str:
+        """Packed, a location takes 6 bytes of the server's memory. In an array it would take 25."""
+        packed = f"string_agg(tidsend(_dq_location), '') FILTER (WHERE {self._is_after(earlier)})"
+        return f"substr(coalesce({packed}, ''), 1, {6 * min(limit, 2**28)})"
+
+    def is_at(self, locations: Locations, earlier: Horizon) -> str:
+        """The subquery hides how many there are, or the planner might prefer to scan.
+
+        Each partition has the same locations, so the version is tested too.
+        """
+        listed = ",".join(f'"({block},{place})"' for block, place in locations.tolist())
+        is_listed = f"_dq_location = ANY(ARRAY(SELECT unnest('{{{listed}}}'::tid[])))"
+        return f"{is_listed} AND {self._is_after(earlier)}"
+
+    def _is_after(self, earlier: Horizon) -> str:
         """A subtransaction's id is later than its parent's, so the horizon covers that too."""
         return f"age(_dq_xmin) <= {self.next_id - earlier.oldest} AND age(_dq_xmin) >= 0"
 
