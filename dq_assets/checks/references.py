@@ -17,7 +17,7 @@ from dq_assets.model.periods import Cadence
 from dq_assets.model.problems import Problem
 from dq_assets.privacy.disclosure import HIDDEN
 from dq_assets.runtime.context import ProjectContext, fingerprint
-from dq_assets.warehouse.orphans import find_orphans
+from dq_assets.warehouse.elements.orphans import find_orphans
 
 if TYPE_CHECKING:
     from dq_assets.sync.context import SyncContext

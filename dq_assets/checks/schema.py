@@ -15,7 +15,7 @@ from dq_assets.model.problems import Problem
 from dq_assets.privacy.disclosure import WHERE_TO_READ
 from dq_assets.runtime.backoff import FAILURE_GRACE
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import dead_letters
+from dq_assets.warehouse.letters import dead_letters
 
 _DESCRIBED = 5  # bad files. The rest are in a table
 _LISTED = 20  # missing files

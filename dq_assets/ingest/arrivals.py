@@ -17,7 +17,8 @@ from dq_assets.privacy.marking import apply_new_marks
 from dq_assets.runtime import file_names
 from dq_assets.runtime.backoff import FAILURE_GRACE, is_ready, next_attempt
 from dq_assets.runtime.context import ProjectContext, fingerprint
-from dq_assets.warehouse import dead_letters, deliveries
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.letters import dead_letters
 
 # The file and status of each delivery, by name and digest.
 _Statuses = Mapping[tuple[str, str], Sequence[tuple[str, str]]]

@@ -20,7 +20,8 @@ from dq_assets.privacy.forgotten import Forgotten
 from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.records import RecordValidator
-from dq_assets.warehouse import Session, deliveries
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries
 
 OnRecords = Callable[[str, int], None]  # called with a feed's name and a number of records read
 

@@ -16,7 +16,7 @@ from dq_assets.ingest.corrections import fields_at_fault
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.validation.records import RecordValidator
-from dq_assets.warehouse.feed_letters import Letter
+from dq_assets.warehouse.letters.feed_letters import Letter
 
 
 class Counterparts:

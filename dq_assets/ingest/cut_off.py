@@ -9,7 +9,8 @@ from dataclasses import replace
 from dq_assets.batches.columns import json_text
 from dq_assets.ingest.formats.records import Batch, Unreadable
 from dq_assets.model.feeds import Delivery
-from dq_assets.warehouse import Session, deliveries
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries
 
 # A snapshot is compared with the one before it. Other feeds may take files from several programs.
 _COMPARED_FILES = 10

@@ -8,11 +8,12 @@ from typing import IO, Any
 
 from dq_assets.errors import UsageError
 from dq_assets.ingest.losses import record_losses
-from dq_assets.maintenance.publish import publish
 from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.outputs.publish import publish
 from dq_assets.runtime.context import ProjectContext, matching
-from dq_assets.warehouse import dead_letters, deliveries
-from dq_assets.warehouse.dead_letters import Choice, Group
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.letters import dead_letters
+from dq_assets.warehouse.letters.dead_letters import Choice, Group
 
 Letter = dict[str, Any]
 Fix = Callable[[str], object]

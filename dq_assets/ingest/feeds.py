@@ -17,7 +17,9 @@ from dq_assets.ingest.snapshots import later_snapshot, write_snapshot
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import NOTHING_NEW, Delivery, Feed, Ingested
 from dq_assets.model.outcomes import Failure
-from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.letters import dead_letters, feed_letters
 
 
 def ingest_file(feed: Feed, file: IncomingFile) -> Ingested:

@@ -12,8 +12,10 @@ from dq_assets.ingest.corrections import VERSIONS
 from dq_assets.ingest.counterparts import Counterparts
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
-from dq_assets.warehouse import Session, feed_letters, landing
-from dq_assets.warehouse.feed_letters import Letter
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import landing
+from dq_assets.warehouse.letters import feed_letters
+from dq_assets.warehouse.letters.feed_letters import Letter
 
 KEEPS_PLACE = "Records that arrived after the original stay as they are."
 

@@ -15,7 +15,8 @@ from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import storable
 from dq_assets.model.feeds import ManifestSet
 from dq_assets.validation.kinds import REFERENCE, SchemaRegistry
-from dq_assets.warehouse import Session, versions
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import versions
 
 ENVELOPE = "(manifest)"  # the label of errors that belong to no record
 MAX_MANIFEST = 100_000_000  # characters

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dq_assets.errors import StorageError
 from dq_assets.model.feeds import Receipt
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import Session, deliveries, losses
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries, losses
 
 
 def record_losses(

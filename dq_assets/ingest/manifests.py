@@ -19,7 +19,9 @@ from dq_assets.model.feeds import Delivery, Ingested, ManifestSet
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.privacy import forgotten
 from dq_assets.validation.kinds import SchemaRegistry
-from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, versions
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries, versions
+from dq_assets.warehouse.letters import dead_letters, feed_letters
 
 
 def ingest_file(manifests: ManifestSet, file: IncomingFile) -> Ingested:

@@ -16,7 +16,9 @@ from dq_assets.ingest.context import IncomingFile, IngestContext
 from dq_assets.ingest.inbox import file_stat
 from dq_assets.model.feeds import Delivery
 from dq_assets.privacy.file_names import clear_name
-from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.letters import dead_letters, feed_letters
 
 _TICK = timedelta(microseconds=1)
 

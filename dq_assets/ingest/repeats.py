@@ -7,7 +7,7 @@ from dq_assets.ingest.inbox import GONE, file_stat
 from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.snapshots import held_files
 from dq_assets.model.feeds import Delivery, Feed, Intake
-from dq_assets.warehouse import deliveries
+from dq_assets.warehouse.feeds import deliveries
 
 
 def is_skipped(file: IncomingFile, intake: Intake) -> bool:

@@ -16,9 +16,11 @@ from dq_assets.ingest.growth import Growth
 from dq_assets.ingest.ordering import earlier_attempt, in_place_of, moves_back_to
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
-from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing
-from dq_assets.warehouse.feed_letters import Letter
-from dq_assets.warehouse.landing import HashedRecords, RepeatedLines
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries, landing
+from dq_assets.warehouse.feeds.landing import HashedRecords, RepeatedLines
+from dq_assets.warehouse.letters import dead_letters, feed_letters
+from dq_assets.warehouse.letters.feed_letters import Letter
 
 
 class Replacement:

@@ -24,8 +24,10 @@ from dq_assets.privacy.disclosure import WITHHELD
 from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.validation.kinds import SchemaRegistry
-from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing, versions
-from dq_assets.warehouse.feed_letters import LetterState
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries, landing, versions
+from dq_assets.warehouse.letters import dead_letters, feed_letters
+from dq_assets.warehouse.letters.feed_letters import LetterState
 
 _BATCH = 20_000  # letters
 _FORGOTTEN = "its key is forgotten. Dismiss it, or let the key in with `dq forget --readmit`."

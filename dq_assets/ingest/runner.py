@@ -18,17 +18,18 @@ from dq_assets.ingest.losses import record_losses
 from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.repeats import is_skipped
 from dq_assets.ingest.stream import StreamWriter
-from dq_assets.maintenance.publish import publish
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import SeenFile
+from dq_assets.outputs.publish import publish
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.disclosure import without_data
 from dq_assets.privacy.file_names import is_hidden
 from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.runtime.retries import Retrier
-from dq_assets.warehouse import deliveries, feed_letters
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.letters import feed_letters
 
 
 def ingest_files(

@@ -9,7 +9,9 @@ from dq_assets.ingest.cut_off import how_cut_off
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
 from dq_assets.model.outcomes import is_large_loss
-from dq_assets.warehouse import Session, dead_letters, deliveries, feed_letters, landing
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries, landing
+from dq_assets.warehouse.letters import dead_letters, feed_letters
 
 
 def later_snapshot(session: Session, delivery: Delivery) -> Delivery | None:

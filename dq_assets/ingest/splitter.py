@@ -16,8 +16,9 @@ from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed
 from dq_assets.model.lines import KNOWN, LeftOut, origin_of
 from dq_assets.privacy.forgotten import WITHHELD, Forgotten
-from dq_assets.warehouse import Session, dead_letters, feed_letters
-from dq_assets.warehouse.landing import FeedTable, prepare_table
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds.landing import FeedTable, prepare_table
+from dq_assets.warehouse.letters import dead_letters, feed_letters
 
 
 class RecordSplitter:

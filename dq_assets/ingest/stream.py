@@ -23,7 +23,9 @@ from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
 from dq_assets.privacy import forgotten
-from dq_assets.warehouse import Session, deliveries, feed_letters, landing
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries, landing
+from dq_assets.warehouse.letters import feed_letters
 
 BATCH_LINES = 5000
 BATCH_SECONDS = 1.0

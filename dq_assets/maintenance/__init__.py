@@ -1,1 +1,1 @@
-"""Work on the warehouse as a whole: wide views, the published copy, leftovers and moving."""
+"""Work on the warehouse as a whole: wide views, leftovers and moving."""

@@ -7,7 +7,8 @@ from dq_assets.maintenance.past_columns import note_dropped, past_columns
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.runtime.context import ProjectContext, matching
-from dq_assets.warehouse import contents, dead_letters, history, views
+from dq_assets.warehouse import contents, history, views
+from dq_assets.warehouse.letters import dead_letters
 
 
 def leftovers(context: ProjectContext, wait: float | None = None) -> list[str]:

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from dq_assets.errors import DqError
-from dq_assets.maintenance.publish import publish
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import LastFailure
 from dq_assets.model.wide import SUFFIX
+from dq_assets.outputs.publish import publish
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import views
 

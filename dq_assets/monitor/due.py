@@ -9,11 +9,11 @@ from dq_assets.checks.base import ScheduledCheck
 from dq_assets.checks.running import is_due
 from dq_assets.checks.state import ElementState, TableState
 from dq_assets.config.definition import lacks_history
-from dq_assets.maintenance.lake import is_lake_behind
 from dq_assets.maintenance.views import broken_views
 from dq_assets.model.elements import Element
 from dq_assets.model.problems import AUDIT, PUBLISH
 from dq_assets.monitor.survey import element_states, intake_states, view_states
+from dq_assets.outputs.lake import is_lake_behind
 from dq_assets.runtime.backoff import is_ready, next_attempt
 from dq_assets.runtime.context import ProjectContext, fingerprint
 

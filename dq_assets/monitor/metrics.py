@@ -14,7 +14,7 @@ from dq_assets.errors import WarehouseBusyError
 from dq_assets.model.outcomes import State, Status
 from dq_assets.monitor.survey import Survey, survey
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import dead_letters
+from dq_assets.warehouse.letters import dead_letters
 
 
 def render(context: ProjectContext) -> str:

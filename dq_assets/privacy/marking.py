@@ -8,7 +8,8 @@ import json
 
 from dq_assets.config import Config
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import Session, deliveries
+from dq_assets.warehouse import Session
+from dq_assets.warehouse.feeds import deliveries
 
 _NOTE = "(sensitive)"  # the journal's name for the marks that have been applied
 _WITHHELD = "The reason is withheld, since the feed is sensitive."

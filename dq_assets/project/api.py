@@ -20,8 +20,6 @@ from dq_assets.errors import DqError, UsageError, WarehouseBusyError
 from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter
 from dq_assets.maintenance import views
-from dq_assets.maintenance.lake import require_deltalake
-from dq_assets.maintenance.publish import publish, refuse_unmanaged
 from dq_assets.model.checks import Tested
 from dq_assets.model.feeds import UNCLAIMED, Ingested, ManifestSet, Replayed
 from dq_assets.model.findings import CheckRecord, CrossCheck, References
@@ -34,6 +32,8 @@ from dq_assets.monitor import alerts
 from dq_assets.monitor.due import due_for
 from dq_assets.monitor.status import require_one_moved_source
 from dq_assets.monitor.survey import Survey, element_states, survey
+from dq_assets.outputs.lake import require_deltalake
+from dq_assets.outputs.publish import publish, refuse_unmanaged
 from dq_assets.project.daemon import DaemonApi
 from dq_assets.project.histories import HistoryApi
 from dq_assets.runtime import file_names
@@ -353,7 +353,7 @@ class Project(DaemonApi, HistoryApi):
     def pandera_schema(self, name: str) -> "pandera.DataFrameSchema":
         """The Pandera schema of an element or wide view, from its rules and its columns' types."""
         from dq_assets.extract import columns_of
-        from dq_assets.scaffold.export import describe
+        from dq_assets.outputs.schema_export import describe
         from dq_assets.validation.elements import pandera_schema, wide_pandera_schema
 
         if view := self.config.view_named(name):

@@ -16,7 +16,6 @@ from dq_assets.config.definition import feeds_read
 from dq_assets.errors import ConfigError, DqError
 from dq_assets.ingest import arrivals
 from dq_assets.journal import Namespace
-from dq_assets.maintenance.lake import failed_tables, update_lake
 from dq_assets.maintenance.views import refresh_views
 from dq_assets.model.elements import Element
 from dq_assets.model.findings import CheckFailed
@@ -31,6 +30,7 @@ from dq_assets.monitor.survey import (
     survey_despite_failures,
     view_states,
 )
+from dq_assets.outputs.lake import failed_tables, update_lake
 from dq_assets.privacy.marking import apply_new_marks
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import commit_log

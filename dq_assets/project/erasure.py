@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from dq_assets.checks import scheduled_checks
 from dq_assets.maintenance import leftovers
-from dq_assets.maintenance.publish import publish
 from dq_assets.model.erasure import Erasure
 from dq_assets.model.outcomes import Outcome
+from dq_assets.outputs.publish import publish
 from dq_assets.privacy.erasure.forget import Forgetting, readmit
 from dq_assets.privacy.erasure.request import parse_request
 from dq_assets.runtime.context import ProjectContext

@@ -1,14 +1,14 @@
 """The part of the API that writes projects and schemas. It is slow to import."""
 
 from dq_assets.config.loader import file_of
-from dq_assets.scaffold.dbt import dbt_sources
-from dq_assets.scaffold.export import create_table, json_schema
-from dq_assets.scaffold.feeds import add_feed
-from dq_assets.scaffold.inference import Inferred, infer, parse_settings, project_zone
+from dq_assets.outputs.dbt import dbt_sources
+from dq_assets.outputs.pandera_model import pandera_model
+from dq_assets.outputs.schema_export import create_table, json_schema
+from dq_assets.outputs.schemas import schema_text
+from dq_assets.scaffold.databases.update import update
+from dq_assets.scaffold.files.feeds import add_feed
+from dq_assets.scaffold.files.inference import Inferred, infer, parse_settings, project_zone
 from dq_assets.scaffold.init import init
-from dq_assets.scaffold.pandera_model import pandera_model
-from dq_assets.scaffold.schemas import schema_text
-from dq_assets.scaffold.update import update
 
 __all__ = [
     "Inferred",

@@ -15,8 +15,8 @@ from dq_assets.engines.registry import engine_of
 from dq_assets.errors import UsageError
 from dq_assets.extract.catalog import Table, read_catalog, snake
 from dq_assets.model.elements import Address, Source
-from dq_assets.scaffold.drafted import remember
-from dq_assets.scaffold.modelling import Draft, draft_tables
+from dq_assets.scaffold.databases.drafted import remember
+from dq_assets.scaffold.databases.modelling import Draft, draft_tables
 from dq_assets.scaffold.project_file import STARTER, project_text
 
 _IGNORED = (".env", ".dq/", "warehouse.duckdb*", ".warehouse.duckdb.*")

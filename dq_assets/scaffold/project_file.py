@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from textwrap import TextWrapper
 
-from dq_assets.scaffold.modelling import Draft, TableDraft, by_reason
+from dq_assets.scaffold.databases.modelling import Draft, TableDraft, by_reason
 
 _HEAD = """\
 # yaml-language-server: $schema=dq.schema.json

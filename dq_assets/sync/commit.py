@@ -22,22 +22,16 @@ from dq_assets.sync.members import MemberCommit, shrinks, write_letters
 from dq_assets.sync.plan import EDITED, Plan, Retry
 from dq_assets.sync.reconcile import Fetched
 from dq_assets.sync.retyping import retyped_columns
-from dq_assets.warehouse import (
-    Session,
-    change_set,
-    commit_log,
-    dead_letters,
-    ledger,
-    row_letters,
-    storage,
-)
-from dq_assets.warehouse.change_set import ChangeSet
+from dq_assets.warehouse import Session, commit_log, ledger
+from dq_assets.warehouse.elements import change_set, storage
+from dq_assets.warehouse.elements.change_set import ChangeSet
+from dq_assets.warehouse.elements.merge import merge
+from dq_assets.warehouse.elements.tables import ElementTables, is_intact, unmanaged_error
 from dq_assets.warehouse.history import note_row_size
-from dq_assets.warehouse.history_adoption import adopt_histories
-from dq_assets.warehouse.history_writer import History
+from dq_assets.warehouse.history.adoption import adopt_histories
+from dq_assets.warehouse.history.writer import History
 from dq_assets.warehouse.ledger import table_of
-from dq_assets.warehouse.merge import merge
-from dq_assets.warehouse.tables import ElementTables, is_intact, unmanaged_error
+from dq_assets.warehouse.letters import dead_letters, row_letters
 
 
 @dataclass(frozen=True)

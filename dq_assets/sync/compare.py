@@ -16,8 +16,8 @@ from dq_assets.sync.patch_builder import PatchBuilder
 from dq_assets.sync.plan import REDEFINED
 from dq_assets.sync.trials import unreadable_members
 from dq_assets.warehouse import ledger, views
-from dq_assets.warehouse.comparison import compare
-from dq_assets.warehouse.history_checksums import HistoryChecksum
+from dq_assets.warehouse.elements.comparison import compare
+from dq_assets.warehouse.history.checksums import HistoryChecksum
 
 
 def compare_with_source(

@@ -16,7 +16,7 @@ from dq_assets.model.outcomes import Failed
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.runtime.retries import ATTEMPTS, Retrier
 from dq_assets.sync.limiter import SourceLimiter
-from dq_assets.warehouse.tables import ElementTables
+from dq_assets.warehouse.elements.tables import ElementTables
 
 OnRows = Callable[[str, int], None]  # is given an element's name and a number of rows just read
 T = TypeVar("T")

@@ -16,11 +16,13 @@ from dq_assets.model.ledger import Checksum, Entry, StoredMember
 from dq_assets.model.outcomes import FIRST_LOAD, Changes, Failed, Outcome, Synced, is_large_loss
 from dq_assets.sync.plan import REDEFINED, Plan, Request
 from dq_assets.sync.retyping import retyped_columns
-from dq_assets.warehouse import dead_letters, ledger, row_letters, storage
-from dq_assets.warehouse.change_set import ChangeSet
-from dq_assets.warehouse.counts import count_since
-from dq_assets.warehouse.history_writer import History
-from dq_assets.warehouse.tables import ElementTables, unmanaged_error
+from dq_assets.warehouse import ledger
+from dq_assets.warehouse.elements import storage
+from dq_assets.warehouse.elements.change_set import ChangeSet
+from dq_assets.warehouse.elements.counts import count_since
+from dq_assets.warehouse.elements.tables import ElementTables, unmanaged_error
+from dq_assets.warehouse.history.writer import History
+from dq_assets.warehouse.letters import dead_letters, row_letters
 
 
 def shrinks(request: Request, element: Element, before: int, after: int) -> bool:

@@ -13,7 +13,7 @@ from dq_assets.batches.spool import Spool
 from dq_assets.extract import RowBatch, Scan
 from dq_assets.model.ledger import Checksum
 from dq_assets.sync.context import SyncContext
-from dq_assets.warehouse.patch import Patch, patch_schema
+from dq_assets.warehouse.elements.patch import Patch, patch_schema
 
 
 class PatchBuilder:

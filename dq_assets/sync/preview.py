@@ -24,9 +24,11 @@ from dq_assets.sync.commit import SourceRead, next_entry
 from dq_assets.sync.context import OnRows, SyncContext
 from dq_assets.sync.plan import REDEFINED, Plan, Request, plan_resync
 from dq_assets.sync.step import carry_out
-from dq_assets.warehouse import Session, Warehouse, change_set, ledger, row_letters
-from dq_assets.warehouse.counts import count_against
-from dq_assets.warehouse.tables import ElementTables
+from dq_assets.warehouse import Session, Warehouse, ledger
+from dq_assets.warehouse.elements import change_set
+from dq_assets.warehouse.elements.counts import count_against
+from dq_assets.warehouse.elements.tables import ElementTables
+from dq_assets.warehouse.letters import row_letters
 from dq_assets.warehouse.transfer import spool_rows
 
 _SAMPLES = 5

@@ -27,8 +27,8 @@ from dq_assets.model.ledger import Checksum, Entry, Horizon
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.patch_builder import PatchBuilder
 from dq_assets.sync.plan import Plan
-from dq_assets.warehouse.buckets import BucketDiff, bucket_shift, compare_buckets
-from dq_assets.warehouse.patch import Patch, checksum_after
+from dq_assets.warehouse.elements.buckets import BucketDiff, bucket_shift, compare_buckets
+from dq_assets.warehouse.elements.patch import Patch, checksum_after
 
 SMALL_TABLE = 5000  # rows, up to which it is quickest to read everything
 BUCKET_ROWS = 64  # a quarter of that if no change is known, so that buckets must find them all

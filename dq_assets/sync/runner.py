@@ -15,7 +15,7 @@ from dq_assets.runtime.context import ProjectContext
 from dq_assets.sync.context import OnRows, SyncContext
 from dq_assets.sync.plan import Request
 from dq_assets.sync.step import take_step
-from dq_assets.warehouse.dead_letters import validity_of
+from dq_assets.warehouse.letters.dead_letters import validity_of
 
 
 def sync(

@@ -36,9 +36,10 @@ from dq_assets.sync.context import SyncContext
 from dq_assets.sync.plan import EDITED, Plan, Request, Retry, plan_rejoin, plan_resync, plan_step
 from dq_assets.sync.reconcile import continued_horizon, fetch
 from dq_assets.validation.satisfiable import require_satisfiable
-from dq_assets.warehouse import Session, deliveries, ledger
-from dq_assets.warehouse.dead_letters import validity_of
-from dq_assets.warehouse.tables import has_shape, is_intact
+from dq_assets.warehouse import Session, ledger
+from dq_assets.warehouse.elements.tables import has_shape, is_intact
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.letters.dead_letters import validity_of
 
 T = TypeVar("T")
 

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.wide import WideView
-from dq_assets.warehouse import dead_letters, deliveries, history, ledger, settings, storage, views
+from dq_assets.warehouse import history, ledger, settings, views
+from dq_assets.warehouse.elements import storage
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.letters import dead_letters
 from dq_assets.warehouse.store import Session, digests_table, quote
 
 

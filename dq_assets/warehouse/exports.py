@@ -14,9 +14,9 @@ from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.lake import LakeTable
 from dq_assets.model.ledger import Entry, remedy_for_edited_history
 from dq_assets.warehouse import history, ledger, views
-from dq_assets.warehouse.history_checksums import HistoryChecksum
+from dq_assets.warehouse.elements.tables import is_intact
+from dq_assets.warehouse.history.checksums import HistoryChecksum
 from dq_assets.warehouse.store import Session, quote
-from dq_assets.warehouse.tables import is_intact
 
 _AS_DELTA = {"UBIGINT": "DECIMAL(20,0)", "TIME": "TEXT", "UUID": "TEXT", "JSON": "TEXT"}
 _TIMES = {column.name: column.type for column in history.TIMES}

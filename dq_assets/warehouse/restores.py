@@ -18,7 +18,8 @@ from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.privacy import forgotten, secret
 from dq_assets.privacy.forgotten import Decision, Listed
 from dq_assets.privacy.secret import Secret
-from dq_assets.warehouse import ledger, record_fields, secret_ids
+from dq_assets.warehouse import ledger, secret_ids
+from dq_assets.warehouse.feeds import record_fields
 
 LINKED = ("",)  # in place of a key's fields, if the rows that link to it were erased too
 

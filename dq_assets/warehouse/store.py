@@ -11,8 +11,9 @@ from dq_assets.errors import SupersededError, UsageError
 from dq_assets.model.elements import Address, Element
 from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Entry
-from dq_assets.warehouse import deliveries, environment, ledger, migrations, restores
-from dq_assets.warehouse.checksums import checksum_version
+from dq_assets.warehouse import environment, ledger, migrations, restores
+from dq_assets.warehouse.elements.checksums import checksum_version
+from dq_assets.warehouse.feeds import deliveries
 
 __all__ = ["Session", "Warehouse", "digests_table", "quote"]
 

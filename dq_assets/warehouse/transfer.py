@@ -11,20 +11,14 @@ from dq_assets.model.elements import HISTORY_SUFFIX, Column
 from dq_assets.model.histories import LONG_VERSIONS
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy import forgotten, secret
-from dq_assets.warehouse import (
-    deliveries,
-    history,
-    history_keys,
-    ledger,
-    secret_ids,
-    settings,
-    views,
-)
-from dq_assets.warehouse.checksums import checksum_version, table_checksum
-from dq_assets.warehouse.history_checksums import HistoryChecksum
+from dq_assets.warehouse import history, ledger, secret_ids, settings, views
+from dq_assets.warehouse.elements.checksums import checksum_version, table_checksum
+from dq_assets.warehouse.elements.tables import index_key
+from dq_assets.warehouse.feeds import deliveries
+from dq_assets.warehouse.history import keys as history_keys
+from dq_assets.warehouse.history.checksums import HistoryChecksum
 from dq_assets.warehouse.ledger import table_of
 from dq_assets.warehouse.store import Session, digests_table, quote
-from dq_assets.warehouse.tables import index_key
 
 _BOOKKEEPING = ("elements", "history", "deliveries", "versions", "dead_rows")
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dq_assets.model.elements import REJECTED, Column, Element
 from dq_assets.model.ledger import Entry
 from dq_assets.model.wide import WideView
+from dq_assets.warehouse.elements.orphans import same_id
 from dq_assets.warehouse.ledger import table_of
-from dq_assets.warehouse.orphans import same_id
 from dq_assets.warehouse.store import Session, quote
 
 

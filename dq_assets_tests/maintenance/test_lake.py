@@ -20,7 +20,7 @@ from moto.server import ThreadedMotoServer
 
 from dq_assets import DqError, build_definitions
 from dq_assets.errors import ConfigError
-from dq_assets.maintenance import lake as lake_module
+from dq_assets.outputs import lake as lake_module
 from dq_assets.warehouse import ledger
 from dq_assets_tests.support.feeds import order
 from dq_assets_tests.support.lab import after, label, ordered, stamp
@@ -203,7 +203,7 @@ KILLED = """
 import os, sys
 from dq_assets import Project
 from dq_assets.batches.spool import Spool
-from dq_assets.maintenance.delta import DeltaFolder
+from dq_assets.outputs.delta import DeltaFolder
 replace, batches = DeltaFolder.replace, Spool.__iter__
 def half(self):
     yield next(batches(self))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dq_assets.maintenance.lake import erase_from_lake
+from dq_assets.outputs.lake import erase_from_lake
 from dq_assets.warehouse import ledger
 
 pytestmark = pytest.mark.slow

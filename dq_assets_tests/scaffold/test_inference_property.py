@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dq_assets.scaffold.inference import infer
-from dq_assets.scaffold.schemas import schema_text
+from dq_assets.outputs.schemas import schema_text
+from dq_assets.scaffold.files.inference import infer
 from dq_assets_tests.support.feeds import workbook_of
 
 pytestmark = pytest.mark.slow

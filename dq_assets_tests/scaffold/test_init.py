@@ -9,7 +9,7 @@ import pytest
 from dq_assets.config.document import read_document
 from dq_assets.config.spec import editor_schema
 from dq_assets.scaffold import init as init_module
-from dq_assets.scaffold import modelling
+from dq_assets.scaffold.databases import modelling
 from dq_assets_tests.support.servers import PASSWORD
 
 SHIPPED = json.loads((files("dq_assets") / "dq.schema.json").read_text())

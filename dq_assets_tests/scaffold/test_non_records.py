@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from dq_assets.scaffold.inference import infer, parse_settings
+from dq_assets.scaffold.files.inference import infer, parse_settings
 from dq_assets_tests.support.tables import as_file
 
 HEADER = "sku,qty,price\n"

@@ -9,7 +9,7 @@ import pytest
 
 from dq_assets.engines.postgres import server as postgres_server
 from dq_assets.errors import StorageError
-from dq_assets.warehouse.landing import FeedTable
+from dq_assets.warehouse.feeds.landing import FeedTable
 from dq_assets_tests.support.databases import PostgresDatabase
 
 

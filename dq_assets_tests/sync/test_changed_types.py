@@ -3,7 +3,7 @@
 import pytest
 
 from dq_assets.model.column_types import is_widening
-from dq_assets.warehouse import counts
+from dq_assets.warehouse.elements import counts
 from dq_assets_tests.support.lab import after
 
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from dq_assets.engines.duckdb import session as duckdb_session
-from dq_assets.warehouse.tables import ElementTables
+from dq_assets.warehouse.elements.tables import ElementTables
 from dq_assets_tests.support.lab import stamp
 from dq_assets_tests.support.servers import eventually
 

@@ -8,7 +8,7 @@ import pytest
 from dq_assets import Failed
 from dq_assets.engines.duckdb import file as duckdb_file
 from dq_assets.sync import reconcile
-from dq_assets.warehouse import change_set, merge
+from dq_assets.warehouse.elements import change_set, merge
 from dq_assets_tests.support.lab import label, ordered, stamp
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 from dq_assets import Failed
 from dq_assets.model.outcomes import Changes
 from dq_assets.sync import reconcile
-from dq_assets.warehouse import change_set, merge
+from dq_assets.warehouse.elements import change_set, merge
 from dq_assets_tests.support.lab import SKU_QUERY, label, ordered, stamp
 
 pytestmark = [

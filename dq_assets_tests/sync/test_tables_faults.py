@@ -4,7 +4,7 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.errors import StorageError
-from dq_assets.warehouse import storage
+from dq_assets.warehouse.elements import storage
 from dq_assets_tests.support.chaos import Lines
 from dq_assets_tests.support.orders import stored_tables
 

@@ -7,7 +7,7 @@ import pytest
 
 from dq_assets import Failed
 from dq_assets.warehouse import history, ledger
-from dq_assets.warehouse.history_checksums import HistoryChecksum
+from dq_assets.warehouse.history.checksums import HistoryChecksum
 from dq_assets_tests.support.lab import after, ordered, stamp
 
 pytestmark = [pytest.mark.slow, pytest.mark.both_warehouses]

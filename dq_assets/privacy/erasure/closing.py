@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 
 from dq_assets.config.settings import Config
 from dq_assets.errors import DqError
-from dq_assets.maintenance.lake import abandoned_tables, erase_from_lake, failed_tables
 from dq_assets.maintenance.leftovers import leftovers
-from dq_assets.maintenance.publish import publish_copy
 from dq_assets.model.elements import HISTORY_SUFFIX
+from dq_assets.outputs.lake import abandoned_tables, erase_from_lake, failed_tables
+from dq_assets.outputs.publish import publish_copy
 from dq_assets.privacy.erasure import storage
 from dq_assets.privacy.erasure.elements import holders_of
 from dq_assets.privacy.erasure.rows import Subject

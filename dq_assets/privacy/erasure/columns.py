@@ -8,19 +8,20 @@ from dataclasses import replace
 
 from dq_assets.errors import DqError, UsageError
 from dq_assets.maintenance import leftovers
-from dq_assets.maintenance.lake import abandoned_tables
 from dq_assets.maintenance.past_columns import is_set_aside, note_dropped, past_columns
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.histories import DroppedHistory, PastColumn
 from dq_assets.model.outcomes import Outcome
 from dq_assets.model.wide import SUFFIX
+from dq_assets.outputs.lake import abandoned_tables
 from dq_assets.privacy.erasure.closing import replace_copies
 from dq_assets.privacy.erasure.rows import LETTERS, letters_of, parsed
 from dq_assets.runtime.context import ProjectContext, matching
-from dq_assets.warehouse import contents, history_keys, settings, views
-from dq_assets.warehouse.history_adoption import adopt_histories
-from dq_assets.warehouse.history_checksums import HistoryChecksum
+from dq_assets.warehouse import contents, settings, views
+from dq_assets.warehouse.history import keys as history_keys
+from dq_assets.warehouse.history.adoption import adopt_histories
+from dq_assets.warehouse.history.checksums import HistoryChecksum
 from dq_assets.warehouse.store import Session, quote
 
 _UNFINISHED = "dropped histories"  # the journal's names that have yet to leave all copies

@@ -126,7 +126,7 @@ def removed_digests(session: Session, holders: Holders, keys: Collection[Key]) -
 
 def compact_digests(session: Session, element: str) -> None:
     """Rewrites the log of digests, which has the keys of the rows that were deleted."""
-    from dq_assets.warehouse.digests import Digests  # slow to import
+    from dq_assets.warehouse.elements.digests import Digests  # slow to import
 
     stored = _logged_key(session, element) or ()
     key = [Column(name, session.common_type(type_), "") for name, type_ in stored]

@@ -10,7 +10,7 @@ from dq_assets.model.feeds import EXTRA, TAGS, Feed, Intake, plain_name
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.erasure.rows import letters_of
 from dq_assets.privacy.key_texts import Key, folded, has_key, normalized
-from dq_assets.warehouse.record_fields import column_of, undeclared_names, untyped_text
+from dq_assets.warehouse.feeds.record_fields import column_of, undeclared_names, untyped_text
 from dq_assets.warehouse.store import Session, quote
 
 

@@ -20,15 +20,16 @@ import pyarrow as pa
 
 from dq_assets.errors import DqError
 from dq_assets.journal import Journal, Namespace
-from dq_assets.maintenance.lake import erase_from_lake
-from dq_assets.maintenance.publish import publish_copy
 from dq_assets.model.feeds import STDIN, Delivery, Feed
 from dq_assets.model.lines import CHANGED_HEADER, hidden_sheet, sheet_label
+from dq_assets.outputs.lake import erase_from_lake
+from dq_assets.outputs.publish import publish_copy
 from dq_assets.privacy import forgotten, secret
 from dq_assets.privacy.file_names import FileNames, as_record, clear_name
 from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import deliveries, settings
+from dq_assets.warehouse import settings
+from dq_assets.warehouse.feeds import deliveries
 from dq_assets.warehouse.store import Session, quote
 
 T = TypeVar("T")

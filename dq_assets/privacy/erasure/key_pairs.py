@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.privacy.key_texts import Key, as_text, folded, is_among, normalized
 from dq_assets.warehouse import history
-from dq_assets.warehouse.history_keys import Era, is_during
+from dq_assets.warehouse.history.keys import Era, is_during
 from dq_assets.warehouse.store import Session, quote
 
 # By key, the keys that its row had: none if the row is new. A key that is absent is in doubt.

@@ -21,7 +21,7 @@ from dq_assets.privacy.key_texts import Key, as_text, folded, has_key, normalize
 from dq_assets.queries import origin_of
 from dq_assets.runtime.context import ProjectContext, fingerprint
 from dq_assets.warehouse import history, ledger
-from dq_assets.warehouse.history_keys import key_of
+from dq_assets.warehouse.history.keys import key_of
 from dq_assets.warehouse.store import Session, quote
 
 Keys = Mapping[str, Collection[Key]]  # by anchor

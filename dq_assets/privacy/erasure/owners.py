@@ -13,9 +13,10 @@ from dq_assets.model.elements import HISTORY_SUFFIX, Element
 from dq_assets.privacy import secret
 from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, by_spelling
 from dq_assets.privacy.key_texts import Key, folded
-from dq_assets.warehouse import history, history_keys, ledger
-from dq_assets.warehouse.history_adoption import adopt_histories
-from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
+from dq_assets.warehouse import history, ledger
+from dq_assets.warehouse.history import keys as history_keys
+from dq_assets.warehouse.history.adoption import adopt_histories
+from dq_assets.warehouse.history.keys import OWN_ENDS, UNKNOWN, Era
 from dq_assets.warehouse.store import Session
 
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)  # the start of a key that a history has not met yet

@@ -10,8 +10,9 @@ from dq_assets.model.histories import PastColumn
 from dq_assets.privacy.erasure.key_pairs import Found, Pairs, Versions, distinct_keys
 from dq_assets.privacy.erasure.owners import End, Owners
 from dq_assets.privacy.key_texts import Key, folded, normalized
-from dq_assets.warehouse import history, history_keys
-from dq_assets.warehouse.history_keys import OWN_ENDS, UNKNOWN, Era
+from dq_assets.warehouse import history
+from dq_assets.warehouse.history import keys as history_keys
+from dq_assets.warehouse.history.keys import OWN_ENDS, UNKNOWN, Era
 from dq_assets.warehouse.store import Session
 
 

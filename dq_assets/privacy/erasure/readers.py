@@ -23,9 +23,10 @@ from dq_assets.privacy.erasure.fields import is_record_of
 from dq_assets.privacy.erasure.rows import LETTERS, Records, Subject, delete
 from dq_assets.privacy.key_texts import has_key
 from dq_assets.runtime.context import ProjectContext
-from dq_assets.warehouse import history, history_keys, ledger
-from dq_assets.warehouse.history_adoption import adopt_histories
-from dq_assets.warehouse.history_checksums import HistoryChecksum
+from dq_assets.warehouse import history, ledger
+from dq_assets.warehouse.history import keys as history_keys
+from dq_assets.warehouse.history.adoption import adopt_histories
+from dq_assets.warehouse.history.checksums import HistoryChecksum
 from dq_assets.warehouse.store import Session, digests_table, quote
 
 OUTDATED = "records were erased"  # a reader's `inputs`, from an erasure until its next sync

@@ -10,7 +10,7 @@ from dq_assets.privacy.erasure.file_names import folders_of_letters
 from dq_assets.privacy.erasure.rows import LETTERS, delete, letters_of, parsed
 from dq_assets.privacy.forgotten import WITHHELD, Forgotten
 from dq_assets.privacy.key_texts import Key, as_text, has_key
-from dq_assets.warehouse import deliveries
+from dq_assets.warehouse.feeds import deliveries
 from dq_assets.warehouse.store import Session, quote
 
 

@@ -10,8 +10,8 @@ from dq_assets.privacy.erasure.owners import Owners
 from dq_assets.privacy.erasure.rows import Holders, delete
 from dq_assets.privacy.key_texts import Key
 from dq_assets.warehouse import ledger
-from dq_assets.warehouse.history_checksums import HistoryChecksum
-from dq_assets.warehouse.history_keys import OWN_ENDS
+from dq_assets.warehouse.history.checksums import HistoryChecksum
+from dq_assets.warehouse.history.keys import OWN_ENDS
 from dq_assets.warehouse.store import Session, quote
 
 

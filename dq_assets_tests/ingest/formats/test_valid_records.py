@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from dq_assets.scaffold.inference import infer
+from dq_assets.scaffold.files.inference import infer
 from dq_assets_tests.support.lab import ordered
 from dq_assets_tests.support.tables import INTEGER, NUMBER, TEXT, as_file
 

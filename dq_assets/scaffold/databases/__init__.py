@@ -1,0 +1,1 @@
+"""Drafts `tables:` entries from a database's catalog."""

@@ -1,0 +1,84 @@
+"""Chooses the columns that identify a table's rows."""
+
+import re
+from typing import NamedTuple
+
+from dq_assets.errors import DqError, SourceUnavailableError
+from dq_assets.extract.catalog import Catalog, Table, snake
+from dq_assets.scaffold.databases.secrets import may_be_secret
+
+_NESTED = re.compile(r"jsonb?$|.*\]$|struct|map\(|union\(|hstore|variant|vector\b")
+_ID_WORDS = ("id", "uuid", "guid", "code", "key", "no", "number")  # the likeliest first
+_DECLARE = "declare it with a `key` of your choice"
+
+
+class Key(NamedTuple):
+    columns: tuple[str, ...]
+    is_guessed: bool  # unique in today's rows, with no constraint to keep it so
+
+
+def is_usable_name(column: str, taken: set[str]) -> bool:
+    """Whether the warehouse can hold a column of this name beside `taken`, in lower case."""
+    return bool(column) and column.lower() not in taken and not column.lower().startswith("_dq_")
+
+
+def choose_key(catalog: Catalog, table: Table) -> Key | str:
+    """Returns a table's key, or else the reason why it has none.
+
+    A key that may be NULL is never chosen, since each row with a NULL would be a dead letter.
+    """
+    secret = {c.name for c in table.columns if may_be_secret(catalog, table, c)}
+    atomic = {c.name for c in table.columns if not _NESTED.match(c.type)}
+    required = {*table.primary, *(c.name for c in table.columns if c.is_required)}
+    declared = [table.primary, *sorted(table.unique, key=len)]
+    candidates = [
+        key
+        for key in dict.fromkeys([*declared, *_likely_keys(table)])
+        if key and (atomic - secret).issuperset(key) and _has_usable_names(key)
+    ]
+    never_null = [key for key in candidates if required.issuperset(key)]
+    if never_null and never_null[0] in declared:
+        return Key(never_null[0], is_guessed=False)
+    if found := _search(catalog, table, never_null):
+        return found
+    if any(secret.intersection(key) for key in declared if required.issuperset(key)):
+        return "its key looks secret"
+    if {*table.forbidden}.intersection(table.primary):
+        return "the user may not read its key"
+    if never_null != candidates:
+        return f"its likely key may be NULL; {_DECLARE}"
+    return f"no usable key was found; {_DECLARE}"
+
+
+def _search(catalog: Catalog, table: Table, keys: list[tuple[str, ...]]) -> Key | str | None:
+    """Returns the first of `keys` that is unique in today's rows, or why the rows cannot tell."""
+    try:
+        if keys and not catalog.has_rows(table):
+            return f"it has no declared key, and no rows to find one in; {_DECLARE}"
+        found = (Key(key, is_guessed=True) for key in keys if catalog.is_unique(table, key))
+        return next(found, None)
+    except SourceUnavailableError:
+        raise
+    except DqError as error:
+        return f"the search for a key failed: {error.cause.rstrip('.')}"
+
+
+def _has_usable_names(key: tuple[str, ...]) -> bool:
+    return all(is_usable_name(name, {n.lower() for n in key[:at]}) for at, name in enumerate(key))
+
+
+def _likely_keys(table: Table) -> list[tuple[str, ...]]:
+    """The columns that are named like the table's id, and then a junction's foreign keys."""
+    name = snake(table.name).replace("_", "")
+    stems = ("", name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name))
+    keys: list[tuple[str, ...]] = [
+        (column.name,)
+        for word in _ID_WORDS
+        for stem in stems
+        for column in table.columns
+        if snake(column.name).replace("_", "") == stem + word
+    ]
+    if len(table.foreign) > 1:
+        referring = {column for columns in table.foreign for column in columns}
+        keys.append(tuple(c.name for c in table.columns if c.name in referring))
+    return keys

@@ -1,0 +1,1 @@
+"""Drafts a feed and its schema from a sample file."""

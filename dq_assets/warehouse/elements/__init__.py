@@ -1,0 +1,1 @@
+"""The tables of elements: their digests, and what a sync changes in them."""

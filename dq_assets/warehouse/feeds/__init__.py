@@ -1,0 +1,1 @@
+"""The tables of feeds and manifest sets, and the record of their deliveries."""

@@ -1,0 +1,1 @@
+"""Dead letters, of elements and of feeds."""

@@ -1,0 +1,109 @@
+"""The dead letters of feeds and manifest sets: opens them, looks them up and closes them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from dq_assets.model.feeds import Delivery, Replayed
+from dq_assets.model.lines import line_of
+from dq_assets.privacy import forgotten
+from dq_assets.warehouse.feeds import deliveries, losses
+from dq_assets.warehouse.letters import dead_letters
+from dq_assets.warehouse.store import Session
+
+_TEXT_COLUMNS = dict.fromkeys(("id", "origin", "reason", "raw"), pa.string())
+NEW_LETTERS = pa.schema({**_TEXT_COLUMNS, "errors": pa.list_(pa.string())})
+
+
+@dataclass(frozen=True)
+class Letter:
+    """The dead letter of one line of a feed's file."""
+
+    id: str
+    line: int
+    status: str  # open, replayed or dismissed
+    raw: str
+    errors: list[str]
+
+
+@dataclass(frozen=True)
+class LetterState:
+    """What a replay needs to know of a dead letter. The defaults stand for an unknown id."""
+
+    name: str = ""
+    status: str = ""
+    origin: str = ""
+    delivery: Delivery | None = None  # an element's letter has none
+
+
+def add(session: Session, delivery: Delivery, letters: object) -> None:
+    """Opens a delivery's dead letters, given as Arrow data with the schema `NEW_LETTERS`."""
+    session.stage("_dq_letters", letters)
+    dead_letters.open_letters(
+        session, delivery.name, "_dq_letters", delivery.day, delivery.received_at
+    )
+
+
+def add_for_file(
+    session: Session, delivery: Delivery, reason: str, raw: str, errors: list[str]
+) -> None:
+    """Opens one dead letter that stands for a whole file."""
+    id_ = dead_letters.letter_id(*delivery.identity)
+    if forgotten.read(session, delivery.name).may_be_in(raw):
+        raw, errors = "", [forgotten.WITHHELD]
+    letter = {"id": id_, "origin": delivery.file, "reason": reason, "raw": raw, "errors": errors}
+    add(session, delivery, pa.Table.from_pylist([letter], NEW_LETTERS))
+
+
+def of_delivery(session: Session, delivery: Delivery, with_dismissed: bool = False) -> list[Letter]:
+    """Returns the open and replayed letters of a feed's file, in line order."""
+    statuses = "'open', 'replayed', 'dismissed'" if with_dismissed else "'open', 'replayed'"
+    rows = session.rows(
+        "SELECT id, origin, status, raw, errors FROM dead_letters "
+        f"WHERE name = $1 AND received_at = $2 AND status IN ({statuses})",
+        delivery.name,
+        delivery.received_at,
+    )
+    letters = [Letter(id_, line_of(origin), *rest) for id_, origin, *rest in rows]
+    return sorted(letters, key=lambda letter: letter.line)
+
+
+def states(session: Session, ids: Collection[str]) -> dict[str, LetterState]:
+    """Looks up dead letters by id. Unknown ids are left out."""
+    session.stage("_dq_wanted", pa.table({"id": list(ids)}))
+    wanted = "FROM dead_letters WHERE id IN (SELECT id FROM _dq_wanted)"
+    has_letter = f"(name, received_at) IN (SELECT name, received_at {wanted})"
+    by_arrival = {(d.name, d.received_at): d for d in deliveries.select(session, has_letter)}
+    rows = session.rows(f"SELECT id, name, status, origin, received_at {wanted}")
+    return {
+        id_: LetterState(name, status, origin, by_arrival.get((name, received_at)))
+        for id_, name, status, origin, received_at in rows
+    }
+
+
+def record_replay(session: Session, name: str, results: Sequence[Replayed]) -> None:
+    """Closes the letters that were replayed, and stores the new errors of the others."""
+    columns = {
+        "id": [result.id for result in results],
+        "replayed": [result.outcome == "replayed" for result in results],
+        "errors": pa.array([result.errors for result in results], pa.list_(pa.string())),
+    }
+    session.stage("_dq_results", pa.table(columns))
+    dead_letters.record_replay(session, "_dq_results")
+    deliveries.recount(session, name)
+
+
+def resolve(session: Session, ids: Collection[str]) -> None:
+    if ids:
+        session.stage("_dq_resolved", pa.table({"id": list(ids)}))
+        session.run(
+            "UPDATE dead_letters SET status = 'resolved' WHERE id IN (SELECT id FROM _dq_resolved)"
+        )
+
+
+def close_delivery(session: Session, delivery: Delivery) -> None:
+    """Closes all letters of a delivery that a later one replaces, and zeroes its counts."""
+    losses.delete_letter(session, delivery)
+    dead_letters.resolve_delivery(session, delivery)
+    deliveries.clear(session, delivery)
