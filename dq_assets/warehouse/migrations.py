@@ -1,8 +1,11 @@
 """The warehouse's stored format.
 
-A migration is plain SQL, so that no later change to our code can change what it does. One that has
-been released is never edited: a new format gets a new migration.
+A migration is a list of steps. A step is SQL, or a function that uses only SQL and JSON and none of
+our classes, so that no later change to our code can change what it does. A migration that has been
+released is never edited: a new format gets a new one.
 """
+
+from collections.abc import Callable
 
 from dq_assets.engines.session import Session
 from dq_assets.errors import FormatError, SetupError
@@ -21,10 +24,8 @@ DEAD_LETTERS = """
     )
 """
 
-
-# The SQL that leads to each format. The first creates the warehouse of version 0.4.0.
-MIGRATIONS = {
-    2: f"""
+# The warehouse of version 0.4.0.
+_FORMAT_2 = f"""
     CREATE SCHEMA IF NOT EXISTS _dq;
     CREATE TABLE _dq.format (version INTEGER NOT NULL);
     INSERT INTO _dq.format VALUES (0);
@@ -81,11 +82,13 @@ MIGRATIONS = {
            (SELECT count(*) FROM dead_letters WHERE name = element AND status = 'open')
            AS open_dead_letters
     FROM _dq.elements;
-    """,
-    3: "CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)",
-    # No table changes. Letters' ids are keyed and histories record their keys from here on, which
-    # an earlier version would not keep up. `secret_ids` and `history_adoption` convert what exists.
-    4: "SELECT 1",
+"""
+
+# The steps that lead to each format. All that are due run in one transaction.
+MIGRATIONS: dict[int, list[str | Callable[[Session], None]]] = {
+    2: [_FORMAT_2],
+    3: ["CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)"],
+    4: [],
 }
 CURRENT = max(MIGRATIONS)
 
@@ -119,8 +122,8 @@ def migrate(session: Session) -> None:
     version = stored_version(session)
     if version and not session.has_table("dead_letters"):
         session.run(DEAD_LETTERS)
-    for target, sql in MIGRATIONS.items():
-        if target > version:
-            session.run(sql)
+    for target, steps in MIGRATIONS.items():
+        for step in steps if target > version else ():
+            session.run(step) if isinstance(step, str) else step(session)
     session.run(f"UPDATE _dq.format SET version = {CURRENT}")
     session.commit()
