@@ -7,7 +7,6 @@ from dq_assets.maintenance import leftovers
 from dq_assets.maintenance.publish import publish
 from dq_assets.model.erasure import Erasure
 from dq_assets.model.outcomes import Outcome
-from dq_assets.privacy.erasure.forget import Forgetting, readmit
 from dq_assets.privacy.erasure.request import parse_request
 from dq_assets.runtime.context import ProjectContext
 
@@ -47,6 +46,8 @@ class ErasureApi(ProjectContext):
             done = project.forget("customers", 1042, linked=True)
             print(done.erased if done.exit_code == 0 else done.reasons)
         """
+        from dq_assets.privacy.erasure.forget import Forgetting
+
         request = parse_request(self, name, keys, field)
         return Forgetting(self, request, linked, dry_run).run(self.iter_sync)
 
@@ -61,6 +62,8 @@ class ErasureApi(ProjectContext):
         Returns:
             How many of the keys had been kept out.
         """
+        from dq_assets.privacy.erasure.forget import readmit
+
         return readmit(self, parse_request(self, name, keys, field))
 
     def leftovers(self, wait: float | None = None) -> list[str]:

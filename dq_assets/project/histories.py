@@ -6,7 +6,6 @@ from dq_assets.checks import scheduled_checks
 from dq_assets.errors import UsageError
 from dq_assets.maintenance.past_columns import past_columns
 from dq_assets.model.histories import DroppedHistory, EarlierKey, PastColumn
-from dq_assets.privacy.erasure import columns, rekey
 from dq_assets.project.erasure import ErasureApi
 
 
@@ -30,6 +29,8 @@ class HistoryApi(ErasureApi):
         Example:
             print(project.drop_history("users__ip"))
         """
+        from dq_assets.privacy.erasure import columns
+
         done = columns.drop_with_history(self, (name, *names), self.iter_sync)
         for check in scheduled_checks(self.config):
             check.namespace(self.journal).remove(*done.tables)
@@ -37,6 +38,8 @@ class HistoryApi(ErasureApi):
 
     def earlier_keys(self, name: str) -> list[EarlierKey]:
         """List the earlier keys that histories have of a table or anchor. The first is number 1."""
+        from dq_assets.privacy.erasure import rekey
+
         return rekey.earlier_keys(self, name)
 
     def rekey(
@@ -65,6 +68,8 @@ class HistoryApi(ErasureApi):
         Example:
             project.rekey("customers", 1, key=7, was=[1042])
         """
+        from dq_assets.privacy.erasure import rekey
+
         if same + erase + (key is not None) != 1 or (was and key is None) or isinstance(was, str):
             raise UsageError(
                 "rekey takes one answer.", "Give --same, or --erase, or --key with any --was."

@@ -89,8 +89,10 @@ def test_open_alerts_check_results_and_history_go_on(lab, alerts):
     project.sync()
     list(project.audit())
     project.notify()
-    [recovery] = alerts.titles
-    assert recovery.startswith("items__wide: recovered")
+    [recovery] = alerts.alerts
+    ended, still_open = recovery["message"].split("Still open:")
+    assert "items__wide: the check is_cheap fails" in ended
+    assert "items__sku: too many invalid rows" in still_open
     versions = "SELECT id, price, valid_to IS NULL FROM items__history ORDER BY id, valid_from"
     assert lab.sql(versions) == [
         *[(1, 1.5, False), (1, 1.75, True), (2, 2, False), (2, 2, True)],

@@ -16,8 +16,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import pyarrow as pa
-
 from dq_assets.errors import DqError
 from dq_assets.journal import Journal, Namespace
 from dq_assets.maintenance.lake import erase_from_lake
@@ -194,6 +192,8 @@ def _rewrite_origins(
         if (new := _new_names(names, name, [file]).get(file, file) + sheet) != old:
             renamed[old] = new
     if renamed:
+        import pyarrow as pa  # which `dq status` has no time for
+
         session.stage(
             "_dq_renamed", pa.table({"_dq_old": [*renamed], "_dq_new": [*renamed.values()]})
         )
