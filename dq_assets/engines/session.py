@@ -88,6 +88,13 @@ class Session(ABC):
         """Commits the transaction. Its temporary tables must not be used again."""
         self.run("COMMIT")
 
+    def remember(self, name: str, fact: str) -> None:  # noqa: B027
+        """Notes something that is true of our tables once this transaction has committed."""
+
+    def recall(self, name: str) -> str | None:
+        """What was last remembered as `name`, if it is certain that only we have written since."""
+        return None
+
     def lock_table(self, table: str) -> None:  # noqa: B027
         """Blocks other programs' writes to a table, if this transaction would see them."""
 

@@ -26,7 +26,13 @@ from dq_assets.warehouse import Session, commit_log, ledger
 from dq_assets.warehouse.elements import change_set, storage
 from dq_assets.warehouse.elements.change_set import ChangeSet
 from dq_assets.warehouse.elements.merge import merge
-from dq_assets.warehouse.elements.tables import ElementTables, is_intact, unmanaged_error
+from dq_assets.warehouse.elements.tables import (
+    ElementTables,
+    is_intact,
+    is_untouched,
+    remember_intact,
+    unmanaged_error,
+)
 from dq_assets.warehouse.history import note_row_size
 from dq_assets.warehouse.history.adoption import adopt_histories
 from dq_assets.warehouse.history.writer import History
@@ -89,6 +95,8 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome] 
         ledger.write(session, *entries.values())
         replaced = {name: old for name, old in members.previous.items() if name in entries}
         storage.repoint_views(session, replaced, entries, context.project.config.views)
+        if plan.verify or plan.entry is None or is_untouched(session, plan.entry):
+            remember_intact(session, entry)
         session.commit()
     context.project.journal.mirror_entries(entries.values())
     return outcomes

@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass, replace
 
 import psutil
 
+from dq_assets.engines.duckdb.seal import seal_path
 from dq_assets_tests.benchmarks.environments import programs
 from dq_assets_tests.support.lab import after
 
@@ -70,9 +71,16 @@ def delete_warehouse(lab):
 
 
 def save_warehouse(lab, name):
-    """Saves the warehouse, and returns a function that restores it."""
-    saved = shutil.copy(lab.folder / "warehouse.duckdb", lab.folder / name)
-    return lambda: shutil.copy(saved, lab.folder / "warehouse.duckdb")
+    """Saves the warehouse with its seal, and returns a function that restores both."""
+    file = lab.folder / "warehouse.duckdb"
+    saved, seal = shutil.copy(file, lab.folder / name), seal_path(file)
+    sealed = seal.read_bytes() if seal.exists() else b""
+
+    def restore():
+        shutil.copy(saved, file)
+        seal.write_bytes(sealed)
+
+    return restore
 
 
 def row(work, cost, against="", target=""):

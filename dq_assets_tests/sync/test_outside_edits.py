@@ -18,8 +18,7 @@ def test_a_large_table_that_is_edited_after_a_sync_began_is_repaired_by_it(lab):
     lab.attribute("SELECT id, v FROM t")
     lab.sync("value", 0)
     outcomes = lab.project(1).iter_sync("value")
-    with lab.project().warehouse.transaction() as session:
-        session.run("UPDATE value SET v = 1 WHERE id = 7; COMMIT")
+    lab.sql("UPDATE value SET v = 1 WHERE id = 7", write=True)
     assert [outcome.resync for outcome in outcomes] == ["its table was changed from outside"]
     assert lab.sql("SELECT sum(v) FROM value") == [(0,)]
 

@@ -10,7 +10,7 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 from pydantic import ByteSize, TypeAdapter
 
 from dq_assets.engines.duckdb.copy import copy_whole
+from dq_assets.engines.duckdb.seal import Seal
 from dq_assets.engines.duckdb.session import (
     DeleteMarkers,
     DuckSession,
@@ -50,6 +51,7 @@ class DuckFile:
     """The one handle that this process has on a warehouse file."""
 
     allows_nul = True
+    _seal: Seal  # while the file is open
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -76,7 +78,7 @@ class DuckFile:
     def session(self, write: bool, wait: float) -> Iterator[DuckSession]:
         """Threads take turns, since they share one memory limit."""
         with self._lock, self.shared(write, wait) as connection:
-            session = DuckSession(connection, self._markers)
+            session = DuckSession(connection, self._markers, self._seal)
             try:
                 yield session
             except duckdb.Error as error:
@@ -107,6 +109,7 @@ class DuckFile:
                 self.shared(True, self.lock_timeout) as connection,
                 self._user_settings(connection, settings),
             ):
+                self._seal.break_()
                 yield connection
         finally:
             self.close()
@@ -142,10 +145,11 @@ class DuckFile:
                 self.close()
             if self._connection is None:
                 self._connection, self._writable = self._open(write, wait), write
+                self._seal = Seal(self.path, self._connection)
                 limit = _SIZE.validate_python(self.memory_limit)
                 self._markers = DeleteMarkers(capacity=limit // _BYTES_PER_MARKER)
             try:
-                connection = self._connection.cursor()
+                connection = self._seal.cursor()
             except duckdb.Error as error:
                 self.close()
                 raise self._explain(error) from error
@@ -172,6 +176,7 @@ class DuckFile:
                         f"{self.path.name} is held open elsewhere in this process.",
                         "Close it there.",
                     )
+                self._seal.break_()
                 session.run("CHECKPOINT")
                 self._remove_scratch_files()
                 copy_whole(session, new_file, _BLOCK_SIZE)
@@ -200,8 +205,9 @@ class DuckFile:
             if self._connection is not None and not self._users:
                 connection, self._connection = self._connection, None
                 self.is_format_checked = self._has_waiter = False
-                with suppress(duckdb.Error):  # the write-ahead log then keeps the commits
-                    connection.close()
+                # If closing fails, the write-ahead log keeps the commits.
+                with suppress(duckdb.Error), closing(connection):
+                    self._seal.save()
 
     def _schedule_close(self) -> None:
         """Closes the file now if another process waits for it, and otherwise once it is idle."""

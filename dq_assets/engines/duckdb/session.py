@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import duckdb
 
 from dq_assets.engines.duckdb.long_rows import keep_row_groups_apart
+from dq_assets.engines.duckdb.seal import Seal
 from dq_assets.engines.session import Session
 from dq_assets.errors import SetupError, UsageError
 
@@ -107,10 +108,16 @@ class DuckSession(Session):
     )
 
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, markers: DeleteMarkers | None = None
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        markers: DeleteMarkers | None = None,
+        seal: Seal | None = None,
     ) -> None:
         self.connection = connection
         self._markers = markers or DeleteMarkers()
+        self._seal = seal
+        self._new_cursor = seal.cursor if seal else connection.cursor
+        self._uncommitted_facts: dict[str, str] = {}
         self._has_long_rows = False
 
     def run(self, sql: str, *values: object) -> None:
@@ -131,8 +138,18 @@ class DuckSession(Session):
             self._has_long_rows = True
             self.run("SET disabled_compression_methods = 'fsst,dict_fsst'")
 
+    def remember(self, name: str, fact: str) -> None:
+        self._uncommitted_facts[name] = fact
+
+    def recall(self, name: str) -> str | None:
+        seal = self._seal
+        return seal.facts[name] if seal and name in seal.facts and seal.is_unbroken() else None
+
     def commit(self) -> None:
+        facts, self._uncommitted_facts = self._uncommitted_facts, {}
         super().commit()
+        if self._seal:
+            self._seal.facts.update(facts)
         if self._has_long_rows:  # it is the checkpoint that compresses them
             with suppress(duckdb.Error):
                 self._checkpoint()
@@ -140,7 +157,7 @@ class DuckSession(Session):
     def reset(self) -> None:
         """Undoes `expect_rows_of`, which applies to the whole database."""
         if self._has_long_rows:
-            with suppress(duckdb.Error), self.connection.cursor() as outside_transaction:
+            with suppress(duckdb.Error), self._new_cursor() as outside_transaction:
                 outside_transaction.execute("RESET disabled_compression_methods")
 
     def fill(self, table: str, select: str) -> None:
@@ -164,7 +181,7 @@ class DuckSession(Session):
     def _checkpoint(self) -> bool:
         """Frees all delete markers. Returns False if an open transaction prevents that."""
         try:
-            with self.connection.cursor() as outside_transaction:
+            with self._new_cursor() as outside_transaction:
                 outside_transaction.execute("CHECKPOINT")
         except duckdb.TransactionException:
             return False
