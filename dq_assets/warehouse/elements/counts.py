@@ -19,6 +19,7 @@ from dq_assets.warehouse.store import Session
 from dq_assets.warehouse.views import element_query
 
 _JOINED_ROWS = 5000  # of a larger table, only the rows whose hashes differ are joined
+_KINDS = ("same", "inserted", "updated", "deleted")  # of a value, which SQL gives as a position
 
 
 def count_changes(
@@ -33,7 +34,7 @@ def count_changes(
     for kinds, rows, unstamped in tables.session.rows(
         _kinds(tables, new, old, columns, timestamped)
     ):
-        for ref, kind in zip(columns, kinds, strict=True):
+        for ref, kind in zip(columns, (_KINDS[position] for position in kinds), strict=True):
             counts[ref, kind] += rows
             counts[ref, "unstamped"] += unstamped if kind in ("inserted", "updated") else 0
     names = [field.name for field in fields(Changes)]
@@ -139,28 +140,34 @@ def _kinds(
     It counts each group's rows, and those of its keys that `changed_at` did not show.
     """
     identity = [tables.refs[position] for position in tables.element.primary_key]
-    # A join cannot spill long values to disk, and their hashes will do for counting.
     compared = ", ".join(
-        ref
-        if ref in identity or tables.column_of(ref).is_indexable
-        else f"md5({tables.comparable(ref)}) AS {ref}"
+        ref if ref in identity else f"{_shortened(tables, ref)} AS {ref}"
         for ref in dict.fromkeys([*identity, *refs])
     )
-    unstamped = "NULL::BIGINT"
+    unstamped, counted = "NULL::BIGINT", "0"
     if timestamped is not None:
         tables.session.stage("_dq_timestamped", pa.table({"key_hash": timestamped}))
         unstamped = "CASE WHEN key_hash NOT IN (SELECT * FROM _dq_timestamped) THEN key_hash END"
+        counted = "count(DISTINCT unstamped)"
     kinds = ", ".join(
-        f"CASE WHEN new.{ref} IS NOT DISTINCT FROM old.{ref} THEN '' WHEN old.{ref} IS NULL "
-        f"THEN 'inserted' WHEN new.{ref} IS NULL THEN 'deleted' ELSE 'updated' END"
+        f"CASE WHEN new.{ref} IS NOT DISTINCT FROM old.{ref} THEN 0 "
+        f"WHEN old.{ref} IS NULL THEN 1 WHEN new.{ref} IS NOT NULL THEN 2 ELSE 3 END"
         for ref in refs
     )
     return f"""
-        SELECT ARRAY[{kinds}], count(*), count(DISTINCT unstamped)
+        SELECT ARRAY[{kinds}], count(*), {counted}
         FROM (SELECT {unstamped} AS unstamped, {compared} FROM {new} AS source) AS new
         FULL JOIN (SELECT {compared} FROM {old} AS t) AS old
         ON {" AND ".join(f"new.{ref} = old.{ref}" for ref in identity)} GROUP BY 1
     """
+
+
+def _shortened(tables: ElementTables, ref: str) -> str:
+    """SQL for a value or, if it may be long, its hash. A join cannot spill long values to disk."""
+    column, hashed = tables.column_of(ref), f"md5({tables.comparable(ref)})"
+    if column.type == "TEXT":  # one that is shorter than a hash cannot be taken for one
+        return f"CASE WHEN length({ref}) < 32 THEN {ref} ELSE {hashed} END"
+    return ref if column.is_indexable else hashed
 
 
 def _has_rows(session: Session, entry: Entry) -> bool:
