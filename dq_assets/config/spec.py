@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import time, timedelta
 from decimal import Decimal
+from functools import cache
 from inspect import signature
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -16,6 +17,7 @@ from dq_assets.model.feeds import FeedMode
 from dq_assets.model.periods import Every
 
 _Model = TypeVar("_Model")
+_signature = cache(signature)  # which takes longer than building an element
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d{1,6}(?:\.\d+)?) ?([smhdw]) ?"
 
@@ -113,7 +115,7 @@ class Spec(BaseModel):
 
     def build(self, model: Callable[..., _Model], **resolved: Any) -> _Model:
         """Builds a class of the model from `resolved`, and from the keys that name its fields."""
-        fields = signature(model).parameters
+        fields = _signature(model).parameters
         return model(**{key: value for key, value in self if key in fields} | resolved)
 
 

@@ -13,7 +13,7 @@ from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
 
 from dq_assets.batches.columns import ColumnBatch, RowError, arrow_type
 from dq_assets.batches.documents import MAX_DEPTH
-from dq_assets.model.elements import REJECTED, Column, Element, JsonSchema
+from dq_assets.model.elements import REJECTED, Column, Element
 from dq_assets.model.wide import WideView
 from dq_assets.validation.json_schema import SchemaValidator, as_json
 
@@ -22,17 +22,12 @@ _PANDERA_LOCK = threading.Lock()  # Pandera registers its backends on first use,
 
 def pandera_schema(element: Element, columns: Sequence[Column]) -> pandera.DataFrameSchema:
     """The rules that every row of the element's table satisfies, for Arrow-backed frames."""
-    checks = [_json_schema_check(element.schema, columns[-1])] if element.schema else []
+    validator = SchemaValidator(element.schema) if element.schema else None
     key = [columns[position].name for position in element.primary_key]
     return pandera.DataFrameSchema(
         {
-            column.name: pandera.Column(
-                pd.ArrowDtype(arrow_type(column.type)),
-                checks=checks if column is columns[-1] else [],
-                nullable=False,
-                unique=element.is_unique(position),
-            )
-            for position, column in enumerate(columns)
+            c.name: _column(c, validator if c is columns[-1] else None, element.is_unique(position))
+            for position, c in enumerate(columns)
         },
         unique=key if len(key) > 1 else None,
         name=element.name,
@@ -50,7 +45,7 @@ def wide_pandera_schema(
         {
             column.name: pandera.Column(
                 None if column is REJECTED else pd.ArrowDtype(arrow_type(column.type)),
-                checks=[_json_schema_check(of.schema, column)] if of and of.schema else [],
+                checks=_checks(column, SchemaValidator(of.schema) if of and of.schema else None),
                 nullable=column.name not in key,
             )
             for column, of in columns
@@ -62,21 +57,29 @@ def wide_pandera_schema(
     )
 
 
-def _json_schema_check(schema: JsonSchema, column: Column) -> pandera.Check:
-    validator = SchemaValidator(schema)
+def _column(
+    column: Column, validator: SchemaValidator | None, unique: bool = False
+) -> pandera.Column:
+    dtype, checks = pd.ArrowDtype(arrow_type(column.type)), _checks(column, validator)
+    return pandera.Column(dtype, checks, nullable=False, unique=unique, name=column.name)
+
+
+def _checks(column: Column, validator: SchemaValidator | None) -> list[pandera.Check]:
+    if validator is None:
+        return []
     accepts = validator.accepts_documents if column.type == "JSON" else validator.accepts
 
     def accepted(series: pd.Series) -> pd.Series:
         mask = accepts(pa.chunked_array(series).combine_chunks())
         return pd.Series(mask.to_numpy(zero_copy_only=False), index=series.index)
 
-    return pandera.Check(accepted, name="json_schema", ignore_na=False)
+    return [pandera.Check(accepted, name="json_schema", ignore_na=False)]
 
 
 class RowValidator:
-    """Validates an element's rows against its `pandera_schema`, one batch at a time.
+    """Validates an element's rows against the columns of its `pandera_schema`, a batch at a time.
 
-    The schema's uniqueness rules are switched off: they span batches, so the warehouse checks them.
+    The schema's uniqueness rules are left out: they span batches, so the warehouse checks them.
     A member of a table is given only its value, since the anchor validates the key.
     """
 
@@ -84,11 +87,7 @@ class RowValidator:
         given = columns[-1:] if element.column else columns
         self._columns = {column.name: column for column in given}
         self._json_schema = SchemaValidator(element.schema) if element.schema else None
-        self._schema = pandera_schema(element, columns)
-        self._schema.columns = {name: self._schema.columns[name] for name in self._columns}
-        self._schema.unique = None
-        for column in self._schema.columns.values():
-            column.unique = False
+        self._rules = [_column(c, self._json_schema if c is given[-1] else None) for c in given]
 
     def row_errors(self, batch: Sequence[ColumnBatch]) -> pa.Array:
         """Returns each row's `RowError` as text, or NULL for a valid row."""
@@ -118,14 +117,15 @@ class RowValidator:
 
     def _validate(self, batch: dict[str, ColumnBatch]) -> list[SchemaError]:
         arrays = {name: pd.arrays.ArrowExtensionArray(c.values) for name, c in batch.items()}
-        frame = pd.DataFrame(arrays, copy=False)
+        frame, failures = pd.DataFrame(arrays, copy=False), []
         # Pandera's environment variables must not switch validation off.
         with _PANDERA_LOCK, config_context(True, ValidationDepth.SCHEMA_AND_DATA):
-            try:
-                self._schema.validate(frame, lazy=True, inplace=True)
-            except SchemaErrors as errors:
-                return errors.schema_errors
-        return []
+            for rule in self._rules:
+                try:
+                    rule.validate(frame, lazy=True, inplace=True)
+                except SchemaErrors as errors:
+                    failures += errors.schema_errors
+        return failures
 
 
 def _null_error(column: Column, original: str | None) -> str:

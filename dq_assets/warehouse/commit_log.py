@@ -1,7 +1,6 @@
 """The log of commits, `_dq.history`. Dagster learns from it of syncs that ran elsewhere."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import astuple
 from datetime import datetime
 from typing import Any
 
@@ -17,8 +16,7 @@ _ORDER = "ORDER BY committed_at, period"
 
 def record(session: Session, commits: Mapping[str, Commit], now: datetime) -> None:
     """Logs a commit for each of these elements."""
-    rows = [(name, now, *astuple(c)[:-1], *astuple(c.changes)) for name, c in commits.items()]
-    session.insert("_dq.history", rows)
+    session.insert("_dq.history", [(name, now, *_row(c)) for name, c in commits.items()])
 
 
 def commits(session: Session, element: str) -> list[Commit]:
@@ -40,6 +38,11 @@ def recent(
     for element, at, *row in rows:
         found[element].append((datetime.fromisoformat(at), _commit(row)))
     return found
+
+
+def _row(commit: Commit) -> list[object]:
+    *own, changes = vars(commit).values()
+    return [*own, *vars(changes).values()]
 
 
 def _commit(row: Sequence[Any]) -> Commit:

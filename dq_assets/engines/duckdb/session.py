@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -131,6 +131,12 @@ class DuckSession(Session):
 
     def stage(self, name: str, rows: object) -> None:
         self.connection.register(name, rows)
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Passes a list for each column, since DuckDB is slow to plan with many parameters."""
+        if columns := [list(column) for column in zip(*rows, strict=True)]:
+            lists = ", ".join(f"unnest(${n})" for n in range(1, len(columns) + 1))
+            self.run(f"INSERT INTO {table} SELECT {lists}", *columns)
 
     def expect_rows_of(self, size: int) -> None:
         """On long texts, FSST takes seven times as long as Zstandard, and compresses them less."""
