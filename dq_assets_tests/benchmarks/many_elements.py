@@ -33,13 +33,15 @@ def many():
         names = small_tables(lab, 100)
         row("100 tables, first load", once(dq(lab, "sync", day=Y - 1)))
         a_day_ago = save_warehouse(lab, "a-day-ago")
+        quiet = median(dq(lab, "sync"), a_day_ago, orders.checker(lab, names))
+        row("100 tables, a day when none has changed", quiet, target="2.5 s")
         for name in names:
             lab.db.run(
                 f"UPDATE {name} SET status = 'shipped', tax = tax + 1 WHERE order_id % 50 = 1",
                 f"UPDATE {name} SET order_id = 201 WHERE order_id = 7",
             )
         check = orders.checker(lab, names)
-        row("100 tables, a day", median(dq(lab, "sync"), a_day_ago, check), target="8 s")
+        row("100 tables, a day", median(dq(lab, "sync"), a_day_ago, check), target="5 s")
         size = (lab.folder / "warehouse.duckdb").stat().st_size / 1e6
         note("100 tables, the file", f"{size:.0f} MB", "100 MB")
         row(
