@@ -1,7 +1,7 @@
 """The base classes of a source: it provides one read-only snapshot, and SQL in its dialect."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -29,6 +29,14 @@ class ValueColumn(NamedTuple):
     column: Column
     ref: str  # SQL that refers to the column
     selected: str  # `Reader.select` of that reference
+
+
+class Inspection(NamedTuple):
+    """What a source tells of an element's query without reading its rows."""
+
+    columns: list[Column]
+    schemas: Mapping[str, str]  # of its tables, where a search path decides that
+    repeats_work: bool  # whether each use of a column would compute it again, without a barrier
 
 
 class RowVersions(ABC):
@@ -103,9 +111,12 @@ class Reader(ABC):
         if self.connection is not None:
             self.connection.close()
 
-    def schemas_of(self, tables: Sequence[str]) -> dict[str, str]:
-        """Returns the schema of each of these tables, where a search path decides that."""
-        return {}
+    def inspect(self, query: str, tables: Sequence[str]) -> Inspection:
+        """Describes the query that a snapshot is for, before any other is described.
+
+        `tables` are those that it names without a schema.
+        """
+        return Inspection(self.describe(query), {}, repeats_work=False)
 
     def table_types(self, query: str, columns: list[Column]) -> list[Column]:
         """Gives the described columns of a `tables:` entry the types that only those get.
@@ -182,12 +193,8 @@ class DigestingReader(Reader):
         """The versions of a table's rows, if it has any that we may read."""
         return None
 
-    def repeats_work(self, query: str) -> bool:
-        """Whether each use of the query's columns would compute them again, without a barrier."""
-        return False
-
-    def expect_scan(self, query: str) -> None:
-        """Tunes the session for reading all rows of a large query."""
+    def expect_scan(self) -> None:
+        """Tunes the session for reading all rows of the inspected query."""
 
     def as_text(self, number: str) -> str:
         """SQL that selects a sum that may not fit 64 bits."""

@@ -37,8 +37,11 @@ class Query:
         self.text = self._text()
         self.refs = [f"c{n}" for n in range(element.width + len(element.value_members))]
         self.changed_at_failure: Failure | None = None  # why `changed_at` cannot be used
+        tables = queries.tables_read(element.query, element.source.address.dialect)
+        unqualified = [parts[0] for parts in tables if len(parts) == 1]
         with seen_by_probe(element.source):
-            described = self._describe()
+            found = snapshot.call(lambda: snapshot.reader.inspect(self.text, unqualified))
+            described = self._usable(found.columns)
             self._names_in_source = [column.name for column in described]
             named = element.table.named if element.table else ()
             self.declared_columns = landed_columns(described, element.reserved_names, named)
@@ -47,9 +50,11 @@ class Query:
                 self._changed_at = self._describe_changed_at()
             except (ConfigError, QueryError) as error:
                 self.changed_at_failure = _changed_at_failure(error)
-            self._barrier = self._optimization_barrier()
-            tables = queries.tables_read(element.query, element.source.address.dialect)
-            self.source = snapshot.identity(home, [parts[0] for parts in tables if len(parts) == 1])
+        self.source = snapshot.identity(home, found.schemas)
+        # The barrier has the source compute the query's expressions once, and before our filters.
+        # Without it, a filter of ours could run a cast on rows that its own filter excludes.
+        digester = snapshot.digester
+        self._barrier = digester.optimization_barrier if digester and found.repeats_work else ""
 
     @cached_property
     def versions(self) -> RowVersions | None:
@@ -107,6 +112,12 @@ class Query:
                 columns[position] = replace(column, type=type_, is_scale_open=True)
         return tuple(columns)
 
+    def columns_of(self, part: Element) -> tuple[Column, ...]:
+        """The `declared_columns` of the element alone, or of one of its members."""
+        element, columns = self.element, self.declared_columns
+        values = zip(element.value_members, columns[element.width :], strict=True)
+        return (*columns[: element.width], *(c for member, c in values if member.name == part.name))
+
     def still_declares(self, columns: Sequence[Column]) -> bool:
         """Whether the source declares the same names and types as when it gave these columns."""
         declared = [(c.name, c.source_type, c.type == OPEN_DECIMAL) for c in self.declared_columns]
@@ -139,9 +150,9 @@ class Query:
             query = element.table.query(*values, *extra_columns)
         return self.snapshot.reader.prepare_query(query)
 
-    def _describe(self) -> tuple[Column, ...]:
+    def _usable(self, columns: list[Column]) -> tuple[Column, ...]:
+        """The described columns with their types. Raises unless they fit the element."""
         reader = self.snapshot.reader
-        columns = self.snapshot.call(lambda: reader.describe(self.text))
         names, kind = [column.name for column in columns], self.element.kind
         if len(columns) != len(self.refs):
             noun, shape = "column" if len(columns) == 1 else "columns", _SHAPES[kind]
@@ -198,16 +209,6 @@ class Query:
         *_, column = self.snapshot.call(lambda: reader.describe(sql))
         reader.changed_between(column, datetime.now(UTC), None)  # raises if it is not a time
         return column
-
-    def _optimization_barrier(self) -> str:
-        """SQL that has the source compute the query's expressions once, and before our filters.
-
-        Without it, a filter of ours could run a cast on rows that the query's own filter excludes.
-        """
-        digester = self.snapshot.digester
-        if digester and self.snapshot.call(lambda: digester.repeats_work(self.text)):
-            return digester.optimization_barrier
-        return ""
 
     def _decimal_type(self, position: int, by_sample: bool) -> str:
         """Counts a column's values by their digits, and returns the type that holds most."""

@@ -228,7 +228,7 @@ class Scan:
     def _aggregate(
         self, digester: DigestingReader, sql: str, types: Sequence[str]
     ) -> Iterator[list[ColumnBatch]]:
-        self._snapshot.call(lambda: digester.expect_scan(self.query.text))
+        self._snapshot.call(digester.expect_scan)
         return self._snapshot.read(sql, types)
 
 

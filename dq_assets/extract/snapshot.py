@@ -1,6 +1,6 @@
 """A snapshot: one read-only transaction in a source. It knows nothing of elements."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -31,8 +31,8 @@ class Snapshot:
         """Streams the result of `sql`, with its columns converted to `types`."""
         return self.stream(self.reader.batches(sql, types))
 
-    def identity(self, home: Path, table_names: Sequence[str]) -> SourceIdentity | None:
-        """Identifies the database, and the schemas in which it finds these unqualified names.
+    def identity(self, home: Path, schemas: Mapping[str, str]) -> SourceIdentity | None:
+        """Identifies the database, with the schemas in which it has found a query's tables.
 
         Returns None for the source `warehouse`, which cannot be mistaken for another.
         """
@@ -40,7 +40,6 @@ class Snapshot:
         if source.is_warehouse:
             return None
         by_url = identity_of(source.address, home)
-        schemas = self.call(lambda: self.reader.schemas_of(table_names))
         return replace(by_url, server=self.reader.server_ids or by_url.server, schemas=schemas)
 
 

@@ -3,11 +3,17 @@
 from collections.abc import Iterable
 
 from dq_assets.errors import DqError, QueryError, SetupError
-from dq_assets.extract import Scan
+from dq_assets.extract import Query, Scan
 from dq_assets.model.elements import Element
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.plan import Plan
 from dq_assets.validation.satisfiable import require_satisfiable
+
+
+def require_satisfiable_schemas(query: Query) -> None:
+    """Raises if the schema of the query's element, or of one of its members, fits no value."""
+    for part in query.element.with_members:
+        require_satisfiable(part, query.columns_of(part))
 
 
 def unable_to_join(plan: Plan, context: SyncContext) -> dict[str, DqError]:
@@ -48,6 +54,6 @@ def _failures(
 
 def _try(element: Element, context: SyncContext, reads_rows: bool) -> None:
     with context.query(element, None) as query:
-        require_satisfiable(element, query.declared_columns)
+        require_satisfiable_schemas(query)
         if reads_rows:
             Scan(query, query.columns()).checksum()

@@ -1,5 +1,6 @@
 """A TCP relay on loopback, which stands for a slow link or for a proxy before a database."""
 
+import queue
 import socket
 import socketserver
 import threading
@@ -12,10 +13,14 @@ class Relay(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, port, greeting=bytes):
+    def __init__(self, port, greeting=bytes, delay=0):
         super().__init__(("127.0.0.1", 0), None)
         self.port, self._target, self._greeting = self.server_address[1], port, greeting
+        self.delay = delay  # the seconds that it adds to each round trip
         self.bytes_per_second = None  # from the server to its clients
+        self.trips = 0  # how often a client has spoken first, or after an answer
+        self.bytes = 0  # in both directions
+        self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
@@ -25,18 +30,45 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def finish_request(self, client, _):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as server:
-            threading.Thread(target=_forward, args=(client, server), daemon=True).start()
-            client.sendall(self._greeting(server.recv(65536)))
-            while data := server.recv(65536):
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            requests, is_answered = queue.SimpleQueue(), threading.Event()
+            is_answered.set()
+            _in_thread(self._receive, client, requests, is_answered)
+            _in_thread(_send_when_due, requests, server)
+            data = self._greeting(server.recv(65536))
+            while data:
+                self._count(data)
+                is_answered.set()
                 while rate := data and self.bytes_per_second:
                     time.sleep(0.05)
                     client.sendall(data[: rate // 20])
                     data = data[rate // 20 :]
                 client.sendall(data)
+                data = server.recv(65536)
+
+    def _receive(self, client, requests, is_answered):
+        """The whole delay falls on the way to the server. It does not limit the bytes a second."""
+        with suppress(OSError):
+            while data := client.recv(65536):
+                self._count(data, trips=is_answered.is_set())
+                is_answered.clear()
+                requests.put((time.monotonic() + self.delay, data))
+        requests.put(None)
+
+    def _count(self, data, trips=0):
+        with self._lock:
+            self.bytes += len(data)
+            self.trips += trips
 
 
-def _forward(client, server):
+def _send_when_due(requests, server):
     with suppress(OSError):
-        while data := client.recv(65536):
+        for due, data in iter(requests.get, None):
+            time.sleep(max(due - time.monotonic(), 0))
             server.sendall(data)
         server.shutdown(socket.SHUT_RDWR)
+
+
+def _in_thread(function, *arguments):
+    threading.Thread(target=function, args=arguments, daemon=True).start()

@@ -3,7 +3,6 @@
 Nothing set on a connection outlasts a transaction, so a transaction pooler can sit in between.
 """
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -16,6 +15,7 @@ from psycopg.types.string import TextLoader
 from dq_assets.model.elements import Address
 
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+Rows: TypeAlias = list[tuple[Any, ...]]
 
 # Has the server stop a statement whose client was killed. Only Linux can, from version 14 on.
 _NOTICE_LOST_CLIENT = """(
@@ -56,28 +56,35 @@ def connect(address: Address) -> Connection:
     return connection
 
 
-def execute(connection: Connection, sql: str, *values: object) -> list[tuple[Any, ...]]:
+def execute(connection: Connection, sql: str, *values: object) -> Rows:
     """Runs `sql` with `values` for `$1`, `$2` and so on, and returns its rows, if it has any."""
     with psycopg.RawCursor(connection) as cursor:
         cursor.execute(sql.encode(), values or None)
         return [] if cursor.description is None else cursor.fetchall()
 
 
-def execute_if_supported(
-    connection: Connection, sql: str, *values: object
-) -> list[tuple[Any, ...]]:
-    """Returns no rows if the server lacks a function or denies it, as hosted servers do."""
+def execute_all(connection: Connection, *statements: str) -> list[Rows]:
+    """Runs statements in one round trip, and returns the rows of each one that is a query.
+
+    Text from a user may be among them only after `columns.describe` has accepted it.
+    """
+    with connection.cursor() as cursor:
+        cursor.execute("\n;".join(statements).encode())  # a statement may end with a comment
+        return [cursor.fetchall() for _ in cursor.results() if cursor.description is not None]
+
+
+def execute_if_supported(connection: Connection, *statements: str) -> list[Rows] | None:
+    """Like `execute_all`, but None if the server lacks or denies something, as hosted ones do."""
     try:
-        with connection.transaction():
-            return execute(connection, sql, *values)
-    except (psycopg.ProgrammingError, psycopg.NotSupportedError):
-        return []
+        return execute_all(connection, "SAVEPOINT trial", *statements, "RELEASE trial")
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.InternalError):
+        execute(connection, "ROLLBACK TO trial")
+        return None
 
 
-def plan_of(connection: Connection, sql: str) -> Any:
-    """Returns the top node of a query's plan."""
-    [(plans,)] = execute(connection, f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")
-    return json.loads(plans)[0]["Plan"]
+def bind(sql: str, *values: object) -> str:
+    """Our own `sql` with literals for `$1`, `$2` and so on, since `execute_all` takes no values."""
+    return re.sub(r"\$(\d+)", lambda found: quote(values[int(found[1]) - 1]), sql)
 
 
 def set_local(settings: Mapping[str, object]) -> str:

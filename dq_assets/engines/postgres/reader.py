@@ -1,5 +1,6 @@
 """PostgreSQL as a source."""
 
+import json
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from dq_assets.batches.columns import ColumnBatch
 from dq_assets.batches.hashes import NULL_KEY_HASH
 from dq_assets.engines.base import (
     DigestingReader,
+    Inspection,
     RowVersions,
     ValueColumn,
     in_utc,
@@ -20,19 +22,28 @@ from dq_assets.engines.base import (
     unreachable,
 )
 from dq_assets.engines.postgres.catalog import CATALOG
-from dq_assets.engines.postgres.columns import READ_AS_IS, READ_AS_TEXT, column_of, describe
+from dq_assets.engines.postgres.columns import (
+    READ_AS_IS,
+    READ_AS_TEXT,
+    ResultColumn,
+    column_of,
+    describe,
+)
 from dq_assets.engines.postgres.connection import (
+    Rows,
+    bind,
     connect,
     execute,
+    execute_all,
     execute_if_supported,
     is_refusal,
     is_transient,
-    plan_of,
     server_message,
     set_local,
     sqlstate,
 )
 from dq_assets.engines.postgres.copy import copy_out
+from dq_assets.engines.postgres.definitions import end_snapshot
 from dq_assets.engines.postgres.standby import require_current_standby
 from dq_assets.engines.postgres.subscriptions import SubscriptionCheck
 from dq_assets.engines.postgres.versions import versions_of
@@ -66,9 +77,14 @@ SELECT oid, typname,
 FROM pg_type WHERE oid = ANY($1::oid[])
 """
 _START = """
-SELECT extract(epoch FROM now())::float8, pg_is_in_recovery(), setting::int,
+SELECT extract(epoch FROM now())::float8, pg_is_in_recovery(),
        EXISTS (SELECT FROM pg_subscription_rel)
-FROM pg_settings WHERE name = 'statement_timeout'
+"""
+# Sets our timeout $1, in milliseconds. Unless $2 insists on it, the server's stays if shorter.
+_TIMEOUT = """
+SELECT chosen, set_config(name, chosen::text, true)
+FROM pg_settings, least($1, CASE WHEN NOT $2 THEN nullif(setting::int, 0) END) AS chosen
+WHERE name = 'statement_timeout'
 """
 # A clone shares all of its original's ids, so only the same running server is the same instance.
 _IDS = """
@@ -82,21 +98,6 @@ _SCHEMAS = """
 SELECT relname::text, relnamespace::regnamespace::text FROM pg_class
 WHERE relname = ANY($1::name[]) AND pg_table_is_visible(oid)
 """
-# A query sees rows as of its snapshot, but table definitions as of now. If a table was swapped or
-# truncated in between, the rows that we read never existed together. So `end` compares the
-# definitions of the tables that were read, as of the snapshot and as of now.
-_RELATIONS_READ = """
-SELECT relation FROM pg_locks
-WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= 16384
-"""
-_DEFINITIONS = """
-SELECT c.oid::regclass::text, concat_ws(' ', relname, nspname, relfilenode, relispartition,
-    (SELECT string_agg(attname, ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid),
-    (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid),
-    (SELECT sum(inhrelid::bigint) FROM pg_inherits WHERE inhparent = c.oid))
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE c.oid = ANY($1::oid[]) AND relkind NOT IN ('i', 'I') AND relpersistence <> 't'
-"""
 
 
 class PostgresReader(DigestingReader):
@@ -104,6 +105,7 @@ class PostgresReader(DigestingReader):
     optimization_barrier = "OFFSET 0"
     driver_errors = (psycopg.Error, pa.ArrowException, OSError)
     catalog = CATALOG
+    _access = "READ ONLY"
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
@@ -111,57 +113,48 @@ class PostgresReader(DigestingReader):
         self._interrupted = threading.Event()
         self._subscriptions: SubscriptionCheck | None = None  # if this snapshot needs the check
         self._closed_at: datetime | None = None
-        self._is_described = False  # whether this snapshot has described a query
+        self._types: dict[int, tuple[str, bool]] = {}  # by oid: a name, and whether it is nested
+        self._should_compile = False  # whether the next scan should turn JIT on
 
     def begin(self, closed_at: datetime | None) -> None:
         is_new = self.connection is None
         if is_new:
             self.connection = connect(self.source.address)
-        self._closed_at, self._is_described = closed_at, False
+        self._closed_at, self._should_compile = closed_at, False
         name, check = self.source.name, None
         if closed_at is not None:
             check = SubscriptionCheck(self.connection, name, closed_at, self.evidence)
-        self._rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        [(seconds, is_standby, server_timeout, is_subscriber)] = self._rows(_START)
+        begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ {self._access}"
+        seconds, is_standby, is_subscriber = self._start(begin)
         self._subscriptions = check if is_subscriber else None
         self.clock = datetime.fromtimestamp(seconds, UTC)
         if is_new:
-            ids = execute_if_supported(self.connection, _IDS)
-            self.server_ids = ServerIds(*next(iter(ids), ()))
+            [[ids]] = execute_if_supported(self.connection, _IDS) or [[()]]
+            self.server_ids = ServerIds(*ids)
         if is_standby and closed_at is not None:
             require_current_standby(self.connection, name, closed_at)
-            self._rows("ROLLBACK AND CHAIN")  # takes a new snapshot, later than that check
-        self._prepare()
-        self._apply_settings(server_timeout)
+            self._start("ROLLBACK AND CHAIN")  # takes a new snapshot, later than that check
 
-    def _apply_settings(self, server_timeout: int) -> None:
-        """Keeps the server's timeout, in milliseconds, if it is shorter than our default."""
-        timeout = min(int(self.source.timeout.total_seconds() * 1000), 2**31 - 1)
-        if server_timeout and not self.source.is_timeout_set:
-            timeout = min(timeout, server_timeout)
+    def _start(self, begin: str) -> tuple[Any, ...]:
+        """Begins a transaction with our settings, and returns the row of `_START`."""
+        source = self.source
         settings = {
             **_SESSION,
-            "transaction_read_only": "on",
-            "TimeZone": self.source.zone.key,
-            "statement_timeout": timeout,
-            "row_security": self.source.row_security,  # if off, a policy raises and hides nothing
+            "TimeZone": source.zone.key,
+            "row_security": source.row_security,  # if off, a policy raises and hides nothing
         }
+        wanted = min(int(source.timeout.total_seconds() * 1000), 2**31 - 1)
+        limit = bind(_TIMEOUT, wanted, source.is_timeout_set)
+        [state], [(timeout, _)], _ = execute_all(
+            self.connection, begin, _START, limit, set_local(settings)
+        )
         self._timeout = timeout / 1000
-        self._rows(set_local(settings))
-
-    def schemas_of(self, tables: Sequence[str]) -> dict[str, str]:
-        return dict(self._rows(_SCHEMAS, [*tables, *(name.lower() for name in tables)]))
-
-    def _prepare(self) -> None:
-        """A subclass's chance to write, before the transaction turns read-only."""
-
-    def _relations_read(self) -> list[int]:
-        return [oid for (oid,) in self._rows(_RELATIONS_READ)]
+        return state
 
     def _has_awaited_subscriptions(self) -> bool:
         """Waits for the subscriptions that feed the tables read so far. That ends the snapshot."""
         check = self._subscriptions
-        if check is None or not (unproven := check.unproven(self._relations_read())):
+        if check is None or not (unproven := check.unproven()):
             return False
         check.wait(unproven, self._interrupted)
         return True
@@ -172,16 +165,7 @@ class PostgresReader(DigestingReader):
                 "a subscription was not known to be current when its table was read.",
                 "The next run catches up.",
             )
-        relations = self._relations_read()
-        as_of_snapshot = self._rows(_DEFINITIONS, relations)
-        self._rows("ROLLBACK AND CHAIN")  # which keeps the same server behind a pooler
-        changed = {*self._rows(_DEFINITIONS, relations)} ^ {*as_of_snapshot}
-        self._rows("ROLLBACK")
-        if changed:
-            table, _ = min(changed)
-            raise TransientError(
-                f"{table} was reloaded while it was being read.", "The next run catches up."
-            )
+        end_snapshot(self.connection)
         return True
 
     def interrupt(self) -> None:
@@ -209,21 +193,37 @@ class PostgresReader(DigestingReader):
         refusal.quotes_rows = bool(is_in_function) or not sqlstate(error).startswith(_NAME_ERRORS)
         return refusal
 
+    def inspect(self, query: str, tables: Sequence[str]) -> Inspection:
+        columns = describe(self.connection, query)
+        # Describing has locked the query's tables, also through views, which tells us their names.
+        if self._has_awaited_subscriptions():
+            self._rows("ROLLBACK")
+            self.begin(self._closed_at)
+            return self.inspect(query, tables)
+        types, schemas, [(plans,)], plan_lines = execute_all(
+            self.connection,
+            bind(_TYPES, [column.type_oid for column in columns]),
+            bind(_SCHEMAS, [*tables, *(name.lower() for name in tables)]),
+            f"EXPLAIN (VERBOSE, FORMAT JSON) {query}",
+            f"EXPLAIN VERBOSE {query}",
+            "SAVEPOINT inspected",
+        )
+        self._should_compile = sum(len(line) for (line,) in plan_lines) <= _MAX_JIT_PLAN
+        repeats_work = _computes_columns(json.loads(plans)[0]["Plan"])
+        return Inspection(self._typed(columns, types), dict(schemas), repeats_work)
+
     def describe(self, query: str) -> list[Column]:
-        self._rows("SAVEPOINT described")
         try:
             columns = describe(self.connection, query)
         except psycopg.ProgrammingError:
-            self._rows("ROLLBACK TO described")  # the snapshot can go on without this query
+            self._rows("ROLLBACK TO inspected")  # the snapshot can go on without this query
             raise
-        # Describing has locked the query's tables, also through views, which tells us their names.
-        if not self._is_described and self._has_awaited_subscriptions():
-            self._rows("ROLLBACK")
-            self.begin(self._closed_at)
-            return self.describe(query)
-        self._is_described = True
-        types = {oid: rest for oid, *rest in self._rows(_TYPES, [c.type_oid for c in columns])}
-        return [column_of(column, *types[column.type_oid]) for column in columns]
+        unknown = [column.type_oid for column in columns if column.type_oid not in self._types]
+        return self._typed(columns, self._rows(_TYPES, unknown) if unknown else [])
+
+    def _typed(self, columns: Sequence[ResultColumn], new_types: Rows) -> list[Column]:
+        self._types |= {oid: (name, is_nested) for oid, name, is_nested in new_types}
+        return [column_of(column, *self._types[column.type_oid]) for column in columns]
 
     def batches(self, sql: str, types: Sequence[str]) -> Iterator[list[ColumnBatch]]:
         return copy_out(self.connection, sql, types)
@@ -232,12 +232,6 @@ class PostgresReader(DigestingReader):
         self, relation: str, columns: Sequence[str], key: Sequence[str], has_where: bool
     ) -> RowVersions | None:
         return versions_of(self.connection, relation, columns, key, has_where)
-
-    def repeats_work(self, query: str) -> bool:
-        plan = plan_of(self.connection, query)
-        while "Output" not in plan and "Plans" in plan:  # partitions
-            plan = plan["Plans"][0]
-        return not all(map(_BARE_COLUMN.fullmatch, plan.get("Output", ())))
 
     def select(self, column: Column, ref: str) -> str:
         if column.type == "JSON":  # `to_jsonb` would raise for some of what `json` can hold
@@ -280,15 +274,22 @@ class PostgresReader(DigestingReader):
         hashes = (f"coalesce({_hash(value, str(n << 16))}, 0)" for n, value in enumerate(values, 1))
         return f"hashint4extended(2, {' # '.join(hashes)} # hashint4extended(1, {key_hash}))"
 
-    def expect_scan(self, query: str) -> None:
-        if sum(len(line) for (line,) in self._rows(f"EXPLAIN VERBOSE {query}")) <= _MAX_JIT_PLAN:
+    def expect_scan(self) -> None:
+        if self._should_compile:
             self._rows(set_local(_JIT_SETTINGS))
+            self._should_compile = False  # the settings last as long as the snapshot
 
     def is_in(self, number: str, values: Sequence[int]) -> str:
         return f"{number} IN (SELECT unnest('{{{','.join(map(str, values))}}}'::bigint[]))"
 
-    def _rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+    def _rows(self, sql: str, *values: object) -> Rows:
         return execute(self.connection, sql, *values)
+
+
+def _computes_columns(plan: Any) -> bool:
+    while "Output" not in plan and "Plans" in plan:  # partitions
+        plan = plan["Plans"][0]
+    return not all(map(_BARE_COLUMN.fullmatch, plan.get("Output", ())))
 
 
 def _hash(value: ValueColumn, seed: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import psycopg
@@ -118,9 +119,13 @@ class PgServer:
 class PostgresWarehouseReader(PostgresReader):
     """The warehouse as a source."""
 
-    def _prepare(self) -> None:
+    _access = ""  # it writes first
+
+    def begin(self, closed_at: datetime | None) -> None:
+        super().begin(closed_at)
         session = PgSession(self.connection, self._timeout)
         session.create_missing_as_empty(self.source.intake_tables or {})
+        self._rows("SET TRANSACTION READ ONLY")
 
 
 _SERVERS: dict[tuple[int, str], PgServer] = {}

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from dq_assets.engines.postgres.connection import Connection, execute_if_supported
+from dq_assets.engines.postgres.connection import Connection, bind, execute_if_supported
 from dq_assets.errors import SourceUnavailableError
 
 # Each query tells whether a standby has all that its primary had committed by $1. A standby's own
@@ -18,8 +18,8 @@ _HAS_REPLAYED = (
 
 
 def require_current_standby(connection: Connection, source_name: str, closed_at: datetime) -> None:
-    answers = (execute_if_supported(connection, sql, closed_at) for sql in _HAS_REPLAYED)
-    if [(True,)] not in answers:
+    answers = (execute_if_supported(connection, bind(sql, closed_at)) for sql in _HAS_REPLAYED)
+    if [[(True,)]] not in answers:
         raise SourceUnavailableError(
             f"the source {source_name} is a standby that is paused, or has replayed no "
             "commit that its primary made after the period closed.",

@@ -13,12 +13,13 @@ things are evidence:
 """
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
 from dq_assets.engines.evidence import Evidence, Progress
 from dq_assets.engines.postgres.connection import Connection, execute
+from dq_assets.engines.postgres.definitions import RELATIONS_READ
 from dq_assets.errors import SubscriptionBehindError
 
 # This database's subscriptions. Another database may have one of the same name. The id comes from
@@ -29,13 +30,13 @@ _SUBSCRIPTIONS = """(
     WHERE subid IN (SELECT srsubid FROM pg_subscription_rel)
       AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())
 )"""
-# The subscribed tables among the relations $1, their partitions and the tables that they are
+# The subscribed tables among those that were read, their partitions and the tables that they are
 # partitions of. A subscription lists either a partitioned table or its partitions.
 _TABLES = f"""
-WITH RECURSIVE below(oid) AS (
-    SELECT unnest($1::oid[]) UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = oid
+WITH RECURSIVE locked(oid) AS (SELECT unnest({RELATIONS_READ})), below(oid) AS (
+    TABLE locked UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = oid
 ), above(oid) AS (
-    SELECT unnest($1::oid[])
+    TABLE locked
     UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = above.oid
     JOIN pg_class ON pg_class.oid = inhparent AND relkind = 'p'
 )
@@ -100,14 +101,14 @@ class SubscriptionCheck:
         self._passed: set[str] = set()  # a worker that stops from then on changes nothing
         self._keepalives: dict[str, _Keepalive] = {}  # the last one that each process has shown
 
-    def unproven(self, relations: Sequence[int]) -> set[str]:
-        """The subscriptions that feed these relations, and that the snapshot may be too old for."""
-        tables = execute(self._connection, _TABLES, relations)
+    def unproven(self) -> set[str]:
+        """The subscriptions that feed the tables read, and that the snapshot may be too old for."""
+        tables = execute(self._connection, _TABLES)
         for table, is_ready, subscription in tables:
             if not is_ready:
                 raise self._behind(subscription, f"has not finished copying {table}")
         needed = {subscription for *_, subscription in tables}
-        for worker in self._workers(needed):
+        for worker in self._workers(needed - self._passed):
             if (worker.subscription, worker.process) in self._known:
                 self._passed.add(worker.subscription)
         return needed - self._passed
@@ -126,7 +127,7 @@ class SubscriptionCheck:
     def _look(self, subscriptions: Collection[str]) -> list[Progress]:
         execute(self._connection, "ROLLBACK AND CHAIN")
         [(interval, is_standby, has_commit_times)] = execute(self._connection, _SETTINGS)
-        commits = dict(execute(self._connection, _LAST_COMMIT) if has_commit_times else ())
+        commits = dict(execute(self._connection, _LAST_COMMIT) if has_commit_times else [])
         seen = []
         for worker in self._workers(subscriptions):
             self._refuse_stopped(worker, is_standby, has_commit_times)
@@ -164,7 +165,8 @@ class SubscriptionCheck:
         return last.sent if last and last.is_early and is_early else 0
 
     def _workers(self, subscriptions: Collection[str]) -> list[_Worker]:
-        return [_Worker(*row) for row in execute(self._connection, _WORKERS, list(subscriptions))]
+        rows = execute(self._connection, _WORKERS, list(subscriptions)) if subscriptions else []
+        return [_Worker(*row) for row in rows]
 
     def _behind(
         self, subscription: str, state: str, remedy: str = "The next run catches up once it has."

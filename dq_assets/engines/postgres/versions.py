@@ -7,10 +7,8 @@ Reading versions needs no privilege beyond SELECT. This file also knows what the
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import psycopg
-
 from dq_assets.engines.base import Locations, RowVersions
-from dq_assets.engines.postgres.connection import Connection, execute, plan_of
+from dq_assets.engines.postgres.connection import Connection, bind, execute_if_supported
 from dq_assets.model.ledger import Horizon
 
 _MAX_AGE = 2**31 - 1  # `age` returns this for the ids that stand for "frozen"
@@ -24,7 +22,8 @@ interval json jsonb macaddr name numeric numrange oid point text time timestamp 
 tsrange tstzrange tsvector uuid varbit varchar xml
 """.split()
 
-# The table and all its partitions, each with the numbers of the columns $2. A column that is
+# The table $1 and all its partitions. For each: whether it is plain heap, whether a unique index
+# allows one row for each value of the key $3, and the numbers of the columns $2. A column that is
 # dropped and added again, or takes another's name, changes its number and no row's version.
 _RELATIONS = """
 WITH RECURSIVE tree(oid) AS (
@@ -33,21 +32,21 @@ WITH RECURSIVE tree(oid) AS (
 )
 SELECT oid::text,
        relkind = 'p' OR relam = (SELECT oid FROM pg_am WHERE amname = 'heap'),
+       relkind = 'p' OR EXISTS (
+           SELECT FROM pg_index
+           WHERE indrelid = tree.oid AND indisunique AND indisvalid AND indpred IS NULL
+           AND indkey[0:indnkeyatts - 1] <@ ARRAY(
+               SELECT attnum FROM pg_attribute
+               WHERE attrelid = indrelid AND attname = ANY($3::name[]) AND attnotnull)),
        (SELECT concat(array_agg(attnum ORDER BY attname)) FROM pg_attribute
         WHERE attrelid = tree.oid AND attname = ANY($2::name[]))
 FROM tree JOIN pg_class USING (oid)
 """
 _HAS_POLICY = "SELECT row_security_active($1::text)"
-# Whether each of the tables $1 has a unique index that allows one row for each value of the key $2.
-_HAS_UNIQUE_KEY = """
-SELECT bool_and(relkind = 'p' OR EXISTS (
-    SELECT FROM pg_index
-    WHERE indrelid = pg_class.oid AND indisunique AND indisvalid AND indpred IS NULL
-    AND indkey[0:indnkeyatts - 1] <@ ARRAY(
-        SELECT attnum FROM pg_attribute
-        WHERE attrelid = indrelid AND attname = ANY($2::name[]) AND attnotnull)))
-FROM pg_class WHERE oid = ANY($1::text[]::oid[])
-"""
+# An extension may keep a table's rows elsewhere, which its plan shows. This raises with grants on
+# columns alone, and for a compressed table of TimescaleDB up to 2.17. A view has no such columns:
+# it takes those of the outer table, so that no sync leaves an error in the server's log.
+_PLAN = "EXPLAIN SELECT ARRAY(SELECT (xmin, tableoid, ctid) FROM {}) FROM pg_am"
 # Those of the columns $2 that are stored, and have one of the types $3, an array or domain of it.
 _COVERED = """
 WITH RECURSIVE typed(name, type) AS (
@@ -121,31 +120,26 @@ def versions_of(
     has_where: bool,
 ) -> XminVersions | None:
     """Returns None unless the rows are plain heap, and a key and a version identify a row."""
-    names = list(columns)
-    try:
-        with connection.transaction():
-            relations = execute(connection, _RELATIONS, relation, names)
-            if not relations or not all(is_heap for _, is_heap, _ in relations):
-                return None
-            # An extension may keep the rows elsewhere. With grants on columns alone, this raises.
-            # For a compressed table, TimescaleDB up to 2.17 raises an internal error.
-            if "Custom Scan" in str(plan_of(connection, f"SELECT xmin, tableoid FROM {relation}")):
-                return None
-            layouts = {oid: layout for oid, _, layout in relations}
-            covered = {n for (n,) in execute(connection, _COVERED, relation, names, _STABLE_TYPES)}
-            # Rows that one transaction wrote share a version, so only their keys tell them apart.
-            # That fails if an enum's labels are swapped, or if a filter shows another of a key's
-            # rows, as in a table of prices with `valid_from` and `valid_to`.
-            if not covered.issuperset(key):
-                return None
-            is_filtered = has_where or _holds(connection, _HAS_POLICY, relation)
-            if is_filtered and not _holds(connection, _HAS_UNIQUE_KEY, list(layouts), list(key)):
-                return None
-            [(server, oldest, next_id)] = execute(connection, _NOW)
-    except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.InternalError):
+    results = execute_if_supported(
+        connection,
+        bind(_RELATIONS, relation, list(columns), list(key)),
+        bind(_HAS_POLICY, relation),
+        bind(_COVERED, relation, list(columns), _STABLE_TYPES),
+        _PLAN.format(relation),
+        _NOW,
+    )
+    if results is None:
         return None
+    relations, [(has_policy,)], stable, plan, [(server, oldest, next_id)] = results
+    is_heap = relations and all(is_heap for _, is_heap, _, _ in relations)
+    if not is_heap or "Custom Scan" in str(plan):
+        return None
+    # Rows that one transaction wrote share a version, so only their keys tell them apart. That
+    # fails if an enum's labels are swapped, or if a filter shows another of a key's rows, as in a
+    # table of prices with `valid_from` and `valid_to`.
+    covered = {name for (name,) in stable}
+    is_key_unique = all(is_unique for _, _, is_unique, _ in relations)
+    if not covered.issuperset(key) or ((has_where or has_policy) and not is_key_unique):
+        return None
+    layouts = {oid: layout for oid, _, _, layout in relations}
     return XminVersions(Horizon(server, oldest, layouts), covered, next_id)
-
-
-def _holds(connection: Connection, sql: str, *values: object) -> bool:
-    return execute(connection, sql, *values) == [(True,)]
