@@ -8,6 +8,7 @@ import psutil
 
 from dq_assets_tests.benchmarks.ingestion import feeds, intake_limits
 from dq_assets_tests.benchmarks.labs import SERVERS
+from dq_assets_tests.benchmarks.link import link
 from dq_assets_tests.benchmarks.many_elements import history, idle, many
 from dq_assets_tests.benchmarks.narrow_queries import narrow_queries
 from dq_assets_tests.benchmarks.timing import note
@@ -20,6 +21,7 @@ SECTIONS = {
     "forget": forget,
     "queries": narrow_queries,
     "many": many,
+    "link": link,
     "feeds": feeds,
     "shapes": shapes,
     "postgres": on_postgres,

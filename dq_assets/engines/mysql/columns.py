@@ -4,6 +4,7 @@ A DB-API description has neither a number's sign nor a string's character set. W
 the server is asked about an expression over the column. No statement here reads rows.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -45,7 +46,9 @@ class _Field(NamedTuple):
 def describe(connection: Any, query: str) -> list[Column]:
     fields = _fields(connection, f"SELECT * FROM (\n{query}\n) AS q")
     cte = _cte(query, len(fields))
-    return [_column(connection, field, cte, f"c{n}") for n, field in enumerate(fields)]
+    by_ref = {f"c{n}": field for n, field in enumerate(fields)}
+    signed = _with_signs(connection, cte, by_ref)
+    return [_column(connection, field, signed.get(ref), cte, ref) for ref, field in by_ref.items()]
 
 
 def with_json_aliases(connection: Any, query: str, columns: list[Column]) -> list[Column]:
@@ -86,16 +89,25 @@ def _fields(connection: Any, select: str) -> list[_Field]:
     return [_Field(name, code, size, scale) for name, code, _, size, _, scale, _ in description]
 
 
-def _column(connection: Any, field: _Field, cte: str, ref: str) -> Column:
-    def combined_with(signed: str) -> _Field:
-        return _fields(connection, f"{cte} SELECT COALESCE({ref}, {signed}) FROM _dq_query")[0]
+def _with_signs(connection: Any, cte: str, fields: Mapping[str, _Field]) -> dict[str, _Field]:
+    """Describes each BIGINT and decimal as it would be if it had to hold a signed number too."""
+    numbers = {}
+    for ref, field in fields.items():
+        if _type_name(field) == "longlong":
+            numbers[ref] = "-1"
+        elif _type_name(field).endswith("decimal"):
+            numbers[ref] = f"CAST(0 AS DECIMAL({field.scale or 1}, {field.scale}))"
+    combined = ", ".join(f"COALESCE({ref}, {number})" for ref, number in numbers.items())
+    described = _fields(connection, f"{cte} SELECT {combined} FROM _dq_query") if numbers else []
+    return dict(zip(numbers, described, strict=True))
 
+
+def _column(connection: Any, field: _Field, signed: _Field | None, cte: str, ref: str) -> Column:
     source_type = _type_name(field)
     # Only a decimal can represent both -1 and every unsigned BIGINT.
-    if source_type == "longlong" and combined_with("-1").type_code == FIELD_TYPE.NEWDECIMAL:
+    if signed and source_type == "longlong" and signed.type_code == FIELD_TYPE.NEWDECIMAL:
         return Column(field.name, "UBIGINT", "bigint unsigned")
-    if source_type.endswith("decimal"):
-        signed = combined_with(f"CAST(0 AS DECIMAL({field.scale or 1}, {field.scale}))")
+    if signed and source_type.endswith("decimal"):
         has_sign = signed.length <= field.length
         digits = field.length - bool(field.scale) - has_sign
         return Column(field.name, decimal_type(digits, field.scale), "decimal")

@@ -75,7 +75,6 @@ class MysqlReader(DigestingReader):
         require_current_member(self.connection, self.source.name, closed)
         replica = ReplicaCheck(self.connection, self.source.name, self._is_mariadb)
         replica.require(closed, self.evidence, self._interrupted)
-        self._run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         # The first read takes the snapshot, after `describe` has locked the tables' definitions.
         self._run("START TRANSACTION READ ONLY")
 
@@ -108,6 +107,7 @@ class MysqlReader(DigestingReader):
         instance = f"{uuid or uid}@{host}/{self.source.address.database}"
         self.server_ids = ServerIds(instance=instance if uuid or uid else "")
         self._limit_statements()
+        self._run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         self._run(
             "SET SESSION time_zone = '+00:00', net_write_timeout = 600, "
             "sql_select_limit = 18446744073709551615, group_concat_max_len = 1073741824"
