@@ -35,7 +35,6 @@ from dq_assets.sync.commit import SourceRead, commit
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.plan import EDITED, Plan, Request, Retry, plan_rejoin, plan_resync, plan_step
 from dq_assets.sync.reconcile import continued_horizon, fetch
-from dq_assets.validation.satisfiable import require_satisfiable
 from dq_assets.warehouse import Session, ledger
 from dq_assets.warehouse.elements.tables import has_shape, is_intact
 from dq_assets.warehouse.feeds import deliveries
@@ -137,10 +136,7 @@ def _retry_for_source(plan: Plan, query: Query) -> Retry | None:
             raise
         if not plan.resync:
             return Retry(plan.as_resync("its source changed"))
-    element, columns = plan.element, query.declared_columns
-    require_satisfiable(element, columns[: element.width])
-    for member, column in zip(element.value_members, columns[element.width :], strict=True):
-        require_satisfiable(member, [column])
+    trials.require_satisfiable_schemas(query)
     if failure := query.changed_at_failure:
         return Retry(plan.without_changed_at(failure))
     return None
