@@ -18,7 +18,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.port, self._target, self._greeting = self.server_address[1], port, greeting
         self.delay = delay  # the seconds that it adds to each round trip
         self.bytes_per_second = None  # from the server to its clients
-        self.trips = 0  # how often a client has spoken first, or after an answer
+        self.trips = 0  # how often the server has begun to answer a client
         self.bytes = 0  # in both directions
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -32,14 +32,13 @@ class Relay(socketserver.ThreadingTCPServer):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as server:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            requests, is_answered = queue.SimpleQueue(), threading.Event()
-            is_answered.set()
-            _in_thread(self._receive, client, requests, is_answered)
+            requests, is_asked = queue.SimpleQueue(), threading.Event()
+            _in_thread(self._receive, client, requests, is_asked)
             _in_thread(_send_when_due, requests, server)
             data = self._greeting(server.recv(65536))
             while data:
-                self._count(data)
-                is_answered.set()
+                self._count(data, trips=is_asked.is_set())
+                is_asked.clear()
                 while rate := data and self.bytes_per_second:
                     time.sleep(0.05)
                     client.sendall(data[: rate // 20])
@@ -47,12 +46,12 @@ class Relay(socketserver.ThreadingTCPServer):
                 client.sendall(data)
                 data = server.recv(65536)
 
-    def _receive(self, client, requests, is_answered):
+    def _receive(self, client, requests, is_asked):
         """The whole delay falls on the way to the server. It does not limit the bytes a second."""
         with suppress(OSError):
             while data := client.recv(65536):
-                self._count(data, trips=is_answered.is_set())
-                is_answered.clear()
+                self._count(data)
+                is_asked.set()
                 requests.put((time.monotonic() + self.delay, data))
         requests.put(None)
 

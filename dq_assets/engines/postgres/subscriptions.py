@@ -127,7 +127,8 @@ class SubscriptionCheck:
     def _look(self, subscriptions: Collection[str]) -> list[Progress]:
         execute(self._connection, "ROLLBACK AND CHAIN")
         [(interval, is_standby, has_commit_times)] = execute(self._connection, _SETTINGS)
-        commits = dict(execute(self._connection, _LAST_COMMIT) if has_commit_times else [])
+        last = execute(self._connection, _LAST_COMMIT) if has_commit_times else []
+        commits: dict[str, float] = dict(last)
         seen = []
         for worker in self._workers(subscriptions):
             self._refuse_stopped(worker, is_standby, has_commit_times)
