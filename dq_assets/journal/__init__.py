@@ -68,7 +68,7 @@ class Namespace(Generic[T]):
         self.put(changed, delete=stored.keys() - values)
 
     def _serialize(self, value: T) -> str:
-        return _adapter(self._type).dump_json(value, by_alias=True).decode()
+        return _adapter(self._type).dump_json(value).decode()
 
     def _parse(self, text: str) -> T:
         try:

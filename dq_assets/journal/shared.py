@@ -14,7 +14,8 @@ from typing import TypeVar
 from dq_assets.engines.registry import open_warehouse
 from dq_assets.engines.session import Session
 from dq_assets.errors import DqError, FormatError
-from dq_assets.journal.store import MIGRATIONS, PRIVATE, StateStore
+from dq_assets.journal import migrations
+from dq_assets.journal.store import PRIVATE, StateStore
 from dq_assets.model.elements import Address
 from dq_assets.warehouse import environment
 
@@ -86,10 +87,9 @@ class SharedStateStore(StateStore):
                 if not (create or unsent):
                     return False
                 self._create(session)
-            [(version,)] = session.rows("SELECT value::int FROM _dq.notes WHERE shelf = '(format)'")
-            if version > len(MIGRATIONS):
-                raise FormatError("the journal", version, len(MIGRATIONS))
             self._has_table = True
+        if _version(session) < migrations.CURRENT:  # each time, since a backup may be restored
+            _migrate(session)
         for key, change in unsent:
             _apply(session, *json.loads(change))
             session.commit()
@@ -101,12 +101,30 @@ class SharedStateStore(StateStore):
         session.begin(["(format)"])
         if session.columns_of("_dq.notes") is None:
             session.run("CREATE SCHEMA IF NOT EXISTS _dq")
-            session.run(";".join(MIGRATIONS).replace("TABLE notes", "TABLE _dq.notes"))
-            _apply(session, "(format)", {"version": str(len(MIGRATIONS))}, [])
+            session.run(migrations.TABLE.replace("TABLE notes", "TABLE _dq.notes"))
+            _apply(session, "(format)", {"version": str(migrations.CURRENT)}, [])
             for namespace in self.namespaces() - {_UNSENT, "ledger", "standings"}:
                 if not namespace.startswith(PRIVATE):
                     _apply(session, namespace, super().read(namespace), [])
         session.commit()
+
+
+def _version(session: Session) -> int:
+    [(version,)] = session.rows("SELECT value::int FROM _dq.notes WHERE shelf = '(format)'")
+    if version > migrations.CURRENT:
+        raise FormatError("the journal", version, migrations.CURRENT)
+    return int(version)
+
+
+def _migrate(session: Session) -> None:
+    session.begin(["(format)"])  # another machine may be doing the same
+    version, changed = _version(session), {"(format)": {"version": str(migrations.CURRENT)}}
+    notes = session.rows("SELECT shelf, name, value FROM _dq.notes FOR UPDATE")
+    for namespace, name, value in migrations.converted(notes, version):
+        changed.setdefault(namespace, {})[name] = value
+    for namespace, values in changed.items():
+        _apply(session, namespace, values, [])
+    session.commit()
 
 
 def _apply(session: Session, namespace: str, values: Mapping[str, str], delete: list[str]) -> bool:

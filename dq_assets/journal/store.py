@@ -9,13 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dq_assets.errors import FormatError, SetupError, StorageError
-
-MIGRATIONS = (
-    """CREATE TABLE notes (
-        shelf TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (shelf, name)
-    )""",
-)
-
+from dq_assets.journal import migrations
 
 PRIVATE = "(private) "  # the prefix of the namespaces that never leave this machine
 
@@ -86,7 +80,7 @@ class StateStore:
             with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
                 # The default's error for invalid UTF-8 would quote the stored text.
                 db.text_factory = lambda text: text.decode(errors="replace")
-                if _version(db) != len(MIGRATIONS):
+                if _version(db) != migrations.CURRENT:
                     _migrate(db)
                 yield db
         except (sqlite3.OperationalError, OSError) as error:
@@ -103,9 +97,12 @@ def _version(db: sqlite3.Connection) -> int:
 
 def _migrate(db: sqlite3.Connection) -> None:
     db.execute("BEGIN IMMEDIATE")
-    if (version := _version(db)) > len(MIGRATIONS):
-        raise FormatError("the journal", version, len(MIGRATIONS))
-    for statement in MIGRATIONS[version:]:
-        db.execute(statement)
-    db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    if (version := _version(db)) > migrations.CURRENT:
+        raise FormatError("the journal", version, migrations.CURRENT)
+    if version:
+        notes = migrations.converted(db.execute("SELECT * FROM notes"), version)
+        db.executemany("REPLACE INTO notes VALUES (?, ?, ?)", notes)
+    else:
+        db.execute(migrations.TABLE)
+    db.execute(f"PRAGMA user_version = {migrations.CURRENT}")
     db.execute("COMMIT")

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from dq_assets.model.elements import Column, JsonSchema, LagLimits, OnInvalid
 from dq_assets.model.lines import LeftOut, left_out_sentence
 from dq_assets.model.outcomes import Failure, Validity
-from dq_assets.model.stored import stored_as
 
 STDIN = "stdin"
 NOTHING_NEW = "It brings no new record."  # a note of a file that is not the day's delivery
@@ -245,7 +244,7 @@ class FailedFile:
 
     name: str
     path: str  # with the parts hidden that its name hides
-    stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and modification time
+    stat: tuple[int, int]  # its size and modification time
     since: datetime
 
 
@@ -320,8 +319,7 @@ class FeedSummary:
     """The state of a feed or manifest set in the warehouse. The journal keeps a copy."""
 
     days: tuple[DayTotal, ...] = ()  # oldest first
-    # deliveries with open dead letters, or refused
-    unresolved: Annotated[tuple[Delivery, ...], stored_as("troubled")] = ()
+    unresolved: tuple[Delivery, ...] = ()  # deliveries with open dead letters, or refused
     latest: datetime | None = None  # the last `received_at`
 
     @property

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Protocol
+from typing import Protocol
 
 from dq_assets.model.elements import Element
 from dq_assets.model.outcomes import Failure
-from dq_assets.model.stored import stored_as
 from dq_assets.privacy.disclosure import HIDDEN
 
 
@@ -95,7 +94,7 @@ class References:
 
     element: str
     at: datetime
-    fingerprint: Annotated[str, stored_as("basis")]  # of the commits and settings checked
+    fingerprint: str  # of the commits and settings checked
     orphans: int  # ids that their anchor lacks
     examples: tuple[str, ...]
     confirmed: bool  # False while the orphans may be due to tables read at different moments

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated
 
 from pydantic import TypeAdapter
 
 from dq_assets.model.elements import REJECTED, Column, Source
 from dq_assets.model.identity import SourceIdentity, identity_of
-from dq_assets.model.stored import stored_as
 
 CLOCK_SKEW = timedelta(minutes=1)  # by which the clocks of two machines may differ
 # How long an entry notes a repair or a changed type, so that the next day's sync ends its alert.
@@ -78,7 +76,7 @@ class Entry:
     definition: Definition
     columns: tuple[Column, ...]
     unique: tuple[int, ...]  # see `Element.unique`
-    digest_version: Annotated[str, stored_as("recipe")]  # how the digests were made
+    digest_version: str  # how the digests were made
     loaded_from: datetime  # the start of the period that the first load marked done
     loaded_at: datetime
     done_until: datetime
@@ -87,13 +85,13 @@ class Entry:
     verified_until: datetime
     verified_rows: int
     verified_invalid: int
-    source_checksum: Annotated[Checksum, stored_as("read")]  # of all rows read, even invalid ones
-    table_checksum: Annotated[Checksum, stored_as("held")]  # shows whether others wrote to it
+    source_checksum: Checksum  # of all rows read, even invalid ones
+    table_checksum: Checksum  # shows whether others wrote to it
     invalid: int
     # Whether the last verification found changes that `changed_at` did not show.
-    needed_buckets: Annotated[bool, stored_as("narrowed")] = False
+    needed_buckets: bool = False
     logged: int = 0  # the rows added to its digests since those were compacted
-    checksum_version: str = ""  # how the table checksum was made; empty where that was not recorded
+    checksum_version: str = ""  # how the table checksum was made
     source: SourceIdentity | None = None
     repaired_at: datetime | None = None  # when an outside edit was undone, for a day after that
     inputs: str = ""  # the state of the feeds that it reads, when it was last verified
@@ -123,7 +121,7 @@ class Entry:
 
     def has_checksum_version(self, checksum_version: str) -> bool:
         """Whether the table checksum can be compared with one of this version."""
-        return self.checksum_version in ("", checksum_version)
+        return self.checksum_version == checksum_version
 
     def source_has_moved(self, source: Source, home: Path) -> bool:
         """Whether the source's URL alone no longer shows it to be the database that was read."""
@@ -145,7 +143,7 @@ class Entry:
 
     def to_json(self) -> str:
         """The stored form. A change to it needs a migration."""
-        return _ENTRY.dump_json(self, by_alias=True).decode()
+        return _ENTRY.dump_json(self).decode()
 
     @staticmethod
     def from_json(text: str) -> "Entry":

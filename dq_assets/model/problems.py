@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from dq_assets.model.checks import DeclaredCheck
 from dq_assets.model.elements import Element
 from dq_assets.model.feeds import Inbox
 from dq_assets.model.outcomes import Failure, Validity
-from dq_assets.model.stored import stored_as
 from dq_assets.privacy.disclosure import WHERE_TO_READ
 
 Level = Literal["warning", "error"]
@@ -47,7 +46,7 @@ class Attempt:
     """The latest time that some work was started unattended."""
 
     at: datetime
-    fingerprint: Annotated[str, stored_as("basis")]  # of the state that it started from
+    fingerprint: str  # of the state that it started from
     attempts: int
 
 
@@ -129,11 +128,11 @@ class Incident:
 
     route: str
     topic: str
-    names: tuple[str, ...]  # always one
+    name: str
     level: Level
     headline: str
     since: datetime
-    # The keys of its incidents at on-call services, each with its route. 0.4.0 stored none.
+    # The keys of its incidents at on-call services, each with its route.
     paging_keys: dict[str, str] = field(default_factory=dict)
     detail: str = ""  # these are as in `Problem`
     check: str = ""
@@ -168,6 +167,6 @@ class Notified:
 class SeenFile:
     """A file as it was when it was last ingested."""
 
-    stat: Annotated[tuple[int, int], stored_as("stamp")]  # its size and time
+    stat: tuple[int, int]  # its size and time
     digest: str
     setup: str  # a fingerprint of its feed's settings at that time

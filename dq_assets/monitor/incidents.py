@@ -37,7 +37,7 @@ def reconcile(
         for problem in sorted(alike, key=lambda problem: problem.level == "error"):
             before = stored.get(key := f"{cause}{_SEPARATOR}{problem.name}")
             incident = before or Incident(
-                route, problem.topic, (problem.name,), problem.level, headline, now
+                route, problem.topic, problem.name, problem.level, headline, now
             )
             if before is None or (before.level, problem.level) == ("warning", "error"):
                 incident = replace(incident, level=problem.level)
@@ -51,13 +51,12 @@ def reconcile(
                 is_notice=problem.is_notice,
             )
     alerts = []
-    for (route, _, headline), new in to_alert.items():
+    for (route, _, _), new in to_alert.items():
         # What got worse keeps its paging keys, and what is new shares the first of the alert's.
         held = [k for key in new for k, to in incidents[key].paging_keys.items() if to == route]
         keys = list(dict.fromkeys(held)) or [paging_key(project, *sorted(new))]
         for key in (key for key in new if not incidents[key].paging_keys):
-            first = {keys[0]: route}
-            incidents[key] = replace(incidents[key], headline=headline, paging_keys=first)
+            incidents[key] = replace(incidents[key], paging_keys={keys[0]: route})
         alerts.append(alert_of(route, list(new.values()), keys))
     ended = _ended([old for key, old in stored.items() if key not in incidents], incidents)
     # Recoveries go first, so that the last message is of what is still wrong.
@@ -75,7 +74,7 @@ def _by_cause(
     """Group the problems, each group with its route."""
     # An element that is still catching up after a failure has not yet recovered from it.
     failed = {
-        incident.names[0]: key.partition(_SEPARATOR)[0]
+        incident.name: key.partition(_SEPARATOR)[0]
         for key, incident in stored.items()
         if incident.topic == "failure"
     }
@@ -116,14 +115,12 @@ def _ended(gone: Iterable[Incident], ongoing: dict[str, Incident]) -> list[Incid
     A table that is stale for another cause has not recovered. Its open incident takes over
     the paging keys, to resolve them later.
     """
-    stale = {other.names: key for key, other in ongoing.items() if other.topic in _STALE}
+    stale = {other.name: key for key, other in ongoing.items() if other.topic in _STALE}
     ended = []
     for incident in gone:
-        if incident.topic in _STALE and (key := stale.get(incident.names)):
+        if incident.topic in _STALE and (key := stale.get(incident.name)):
             keys = ongoing[key].paging_keys | incident.paging_keys
-            # The recovery repeats the headline, and one without paging keys may quote data.
-            headline = (ongoing[key] if ongoing[key].paging_keys else incident).headline
-            ongoing[key] = replace(ongoing[key], headline=headline, paging_keys=keys)
+            ongoing[key] = replace(ongoing[key], paging_keys=keys)
         else:
             ended.append(incident)
     return ended

@@ -48,14 +48,14 @@ def _message(
     ending: Ending, ended: Sequence[Incident], still_open: Sequence[Incident], now: datetime
 ) -> tuple[str, str]:
     """The title and the body."""
-    subject = subject_of([name for incident in ended for name in incident.names])
+    subject = subject_of([incident.name for incident in ended])
     since = min(incident.since for incident in ended)
     is_clock_set_back = since > now
     lasted = "" if is_clock_set_back else f" after {format_duration(now - since)}"
     if ending == "silent":
         return f"{subject}: closed", "It was a notice, or its check was taken out of dq.yaml."
     if ending == "whole":
-        was = [f"It was: {h}" for h in dict.fromkeys(map(_headline, ended)) if h]
+        was = list(dict.fromkeys(f"It was: {incident.headline}" for incident in ended))
         return f"{subject}: recovered", "\n".join([f"Recovered{lasted}: {subject}.", *listed(was)])
     tables = dict.fromkeys(map(_table, ended))
     others = [incident for incident in still_open if _table(incident) in tables]
@@ -65,21 +65,11 @@ def _message(
 
 
 def _table(incident: Incident) -> str:
-    return incident.table or incident.names[0]
+    return incident.table or incident.name
 
 
 def _lines(incidents: Sequence[Incident]) -> list[str]:
-    return listed(
-        [
-            f"{i.names[0]}: {_headline(i).rstrip('.') or i.topic}. {i.detail}".strip()
-            for i in incidents
-        ]
-    )
-
-
-def _headline(incident: Incident) -> str:
-    """0.4.0 stored no paging keys, and its headlines may quote data."""
-    return incident.headline if incident.paging_keys else ""
+    return listed([f"{i.name}: {i.headline.rstrip('.')}. {i.detail}".strip() for i in incidents])
 
 
 def listed(lines: list[str]) -> list[str]:

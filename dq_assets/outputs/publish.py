@@ -79,11 +79,15 @@ def _is_copy(context: ProjectContext, file: Path) -> bool:
         not file.stat().st_mode & 0o222,
         context.journal.published.all().get(_TARGET) == str(file),
     ]
+    database = _warehouse_in(context, file).database  # its own sessions migrate nothing
     try:
-        with _warehouse_in(context, file).read(wait=0) as session:
-            return session is not None and any(signs) and not any(contents.has_digests(session))
+        with database.session(False, wait=0) as session:
+            tables = session.own_tables()
     except DqError:  # it is damaged, or locked
         return all(signs)
+    finally:
+        database.close()
+    return any(signs) and "format" in tables and not any(t.startswith("digests__") for t in tables)
 
 
 def _warehouse_in(context: ProjectContext, file: Path) -> Warehouse:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from dq_assets.engines.session import Session
 from dq_assets.errors import FormatError, SetupError
+from dq_assets.warehouse import format_4_entries
 
 DEAD_LETTERS = """
     CREATE TABLE dead_letters (
@@ -88,7 +89,7 @@ _FORMAT_2 = f"""
 MIGRATIONS: dict[int, list[str | Callable[[Session], None]]] = {
     2: [_FORMAT_2],
     3: ["CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)"],
-    4: [],
+    4: [format_4_entries.convert],
 }
 CURRENT = max(MIGRATIONS)
 
@@ -116,8 +117,6 @@ def has_dead_letters(session: Session) -> bool:
 
 def migrate(session: Session) -> None:
     """Brings the warehouse to the current format, in a transaction of its own."""
-    if stored_version(session) == CURRENT and has_dead_letters(session):
-        return
     session.begin(["(format)"])  # another machine may be doing the same
     version = stored_version(session)
     if version and not session.has_table("dead_letters"):

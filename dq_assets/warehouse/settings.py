@@ -1,4 +1,4 @@
-"""`_dq.settings`: a few texts by name. A warehouse of format 2 is read as having none."""
+"""`_dq.settings`: a few texts by name."""
 
 from dq_assets.engines.session import Session
 
@@ -8,8 +8,6 @@ IDENTITY = "identity"  # by which a lake knows this warehouse from others. Set o
 
 def starting_with(session: Session, prefix: str) -> dict[str, str]:
     """Returns the settings whose names have this prefix, by the rest of their names."""
-    if not session.columns_of("_dq.settings"):
-        return {}
     rows = session.rows("SELECT name, value FROM _dq.settings WHERE starts_with(name, $1)", prefix)
     return {name.removeprefix(prefix): value for name, value in rows}
 

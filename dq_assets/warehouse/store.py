@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
-from typing import Protocol
+from typing import Literal, Protocol
 
 from dq_assets.engines.registry import open_warehouse
 from dq_assets.engines.session import Session
-from dq_assets.errors import SupersededError, UsageError
+from dq_assets.errors import PermanentError, SetupError, StorageError, SupersededError, UsageError
 from dq_assets.model.elements import Address, Element
 from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Entry
+from dq_assets.privacy.disclosure import public_cause
 from dq_assets.warehouse import environment, ledger, migrations, restores
 from dq_assets.warehouse.elements.checksums import checksum_version
 from dq_assets.warehouse.feeds import deliveries
@@ -65,9 +66,8 @@ class Warehouse:
         """A session that may write. It first creates the warehouse, or migrates it."""
         database = self.database
         with database.session(True, self.lock_timeout) as session:
-            if not database.is_format_checked:
+            if self._check(session) != "current":
                 migrations.migrate(session)
-                database.environment = environment.read(session)
             if self._environment and database.environment is None:
                 database.environment = environment.write_if_absent(session, self._environment)
             database.is_format_checked = True
@@ -81,25 +81,42 @@ class Warehouse:
     def read_session(self, wait: float | None = None) -> Iterator[Session | None]:
         """A session that other readers do not block, or None if nothing was ever written.
 
-        `wait` replaces `lock_timeout`. A warehouse of an older format is read as it is.
+        `wait` replaces `lock_timeout`. An older warehouse is migrated first, but not labelled.
         """
-        database = self.database
+        database, wait = self.database, self.lock_timeout if wait is None else wait
         if not database.exists():
             yield None
             return
-        with database.session(False, self.lock_timeout if wait is None else wait) as session:
-            if not (database.is_format_checked or (version := migrations.stored_version(session))):
-                yield None
+        with database.session(False, wait) as session:
+            if (state := self._check(session)) != "outdated":
+                yield session if state == "current" else None
                 return
-            if database.is_format_checked or migrations.has_dead_letters(session):
-                if not database.is_format_checked:
-                    database.environment = environment.read(session)
-                    database.is_format_checked = version == migrations.CURRENT
-                environment.require(database.environment, self._environment)
-                yield session
-                return
-        with self.write_session() as session:  # which creates `dead_letters` again
+        self._migrate_for_reading(wait)
+        with database.session(False, wait) as session:
             yield session
+
+    def _check(self, session: Session) -> Literal["empty", "outdated", "current"]:
+        """Raises for a later release's warehouse, or another environment's, before any change."""
+        database = self.database
+        version, is_current = migrations.CURRENT, database.is_format_checked
+        if not is_current:
+            version = migrations.stored_version(session)
+            database.environment = environment.read(session)
+            is_current = version == migrations.CURRENT and migrations.has_dead_letters(session)
+            database.is_format_checked = is_current
+        environment.require(database.environment, self._environment)
+        return "current" if is_current else "outdated" if version else "empty"
+
+    def _migrate_for_reading(self, wait: float) -> None:
+        try:
+            with self.database.session(True, wait) as session:
+                migrations.migrate(session)
+        except (PermanentError, StorageError) as error:
+            raise SetupError(
+                "the warehouse must be migrated before it is read, and that failed: "
+                f"{public_cause(error)}",
+                "Run `dq status` once as a user who may write to it.",
+            ) from error
 
     @contextmanager
     def read(self, wait: float | None = None) -> Iterator[Session | None]:

@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from dq_assets import Project
+from dq_assets_tests.support.old_journals import write_format_1
 from dq_assets_tests.support.pagers import URLS, Pager
 
 pytestmark = pytest.mark.slow
@@ -105,12 +106,14 @@ def test_what_0_4_0_stored_is_sent_without_its_headline(lab, pager, notify):
     incident = {"route": "default", "topic": "failure", "names": ["a"], "level": "error"}
     incident |= {"headline": "for example, ann@example.com", "since": "2026-04-27T00:00:00Z"}
     waiting = {"route": "default", "tone": "error", "title": "t", "body": "b", "delivered_to": []}
-    store = lab.project().journal.store
-    store.write("incidents", {"default failure shop\x1fa": json.dumps(incident)}, [])
-    store.write("outbox", {f"{1:020}": json.dumps(waiting)}, [])
+    write_format_1(
+        lab,
+        ("incidents", "default failure shop\x1fa", json.dumps(incident)),
+        ("outbox", f"{1:020}", json.dumps(waiting)),
+    )
     sent = notify("00:00")
     assert [(alert.title, alert.body) for alert in sent.raised] == [
-        ("a: recovered", "Recovered after 24h 0m: a.")
+        ("a: recovered", "Recovered after 24h 0m: a.\nIt was: failure")
     ]
     assert (sent.undelivered, pager.actions) == (0, ["trigger"])
 

@@ -9,17 +9,18 @@ from pathlib import Path
 import pytest
 
 from dq_assets import journal
-from dq_assets.model.ledger import Entry
+from dq_assets.journal.migrations import TABLE
 from dq_assets.warehouse import migrations
+from dq_assets_tests.support.old_journals import write_format_1
 
 STORED = json.loads(Path(__file__).with_name("stored_format_1.json").read_text())
+RENAMED = {"recipe": "digest_version", "read": "source_checksum", "held": "table_checksum"}
+RENAMED |= {"narrowed": "needed_buckets", "troubled": "unresolved"}
+RENAMED |= {"stamp": "stat", "basis": "fingerprint"}
 
 
 def test_a_released_migration_never_changes():
-    for name, released in (
-        ("warehouse", migrations.MIGRATIONS[2][0]),
-        ("journal", journal.store.MIGRATIONS[0]),
-    ):
+    for name, released in (("warehouse", migrations.MIGRATIONS[2][0]), ("journal", TABLE)):
         digest = hashlib.sha256(" ".join(released.split()).encode()).hexdigest()
         assert digest == STORED["migrations"][name]
 
@@ -34,8 +35,13 @@ def without_new_fields(value, old):
 
 @pytest.mark.parametrize(("name", "value"), STORED["notes"].items())
 def test_each_value_in_a_journal_of_format_1_is_read_and_written_back_alike(lab, name, value):
+    write_format_1(lab, (name, "it", json.dumps(value)))
     opened = lab.project().journal
-    opened.store.write(name, {"it": json.dumps(value)}, [])
+    if name == "incidents":
+        value = {**value, "name": "sku", "headline": "lag"}
+        del value["names"]
+    elif isinstance(value, dict):
+        value = {RENAMED.get(field, field): old for field, old in value.items()}
     namespaces = [one for one in vars(opened).values() if isinstance(one, journal.Namespace)]
     [namespace] = {namespace for namespace in namespaces if namespace.all()}
     namespace.put(namespace.all())
@@ -46,16 +52,22 @@ def test_an_unchanged_element_of_format_1_needs_no_resync(lab):
     """Its definition and its digests must come out as they did then."""
     lab.items(schema={"pattern": "^S", "minimum": 0.5})
     lab.sync("sku", 0)
-    now, then = (
-        lab.project().ledger()["sku"],
-        Entry.from_json(json.dumps(STORED["notes"]["ledger"])),
-    )
+    now = lab.project().ledger()["sku"]
+    write_format_1(lab, ("ledger", "sku", json.dumps(STORED["notes"]["ledger"])))
+    then = lab.project().journal.ledger.get("sku")
     assert (now.definition, now.columns, now.digest_version, now.source_checksum) == (
         then.definition,
         then.columns,
         then.digest_version,
         then.source_checksum,
     )
+
+
+def test_a_damaged_note_does_not_keep_the_others_from_being_migrated(lab):
+    damaged = [("ledger", str(n), text) for n, text in enumerate(["{", "[]", "1"])]
+    write_format_1(lab, *damaged, ("launches", "a", json.dumps(STORED["notes"]["launches"])))
+    opened = lab.project().journal
+    assert (opened.attempts.get("a").fingerprint, len(opened.store.read("ledger"))) == ("ab", 3)
 
 
 @pytest.mark.both_warehouses
@@ -74,7 +86,7 @@ def test_what_a_later_release_wrote_is_refused_and_left_alone(lab):
     lab.sync("sku", 0)
     lab.sql("UPDATE _dq.format SET version = 99", write=True)
     assert "the warehouse has format 99" in lab.dq("sync").stderr
-    lab.sql("UPDATE _dq.format SET version = 3", write=True)
+    lab.sql("UPDATE _dq.format SET version = 4", write=True)
     with closing(sqlite3.connect(lab.folder / ".dq/journal.sqlite")) as db:
         db.execute("PRAGMA user_version = 99")
     assert "Upgrade dq-assets" in lab.dq("sync").stderr

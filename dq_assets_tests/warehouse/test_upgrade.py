@@ -1,17 +1,29 @@
 """Projects that earlier versions themselves wrote, on days 0 and 1, with a warehouse of each kind.
 
 An archive is the whole project folder, in which a PostgreSQL warehouse is the dump `warehouse.sql`.
+Beside it are `later_notes.json`, which that version added to the journal when it went on running
+the project, and a published copy.
 """
 
 import json
+import lzma
+import sqlite3
+import subprocess
+import sys
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
+import duckdb
 import pytest
 
-from dq_assets import Failed, Synced
+from dq_assets import Failed, Project, Synced
+from dq_assets.errors import SetupError, WrongEnvironmentError
+from dq_assets.model.ledger import Checksum
+from dq_assets.warehouse import migrations
 from dq_assets_tests.support.feeds import book_of, saved
 from dq_assets_tests.support.inboxes import Webhook
+from dq_assets_tests.support.lab import after
 
 pytestmark = pytest.mark.both_warehouses
 
@@ -23,14 +35,43 @@ TABLES = {
 }
 
 
+def stored(version, name):
+    return Path(__file__).with_name(f"stored_{version}") / name
+
+
+def unpack(lab, version, only=""):
+    kind = "postgres" if lab.warehouse else "duckdb"
+    with tarfile.open(stored(version, f"{kind}.tar.xz")) as archive:
+        archive.extractall(lab.folder, [m for m in archive if only in m.name], filter="data")
+    if lab.warehouse:
+        lab.warehouse.run("DROP SCHEMA IF EXISTS _dq, public CASCADE; CREATE SCHEMA public")
+        lab.warehouse.run((lab.folder / "warehouse.sql").read_text())
+
+
+def add_later_notes(lab, version):
+    """With PostgreSQL, they are writes that were queued while the warehouse was down."""
+    notes = json.loads(stored(version, "later_notes.json").read_text())
+    with closing(sqlite3.connect(lab.folder / ".dq/journal.sqlite")) as journal, journal:
+        for number, (shelf, name, value) in enumerate(notes):
+            note = shelf, name, json.dumps(value)
+            queued = "(unsent)", f"{number:020}", json.dumps([shelf, {name: note[2]}, []])
+            journal.execute("INSERT INTO notes VALUES (?, ?, ?)", queued if lab.warehouse else note)
+    return notes
+
+
+def add_setting(lab, line):
+    with (lab.folder / "dq.yaml").open("a") as file:
+        print(line, file=file)
+
+
+def format_of(lab):
+    return lab.sql("SELECT version FROM _dq.format")[0][0]
+
+
 @pytest.fixture
 def alerts(lab, version, warehouse, monkeypatch):
     """Unpacks the project, and yields the webhook that its alerts go to."""
-    archive = Path(__file__).with_name(f"stored_{version}") / f"{warehouse}.tar.xz"
-    with tarfile.open(archive) as stored:
-        stored.extractall(lab.folder, filter="data")
-    if lab.warehouse:
-        lab.warehouse.run((lab.folder / "warehouse.sql").read_text())
+    unpack(lab, version)
     monkeypatch.setenv("WAREHOUSE", lab.warehouse.url if lab.warehouse else "warehouse.duckdb")
     with Webhook() as webhook:
         monkeypatch.setenv("ALERTS", webhook.url())
@@ -68,10 +109,108 @@ def test_it_opens_whole_and_nothing_is_resynced_or_ingested_again(lab, version, 
     assert lab.records()[:2] == [(1, 2.5), (2, 1)]
 
 
+@pytest.mark.parametrize("version", TABLES)
+def test_the_first_reader_migrates_each_field_and_leaves_no_label(lab, version, alerts):
+    notes, entries = add_later_notes(lab, version), lab.sql("SELECT entry FROM _dq.elements")
+    if version == "0_5_0":
+        lab.sql("DELETE FROM _dq.settings WHERE name = 'environment'", write=True)
+    ledger, journal = lab.project(1).ledger(), lab.project().journal
+    for old in (json.loads(text) for (text,) in entries):
+        new = ledger[old["element"]]
+        assert (new.digest_version, new.needed_buckets) == (old["recipe"], old["narrowed"])
+        assert new.source_checksum == Checksum(**old["read"])
+        assert new.table_checksum == Checksum(**old["held"])
+    attempts = journal.attempts.all() | lab.project(1).journal.attempts.all()
+    assert {name: attempt.fingerprint for name, attempt in attempts.items()} == {
+        name: old["basis"] for shelf, name, old in notes if shelf.endswith("launches")
+    }
+    assert {name: list(file.stat) for name, file in journal.failed_files.all().items()} == {
+        name: old["stamp"] for shelf, name, old in notes if shelf == "failed_files"
+    }
+    journal.check()
+    assert format_of(lab) == 4
+    assert lab.sql("SELECT * FROM _dq.settings WHERE name = 'environment'") == []
+
+
+@pytest.mark.parametrize("version", ["0_4_0"])
+def test_an_edit_from_before_the_upgrade_is_found(lab, alerts):
+    lab.sql("UPDATE sku SET sku = 'S0' WHERE id = 1", write=True)
+    [synced] = lab.sync("sku", 2)
+    assert ("outside" in synced.resync, lab.table("sku")[0]) == (True, (1, "S1"))
+
+
+@pytest.mark.parametrize("version", ["0_5_0"])
+def test_a_migration_that_fails_or_is_not_ours_to_make_changes_nothing(lab, alerts, monkeypatch):
+    before = sorted(lab.sql("SELECT * FROM _dq.elements"))
+    with monkeypatch.context() as patch:
+        patch.setitem(migrations.MIGRATIONS, 4, [*migrations.MIGRATIONS[4], "DROP TABLE absent"])
+        with pytest.raises(SetupError, match="must be migrated before it is read"):
+            lab.project(1).ledger()
+    add_setting(lab, "environment: staging")
+    for work in (Project.ledger, Project.sync, Project.ingest):
+        with pytest.raises(WrongEnvironmentError):
+            work(lab.project(2))
+    assert (format_of(lab), sorted(lab.sql("SELECT * FROM _dq.elements"))) == (3, before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["0_5_0"])
+def test_several_processes_migrate_at_once_after_one_was_killed(lab, alerts):
+    dying = (
+        "import os, dq_assets; from dq_assets.warehouse import migrations;"
+        "migrations.MIGRATIONS[4].append(lambda session: os._exit(9));"
+        "dq_assets.Project('.').ledger()"
+    )
+    assert subprocess.run([sys.executable, "-c", dying], cwd=lab.folder).returncode == 9
+    assert format_of(lab) == 3
+    for process in [lab.spawn("sync", "doubled", day=2) for _ in range(3)]:
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+    resyncs = "SELECT resync FROM _dq.history WHERE period = '2026-04-28'"
+    assert (format_of(lab), lab.sql(resyncs)) == (4, [(None,)])
+
+
+@pytest.mark.parametrize("version", ["0_5_0"])
+def test_an_old_backup_is_migrated_again_under_a_running_project(lab, version, alerts):
+    project = lab.project(1)
+    before = project.ledger(), project.journal.incidents.all(), project.journal.references.all()
+    unpack(lab, version, only="warehouse.")
+    assert format_of(lab) == 3
+    now = project.ledger(), project.journal.incidents.all(), project.journal.references.all()
+    assert (all(before), now, format_of(lab)) == (True, before, 4)
+
+
+@pytest.mark.parametrize("version", ["0_5_0"])
+def test_an_old_published_copy_is_left_as_it_is_until_it_is_replaced(lab, version, alerts):
+    old = lzma.decompress(stored(version, "copy.duckdb.xz").read_bytes())
+    (copy := lab.folder / "copy.duckdb").write_bytes(old)
+    copy.chmod(0o444)
+    add_setting(lab, "publish: copy.duckdb")
+    assert "not a copy" not in lab.dq("check", day=1).output
+    assert copy.read_bytes() == old
+    lab.project(2).sync()
+    with duckdb.connect(copy, read_only=True) as published:
+        assert published.sql("SELECT min(last_period) FROM _dq.ledger").fetchall() == [
+            ("2026-04-28",)
+        ]
+
+
+@pytest.mark.parametrize("version", ["0_4_0"])
+def test_the_alerts_of_0_4_0_are_not_repeated_and_end_without_quoting(lab, alerts, monkeypatch):
+    assert "private@example.com" in json.dumps(add_later_notes(lab, "0_4_0"))
+    add_setting(lab, "alerts: {default: ['${ALERTS}']}")
+    monkeypatch.setattr(Project, "now", lambda _: after(1))  # 0.4.0 knew no rehearsals
+    lab.project().notify()
+    assert alerts.titles == []
+    lab.db.run("UPDATE items SET sku = 'S3' WHERE id = 3")
+    lab.project().sync("strict")
+    lab.project().notify()
+    assert alerts.titles == ["strict: recovered"]
+    assert "private@example.com" not in json.dumps(alerts.alerts)
+
+
 @pytest.mark.parametrize("version", ["0_4_0"])
 def test_the_values_in_stored_failures_reach_no_alert(lab, alerts):
-    with (lab.folder / "dq.yaml").open("a") as file:
-        print(f"alerts: {{default: ['{alerts.url()}']}}", file=file)
+    add_setting(lab, "alerts: {default: ['${ALERTS}']}")
     assert "private@example.com" in lab.dq("status", "--notify", day=1).output
     assert {"strict", "parts"} <= {title.partition(":")[0] for title in alerts.titles}
     assert "private@example.com" not in json.dumps(alerts.alerts)
