@@ -5,6 +5,7 @@ code can change what it does. One that has been released is never edited.
 """
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -35,6 +36,8 @@ def _to_format_2(namespace: str, text: str) -> str:
     if namespace == "(unsent)":  # a write that waits for the warehouse, and holds notes itself
         target, texts, deleted = json.loads(text)
         return json.dumps([target, {k: _to_format_2(target, v) for k, v in texts.items()}, deleted])
+    if namespace == "setbacks":
+        return _with_public_halt(text)
     if not (renamed := _RENAMED_IN_2.get(namespace.removeprefix("rehearsed "))):
         return text
     old: dict[str, Any] = json.loads(text)
@@ -44,6 +47,16 @@ def _to_format_2(namespace: str, text: str) -> str:
         if not old.get("paging_keys"):  # it is from version 0.4.0, whose headlines may quote data
             new["headline"] = old["topic"]
     return json.dumps(new, ensure_ascii=False, separators=(",", ":"))
+
+
+def _with_public_halt(text: str) -> str:
+    """0.4.0 stored no cause that is fit for alerts. A halt's is known, and identifies its alert."""
+    failure = (last := json.loads(text))["failure"]
+    halt = re.match(r"[\d,]+ rows? (is|are) invalid and on_invalid is halt", failure["cause"])
+    if "public_cause" in failure or not halt:
+        return text
+    example = "; for example, by a rule" if "; for example" in failure["cause"] else ""
+    return json.dumps({**last, "failure": {**failure, "public_cause": f"{halt[0]}{example}."}})
 
 
 MIGRATIONS = {2: _to_format_2}  # by the format that each leads to

@@ -200,6 +200,8 @@ def test_the_alerts_of_0_4_0_are_not_repeated_and_end_without_quoting(lab, alert
     add_setting(lab, "alerts: {default: ['${ALERTS}']}")
     monkeypatch.setattr(Project, "now", lambda _: after(1))  # 0.4.0 knew no rehearsals
     lab.project().notify()
+    lab.fail("strict", None)
+    lab.project().notify()
     assert alerts.titles == []
     lab.db.run("UPDATE items SET sku = 'S3' WHERE id = 3")
     lab.project().sync("strict")
