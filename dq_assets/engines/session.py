@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from dq_assets.model.elements import Column
+from dq_assets.model.ledger import Checksum
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -87,13 +88,6 @@ class Session(ABC):
     def commit(self) -> None:
         """Commits the transaction. Its temporary tables must not be used again."""
         self.run("COMMIT")
-
-    def remember(self, name: str, fact: str) -> None:  # noqa: B027
-        """Notes something that is true of our tables once this transaction has committed."""
-
-    def recall(self, name: str) -> str | None:
-        """What was last remembered as `name`, if it is certain that only we have written since."""
-        return None
 
     def lock_table(self, table: str) -> None:  # noqa: B027
         """Blocks other programs' writes to a table, if this transaction would see them."""
@@ -187,6 +181,17 @@ class Session(ABC):
     @abstractmethod
     def columns_of(self, table: str) -> list[tuple[str, str]] | None:
         """Returns column names and types, or None if there is no such table."""
+
+    @abstractmethod
+    def seal(self, table: str, checksum: Checksum) -> None:
+        """Notes that a table, which we have locked or created, is committed with this checksum."""
+
+    @abstractmethod
+    def is_sealed(self, table: str, checksum: Checksum) -> bool:
+        """Whether it is certain that nobody else has written to a table since it was sealed.
+
+        `checksum` is the one in its ledger entry, which each write of ours keeps true.
+        """
 
     @abstractmethod
     def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:

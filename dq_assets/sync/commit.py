@@ -26,13 +26,7 @@ from dq_assets.warehouse import Session, commit_log, ledger
 from dq_assets.warehouse.elements import change_set, storage
 from dq_assets.warehouse.elements.change_set import ChangeSet
 from dq_assets.warehouse.elements.merge import merge
-from dq_assets.warehouse.elements.tables import (
-    ElementTables,
-    is_intact,
-    is_untouched,
-    remember_intact,
-    unmanaged_error,
-)
+from dq_assets.warehouse.elements.tables import ElementTables, is_intact, unmanaged_error
 from dq_assets.warehouse.history import note_row_size
 from dq_assets.warehouse.history.adoption import adopt_histories
 from dq_assets.warehouse.history.writer import History
@@ -95,8 +89,8 @@ def commit(plan: Plan, read: SourceRead, context: SyncContext) -> list[Outcome] 
         ledger.write(session, *entries.values())
         replaced = {name: old for name, old in members.previous.items() if name in entries}
         storage.repoint_views(session, replaced, entries, context.project.config.views)
-        if plan.verify or plan.entry is None or is_untouched(session, plan.entry):
-            remember_intact(session, entry)
+        if plan.verify:  # so the table was found intact, or is rebuilt
+            session.seal(tables.table, entry.table_checksum)
         session.commit()
     context.project.journal.mirror_entries(entries.values())
     return outcomes

@@ -1,4 +1,4 @@
-"""A table in a DuckDB file is summed only if somebody else may have written to the file."""
+"""A table is summed only if somebody else may have written."""
 
 import shutil
 import subprocess
@@ -9,7 +9,8 @@ import pytest
 
 from dq_assets import Project
 from dq_assets.engines.duckdb.seal import Seal, seal_path
-from dq_assets.sync import commit
+from dq_assets.engines.duckdb.session import DuckSession
+from dq_assets.model.ledger import Checksum
 from dq_assets.sync.plan import EDITED
 from dq_assets.warehouse.elements import tables
 from dq_assets_tests.support.lab import after, stamp
@@ -122,7 +123,7 @@ def test_an_edit_while_the_seal_is_made(lab, summed, monkeypatch):
     state = Seal._state
 
     def edit_first(seal):
-        if seal.facts:  # so it is not being opened
+        if seal.tables:  # so it is not being opened
             lab.sql(f"{EDIT}; CHECKPOINT", write=True)
         return state(seal)
 
@@ -140,17 +141,17 @@ def test_an_edited_backup_with_as_many_checkpoints_is_not_taken_for_the_file(lab
     assert_repaired(lab, 1)
 
 
-def test_a_repair_that_is_rolled_back_is_not_remembered(lab, summed, monkeypatch):
-    remember_intact = commit.remember_intact
+def test_a_repair_that_is_rolled_back_is_not_sealed(lab, summed, monkeypatch):
+    seal = DuckSession.seal
 
-    def fail_after(session, entry):
-        remember_intact(session, entry)
-        if entry.element == "sku":
+    def fail_after(session, table, checksum):
+        seal(session, table, checksum)
+        if table == '"sku"':
             session.run("SELECT error('the commit fails')")
 
     lab.sql(EDIT, write=True)
     with monkeypatch.context() as patch:
-        patch.setattr(commit, "remember_intact", fail_after)
+        patch.setattr(DuckSession, "seal", fail_after)
         lab.attempt("*", 1)
     assert_repaired(lab, 1)
 
@@ -173,5 +174,40 @@ def test_a_seal_that_was_cut_short_is_made_again(lab, summed, content):
 
 def test_reading_the_headers_keeps_other_processes_out(lab, summed):
     with lab.project().warehouse.write_session() as session:
-        assert session.recall("sku")
+        assert session.is_sealed('"sku"', Checksum())
         assert b"lock on file" in in_another_process(lab, "pass").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("warehouse", ["postgres"])
+def test_row_versions_show_each_edit_of_a_postgres_table(lab, summed):
+    lab.db.run(f"UPDATE items SET sku = 'NEW', at_ = {stamp(1)} WHERE id = 2")
+    lab.sync("*", 1)
+    lab.sql("VACUUM FREEZE sku", write=True)
+    lab.sync("*", 2)
+    lab.sync("*", 2)
+    assert summed == []
+    edits = [
+        EDIT,
+        "DELETE FROM sku WHERE id = 1",
+        "DELETE FROM sku WHERE id = 1; INSERT INTO sku VALUES (1, 'X')",
+        "DROP VIEW things__wide; ALTER TABLE sku DROP sku, ADD sku text DEFAULT 'X'",
+    ]
+    for day, edit in enumerate(edits, 3):
+        lab.sql(edit, write=True)
+        assert_repaired(lab, day)
+
+
+@pytest.mark.both_warehouses
+def test_a_users_trigger_edits_within_our_commit(lab, summed):
+    trigger = "CREATE TRIGGER edit AFTER INSERT ON _dq.history FOR EACH STATEMENT"
+    if lab.warehouse:
+        function = f"edit() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {EDIT}; RETURN NULL; END$$"
+        lab.sql(f"CREATE FUNCTION {function}; {trigger} EXECUTE FUNCTION edit()", write=True)
+    else:
+        lab.sql(f"{trigger} {EDIT}", write=True)
+    lab.db.run(f"UPDATE items SET sku = 'NEW', at_ = {stamp(1)} WHERE id = 2")
+    lab.sync("sku", 1)
+    summed.clear()
+    lab.attempt("sku", 2)  # DuckDB refuses the repair, since the trigger depends on the table
+    assert summed == ["sku"]

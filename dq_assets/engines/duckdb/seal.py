@@ -1,6 +1,6 @@
-"""Remembers facts about a warehouse file for as long as nobody else writes to it.
+"""Remembers which tables of a warehouse file are intact, until somebody else writes to the file.
 
-While the file is closed, they are in a small file beside it, with the state in which we left it:
+While the file is closed, their names are in a small file beside it, with the state that we left:
 its headers, which count its checkpoints, and a random mark that tells it from any other copy with
 the same count. Any write changes the headers or leaves a write-ahead log. So does a killed process.
 
@@ -20,6 +20,8 @@ import duckdb
 
 _HEADERS = 3 * 4096  # bytes: one header for the file, and two that checkpoints write in turn
 _CHECKPOINT_COUNTS = struct.Struct("<4104xQ4088xQ")
+# A user's trigger would write through our own connections.
+_IS_ALONE = "SELECT (FROM duckdb_connection_count()) = 1 AND NOT EXISTS (FROM duckdb_triggers())"
 _MARK = "FROM _dq.settings WHERE name = 'seal'"
 
 
@@ -31,18 +33,18 @@ class Seal:
     """Lasts from one opening of the file to its closing. Its caller serialises all calls."""
 
     def __init__(self, path: Path, connection: duckdb.DuckDBPyConnection) -> None:
-        self.facts: dict[str, str] = {}
+        self.tables: set[str] = set()
         self._path, self._connection = path, connection
         self._cursors = 0
         self._headers = b""
         self._others: int | None = None  # see `_count_others`; None once we cannot tell
         with suppress(duckdb.Error, OSError, ValueError):
             others = self._count_others()
-            if connection.execute("FROM duckdb_connection_count()").fetchall() == [(1,)]:
+            if connection.execute(_IS_ALONE).fetchall() == [(True,)]:
                 self._others, self._headers = others, _headers(path)
-                state, facts = json.loads(seal_path(path).read_text())
+                state, tables = json.loads(seal_path(path).read_text())
                 if state == self._state() and not self._has_log():
-                    self.facts = facts
+                    self.tables = set(tables)
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """A connection of our own. Any other breaks the seal."""
@@ -60,15 +62,15 @@ class Seal:
         return False
 
     def save(self) -> None:
-        """Seals what we have written, just before the file closes. A failure only loses facts."""
+        """Seals what we have written, just before the file closes. A failure only costs sums."""
         with suppress(duckdb.Error, OSError):
             is_written = self._has_log() or _headers(self._path) != self._headers
-            if self.facts and is_written and self.is_unbroken():
+            if self.tables and is_written and self.is_unbroken():
                 mark = f"INSERT INTO _dq.settings VALUES ('seal', '{uuid.uuid4().hex}')"
                 self._connection.execute(f"BEGIN; DELETE {_MARK}; {mark}; COMMIT; CHECKPOINT")
                 state = self._state()
                 if self.is_unbroken():
-                    seal_path(self._path).write_text(json.dumps([state, self.facts]))
+                    seal_path(self._path).write_text(json.dumps([state, sorted(self.tables)]))
 
     def _count_others(self) -> int:
         """The connections so far that were neither ours nor a checkpoint's, plus some constant."""

@@ -14,6 +14,7 @@ from dq_assets.engines.duckdb.long_rows import keep_row_groups_apart
 from dq_assets.engines.duckdb.seal import Seal
 from dq_assets.engines.session import Session
 from dq_assets.errors import SetupError, UsageError
+from dq_assets.model.ledger import Checksum
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -117,7 +118,7 @@ class DuckSession(Session):
         self._markers = markers or DeleteMarkers()
         self._seal = seal
         self._new_cursor = seal.cursor if seal else connection.cursor
-        self._uncommitted_facts: dict[str, str] = {}
+        self._sealed_on_commit: set[str] = set()
         self._has_long_rows = False
 
     def run(self, sql: str, *values: object) -> None:
@@ -144,18 +145,18 @@ class DuckSession(Session):
             self._has_long_rows = True
             self.run("SET disabled_compression_methods = 'fsst,dict_fsst'")
 
-    def remember(self, name: str, fact: str) -> None:
-        self._uncommitted_facts[name] = fact
+    def seal(self, table: str, checksum: Checksum) -> None:
+        self._sealed_on_commit.add(table)
 
-    def recall(self, name: str) -> str | None:
-        seal = self._seal
-        return seal.facts[name] if seal and name in seal.facts and seal.is_unbroken() else None
+    def is_sealed(self, table: str, checksum: Checksum) -> bool:
+        """The seal covers the whole file, and so the ledger's checksums too."""
+        return bool(self._seal and table in self._seal.tables and self._seal.is_unbroken())
 
     def commit(self) -> None:
-        facts, self._uncommitted_facts = self._uncommitted_facts, {}
+        sealed, self._sealed_on_commit = self._sealed_on_commit, set()
         super().commit()
         if self._seal:
-            self._seal.facts.update(facts)
+            self._seal.tables |= sealed
         if self._has_long_rows:  # it is the checkpoint that compresses them
             with suppress(duckdb.Error):
                 self._checkpoint()

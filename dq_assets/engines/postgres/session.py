@@ -11,13 +11,14 @@ from psycopg.pq import Format, TransactionStatus
 
 from dq_assets import queries
 from dq_assets.batches.columns import OPEN_DECIMAL, arrow_type, convert
-from dq_assets.engines.postgres import views
+from dq_assets.engines.postgres import seal, views
 from dq_assets.engines.postgres.columns import ResultColumn, column_of, describe
 from dq_assets.engines.postgres.connection import Connection, execute, server_message, set_local
 from dq_assets.engines.postgres.copy import PARSED_ON_READING, copy_in, copy_out
 from dq_assets.engines.session import Session
 from dq_assets.errors import ConfigError, SetupError, UsageError
 from dq_assets.model.elements import Column
+from dq_assets.model.ledger import Checksum
 
 _SETTINGS = {
     "TimeZone": "UTC",
@@ -209,6 +210,12 @@ class PgSession(Session):
             table,
         )
         return columns or None
+
+    def seal(self, table: str, checksum: Checksum) -> None:
+        seal.write(self, table, checksum)
+
+    def is_sealed(self, table: str, checksum: Checksum) -> bool:
+        return seal.holds(self, table, checksum)
 
     def casts_back(self, table: str, column: str, stored: str, wanted: str) -> bool:
         back = f"CAST(CAST({column} AS {wanted}) AS {stored})::text"

@@ -81,7 +81,7 @@ def is_intact(session: Session, entry: Entry, checksum_version: str) -> bool:
     """Whether an element's table and dead letters are as our last commit left them."""
     if not has_columns(session, entry):
         return False
-    if not is_untouched(session, entry):
+    if not session.is_sealed(table_of(entry), entry.table_checksum):
         found, expected = table_checksum(session, entry), entry.table_checksum
         is_comparable = entry.has_checksum_version(checksum_version)
         if found.rows != expected.rows or (is_comparable and found != expected):
@@ -95,20 +95,6 @@ def is_intact(session: Session, entry: Entry, checksum_version: str) -> bool:
         "AND EXISTS (SELECT 1 FROM dead_letters WHERE name = element AND id = dead.id) GROUP BY 1"
     )
     return all(dict(lettered).get(name, 0) >= invalid[name] for name in names)
-
-
-def remember_intact(session: Session, entry: Entry) -> None:
-    """Notes that the table has the entry's checksum once this transaction has committed."""
-    session.remember(entry.element, _summed(entry))
-
-
-def is_untouched(session: Session, entry: Entry) -> bool:
-    """Whether the table is known to have the entry's checksum, without summing it."""
-    return session.recall(entry.element) == _summed(entry)
-
-
-def _summed(entry: Entry) -> str:
-    return f"{table_of(entry)} {entry.table_checksum.rows} {entry.table_checksum.digest}"
 
 
 def has_shape(session: Session, entry: Entry) -> bool:
