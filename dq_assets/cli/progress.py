@@ -1,11 +1,13 @@
 """Progress bars on stderr, if it is a terminal. This module is slow to import."""
 
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Self
 
 from rich import progress
-from rich.console import Console
+from rich.console import Console, RenderableType
 
 
 class Progress(progress.Progress):
@@ -18,6 +20,7 @@ class Progress(progress.Progress):
             progress.TextColumn("{task.completed:,.0f} {task.fields[unit]}"),
             progress.TimeElapsedColumn(),
             console=Console(stderr=True, quiet=not sys.stderr.isatty()),
+            auto_refresh=False,
             transient=True,
             redirect_stdout=False,
             disable=not sys.stderr.isatty(),
@@ -27,6 +30,28 @@ class Progress(progress.Progress):
         self._whole = self.add_task(title, total=size or None, unit=unit)
         self._expected = expected_rows
         self._reading: dict[str, progress.TaskID] = {}
+        self._terminal, self._ended = threading.Lock(), threading.Event()
+        self._drawer = threading.Thread(target=self._draw, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._drawer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._drawer.join()
+        self.stop()
+
+    def get_renderable(self) -> RenderableType:
+        """Nothing as the bars stop. Rich would later erase as many lines as it had last drawn."""
+        return super().get_renderable() if self.tasks and self.live.is_started else ""
+
+    def _draw(self) -> None:
+        """Draw by the clock, since drawing after each result takes as long as a small sync."""
+        while not self._ended.wait(0.1):
+            with self._terminal:
+                self.start()
+                self.refresh()
 
     def read(self, name: str, rows: int) -> None:
         """Count more rows as read for `name`."""
@@ -41,6 +66,6 @@ class Progress(progress.Progress):
         if name in self._reading:
             self.remove_task(self._reading.pop(name))
         self.advance(self._whole, finished)
-        self.stop()
-        yield
-        self.start()
+        with self._terminal:
+            self.stop()
+            yield
