@@ -29,7 +29,7 @@ from dq_assets.errors import QueryError, SetupError, SourceChangedError
 from dq_assets.extract import Query, Scan
 from dq_assets.model.elements import Element
 from dq_assets.model.ledger import Entry
-from dq_assets.model.outcomes import AlreadyDone, Failed, Outcome
+from dq_assets.model.outcomes import AlreadyDone, Outcome
 from dq_assets.sync import trials
 from dq_assets.sync.commit import SourceRead, commit
 from dq_assets.sync.context import SyncContext
@@ -46,12 +46,14 @@ T = TypeVar("T")
 def take_step(element: Element, request: Request, context: SyncContext) -> Sequence[Outcome]:
     """Does the oldest period that is left. Returns the element's outcome, and then its members'."""
     with context.warehouse.read_entry(element.name) as (session, entry):
-        members = ledger.entries(session, [m.name for m in element.members]) if session else {}
         feeds = session and element.source.is_warehouse and deliveries.feed_summaries(session)
         inputs = inputs_of(element, feeds or {})
         if entry and _needs_verifying(element, entry, inputs, context):
             request = replace(request, verify=True)
-        plan = plan_step(element, entry, request) or plan_rejoin(element, entry, members, request)
+        plan = plan_step(element, entry, request)
+        if session and plan is None:
+            members = ledger.entries(session, [member.name for member in element.members])
+            plan = plan_rejoin(element, entry, members, request)
         if session and entry and not (plan and plan.resync):
             if why := _reason_to_resync(session, entry, context, check_rows=plan is None):
                 plan = plan_resync(element, entry, request, why)
@@ -62,7 +64,7 @@ def take_step(element: Element, request: Request, context: SyncContext) -> Seque
     plan, outcomes = carry_out(plan, inputs, context, commit)
     for member in element.members:
         if error := plan.unreadable.get(member.name):
-            outcomes.append(Failed.of(member, members.get(member.name), error))
+            outcomes += context.failures([member], error)
     return outcomes
 
 
