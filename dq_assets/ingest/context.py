@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from dq_assets.errors import SupersededError
-from dq_assets.ingest import cut_off, inbox
+from dq_assets.ingest import inbox
+from dq_assets.ingest.deliveries import cut_off
 from dq_assets.ingest.formats import Batch, ReadOptions, read_records
 from dq_assets.ingest.formats.content import Content, content_of
 from dq_assets.ingest.formats.partitions import partition_values, with_values

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from dq_assets.errors import DqError, NoHeaderError, RowsRefusedError, UnreadableError
 from dq_assets.ingest.context import IncomingFile
+from dq_assets.ingest.deliveries.classifier import repeats_last
+from dq_assets.ingest.deliveries.growth import growth_of
+from dq_assets.ingest.deliveries.ordering import place
+from dq_assets.ingest.deliveries.replacing import Replacement
 from dq_assets.ingest.formats.content import format_of, raw_of
-from dq_assets.ingest.growth import growth_of
 from dq_assets.ingest.inbox import unchanged
-from dq_assets.ingest.ordering import place
-from dq_assets.ingest.repeats import repeats_last
-from dq_assets.ingest.replacing import Replacement
 from dq_assets.ingest.snapshots import later_snapshot, write_snapshot
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import NOTHING_NEW, Delivery, Feed, Ingested

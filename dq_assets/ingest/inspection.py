@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from dq_assets.batches.columns import json_text
-from dq_assets.ingest.corrections import Sample, record_hash
+from dq_assets.ingest.deliveries.corrections import Sample, record_hash
 from dq_assets.ingest.envelope import SURROGATE, Record, assign_ids, digest_of, strings_in, unpack
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import storable

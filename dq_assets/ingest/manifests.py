@@ -6,15 +6,15 @@ from pathlib import Path
 
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.corrections import failed_versions, record_hash
+from dq_assets.ingest.deliveries.classifier import repeats_last
+from dq_assets.ingest.deliveries.corrections import failed_versions, record_hash
+from dq_assets.ingest.deliveries.fixed_files import KEEPS_PLACE
+from dq_assets.ingest.deliveries.ordering import in_place_of, moves_back_to, place
 from dq_assets.ingest.feeds import notes_of
-from dq_assets.ingest.fixed_files import KEEPS_PLACE
 from dq_assets.ingest.formats.content import open_text, raw_of, unreadable_as
 from dq_assets.ingest.formats.records import storable
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.inspection import ENVELOPE, MAX_MANIFEST, Errors, Inspection, error_lines
-from dq_assets.ingest.ordering import in_place_of, moves_back_to, place
-from dq_assets.ingest.repeats import repeats_last
 from dq_assets.model.feeds import Delivery, Ingested, ManifestSet
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.privacy import forgotten

@@ -13,10 +13,10 @@ from dq_assets.ingest import arrivals, feeds, inbox, manifests
 from dq_assets.ingest.arrivals import Arrival, failed_paths
 from dq_assets.ingest.context import IncomingFile, IngestContext, OnRecords
 from dq_assets.ingest.crashes import CrashGuard
+from dq_assets.ingest.deliveries.classifier import is_skipped
+from dq_assets.ingest.deliveries.ordering import place_last
 from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.losses import record_losses
-from dq_assets.ingest.ordering import place_last
-from dq_assets.ingest.repeats import is_skipped
 from dq_assets.ingest.stream import StreamWriter
 from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
 from dq_assets.model.outcomes import Failure

@@ -10,7 +10,7 @@ from dq_assets.batches.columns import json_text
 from dq_assets.batches.spool import Spool
 from dq_assets.errors import SetupError
 from dq_assets.ingest.context import IngestContext
-from dq_assets.ingest.corrections import sample_of
+from dq_assets.ingest.deliveries.corrections import sample_of
 from dq_assets.ingest.formats.left_out import LeftOutTally
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.model.feeds import Delivery, Feed

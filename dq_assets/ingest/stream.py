@@ -16,10 +16,10 @@ from typing import IO
 
 from dq_assets.ingest.arrivals import failed_paths
 from dq_assets.ingest.context import IngestContext
+from dq_assets.ingest.deliveries.ordering import place_last
 from dq_assets.ingest.feeds import record_delivery
 from dq_assets.ingest.formats.jsonl import parse_lines
 from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD
-from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
 from dq_assets.privacy import forgotten

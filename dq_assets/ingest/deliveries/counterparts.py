@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from dq_assets.batches.columns import json_text
-from dq_assets.ingest.corrections import fields_at_fault
+from dq_assets.ingest.deliveries.corrections import fields_at_fault
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import Batch
 from dq_assets.validation.records import RecordValidator

@@ -8,8 +8,8 @@ original's place in the order of arrival, as replayed letters do.
 from collections.abc import Callable, Collection, Sequence
 
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.corrections import VERSIONS
-from dq_assets.ingest.counterparts import Counterparts
+from dq_assets.ingest.deliveries.corrections import VERSIONS
+from dq_assets.ingest.deliveries.counterparts import Counterparts
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import Session

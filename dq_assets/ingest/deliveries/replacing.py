@@ -8,12 +8,12 @@ place of its original.
 from dataclasses import replace
 from functools import partial
 
-from dq_assets.ingest import corrections, fixed_files
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.counterparts import Counterparts
+from dq_assets.ingest.deliveries import corrections, fixed_files
+from dq_assets.ingest.deliveries.counterparts import Counterparts
+from dq_assets.ingest.deliveries.growth import Growth
+from dq_assets.ingest.deliveries.ordering import earlier_attempt, in_place_of, moves_back_to
 from dq_assets.ingest.formats.partitions import partition_values
-from dq_assets.ingest.growth import Growth
-from dq_assets.ingest.ordering import earlier_attempt, in_place_of, moves_back_to
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import Session

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from dq_assets.ingest.context import IncomingFile
+from dq_assets.ingest.deliveries.ordering import place_last
 from dq_assets.ingest.inbox import GONE, file_stat
-from dq_assets.ingest.ordering import place_last
 from dq_assets.ingest.snapshots import held_files
 from dq_assets.model.feeds import Delivery, Feed, Intake
 from dq_assets.warehouse.feeds import deliveries
