@@ -103,14 +103,14 @@ def _delivery_problems(inbox: Inbox, deliveries: Sequence[Delivery]) -> Iterator
         validity = Validity(valid, delivery.open, inbox.min_valid)
         detail, remedy = "Nothing of it landed.", _REPLAY
         if delivery.status == "refused":
-            headline, remedy = "a file was refused", delivery.detail["remedy"]
+            headline, remedy = "a file was refused", delivery.remedy
         elif delivery.status == "rejected":
             headline = "a manifest was rejected"
         elif delivery.status != "missing" and not validity.passed:
             headline, detail = "too many invalid records", str(validity)
         else:
             continue
-        raw_cause = delivery.detail.get("cause")  # it may quote a record, so alerts leave it out
+        raw_cause = delivery.cause  # it may quote a record, so alerts leave it out
         yield Problem.of(
             inbox,
             "delivery",

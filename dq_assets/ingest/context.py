@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from dq_assets.errors import SupersededError
 from dq_assets.ingest import inbox
@@ -61,14 +62,15 @@ class IngestContext:
             content = content_of(path, [size for size, _ in known])
         now, label = self.project.now(), names.of(name, path)
         day = self.day_of(now)
-        delivery = Delivery(name, label, content.digest, content.size, day, now, "landed")
-        delivery = delivery.with_detail(mtime=stat[1])
+        delivery = Delivery(
+            name, label, content.digest, content.size, day, now, "landed", mtime=stat[1]
+        )
         starts = {digest for size, digest in known if content.starts_with(size, digest)}
         with self.project.warehouse.read_session() as session:
             earlier = deliveries.related(session, delivery, starts) if session else []
             erased = forgotten.read(session, name) if session else Forgotten()
         if copies := sum(d.status == "landed" and d.has_content_of(delivery) for d in earlier):
-            delivery = delivery.with_detail(copy=copies)
+            delivery = replace(delivery, copy=copies)
         expects = cache(lambda: not self.force and self._expects_line_break(name))
         file = IncomingFile(
             self, names, path, stat, content, delivery, earlier, starts, erased, expects
@@ -112,11 +114,14 @@ class IncomingFile:
     def path_of(self, delivery: Delivery) -> Path:
         return self.names.locate(delivery.file)
 
+    def folder_values(self, feed: Feed) -> dict[str, Any]:
+        """Returns the values that its folders' names give to the feed's fields."""
+        return partition_values(self.folders, self.context.read_options(feed))
+
     def batches(self, feed: Feed) -> Iterator[Batch]:
         """Reads the file's records from the start, with the values in its folders' names."""
-        options = self.context.read_options(feed)
-        values = partition_values(self.folders, options)
-        for batch in read_records(self.path, options):
+        values = self.folder_values(feed)
+        for batch in read_records(self.path, self.context.read_options(feed)):
             if values:
                 batch.records = [with_values(record, values) for record in batch.records]
             # A snapshot that is cut off is refused whole.

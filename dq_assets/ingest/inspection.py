@@ -9,11 +9,11 @@ from typing import Any, Self
 import pyarrow as pa
 
 from dq_assets.batches.columns import json_text
-from dq_assets.ingest.deliveries.corrections import Sample, record_hash
+from dq_assets.ingest.deliveries.corrections import record_hash
 from dq_assets.ingest.envelope import SURROGATE, Record, assign_ids, digest_of, strings_in, unpack
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import storable
-from dq_assets.model.feeds import ManifestSet
+from dq_assets.model.feeds import ManifestSet, Sample
 from dq_assets.validation.kinds import REFERENCE, SchemaRegistry
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import versions
@@ -100,7 +100,7 @@ class Inspection:
         kept = [r for r in self._all if r.has_own_id or storable(r.label) not in errors]
         hashes = [record_hash(_identity(record)) for record in kept[:_SAMPLED]]
         is_complete = len(hashes) == len(self._all) and ENVELOPE not in errors
-        return {"hashes": hashes, "is_complete": is_complete} if hashes else {}
+        return Sample(hashes, is_complete=is_complete) if hashes else Sample()
 
     def _check(self, manifest: Any, kinds: SchemaRegistry) -> None:
         self._all, layout_errors = unpack(manifest)

@@ -1,16 +1,16 @@
 """Ingests one manifest: all of it lands, or it becomes one dead letter."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from dq_assets.errors import UnreadableError
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.deliveries.classifier import repeats_last
-from dq_assets.ingest.deliveries.corrections import failed_versions, record_hash
-from dq_assets.ingest.deliveries.fixed_files import KEEPS_PLACE
-from dq_assets.ingest.deliveries.ordering import in_place_of, moves_back_to, place
-from dq_assets.ingest.feeds import notes_of
+from dq_assets.ingest.deliveries import classifier
+from dq_assets.ingest.deliveries.corrections import record_hash
+from dq_assets.ingest.deliveries.fixed_files import manifest_checksum
+from dq_assets.ingest.deliveries.ordering import place
+from dq_assets.ingest.deliveries.replacing import notes_of, take_over
+from dq_assets.ingest.deliveries.verdicts import Corrects, New
 from dq_assets.ingest.formats.content import open_text, raw_of, unreadable_as
 from dq_assets.ingest.formats.records import storable
 from dq_assets.ingest.inbox import unchanged
@@ -29,38 +29,21 @@ def ingest_file(manifests: ManifestSet, file: IncomingFile) -> Ingested:
         raw, inspection = _read(file.path, manifests)
     with file.transaction() as session:
         dead_letters.resolve_unclaimed(session, file.content.digest)
+        delivery = place(session, file.delivery, file)
         if errors := inspection.errors(session):
-            delivery = place(session, file.delivery, file)
             return _reject(session, delivery, raw, inspection, errors)
-        replaced = failed_versions(file, inspection.identities, lands=True)
-        delivery = place(session, file.delivery, file, replaced)
-        originals = (d for d in replaced if _is_fixed_copy(d, file, inspection))
-        if original := next((d for d in originals if moves_back_to(session, file, d)), None):
-            delivery = in_place_of(original, delivery)
-        if repeats_last(delivery, file):
-            delivery = delivery.with_detail(nothing_new=True)
+        match classifier.of_manifest(file, inspection):
+            case New(nothing_new):
+                delivery = replace(delivery, nothing_new=nothing_new)
+                notes = notes_of(delivery)
+            case Corrects() as verdict:
+                delivery = take_over(session, verdict, delivery)
+                notes = notes_of(delivery, verdict.superseded, verdict.original is not None)
         erased = versions.land(session, manifests, inspection.to_arrow(), delivery)
         deliveries.record(session, replace(delivery, valid=1))
-    notes = (*notes_of(delivery, replaced), *([KEEPS_PLACE] if original else []))
-    notes += (f"Left out: {erased:,} of forgotten keys.",) if erased else ()
+    notes += [f"Left out: {erased:,} of forgotten keys."] if erased else []
     validity = Validity(len(inspection.records) - erased, 0, 1)
-    return Ingested(delivery.name, delivery.file, "landed", validity, notes=notes)
-
-
-def _is_fixed_copy(old: Delivery, file: IncomingFile, inspection: Inspection) -> bool:
-    """Whether a manifest has the name of one that it replaces, and its sound records unchanged."""
-    if old.status != "rejected" or old.sent_as != file.delivery.file:
-        return False
-    if not old.detail.get("sample"):  # it could not be read, so there is nothing to compare
-        return True
-    return old.detail.get("checksum") == _checksum(inspection, old.detail.get("at_fault", ()))
-
-
-def _checksum(inspection: Inspection, at_fault: Collection[str]) -> list[int]:
-    """Counts the records and sums their hashes, apart from those whose labels have these hashes."""
-    skipped = set(at_fault)
-    sound = [r for r in inspection.records.values() if record_hash(r.label) not in skipped]
-    return [len(sound), sum(int(record_hash(record.sent), 16) for record in sound)]
+    return Ingested(delivery.name, delivery.file, "landed", validity, notes=tuple(notes))
 
 
 def _read(path: Path, manifests: ManifestSet) -> tuple[str, Inspection]:
@@ -92,9 +75,10 @@ def _reject(
         named = ", ".join(label[:120] for label in labels[:5])
         more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
         cause = f"Nothing landed, because of {named}{more}."
-    rejected = replace(delivery, status="rejected", invalid=1, open=1)
+    rejected = replace(delivery, status="rejected", invalid=1, open=1, cause=cause)
     at_fault = [record_hash(label) for label in errors]
-    rejected = rejected.with_detail(at_fault=at_fault, checksum=_checksum(inspection, at_fault))
-    deliveries.record(session, rejected.with_detail(cause=cause, sample=inspection.sample(errors)))
+    checksum, sample = manifest_checksum(inspection, at_fault), inspection.sample(errors)
+    rejected = replace(rejected, at_fault=at_fault, checksum=checksum, sample=sample)
+    deliveries.record(session, rejected)
     failure = Failure("permanent", cause, "Export its dead letter, fix it and replay it.")
     return Ingested(delivery.name, delivery.file, "rejected", None, failure, shown)

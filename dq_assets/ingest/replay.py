@@ -146,7 +146,7 @@ def _replay_records(
             yield Replayed(letter.id, name, "invalid", (_NO_FOLDERS,))
             continue
         try:
-            record = _parse(letter.raw, letter.delivery.detail.get("layout", {}), options)
+            record = _parse(letter.raw, letter.delivery.layout, options)
             records.append(with_values(record, partition_values(texts, options)))
             if erased.has(records[-1]):
                 records.pop()

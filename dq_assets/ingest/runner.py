@@ -13,12 +13,21 @@ from dq_assets.ingest import arrivals, feeds, inbox, manifests
 from dq_assets.ingest.arrivals import Arrival, failed_paths
 from dq_assets.ingest.context import IncomingFile, IngestContext, OnRecords
 from dq_assets.ingest.crashes import CrashGuard
-from dq_assets.ingest.deliveries.classifier import is_skipped
+from dq_assets.ingest.deliveries import classifier
 from dq_assets.ingest.deliveries.ordering import place_last
+from dq_assets.ingest.deliveries.verdicts import Extends, Repeat
 from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.losses import record_losses
 from dq_assets.ingest.stream import StreamWriter
-from dq_assets.model.feeds import NOTHING_NEW, UNCLAIMED, Feed, Ingested, Intake, UnusableFile
+from dq_assets.model.feeds import (
+    NOTHING_NEW,
+    UNCLAIMED,
+    Feed,
+    Ingested,
+    Intake,
+    ManifestSet,
+    UnusableFile,
+)
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import SeenFile
 from dq_assets.outputs.publish import publish
@@ -143,35 +152,41 @@ def _read(
     """Ingests one file. Returns the result, and the file stat and digest of what was read."""
     context = IngestContext(project, on_records, waiting, seen_file, force)
     file = context.identify(arrival.name, arrival.path)
-    if intake := project.config.intakes.get(arrival.name):
-        ingested = _ingest_claimed(intake, file)
+    intake = project.config.intakes.get(arrival.name)
+    ingested = _ingest(intake, file)
+    if intake:
         _note_if_unusable(ingested, file)
     else:
-        ingested = _ingest_unclaimed(file)
         arrivals.forget_unclaimed(project, ingested.file, keep_digest=file.content.digest)
     return ingested, file.stat, file.content.digest
 
 
-def _ingest_claimed(intake: Intake, file: IncomingFile) -> Ingested:
-    if is_skipped(file, intake):
-        return Ingested(file.delivery.name, file.delivery.file, "known")
-    if isinstance(intake, Feed):
-        return feeds.ingest_file(intake, file)
-    return manifests.ingest_file(intake, file)
+def _ingest(intake: Intake | None, file: IncomingFile) -> Ingested:
+    match classifier.by_bytes(file, intake), intake:
+        case Repeat(is_recorded), _:
+            if is_recorded:
+                with file.transaction() as session:
+                    repeated = replace(file.delivery, status="repeated")
+                    deliveries.record(session, place_last(session, repeated, file.context))
+            return Ingested(file.delivery.name, file.delivery.file, "known")
+        case Extends() as extends, Feed() as feed:
+            return feeds.ingest_file(feed, file, extends)
+        case _, Feed() as feed:
+            return feeds.ingest_file(feed, file)
+        case _, ManifestSet() as manifest_set:
+            return manifests.ingest_file(manifest_set, file)
+    return _ingest_unclaimed(file)
 
 
 def _ingest_unclaimed(file: IncomingFile) -> Ingested:
     """Makes a dead letter of a file that no feed's `path` matches."""
-    known = Ingested(UNCLAIMED, file.delivery.file, "known")
-    if any(earlier.digest == file.content.digest for earlier in file.earlier):
-        return known
     with inbox.unchanged(file.path, file.stat):
         raw = raw_of(file.path)
     with file.transaction() as session:
         delivery = place_last(session, file.delivery, file.context)
         if deliveries.with_digest(session, delivery.digest):  # a feed's file, archived
             deliveries.record(session, delivery)
-            return known
+            return Ingested(UNCLAIMED, delivery.file, "known")
         error = "no feed's `path` matches this file, so it has no schema"
         errors, intakes = [error], file.context.project.config.intakes
         if any(forgotten.read(session, name).may_be_in(raw) for name in intakes):

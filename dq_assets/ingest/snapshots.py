@@ -14,18 +14,6 @@ from dq_assets.warehouse.feeds import deliveries, landing
 from dq_assets.warehouse.letters import dead_letters, feed_letters
 
 
-def later_snapshot(session: Session, delivery: Delivery) -> Delivery | None:
-    """Returns the file that the table holds, if it arrived after this one."""
-    held = held_files(session, delivery.name)
-    return next((d for d in held if d.received_at > delivery.received_at), None)
-
-
-def held_files(session: Session, name: str) -> list[Delivery]:
-    """Returns the files whose rows the table has: one, unless the feed's `mode` has changed."""
-    current = deliveries.current(session, name)
-    return [d for d in current if d.status == "landed" and "nothing_new" not in d.detail]
-
-
 def write_snapshot(
     session: Session, delivery: Delivery, records: RecordSplitter, file: IncomingFile
 ) -> tuple[Delivery, list[str]]:
@@ -36,14 +24,13 @@ def write_snapshot(
     feed, table = records.feed, records.table(session)
     before = session.count(table.table)
     delivery = records.write(session, delivery)
-    is_blank = "nothing_new" in delivery.detail and not records.read
+    is_blank = delivery.nothing_new and not records.read
     if records.halts or (is_blank and not before):
         return delivery, []
     if not file.context.force:
         _refuse_incomplete(session, delivery, before)
     elif is_blank:  # it empties the table, which is news
-        detail = {key: value for key, value in delivery.detail.items() if key != "nothing_new"}
-        delivery = replace(delivery, detail=detail)
+        delivery = replace(delivery, nothing_new=False)
     deleted = landing.delete_earlier_rows(session, delivery)
     removed = deleted if feed.key else max(before - records.valid, 0)
     has_only_letters = before and records.invalid and not records.valid
@@ -59,7 +46,7 @@ def write_snapshot(
 
 def _refuse_incomplete(session: Session, delivery: Delivery, rows: int) -> None:
     """Raises if the file has no record for a table of so many `rows`, or looks cut off."""
-    held = held_files(session, delivery.name)
+    held = deliveries.held(session, delivery.name)
     if rows and not delivery.valid + delivery.invalid:
         refusal = "it has no records, and would empty the table"
     elif held and (how := how_cut_off(delivery, held[-1])):
@@ -76,7 +63,6 @@ def _retire(session: Session, old: Delivery, new: Delivery) -> None:
     """Resolves an earlier file's dead letters, since a replay would bring back an old record."""
     if old.status == "landed":
         dead_letters.resolve_delivery(session, old)
-        retired = replace(old, open=0).with_detail(corrected_by=new.received_at.isoformat())
-        deliveries.record(session, retired)
+        deliveries.record(session, replace(old, open=0, corrected_by=new.received_at))
     else:
         feed_letters.close_delivery(session, old)

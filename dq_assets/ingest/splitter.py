@@ -13,7 +13,7 @@ from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.deliveries.corrections import sample_of
 from dq_assets.ingest.formats.left_out import LeftOutTally
 from dq_assets.ingest.formats.records import Batch
-from dq_assets.model.feeds import Delivery, Feed
+from dq_assets.model.feeds import Delivery, Feed, Sample
 from dq_assets.model.lines import KNOWN, LeftOut, origin_of
 from dq_assets.privacy.forgotten import WITHHELD, Forgotten
 from dq_assets.warehouse import Session
@@ -41,12 +41,12 @@ class RecordSplitter:
         self.rows = spools.enter_context(Spool(schema, folder))
         self._letters = spools.enter_context(Spool(feed_letters.NEW_LETTERS, folder))
         self._has_records = False  # valid or not, as against lines that cannot be read
-        self._last_line = delivery.last_line
+        self.last_line = delivery.last_line
         self._open_quote: int | None = None  # a line whose end may be yet to come
         self.ends_line: bool | None = None  # whether a line break ends the file, if it has lines
         self._has_extras = False
         self._layout: dict[str, Any] = {}
-        self._sample: dict[str, Any] = {}
+        self._sample = Sample()
         self.read = 0  # records, valid or not
         self.invalid_lines: set[int] = set()
         self._tally = LeftOutTally()
@@ -99,9 +99,10 @@ class RecordSplitter:
             origins = [origin_of(file, line, batch.sheets) for line in bad_lines]
             schema = self._letters.schema
             self._letters.add(pa.record_batch([ids, origins, *columns], schema=schema))
-        self._last_line = max(self._last_line, *lines[-1:], *(line for line, *_ in letters), 0)
+        self.last_line = max(self.last_line, *lines[-1:], *(line for line, *_ in letters), 0)
         self._layout = dict(batch.layout) or self._layout
-        self._sample = self._sample or sample_of(batch.records, validated)
+        if not self._sample.hashes:
+            self._sample = sample_of(batch.records, validated)
         self._has_records |= bool(batch.records)
         self._open_quote = self._open_quote or batch.open_quote
         if batch.has_lines:
@@ -118,7 +119,7 @@ class RecordSplitter:
             replace(bad, raw="", error=WITHHELD) if forgotten.may_be_in(bad.raw) else bad
             for bad in batch.unreadable
         ]
-        self._last_line = max([self._last_line, *batch.lines[-1:]])
+        self.last_line = max([self.last_line, *batch.lines[-1:]])
         left_out = {**batch.left_out, "of forgotten keys": lines}
         return replace(batch.without({*lines}), unreadable=unreadable, left_out=left_out)
 
@@ -139,29 +140,27 @@ class RecordSplitter:
                 f"{self.read:,} records came in, but {valid + invalid:,} were accounted for.",
                 "Nothing was written. Please report this.",
             )
-        delivery = delivery.with_detail(
-            layout=self._layout, open_quote=self._open_quote, ends_line=self.ends_line
-        )
-        if sheets := self._tally.sheets:
-            delivery = delivery.with_detail(sheets={str(n): name for n, name in sheets.items()})
+        delivery = replace(delivery, layout=self._layout, sheets=self._tally.sheets)
+        delivery = replace(delivery, open_quote=self._open_quote, ends_line=self.ends_line)
         if valid and not self.halts:
             self.table(session).land(self.rows, delivery, self.feed.key_columns)
         else:
             prepare_table(session, delivery.name, self.feed.columns)
-            sample = {**self._sample, "valid": valid} if self._sample else {}
-            delivery = delivery.with_detail(sample=sample)
+            delivery = replace(delivery, sample=replace(self._sample, valid=valid))
         if invalid:
             feed_letters.add(session, delivery, self._letters)
             if not self._has_records:
-                delivery = delivery.with_detail(nothing_new=True)
-        delivery = replace(delivery, invalid=invalid, open=invalid, last_line=self._last_line)
+                delivery = replace(delivery, nothing_new=True)
+        delivery = replace(delivery, invalid=invalid, open=invalid, last_line=self.last_line)
         return _halted(delivery) if self.halts else replace(delivery, valid=valid)
 
 
 def _halted(delivery: Delivery) -> Delivery:
     """Returns the delivery as refused by `on_invalid: halt`."""
     records = "1 record is" if delivery.invalid == 1 else f"{delivery.invalid:,} records are"
-    return replace(delivery, status="refused").with_detail(
+    return replace(
+        delivery,
+        status="refused",
         cause=f"{records} invalid and on_invalid is halt, so nothing landed.",
         remedy="Read the dead letters, send it again fixed, and dismiss those that stay open.",
     )

@@ -63,8 +63,8 @@ class StreamWriter:
         for count, (previous, current) in enumerate(pairwise(hashes)):
             if current not in self._known_hashes:
                 batches = deliveries.landed_batches(session, self._name, previous, is_keyed)
-                self._cut_batches += [batch for batch in batches if batch.detail.get("cut")]
-                self._known_hashes = {h for b in batches for h in b.detail["hashes"].split()}
+                self._cut_batches += [batch for batch in batches if batch.cut]
+                self._known_hashes = {h for b in batches for h in b.hashes.split()}
                 if current not in self._known_hashes:
                     return count
         return len(hashes) - 1
@@ -77,7 +77,7 @@ class StreamWriter:
         # Files can fail in other runs for as long as the stream is open.
         waiting = [*context.waiting, *failed_paths(context.project, self._name)]
         delivery = Delivery(self._name, STDIN, hashes[-1], 0, context.day_of(now), now, "landed")
-        delivery = delivery.with_detail(hashes=" ".join(hashes[1:]))
+        delivery = replace(delivery, hashes=" ".join(hashes[1:]))
         delivery = place_last(session, delivery, replace(context, waiting=waiting))
         for attempt in deliveries.failed_batches(session, self._name, hashes[0], delivery.day):
             if attempt.status == "refused" or attempt.digest in hashes[1:]:  # at the same lines
@@ -90,7 +90,7 @@ class StreamWriter:
             records.add(parse_lines(texts, above + 1))
             delivery = records.write(session, delivery)
         if delivery.last_line == above + len(lines) and not lines[-1].endswith(b"\n"):
-            delivery = delivery.with_detail(cut=len(lines[-1]))
+            delivery = replace(delivery, cut=len(lines[-1]))
         if not records.halts:
             self._retract_cut_line(session, lines[0], hashes[0])
         ingested = record_delivery(session, self._feed, delivery, after=hashes[0])
@@ -99,7 +99,7 @@ class StreamWriter:
     def _retract_cut_line(self, session: Session, line: bytes, previous_hash: str) -> None:
         """Retracts the last line of an earlier stream, if that was this `line` cut short."""
         for batch in self._cut_batches:
-            if _chain_hash(previous_hash, line[: batch.detail["cut"]]) == batch.digest:
+            if _chain_hash(previous_hash, line[: batch.cut]) == batch.digest:
                 landing.retract_lines(session, batch, after=batch.last_line - 1)
         self._cut_batches = []
 

@@ -42,6 +42,8 @@ def _to_format_2(namespace: str, text: str) -> str:
         return text
     old: dict[str, Any] = json.loads(text)
     new = {renamed.get(key, key): value for key, value in old.items()}
+    for delivery in new.get("unresolved", ()):
+        delivery |= delivery.pop("detail", {})
     if "names" in old:
         new["name"] = old["names"][0]  # there was always one
         if not old.get("paging_keys"):  # it is from version 0.4.0, whose headlines may quote data

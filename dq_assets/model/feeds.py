@@ -1,8 +1,8 @@
 """Feeds and manifest sets as a project declares them, and the results of ingesting their files."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any, Literal
@@ -144,26 +144,20 @@ def partition_of(file: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Hashes of some records of a file that landed no row, by which its correction is known."""
+
+    hashes: Sequence[str] = ()
+    omit: Sequence[str] = ()  # the fields that the hashes leave out
+    is_complete: bool = False  # it covers all records of a manifest
+    valid: int = 0  # records, in a halted file
+
+
+@dataclass(frozen=True)
 class Delivery:
     """A row of `_dq.deliveries`: one file, or one batch of a stream.
 
-    `detail` may have these keys. Times are those of `received_at`, as ISO text.
-    - `mtime`, `sent_as`: the file's modification time, and the name that it first came under.
-    - `folders`: the values that its name hides, encrypted, for a replay of its dead letters.
-    - `copy`: how many times the same content had landed before.
-    - `nothing_new`: it does not count as the day's delivery.
-    - `cause`, `remedy`, `sample`: why nothing landed, and how to recognize a corrected file.
-    - `layout`, `open_quote`: how its rows were parsed, and a line with a quote yet to be closed.
-    - `sheets`: the names of the sheets that were read, by number, if a workbook has several.
-    - `ends_line`, `cut_off`: whether a line break ends the file, and whether one that was expected
-      there is missing.
-    - `checksum`: of the valid records of a keyed file with dead letters, to recognize it fixed.
-    - `place`: the time of the delivery that it fixes, whose place in the order its rows take.
-    - `extends`, `corrected_by`: the times of the deliveries that it continues, and that correct it
-      or replace it as a snapshot.
-    - `records_replaced`: how many of its records were corrected.
-    - `reserved`: the times that are kept for files that it overtook.
-    - `hashes`, `cut`: a stream batch's line hashes, and the length of its unfinished last line.
+    The fields' names are stored. A field refers to another delivery by that one's `received_at`.
     """
 
     name: str
@@ -177,18 +171,42 @@ class Delivery:
     invalid: int = 0
     open: int = 0  # of its dead letters
     last_line: int = 0
-    detail: Mapping[str, Any] = field(default_factory=dict)
 
-    def with_detail(self, **detail: Any) -> "Delivery":
-        return replace(self, detail={**self.detail, **detail})
+    # Which file it was
+    mtime: int | None = None  # its modification time, in nanoseconds
+    copies_until: int | None = None  # if that is unknown, a copy no newer than this is the file
+    sent_as: str = ""  # see `first_name`
+    folders: str = ""  # the values that its name hides, encrypted, for a replay of its letters
+    copy: int = 0  # how many times the same content had landed before
 
-    def without_detail(self, key: str) -> "Delivery":
-        return replace(self, detail={k: value for k, value in self.detail.items() if k != key})
+    # How it was read
+    layout: Mapping[str, Any] = field(default_factory=dict)  # its reader's notes, for a replay
+    sheets: Mapping[int, str] = field(default_factory=dict)  # by number, if a workbook has several
+    open_quote: int | None = None  # a line with a quote that is yet to be closed
+    ends_line: bool | None = None  # whether a line break ends the file, if it has lines
+    cut_off: bool = False  # a line break was expected there, and is missing
+    hashes: str = ""  # of a stream batch's lines
+    cut: int = 0  # the length of a stream batch's unfinished last line
+
+    # Why nothing landed, and how to recognize the file when it comes again fixed
+    cause: str = ""
+    remedy: str = ""
+    sample: Sample = field(default_factory=Sample)
+    checksum: Sequence[int] = ()  # the count and the summed hashes of its sound records
+    at_fault: Sequence[str] = ()  # hashes of the labels of a manifest's invalid records
+
+    # How it relates to other deliveries
+    nothing_new: bool = False  # it does not count as the day's delivery
+    extends: datetime | None = None
+    place: datetime | None = None  # the delivery that it fixes, whose place its rows take
+    corrected_by: datetime | None = None  # or replaced by, as a snapshot
+    records_replaced: int = 0  # by that correction
+    reserved: Mapping[str, datetime] = field(default_factory=dict)  # for files that it overtook
 
     @property
-    def place(self) -> datetime:
+    def ingested_at(self) -> datetime:
         """Its rows' place in the order of arrival. A fixed file has that of its original."""
-        return datetime.fromisoformat(self.detail.get("place", self.received_at.isoformat()))
+        return self.place or self.received_at
 
     def shares_partition(self, other: "Delivery") -> bool:
         return partition_of(self.file) == partition_of(other.file)
@@ -198,15 +216,15 @@ class Delivery:
         return self.digest == other.digest and self.shares_partition(other)
 
     @property
-    def sent_as(self) -> str:
+    def first_name(self) -> str:
         """The name that the content first came under. A lost file may return under another."""
-        return str(self.detail.get("sent_as", self.file))
+        return self.sent_as or self.file
 
     @property
     def identity(self) -> tuple[str, ...]:
         """The inputs of its dead letters' ids, which differ each time the same bytes land."""
         partition = (f"{name}={value}" for name, value in partition_of(self.file).items())
-        copy = [f"copy {self.detail['copy']}"] if self.detail.get("copy") else []
+        copy = [f"copy {self.copy}"] if self.copy else []
         return (self.name, self.digest, *partition, *copy)
 
 
@@ -224,7 +242,7 @@ class Receipt:
     day: date
     received_at: datetime
     has_records: bool
-    place: str | None = None  # see Delivery
+    place: datetime | None = None  # see Delivery
 
     @property
     def key(self) -> str:
@@ -234,8 +252,8 @@ class Receipt:
         """Returns the delivery to record in a warehouse that has lost it."""
         status: DeliveryStatus = "missing" if self.has_records else "repeated"
         lost = (self.name, self.file, self.digest, self.size, self.day, self.received_at)
-        count, detail = int(self.has_records), {"place": self.place} if self.place else {}
-        return Delivery(*lost, status, invalid=count, open=count, detail=detail)
+        count = int(self.has_records)
+        return Delivery(*lost, status, invalid=count, open=count, place=self.place)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ A line is one number, which gives the order of a file's records. In a workbook i
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 SHEET_LINES = 10**9
 # The origin of a row in a workbook of several sheets. Python and both warehouses read this alike.
@@ -44,11 +43,6 @@ def line_of(origin: str) -> int:
     """Returns the line that `origin_of` made an origin from."""
     sheet = re.match(SHEET_ORIGIN, origin)
     return int(origin.rpartition(":")[2]) + (int(sheet[1]) - 1 if sheet else 0) * SHEET_LINES
-
-
-def sheets_in(detail: Mapping[str, Any]) -> dict[int, str]:
-    """Returns the sheets' names by number, from a delivery's `detail`."""
-    return {int(number): name for number, name in detail.get("sheets", {}).items()}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -96,11 +96,11 @@ class FileNames:
         if partition_of(delivery.file) == folders:
             return delivery
         encrypted = self._cipher().encrypt(json.dumps(folders).encode(), None)
-        return delivery.with_detail(folders=encrypted.hex())
+        return replace(delivery, folders=encrypted.hex())
 
     def folders_of(self, delivery: Delivery) -> dict[str, str] | None:
         """Returns the values in a delivery's folder names, or None if they have been erased."""
-        if encrypted := delivery.detail.get("folders"):
+        if encrypted := delivery.folders:
             return dict(json.loads(self._cipher().decrypt(bytes.fromhex(encrypted), None)))
         folders = partition_of(delivery.file)
         return None if any(map(is_hidden, folders.values())) else folders

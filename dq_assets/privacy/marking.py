@@ -5,6 +5,7 @@ sees to the rest: closed letters, the samples in the journal, and what a refusal
 """
 
 import json
+from dataclasses import replace
 
 from dq_assets.config import Config
 from dq_assets.runtime.context import ProjectContext
@@ -56,5 +57,5 @@ def _empty_closed_letters(session: Session, element: str) -> None:
 
 def _withhold_refusals(session: Session, feed: str) -> None:
     for delivery in deliveries.select(session, f"name = {session.literals(feed)}"):
-        if "cause" in delivery.detail:
-            deliveries.record(session, delivery.with_detail(cause=_WITHHELD))
+        if delivery.cause:
+            deliveries.record(session, replace(delivery, cause=_WITHHELD))

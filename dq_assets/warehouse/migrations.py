@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from dq_assets.engines.session import Session
 from dq_assets.errors import FormatError, SetupError
-from dq_assets.warehouse import format_4_entries
+from dq_assets.warehouse import format_4_deliveries, format_4_entries
 
 DEAD_LETTERS = """
     CREATE TABLE dead_letters (
@@ -89,7 +89,7 @@ _FORMAT_2 = f"""
 MIGRATIONS: dict[int, list[str | Callable[[Session], None]]] = {
     2: [_FORMAT_2],
     3: ["CREATE TABLE IF NOT EXISTS _dq.settings (name TEXT NOT NULL, value TEXT NOT NULL)"],
-    4: [format_4_entries.convert],
+    4: [format_4_deliveries.convert, format_4_entries.convert],
 }
 CURRENT = max(MIGRATIONS)
 

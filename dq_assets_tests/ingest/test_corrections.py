@@ -50,11 +50,11 @@ def test_a_correction_covers_all_that_its_file_landed_as_it_grew(lab):
     assert deliver(lab, start, 2).outcome == "known"
 
 
-def test_rows_without_their_folders_value_are_corrected_too(lab):
+def test_rows_from_before_the_schema_had_their_folders_field_are_corrected_too(lab):
+    lab.declare("feeds", "orders", path="inbox/orders/**", schema=ORDER)
+    deliver(lab, [order(1), order(2, -1)], 0, "store=a/0.jsonl")
     schema = {"properties": {**ORDER["properties"], "store": {"type": "string"}}}
     lab.declare("feeds", "orders", path="inbox/orders/**", schema=schema)
-    deliver(lab, [order(1), order(2, -1)], 0, "store=a/0.jsonl")
-    lab.sql("UPDATE orders SET store = NULL", write=True)
     deliver(lab, [order(1), order(2)], 1, "store=a/0.jsonl")
     assert lab.records() == [(1, 1, "a"), (2, 1, "a")]
 

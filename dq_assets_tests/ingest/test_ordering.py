@@ -105,6 +105,7 @@ def test_a_copy_that_release_0_4_skipped_stays_skipped(lab):
     lab.project().ingest()
     lab.sql("DELETE FROM _dq.deliveries WHERE file LIKE '%copy%'", write=True)
     lab.sql("UPDATE _dq.deliveries SET detail = '{}'", write=True)
+    lab.sql("UPDATE _dq.format SET version = 3", write=True)
     lab.project().journal.seen_files.replace({})
     shutil.rmtree(lab.folder / ".dq")
     assert (set(outcomes(lab.project().ingest())), lab.records()) == ({"known"}, [(1, 0)])

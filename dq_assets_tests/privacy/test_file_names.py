@@ -86,10 +86,10 @@ def troubled(lab, monkeypatch):
     lab.drop("c.csv", "n\n3\n", f"signup/email={MARKER}%40a.org")
     ingest_file = feeds.ingest_file
 
-    def failing(feed, file):
+    def failing(feed, file, *verdict):
         if file.path.name == "failing.csv":
             raise SetupError("the disk has failed.", "Replace it.")
-        return ingest_file(feed, file)
+        return ingest_file(feed, file, *verdict)
 
     monkeypatch.setattr(feeds, "ingest_file", failing)
     return lab

@@ -40,6 +40,9 @@ def test_each_value_in_a_journal_of_format_1_is_read_and_written_back_alike(lab,
     if name == "incidents":
         value = {**value, "name": "sku", "headline": "lag"}
         del value["names"]
+    elif name == "standings":
+        delivery = {field: old for field, old in value["troubled"][0].items() if field != "detail"}
+        value = {"days": value["days"], "unresolved": [delivery]}
     elif isinstance(value, dict):
         value = {RENAMED.get(field, field): old for field, old in value.items()}
     namespaces = [one for one in vars(opened).values() if isinstance(one, journal.Namespace)]
@@ -61,6 +64,14 @@ def test_an_unchanged_element_of_format_1_needs_no_resync(lab):
         then.digest_version,
         then.source_checksum,
     )
+
+
+def test_a_refusal_in_a_journal_of_format_1_keeps_its_cause_and_remedy(lab):
+    why, summary = {"cause": "It is cut.", "remedy": "Resend it."}, STORED["notes"]["standings"]
+    refused = {**summary["troubled"][0], "status": "refused", "detail": why}
+    write_format_1(lab, ("standings", "orders", json.dumps({**summary, "troubled": [refused]})))
+    [delivery] = lab.project().journal.feed_summaries.get("orders").unresolved
+    assert {"cause": delivery.cause, "remedy": delivery.remedy} == why
 
 
 def test_a_damaged_note_does_not_keep_the_others_from_being_migrated(lab):

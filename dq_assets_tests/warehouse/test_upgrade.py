@@ -211,6 +211,15 @@ def test_the_alerts_of_0_4_0_are_not_repeated_and_end_without_quoting(lab, alert
 
 
 @pytest.mark.parametrize("version", ["0_4_0"])
+def test_a_renamed_file_is_known_though_its_time_was_not_stored(lab, alerts):
+    inbox = lab.folder / "inbox/parts"
+    lab.drop("c.json", '{"MasterData": [{"id": "a", "kind": "part", "name": "nut"}]}', "parts")
+    assert [one.outcome for one in lab.ingest(2) if one.file.endswith("c.json")] == ["landed"]
+    (inbox / "a.json").rename(inbox / "done.json")
+    assert [one.outcome for one in lab.ingest(3)] == ["known"]
+
+
+@pytest.mark.parametrize("version", ["0_4_0"])
 def test_the_values_in_stored_failures_reach_no_alert(lab, alerts):
     add_setting(lab, "alerts: {default: ['${ALERTS}']}")
     assert "private@example.com" in lab.dq("status", "--notify", day=1).output

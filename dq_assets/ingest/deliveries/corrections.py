@@ -5,23 +5,19 @@ keeps a sample of its records, as hashes, and is corrected by a file that has th
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from dq_assets.batches.columns import json_text
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.feeds import Delivery, Sample
 from dq_assets.validation.records import ValidatedRecords
-
-# A sample has the `hashes` of some records, taken without the fields in `omit`. It `is_complete` if
-# it covers all records. `valid` is the number of valid records in a halted file.
-Sample = Mapping[str, Any]
 
 _SAMPLED = 100  # records
 VERSIONS = 10  # of one file name, that a new file is compared with
 
 
-def sample_of(records: Sequence[Any], validated: ValidatedRecords) -> dict[str, Any]:
+def sample_of(records: Sequence[Any], validated: ValidatedRecords) -> Sample:
     """Samples valid records, or else invalid ones without the fields that a fix would change."""
     positions, omit = validated.valid[:_SAMPLED], set[str]()
     if not positions:
@@ -29,7 +25,7 @@ def sample_of(records: Sequence[Any], validated: ValidatedRecords) -> dict[str, 
         omit = omit.union(*(fields_at_fault(validated.invalid[p][1]) for p in positions))
     kept = [p for p in positions if type(records[p]) is dict and records[p].keys() - omit]
     hashes = [record_hash(records[position], omit) for position in kept]
-    return {"hashes": hashes, "omit": sorted(omit)} if hashes else {}
+    return Sample(hashes, sorted(omit)) if hashes else Sample()
 
 
 def fields_at_fault(errors: Iterable[str]) -> set[str]:
@@ -45,9 +41,9 @@ def record_hash(record: Any, omit: Collection[str] = ()) -> str:
 
 
 def _contains_sample(sample: Sample, records: Iterable[Any]) -> bool:
-    wanted, omit = set(sample["hashes"]), sample.get("omit", ())
+    wanted = set(sample.hashes)
     for record in records:
-        wanted.discard(record_hash(record, omit))
+        wanted.discard(record_hash(record, sample.omit))
         if not wanted:
             return True
     return False
@@ -61,20 +57,20 @@ def failed_versions(
     `read_records` reads this file from its start, and `lands` is whether it lands rows.
     """
     delivery, earlier = file.delivery, file.earlier
-    failed = [d for d in earlier if d.invalid and not (d.valid or d.has_content_of(delivery))]
-    failed = [d for d in failed if "corrected_by" not in d.detail]
-    same_name = [d for d in failed if d.sent_as == delivery.file][-VERSIONS:]
+    failed = [d for d in earlier if d.invalid and not (d.valid or d.corrected_by)]
+    failed = [d for d in failed if not d.has_content_of(delivery)]
+    same_name = [d for d in failed if d.first_name == delivery.file][-VERSIONS:]
 
     def is_corrected(old: Delivery) -> bool:
         is_continued = file.content.starts_with(old.size, old.digest)
-        sample, is_untouched = old.detail.get("sample"), old.open == old.invalid
+        sample, is_untouched = old.sample, old.open == old.invalid
         if old.status == "missing":
             return lands and is_continued
-        if old.status == "landed" and "extends" in old.detail:  # the rest of its file has rows
+        if old.status == "landed" and old.extends:  # the rest of its file has rows
             return False
-        if sample:
-            is_candidate = old in same_name or (sample.get("is_complete") and is_untouched)
-            return bool(is_candidate) and _contains_sample(sample, read_records())
+        if sample.hashes:
+            is_candidate = old in same_name or (sample.is_complete and is_untouched)
+            return is_candidate and _contains_sample(sample, read_records())
         is_again = old in same_name and (is_continued or _is_sent_again(old, delivery, earlier))
         return lands and is_untouched and is_again
 
@@ -89,7 +85,7 @@ def _is_sent_again(old: Delivery, delivery: Delivery, earlier: Sequence[Delivery
 
 def with_open_letters(file: IncomingFile) -> list[Delivery]:
     """Returns the latest files of this name that landed, and have dead letters open."""
-    same_name = [d for d in file.earlier if d.sent_as == file.delivery.file]
+    same_name = [d for d in file.earlier if d.first_name == file.delivery.file]
     return [d for d in same_name if d.status == "landed" and d.open][-VERSIONS:]
 
 
@@ -112,16 +108,16 @@ def landed_versions(file: IncomingFile, start: Delivery | None) -> list[list[Del
 
 def _versions(file: str, earlier: Sequence[Delivery]) -> Iterator[list[Delivery]]:
     """Yields the files of a name, newest first. A file that grew is a chain of deliveries."""
-    landed = {d.received_at.isoformat(): d for d in earlier if d.status == "landed"}
+    landed = {d.received_at: d for d in earlier if d.status == "landed"}
     for at, last in reversed([*landed.items()]):
-        if at in landed and last.sent_as == file and "corrected_by" not in last.detail:
+        if at in landed and last.first_name == file and not last.corrected_by:
             chain = [landed.pop(at)]
-            while before := landed.pop(chain[0].detail.get("extends", ""), None):
-                chain.insert(0, before)
+            while (before := chain[0].extends) and before in landed:
+                chain.insert(0, landed.pop(before))
             yield chain
 
 
 def partly_corrected(files: Sequence[Delivery], earlier: Sequence[Delivery]) -> list[Delivery]:
     """Returns the deliveries that these files corrected in part, leaving dead letters."""
-    times = {d.received_at.isoformat() for d in files}
-    return [d for d in earlier if d.invalid and d.detail.get("corrected_by") in times]
+    times = {d.received_at for d in files}
+    return [d for d in earlier if d.invalid and d.corrected_by in times]

@@ -23,7 +23,7 @@ _ERROR = (
 def expects_line_break(session: Session, name: str) -> bool:
     """Whether all recent files of a feed have ended their last line."""
     recent = deliveries.with_line_endings(session, name, _COMPARED_FILES)
-    return bool(recent) and all(delivery.detail["ends_line"] for delivery in recent)
+    return bool(recent) and all(delivery.ends_line for delivery in recent)
 
 
 def with_cut_row_in_doubt(batch: Batch) -> Batch:
@@ -40,10 +40,10 @@ def with_cut_row_in_doubt(batch: Batch) -> Batch:
 
 def how_cut_off(snapshot: Delivery, previous: Delivery) -> str | None:
     """Says how a snapshot ends too early, if the previous one did not."""
-    if not previous.detail.get("ends_line"):
+    if not previous.ends_line:
         return None
-    if snapshot.detail.get("ends_line") is False:
+    if snapshot.ends_line is False:
         return "no line break ends its last line"
-    if (line := snapshot.detail.get("open_quote")) and not previous.detail.get("open_quote"):
+    if (line := snapshot.open_quote) and not previous.open_quote:
         return f"the quote on line {line:,} is never closed"
     return None

@@ -8,16 +8,15 @@ original's place in the order of arrival, as replayed letters do.
 from collections.abc import Callable, Collection, Sequence
 
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.ingest.deliveries.corrections import VERSIONS
+from dq_assets.ingest.deliveries.corrections import VERSIONS, record_hash
 from dq_assets.ingest.deliveries.counterparts import Counterparts
+from dq_assets.ingest.inspection import Inspection
 from dq_assets.ingest.splitter import RecordSplitter
 from dq_assets.model.feeds import Delivery
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import landing
 from dq_assets.warehouse.letters import feed_letters
 from dq_assets.warehouse.letters.feed_letters import Letter
-
-KEEPS_PLACE = "Records that arrived after the original stay as they are."
 
 
 def checksum(session: Session, records: RecordSplitter, without: Collection[int] = ()) -> list[int]:
@@ -29,7 +28,6 @@ def find_original(
     session: Session,
     file: IncomingFile,
     records: RecordSplitter,
-    ignored: Collection[str],
     is_wanted: Callable[[Delivery], bool],
 ) -> Delivery | None:
     """Returns the delivery that the file is a fixed copy of, if that `is_wanted`.
@@ -37,13 +35,15 @@ def find_original(
     That is the last file of its name, or an earlier one if this file fixes a record of it that none
     of them has had since. Otherwise a daily list could not return to the values of an earlier day.
     """
-    same_name = [d for d in file.earlier if d.sent_as == file.delivery.file and d.valid + d.invalid]
-    versions = [d for d in same_name if "checksum" in d.detail and "corrected_by" not in d.detail]
-    versions = versions[::-1][:VERSIONS]
+    name, ignored = file.delivery.file, file.folder_values(records.feed)
+    same_name = [d for d in file.earlier if d.first_name == name and d.valid + d.invalid]
+    versions = [d for d in same_name if d.checksum and not d.corrected_by][::-1][:VERSIONS]
     suspects = [d for d in versions if _fits(d, file, records) and is_wanted(d)]
     if not suspects:
         return None
-    letters = [feed_letters.of_delivery(session, d, with_dismissed=True) for d in versions]
+    letters = [
+        feed_letters.of_delivery(session, d, ["open", "replayed", "dismissed"]) for d in versions
+    ]
     if not any(own for old, own in zip(versions, letters, strict=True) if old in suspects):
         return None
     index = Counterparts([letter for own in letters for letter in own], records.validator, ignored)
@@ -57,14 +57,14 @@ def find_original(
         if old in suspects and (old is same_name[-1] or _any_current(session, old, fixed)):
             # The fixed records are the letters' counterparts, or else are on the letters' lines.
             for without in (counterparts, {letter.line for letter in own}):
-                if checksum(session, records, without) == old.detail["checksum"]:
+                if checksum(session, records, without) == old.checksum:
                     return old
     return None
 
 
 def _fits(old: Delivery, file: IncomingFile, records: RecordSplitter) -> bool:
     """Whether the file has other bytes, and as many records as a fixed copy could have."""
-    valid = int(old.detail["checksum"][0])
+    valid = old.checksum[0]
     is_changed = old.digest != file.delivery.digest
     return is_changed and valid <= records.valid and records.read <= valid + old.invalid
 
@@ -75,3 +75,18 @@ def _any_current(session: Session, old: Delivery, letters: Sequence[Letter]) -> 
         return True
     ids = {letter.id for letter in letters}
     return bool(ids and ids & landing.replayed_ids(session, old))
+
+
+def is_fixed_manifest(old: Delivery, file: IncomingFile, inspection: Inspection) -> bool:
+    """Whether a manifest has the name of one that it replaces, and its sound records unchanged."""
+    if old.status != "rejected" or old.first_name != file.delivery.file:
+        return False
+    is_unread = not old.sample.hashes  # so there is nothing to compare
+    return is_unread or old.checksum == manifest_checksum(inspection, old.at_fault)
+
+
+def manifest_checksum(inspection: Inspection, at_fault: Collection[str]) -> list[int]:
+    """Counts the records and sums their hashes, apart from those whose labels have these hashes."""
+    skipped = set(at_fault)
+    sound = [r for r in inspection.records.values() if record_hash(r.label) not in skipped]
+    return [len(sound), sum(int(record_hash(record.sent), 16) for record in sound)]

@@ -1,48 +1,44 @@
 """Finds the lines of a file that have landed before, when the file was shorter."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
+from dq_assets.errors import UnreadableError
 from dq_assets.ingest.context import IncomingFile
+from dq_assets.ingest.deliveries.verdicts import Extends, New
 from dq_assets.ingest.formats.content import content_of, format_of
 from dq_assets.model.feeds import Delivery, Feed
 
 
-@dataclass(frozen=True)
-class Growth:
-    """How a file continues an earlier delivery. The defaults stand for a wholly new file."""
-
-    known_lines: int = 0  # the lines up to this one need not land again
-    cut: Sequence[Delivery] = ()  # deliveries that read later lines half written, longest first
-    start: Delivery | None = None  # the delivery whose bytes the file begins with
-
-
-def growth_of(feed: Feed, file: IncomingFile) -> Growth:
+def growth_of(feed: Feed, file: IncomingFile) -> Extends | New:
     landed = [d for d in file.earlier if d.status == "landed" and d.shares_partition(file.delivery)]
     starts = [d for d in landed if d.last_line and file.content.starts_with(d.size, d.digest)]
     starts.sort(key=lambda delivery: -delivery.size)
-    if not starts or format_of(file.path) in ("Parquet", "xlsx"):
-        return Growth()
+    if not starts or not _is_text(file):
+        return New()
     for start in starts:
         _, ends_line = file.content.prefixes[start.size]
-        is_cut_off = "cut_off" in start.detail  # so its last line is a dead letter
-        if start.file == file.delivery.file or is_cut_off:
+        if start.file == file.delivery.file or start.cut_off:  # its last line is then a letter
             if feed.key and [d for d in landed if d.file == start.file][-1] not in starts:
                 continue  # the file held something else in between
-            known = start.last_line if ends_line and not is_cut_off else start.last_line - 1
-            quote_line = start.detail.get("open_quote")
-            if quote_line and _is_whole_row(feed, file, quote_line):
-                known = quote_line - 1
+            known = start.last_line if ends_line and not start.cut_off else start.last_line - 1
+            if start.open_quote and _is_whole_row(feed, file, start.open_quote):
+                known = start.open_quote - 1
             cut = [d for d in starts if d.file == start.file and d.last_line > known]
-            return Growth(known, cut, start)
+            return Extends(start, known, cut)
         # A key that returns to an earlier value must land again. A rotated log is no such return.
         if feed.key and not (file.context.is_latest(start) or _was_rotated(start, file)):
             continue
         if ends_line:  # no line is retracted for a file of another name
-            return Growth(start.last_line, start=start)
-    return Growth()
+            return Extends(start, start.last_line)
+    return New()
+
+
+def _is_text(file: IncomingFile) -> bool:
+    with suppress(UnreadableError):  # the file is refused once it is parsed
+        return format_of(file.path) not in ("Parquet", "xlsx")
+    return False
 
 
 def _was_rotated(start: Delivery, file: IncomingFile) -> bool:
@@ -58,7 +54,8 @@ def _was_rotated(start: Delivery, file: IncomingFile) -> bool:
 
 def _is_whole_row(feed: Feed, file: IncomingFile, line: int) -> bool:
     """Whether a record starts on this line, with all its quotes closed."""
-    for batch in file.batches(feed):
-        if batch.lines and batch.lines[-1] >= line:
-            return line in batch.lines and line != batch.open_quote
+    with suppress(UnreadableError):
+        for batch in file.batches(feed):
+            if batch.lines and batch.lines[-1] >= line:
+                return line in batch.lines and line != batch.open_quote
     return False

@@ -2,12 +2,11 @@
 
 The place is its `received_at`, or for a fixed file that of its original.
 
-A delivery that overtakes files which could not be ingested reserves a microsecond for each, in its
-`detail`. That is committed with the rows, so nothing has to be written at the time of the failure,
-when the disk may be full.
+A delivery that overtakes files which could not be ingested reserves a microsecond for each. That
+is committed with the rows, so nothing has to be written at the time of the failure, when the disk
+may be full.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -23,28 +22,22 @@ from dq_assets.warehouse.letters import dead_letters, feed_letters
 _TICK = timedelta(microseconds=1)
 
 
-def place(
-    session: Session, delivery: Delivery, file: IncomingFile, replaced: Sequence[Delivery] = ()
-) -> Delivery:
-    """Returns a file's delivery with its day and arrival time, and closes the `replaced` ones.
+def place(session: Session, delivery: Delivery, file: IncomingFile) -> Delivery:
+    """Returns a file's delivery with its day and arrival time.
 
-    Content that was refused, rejected or lost gets the day and the place that it had then. Any
-    other file is a new arrival, though `in_place_of` may then move its records back.
+    Content that was refused, rejected or lost gets the day and the place that it had then, and that
+    attempt is closed. Any other file is a new arrival, though a correction may then be moved back.
     """
-    if attempt := earlier_attempt(file):
-        places = {key: at for key, at in attempt.detail.items() if key in ("reserved", "place")}
-        delivery = replace(delivery, day=attempt.day, received_at=attempt.received_at)
-        delivery = delivery.with_detail(**places, sent_as=attempt.sent_as)
-        replaced = [*replaced, attempt]
-    elif at := _reservations(session, delivery.name).get(
-        _file_id(file.path, file.stat, file.context)
-    ):
-        delivery = replace(delivery, day=file.context.day_of(at), received_at=at)
-    else:
-        delivery = place_last(session, delivery, file.context)
-    for old in replaced:
+    if old := _earlier_attempt(file):
         feed_letters.close_delivery(session, old)
-    return delivery
+        delivery = replace(delivery, day=old.day, received_at=old.received_at, place=old.place)
+        return replace(
+            delivery, sent_as=old.first_name, reserved=old.reserved, copies_until=old.copies_until
+        )
+    file_id = _file_id(file.path, file.stat, file.context)
+    if at := _reservations(session, delivery.name).get(file_id):
+        return replace(delivery, day=file.context.day_of(at), received_at=at)
+    return place_last(session, delivery, file.context)
 
 
 def place_last(session: Session, delivery: Delivery, context: IngestContext) -> Delivery:
@@ -53,28 +46,37 @@ def place_last(session: Session, delivery: Delivery, context: IngestContext) -> 
     waiting = [_file_id(path, file_stat(path), context) for path in context.waiting]
     reserved = _reservations(session, delivery.name) if waiting else {}
     unreserved = [file_id for file_id in dict.fromkeys(waiting) if file_id not in reserved]
-    places = {file_id: (at + n * _TICK).isoformat() for n, file_id in enumerate(unreserved)}
-    delivery = replace(delivery, received_at=at + len(places) * _TICK)
-    return delivery.with_detail(reserved=places) if places else delivery
+    places = {file_id: at + n * _TICK for n, file_id in enumerate(unreserved)}
+    return replace(delivery, received_at=at + len(places) * _TICK, reserved=places)
 
 
-def moves_back_to(session: Session, file: IncomingFile, original: Delivery) -> bool:
-    """Whether a file needs the place of `original`, supposing that it is a fixed copy of that.
-
-    It does not if nothing has arrived in between. A lost file gets only the place that it had.
-    """
-    if (attempt := earlier_attempt(file)) and attempt.status == "missing":
-        return attempt.place == original.place
-    is_latest = deliveries.latest(session, original.name) == original and not file.context.waiting
-    return "place" in original.detail or not is_latest
+def may_take_place_of(original: Delivery, file: IncomingFile) -> bool:
+    """A lost file gets only the place that it had."""
+    lost = _earlier_attempt(file)
+    return not lost or lost.status != "missing" or lost.ingested_at == original.ingested_at
 
 
-def in_place_of(original: Delivery, delivery: Delivery) -> Delivery:
-    """Returns the delivery of a fixed file, whose records count as having come with `original`."""
-    return delivery.with_detail(place=original.place.isoformat())
+def is_overtaken(session: Session, file: IncomingFile, original: Delivery) -> bool:
+    """Whether a fixed copy of `original` needs its place, since something came in between."""
+    if (lost := _earlier_attempt(file)) and lost.status == "missing":
+        return may_take_place_of(original, file)
+    latest = deliveries.latest(session, original.name)
+    is_latest = latest and latest.received_at == original.received_at and not file.context.waiting
+    return original.place is not None or not is_latest
 
 
-def earlier_attempt(file: IncomingFile) -> Delivery | None:
+def as_first_sent(file: IncomingFile, with_landed: bool) -> IncomingFile:
+    """Returns the file with the name, the day and the earlier files of its first attempt."""
+    delivery = file.delivery
+    earlier = [d for d in file.earlier if d.shares_partition(delivery)]
+    if attempt := _earlier_attempt(file):
+        delivery = replace(delivery, file=attempt.first_name, day=attempt.day)
+        earlier = [d for d in earlier if d.received_at < attempt.received_at]
+    earlier = [d for d in earlier if with_landed or d.status != "landed"]
+    return replace(file, delivery=delivery, earlier=earlier)
+
+
+def _earlier_attempt(file: IncomingFile) -> Delivery | None:
     """Returns a refused, rejected or lost delivery of this content, by preference of this name."""
     failed = ("refused", "rejected", "missing")
     attempts = [d for d in file.earlier if d.status in failed and d.has_content_of(file.delivery)]
@@ -89,10 +91,7 @@ def _file_id(path: Path, stat: tuple[int, int], context: IngestContext) -> str:
 
 def _reservations(session: Session, name: str) -> dict[str, datetime]:
     """Returns the reserved arrival times that are still unused, by file id."""
-    places = {
-        file_id: datetime.fromisoformat(at)
-        for holder in deliveries.with_reservations(session, name)
-        for file_id, at in holder.detail.get("reserved", {}).items()
-    }
+    holders = deliveries.with_reservations(session, name)
+    places = {file_id: at for holder in holders for file_id, at in holder.reserved.items()}
     used = {d.received_at for d in deliveries.files_of(session, name)} if places else ()
     return {file_id: at for file_id, at in places.items() if at not in used}

@@ -70,11 +70,11 @@ def forget_in_file_names(project: ProjectContext, feed: Feed) -> None:
         erased = forgotten.read(session, name)
         needed = {d.received_at for d in deliveries.with_replayable_letters(session, name)}
         for delivery in deliveries.files_of(session, name):
-            if "folders" in delivery.detail and (
+            if delivery.folders and (
                 delivery.received_at not in needed
                 or erased.has(as_record(names.folders_of(delivery) or {}, feed))
             ):
-                deliveries.record(session, delivery.without_detail("folders"))
+                deliveries.record(session, replace(delivery, folders=""))
         session.commit()
 
 
@@ -154,12 +154,10 @@ def _rewrite_refusals(session: Session, name: str, renamed: Mapping[str, str]) -
 def _rewrite_deliveries(session: Session, names: FileNames, name: str) -> dict[str, str]:
     renamed, changed = dict[str, str](), []
     for old in deliveries.files_of(session, name):
-        own = _new_names(names, name, [old.file, old.sent_as])
-        new = replace(old, file=own.get(old.file, old.file))
-        texts = {key: old.detail[key] for key in ("cause", "remedy") if key in old.detail}
-        new = new.with_detail(**{key: _reworded(text, own) for key, text in texts.items()})
-        if "sent_as" in old.detail:
-            new = new.with_detail(sent_as=own.get(old.sent_as, old.sent_as))
+        own = _new_names(names, name, [old.file, old.first_name])
+        file, sent_as = own.get(old.file, old.file), own.get(old.sent_as, old.sent_as)
+        cause, remedy = _reworded(old.cause, own), _reworded(old.remedy, own)
+        new = replace(old, file=file, sent_as=sent_as, cause=cause, remedy=remedy)
         if new.file != old.file and (folders := names.folders_of(old)):
             new = names.with_folders(new, folders)
         if names.hidings[name].everything:
@@ -172,11 +170,8 @@ def _rewrite_deliveries(session: Session, names: FileNames, name: str) -> dict[s
 
 
 def _without_sheet_names(delivery: Delivery) -> Delivery:
-    if sheets := delivery.detail.get("sheets"):
-        delivery = delivery.with_detail(sheets={n: hidden_sheet(int(n)) for n in sheets})
-    if "sheet" in (layout := delivery.detail.get("layout", {})):
-        delivery = delivery.with_detail(layout={k: v for k, v in layout.items() if k != "sheet"})
-    return delivery
+    layout = {key: value for key, value in delivery.layout.items() if key != "sheet"}
+    return replace(delivery, sheets={n: hidden_sheet(n) for n in delivery.sheets}, layout=layout)
 
 
 def _rewrite_origins(

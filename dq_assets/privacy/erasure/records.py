@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from dq_assets.model.feeds import STDIN, UNCLAIMED, Feed, Intake
 from dq_assets.privacy import forgotten
@@ -65,10 +66,8 @@ def _empty_letters(
     chosen = f"id IN ({session.literals(*ids)})"
     theirs = f"(name, received_at) IN (SELECT name, received_at FROM {LETTERS} WHERE {chosen})"
     for delivery in deliveries.select(session, f"{theirs} AND file <> '{STDIN}'"):
-        if "cause" in delivery.detail:  # which may quote the file
-            deliveries.record(
-                session, delivery.with_detail(cause="It had a key that is forgotten.")
-            )
+        if delivery.cause:  # which may quote the file
+            deliveries.record(session, replace(delivery, cause="It had a key that is forgotten."))
     is_dismissed = f"status = 'open' AND id IN ({session.literals('', *dismissed)})"
     session.run(
         f"UPDATE {LETTERS} SET raw = '', errors = ARRAY[{session.literals(WITHHELD)}], "

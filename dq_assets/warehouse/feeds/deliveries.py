@@ -1,18 +1,25 @@
 """`_dq.deliveries`: a row for each file or stream batch, committed together with its records."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import astuple, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, fields, replace
 from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
 from dq_assets.engines.session import Session
-from dq_assets.model.feeds import STDIN, UNCLAIMED, DayTotal, Delivery, FeedSummary, Receipt
+from dq_assets.model.feeds import STDIN, UNCLAIMED, DayTotal, Delivery, FeedSummary, Receipt, Sample
 
-# Times are read as text, for which no driver imports a time zone library.
-_COLUMNS = (
-    "name, file, digest, size, day, CAST(received_at AS TEXT), status, "
-    "valid, invalid, open, last_line, detail"
-)
+# The first fields of a delivery have columns. The others are in the JSON object `detail`, unless
+# they have their defaults. Times are read as text, for which no driver imports a time zone library.
+_COLUMNS = [field.name for field in fields(Delivery)[:11]]
+_SELECTED = ", ".join(_COLUMNS).replace("received_at", "CAST(received_at AS TEXT)")
+_DEFAULTS = vars(Delivery("", "", "", 0, date.min, datetime.min.replace(tzinfo=UTC), "landed"))
+_FROM_JSON: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("place", "extends", "corrected_by"), datetime.fromisoformat),
+    "reserved": lambda times: {file: datetime.fromisoformat(at) for file, at in times.items()},
+    "sheets": lambda names: {int(number): name for number, name in names.items()},
+    "sample": lambda sample: Sample(**sample),
+}
 _BY_KEY = "name = $1 AND received_at = $2"
 
 _REPLAYED = """
@@ -39,12 +46,23 @@ PLACES = f"""
 
 def select(session: Session, condition: str, *values: object) -> list[Delivery]:
     """Returns the deliveries that meet an SQL condition, in order of arrival."""
-    sql = f"SELECT {_COLUMNS} FROM _dq.deliveries WHERE {condition} ORDER BY received_at"
-    deliveries = [Delivery(*row) for row in session.rows(sql, *values)]
-    return [
-        replace(d, received_at=_instant(str(d.received_at)), detail=json.loads(str(d.detail)))
-        for d in deliveries
-    ]
+    sql = f"SELECT {_SELECTED}, detail FROM _dq.deliveries WHERE {condition} ORDER BY received_at"
+    return [_from_row(*row) for row in session.rows(sql, *values)]
+
+
+def _from_row(*row: Any) -> Delivery:
+    stored = dict(zip(_COLUMNS, row, strict=False), **json.loads(row[-1]))
+    known = {key: value for key, value in stored.items() if key in _DEFAULTS}
+    known |= {key: parse(known[key]) for key, parse in _FROM_JSON.items() if key in known}
+    known["received_at"] = _instant(known["received_at"])
+    return Delivery(**known)
+
+
+def _detail(delivery: Delivery) -> str:
+    if not delivery.invalid:  # only a replay needs the values of its folders
+        delivery = replace(delivery, folders="")
+    detail = {k: v for k, v in vars(delivery).items() if k not in _COLUMNS and v != _DEFAULTS[k]}
+    return json.dumps(detail, default=lambda v: asdict(v) if type(v) is Sample else v.isoformat())
 
 
 def _instant(text: str) -> datetime:
@@ -80,7 +98,6 @@ def related(session: Session, new: Delivery, digests: Collection[str]) -> list[D
                 ({times} AND file = $2 {newest} 20)
                 UNION ({times} AND file = $2 AND valid > 0 ORDER BY received_at LIMIT 1)
                 UNION ({times} AND valid > 0 AND detail NOT LIKE '%"nothing_new":%' {newest} 1)
-                UNION ({times} AND status = 'landed' AND detail NOT LIKE '%"mtime":%' {newest} 1)
             )
         )""",
         new.name,
@@ -88,7 +105,7 @@ def related(session: Session, new: Delivery, digests: Collection[str]) -> list[D
     )
     # A file that grew, or that returns under another name, may lead back to any other.
     leads_back = any(
-        (d.sent_as == new.file and "extends" in d.detail)
+        (d.first_name == new.file and d.extends)
         or (d.digest == new.digest and d.status != "landed")
         for d in found
     )
@@ -99,6 +116,11 @@ def current(session: Session, name: str) -> list[Delivery]:
     """Returns the deliveries that no later file has replaced."""
     is_live = "status IN ('landed', 'refused', 'missing')"
     return select(session, f"name = $1 AND {is_live} AND ({_IS_CURRENT} OR open > 0)", name)
+
+
+def held(session: Session, name: str) -> list[Delivery]:
+    """Returns the snapshots whose rows the table has: one, unless the feed's `mode` has changed."""
+    return [d for d in current(session, name) if d.status == "landed" and not d.nothing_new]
 
 
 def with_digest(session: Session, digest: str) -> list[Delivery]:
@@ -167,13 +189,11 @@ def next_arrival(session: Session, name: str, now: datetime) -> datetime:
 def record(session: Session, delivery: Delivery, after: str | None = None) -> None:
     """Inserts or replaces a delivery. For a stream batch, `after` is the previous line's hash."""
     forget(session, delivery)
-    if not delivery.invalid:  # only a replay needs the values of its folders
-        delivery = delivery.without_detail("folders")
     session.run(
         "INSERT INTO _dq.deliveries "
         "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
-        *astuple(delivery)[:-1],
-        json.dumps(delivery.detail),
+        *(getattr(delivery, column) for column in _COLUMNS),
+        _detail(delivery),
         after,
     )
 
@@ -184,10 +204,9 @@ def rename(session: Session, renamed: Sequence[Delivery]) -> None:
 
     if not renamed:
         return
-    kept = [d if d.invalid else d.without_detail("folders") for d in renamed]
     rows = [
-        {"feed": d.name, "arrival": d.received_at, "path": d.file, "more": json.dumps(d.detail)}
-        for d in kept
+        {"feed": d.name, "arrival": d.received_at, "path": d.file, "more": _detail(d)}
+        for d in renamed
     ]
     session.stage("_dq_renamed", pa.Table.from_pylist(rows))
     session.run(
@@ -253,9 +272,10 @@ def _unresolved(session: Session) -> list[Delivery]:
     is_batch = f"file = '{STDIN}' AND status <> 'missing'"
     unresolved = [
         replace(
-            d,
-            valid=d.valid + d.detail.get("records_replaced", 0),  # for the share of its letters
-            detail={key: d.detail[key] for key in ("cause", "remedy") if key in d.detail},
+            Delivery(*(getattr(d, column) for column in _COLUMNS)),
+            valid=d.valid + d.records_replaced,  # for the share of its letters
+            cause=d.cause,
+            remedy=d.remedy,
         )
         for d in select(session, f"open > 0 AND NOT ({is_batch})")
     ]
@@ -289,7 +309,7 @@ def receipts(session: Session, condition: str = "TRUE", *values: object) -> list
         *values,
     )
     return [
-        Receipt(name, file, digest, size, day, _instant(at), has_records, place)
+        Receipt(name, file, digest, size, day, _instant(at), has_records, place and _instant(place))
         for name, file, digest, size, day, at, has_records, place in rows
     ]
 

@@ -96,7 +96,7 @@ class FeedTable:
             is_new = f"NOT EXISTS (SELECT 1 FROM {self.table} AS old WHERE {same_key})"
             new = f"SELECT * FROM {relation} AS new WHERE {is_new}"
             relation = self.session.temp_table("new", new)
-        elif key and "place" in delivery.detail:
+        elif key and delivery.place:
             self.session.run(
                 f"DELETE FROM {self.table} AS old WHERE {_landed_by([delivery])} "
                 f"AND EXISTS (SELECT 1 FROM {relation} AS new WHERE {same_key})"
@@ -106,7 +106,7 @@ class FeedTable:
             f"CAST($1 AS DATE), $2 || {line}, CAST($3 AS TIMESTAMPTZ), "
             "CAST(NULL AS TEXT), CAST(NULL AS TIMESTAMPTZ)"
         )
-        self.insert(relation, tags, key, delivery.day, delivery.file, delivery.place, *labels)
+        self.insert(relation, tags, key, delivery.day, delivery.file, delivery.ingested_at, *labels)
 
     def land_replayed(self, records: object, key: Sequence[str], now: datetime) -> None:
         """Inserts fixed records with their letters' days and origins, in their files' places."""
@@ -245,7 +245,7 @@ def retract_lines(session: Session, delivery: Delivery, after: int) -> None:
     session.run(
         f"DELETE FROM {quote(delivery.name)} "
         f"WHERE _dq_ingested_at = $1 AND _dq_origin IN {origins}",
-        delivery.place,
+        delivery.ingested_at,
         delivery.file,
     )
     session.run(
@@ -265,7 +265,7 @@ def _casts(session: Session, columns: Sequence[Column], prefix: str = "") -> lis
 
 
 def _landed_by(deliveries: Sequence[Delivery]) -> str:
-    times = (f"CAST('{d.place.isoformat()}' AS TIMESTAMPTZ)" for d in deliveries)
+    times = (f"CAST('{d.ingested_at.isoformat()}' AS TIMESTAMPTZ)" for d in deliveries)
     return f"_dq_ingested_at IN ({', '.join(times)})"
 
 

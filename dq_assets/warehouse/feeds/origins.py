@@ -1,7 +1,7 @@
 """SQL that turns a record's line into its `_dq_origin`, and back, as `model/lines.py` does."""
 
 from dq_assets.model.feeds import Delivery
-from dq_assets.model.lines import SHEET_LINES, SHEET_ORIGIN, sheet_label, sheets_in
+from dq_assets.model.lines import SHEET_LINES, SHEET_ORIGIN, sheet_label
 
 LINE = f"""(
     CAST(split_part(_dq_origin, ':', -1) AS BIGINT) + CASE
@@ -16,7 +16,7 @@ LINE = f"""(
 
 def after_file(delivery: Delivery, first_parameter: int) -> tuple[str, list[str]]:
     """Returns SQL for what follows the file's name in the origin of `line`, and its parameters."""
-    if not (sheets := sheets_in(delivery.detail)):
+    if not (sheets := delivery.sheets):
         return "':' || line", []
     cases = " ".join(
         f"WHEN line <= {number * SHEET_LINES} "

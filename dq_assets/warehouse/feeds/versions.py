@@ -34,7 +34,7 @@ def land(
     A record that a later manifest has sent is skipped, so that a replay does not overwrite it.
     Returns how many records were left out, since their ids are forgotten.
     """
-    name, at, sent = manifests.inbox.name, delivery.place, len(records)
+    name, at, sent = manifests.inbox.name, delivery.ingested_at, len(records)
     if (erased := forgotten.read(session, name)).hashes:
         records = records.filter([not erased.has({"id": id_}) for id_ in records["id"].to_pylist()])
     target = prepare_table(session, name, manifests.columns)

@@ -56,12 +56,13 @@ def add_for_file(
     add(session, delivery, pa.Table.from_pylist([letter], NEW_LETTERS))
 
 
-def of_delivery(session: Session, delivery: Delivery, with_dismissed: bool = False) -> list[Letter]:
-    """Returns the open and replayed letters of a feed's file, in line order."""
-    statuses = "'open', 'replayed', 'dismissed'" if with_dismissed else "'open', 'replayed'"
+def of_delivery(session: Session, delivery: Delivery, statuses: Sequence[str]) -> list[Letter]:
+    """Returns those letters of a feed's file that have one of the statuses, in line order."""
+    if not delivery.invalid:
+        return []
     rows = session.rows(
         "SELECT id, origin, status, raw, errors FROM dead_letters "
-        f"WHERE name = $1 AND received_at = $2 AND status IN ({statuses})",
+        f"WHERE name = $1 AND received_at = $2 AND status IN ({session.literals(*statuses)})",
         delivery.name,
         delivery.received_at,
     )
