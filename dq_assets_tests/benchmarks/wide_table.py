@@ -50,7 +50,7 @@ def outputs():
         plain = save_warehouse(lab, "plain")
         orders.declare(lab, history=True)
         row("Starting a history", once(dq(lab, "sync", day=Y - 1)))
-        delete_warehouse(lab)  # so that both days follow a first load, and take the same strategy
+        delete_warehouse(lab)  # so that both days follow a first load
         once(dq(lab, "sync", day=Y - 1))
         with_history = save_warehouse(lab, "with-history")
         orders.simulate_day(lab, 0, Y)
@@ -92,14 +92,14 @@ def times(cost, base):
 def first_load(lab, base):
     first = median(dq(lab, "sync", day=Y - 7), lambda: delete_warehouse(lab))
     orders.checker(lab)()
-    row("First load", first, times(first, base), "1.25 x")
+    row("First load", first, times(first, base), "1.4 x")
     tables = json.dumps({name: f"SELECT * FROM {name}" for name in ("orders", "customers")})
     dlt = median(peer("dlt", lab.db.url, lab.folder, tables), repeats=1, **QUIET)
     with duckdb.connect(lab.folder / "peer.duckdb") as loaded:
         assert loaded.execute("SELECT count(*) FROM loaded.orders").fetchone() == (ROWS,)
     row("First load by dlt", dlt, f"{dlt.seconds / first.seconds:.2f} x ours", "2 x")
     diff = median(dq(lab, "diff", day=Y - 7))
-    row("Cross-check", diff, times(diff, base), "1.25 x")
+    row("Cross-check", diff, times(diff, base), "1.2 x")
 
 
 def days(lab, base):
@@ -109,27 +109,33 @@ def days(lab, base):
         orders.simulate_day(lab, number, Y - 6 + number)
         once(dq(lab, "sync", day=Y - 6 + number))
     a_day_ago = save_warehouse(lab, "a-day-ago")
+    row("A quiet day", cost := median(dq(lab, "sync"), a_day_ago), times(cost, base))
+    a_day_ago()
+    once(dq(lab, "sync", "--verify", day=Y - 1))
+    without_deletes = save_warehouse(lab, "without-deletes")
     orders.simulate_day(lab, 6, Y)
     check = orders.checker(lab)
 
-    def day(work, target=""):
-        cost = median(dq(lab, "sync"), a_day_ago)
+    def day(work, before=a_day_ago):
+        cost = median(dq(lab, "sync"), before)
         check()
         on_source = f"{cost.other_cpu / base.other_cpu:.2f} x on the source"
-        row(work, cost, f"{times(cost, base)}, {on_source}", target)
+        row(work, cost, f"{times(cost, base)}, {on_source}", "0.25 x, 0.2 x")
         return cost
 
     week = median(dq(lab, "sync"), a_week_ago, repeats=1)
     check()
-    row("Catching up 7 days", week, times(week, base))
+    row("Catching up 7 days", week, times(week, base), "0.9 x")
     script = python("-c", f"import dq_assets; dq_assets.Project('{lab.folder}').sync()")
     row("A day, from Python", cost := median(script, a_day_ago), times(cost, base))
-    row("A day, as a Dagster run", cost := as_dagster_run(lab, a_day_ago, None), times(cost, base))
+    cost = as_dagster_run(lab, a_day_ago, None)
+    row("A day, as a Dagster run", cost, times(cost, base), "0.38 x")
     check()
     orders.declare(lab, changed_at=None)
-    day("A day without `changed_at`", "0.3 x, 0.35 x")
+    day("A day without `changed_at`")
     orders.declare(lab)
-    day("A day, `dq sync`", "0.3 x, 0.35 x")
+    day("A day, after a sync that found no deletes", without_deletes)
+    day("A day, `dq sync`")
     row("`dq status`", median(dq(lab, "status")), target="0.5 s")
 
 
