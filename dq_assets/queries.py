@@ -4,7 +4,7 @@ The source always runs the user's own text, since a parser's round trip can chan
 one query that is generated here only suggests changed keys, and verification catches its mistakes.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 import sqlglot
@@ -144,21 +144,29 @@ def unqualified(text: str, dialect: str, tables: Collection[str]) -> str:
 
 @muted("sqlglot")
 def change_timestamps_query(
-    text: str, dialect: str, changed_at: str, key: Mapping[int, str], more: Sequence[str] = ()
+    text: str, dialect: str, changed_at: str, key: Mapping[int, str]
 ) -> str:
     """Builds a query for each key, as `k0` and on, and its `changed_at`, as `change_timestamp`.
 
-    `key` has the names of its columns by position, and `more` is SQL for further columns. Filters
-    are dropped: a row that now fails one has changed too.
+    `key` has the names of its columns by position. Filters are dropped: a row that now fails one
+    has changed too.
     """
     tree = parse(text, dialect)
     if not isinstance(tree, exp.Query):
         raise _changed_at_unusable("its text is beyond our SQL parser")
     branches = [_timestamps_of(select, changed_at, key) for select in _branches(tree)]
-    branches = [branch.select(*more, dialect=dialect) for branch in branches]
     ctes = tree.args.get("with_")
     body = " UNION ALL ".join(branch.sql(dialect, comments=False) for branch in branches)
     return f"{ctes.sql(dialect, comments=False)} {body}" if ctes else body
+
+
+@muted("sqlglot")
+def change_timestamp_column(text: str, dialect: str, changed_at: str) -> str:
+    """SQL that adds `changed_at`, as `change_timestamp`, to the columns of a single SELECT."""
+    tree = parse(text, dialect)
+    assert isinstance(tree, exp.Select)  # as `change_timestamps_query` has found
+    column = _timestamp_column(tree.args["from_"].this, changed_at)
+    return f"{column.sql(dialect)} AS change_timestamp"
 
 
 def _branches(query: exp.Expr) -> list[exp.Select]:

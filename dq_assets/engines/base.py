@@ -51,15 +51,20 @@ class RowVersions(ABC):
     def version(self) -> str:
         """SQL for a row's version as a BIGINT, from the `selected` columns."""
 
+    @property
+    @abstractmethod
+    def can_recur(self) -> bool:
+        """Whether a write can have given a row the same version that it had long ago."""
+
     @abstractmethod
     def continues(self, earlier: Horizon) -> bool:
         """Whether a row that has the same version as at `earlier` has the same values."""
 
     @abstractmethod
-    def written_since(self, earlier: Horizon, limit: int) -> str:
+    def written_since(self, earlier: Horizon, condition: str, limit: int) -> str:
         """SQL for an aggregate: the locations of up to `limit` rows, packed into one BLOB.
 
-        Those are all rows that `earlier` did not see, and few others.
+        Of the rows that meet `condition`, those are all that `earlier` did not see, and few others.
         """
 
     @abstractmethod

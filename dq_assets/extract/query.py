@@ -47,7 +47,7 @@ class Query:
             self.declared_columns = landed_columns(described, element.reserved_names, named)
             self._require_one_value_per_row()
             try:
-                self._changed_at = self._describe_changed_at()
+                self._change_timestamps = self._describe_change_timestamps()
             except (ConfigError, QueryError) as error:
                 self.changed_at_failure = _changed_at_failure(error)
         self.source = snapshot.identity(home, found.schemas)
@@ -125,23 +125,35 @@ class Query:
 
     def select(self, expressions: str, condition: str = "TRUE") -> str:
         """SQL that selects from the query's rows, and from their versions."""
-        text = self._text(*self.versions.selected) if self.versions else self.text
         rows = f"_dq_query WHERE {condition}"
         if self._barrier:
             rows = f"(SELECT * FROM {rows} {self._barrier}) AS computed"
         return (
-            f"WITH _dq_query({', '.join(self.refs)}) AS (\n{text}\n) "
+            f"WITH _dq_query({', '.join(self.refs)}) AS (\n{self._text_with_versions}\n) "
             f"SELECT {expressions} FROM {rows}"
         )
 
-    def select_changed(
-        self, expression: str, start: datetime, end: datetime | None, condition: str = "TRUE"
-    ) -> str:
+    def select_changed(self, expression: str, start: datetime, end: datetime | None) -> str:
         """SQL that selects from the keys, `k0` and on, whose `changed_at` is in the interval."""
-        assert self._changed_at
-        sql = self._change_timestamps(*self.versions.selected if self.versions else ())
-        in_interval = self.snapshot.reader.changed_between(self._changed_at, start, end)
-        return f"SELECT {expression} FROM ({sql}) AS dq_changed WHERE {in_interval} AND {condition}"
+        assert self._change_timestamps
+        sql, _ = self._change_timestamps
+        return f"SELECT {expression} FROM ({sql}) AS dq_changed WHERE {self.is_stamped(start, end)}"
+
+    def is_stamped(self, start: datetime, end: datetime | None) -> str:
+        """SQL for whether `changed_at` is in the interval. In `select`, it needs versions."""
+        assert self._change_timestamps
+        _, column = self._change_timestamps
+        return self.snapshot.reader.changed_between(column, start, end)
+
+    @cached_property
+    def _text_with_versions(self) -> str:
+        element, dialect = self.element, self.element.source.address.dialect
+        if not self.versions:
+            return self.text
+        if not element.changed_at or self.changed_at_failure:
+            return self._text(*self.versions.selected)
+        stamp = queries.change_timestamp_column(element.query, dialect, element.changed_at)
+        return self._text(*self.versions.selected, stamp)
 
     def _text(self, *extra_columns: str) -> str:
         element, query = self.element, self.element.query
@@ -192,23 +204,19 @@ class Query:
                 "regexp_matches. For those, declare an attribute with a query of its own.",
             ) from None
 
-    def _change_timestamps(self, *extra_columns: str) -> str:
-        """SQL for each key with its `changed_at`."""
-        element, dialect = self.element, self.element.source.address.dialect
-        assert element.changed_at
-        key = {position: self._names_in_source[position] for position in element.key}
-        sql = queries.change_timestamps_query(
-            element.query, dialect, element.changed_at, key, extra_columns
-        )
-        return self.snapshot.reader.prepare_query(sql)
-
-    def _describe_changed_at(self) -> Column | None:
-        if self.element.changed_at is None:
+    def _describe_change_timestamps(self) -> tuple[str, Column] | None:
+        """Returns SQL for each key with its `changed_at`, and the type of that column."""
+        element, reader = self.element, self.snapshot.reader
+        if element.changed_at is None:
             return None
-        reader, sql = self.snapshot.reader, self._change_timestamps()
+        dialect = element.source.address.dialect
+        key = {position: self._names_in_source[position] for position in element.key}
+        sql = reader.prepare_query(
+            queries.change_timestamps_query(element.query, dialect, element.changed_at, key)
+        )
         *_, column = self.snapshot.call(lambda: reader.describe(sql))
         reader.changed_between(column, datetime.now(UTC), None)  # raises if it is not a time
-        return column
+        return sql, column
 
     def _decimal_type(self, position: int, by_sample: bool) -> str:
         """Counts a column's values by their digits, and returns the type that holds most."""

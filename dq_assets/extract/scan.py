@@ -73,15 +73,12 @@ class Scan:
     def all_rows(self) -> Iterator[RowBatch]:
         return self._rows("TRUE")
 
-    def changed_keys(
-        self, start: datetime, end: datetime | None, among: Written | None = None
-    ) -> Numbers:
+    def changed_keys(self, start: datetime, end: datetime | None) -> Numbers:
         """The hashes of the keys with a `changed_at` in the interval, even those filtered out."""
         refs = self._changed_key_refs
         if self._digester:
             key_hash = self._key_hash(self._digester, refs)
-            parts = ["TRUE"] if among is None else self._conditions_for(among)
-            return self._numbers(self.query.select_changed(key_hash, start, end, c) for c in parts)
+            return self._numbers([self.query.select_changed(key_hash, start, end)])
         sql = self.query.select_changed(", ".join(refs), start, end)
         types = [column.column.type for column in self._key]
         return distinct(*map(key_hashes_of, self._snapshot.read(sql, types)))
@@ -91,12 +88,19 @@ class Scan:
         changed = self.query.select_changed(", ".join(self._changed_key_refs), start, end)
         return self._rows(f"({', '.join(self._key_refs)}) IN ({changed})")
 
-    def checksum_and_written(self, since: Horizon, limit: int) -> tuple[Checksum, Written]:
-        """One scan for the checksum of all rows, and for up to `limit` that have newer versions."""
+    def checksum_and_written(
+        self, since: Horizon, limit: int, unless_stamped: tuple[datetime, datetime] | None = None
+    ) -> tuple[Checksum, Written]:
+        """One scan for the checksum of all rows, and for up to `limit` that have newer versions.
+
+        Those whose `changed_at` is in the interval `unless_stamped` are not among them.
+        """
         digester, versions = self._digester, self.query.versions
         assert digester
         assert versions
-        sql = self.query.select(f"{self._sums(digester)}, {versions.written_since(since, limit)}")
+        is_left_out = self.query.is_stamped(*unless_stamped) if unless_stamped else "FALSE"
+        written = versions.written_since(since, f"({is_left_out}) IS NOT TRUE", limit)
+        sql = self.query.select(f"{self._sums(digester)}, {written}")
         [row] = self._aggregate(digester, sql, ["BIGINT", _SUM, "BLOB"])
         rows, digest, packed = (column.values[0].as_py() for column in row)
         locations = np.frombuffer(packed, versions.location_type)
@@ -104,6 +108,13 @@ class Scan:
 
     def rows_at(self, written: Written) -> Iterator[RowBatch]:
         return chain.from_iterable(map(self._rows, self._conditions_for(written)))
+
+    def keys_at(self, written: Written, stamped_since: datetime) -> Numbers:
+        """The key hashes of those written rows whose `changed_at` is not before a time."""
+        assert self._digester
+        key_hash, parts = self._key_hash(self._digester), self._conditions_for(written)
+        is_stamped = self.query.is_stamped(stamped_since, None)
+        return self._numbers(self.query.select(key_hash, f"{p} AND {is_stamped}") for p in parts)
 
     def checksum(self) -> Checksum:
         """The checksum of all rows. A source that cannot compute digests has to send the rows."""

@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dq_assets.batches.hashes import NO_KEY_HASHES, NULL_KEY_HASH, Numbers, not_in
-from dq_assets.extract import Scan, Written
+from dq_assets.extract import Scan
 from dq_assets.model.ledger import Checksum, Entry, Horizon
 from dq_assets.sync.context import SyncContext
 from dq_assets.sync.patch_builder import PatchBuilder
@@ -90,6 +90,7 @@ class _Search:
         self._horizon = continued_horizon(entry, scan)
         self._rows = entry.source_checksum.rows
         self._most_changes = int(_LARGE_SHARE * self._rows)
+        self._has_stamps = plan.element.changed_at is not None
         self._is_small = self._rows <= SMALL_TABLE
 
     def changes_in_period(self) -> Fetched:
@@ -113,8 +114,8 @@ class _Search:
         return self._everything() if self._is_small else self._by_values()
 
     def _by_versions(self, horizon: Horizon) -> Fetched:
-        scan = self._scan
-        checksum, written = scan.checksum_and_written(horizon, limit=self._most_changes + 1)
+        scan, limit = self._scan, self._most_changes + 1
+        checksum, written = scan.checksum_and_written(horizon, limit, self._caught_up())
         # A row's version can recur after 2^32 transactions, so a new one counts by itself.
         if checksum == self._entry.source_checksum and not written.rows:
             return Fetched(None)
@@ -130,10 +131,21 @@ class _Search:
             ours = self._checksum_after(patch)
         if ours != checksum:
             return self._by_buckets(builder, known, self._buckets(BUCKET_ROWS), None)
-        return Fetched(patch, checksum, self._timestamped(among=written))
+        since = self._entry.verified_until
+        return Fetched(patch, checksum, scan.keys_at(written, since) if self._has_stamps else None)
+
+    def _caught_up(self) -> tuple[datetime, datetime] | None:
+        """The periods whose rows a catch-up has applied, and which need not be fetched again.
+
+        The checksum shows whether it has missed any, unless their versions can recur.
+        """
+        entry, versions = self._entry, self._scan.query.versions
+        is_safe = self._has_stamps and versions and not versions.can_recur
+        is_catching_up = entry.verified_until < entry.done_until
+        return (entry.verified_until, entry.done_until) if is_safe and is_catching_up else None
 
     def _by_values(self) -> Fetched:
-        entry, has_stamps = self._entry, self._element.changed_at is not None
+        entry, has_stamps = self._entry, self._has_stamps
         bucket_rows = BUCKET_ROWS if has_stamps else BUCKET_ROWS // 4
         buckets = self._buckets(bucket_rows) if entry.needed_buckets else None
         if entry.needed_buckets and buckets is None:
@@ -217,11 +229,10 @@ class _Search:
         """Whether few rows may be all that a `where` leaves of a large table."""
         return bool(self._element.table and self._element.table.where)
 
-    def _timestamped(self, among: Written | None = None) -> Numbers | None:
+    def _timestamped(self) -> Numbers | None:
         """The keys that `changed_at` shows to have changed since the last verification."""
-        if self._element.changed_at is None:
-            return None
-        return self._scan.changed_keys(self._entry.verified_until, None, among)
+        since = self._entry.verified_until
+        return self._scan.changed_keys(since, None) if self._has_stamps else None
 
 
 def _without_null(key_hashes: Numbers) -> Numbers:

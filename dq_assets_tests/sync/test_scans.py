@@ -3,7 +3,7 @@
 import pytest
 
 from dq_assets.model.outcomes import Changes
-from dq_assets_tests.support.lab import stamp
+from dq_assets_tests.support.lab import label, ordered, stamp
 from dq_assets_tests.support.relays import Relay
 from dq_assets_tests.support.servers import eventually
 
@@ -136,3 +136,23 @@ def test_a_probe_takes_few_round_trips_for_each_table(lab, relay, how):
             assert [p.failure for p in lab.project(day).probe_due()] == [None] * 15 * (day + 1)
         trips.append(relay.trips - before)
     assert trips[1] - trips[0] == 7
+
+
+def test_a_catch_up_reads_each_row_once_and_finds_one_that_it_has_missed(lab):
+    lab.db.run(
+        f"CREATE TABLE t AS SELECT n AS id, 'old' AS note, TIMESTAMP {stamp(0)} AS at_ "
+        f"FROM generate_series(1, {ROWS}) AS n"
+    )
+    lab.declare_table("t", columns=["note"], changed_at="at_")
+    lab.sync("t", 0)
+    update = "UPDATE t SET note = 'new', at_ = {} WHERE id % 1000 = {}"
+    lab.db.run(*(update.format(stamp(day), day) for day in range(1, 4)))
+    read = []
+    lab.sync("t", 3, on_rows=lambda _, rows: read.append(rows))
+    assert sum(read) == 60
+
+    lab.db.run(update.format(stamp(4), 4))
+    lab.sync("t", 6, through=label(4))
+    lab.db.run(update.format(stamp(4), 5))  # too late for the step of its day
+    lab.sync("t", 6)
+    assert lab.table("t__note") == ordered(lab.db.rows("SELECT id, note FROM t"))

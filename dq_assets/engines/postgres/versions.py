@@ -85,6 +85,10 @@ class XminVersions(RowVersions):
         xmin = f"({self.next_id}::bigint - nullif(age(_dq_xmin), {_MAX_AGE})) & {_ID_MASK}"
         return f"((_dq_table::bigint << 32) | coalesce({xmin}, 0))"
 
+    @property
+    def can_recur(self) -> bool:
+        return self.next_id > _ID_MASK
+
     def continues(self, earlier: Horizon) -> bool:
         layouts = self.horizon.layouts
         return (
@@ -93,9 +97,10 @@ class XminVersions(RowVersions):
             and all(layouts.get(oid, layout) == layout for oid, layout in earlier.layouts.items())
         )
 
-    def written_since(self, earlier: Horizon, limit: int) -> str:
+    def written_since(self, earlier: Horizon, condition: str, limit: int) -> str:
         """Packed, a location takes 6 bytes of the server's memory. In an array it would take 25."""
-        packed = f"string_agg(tidsend(_dq_location), '') FILTER (WHERE {self._is_after(earlier)})"
+        is_wanted = f"{self._is_after(earlier)} AND {condition}"
+        packed = f"string_agg(tidsend(_dq_location), '') FILTER (WHERE {is_wanted})"
         return f"substr(coalesce({packed}, ''), 1, {6 * min(limit, 2**28)})"
 
     def is_at(self, locations: Locations, earlier: Horizon) -> str:
