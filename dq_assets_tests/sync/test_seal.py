@@ -164,7 +164,7 @@ def test_forgetting_does_not_seal_an_edit(lab, summed):
     assert_repaired(lab, 2)
 
 
-@pytest.mark.parametrize("content", ["", '["'])
+@pytest.mark.parametrize("content", ["", '["', "0"])
 def test_a_seal_that_was_cut_short_is_made_again(lab, summed, content):
     seal_path(file_of(lab)).write_text(content)
     lab.sync("sku", 1)
@@ -196,6 +196,20 @@ def test_row_versions_show_each_edit_of_a_postgres_table(lab, summed):
     for day, edit in enumerate(edits, 3):
         lab.sql(edit, write=True)
         assert_repaired(lab, day)
+
+
+@pytest.mark.parametrize("warehouse", ["postgres"])
+def test_a_users_foreign_key_cascades_within_our_commit(lab):
+    lab.db.run("CREATE TABLE staff (id INT, boss INT)")
+    lab.db.run("INSERT INTO staff VALUES (1, 3), (2, 1), (3, 3), (4, 3)")
+    lab.attribute("SELECT id, boss FROM staff", "boss")
+    lab.sync("boss", 0)
+    cascade = "FOREIGN KEY (boss) REFERENCES boss (id) ON DELETE CASCADE"
+    lab.sql(f"ALTER TABLE boss ADD UNIQUE (id), ADD {cascade}", write=True)
+    lab.db.run("UPDATE staff SET boss = 4 WHERE id = 1")
+    lab.sync("boss", 1)  # which deletes the old row of 1, and with it that of 2
+    assert lab.sync("boss", 2)[-1].resync == EDITED
+    assert lab.table("boss") == [(1, 4), (2, 1), (3, 3), (4, 3)]
 
 
 @pytest.mark.both_warehouses

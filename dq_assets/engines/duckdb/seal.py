@@ -38,7 +38,7 @@ class Seal:
         self._cursors = 0
         self._headers = b""
         self._others: int | None = None  # see `_count_others`; None once we cannot tell
-        with suppress(duckdb.Error, OSError, ValueError):
+        with suppress(duckdb.Error, OSError, TypeError, ValueError):
             others = self._count_others()
             if connection.execute(_IS_ALONE).fetchall() == [(True,)]:
                 self._others, self._headers = others, _headers(path)

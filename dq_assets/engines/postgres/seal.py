@@ -8,10 +8,12 @@ from dq_assets.engines.session import Session
 from dq_assets.model.ledger import Checksum
 
 _PREFIX = "seal of "
-# A user's trigger or rule writes within our own transaction, so the versions cannot show it.
+# A user's trigger or rule writes within our own transaction, so the versions cannot show it. So
+# may a foreign key on the table, which cascades through internal triggers.
 _HAS_TRIGGERS = """
 SELECT 1 FROM pg_class c WHERE relkind = 'r' AND pg_has_role(relowner, 'USAGE') AND (
-    relhasrules OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE NOT tgisinternal)
+    relhasrules OR c.oid IN (
+        SELECT tgrelid FROM pg_trigger WHERE NOT tgisinternal OR tgrelid = to_regclass($1))
 ) LIMIT 1
 """
 _COLUMNS = """
@@ -21,7 +23,7 @@ WHERE attrelid = to_regclass($1)
 
 
 def write(session: Session, table: str, checksum: Checksum) -> None:
-    if not session.rows(_HAS_TRIGGERS):
+    if not session.rows(_HAS_TRIGGERS, table):
         session.run(
             "WITH replaced AS (DELETE FROM _dq.settings WHERE name = $1) "
             "INSERT INTO _dq.settings VALUES ($1, $2)",
