@@ -3,19 +3,26 @@
 Take a table of a million rows, a day after its last sync.
 
 1. Plan. The table's entry in the ledger says which period is owed (`plan.py`).
-2. Read. One snapshot of the source is opened. One scan sums its rows to a checksum, and shows the
-   rows that were written. Those are fetched, validated and spooled as a patch (`reconcile.py`).
-3. Prove. With that patch, our digests must add up to the source's checksum. If they do not, as when
-   rows were deleted, the same snapshot is searched further until they do. Then it is closed.
+2. Read. One snapshot of the source is opened. One scan sums a hash of each row, its *digest*, to a
+   checksum. In PostgreSQL it also shows the rows that were written since the last proof, whose
+   place among the transactions is the *horizon*. Elsewhere `changed_at` suggests them. They are
+   fetched, validated and spooled as a patch (`reconcile.py`).
+3. Prove. With that patch, the digests that we keep must add up to the source's checksum. If not, as
+   when rows were deleted, the same snapshot is searched further until they do. Then it is closed.
 4. Commit. One transaction checks the proof again, and writes the rows, dead letters, history and
    entry (`commit.py`). So the warehouse is never held for writing while a source is awaited.
+   It first checks that nobody else has edited our table, by its seal or else by summing it.
+
+The columns of a `tables:` entry are its *members*: elements that share the step of its anchor.
 
 After an outage, a table with `changed_at` takes a step for each missed period. Those steps apply
 the rows of their period and skip the proof, which the last step makes for all.
 
 A step may find that its plan does not fit, as when a column has changed. It then returns a `Retry`
-with a better plan, and `carry_out` starts again with a new snapshot. A transient error, such as a
-lost connection, is raised instead, and `context.py` calls `take_step` again after a pause.
+with a better plan, and `carry_out` starts again with a new snapshot. That ends, since each retry
+gives something up: the search for changes, our stored rows, our filters or a member. A transient
+error, such as a lost connection, is raised instead, and `context.py` calls `take_step` again after
+a pause.
 """
 
 import time
