@@ -104,13 +104,13 @@ def test_no_value_of_an_invalid_row_leaves(lab, webhook, monkeypatch):
     for name, (_, rows) in planted.items():
         lab.db.run(*(f"INSERT INTO t_{name} VALUES {row.format(marks[name])}" for row in rows))
     lab.db.run(f"UPDATE t_shrunk SET v = '{marks['shrunk']}'")
-    run = step.Step.run
+    run = step.carry_out
 
-    def run_with_a_bug(self, plan, finish):
-        return int(marks["bug"]) if plan.element.name == "bug" else run(self, plan, finish)
+    def run_with_a_bug(plan, *given):
+        return int(marks["bug"]) if plan.element.name == "bug" else run(plan, *given)
 
     with monkeypatch.context() as patch:
-        patch.setattr(step.Step, "run", run_with_a_bug)
+        patch.setattr(step, "carry_out", run_with_a_bug)
         lab.project(1).sync()
     outside, shown = look(lab, webhook, 1)
     assert marks.found_in(shown) == marks.keys()
