@@ -131,7 +131,17 @@ def examine(file: IncomingFile, records: RecordSplitter, extends: Extends | None
 
 
 def by_records(session: Session, parsed: ParsedFile, placed: Delivery) -> New | Corrects | Outdated:
-    """Judges a feed's file by its records. `placed` is its delivery, with its time of arrival."""
+    """Judges a feed's file by its records. `placed` is its delivery, with its time of arrival.
+
+    A snapshot is new, unless a later one has landed. Any other file may correct earlier files of
+    its name in three ways:
+
+    - It supersedes one that could not be read at all, whose letter is then resolved.
+    - It has the records of one that was read. Each letter of that file is resolved if this file has
+      its record. Without a key, that file's rows are replaced too.
+    - With a key, it takes the place of its `original` in the order of arrival, so that it
+      overwrites nothing that came in between.
+    """
     records, feed = parsed.records, parsed.records.feed
     if feed.mode == "snapshot":
         held = deliveries.held(session, placed.name)
