@@ -294,7 +294,7 @@ def freshness_of(status):
     return "FAIL" if minutes >= error else "WARN" if minutes >= warn else "PASS"
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0])  # each takes minutes, since every check is run afresh
 def test_dagster_agrees_with_the_ledger_after_every_step(lab, seed):
     steps = [name for name in vars(World) if name.startswith("step_")]
     steps += ["step_a_threshold_passes", "step_the_daemon_works", "step_a_command"]
