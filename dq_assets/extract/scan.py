@@ -109,11 +109,11 @@ class Scan:
     def rows_at(self, written: Written) -> Iterator[RowBatch]:
         return chain.from_iterable(map(self._rows, self._conditions_for(written)))
 
-    def keys_at(self, written: Written, stamped_since: datetime) -> Numbers:
+    def stamped_keys_at(self, written: Written, since: datetime) -> Numbers:
         """The key hashes of those written rows whose `changed_at` is not before a time."""
         assert self._digester
         key_hash, parts = self._key_hash(self._digester), self._conditions_for(written)
-        is_stamped = self.query.is_stamped(stamped_since, None)
+        is_stamped = self.query.is_stamped(since, None)
         return self._numbers(self.query.select(key_hash, f"{p} AND {is_stamped}") for p in parts)
 
     def checksum(self) -> Checksum:

@@ -57,6 +57,11 @@ class _Buckets:
     def total(self) -> Checksum:
         return Checksum(*(int(pc.sum(self.checksums[c]).as_py() or 0) for c in ("n", "digest")))
 
+    @property
+    def most_to_fetch(self) -> int:
+        """If more buckets than this differ, it is quicker to read everything."""
+        return min(int(_LARGE_SHARE * len(self.checksums)), _MAX_FETCHED_BUCKETS)
+
 
 def fetch(plan: Plan, scan: Scan, context: SyncContext, spools: ExitStack) -> Fetched:
     """Reads what a plan needs of the source. The rows are spooled until `spools` is closed."""
@@ -106,9 +111,9 @@ class _Search:
         # Whether a 1:1 link's rejected row is still rejected can depend on any other key.
         needs_all = element.cardinality == "1:1" and self._entry.invalid > 0
         if needs_all or (query.versions and not self._horizon):
-            return self._everything(is_forced=True)
+            return self._everything(may_differ=True)
         if self._plan.reads_all or not query.snapshot.digester:
-            return self._everything(is_forced=self._horizon is not None)
+            return self._everything(may_differ=self._horizon is not None)
         if self._horizon:
             return self._by_versions(self._horizon)
         return self._everything() if self._is_small else self._by_values()
@@ -120,9 +125,9 @@ class _Search:
         if checksum == self._entry.source_checksum and not written.rows:
             return Fetched(None)
         if written.rows > self._most_changes:
-            return self._everything(is_forced=True, rebuild=True)
+            return self._everything(may_differ=True, rebuild=True)
         if self._has_shrunk_much(checksum) or (self._is_small and not self._has_filter):
-            return self._everything(is_forced=True)
+            return self._everything(may_differ=True)
         builder, no_key = self._new_builder(), np.array([NULL_KEY_HASH])  # see `_without_null`
         known = builder.patch_of(builder.add(b.without(no_key) for b in scan.rows_at(written)))
         patch, ours = known, self._checksum_after(known)
@@ -132,7 +137,8 @@ class _Search:
         if ours != checksum:
             return self._by_buckets(builder, known, self._buckets(BUCKET_ROWS), None)
         since = self._entry.verified_until
-        return Fetched(patch, checksum, scan.keys_at(written, since) if self._has_stamps else None)
+        stamped = scan.stamped_keys_at(written, since) if self._has_stamps else None
+        return Fetched(patch, checksum, stamped)
 
     def _caught_up(self) -> tuple[datetime, datetime] | None:
         """The periods whose rows a catch-up has applied, and which need not be fetched again.
@@ -168,29 +174,33 @@ class _Search:
     def _deleted(self, known: Patch, count: int) -> Numbers:
         """The keys that we have, and the source has not. It can tell that from an index."""
         bucket_rows = min(max(self._rows // (4 * count), BUCKET_ROWS), 64 * BUCKET_ROWS)
-        buckets = self._buckets(bucket_rows, of_keys=True)
-        if not buckets or not (diff := self._compare(known, buckets, of_keys=True)):
+        if (buckets := self._buckets(bucket_rows, of_keys=True)) is None:
             return NO_KEY_HASHES
+        diff = self._compare(known, buckets, of_keys=True)
         kept = self._scan.bucket_keys(buckets.shift, diff.buckets)
         return diff.stale_keys[not_in(diff.stale_keys, kept)]
 
     def _by_buckets(
         self, builder: PatchBuilder, known: Patch, buckets: _Buckets | None, stamped: Numbers | None
     ) -> Fetched:
-        """Adds the buckets that differ to the `known` changes. `stamped` spares a statement."""
-        if buckets and (diff := self._compare(known, buckets)):
+        """Adds the buckets that differ to the `known` changes, or else reads everything.
+
+        `stamped` is the result of `_timestamped`, if the caller has read that already.
+        """
+        diff = self._compare(known, buckets) if buckets else None
+        if buckets and diff and len(diff.buckets) <= buckets.most_to_fetch:
             batches = self._scan.bucket_rows(buckets.shift, diff.buckets)
             fetched = builder.add(batch.without(known.keys) for batch in batches)
             patch = builder.patch_of(known.keys, diff.stale_keys, fetched)
             if self._checksum_after(patch) == buckets.total:
                 stamped = self._timestamped() if stamped is None else stamped
                 return Fetched(patch, buckets.total, stamped, needed_buckets=True)
-        return self._everything(is_forced=True)
+        return self._everything(may_differ=True)
 
-    def _everything(self, is_forced: bool = False, rebuild: bool = False) -> Fetched:
-        """Reads all rows. If `is_forced`, they count as changed even with the same checksum."""
+    def _everything(self, may_differ: bool = False, rebuild: bool = False) -> Fetched:
+        """Reads all rows. With `may_differ`, they are a patch even if their checksum is ours."""
         patch = self._new_builder().read_all()
-        if not is_forced and patch.checksum == self._entry.source_checksum:
+        if not may_differ and patch.checksum == self._entry.source_checksum:
             return Fetched(None)
         rebuild |= self._element.is_table and self._is_small
         return Fetched(patch, patch.checksum, self._timestamped(), rebuild=rebuild)
@@ -210,12 +220,9 @@ class _Search:
         checksums = self._scan.bucket_checksums(shift, 3 * _MAX_BUCKETS, of_keys)
         return None if checksums is None else _Buckets(shift, checksums)
 
-    def _compare(self, known: Patch, source: _Buckets, of_keys: bool = False) -> BucketDiff | None:
-        """Returns None if so many buckets differ that reading everything is quicker."""
-        limit = min(int(_LARGE_SHARE * len(source.checksums)), _MAX_FETCHED_BUCKETS)
+    def _compare(self, known: Patch, source: _Buckets, of_keys: bool = False) -> BucketDiff:
         with self._tables() as tables:
-            diff = compare_buckets(tables, known, source.shift, source.checksums, of_keys)
-        return diff if of_keys or len(diff.buckets) <= limit else None
+            return compare_buckets(tables, known, source.shift, source.checksums, of_keys)
 
     def _checksum_after(self, patch: Patch) -> Checksum:
         with self._tables() as tables:
