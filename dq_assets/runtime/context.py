@@ -9,9 +9,12 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from dq_assets.config import Config, Loader, loader_of
 from dq_assets.config.mistakes import suggest_name
 from dq_assets.config.settings import STATE_FOLDER
+from dq_assets.config.spec import Duration
 from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
 from dq_assets.following.record import BRIEFLY, Record
 from dq_assets.journal import Journal
@@ -152,18 +155,25 @@ class ProjectContext:
 
     def _past_moment(self, given: datetime | str) -> datetime:
         try:
-            moment = datetime.fromisoformat(given) if isinstance(given, str) else given
+            moment = self._read_time(given) if isinstance(given, str) else given
             moment = moment.replace(tzinfo=moment.tzinfo or self._given.zone).astimezone(UTC)
         except (ValueError, OverflowError):
             raise UsageError(
-                f"{given!r} is not a time.", "Write it like 2026-04-28T00:15 or 2026-04-28T00:15Z."
+                f"{given!r} is not a time.",
+                "Write it like 2026-04-28T00:15, 2026-04-28T00:15Z, '3d ago' or '1h30m ago'.",
             ) from None
         if not datetime(1970, 1, 1, tzinfo=UTC) < moment <= datetime.now(UTC):
             raise UsageError(
                 f"{given} is {'in the future' if moment.year > 1970 else 'before 1970'}.",
-                "Only a past moment can be rehearsed: a period must close before it is done.",
+                "Give a past time. dq can load a day or an hour only after it has ended.",
             )
         return moment
+
+    def _read_time(self, text: str) -> datetime:
+        """Reads an ISO 8601 time, or a duration as in `dq.yaml` followed by " ago"."""
+        if not text.endswith(" ago"):
+            return datetime.fromisoformat(text)
+        return self.real_time() - TypeAdapter(Duration).validate_python(text.removesuffix(" ago"))
 
 
 def matching(patterns: Iterable[str], known: Iterable[str], what: str) -> list[str]:

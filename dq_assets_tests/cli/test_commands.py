@@ -2,9 +2,11 @@ import json
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from dq_assets import Project
 from dq_assets.cli import main
 from dq_assets_tests.support.lab import Lab
 
@@ -33,6 +35,15 @@ def test_status_reports_lag_and_state_as_json(lab):
             "verified_at": "2026-04-28T00:15:00+00:00",
         }
     ]
+
+
+@pytest.mark.parametrize(("given", "hours"), [("3d ago", 72), ("36h ago", 36), ("1d12h ago", 36)])
+def test_now_takes_a_duration_before_the_real_time(lab, given, hours):
+    lab.items()
+    before = datetime.now(UTC)
+    moment = Project(lab.folder, now=given).now()
+    assert before <= moment + timedelta(hours=hours) <= datetime.now(UTC)
+    assert lab.dq("--now", given, "sync").exit_code == 0
 
 
 def test_sync_exits_1_under_min_valid_and_0_at_it(lab):
@@ -76,6 +87,9 @@ def test_a_missing_source_file_is_not_created(lab):
     [
         (["--now", "2999-01-01", "sync"], "in the future"),
         (["--now", "yesterday", "sync"], "not a time"),
+        (["--now", "3 days ago", "sync"], "'3d ago'"),
+        (["--now", "-3d ago", "sync"], "not a time"),
+        (["--now", "5000w ago", "sync"], "before 1970"),
         (["sync", "--through", "2999-01-01"], "has not closed"),
         (["sync", "--through", "27.04.2026"], "not a period"),
         (["sync", "skus"], "Did you mean 'sku'?"),
