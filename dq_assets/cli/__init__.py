@@ -7,7 +7,18 @@ import signal
 import sys
 
 # These modules add the commands.
-from dq_assets.cli import checks, dev, forget, ingest, init, report, sql, status, sync  # noqa: F401
+from dq_assets.cli import (  # noqa: F401
+    checks,
+    dev,
+    forget,
+    ingest,
+    init,
+    move,
+    report,
+    sql,
+    status,
+    sync,
+)
 from dq_assets.cli.render import complain
 from dq_assets.cli.shell import Exit, main
 from dq_assets.cli.streams import replace_standard_streams
@@ -27,6 +38,6 @@ def run() -> None:
     except SystemExit:
         output.flush()
         if output.error:
-            complain(f"cannot write the output: {output.error.strerror}.\nSend it elsewhere.")
+            complain(f"cannot write the output: {output.error.strerror}.\nSend it to another file.")
             sys.exit(Exit.NOT_DONE)
         raise

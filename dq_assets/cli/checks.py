@@ -21,9 +21,16 @@ from dq_assets.model.previews import EditPlan, Preview
 @names_argument
 @json_option
 def test(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
-    """Run the declared checks now. NAME is a check, or an asset that has some.
+    """Run the checks that you declared under `checks:` in dq.yaml.
+
+    NAME is a check, or a table, view or feed that has checks. dq prints some of the rows that
+    violate each check, and records the result for `dq status`. It changes no table.
+
+    It exits with 1 if a check finds violations. Otherwise it exits with 3 if a check could not
+    run.
 
     \b
+    Example: dq test
     Example: dq test orders__wide
     """
     project = shell.project
@@ -69,10 +76,17 @@ def _tested_json(result: Tested, severity: str) -> dict[str, object]:
 @names_argument
 @json_option
 def plan(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
-    """Say what the next sync would do about edits and migrations. Changes nothing.
+    """Preview what the next sync would do after an edit of dq.yaml.
+
+    dq counts the rows that would be added, changed, removed or rejected, and names your views
+    and checks that would break. For a followed table, it also previews a migration of the
+    source. The command reads the source, and changes nothing.
+
+    It exits with 1 if a view or check would break, or if dq would refuse the sync.
 
     \b
-    Example: dq plan > plan.txt
+    Example: dq plan
+    Example: dq plan orders
     """
     found = shell.project.plan(*names)
     if as_json:

@@ -14,14 +14,23 @@ from dq_assets.model.feeds import Ingested
 from dq_assets.model.outcomes import Failed, Outcome
 
 port_option = click.option(
-    "--port", default=3000, show_default=True, type=click.IntRange(1, 65535), help="The UI's port."
+    "--port",
+    metavar="N",
+    default=3000,
+    show_default=True,
+    type=click.IntRange(1, 65535),
+    help="The port on which the UI listens.",
 )
 
 
 @command
 @port_option
 def dev(shell: Shell, port: int) -> Exit:
-    """Start the Dagster UI and daemon, and keep the report current.
+    """Start the Dagster UI, and keep loading data until you press Ctrl-C.
+
+    While this command runs, Dagster's daemon syncs the tables on schedule, loads new files, runs
+    the checks, sends alerts and keeps the HTML report current. The project is reloaded when you
+    edit dq.yaml. The UI listens on 127.0.0.1 only.
 
     \b
     Example: dq dev --port 3001
@@ -29,17 +38,24 @@ def dev(shell: Shell, port: int) -> Exit:
     from dq_assets.cli.server import serve
 
     if shell.now:
-        raise UsageError("the daemon lives in real time.", "Leave out --now.")
+        raise UsageError("`dq dev` cannot run at a past time.", "Leave out --now.")
     return serve(shell.project, port, shell.debug)
 
 
 @command
-@click.option("--no-ui", is_flag=True, help="Stop before opening the UI.")
+@click.option(
+    "--no-ui", is_flag=True, help="Build the project and its report, and do not start the UI."
+)
 @port_option
 def demo(shell: Shell, no_ui: bool, port: int) -> Exit:
-    """Build a sample shop in ./dq-demo, play its story, and open the UI on it.
+    """Build a sample project, and open the Dagster UI on it.
+
+    The demo makes a small shop database and a project in ./dq-demo, or in the folder that
+    --project names. It then plays nine days with an outage, a renamed column and some bad files,
+    and prints what dq does about each.
 
     \b
+    Example: dq demo
     Example: dq demo --no-ui
     """
     from dq_assets.cli.server import report_path, serve

@@ -36,13 +36,24 @@ _ERRORS_SHOWN = 50  # of ingested manifest
 @click.option(
     "--force",
     is_flag=True,
-    help="Accept a snapshot that was refused as too small, empty or cut off.",
+    help="Load the named FILE of a snapshot feed, although dq refused it as too small, empty or "
+    "cut off. It replaces all rows of the table.",
 )
 @json_option
 def ingest(shell: Shell, name: str, files: tuple[str, ...], force: bool, as_json: bool) -> Exit:
-    """Take new feed and manifest files. The file - is JSON Lines on stdin.
+    """Load the new files of feeds and manifest sets.
+
+    dq validates each record. Valid records go into the feed's table, and invalid ones are set
+    aside as dead letters. dq then syncs the elements that read the feed.
+
+    With no FILE, dq loads what is new in the inbox of the feed NAME, or of all feeds. Give - as
+    FILE to read JSON Lines from stdin.
+
+    It exits with 1 if a file was refused, belongs to no feed, or has a smaller share of valid
+    records than min_valid. It exits with 3 if a file or a sync failed.
 
     \b
+    Example: dq ingest
     Example: tail -f orders.jsonl | dq ingest orders -
     """
     from dq_assets.cli.progress import Progress
@@ -79,7 +90,10 @@ def ingest(shell: Shell, name: str, files: tuple[str, ...], force: bool, as_json
 @command
 @click.argument("name")
 def locate(shell: Shell, name: str) -> None:
-    """Print the path of a file whose name is hidden.
+    """Print the real path of a file whose name dq hides.
+
+    A file's name may identify a person, so dq shows the files of a sensitive feed under hidden
+    names. NAME is such a name. The file must still exist.
 
     \b
     Example: dq locate inbox/signups/hidden-90be41c7d3a25f18.csv
@@ -114,7 +128,10 @@ def _as_json(ingested: Ingested) -> dict[str, object]:
 
 @main.group("dead-letters")
 def dead_letters() -> None:
-    """List, export or dismiss the open dead letters.
+    """List, export or dismiss the records that were rejected.
+
+    A dead letter is an invalid row, record or manifest, which dq keeps with its errors. It is
+    open until it is fixed or dismissed.
 
     \b
     Example: dq dead-letters list orders
@@ -123,9 +140,11 @@ def dead_letters() -> None:
 
 def _letters_command(function: Callable[..., None]) -> click.Command:
     """Make a subcommand of `dead-letters` that takes names, a file and a range of days."""
-    function = click.option("--to", "end", metavar="DAY", help="The last day.")(function)
-    function = click.option("--from", "start", metavar="DAY", help="The first day.")(function)
-    of_file = "Only those of the files of this name, such as inbox/orders/a.csv."
+    last = "Only the dead letters of this day or earlier."
+    function = click.option("--to", "end", metavar="DAY", help=last)(function)
+    first = "Only the dead letters of this day or later, such as 2026-04-27."
+    function = click.option("--from", "start", metavar="DAY", help=first)(function)
+    of_file = "Only the dead letters from files of this name, such as inbox/orders/a.csv."
     function = click.option("--origin", metavar="FILE", help=of_file)(function)
     name = function.__name__.rstrip("_")
     return dead_letters.command(name)(names_argument(click.pass_obj(function)))
@@ -134,9 +153,12 @@ def _letters_command(function: Callable[..., None]) -> click.Command:
 @_letters_command
 @json_option
 def list_(shell: Shell, names: tuple[str, ...], as_json: bool, **days: Any) -> None:
-    """Count them by error.
+    """Count the open dead letters, grouped by error.
+
+    NAME is a feed, a manifest set or an element. The command changes nothing.
 
     \b
+    Example: dq dead-letters list
     Example: dq dead-letters list orders --from 2026-04-27
     """
     groups = shell.project.dead_letters(*names, **days).groups()
@@ -152,12 +174,20 @@ def list_(shell: Shell, names: tuple[str, ...], as_json: bool, **days: Any) -> N
 
 
 @_letters_command
-@click.option("--output", metavar="FILE", help="A sheet, as .xlsx or .csv, or else a .jsonl file.")
+@click.option(
+    "--output",
+    metavar="FILE",
+    help="The file to write: a spreadsheet (.xlsx or .csv), or JSON Lines (.jsonl).",
+)
 def export(shell: Shell, names: tuple[str, ...], output: str | None, **days: Any) -> None:
-    """Write them as a sheet, or to stdout as JSON Lines, to fix and replay.
+    """Write the open dead letters to a file, so that you can fix them.
+
+    Without --output, they go to stdout as JSON Lines. They stay open until you pass the fixed
+    file to `dq replay`. A spreadsheet holds the dead letters of one feed.
 
     \b
     Example: dq dead-letters export orders --output letters.xlsx
+    Example: dq dead-letters export orders > letters.jsonl
     """
     letters = shell.project.dead_letters(*names, **days)
     if output is None:
@@ -168,9 +198,15 @@ def export(shell: Shell, names: tuple[str, ...], output: str | None, **days: Any
 
 
 @_letters_command
-@click.option("--id", "ids", multiple=True, help="Only the letter with this id. Can be repeated.")
-@click.option("--dry-run", is_flag=True, help="Count them by file, and change nothing.")
-@click.option("--undo", is_flag=True, help="Reopen them, if they are dismissed.")
+@click.option(
+    "--id",
+    "ids",
+    metavar="ID",
+    multiple=True,
+    help="Only the dead letter with this id. Can be repeated.",
+)
+@click.option("--dry-run", is_flag=True, help="Count the dead letters by file, and change nothing.")
+@click.option("--undo", is_flag=True, help="Reopen dead letters that were dismissed.")
 def dismiss(
     shell: Shell,
     names: tuple[str, ...],
@@ -179,10 +215,14 @@ def dismiss(
     undo: bool,
     **days: Any,
 ) -> None:
-    """Close them without a replay. They stay in the table.
+    """Close dead letters without loading their records.
+
+    A dismissed dead letter stays in the table dead_letters, but no longer counts as a problem
+    and cannot be replayed. With no NAME and no option, all open dead letters are dismissed.
 
     \b
-    Example: dq dead-letters dismiss orders --origin inbox/orders/a.csv --dry-run
+    Example: dq dead-letters dismiss orders --to 2026-04-27 --dry-run
+    Example: dq dead-letters dismiss orders --origin inbox/orders/a.csv
     """
     done = shell.project.dead_letters(*names, **days).dismissal(ids, dry_run=dry_run, undo=undo)
     if dry_run and done.files:
@@ -192,14 +232,28 @@ def dismiss(
 
 @command
 @click.argument("file")
-@click.option("--fix", metavar="SCRIPT.py:FUNC", help="Pass each letter's raw text through FUNC.")
-@click.option("--dry-run", is_flag=True, help="Validate the fixes, and change nothing.")
+@click.option(
+    "--fix",
+    metavar="SCRIPT.py:FUNC",
+    help="Fix each record with this Python function. It takes the raw text, and returns text, "
+    "a dict, or None to skip the record. Not for spreadsheets.",
+)
+@click.option("--dry-run", is_flag=True, help="Validate the fixed records, and change nothing.")
 @json_option
 def replay(shell: Shell, file: str, fix: str | None, dry_run: bool, as_json: bool) -> Exit:
-    """Replay a mended sheet, or JSON Lines whose `raw` was edited or is passed through FUNC.
+    """Load dead letters that you have fixed.
+
+    FILE comes from `dq dead-letters export`. It is a spreadsheet whose cells you have corrected,
+    or JSON Lines in which you have edited the field `raw`. Give - as FILE to read stdin.
+
+    dq validates each record again. A valid record goes into its feed's table, and its dead
+    letter is closed. dq then syncs the elements that read the feed.
+
+    It exits with 1 if a record is still invalid, or cannot be replayed.
 
     \b
-    Example: dq replay letters.jsonl --fix fix.py:mend --dry-run
+    Example: dq replay letters.xlsx
+    Example: dq replay letters.jsonl --fix fix.py:repair --dry-run
     """
     from dq_assets.project import load_fix
 

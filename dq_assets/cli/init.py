@@ -20,18 +20,50 @@ _settings_option = click.option(
     "settings",
     metavar="YAML",
     multiple=True,
-    help='How to read the file, as in dq.yaml: "csv: {encoding: cp1252}", "sheet: Sales".',
+    help='A setting for reading the file, written as in dq.yaml, such as "sheet: Sales" or '
+    '"csv: {encoding: cp1252}". Can be repeated.',
 )
 
 
 @command
-@click.option("--from", "url", metavar="URL", help="Add this database, and draft its tables.")
-@click.option("--follow", is_flag=True, help="Follow its tables as they change, and list none.")
-@click.option("--table", "tables", metavar="GLOB", multiple=True, help="Only such tables.")
-@click.option("--exclude", metavar="GLOB", multiple=True, help="No such tables.")
-@click.option("--update", is_flag=True, help="Mend renames and drops, and add what is new.")
-@click.option("--feed", "sample", metavar="FILE", type=Path, help="Add a feed of files like this.")
-@click.option("--name", help="The feed's name. [default: the file's]")
+@click.option(
+    "--from",
+    "url",
+    metavar="URL",
+    help="Add this database as a source, and list its tables and columns in dq.yaml.",
+)
+@click.option(
+    "--follow",
+    is_flag=True,
+    help="With --from, list no tables. dq then picks up new tables and columns by itself.",
+)
+@click.option(
+    "--table",
+    "tables",
+    metavar="GLOB",
+    multiple=True,
+    help="Take only the tables that match. Can be repeated.",
+)
+@click.option(
+    "--exclude",
+    metavar="GLOB",
+    multiple=True,
+    help="Leave out the tables that match. Can be repeated.",
+)
+@click.option(
+    "--update",
+    is_flag=True,
+    help="Edit dq.yaml after a migration of a source: apply renames and drops, and add new "
+    "tables and columns.",
+)
+@click.option(
+    "--feed", "sample", metavar="FILE", type=Path, help="Add a feed for files like this sample."
+)
+@click.option(
+    "--name",
+    metavar="NAME",
+    help="With --feed, the feed's name. The default comes from the file's name.",
+)
 @_settings_option
 def init(
     shell: Shell,
@@ -44,20 +76,27 @@ def init(
     name: str | None,
     settings: tuple[str, ...],
 ) -> Exit:
-    """Write a project, add to one, or bring it in step with its sources.
+    """Create a project, or add a database or a feed to it.
+
+    With no option, this writes a dq.yaml for you to fill in. With --from, dq reads the
+    database's catalog and declares its tables for you. With --feed, dq drafts a schema from a
+    sample file and declares a feed for such files.
+
+    The command writes dq.yaml and a few files beside it, and keeps your comments. It loads no
+    data: run `dq sync` or `dq ingest` next.
 
     \b
-    Example: dq init --from postgresql://reader@localhost/shop --exclude 'audit_*'
+    Example: dq init --from postgresql://reader@host/shop --exclude 'audit_*'
     Example: dq init --from sqlite:///crm.db --follow
     Example: dq init --feed 'Sales 2026-04.xlsx'
     """
     if not sample and (name or settings):
-        raise click.UsageError("--name and --set go with --feed.")
+        raise click.UsageError("--name and --set need --feed.")
     if update and url:
         raise click.UsageError("--update reads the sources in dq.yaml, and takes no --from.")
     if follow and not url:
         raise click.UsageError(
-            "--follow goes with --from. To follow a source that dq.yaml has, give it "
+            "--follow needs --from. To follow a source that is in dq.yaml already, give it "
             "`follow: ['*']`."
         )
     code = Exit.FINE
@@ -101,10 +140,13 @@ def _would_land(inferred: "Inferred") -> str:
 
 @main.group()
 def schema() -> None:
-    """Draft a JSON Schema from a file, or export one.
+    """Draft a JSON Schema from a file, or print a table's schema.
+
+    Both subcommands print to stdout, and change nothing in the project.
 
     \b
     Example: dq schema infer orders.csv
+    Example: dq schema export orders__wide --dialect postgres
     """
 
 
@@ -113,7 +155,10 @@ def schema() -> None:
 @_settings_option
 @click.pass_obj
 def infer(shell: Shell, file: Path, settings: tuple[str, ...]) -> None:
-    """Draft a JSON Schema under which a file lands. The settings that it needs go to stderr.
+    """Draft a JSON Schema that fits the records of a sample FILE.
+
+    The schema goes to stdout. If the file needs settings in dq.yaml, such as an encoding, they
+    go to stderr. To declare a feed in the same step, use `dq init --feed`.
 
     \b
     Example: dq schema infer orders.csv > schemas/order.json
@@ -132,11 +177,28 @@ def infer(shell: Shell, file: Path, settings: tuple[str, ...]) -> None:
 
 @schema.command()
 @click.argument("name", required=False)
-@click.option("--dialect", "--sql", metavar="NAME", help="Write CREATE TABLE in this SQL dialect.")
-@click.option("--pandera", is_flag=True, help="Write a DataFrameModel to start a check from.")
-@click.option("--dbt", is_flag=True, help="Write dbt's sources.yml for the whole project.")
-@click.option("--key-prefix", metavar="A/B", help="For --dbt: the prefix of the keys in Dagster.")
-@click.option("--slim", is_flag=True, help="For --dbt: leave out elements that a wide view has.")
+@click.option(
+    "--dialect",
+    "--sql",
+    metavar="NAME",
+    help="Print CREATE TABLE in this SQL dialect, such as postgres.",
+)
+@click.option(
+    "--pandera",
+    is_flag=True,
+    help="Print a Pandera DataFrameModel, as a start for a check of your own.",
+)
+@click.option("--dbt", is_flag=True, help="Print dbt's sources.yml for the whole project.")
+@click.option(
+    "--key-prefix",
+    metavar="A/B",
+    help="With --dbt, the key_prefix that the assets have in Dagster.",
+)
+@click.option(
+    "--slim",
+    is_flag=True,
+    help="With --dbt, leave out the elements that are columns of a wide view.",
+)
 @click.pass_obj
 def export(
     shell: Shell,
@@ -147,10 +209,14 @@ def export(
     key_prefix: str | None,
     slim: bool,
 ) -> None:
-    """Write the schema of an element, wide view or feed, by default as JSON Schema.
+    """Print the schema of a table or feed, for use in another tool.
+
+    NAME is an element, a feed, or a wide view such as orders__wide (a table with all its
+    columns). The default format is JSON Schema. --dbt takes no NAME.
 
     \b
-    Example: dq schema export orders --dialect postgres
+    Example: dq schema export orders__wide --dialect postgres
+    Example: dq schema export --dbt > models/sources.yml
     """
     from dq_assets.project import scaffold
 

@@ -45,10 +45,10 @@ class Shell:
 _TASKS = {
     "Get started": ("demo", "init", "check", "dev"),
     "Load data": ("sync", "ingest", "plan", "resync"),
-    "See whether it is right": ("status", "report", "diff", "test", "metrics"),
-    "Use it": ("sql", "schema"),
-    "Mend bad records": ("dead-letters", "replay", "locate"),
-    "Erase": ("forget", "rekey", "drop"),
+    "Check the data": ("status", "report", "diff", "test", "metrics"),
+    "Use the data": ("sql", "schema"),
+    "Fix bad records": ("dead-letters", "replay", "locate"),
+    "Erase data": ("forget", "rekey", "drop"),
     "Move a warehouse": ("move", "relabel"),
 }
 
@@ -80,19 +80,37 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--project", metavar="DIR", help="The folder of dq.yaml. [default: $DQ_PROJECT or .]")
-@click.option("--now", metavar="TIME", help="Rehearse a past moment, such as 2026-04-28T00:15.")
+@click.option(
+    "--project",
+    metavar="DIR",
+    help="The folder that holds dq.yaml. The default is $DQ_PROJECT, or else the working folder.",
+)
+@click.option(
+    "--now",
+    metavar="TIME",
+    help="Run as if it were this past time, such as 2026-04-28T00:15 or '3d ago'. "
+    "The command still reads the source as it is now, and really writes to the warehouse.",
+)
 @click.option("--debug", is_flag=True, help="Show tracebacks, and all of Dagster's log.")
 @click.version_option(package_name="dq-assets")
 @click.pass_context
 def main(context: click.Context, project: str | None, now: str | None, debug: bool) -> None:
-    """Keep warehouse tables equal to their source.
+    """Copy databases and files into a warehouse, and check that the copy is right.
 
-    NAME takes globs, and defaults to everything.
+    A project is a folder with a file dq.yaml, which declares the sources, the tables to copy, and
+    the feeds (folders into which files are delivered). To start, try `dq demo` or `dq init`.
+    `dq COMMAND --help` explains a command.
+
+    Most commands take names of tables or feeds, or globs such as 'items*'. With no name, they work
+    on everything. Each listed column of a table also has a name, such as items__price. dq calls a
+    table's key, and each of these columns, an element.
 
     \b
-    Exit codes: 0 fine, 1 a finding in the data,
-    2 bad usage or configuration, 3 some work could not be done.
+    Exit codes:
+      0  All is well.
+      1  dq found a problem in the data.
+      2  The command line or dq.yaml has a mistake.
+      3  Some work could not be done.
     """
     context.obj = Shell(project, now, debug)
 
@@ -103,7 +121,7 @@ def command(function: Callable[..., Exit | None]) -> click.Command:
 
 
 names_argument = click.argument("names", nargs=-1, metavar="[NAME]...")
-json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 all_option = click.option(
-    "--all", "show_all", is_flag=True, help="Print a line for every column, as a NAME does."
+    "--all", "show_all", is_flag=True, help="Print a line for each listed column, too."
 )

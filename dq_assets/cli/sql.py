@@ -28,13 +28,22 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 @command
 @click.argument("query")
 @json_option
-@click.option("--csv", "as_csv", is_flag=True, help="Write CSV.")
-@click.option("--raw", is_flag=True, help="With --csv, leave text that looks like a formula as is.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
+@click.option(
+    "--raw",
+    is_flag=True,
+    help="With --csv, do not put a ' before text that a spreadsheet would run as a formula.",
+)
 def sql(shell: Shell, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
-    """Run one SELECT on the warehouse.
+    """Run one SELECT on the warehouse, and print the result.
+
+    The query cannot change anything. A table with all its columns is the view NAME__wide. In a
+    terminal, dq prints the first 1,000 rows. It prints all rows to a pipe or a file, and with
+    --csv or --json.
 
     \b
-    Example: dq sql "SELECT * FROM _dq.ledger"
+    Example: dq sql "SELECT * FROM items__wide"
+    Example: dq sql --csv "SELECT * FROM _dq.ledger" > ledger.csv
     """
     if raw and not as_csv:
         raise UsageError("--raw applies only to CSV.", "Add --csv, or leave --raw out.")

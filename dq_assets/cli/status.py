@@ -29,15 +29,27 @@ from dq_assets.model.problems import Notified, Problem
 
 @command
 @names_argument
-@click.option("--notify", is_flag=True, help="Also probe, and send the alerts that are due.")
+@click.option(
+    "--notify",
+    is_flag=True,
+    help="Also test the sources, run the quick checks and send the alerts that are due. Use it "
+    "from cron if you do not run Dagster.",
+)
 @all_option
 @json_option
 def status(
     shell: Shell, names: tuple[str, ...], notify: bool, show_all: bool, as_json: bool
 ) -> Exit:
-    """Show each table's and feed's lag and state. Works while the warehouse is locked.
+    """Show whether each table and feed is up to date, and what is wrong.
+
+    The lag is how long the oldest day or hour that is not loaded has been due. The command
+    changes no table, and also works while another process has locked the warehouse.
+
+    It exits with 1 if something is late or failing, or if a check reports an error. A warning
+    alone does not change the exit code.
 
     \b
+    Example: dq status
     Example: dq status --notify
     """
     from dq_assets.project import notify_mistake
@@ -150,13 +162,25 @@ def _status_json(status: Status) -> dict[str, object]:
 
 @command
 @names_argument
-@click.option("--output", metavar="NAME", help="Compare this output's tables with the warehouse.")
+@click.option(
+    "--output",
+    metavar="NAME",
+    help="Instead, compare the warehouse with its copy in this entry of `outputs:` in dq.yaml.",
+)
 @json_option
 def diff(shell: Shell, names: tuple[str, ...], output: str | None, as_json: bool) -> Exit:
-    """Cross-check each table against its query, value by value. Changes no rows.
+    """Compare tables with their source, value by value.
+
+    This cross-check reads all rows on both sides. Rows that are missing, extra or different are
+    faults. Rows that changed in the source since the last sync are pending, which is normal. dq
+    records the result, and changes no rows.
+
+    It exits with 1 if it finds a fault, which `dq resync` repairs, or a history table that
+    somebody has edited.
 
     \b
     Example: dq diff items__sku
+    Example: dq diff --output analytics
     """
     from dq_assets.cli.progress import Progress
 
@@ -215,7 +239,10 @@ def _diff_json(result: CrossCheck, history: list[int]) -> dict[str, object]:
 
 @command
 def metrics(shell: Shell) -> None:
-    """Write lag, validity, dead letters and audit results as Prometheus text.
+    """Print metrics in Prometheus's text format.
+
+    The metrics cover each table's lag, state, rows and dead letters, and the results of the
+    checks. The command changes no table.
 
     \b
     Example: dq metrics > /var/lib/node_exporter/dq.prom

@@ -1,4 +1,4 @@
-"""`dq sync` and `dq resync`, with `dq check`, `drop`, `rekey`, `move` and `relabel`."""
+"""`dq check`, `dq sync` and `dq resync`."""
 
 import traceback
 from collections.abc import Iterable
@@ -24,7 +24,10 @@ from dq_assets.model.outcomes import Failed, Outcome, Probe, Synced
 from dq_assets.model.plurals import count
 
 _accept_source_option = click.option(
-    "--accept-source", is_flag=True, help="Accept a URL that now leads to another database."
+    "--accept-source",
+    is_flag=True,
+    help="If a source's URL now leads to another database, replace the rows with those of "
+    "that database.",
 )
 
 
@@ -32,9 +35,17 @@ _accept_source_option = click.option(
 @names_argument
 @json_option
 def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
-    """Check the file, the connections and every query, and look for drift. Changes nothing.
+    """Test dq.yaml, the connections and the queries, without loading data.
+
+    dq asks each source whether it accepts the queries. It also lists the source's tables and
+    columns that dq.yaml does not mention ("drift"), and the warehouse's tables that dq.yaml no
+    longer declares ("left over"). The command changes nothing.
+
+    It exits with 2 if dq.yaml or a query needs a fix, and with 3 if a source cannot be reached
+    for now.
 
     \b
+    Example: dq check
     Example: dq check 'items*'
     """
     project, leftovers, former = shell.project, [], {}
@@ -96,109 +107,65 @@ def _drift(shell: Shell, elements: set[str], with_tables: bool) -> list[dict[str
 
 @command
 @names_argument
-@click.option("--through", metavar="PERIOD", help="Stop after this closed day or hour.")
-@click.option("--verify", is_flag=True, help="Also prove the tables that are up to date.")
+@click.option(
+    "--through",
+    metavar="PERIOD",
+    help="Stop after this day or hour, such as 2026-04-27 or 2026-04-27-17:00 (UTC). It must "
+    "have ended.",
+)
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Also read the tables that are up to date, and apply any differences.",
+)
 @_accept_source_option
 @all_option
 @json_option
 def sync(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
-    """Bring tables up to date. Missed periods are loaded one at a time, oldest first.
+    """Bring tables up to date.
+
+    dq reads each table that is due from its source, writes the changes to the warehouse, and
+    verifies that the two are equal. A table is due once a day, unless dq.yaml says otherwise.
+    After an outage, missed days are loaded oldest first. Invalid rows are set aside as dead
+    letters.
+
+    It exits with 1 if a table has a smaller share of valid rows than its min_valid. It exits
+    with 3 if a table could not be synced; the other tables are still synced.
 
     \b
-    Example: dq sync items__sku --through 2026-04-27
+    Example: dq sync
+    Example: dq sync items --through 2026-04-27
     """
     return _run(shell, names, as_json, **options)
 
 
 @command
 @names_argument
-@click.option("--force", is_flag=True, help="Accept a loss that the shrink guard refuses.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Go on even if a table loses more rows than its max_delete allows.",
+)
 @_accept_source_option
-@click.option("--accept-history", is_flag=True, help="Keep a history that was edited from outside.")
+@click.option(
+    "--accept-history",
+    is_flag=True,
+    help="If somebody has edited a history table, accept it as it now is.",
+)
 @all_option
 @json_option
 def resync(shell: Shell, names: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
-    """Rebuild tables from their queries, now.
+    """Rebuild tables from their source, even if they are up to date.
+
+    dq reads all rows again, and replaces each table in one transaction. Use this command when
+    `dq diff` has found differences, or when an error message asks for it. The exit codes are
+    those of `dq sync`.
 
     \b
-    Example: dq resync items__sku --force
+    Example: dq resync items
+    Example: dq resync items --force
     """
     return _run(shell, names, as_json, resync=True, **options)
-
-
-@command
-@click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@click.option("--history", is_flag=True, help="Also erase a column's past, in all our copies.")
-def drop(shell: Shell, names: tuple[str, ...], history: bool) -> Exit:
-    """Drop what is left over: undeclared tables, and columns that the source no longer has.
-
-    \b
-    Example: dq drop items__colour
-    """
-    project = shell.project
-    if history:
-        say(str(done := project.drop_history(*names)))
-        return Exit.NOT_DONE if done.unreached else Exit.FINE
-    former = project.leftover_columns()
-    dropped = project.drop(*names)
-    if own := [name for name in dropped if "/" not in name]:
-        say(f"Dropped {', '.join(own)}.")
-    if far := [name for name in dropped if name not in own]:
-        say(f"Noted that you have dropped {', '.join(far)}. The destination was not asked.")
-    for column in project.kept_for_views([c for name in dropped for c in former.get(name, ())]):
-        say(f"Views of yours read {column}, so it stays as NULL until none does.")
-    for name, past in project.past_columns().items():
-        if name in dropped:
-            say(f"The history still has the column {past}. `dq drop {name} --history` erases it.")
-    return Exit.FINE
-
-
-@command
-@click.argument("name")
-@click.argument("number", type=int, required=False)
-@click.option("--same", is_flag=True, help="Each row kept the value of its key.")
-@click.option("--key", metavar="KEY", help="One row's key today.")
-@click.option("--was", multiple=True, metavar="OLD", help="Its key then. Leave out if it had none.")
-@click.option("--erase", is_flag=True, help="Erase everybody's versions up to the change.")
-def rekey(shell: Shell, name: str, number: int | None, **answer: Any) -> None:
-    """List a table's earlier keys, or tell `dq forget` whose the versions of one are.
-
-    \b
-    Example: dq rekey customers 1 --key 7 --was 1042
-    """
-    if number is None and any(answer.values()):
-        raise click.UsageError(f"Give the NUMBER of a key, as `dq rekey {name}` lists it.")
-    if number is not None:
-        say(shell.project.rekey(name, number, **answer))
-        return
-    for n, earlier in enumerate(listed := shell.project.earlier_keys(name), 1):
-        say(f"{n}  {earlier}")
-    if not listed:
-        say(f"No history has an earlier key of {name}.")
-
-
-@command
-@click.argument("file")
-def move(shell: Shell, file: str) -> None:
-    """Copy a DuckDB warehouse, whole, into the empty one that dq.yaml now names.
-
-    \b
-    Example: dq move warehouse.duckdb
-    """
-    for name, rows in shell.project.move(file).items():
-        say(f"{name}  {count(rows, 'row')}")
-
-
-@command
-@click.argument("environment")
-def relabel(shell: Shell, environment: str) -> None:
-    """Give a copy of another ENVIRONMENT's warehouse to this project's environment.
-
-    \b
-    Example: dq relabel production
-    """
-    shell.project.relabel(environment)
-    say(f"The warehouse now belongs to {shell.project.config.environment}.")
 
 
 def _run(
