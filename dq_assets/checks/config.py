@@ -14,7 +14,7 @@ _RELOAD = "Reload the definitions. Under `dq dev` that happens by itself."
 class ConfigCheck(Check[ProjectState]):
     name = "config"
     asset_type = Config
-    description = "`dq.yaml` loads, and Dagster has loaded just what it declares."
+    description = "`dq.yaml` loads, and Dagster has loaded exactly what it declares."
 
     def evaluate(self, state: ProjectState, link: JobLink) -> CheckResult:
         findings = []
@@ -26,12 +26,12 @@ class ConfigCheck(Check[ProjectState]):
             findings.append(Finding("warning", text))
         if tables := escape(", ".join(sorted(state.unloaded_tables)[:10])):
             new = f"These new tables are synced, and get their assets at the next reload: {tables}."
-            return CheckResult(findings, f"It loads. {new}")
-        return CheckResult(findings, "It loads.")
+            return CheckResult(findings, f"`dq.yaml` loads. {new}")
+        return CheckResult(findings, "`dq.yaml` loads.")
 
     def evaluate_unloaded(self, file_name: str, mistake: ConfigError | None) -> CheckResult:
         """The result where Dagster could not load the project at all, so there is no state."""
-        fixed = Finding("warning", f"It is fixed. {_RELOAD}")
+        fixed = Finding("warning", f"`dq.yaml` is fixed. {_RELOAD}")
         return CheckResult([_stopped(file_name, mistake) if mistake else fixed])
 
 

@@ -26,8 +26,9 @@ class SourceCrossCheck(ScheduledCheck[ElementState]):
     name = "cross_check"
     asset_type = Element
     description = (
-        "The last cross-check found no fault, value by value, and no outside edit of a history, "
-        "and none is overdue. Execute it by itself to run one now."
+        "Compares the table with its source, value by value. It passes if the last cross-check "
+        "found no fault and no outside edit of a history, and the next one is not overdue. To "
+        "cross-check now, execute this check by itself."
     )
     is_expensive = True
 
@@ -152,8 +153,8 @@ def _differed(element: Element, last: CrossCheck, link: JobLink) -> Finding:
     headline = "the table differed from its query"
     repair = f"{link('Re-sync it', 'resync', element.name)}, and find out who else writes to it."
     remedy = (
-        "A scheduled cross-check re-syncs the table; otherwise run `dq resync`, and "
-        "then `dq diff`. Find out who else writes to it."
+        "A scheduled cross-check re-syncs the table by itself. If you ran the cross-check "
+        "yourself, run `dq resync`, and then `dq diff`. Find out who else writes to the table."
     )
     alert = Problem.of(element, "cross-check", headline, str(last), remedy)
     return Finding("error", f"At {format_time(last.at)} {headline}: {last} {repair}", alert)

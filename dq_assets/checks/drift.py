@@ -26,7 +26,7 @@ from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import Problem
 from dq_assets.runtime.context import ProjectContext
 
-_REMEDY = "Run `dq init --update` to adopt it, or list it under `ignore`."
+_REMEDY = "Run `dq init --update` to add it to dq.yaml, or list it under `ignore`."
 _NAMED = 20
 _GRACE = timedelta(hours=1)  # beyond `probe_every`, after which a stored catalog proves nothing
 
@@ -187,7 +187,7 @@ def _never_read(config: Config) -> Iterator[Finding]:
     for name in (
         n for n, source in config.sources.items() if source.follow and n not in config.seen
     ):
-        detail, remedy = f"The tables of {name} could not be listed.", "`dq check` says why."
+        detail, remedy = f"The tables of {name} could not be listed.", "Run `dq check` to see why."
         text = ("nothing is copied from it", detail, remedy)
         alert = Problem("drift", f"unread {name}", name, config.owner, "error", *text)
         yield Finding("error", f"{escape(detail)} {remedy}", alert)

@@ -12,7 +12,11 @@ def name_and_description(output: str | None) -> tuple[str, str]:
     """The check of an output's tables, or with None that of the lake's."""
     if output is None:
         return "published", "The last attempt to bring this table of the lake up to date worked."
-    return "proven", "The destination's own count and sums show that it has exactly our rows."
+    return (
+        "proven",
+        "The destination's own row count and checksums show that it has exactly the warehouse's "
+        "rows.",
+    )
 
 
 def result(state: ExportState) -> CheckResult:
@@ -27,7 +31,7 @@ def result(state: ExportState) -> CheckResult:
     if state.output is None:
         return CheckResult(findings, f"The lake has version {last.version}.")
     return CheckResult(
-        findings, f"The destination is proven to have our {count(last.rows, 'row')}."
+        findings, f"The destination is proven to have the warehouse's {count(last.rows, 'row')}."
     )
 
 
@@ -41,8 +45,11 @@ def repair_problem(state: ExportState) -> Problem | None:
         name=f"{state.output}/{state.table.name}",
         owner=state.table.owner,
         level="warning",
-        headline="its table differed from ours, and is replaced",
-        detail=f"It differed from ours, and was replaced at {format_time(state.repaired_at)}.",
+        headline="its table differed from the warehouse, and was replaced",
+        detail=(
+            "The destination's table differed from the warehouse, and was replaced at "
+            f"{format_time(state.repaired_at)}."
+        ),
         remedy="Find out who else writes to it, and what read it in the meantime.",
         is_notice=True,
     )

@@ -17,8 +17,8 @@ from dq_assets.runtime import file_names
 
 _DOWNLOADED = 2000  # letters. The sheet of more would be too large for a run's log
 SEND_AGAIN = (
-    "A file that comes again under the same name takes this one's place. "
-    "If it has come under another name, or is given up,"
+    "If the file is sent again under the same name, the new file replaces this one. If it was "
+    "sent under another name, or you no longer want it,"
 )
 
 
@@ -48,14 +48,19 @@ def actions(state: IntakeState, delivery: Delivery, link: JobLink) -> str:
 
 
 def _for_refused_snapshot(state: IntakeState, refused: Delivery, link: JobLink) -> Iterator[str]:
-    yield "Ask for the whole file. The next one that lands ends this refusal."
+    yield "Ask the supplier for the whole file. This error ends when the next snapshot is loaded."
     key = file_names.known(state.context).journal_key_of_name(refused.name, refused.file)
     seen = state.context.journal.seen_files.get(key)
     if seen and (seen.stat == GONE or seen.digest != refused.digest):
-        yield "It is no longer in the inbox. Only if it was right, have it sent again unchanged."
+        yield (
+            "This file is no longer in the inbox. If you are sure that it was right, have it sent "
+            "again unchanged."
+        )
     else:
         accept = link("accept this file", "accept", refused.name, **selection(refused))
-        yield f"Only if it is right, {accept}. It then replaces the table's rows."
+        yield (
+            f"If you are sure that the file is right, {accept}. It then replaces the table's rows."
+        )
     yield f"To keep the table as it is, {dismiss_link('dismiss this file', refused, link)}."
 
 
@@ -64,7 +69,11 @@ def _for_refused_file(refused: Delivery, link: JobLink) -> Iterator[str]:
     if refused.rules:  # it was read, and halted
         yield _list(refused, link)
     dismiss = dismiss_link("dismiss this file", refused, link)
-    yield f"To give it up, {dismiss}." if refused.file == STDIN else f"{SEND_AGAIN} {dismiss}."
+    yield (
+        f"If you no longer want it, {dismiss}."
+        if refused.file == STDIN
+        else f"{SEND_AGAIN} {dismiss}."
+    )
 
 
 def _mend(state: IntakeState, delivery: Delivery, link: JobLink) -> str:
@@ -76,7 +85,11 @@ def _mend(state: IntakeState, delivery: Delivery, link: JobLink) -> str:
     if sheet and f"rejects of {name}" not in upkeep.failures(state.context):
         return f"Mend the sheet {escape(str(sheet))}, and {back}."
     if state.asset.sensitive:
-        remedy = "mend what `health` says of `rejects`" if sheet else "set `rejects` on the feed"
+        remedy = (
+            "fix the problem with `rejects` that the check `health` reports"
+            if sheet
+            else "set `rejects` on the feed"
+        )
         return f"Dagster does not hold a sensitive feed's values. To get a sheet of them, {remedy}."
     if delivery.open <= _DOWNLOADED:
         download = link("Download a sheet", "dead_letters", name, **selection(delivery), sheet=True)
@@ -88,23 +101,29 @@ def _mend(state: IntakeState, delivery: Delivery, link: JobLink) -> str:
 
 def _for_records(feed: Feed, delivery: Delivery, link: JobLink) -> Iterator[str]:
     if delivery.file != STDIN:
-        yield "Or have the whole file sent again, fixed, under the same name."
+        yield "Or have the whole file fixed and sent again under the same name."
     yield _list(delivery, link)
     replay = link("replay them as they are", "replay", delivery.name, **selection(delivery))
     if delivery.cut_off:
-        yield f"The file ends in the middle of a line. Only if that last row is whole, {replay}."
+        yield (
+            "The file ends in the middle of a line. If you are sure that the last row is "
+            f"complete, {replay}."
+        )
     elif delivery.rules != feed.rules:
         yield f"The feed's settings may have changed since. If they allow these records, {replay}."
-    yield f"To give them up, {dismiss_link('dismiss them', delivery, link)}."
+    yield f"If you no longer want these records, {dismiss_link('dismiss them', delivery, link)}."
 
 
 def _for_manifest(rejected: Delivery, link: JobLink) -> Iterator[str]:
     yield f"{link('Read its errors', 'dead_letters', rejected.name, **selection(rejected))}."
-    yield "Have it sent again, fixed, under the same name."
+    yield "Have the manifest fixed and sent again under the same name."
     if rejected.rules:
         replay = link("replay it as it is", "replay", rejected.name, **selection(rejected))
-        yield f"If what it refers to has landed since, or a schema has changed, {replay}."
-    yield f"To give it up, {dismiss_link('dismiss it', rejected, link)}."
+        yield (
+            "If the records that it refers to have since been loaded, or a schema has changed, "
+            f"{replay}."
+        )
+    yield f"If you no longer want it, {dismiss_link('dismiss it', rejected, link)}."
 
 
 def _list(delivery: Delivery, link: JobLink) -> str:

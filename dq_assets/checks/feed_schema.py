@@ -20,13 +20,16 @@ from dq_assets.runtime.backoff import FAILURE_GRACE
 
 _DESCRIBED = 5  # bad files. The rest are in a table
 _LISTED = 20  # missing files
-_REPLAY = "Run `dq dead-letters list`; then export, fix and replay them, or dismiss them."
+_REPLAY = (
+    "Run `dq dead-letters list` to see the dead letters. Then export, fix and replay them, or "
+    "dismiss them."
+)
 
 
 class FeedSchemaCheck(Check[IntakeState]):
     name = "schema"
     asset_type = Inbox
-    description = "Every file has landed, with no more open dead letters than `min_valid` allows."
+    description = "Every file was loaded, with no more open dead letters than `min_valid` allows."
 
     def evaluate(self, state: IntakeState, link: JobLink) -> CheckResult:
         findings = []
@@ -61,7 +64,10 @@ def _failure_alert(state: IntakeState, failure: Failure) -> Problem | None:
     """A transient failure is alerted only when it has lasted, or has made the feed late."""
     if failure.kind == "transient" and not state.status.lag and state.failing_for < FAILURE_GRACE:
         return None
-    headline, detail = "a file cannot be ingested", f"{failure.public_cause} Nothing of it landed."
+    headline, detail = (
+        "a file cannot be ingested",
+        f"{failure.public_cause} None of its records was loaded.",
+    )
     if state.last_failure and state.last_failure.is_of_listing:
         headline, detail = "its inbox cannot be read", failure.public_cause
     return Problem.of(state.asset, "failure", headline, detail, failure.public_remedy)
@@ -73,7 +79,7 @@ def _problem(state: IntakeState, delivery: Delivery) -> Problem | None:
     # Letters that were replayed or dismissed no longer count against their file.
     valid = delivery.valid + delivery.invalid - delivery.open
     validity = Validity(valid, delivery.open, inbox.min_valid)
-    detail, remedy = "Nothing of it landed.", _REPLAY
+    detail, remedy = "None of its records was loaded.", _REPLAY
     if delivery.status == "refused":
         headline, remedy = "a file was refused", delivery.remedy
         if not delivery.may_be_forced and delivery.file != STDIN:
@@ -109,26 +115,27 @@ def _file_findings(
         text = f"{headline} {escape(problem.full_detail)}\n\n{actions(state, delivery, link)}"
         yield Finding("error", text, problem)
     if rest := bad[_DESCRIBED:]:
-        yield Finding("error", f"The same goes for {count(len(rest), 'earlier file')}.")
+        yield Finding("error", f"There are also problems with {count(len(rest), 'earlier file')}.")
         yield from (Finding("error", "", problem) for _, problem in rest)
 
 
 def _missing_finding(inbox: Inbox, missing: Sequence[Delivery], link: JobLink) -> Finding:
     """One finding for all files that the warehouse has lost."""
     ordered = sorted(missing, key=lambda delivery: delivery.received_at)
-    named, cause = ordered[:_LISTED], "It was restored, or the table was dropped."
+    named, cause = ordered[:_LISTED], "The warehouse was restored, or the feed's table was dropped."
     more = f"and {len(ordered) - _LISTED:,} more" if len(ordered) > _LISTED else ""
     files = [f"{'the stream' if d.file == STDIN else d.file} of {d.day}" for d in named]
     detail = f"{cause} Missing: {', '.join(filter(None, [*files, more]))}."
     remedy = (
-        "Send these files again; `dq ingest` takes those that are still in the inbox. "
-        "Each is a dead letter with the reason `missing`: dismiss it to give the file up."
+        "Run `dq ingest` to load the files that are still in the inbox, and have the others sent "
+        "again. Each lost file has a dead letter with the reason `missing`. If you no longer want "
+        "a file, dismiss its dead letter."
     )
     alert = Problem.of(inbox, "delivery", "the warehouse has lost records", detail, remedy)
     items = [f"{name_of(d)}, or {dismiss_link('dismiss it', d, link)}" for d in named]
     text = (
-        f"**The warehouse has lost records.** {cause} Files that are still in the inbox land "
-        "again when the feed is materialized. If they are gone, have them sent again:\n\n"
+        f"**The warehouse has lost records.** {cause} Files that are still in the inbox are "
+        "loaded again when the feed is materialized. If they are gone, have them sent again:\n\n"
     )
     return Finding("error", text + "\n".join(f"- {i}" for i in [*items, more] if i), alert)
 

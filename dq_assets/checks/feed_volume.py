@@ -20,7 +20,8 @@ _DAYS_WITH_FILES = 5  # that the past must have
 class FeedVolumeCheck(Check[IntakeState]):
     name = "volume"
     description = (
-        "The day's number of records is like its own past. It has no result in its first week."
+        "The day's number of records is in line with earlier days. The check has no result in the "
+        "feed's first week."
     )
 
     def applies_to(self, asset: Asset) -> bool:

@@ -27,7 +27,9 @@ class HealthCheck(Check[ProjectState]):
         if notified.journal_error:
             findings.append(Finding("error", escape(f"{JOURNAL}: {notified.journal_error}")))
         if notified.undelivered:
-            text = "Alerts cannot be sent, and are kept. Check the URLs in `alerts`."
+            text = (
+                "Alerts cannot be sent, and are kept to be sent later. Check the URLs in `alerts`."
+            )
             findings.append(Finding("warning", text))
         if notified.heartbeat_missed:
             findings.append(Finding("warning", "The heartbeat cannot be reached. Check its URL."))

@@ -14,7 +14,7 @@ _REMEDY = "Declare a feed for it, move it to a feed's path, or remove it."
 
 class InboxCheck(Check[ProjectState]):
     name = "inbox"
-    description = "A feed claims every file in the inboxes."
+    description = "Every file in the inboxes matches the `path` of a feed."
 
     def applies_to(self, asset: Asset) -> bool:
         return isinstance(asset, Config) and bool(asset.intakes)

@@ -71,7 +71,7 @@ def run_isolated(
                 else:
                     awaited, left = 0, left - (time.monotonic() - started)
     raise SetupError(
-        f"it did not finish within {format_duration(check.timeout)}.",
+        f"the check did not finish within {format_duration(check.timeout)}.",
         f"Make it quicker, or give it a longer `timeout` ({check.declared_at}).",
     )
 
@@ -116,8 +116,9 @@ class _Process:
             answer = pickle.load(stdout)
         except (OSError, EOFError):
             raise SetupError(
-                f"its process ended with the code {self._process.wait()}.",
-                "Check that it does not exit, and that its columns fit in memory.",
+                f"the check's process ended with the code {self._process.wait()}.",
+                "Make sure that the check does not exit the process, and that the columns it "
+                "reads fit in memory.",
             ) from None
         if isinstance(answer, Violations):
             return answer

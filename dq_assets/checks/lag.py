@@ -18,7 +18,8 @@ class LagCheck(Check[ElementState]):
     name = "lag"
     asset_type = Element
     description = (
-        "The oldest period that is not done closed under `lag.warn` ago, and nothing is broken."
+        "The lag is under `lag.warn`, and no sync is failing. Lag is the time since the end of "
+        "the oldest period that is not loaded yet."
     )
 
     def evaluate(self, state: ElementState, link: JobLink) -> CheckResult:
@@ -49,7 +50,7 @@ class FeedLagCheck(Check[IntakeState]):
             )
             findings.append(Finding(level, text, _no_file_alert(state, level)))
         last_day = status.last_period
-        summary = f"The last file came on {last_day}." if last_day else "None is due yet."
+        summary = f"The last file came on {last_day}." if last_day else "No file is due yet."
         return CheckResult(findings, summary, {"lag_seconds": int(status.lag.total_seconds())})
 
 
@@ -81,7 +82,8 @@ def _findings(state: ElementState, link: JobLink) -> Iterator[Finding]:
     element, status, failure = state.asset, state.status, state.status.failure
     alert = _failure_alert(element, status, failure) if failure else None
     next_step = (
-        "The sensor `dq_catch_up` fixes that if it is on; or materialize the latest partition."
+        "If the sensor `dq_catch_up` is on, it will catch up. Otherwise, materialize the latest "
+        "partition."
         if element.catch_up
         else "Materialize its latest partition, since catch_up is off."
     )
@@ -160,8 +162,11 @@ def _no_file_alert(state: IntakeState, level: Level) -> Problem:
     why = "A file has come, but it cannot be ingested." if state.last_failure else state.why_late
     remedy = "Ask the supplier, and check that the sensor dq_inbox is on."
     if (last := state.last_failure) and last.is_of_listing:
-        why, remedy = "One may be there, but the inbox cannot be read.", last.failure.public_remedy
-    detail = f"One was expected by {inbox.expect_by:%H:%M}, {lag} ago. {why}".strip()
+        why, remedy = (
+            "A file may have come, but the inbox cannot be read.",
+            last.failure.public_remedy,
+        )
+    detail = f"A file was expected by {inbox.expect_by:%H:%M}, {lag} ago. {why}".strip()
     return Problem.of(inbox, "expected", "no file has come", detail, remedy, level)
 
 
@@ -171,6 +176,9 @@ def _waiting_for(behind: Sequence[ElementState], link: JobLink) -> Finding:
     starts = [part.status.due_at for part in behind if part.status.due_at and part.status.lag]
     starts += [part.last_failure.first_at for part in behind if part.last_failure]
     since = f", since {format_time(min(starts))}" if starts else ""
-    text = f"It waits for {names}{more}{since}. The check `lag` of each says what to do."
+    text = (
+        f"The view is waiting for {names}{more}{since}. The check `lag` of each of those says "
+        "what to do."
+    )
     is_error = any(LagCheck().evaluate(part, link).level == "error" for part in behind)
     return Finding("error" if is_error else "warning", text)

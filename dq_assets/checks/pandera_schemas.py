@@ -68,7 +68,7 @@ def _load(check: DeclaredCheck) -> pandera.DataFrameSchema:
         )
     if found.index is not None:
         raise SetupError(
-            f"{check.schema_name} has an index.", "Declare it as a column: Series[...]."
+            f"{check.schema_name} has an index.", "Declare the index as a column: Series[...]."
         )
     return copy.deepcopy(found)
 

@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 class ReferencesCheck(ScheduledCheck[ElementState]):
     name = "references"
     description = (
-        "Every id is in its anchor, and at least `min_coverage` of those have a row. "
-        "It is checked when the table stands at the same period as its anchors."
+        "Every id in this table exists in its anchor, and at least `min_coverage` of the anchor's "
+        "ids have a row here. The check runs when this table and its anchors are loaded through "
+        "the same period."
     )
 
     def applies_to(self, asset: Asset) -> bool:

@@ -33,7 +33,7 @@ class SchemaCheck(Check[ElementState]):
         findings = [Finding("error", summary, alert)] if alert else []
         if state.last_failure and state.last_failure.validity:
             validity = state.last_failure.validity
-            text = f"{validity} None of them has landed, since on_invalid is halt."
+            text = f"{validity} No row was loaded, since on_invalid is halt."
             findings = [Finding("error", text, alert)]
         if validity is None:
             return CheckResult()
@@ -48,7 +48,7 @@ class SchemaCheck(Check[ElementState]):
 
 
 def _invalid_rows_alert(element: Element, validity: Validity) -> Problem:
-    remedy = "Read them in the table dead_letters, and fix the source or the query."
+    remedy = "Read the invalid rows in the table dead_letters, and fix the source or the query."
     return Problem.of(element, "validity", "too many invalid rows", str(validity), remedy)
 
 

@@ -15,7 +15,7 @@ from dq_assets.model.troubles import Trouble
 
 NAME = "status"
 DESCRIPTION = (
-    "Lists all that is wrong now, worst first. Each name leads to the check that found it."
+    "Lists everything that is wrong now, worst first. Each name links to the check that found it."
 )
 
 _KINDS = 25  # of troubles that are shown

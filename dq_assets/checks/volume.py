@@ -21,16 +21,17 @@ from dq_assets.warehouse import commit_log
 
 Periods = Mapping[str, Mapping[str, Counts]]  # by element, and then by the period's label
 
-_REMEDY = "Ask whether the source meant it. Nothing was held back."
-_ACCEPTED = "That has lasted three weeks, and is now taken as usual."
-_DROPPED = "The past that it was compared with no longer applies."
+_REMEDY = "Ask the source's owner whether this is expected. The rows were loaded as usual."
+_ACCEPTED = "That has lasted three weeks, so it now counts as normal."
+_DROPPED = "The earlier periods that it was compared with no longer apply."
 
 
 class VolumeCheck(ScheduledCheck[ElementState]):
     name = "volume"
     description = (
-        "The period's added, changed and deleted rows, and each column's share of set values, "
-        "are like their own past. It has no result in its first week, or after a re-sync."
+        "The period's counts of added, changed and deleted rows are in line with earlier periods. "
+        "So is each column's share of values that are not NULL. The check has no result in its "
+        "first week, or after a re-sync."
     )
 
     def applies_to(self, asset: Asset) -> bool:
@@ -157,7 +158,9 @@ def _summary(
         f"{n}_expected": float(s.expected) for n, s in series.items() if s.expected is not None
     }
     if not expected:
-        summary += " It is judged once it has a week of ordinary periods."
+        summary += (
+            " The counts are judged once there is a week of ordinary periods to compare with."
+        )
     return summary, {**counts, **expected}
 
 
@@ -195,5 +198,5 @@ def volume_result(asset: Element | Inbox, volume: Volume | None) -> CheckResult:
 
 def volume_metrics(volume: Volume | None) -> Iterator[Metric]:
     if volume:
-        help_ = "The counts of the last period that are far outside their past."
+        help_ = "The counts of the last period that are far from those of earlier periods."
         yield Metric("dq_volume_anomalies", help_, len(volume.anomalies))

@@ -247,7 +247,8 @@ def require_file(source: Source) -> Path:
 
 def refused(source: Source, message: str) -> SourceRefusedError:
     return SourceRefusedError(
-        f"the source {source.name} turns us down: {message}", "Check its URL and the user's rights."
+        f"the source {source.name} rejects the login: {message}",
+        "Check its URL and the user's rights.",
     )
 
 

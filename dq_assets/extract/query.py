@@ -216,8 +216,9 @@ class Query:
         except QueryError:
             raise QueryError(
                 "its `sql` does not compute one value from each row alone.",
-                "Use no aggregate, window or function that returns rows, such as unnest or "
-                "regexp_matches. For those, declare an attribute with a query of its own.",
+                "Do not use an aggregate, a window function, or a function that returns rows, "
+                "such as unnest or regexp_matches. If you need one, declare an attribute with a "
+                "query of its own.",
             ) from None
 
     def _describe_change_timestamps(self) -> tuple[str, Column] | None:
@@ -273,7 +274,7 @@ def _require_atomic_ids(element: Element, columns: Sequence[Column]) -> None:
             raise QueryError(
                 f"the column {column.name!r} has type {column.source_type}, and an id must be "
                 "one atomic value.",
-                "Use another column, or select one field or item of this one, or cast it to text.",
+                "Use another column, select one field or item of this column, or cast it to text.",
             )
 
 
@@ -281,7 +282,7 @@ def _changed_at_failure(error: DqError) -> Failure:
     unusable = QueryError(
         f"changed_at does not work: {error.cause}",
         "Name a time column of the query's FROM table, or remove changed_at. Until then the table "
-        "stays right, but each sync verifies all owed periods at once.",
+        "stays right, but each sync covers all pending periods at once.",
     )
     unusable.seen_by_probe, unusable.quotes_rows = True, getattr(error, "quotes_rows", False)
     return Failure.of(unusable)

@@ -88,8 +88,11 @@ def _reason_to_withhold(
     if column.type in catalog.queries.unreadable_types:
         return f"is a {column.type}, which only `sql` can select as text"
     if not is_usable_name(column.name, taken):
-        return "has a name that the warehouse cannot hold, so it needs another and `sql`"
-    return f"is beyond the first {MAX_COLUMNS:,}" if len(taken) >= MAX_COLUMNS else ""
+        return (
+            "has a name that the warehouse cannot hold, so it must be listed under another name, "
+            "with `sql`"
+        )
+    return f"is beyond the first {MAX_COLUMNS:,} columns" if len(taken) >= MAX_COLUMNS else ""
 
 
 def _carried_on(

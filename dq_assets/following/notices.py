@@ -25,11 +25,17 @@ class Notices:
 
     def renamed_table(self, before: SeenTable, table: SeenTable) -> None:
         detail = f"The table {before.path} is now named {table.path}."
-        self._add(table, "", "a table was renamed", detail, "It goes on as {table}.")
+        self._add(table, "", "a table was renamed", detail, "Its copy in the warehouse is {table}.")
 
     def swapped_table(self, before: SeenTable, moved: TablePath) -> None:
         detail = f"The table {before.path} is now named {moved}, and another has taken its place."
-        self._add(before, "", "a table was swapped", detail, "That other one goes on as {table}.")
+        self._add(
+            before,
+            "",
+            "a table was swapped",
+            detail,
+            "The table that has taken its place is now copied as {table}.",
+        )
 
     def withheld_table(self, table: SeenTable) -> None:
         detail = f"The table {table.path} {table.withheld}."
@@ -43,9 +49,11 @@ class Notices:
     def new_key(self, before: SeenTable, table: SeenTable) -> None:
         old, new = (", ".join(t.key or ()) or "no column" for t in (before, table))
         detail = f"The key of {table.path} went from {old} to {new}."
-        history = "In a history, each row starts a new version."
+        history = "If the table has a history, each row starts a new version."
         if not table.key:
-            history = "If it has a history, that ends here, with every version closed."
+            history = (
+                "If the table has a history, every version is closed and no new ones are recorded."
+            )
         remedy = f"Check the queries that join it. {history}"
         self._add(table, "", "a table has another key", detail, remedy)
 
@@ -72,7 +80,7 @@ def _of_columns(changes: ColumnChanges, is_new_table: bool) -> Iterator[tuple[st
                 remedy = "There is nothing to do." if is_respelled else _NAME_IS_TAKEN
             yield name, "a column was renamed", detail, remedy
         elif not (was_taken or is_new_table):
-            remedy = "It is copied too, unless an entry for {table} has it under `ignore`."
+            remedy = "It is copied too, unless you list it under `ignore` in an entry for {table}."
             yield name, "its source table has a new column", f"The column {name} is new.", remedy
     for name in (column.name for column in changes.dropped if not column.withheld):
         yield name, "a column was dropped", f"The column {name} is gone.", _kept(name, "as NULL")
@@ -82,7 +90,7 @@ def _withheld(old: SeenColumn | None, new: SeenColumn) -> tuple[str, str]:
     earlier = f", which was {old.name}," if old and old.name != new.name else ""
     remedy = "To copy it, list it under `columns` of an entry for {table}."
     if new.withheld == FORBIDDEN:
-        remedy = "It arrives once the user is granted SELECT on it."
+        remedy = "To copy it, grant the source's user SELECT on it."
     if old:
         remedy = f"{_kept(old.name, 'as NULL')} {remedy}"
     return f"The column {new.name}{earlier} {new.withheld}.", remedy

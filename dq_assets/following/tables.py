@@ -158,9 +158,12 @@ class _Reading:
     def _reason_to_withhold(self, table: SeenTable) -> str:
         """An entry and `ignore` go with a name, so they no longer guard the table that had it."""
         if table.was in self._with_entry:
-            return f"was {table.was}, whose entry does not apply to it"
+            return (
+                f"used to be named {table.was}, and the entry for that name in dq.yaml does not "
+                "apply to it"
+            )
         if table.was and self._wishes.ignores_by_name(table.was):
-            return f"was {table.was}, which is ignored"
+            return f"used to be named {table.was}, which is under `ignore`"
         is_empty = all(column.withheld for column in table.columns)
         return "has no column that '*' takes" if is_empty else ""
 

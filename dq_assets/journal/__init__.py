@@ -95,9 +95,10 @@ class Namespace(Generic[T]):
             return cast(T, _adapter(self._type).validate_json(text))
         except ValueError:  # pydantic's message would quote the stored value
             raise SetupError(
-                f"the journal is damaged: a note on its shelf '{self._name}' cannot be read.",
-                "Delete .dq/journal.sqlite, and in a PostgreSQL warehouse also that shelf's rows "
-                "of _dq.notes. No rows of your tables are lost with them.",
+                f"the journal is damaged: one of its '{self._name}' records cannot be read.",
+                "Delete .dq/journal.sqlite. If the warehouse is PostgreSQL, also run "
+                f"`DELETE FROM _dq.notes WHERE shelf = '{self._name}'` there. Your tables lose no "
+                "rows.",
             ) from None
 
 

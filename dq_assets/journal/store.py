@@ -93,7 +93,7 @@ class StateStore:
             raise StorageError(f"cannot use {self._path}: {error}.") from error
         except sqlite3.DatabaseError as error:
             raise SetupError(
-                f"{self._path} is damaged: {error}.", "Delete it. No rows are lost with it."
+                f"{self._path} is damaged: {error}.", "Delete that file. Your tables lose no rows."
             ) from error
 
 

@@ -45,7 +45,7 @@ def refuse_declared(context: ProjectContext, names: Sequence[str]) -> None:
     for name in names:
         if (table := name in elements and elements[name].table) and table.is_followed:
             remedy = "Add it to the source's `ignore`. If the source has dropped it, run `dq sync`."
-            raise UsageError(f"{name} is still followed.", remedy)
+            raise UsageError(f"{name} is still copied, because its source has `follow`.", remedy)
         if name in {view.changes_name for view in context.config.views if view.anchor.changes}:
             remedy = f"Set `changes: false` for {views.anchor_of(name)} in dq.yaml first."
             raise UsageError(f"{name} is still declared.", remedy)
@@ -55,8 +55,9 @@ def refuse_declared(context: ProjectContext, names: Sequence[str]) -> None:
             anchor, column = starred[name]
             raise UsageError(
                 f"'*' still takes the column {column} of {anchor.name}.",
-                f"Add it to `ignore` of an entry for {anchor.name} under `tables:`, and run "
-                "`dq sync`. If the source has dropped it, run `dq sync` and try again.",
+                f"Under `tables:` in dq.yaml, add the column to the `ignore` of {anchor.name}, "
+                "and run `dq sync`. If the source has dropped the column, run `dq sync` and try "
+                "again.",
             )
 
 
@@ -66,8 +67,9 @@ def drop(context: ProjectContext, patterns: tuple[str, ...]) -> list[str]:
     refuse_declared(context, [name for name in patterns if name not in (*left_over, *former)])
     if not (left_over or former):
         raise UsageError(
-            "nothing is left over.",
-            "Only what dq.yaml no longer declares is dropped, or a column that a sync found gone.",
+            "nothing is left over, so there is nothing to drop.",
+            "`dq drop` removes only a table that dq.yaml no longer declares, or a column that a "
+            "sync found gone from the source.",
         )
     names = matching(patterns, [*left_over, *former], "leftover table or column")
     tables = [name for name in names if name in left_over]

@@ -16,7 +16,10 @@ def move(context: ProjectContext, old_file: Path) -> dict[str, int]:
         raise UsageError("only a file can be moved.", "Name the DuckDB file, and not a URL.")
     config, old_address = context.config, warehouse_file(old_file.resolve())
     if old_address == config.warehouse:
-        raise UsageError(f"{old_file} is still the warehouse.", "Put the new URL in dq.yaml first.")
+        raise UsageError(
+            f"{old_file} is still the warehouse.",
+            "First set `warehouse` in dq.yaml to the new URL.",
+        )
     if not old_file.is_file():
         raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
     reserved = engine_of(config.warehouse).reserved_names
@@ -29,7 +32,9 @@ def move(context: ProjectContext, old_file: Path) -> dict[str, int]:
                 raise UsageError(f"there is no warehouse in {old_file}.", "Name the DuckDB file.")
             if not all(contents.has_digests(source)):
                 raise UsageError(
-                    f"{old_file} has no digests, so it is a published copy.", "Name the warehouse."
+                    f"{old_file} is a published copy, which lacks the row digests that a "
+                    "warehouse needs.",
+                    "Name the warehouse's own DuckDB file.",
                 )
             context.journal.store.make_folder()
             with context.warehouse.transaction(*context.named()) as target:

@@ -38,7 +38,7 @@ def notify(context: ProjectContext, verdicts: Verdicts, is_complete: bool = True
     key = paging_key(_identity(context), JOURNAL)
     if broken:
         sent = Notified(journal_error=f"{broken.detail}\n{broken.remedy}")
-        remedy = f"{broken.remedy} Until then, nothing else is alerted."
+        remedy = f"{broken.remedy} Until then, no other alert is sent."
         alert = alert_of("default", [replace(broken, remedy=remedy)], [key])
     else:
         body = "The journal can be used again."
@@ -85,8 +85,8 @@ def check_urls(context: ProjectContext) -> None:
         for number, url in enumerate(urls, 1):
             if service_at(url) is None:
                 raise ConfigError(
-                    f"{context.config.where('alerts', route)}  {route}: "
-                    f"Apprise cannot read its URL number {number}.",
+                    f"{context.config.where('alerts', route)}  {route}: Apprise, which sends the "
+                    f"alerts, cannot read URL number {number} of this route.",
                     "Write it like slack://token@channel, mailtos://user:password@host "
                     "or json://host/path.",
                 )

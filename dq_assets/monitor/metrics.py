@@ -48,7 +48,7 @@ def _open_letters(context: ProjectContext, assets: Survey) -> dict[str, int]:
 
 
 def _of_status(status: Status, open_letters: int) -> Iterator[Metric]:
-    help_ = "How long ago the oldest period that is not done closed."
+    help_ = "The time since the end of the oldest period that is not loaded yet."
     yield Metric("dq_lag_seconds", help_, int(status.lag.total_seconds()))
     help_ = "1 for the state that the element is in."
     for state in get_args(State):

@@ -53,7 +53,10 @@ def _message(
     is_clock_set_back = since > now
     lasted = "" if is_clock_set_back else f" after {format_duration(now - since)}"
     if ending == "silent":
-        return f"{subject}: closed", "It was a notice, or its check was taken out of dq.yaml."
+        return (
+            f"{subject}: closed",
+            "This alert was only a notice, or its check was removed from dq.yaml.",
+        )
     if ending == "whole":
         was = list(dict.fromkeys(f"It was: {incident.headline}" for incident in ended))
         return f"{subject}: recovered", "\n".join([f"Recovered{lasted}: {subject}.", *listed(was)])

@@ -53,7 +53,14 @@ def failing_jobs(
         if name not in declared or runs.starts < _STARTS or (failure and failure.cause in causes):
             continue
         if not (is_passing and context.now() - runs.since < FAILURE_GRACE):
-            why = failure.cause if failure else "they end without saying why, as when killed."
+            why = (
+                failure.cause
+                if failure
+                else "they end without an error message, as a killed run does."
+            )
             cause = f"its runs keep failing: {why}"
-            remedy = f"Open the runs of {runs.job} in Dagster. The first that succeeds ends this."
+            remedy = (
+                f"Open the runs of {runs.job} in Dagster. This alert ends when one of them "
+                "succeeds."
+            )
             yield runs.job, Failure("permanent", cause, remedy, cause)

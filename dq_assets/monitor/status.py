@@ -70,7 +70,7 @@ def _change(context: ProjectContext, element: Element, entry: Entry) -> str:
     if not has_starred(element, entry):
         return "The columns that `*` takes have changed since its table was written."
     if entry.is_ahead_of(context.real_time()):
-        return "Its ledger was written by a clock that was fast."
+        return "Its last sync is dated in the future, so that machine's clock was fast."
     if entry.source_has_moved(element.source, context.config.path.parent):
         return "Its source's URL has changed since its table was written."
     return ""

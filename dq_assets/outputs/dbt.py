@@ -83,7 +83,10 @@ def _tables(
         anchor = view.anchor
         yield view.name, anchor.description, anchor.owner, view.elements, wide[anchor.name]
         if anchor.changes:
-            description = f"The rows of {view.name} with the time of each, and the deleted keys."
+            description = (
+                f"The rows of {view.name} with the time that each last changed, and the keys of "
+                "deleted rows."
+            )
             columns = _as_changes(wide[anchor.name])
             yield view.changes_name, description, anchor.owner, view.elements, columns
     for element in config.elements.values():

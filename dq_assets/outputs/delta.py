@@ -87,12 +87,12 @@ def opened(lake: Lake, name: str, owner: str) -> Iterator["DeltaFolder"]:
     An empty folder is taken over for `owner`. A folder that is somebody else's is refused.
     """
     uri, options = f"{lake.location}/{name}", None if lake.folder else _STORE_OPTIONS
-    remedy = "Check the lake and its credentials. It catches up by itself."
+    remedy = "Check the lake and its credentials. The lake then catches up by itself."
     with _translated(uri, SinkUnavailableError, remedy):
         if lake.folder:
             (lake.folder / name).mkdir(parents=True, exist_ok=True)
         files = _claim(uri, options, owner)
-    remedy = "It is tried again. If the table is damaged, delete its folder."
+    remedy = "dq will try again. If the Delta table is damaged, delete its folder."
     with _translated(uri, StorageError, remedy):
         folder = DeltaFolder(uri, options, files, lake.retention)
         folder.update_retention()  # first, since any commit may drop what is past the old one
@@ -107,9 +107,9 @@ def _claim(uri: str, options: dict[str, str] | None, owner: str) -> set[str]:
         return files
     remedy = "Name another `lake`, or move that folder away."
     if any(name.startswith(_OWNER) for name in files):
-        raise SetupError(f"{uri} comes from another warehouse.", remedy)
+        raise SetupError(f"{uri} was written from another warehouse.", remedy)
     if _has_content(storage):
-        raise SetupError(f"{uri} has files that are not ours.", remedy)
+        raise SetupError(f"{uri} has files that dq did not write.", remedy)
     storage.open_output_stream(_OWNER + owner).close()
     return files
 

@@ -47,8 +47,8 @@ class PublishedCopy(Sink):
         context, target = self.context, self._target
         if target.is_file() and target.stat().st_size and not _is_copy(context, target):
             raise ConfigError(
-                f"{context.config.where('publish')}  publish: {target.name} is not a copy that "
-                "we made.",
+                f"{context.config.where('publish')}  publish: {target.name} already exists, and "
+                "is not a copy that dq published.",
                 "Name another file, or delete this one.",
             )
 

@@ -44,7 +44,7 @@ def asset_named(context: ProjectContext, name: str) -> Element | WideView | Inta
         return view
     first, *others = matching([name], context.named(), "element, wide view or feed")
     if others:
-        raise UsageError(f"{name!r} matches several names.", "Name one.")
+        raise UsageError(f"{name!r} matches several names.", "Give one exact name.")
     return config.elements.get(first) or config.intakes[first]
 
 
@@ -130,7 +130,10 @@ def json_schema(context: ProjectContext, name: str) -> Any:
     if isinstance(asset, Feed):
         return _inlined(asset.schema)
     if not isinstance(asset, Element | WideView):
-        raise UsageError(f"{name} has a schema for each kind.", "Give a --dialect for its table.")
+        raise UsageError(
+            f"{name} is a manifest set, which has a separate JSON Schema for each kind of record.",
+            "To get the definition of its table, give a --dialect.",
+        )
     properties = {d.column.name: _value_schema(d) for d in describe(context, asset)}
     return {
         "$schema": DRAFT,
@@ -193,7 +196,7 @@ def _sqlglot_dialect(name: str) -> str:
         Dialect.get_or_raise(dialect)
     except ValueError:
         raise UsageError(
-            f"{dialect!r} is not a SQL dialect that we know.",
+            f"{dialect!r} is not a SQL dialect that dq knows.",
             "Use one such as postgres, mysql, duckdb, sqlite, snowflake or bigquery.",
         ) from None
     return dialect

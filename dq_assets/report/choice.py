@@ -38,7 +38,9 @@ class Choice:
             return chosen
         owned = _owned(config, table_of)
         if self.owner not in owned:
-            raise UsageError(f"{self.owner!r} owns nothing.", suggest_name(self.owner, owned))
+            raise UsageError(
+                f"nothing in dq.yaml has the owner {self.owner!r}.", suggest_name(self.owner, owned)
+            )
         return chosen & owned[self.owner]
 
     def troubles(self, troubles: Iterable[Trouble], tables: Collection[str]) -> list[Trouble]:
@@ -49,9 +51,14 @@ class Choice:
         """The chosen days, without those yet to come, or long before the `oldest` that has data."""
         end = min(self.end or today, today)
         if end.year < 1971:
-            raise UsageError(f"{end} is before any record.", "Name a later day.")
+            raise UsageError(
+                f"{end} is too early: dq has no records from then.", "Name a later day."
+            )
         if self.start and self.start > end:
-            raise UsageError(f"{self.start} is after {end}.", "Name an earlier first day.")
+            raise UsageError(
+                f"the first day, {self.start}, is after the last day, {end}.",
+                "Name an earlier first day.",
+            )
         start = self.start or end - timedelta(days=_USUAL_DAYS - 1)
         return Calendar(max(start, min(oldest, end - timedelta(days=_FEWEST_DAYS - 1))), end, zone)
 

@@ -74,7 +74,9 @@ class FeedDays:
         if total.valid or total.invalid:
             day.valid_share = Validity(total.valid, total.invalid, day.min_valid).share
         if total.invalid:
-            day.note(f"Of its dead letters, {total.replayed:,} replayed and {total.open:,} open.")
+            day.note(
+                f"Dead letters of this day: {total.replayed:,} replayed and {total.open:,} open."
+            )
 
     def _date(self, day: Day, total: DayTotal, came: Arrivals, secret: Secret | None) -> None:
         day.at, day.rehearsed_at = came.last_at, came.rehearsed_at

@@ -41,5 +41,9 @@ def asset_links(context: ProjectContext) -> Callable[[str], str]:
 def _base(url: str) -> str:
     if url and (not url.startswith(("http://", "https://")) or "@" in url):
         remedy = "Write it like https://dagster.example.com, without a user or password."
-        raise UsageError(f"{URL_VARIABLE} is not a web address that may be shown.", remedy)
+        raise UsageError(
+            f"{URL_VARIABLE} must be an http or https address with no login in it, since the "
+            "report shows it.",
+            remedy,
+        )
     return (url or _DEFAULT_URL).rstrip("/")

@@ -69,7 +69,7 @@ def write(path: Path, page: str) -> None:
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
     except OSError as error:
-        remedy = "Make room there, or name a file in a folder that may be written to."
+        remedy = "Free some disk space, or name a file in a folder that dq may write to."
         raise SetupError(f"cannot write {path}: {error.strerror}.", remedy) from error
     finally:
         with suppress(OSError):

@@ -152,13 +152,13 @@ def _prove_again(day: Day, proof: Proof) -> None:
     A rehearsal's time is made up, so it does not replace the evidence of a real run.
     """
     if proof.rehearsed_at and day.checksum and not day.rehearsed_at:
-        day.note("A later rehearsal synced it again. This is the last real snapshot.")
+        day.note("A later rehearsal synced this day again. The last real snapshot is shown.")
         return
     if day.mark is Mark.NOTHING:  # its first proof is from before the record
         day.mark = Mark.NOT_RECORDED
     elif proof.invalid:
         day.worsen(Mark.LETTERS)
-    day.note("It was proven more than once, and this is the last snapshot.")
+    day.note("This day was proven more than once. The last snapshot is shown.")
     if proof.held_back:
         day.note(f"Held back: {proof.held_back}. The rest was proven.")
     _show(day, proof)

@@ -54,8 +54,9 @@ class ChangesCommit:
             return
         elif session.has_table(view := name + CHANGES_SUFFIX):
             raise SetupError(
-                f"the warehouse has a {quote(view)} that is not the changes of {name}.",
-                "Drop or rename it.",
+                f"dq cannot create the view {quote(view)}, because the warehouse already has a "
+                "table or view of that name.",
+                "Drop or rename the existing one.",
             )
         if entry.has_changes:
             stamps = stamps_of(self._project, session, entry)

@@ -47,7 +47,9 @@ def compare_with_source(
         )
         if not unreadable:
             raise
-        outdated = OutdatedError(f"{min(unreadable)} cannot be read, and is not held back yet")
+        outdated = OutdatedError(
+            f"{min(unreadable)} cannot be read, and no sync has held that column back yet"
+        )
         return [Failed.of(p, entries.get(p.name), unreadable.get(p.name, outdated)) for p in parts]
 
     def result_of(part: Element) -> CrossCheck | Failed:

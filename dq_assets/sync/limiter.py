@@ -48,6 +48,7 @@ class SourceLimiter:
             self._raise_if_stopped()
             time.sleep(pause := min(pause * 1.2, _LONGEST_PAUSE))
         raise SourceUnavailableError(
-            f"other runs kept the source {source.name} busy for all of its timeout.",
-            "The next run catches up. If it stays so, raise the source's `max_concurrent`.",
+            f"other runs kept the source {source.name} busy for the whole of its `timeout`.",
+            "The next run catches up. If this keeps happening, raise the source's "
+            "`max_concurrent`.",
         )

@@ -62,7 +62,9 @@ def _probe(
                 query.require_same_source(ledger.get(part.name))
             require_satisfiable_schemas(query)
     except SourceTimeoutError as error:  # as this error, it spares the other queries the same wait
-        raise SourceUnavailableError(error.cause, "Look for a lock or a hung server.") from None
+        raise SourceUnavailableError(
+            error.cause, "Check whether a lock blocks the query in the source, or its server hangs."
+        ) from None
     listed = element.width + sum(member.has_value for member in element.members)
     starred = query.declared_columns[listed:]
     return [

@@ -26,7 +26,9 @@ def replace(session: Session, old: str, new: str) -> None:
     if (label := read(session)) != old:
         raise UsageError(
             f"the warehouse does not belong to the environment {old}.",
-            f"It belongs to {label}." if label else "It has no label, and needs none.",
+            f"It belongs to {label}."
+            if label
+            else "It belongs to no environment yet, so there is nothing to relabel.",
         )
     session.run("UPDATE _dq.settings SET value = $1 WHERE name = 'environment'", new)
     session.commit()

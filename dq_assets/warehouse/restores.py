@@ -89,7 +89,8 @@ def restored_error(
         }
     )
     return RestoredError(
-        "the warehouse was restored from before a `dq forget`, and may hold erased data again.",
+        "the warehouse was restored from a backup made before a `dq forget`, and may hold erased "
+        "data again.",
         f"Run {' and '.join(commands)} again, with all keys that were forgotten since "
         f"{since}. Until then, nothing is published.",
     )

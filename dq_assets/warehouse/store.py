@@ -116,7 +116,7 @@ class Warehouse:
             raise SetupError(
                 "the warehouse must be migrated before it is read, and that failed: "
                 f"{public_cause(error)}",
-                "Run `dq status` once as a user who may write to it.",
+                "Run `dq status` once as a user who may write to the warehouse.",
             ) from error
 
     @contextmanager
@@ -214,7 +214,10 @@ class Warehouse:
         """Labels the warehouse with our environment, provided that its label is `old`."""
         assert self._environment
         if not self.exists():
-            raise UsageError("there is no warehouse yet.", "The first sync labels it.")
+            raise UsageError(
+                "there is no warehouse yet.",
+                "There is nothing to relabel. The first sync labels the new warehouse.",
+            )
         try:
             with self.database.session(True, self.lock_timeout) as session:
                 environment.replace(session, old, self._environment)

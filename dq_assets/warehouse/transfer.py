@@ -41,7 +41,9 @@ def transfer(
     feeds = [name for name in deliveries.feed_summaries(source) if source.has_table(name)]
     existing = target.table_names()
     if taken := [name for name in [*entries, *feeds] if name.lower() in existing]:
-        raise SetupError(f"the new warehouse has a table {taken[0]}.", "Use an empty database.")
+        raise SetupError(
+            f"the new warehouse already has a table {taken[0]}.", "Use an empty database."
+        )
     shared = {entry.storage for entry in entries.values() if not entry.is_member}
     for name, entry in entries.items():
         if not entry.is_member:

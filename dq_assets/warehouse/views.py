@@ -178,7 +178,9 @@ def remake(session: Session, queries: Mapping[str, str | None]) -> None:
         exists = name not in missing
         if query and not exists and name.lower() in taken:
             raise SetupError(
-                f"the warehouse has a {quote(name)} that is not our view.", "Drop or rename it."
+                f"dq cannot create the view {quote(name)}, because the warehouse already has a "
+                "table or view of that name.",
+                "Drop or rename the existing one.",
             )
         if exists and query and session.extend_view(name, query):
             continue

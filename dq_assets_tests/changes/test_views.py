@@ -66,7 +66,7 @@ def test_a_column_may_be_named_changes_and_its_leftover_is_not_replaced(lab):
     lab.declare_table("t", columns=["changes"])
     sync_all(lab, 0)
     lab.declare_table("t", changes=True)
-    assert "is not the changes of t" in failures(lab, 0)["t"]
+    assert "already has a table or view of that name" in failures(lab, 0)["t"]
     assert lab.table("t__changes") == [(1, 5)]
     assert lab.project().drop("t__changes") == ["t__changes"]
     sync_all(lab, 0)

@@ -9,8 +9,8 @@ from dq_assets_tests.support.lab import ordered
 
 pytestmark = pytest.mark.slow
 
-CHANGED = "a version or a column is not as we wrote it"
-FEWER = "it has 1 version fewer than we wrote"
+CHANGED = "a version or a column is not as dq wrote it"
+FEWER = "it has 1 version fewer than dq wrote"
 PAST = "UPDATE t__history SET s = 'forged' WHERE s = 'a'"
 
 
@@ -44,7 +44,7 @@ def test_each_kind_of_edit_is_reported_until_it_is_undone(shop):
         "UPDATE t__history SET valid_to = valid_from WHERE s = 'a'": CHANGED,
         "UPDATE t__history SET valid_from = valid_to WHERE s = 'a'": CHANGED,
         "DELETE FROM t__history WHERE s = 'a'": FEWER,
-        "INSERT INTO t__history SELECT * FROM backup": "it has 3 versions more than we wrote",
+        "INSERT INTO t__history SELECT * FROM backup": "it has 3 versions more than dq wrote",
         "ALTER TABLE t__history RENAME s TO other": CHANGED,
         "ALTER TABLE t__history DROP valid_to": CHANGED,
     }

@@ -44,7 +44,7 @@ def test_a_dropped_table_keeps_its_wide_view_until_it_is_dropped_here(lab):
     sync_all(lab, 0)
     lab.db.run("ALTER TABLE orders DROP COLUMN note")
     sync_all(lab, 1)
-    assert "still followed" in lab.dq("drop", "orders", day=1).output
+    assert "still copied" in lab.dq("drop", "orders", day=1).output
     rows = lab.table("orders__wide")
     lab.db.run("DROP TABLE orders", "DROP TABLE regions")
     sync_all(lab, 2)

@@ -84,8 +84,9 @@ def test_what_was_kept_back_does_not_arrive_under_a_tables_new_name(lab):
         "customers: The table customers is now named customers_1, and another has taken its place.",
         "customers_1: The table customers_1 is new.",
         "orders: The table orders is now named orders_1, and another has taken its place.",
-        "orders_1: The table orders_1 was orders, whose entry does not apply to it.",
-        "pay_1: The table pay_1 was pay, which is ignored.",
+        "orders_1: The table orders_1 used to be named orders, and the entry for that name "
+        "in dq.yaml does not apply to it.",
+        "pay_1: The table pay_1 used to be named pay, which is under `ignore`.",
     ]
     assert sync_all(lab, 3) == []
     assert {*lab.project(3).config.elements} == {"customers", "customers_1", "orders", "refunds"}

@@ -194,7 +194,7 @@ def test_a_schema_may_grow_or_widen_but_not_alter_what_is_stored(lab):
     lab.feed({"properties": {"num": {"type": "number"}, "price": {"type": "integer"}}})
     lab.drop("b.jsonl", [order(2.5, 3, note="hi")])
     [failed] = lab.project().ingest()
-    assert "not all of its stored" in failed.failure.cause
+    assert "stored values do not fit" in failed.failure.cause
     lab.feed(
         {
             "properties": {

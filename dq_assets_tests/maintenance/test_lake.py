@@ -382,13 +382,13 @@ def test_other_peoples_files_and_another_warehouses_tables_are_refused(lab):
     (theirs := lab.folder / "lake/t__wide/day=1/part-0.parquet").parent.mkdir(parents=True)
     theirs.write_text("theirs")
     open_shop(lab, "lake")
-    assert "has files that are not ours" in lab.project().sink_failures()["the lake"].cause
+    assert "has files that dq did not write" in lab.project().sink_failures()["the lake"].cause
     assert (theirs.read_text(), len(read(lab, "t__history"))) == ("theirs", 3)
     theirs.unlink()
     lab.sync("*", 0)
     lab.save(warehouse="other.duckdb")
     lab.sync("*", 0)
-    assert "comes from another warehouse" in lab.project().sink_failures()["the lake"].cause
+    assert "was written from another warehouse" in lab.project().sink_failures()["the lake"].cause
 
 
 @pytest.mark.parametrize(

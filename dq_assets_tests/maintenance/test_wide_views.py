@@ -53,7 +53,7 @@ def test_a_view_that_cannot_be_made_is_alerted_and_stops_nothing_else(lab, webho
     assert (lab.folder / "copy.duckdb").exists()
     with dg.instance_for_test() as instance:
         [lag] = Sensors(build_definitions(lab.folder), instance).events("more__wide")
-    assert (lag.passed, "is not our view" in lag.description) == (False, True)
+    assert (lag.passed, "cannot create the view" in lag.description) == (False, True)
     assert not materialize(lab, ["more__wide"], Y).success
     lab.sql("DROP TABLE more__wide", write=True)
     list(lab.project().audit())

@@ -171,7 +171,7 @@ def test_a_new_table_and_a_renamed_column_of_a_followed_database_show_by_themsel
         photograph(
             "/assets/orders?view=checks&checkDetail=drift", "drift", re.compile("status.*phase")
         )
-        photograph("/assets/dq_project?view=checks&checkDetail=config", "config", "It loads.")
+        photograph("/assets/dq_project?view=checks&checkDetail=config", "config", "dq.yaml loads.")
         assert not any(run.is_failure for run in dev.ended_runs())
     assert wide(lab, "refunds", "id, order_id") == [(7, 2)]
     assert wide(lab, "orders", "id, status, phase") == source(lab, "orders", "id, phase, phase")

@@ -86,7 +86,7 @@ def test_a_new_table_is_copied_and_a_dropped_one_is_never_late_without_a_reload(
         sensors.tick("dq_watch")
         assert screen.node("regions").freshness_policy is None
         assert screen.freshness("refunds__wide") == "PASS"
-        assert screen.evaluation("dq_project", "config").description == "It loads."
+        assert screen.evaluation("dq_project", "config").description == "`dq.yaml` loads."
 
 
 def test_a_failed_check_shows_while_the_sensor_is_behind_with_the_rest(lab, monkeypatch):

@@ -289,7 +289,7 @@ def test_an_element_that_fails_on_the_command_line_has_a_red_partition(lab, ui):
     lab.dq("sync", "--verify")
     ui.watch()
     assert (ui.partitions("sku")[label(Y)], ui.is_settled()) == ("FAILED", True)
-    assert re.match(r"It waits for `sku`, since \d{4}-", ui.text("things__wide", "lag"))
+    assert re.match(r"The view is waiting for `sku`, since \d{4}-", ui.text("things__wide", "lag"))
 
 
 def test_a_check_that_has_not_run_neither_passes_nor_fails(lab, instance):

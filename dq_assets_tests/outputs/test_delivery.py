@@ -251,7 +251,7 @@ def test_a_feed_with_lists_and_the_ledger_arrive(lab, far):
 def test_a_table_that_is_not_ours_is_left_alone(lab, far):
     far.run("CREATE SCHEMA mart", "CREATE TABLE mart.t__wide AS SELECT 1 AS _dq_digest")
     open_shop(lab)
-    assert "has a table t__wide that is not ours" in far.failures()["t__wide"]
+    assert "has a table t__wide that dq did not create" in far.failures()["t__wide"]
     assert (far.tables(), far.rows("FROM mart.t__wide")) == (["t__wide"], [(1,)])
     far.run("DROP TABLE mart.t__wide")
     lab.sync("*", 0)
@@ -262,7 +262,7 @@ def test_a_table_that_is_not_ours_is_left_alone(lab, far):
     shutil.rmtree(lab.folder / ".dq")
     lab.save(warehouse="another.duckdb")
     lab.sync("*", 1)
-    assert "comes from another warehouse" in far.failures()["t__wide"]
+    assert "was written from another warehouse" in far.failures()["t__wide"]
     assert far.table("t__wide") == delivered
 
 
@@ -362,14 +362,14 @@ def test_an_output_that_cannot_work_is_a_mistake_in_the_config(lab):
     lab.items()
     mistakes = {
         ("postgress", "x"): "dlt has no destination 'postgress'.\nDid you mean.*postgres",
-        ("filesystem", "x"): "filesystem is no SQL database",
-        ("qdrant", "x"): "qdrant is no SQL database",
+        ("filesystem", "x"): "filesystem cannot be an output",
+        ("qdrant", "x"): "qdrant cannot be an output",
         ("synapse", "mssql://u:hunter2@127.0.0.1/d"): r"pip install 'dlt\[synapse\]'",
         ("postgres", "hunter2"): "cannot use these credentials",
         ("postgres", "postgresql://u@127.0.0.1/d"): "lacks settings for postgres: password",
         ("sqlalchemy", "sqlite:///far.db"): "SQLite cannot be an output",
-        ("duckdb", "warehouse.duckdb"): "its file is the warehouse",
-        ("duckdb", "Mart.duckdb"): "its file is named like its dataset",
+        ("duckdb", "warehouse.duckdb"): "file is already the warehouse",
+        ("duckdb", "Mart.duckdb"): "has the same name as its dataset",
     }
     for (kind, credentials), message in mistakes.items():
         lab.declare("outputs", "far", destination=kind, credentials=credentials, dataset="mart")

@@ -70,7 +70,7 @@ def test_an_outage_is_alerted_once_and_an_edit_goes_to_the_owner(lab, far, webho
     assert paths == {
         "output far: not working": "/hook",
         "output far: recovered": "/hook",
-        "far/t__wide: its table differed from ours, and is replaced": "/catalog",
+        "far/t__wide: its table differed from the warehouse, and was replaced": "/catalog",
     }
 
 

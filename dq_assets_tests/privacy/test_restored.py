@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.both_warehouses, pytest.mark.slow]
 
 
 def restores(lab):
-    return [p.remedy for p in lab.project().problems() if "restored from before" in p.detail]
+    return [p.remedy for p in lab.project().problems() if "restored from a backup" in p.detail]
 
 
 def published(lab, query):
@@ -62,7 +62,7 @@ def test_a_feeds_restored_rows_are_not_published_until_they_are_forgotten_again(
     [remedy] = restores(lab)
     assert "`dq forget orders KEY... --field num`" in remedy
     lab.drop("b.jsonl", [order(3)])
-    with pytest.raises(DqError, match="restored from before"):
+    with pytest.raises(DqError, match="restored from a backup"):
         lab.ingest(1)
     assert published(lab, "SELECT num FROM orders") == [(1,)]
     lab.project().forget("orders", 2)
@@ -83,7 +83,7 @@ def test_an_elements_restored_versions_reach_neither_the_copy_nor_the_lake(lab):
     lab.db.run("DELETE FROM people WHERE id = 1")
     lab.project(1).forget("people", 1)
     restore()
-    with pytest.raises(DqError, match="restored from before"):
+    with pytest.raises(DqError, match="restored from a backup"):
         lab.project(2).sync()
     in_lake = deltalake.DeltaTable(lab.folder / "lake" / "people__history").to_pyarrow_table()
     assert in_lake["name"].to_pylist() == ["bob"]

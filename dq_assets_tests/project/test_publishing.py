@@ -15,7 +15,7 @@ def test_publishing_replaces_nobody_elses_file(lab, theirs):
     before = (lab.folder / theirs).read_bytes()
     for command in ("check", "sync"):
         result = lab.dq(command, day=0)
-        assert (result.exit_code, "is not a copy that we made" in result.stderr) == (2, True)
+        assert (result.exit_code, "is not a copy that dq published" in result.stderr) == (2, True)
     assert ((lab.folder / theirs).read_bytes(), len(lab.table("sku"))) == (before, 3)
 
 

@@ -38,10 +38,10 @@ def test_names_and_owners_choose_tables_and_mistakes_are_named(lab, monkeypatch)
     report = lab.project(2).report("th*")
     assert [trouble.name for trouble in report.troubles] == ["things"]
     for arguments, message in [
-        (["--owner", "anne"], "'anne' owns nothing"),
+        (["--owner", "anne"], "nothing in dq.yaml has the owner 'anne'"),
         (["skus"], "no table or feed matches 'skus'"),
         (["--from", "May"], "'May' is not a day"),
-        (["--from", "2026-04-27", "--to", "2026-04-26"], "2026-04-27 is after 2026-04-26"),
+        (["--from", "2026-04-27", "--to", "2026-04-26"], "2026-04-27, is after the last day"),
         (["--output", "warehouse.duckdb"], "does not end in .html"),
     ]:
         result = lab.dq("report", *arguments)

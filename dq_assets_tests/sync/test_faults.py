@@ -211,7 +211,7 @@ def test_dead_letters_that_somebody_removed_come_back(lab, meddling):
 def test_a_first_load_leaves_somebody_elses_table_alone(lab):
     lab.items()
     lab.sql("CREATE TABLE SKU AS SELECT 'precious' AS data", write=True)
-    assert "not in the ledger" in lab.fail("sku", 0).cause
+    assert "no record of loading it" in lab.fail("sku", 0).cause
     assert lab.table("sku") == [("precious",)]
 
 

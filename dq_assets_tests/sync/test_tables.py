@@ -296,7 +296,7 @@ def test_a_table_of_somebody_elses_stops_only_the_element_of_its_name(lab):
     orders(lab, 5)
     lab.sql("CREATE TABLE orders__sku AS SELECT 42 AS answer", write=True)
     outcomes = by_name(lab.attempt("orders", 0))
-    assert "is not in the ledger" in outcomes["orders__sku"].failure.cause
+    assert "no record of loading it" in outcomes["orders__sku"].failure.cause
     assert (lab.table("orders__sku"), len(lab.table("orders__qty"))) == ([(42,)], 5)
 
 

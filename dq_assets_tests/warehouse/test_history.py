@@ -127,7 +127,7 @@ def test_a_new_key_ends_all_versions(shop):
 def test_a_table_of_its_name_is_not_overwritten_and_only_drop_removes_it(shop):
     shop.declare("anchors", "u", query="SELECT 1 AS id", history=True)
     shop.sql("CREATE TABLE u__history (mine INTEGER)", write=True)
-    assert "not our history" in shop.fail("u", 0).cause
+    assert "not a history that dq wrote" in shop.fail("u", 0).cause
     shop.save(tables={}, anchors={})
     shop.project(1).sync()
     assert versions(shop) == FIRST

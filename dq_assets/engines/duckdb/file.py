@@ -174,7 +174,7 @@ class DuckFile:
                 if session.rows("FROM duckdb_connection_count()") != [(2,)]:
                     raise WarehouseBusyError(
                         f"{self.path.name} is held open elsewhere in this process.",
-                        "Close it there.",
+                        "Close the other connection to that file.",
                     )
                 self._seal.break_()
                 session.run("CHECKPOINT")
@@ -285,10 +285,11 @@ class DuckFile:
             holder = match[1] if match else "another connection"
             return WarehouseBusyError(
                 f"{self.path.name} is held open by {holder}.",
-                "Close it there. Set `publish` to give analysts a copy that blocks nothing.",
+                "Close that connection. To let analysts read without blocking a sync, set "
+                "`publish` in dq.yaml and give them the published copy.",
             )
         if "not a valid DuckDB" in message or "is a SQLite" in message:
-            return SetupError(f"{self.path} is not a DuckDB file.", "Check `warehouse`.")
+            return SetupError(f"{self.path} is not a DuckDB file.", "Check `warehouse` in dq.yaml.")
         if isinstance(error, duckdb.OutOfMemoryException) and "offload" not in message:
             return out_of_memory(error)
         cause = f"the warehouse says: {message}"
@@ -296,7 +297,7 @@ class DuckFile:
             return StorageError(cause)
         if isinstance(error, duckdb.TransactionException | duckdb.FatalException):
             return TransientError(cause, StorageError.REMEDY).caused_by(error)  # it may quote a key
-        return PermanentError(cause, "Run again with --debug for more.").caused_by(error)
+        return PermanentError(cause, "Run again with --debug to see the details.").caused_by(error)
 
 
 def _set_global(connection: duckdb.DuckDBPyConnection, name: str, value: object) -> None:

@@ -42,7 +42,7 @@ def require_current_member(connection: Any, source_name: str, closed: float | No
         if not any(float(row["at"] or 0) >= closed for row in rows):
             raise SourceUnavailableError(
                 f"the source {source_name} is a replica, and it is behind.",
-                "The next run catches up once the reader has.",
+                "The next run catches up once the replica is up to date.",
             )
 
 
@@ -73,8 +73,8 @@ def _member_state(connection: Any, source_name: str) -> str:
         if error.args[0] != TABLE_DENIED:
             raise
         raise SourceRefusedError(
-            f"the source {source_name} is a member of a replication group, "
-            "and its user may not see whether it is online.",
+            f"the source {source_name} is a member of a replication group, and its user lacks the "
+            "right to see whether the member is online.",
             f"Grant the user SELECT ON {_GROUP_MEMBERS}.",
         ) from None
 

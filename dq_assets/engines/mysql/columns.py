@@ -123,7 +123,7 @@ def _type_name(field: _Field) -> str:
     """Returns PyMySQL's name for a field's type, or raises if we cannot read that type."""
     if field.type_code == _VECTOR:
         raise QueryError(
-            f"the column {field.name!r} has type vector, which we cannot read.",
+            f"the column {field.name!r} has type vector, which dq cannot read.",
             "Select it as text, with VECTOR_TO_STRING().",
         )
     if field.type_code not in _TYPE_NAMES:

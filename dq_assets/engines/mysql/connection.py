@@ -83,8 +83,8 @@ def _transport(source: Source) -> dict[str, Any]:
     if options.keys() - _OPTIONS or mode not in ("", *_SSL_MODES):
         raise SourceRefusedError(
             f"the URL of the source {source.name} has an unknown option or ssl_mode.",
-            f"Its options are {', '.join(_OPTIONS[:-1])}; "
-            f"ssl_mode is one of {', '.join(_SSL_MODES)}.",
+            f"The URL's options are {', '.join(_OPTIONS[:-1])}; ssl_mode is one of "
+            f"{', '.join(_SSL_MODES)}.",
         )
     transport: dict[str, Any] = {"unix_socket": options.get("unix_socket")}
     if mode == "disabled":

@@ -155,8 +155,9 @@ class MysqlReader(DigestingReader):
         refusal = refused(self.source, message)
         return SourceRefusedError(
             refusal.cause,
-            "Give the user another login plugin with ALTER USER: `caching_sha2_password` on MySQL, "
-            "or `mysql_native_password` on MariaDB. Or install what is missing.",
+            "Give the user another login plugin with ALTER USER: `caching_sha2_password` on "
+            "MySQL, or `mysql_native_password` on MariaDB. Or install the package that the "
+            "present plugin needs.",
         )
 
     def describe(self, query: str) -> list[Column]:

@@ -50,16 +50,19 @@ class ReplicaCheck:
             return
         if evidence.wait(lambda: self._look(closed), closed, interrupted) is None:
             return
-        remedy = "The next run catches up once it has. Check the link to its primary."
+        remedy = (
+            "Check the replica's connection to its primary. The next run catches up once the "
+            "replica is up to date."
+        )
         if self._is_mariadb:
             remedy += (
-                " Before version 11.6, the replica of a primary that is never idle for long needs "
-                f"`CHANGE MASTER TO MASTER_HEARTBEAT_PERIOD = {_SHORTEST_HEARTBEAT_PERIOD}`, "
-                "or else `MASTER_DELAY = 1`."
+                " Before MariaDB 11.6, if the primary is never idle for long, the replica needs "
+                f"`CHANGE MASTER TO MASTER_HEARTBEAT_PERIOD = {_SHORTEST_HEARTBEAT_PERIOD}`, or "
+                "else `MASTER_DELAY = 1`."
             )
         raise self._unavailable(
-            "it has shown neither a commit nor a heartbeat from after the period closed, or "
-            "recent enough for a refresh",
+            "it has shown neither a commit nor a heartbeat from after the period closed (or, for "
+            "a refresh, a recent one)",
             remedy,
         )
 
@@ -84,7 +87,9 @@ class ReplicaCheck:
         """Raises where waiting for evidence would be in vain."""
         if channel.delay is None or now - channel.delay < closed:
             state = "its replication is stopped" if channel.delay is None else "it is behind"
-            raise self._unavailable(state, "The next run catches up once the replica has.")
+            raise self._unavailable(
+                state, "The next run catches up once the replica is up to date."
+            )
         if not channel.is_direct and channel.last_commit < closed:
             raise self._unavailable(
                 "nothing from the primary itself shows that it is up to date",
@@ -129,7 +134,7 @@ class ReplicaCheck:
             "SELECT ON performance_schema.replication_connection_status"
         )
         return SourceRefusedError(
-            f"the source {self._name} looks like a replica, "
-            "and its user may not see whether it is up to date.",
+            f"the source {self._name} looks like a replica, and its user lacks the right to see "
+            "whether the replica is up to date.",
             f"Grant the user {grants}.",
         )

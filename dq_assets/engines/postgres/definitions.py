@@ -38,5 +38,6 @@ def end_snapshot(connection: Connection) -> None:
     now = {oid: definition for oid, _, definition in as_of_now}
     if changed := [table for oid, table, definition in as_of_snapshot if definition != now[oid]]:
         raise TransientError(
-            f"{min(changed)} was reloaded while it was being read.", "The next run catches up."
+            f"{min(changed)} was truncated, rewritten or altered while dq was reading it.",
+            "The next run catches up.",
         )

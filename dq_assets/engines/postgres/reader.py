@@ -162,7 +162,8 @@ class PostgresReader(DigestingReader):
     def end(self) -> bool:
         if self._has_awaited_subscriptions():  # for a table that only a function reads
             raise TransientError(
-                "a subscription was not known to be current when its table was read.",
+                "the query read a table that a subscription fills, before dq knew that the "
+                "subscription was up to date.",
                 "The next run catches up.",
             )
         end_snapshot(self.connection)
@@ -183,9 +184,9 @@ class PostgresReader(DigestingReader):
             return TransientError(f"the source says: {message}", "The next run catches up.")
         if isinstance(error, psycopg.Error) and error.diag.source_function == "check_enable_rls":
             return QueryError(
-                f"row-level security may hide rows from us: {error.diag.message_primary}.",
-                "Give our user BYPASSRLS. If the visible rows are the ones wanted, set "
-                "`row_security: true` on the source.",
+                f"row-level security may hide rows from dq: {error.diag.message_primary}.",
+                "Give the source's user BYPASSRLS. If you want only the rows that this user can "
+                "see, set `row_security: true` on the source.",
             )
         refusal = QueryError(f"the source says: {message}")
         # The planner runs stable functions, and those may read rows.

@@ -97,22 +97,31 @@ class PgServer:
     def _explain(self, error: Exception, is_connecting: bool) -> DqError:
         message = self.address.redact(server_message(error))
         if is_connecting and is_refusal(message):
-            return SetupError(f"the warehouse turns us down: {message}", "Check its URL.")
+            return SetupError(
+                f"the warehouse rejects the login: {message}",
+                "Check the URL of `warehouse` in dq.yaml.",
+            )
         if is_connecting:
             return WarehouseUnavailableError(
                 f"cannot reach the warehouse: {message}", "Check its URL, and that the server runs."
             )
         if sqlstate(error) == "55P03":
-            return TransientError("a lock in the warehouse was held too long.", "See pg_locks.")
+            return TransientError(
+                "a lock in the warehouse was held too long.",
+                "Look in pg_locks for the session that holds it.",
+            )
         if is_transient(error):
             return TransientError(f"the warehouse says: {message}", "The next run catches up.")
         if "system column name" in message:
             return SetupError(
                 f"the warehouse says: {message}",
-                "Rename it with AS in a query. In a feed's schema, move it to patternProperties.",
+                "If the column comes from a query, rename it with AS. If it comes from a feed's "
+                "schema, move it to patternProperties.",
             )
         if sqlstate(error) == "42501":
-            return SetupError(f"the warehouse says: {message}", "`dq check` lists missing grants.")
+            return SetupError(
+                f"the warehouse says: {message}", "Run `dq check`, which lists missing grants."
+            )
         return PermanentError(f"the warehouse says: {message}", "Fix that in the warehouse.")
 
 

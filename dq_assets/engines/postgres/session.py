@@ -120,8 +120,8 @@ class PgSession(Session):
     def check_rights(self) -> None:
         if missing := [grant for (grant,) in self.rows(_MISSING_GRANTS)]:
             raise SetupError(
-                "our user may not create tables in the warehouse.",
-                f"Have its owner run: {'; '.join(missing)}.",
+                "the warehouse's user lacks the right to create tables.",
+                f"Have the database's owner run: {'; '.join(missing)}.",
             )
 
     def limit_statements(self, seconds: float) -> None:

@@ -21,10 +21,9 @@ def require_current_standby(connection: Connection, source_name: str, closed_at:
     answers = (execute_if_supported(connection, bind(sql, closed_at)) for sql in _HAS_REPLAYED)
     if [[(True,)]] not in answers:
         raise SourceUnavailableError(
-            f"the source {source_name} is a standby that is paused, or has replayed no "
-            "commit that its primary made after the period closed, or recently enough for a "
-            "refresh.",
-            "The next run catches up once it has. Check its replication. An idle primary needs "
-            "a commit in each period and before each refresh, so schedule "
+            f"the source {source_name} is a standby that is paused, or has replayed no commit "
+            "from after the period closed (or, for a refresh, no recent commit).",
+            "Check its replication. The next run catches up once the standby is up to date. An "
+            "idle primary needs a commit in each period and before each refresh, so schedule "
             "`SELECT pg_current_xact_id()` there.",
         )

@@ -119,10 +119,10 @@ class SubscriptionCheck:
         if late is not None:
             raise self._behind(
                 late,
-                "has not shown that it has all that was committed before the period closed, or "
-                "until shortly before a refresh",
-                "The next run catches up once it has. An idle publisher must send keepalives, so "
-                "keep its `wal_sender_timeout` at a minute or less.",
+                "has not shown that it has every commit up to the end of the period (or, for a "
+                "refresh, up to a recent time)",
+                "The next run catches up once the subscription is up to date. An idle publisher "
+                "must send keepalives, so keep its `wal_sender_timeout` at a minute or less.",
             )
 
     def _look(self, subscriptions: Collection[str]) -> list[Progress]:
@@ -148,7 +148,7 @@ class SubscriptionCheck:
         if is_standby and not has_commit_times:
             raise self._behind(
                 name,
-                "cannot be seen to be current from a standby",
+                "cannot be checked for lag from a standby",
                 "Read from the subscriber itself. Or, from PostgreSQL 14 on, set "
                 "`track_commit_timestamp = on` on the subscriber and its standby.",
             )
@@ -171,7 +171,10 @@ class SubscriptionCheck:
         return [_Worker(*row) for row in rows]
 
     def _behind(
-        self, subscription: str, state: str, remedy: str = "The next run catches up once it has."
+        self,
+        subscription: str,
+        state: str,
+        remedy: str = "The next run catches up once the subscription is up to date.",
     ) -> SubscriptionBehindError:
         cause = f"the subscription {subscription} of the source {self._name} {state}."
         return SubscriptionBehindError(cause, remedy)

@@ -204,6 +204,7 @@ def _run_for(session: Session, name: str, view: _View, statement: str) -> None:
 
 def _blocked(name: str, view: _View, reason: str) -> SetupError:
     return SetupError(
-        f"{name} must be recreated, and the view {view.name} that reads it cannot be: {reason}",
+        f"dq must recreate {name}, but cannot recreate the view {view.name} that reads it: "
+        f"{reason}",
         f"Drop {view.name}, and create it again after the next sync.",
     )

@@ -31,14 +31,16 @@ def compare(dataset: Dataset, offer: Offer) -> OutputDiff:
     table = offer.table.name
     receipt, catalog = dataset.inspect(table)
     if not receipt.proof or receipt.pending:
-        raise _not_comparable("its delivery has not ended" if catalog else "it is not there yet")
+        raise _not_comparable(
+            "its delivery has not finished" if catalog else "the destination does not have it yet"
+        )
     if catalog != receipt.catalog:
         missing = 0 if catalog else receipt.proof.rows
         result = OutputDiff(table, missing=missing, has_other_columns=True)
     else:
         with offer.read() as proven:
             if not proven:
-                raise _not_comparable("the warehouse's rows are not proven")
+                raise _not_comparable("its table in the warehouse is not verified")
             outgoing = Outgoing(proven[0], proven[1].relation, dataset.connection.dialect)
             if outgoing.types != receipt.types:
                 raise _not_comparable("its columns have changed since it was delivered")
@@ -59,7 +61,7 @@ def compare(dataset: Dataset, offer: Offer) -> OutputDiff:
 
 def _not_comparable(why: str) -> NotComparableError:
     error = NotComparableError(why)
-    error.remedy = "Run `dq sync`, and then this again."
+    error.remedy = "Run `dq sync`, and then run this command again."
     return error
 
 

@@ -19,7 +19,7 @@ from dq_assets.outputs.sink import SinkUnavailableError
 T = TypeVar("T")
 
 PATIENCE = 20.0  # the seconds in which a destination must take a connection and answer on it
-_REMEDY = "Fix the cause there. The next update tries again."
+_REMEDY = "Fix the cause in the destination. dq tries again at the next update."
 
 
 class Connection:
@@ -67,7 +67,8 @@ class Connection:
             raise self._quoted(what, error)
         raise SetupError(
             f"the destination could not {what} ({kind_of(error)}).",
-            f"Its message may quote a row, so read it in the destination's own log. {_REMEDY}",
+            "The destination's message is withheld, since it may quote a row. Read it in the "
+            f"destination's own log. {_REMEDY}",
         )
 
     @contextmanager
@@ -119,7 +120,9 @@ class Connection:
         else:
             return
         self._outage = SinkUnavailableError(f"cannot reach the output {self._output.name}: {why}.")
-        self._outage.remedy = "Check the destination and its credentials. It catches up by itself."
+        self._outage.remedy = (
+            "Check the destination and its credentials. The output then catches up by itself."
+        )
         raise self._outage
 
     def _begin(self, work: Callable[[], T]) -> Future[T]:

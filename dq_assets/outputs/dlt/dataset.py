@@ -46,9 +46,11 @@ class Dataset:
         catalog = self.catalog(table) if has_dataset else {}
         remedy = "Name another `dataset`, or drop or rename that table."
         if catalog and not (receipt and self.destination.folded(DIGEST) in catalog):
-            raise SetupError(f"the destination has a table {table} that is not ours.", remedy)
+            raise SetupError(f"the destination has a table {table} that dq did not create.", remedy)
         if catalog and receipt and receipt.writer != self.writer:
-            raise SetupError(f"the destination's {table} comes from another warehouse.", remedy)
+            raise SetupError(
+                f"the destination's table {table} was written from another warehouse.", remedy
+            )
         is_ours = receipt and receipt.writer == self.writer
         return receipt if receipt and is_ours else Receipt(self.writer), catalog
 
@@ -72,4 +74,4 @@ class Dataset:
 
     @cached_property
     def _receipts(self) -> Receipts:
-        return self.ask("list our tables", lambda: Receipts(self.destination))
+        return self.ask("list the tables that dq has delivered", lambda: Receipts(self.destination))

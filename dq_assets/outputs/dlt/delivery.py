@@ -38,7 +38,8 @@ class Delivery:
         sent, is_proven = self._send(None)
         if sent and not is_proven:
             raise SetupError(
-                f"the destination's {self._table} differs from ours just after it was replaced.",
+                f"the destination's table {self._table} differs from the warehouse, although dq "
+                "has just replaced it.",
                 "Check for a trigger, a policy or a program that changes or hides its rows.",
             )
         return sent

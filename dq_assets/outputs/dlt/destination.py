@@ -48,9 +48,13 @@ class Destination:
         longest = self._capabilities.max_column_identifier_length
         for name in (table, *columns):
             if len(name.encode()) > longest:
-                raise SetupError(f"the name {name} is over the limit of {longest} bytes.", remedy)
+                raise SetupError(
+                    f"the name {name} is over the destination's limit of {longest} bytes.", remedy
+                )
         if DIGEST in map(str.lower, columns):
-            raise SetupError(f"{table} has a column {DIGEST}, a name that outputs need.", remedy)
+            raise SetupError(
+                f"{table} has a column {DIGEST}, and dq reserves that name in outputs.", remedy
+            )
 
     def execute(self, statement: str, *values: object) -> Sequence[Sequence[Any]]:
         return self._sql.execute_sql(statement, *values) or []

@@ -75,7 +75,7 @@ class Loading:
         if load.gone is None and not add_up_to(load.digests, expected):
             raise SetupError(
                 f"the destination did not store the rows of {self._table} as they were sent.",
-                "Its table is as it was. Check what else writes to the dataset.",
+                "The destination's table is unchanged. Check what else writes to the dataset.",
             )
         return expected
 
@@ -101,14 +101,14 @@ class Loading:
             which = "WHERE 1 = 1" if self._load.gone is None else self._is_gone
             with destination.transaction():
                 if is_atomic:
-                    with dataset.connection.quoting(f"give {table} its columns"):
+                    with dataset.connection.quoting(f"set up the columns of {table}"):
                         self._fit_columns()
                 if self._load.gone is None or len(self._load.gone):
                     destination.execute(f"DELETE FROM {destination.table(table)} {which}")
                 destination.execute(f"INSERT INTO {destination.table(table)} ({names}) {source}")
 
         if not is_atomic:
-            dataset.ask(f"give {table} its columns", self._fit_columns)
+            dataset.ask(f"set up the columns of {table}", self._fit_columns)
         dataset.connection.run(f"write the rows of {table}", commit)
 
     def _fit_columns(self) -> None:

@@ -83,19 +83,20 @@ def new_client(output: Output) -> SqlJobClientBase:
         raise ConfigError(
             f"a package that dlt needs for {output.destination} is not installed"
             + (f": {error.name}." if error.name else "."),
-            f"Install dlt's extra, as in `pip install 'dlt[{output.destination}]'`, and for "
-            "sqlalchemy also the driver that the URL names.",
+            f"Install dlt's extra, as in `pip install 'dlt[{output.destination}]'`. For "
+            "sqlalchemy, also install the driver that the URL names.",
         ) from None
     except ConfigFieldMissingException as error:
         missing = ", ".join(dict.fromkeys(_missing(error.traces)))
         raise ConfigError(
             f"dlt lacks settings for {output.destination}: {missing}.",
-            f"Put them in `credentials`, or in variables that begin {variable_prefix(output)}.",
+            "Put them in the output's `credentials`, or in environment variables that begin with "
+            f"{variable_prefix(output)}.",
         ) from None
     except Exception as error:  # noqa: BLE001 (its text may quote the credentials)
         raise ConfigError(
             f"dlt cannot use these credentials for {output.destination} ({type(error).__name__}).",
-            "Write them as dlt's manual has them for this destination.",
+            "Write them in the form that dlt's manual gives for this destination.",
         ) from None
     if client.capabilities.sqlglot_dialect == "sqlite":
         raise ConfigError("SQLite cannot be an output: it has no exact decimals.", "Use duckdb.")
@@ -139,7 +140,8 @@ def _kind_of(name: str) -> Any:
         raise ConfigError(f"dlt has no destination {name!r}.", suggest_name(name, usable))
     if name not in usable:
         raise ConfigError(
-            f"dlt's destination {name} is no SQL database that takes rows without a bucket.",
+            f"dlt's destination {name} cannot be an output. An output must be a SQL database that "
+            "can load rows without a staging bucket.",
             f"Name one of {', '.join(sorted(usable))}. For files, use `lake`.",
         )
     return kinds[name]

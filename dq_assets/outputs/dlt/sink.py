@@ -137,10 +137,12 @@ class OutputSink(Sink):
         taken = [config.publish, *(Path(each.database) for each in read if each.is_file)]
         if Path(path).resolve() in [each.resolve() for each in taken if each]:
             raise ConfigError(
-                "its file is the warehouse, the published copy or a source.", "Name another file."
+                "the output's file is already the warehouse, the published copy or a source.",
+                "Name another file.",
             )
         if Path(path).name.partition(".")[0].lower() == self._output.dataset.lower():
             raise ConfigError(
-                "its file is named like its dataset, and DuckDB cannot tell the two apart.",
+                "the output's file has the same name as its dataset, and DuckDB cannot tell the "
+                "two apart.",
                 "Name another file or another `dataset`.",
             )

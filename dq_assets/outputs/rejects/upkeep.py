@@ -14,7 +14,7 @@ from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import LastFailure
 from dq_assets.runtime.context import ProjectContext, fingerprint
 
-_BUSY = "another process is writing them."
+_BUSY = "another process is writing the sheets."
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ def erase(context: ProjectContext, name: str) -> list[str]:
         result = _update(context, own, is_erasing=True)
         if not isinstance(result, list):
             why = Failure.of(result).message if result else _BUSY
-            unreached.append(f"the {own.title}, for now: {why} Then forget the keys again.")
+            unreached.append(f"the {own.title}, for now: {why} Then run `dq forget` again.")
         elif result:
             sheets = ", ".join(map(str, result))
             unreached.append(
                 f"the sheets that somebody has edited in place: {sheets}. Replay or delete them, "
-                "and forget the keys again."
+                "and run `dq forget` again."
             )
     return unreached
 

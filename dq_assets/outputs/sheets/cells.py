@@ -60,7 +60,9 @@ def without_pictures(text: str, original: str) -> str:
     for char in {*_UNPRINTABLE.findall(original)}:
         if (picture := chr(_PICTURES[ord(char)])) in text:
             if original.translate(_PICTURES).count(picture) > original.count(char):
-                raise ValueError(f"{picture} stands for several characters here, so take it out")
+                raise ValueError(
+                    f"{picture} stands for more than one character in this cell, so remove it"
+                )
             text = text.replace(picture, char)
     return text
 

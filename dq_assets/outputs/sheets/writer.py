@@ -33,7 +33,10 @@ ROWS_OF_A_TAB = 1_048_575  # under the header
 
 _CREATED = datetime(2000, 1, 1, tzinfo=UTC)  # so that the same letters give the same bytes
 _WIDTHS = {ERRORS: 70, RAW: 50, EXTRA: 30, LETTER: 24}
-_SEND_AGAIN = "nothing of its file has landed, so fix that file and send it again, not this sheet"
+_SEND_AGAIN = (
+    "no record of this file was loaded, so fix the file itself and send it again instead of this "
+    "sheet"
+)
 
 # The texts of a row's cells, and the positions of those at fault and of those that are no strings.
 _Cells = tuple[list[str], set[int], set[int]]

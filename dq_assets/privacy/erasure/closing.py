@@ -10,6 +10,7 @@ from dq_assets.errors import DqError
 from dq_assets.maintenance.leftovers import leftovers
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.outcomes import Failure
+from dq_assets.model.plurals import count
 from dq_assets.model.wide import CHANGES_SUFFIX
 from dq_assets.outputs import abandoned
 from dq_assets.outputs.publish import publish_erasure
@@ -24,7 +25,7 @@ from dq_assets.warehouse import history
 from dq_assets.warehouse.history import keys as history_keys
 from dq_assets.warehouse.store import quote
 
-AGAIN = "and forget the keys again."
+AGAIN = "and run `dq forget` again."
 
 
 def unsearchable_leftovers(
@@ -85,10 +86,11 @@ def unfollowed_pasts(
             if key.child not in context.config.elements:
                 yield f"{key}. Remove that leftover with `dq drop`, {AGAIN}"
             elif key.child in unsynced:
-                yield f"{key}, since its sync failed. Mend that, {AGAIN}"
+                yield f"{key}, since its sync failed. Fix that, {AGAIN}"
             elif session and key.child in histories and session.count(ended):
                 yield (
-                    f"{key}, which cannot be followed. Look up their keys in its history, and run "
+                    f"{key}. dq cannot follow that foreign key. Look up the keys of those rows in "
+                    f"{key.child}{HISTORY_SUFFIX}, and run "
                     f"`dq forget {key.child} KEY... --linked`."
                 )
 
@@ -99,11 +101,11 @@ def erase_bytes(context: ProjectContext, subject: Subject) -> Iterator[str]:
         context.journal.forget_samples()
         if busy := storage.erase_deleted(context, subject):
             yield (
-                f"the files of {', '.join(busy)}, which another transaction was using. "
-                f"Wait until it has ended, {AGAIN}"
+                f"the files of {', '.join(busy)}, which another transaction was using. Wait until "
+                f"that transaction has ended, {AGAIN}"
             )
     except DqError as error:
-        yield f"the bytes of the deleted rows: {error.cause} Mend that, {AGAIN}"
+        yield f"the bytes of the deleted rows: {error.cause} Fix that, {AGAIN}"
 
 
 def search_warehouse(context: ProjectContext, subject: Subject) -> Iterator[str]:
@@ -113,12 +115,12 @@ def search_warehouse(context: ProjectContext, subject: Subject) -> Iterator[str]
             assert session
             findings = search(session, context.config, subject)
     except DqError as error:
-        yield f"the search for what is left, which failed: {error.cause} Mend that, {AGAIN}"
+        yield f"the search for what is left, which failed: {error.cause} Fix that, {AGAIN}"
         return
     left_over = leftovers(context) if findings.found else []
     for table, rows in findings.found.items():
         remedy = "Remove this leftover with `dq drop`" if table in left_over else "Run `dq sync`"
-        yield f"{table}, where a search still finds {rows:,}. {remedy}, {AGAIN}"
+        yield f"{table}, where a search still finds {count(rows, 'row')}. {remedy}, {AGAIN}"
     yield from (f"{table}: {why}." for table, why in findings.unsearched.items())
 
 
@@ -126,8 +128,11 @@ def replace_copies(context: ProjectContext) -> Iterator[str]:
     """Takes what was erased out of the published copy, the lake and the outputs."""
     abandoned.delete_working_files(context)
     for sink, error in publish_erasure(context):
-        why = Failure.of(error).message if error else "it is busy, or a table is not proven yet."
-        yield f"{sink.title}, for now: {why} Its next whole update erases the data."
+        why = Failure.of(error).message if error else "it is busy, or a table is not verified yet."
+        yield (
+            f"{sink.title}, for now: {why} The data is erased there by the next update that "
+            "completes."
+        )
 
 
 def former_exports(context: ProjectContext) -> list[str]:

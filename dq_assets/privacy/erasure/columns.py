@@ -62,7 +62,8 @@ def drop_with_history(
     unreached = erase_from_copies(context, {*owners.values()})
     unreached += _abandoned(context, {*names, *owners.values()})
     unreached += (
-        f"{column}, from before another column took that name. Erase that column too."
+        f"{column}, which has the erased column's values from before another column took that "
+        "name. Erase that column too."
         for column in reused_names(context, names)
     )
     if not unreached:
@@ -77,8 +78,8 @@ def _matching(context: ProjectContext, patterns: Sequence[str], known: Sequence[
         if name in patterns and name not in known:
             raise UsageError(
                 f"{column.name} is an old name of {column.same_as}, which is still copied.",
-                f"`dq drop {name}` removes the name. To erase the values, have the source drop "
-                f"{column.same_as} or add it to `ignore`, and run this command again.",
+                f"`dq drop {name}` removes only the old name. To erase the values, have the "
+                f"source drop {column.same_as} or add it to `ignore`, and run this command again.",
             )
     with context.warehouse.read() as session:
         lettered = session.rows(f"SELECT DISTINCT name FROM {LETTERS}") if session else []

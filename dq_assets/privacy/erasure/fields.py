@@ -116,7 +116,7 @@ def under_former_names(
             is_theirs = is_record_of(session, intake, renamed, keys)
             if session.count(f"{table} WHERE {lacks_it} AND {is_theirs}"):
                 yield (
-                    f"rows of {name} that have a key in the field {other}. If that is {field}, "
-                    f"forget again with `--field {shlex.quote(other)}`."
+                    f"rows of {name} that have a key in the field {other}. If {other} is another "
+                    f"name for {field}, run `dq forget` again with `--field {shlex.quote(other)}`."
                     + (" If not, drop that column." if other in former else "")
                 )

@@ -53,7 +53,7 @@ class Forgetting:
         """Finds the linked rows, syncs, erases, searches for what is left, and publishes."""
         context, is_real = self._context, not self._dry_run
         if not context.warehouse.exists():
-            raise UsageError("there is no warehouse yet.", "So there is nothing to forget.")
+            raise UsageError("there is no warehouse yet.", "There is nothing to forget.")
         try:
             if is_real:  # for foreign keys that are new. A source that is down is as last seen
                 context.follow()
@@ -199,7 +199,7 @@ class Forgetting:
         if failed := unsynced & current.elements:
             tables = sorted({self._context.config.elements[name].synced_with for name in failed})
             self._unreached.append(
-                f"the rows of {', '.join(tables)}, whose sync failed. Mend that, {closing.AGAIN}"
+                f"the rows of {', '.join(tables)}, whose sync failed. Fix that, {closing.AGAIN}"
             )
         return current.without(failed)
 
@@ -237,7 +237,11 @@ class Forgetting:
 def readmit(context: ProjectContext, request: Request) -> int:
     """Lets a feed's records of the keys land again, and returns how many keys that frees."""
     if (theirs := request.records) is None:
-        raise UsageError("only a feed or manifest set keeps keys out.", "Name one.")
+        raise UsageError(
+            "keys can be readmitted only to a feed or manifest set, since nothing else blocks "
+            "forgotten keys.",
+            "Name a feed or manifest set.",
+        )
     name, warehouse = theirs.name, context.warehouse
     try:
         with warehouse.transaction(name) as session:

@@ -59,9 +59,9 @@ class Link:
             )
             if not is_same:
                 raise UsageError(
-                    f"the ids of {name} have changed since its last sync, so its rows do not tell "
-                    "what links to the keys.",
-                    "Run `dq sync`, and forget the keys again.",
+                    f"the ids of {name} have changed since its last sync, so dq cannot tell which "
+                    "of its rows link to the keys.",
+                    "Run `dq sync`, and then run `dq forget` again.",
                 )
 
     def spellings(self, parents: Collection[Key]) -> Mapping[Key, Key]:

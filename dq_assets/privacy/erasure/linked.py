@@ -83,9 +83,9 @@ class LinkedRows:
                     raise UsageError(
                         f"{past.table}{HISTORY_SUFFIX} has rows that linked to {parent} by "
                         f"{past.column}, which is no longer declared. Nothing was erased.",
-                        f"Look up their keys there, and run `dq forget {past.table} KEY... "
-                        f"--linked`. If that column was no link, run `dq drop {name} --history`. "
-                        "Then forget the keys again.",
+                        "Look up the keys of those rows in that history, and run "
+                        f"`dq forget {past.table} KEY... --linked`. If that column was not really "
+                        f"a link, run `dq drop {name} --history`. Then run this `dq forget` again.",
                     )
 
     def save(self) -> None:

@@ -166,15 +166,15 @@ class Owners:
         era, until = end.eras[index], end.eras[index + 1].since
         when = f"until {until:%Y-%m-%d}" if until and until != NEVER else "when it was last synced"
         cause = (
-            f"{end.element}{HISTORY_SUFFIX} had another key of {self.anchor} {when} ({era}), and "
-            f"its versions do not tell which are those of {count:,} of the keys. "
-            "Nothing was erased."
+            f"{end.element}{HISTORY_SUFFIX} used another key for {self.anchor} {when} ({era}). "
+            f"For {count:,} of the keys to forget, dq cannot tell which of the older versions are "
+            "theirs. Nothing was erased."
         )
         numbers = [(e.element, e.name, n) for e, n in self.earlier()]
         if (place := (end.element, end.name, index)) not in numbers or (
             until == NEVER and getattr(self._elements.get(end.element), "history", False)
         ):
-            return UsageError(cause, "Run `dq sync`, and then forget the keys again.")
+            return UsageError(cause, "Run `dq sync`, and then run `dq forget` again.")
         rekey = f"dq rekey {self.anchor} {numbers.index(place) + 1}"
         same = f"If the keys kept their values, run `{rekey} --same`. Otherwise name"
         ways = (
@@ -182,9 +182,9 @@ class Owners:
             f"row's old keys with `{rekey} --key KEY --was OLD`, "
             "and leave out `--was` if it had none. "
         )
-        erase = f"`{rekey} --erase` erases everybody's versions up to then."
+        erase = f"To erase the older versions of all rows, run `{rekey} --erase`."
         return UsageError(
-            cause, f"{ways if era.columns else ''}{erase} Then forget the keys again."
+            cause, f"{ways if era.columns else ''}{erase} Then run `dq forget` again."
         )
 
 

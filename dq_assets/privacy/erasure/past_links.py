@@ -123,9 +123,10 @@ def _todays_keys(
     if not today.keys() >= {tuple(map(folded, key)) for key in keys}:
         raise UsageError(
             f"{rows.element}{HISTORY_SUFFIX} has linked rows under an earlier key ({rows.era}), "
-            "and does not tell which keys they have today. Nothing was erased.",
-            f"Run `dq rekey {anchor}`, and then say how that key changed. If you name each row "
-            "with --key and --was, give a deleted one a key that no row has ever had.",
+            "and dq cannot tell which keys those rows have today. Nothing was erased.",
+            f"Run `dq rekey {anchor}` to list the earlier keys, and then use it to say how that "
+            "key changed. If you name each row with --key and --was, give a deleted row a key "
+            "that no row has ever had.",
         )
     return today
 

@@ -29,7 +29,8 @@ def keep_values(context: ProjectContext, name: str, number: int) -> str:
         old, new = end.eras[index], end.eras[index + 1]
         if new.columns and len(old.columns) != len(new.columns):
             raise UsageError(
-                f"the key ({old}) has another number of columns than the next ({new}).",
+                f"the earlier key ({old}) and the key that replaced it ({new}) have different "
+                "numbers of columns.",
                 "Name each row's old key, with --key and --was.",
             )
         owners.save(end, index, replace(old, is_same=True))
@@ -77,7 +78,9 @@ def _opened(context: ProjectContext, name: str) -> Iterator[tuple[Session, Owner
         if name not in known:
             raise UsageError(f"there is no table or element {name!r}.", suggest_name(name, known))
         if not warehouse.exists():
-            raise UsageError("there is no warehouse yet.", "So no key has changed.")
+            raise UsageError(
+                "there is no warehouse yet.", "There is no earlier key to list or explain."
+            )
         anchor = elements[name].anchor if name in elements else name
         with warehouse.read_session() as reading:
             histories = sorted(history.stored(reading)) if reading else []
@@ -96,11 +99,14 @@ def _described(end: End, index: int) -> EarlierKey:
 def _chosen(owners: Owners, name: str, number: int, needs_columns: bool) -> tuple[End, int]:
     earlier = list(owners.earlier())
     if not 1 <= number <= len(earlier):
-        raise UsageError(f"{name} has no earlier key {number}.", f"`dq rekey {name}` lists them.")
+        raise UsageError(
+            f"{name} has no earlier key {number}.",
+            f"Run `dq rekey {name}` to list its earlier keys.",
+        )
     end, index = earlier[number - 1]
     if needs_columns and not end.eras[index].columns:
         raise UsageError(
             "the columns of that key are unknown, or were dropped.",
-            f"`dq rekey {name} {number} --erase` erases its versions.",
+            f"To erase the versions that have that key, run `dq rekey {name} {number} --erase`.",
         )
     return end, index

@@ -35,7 +35,10 @@ def read_keys(path: Path) -> list[str]:
     try:
         return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
     except (OSError, UnicodeDecodeError):
-        raise UsageError(f"{path} is no file of UTF-8 text.", "Put a key on each line.") from None
+        raise UsageError(
+            f"{path} cannot be read as a UTF-8 text file.",
+            "Name a text file with one key on each line.",
+        ) from None
 
 
 def parse_request(
@@ -58,11 +61,14 @@ def parse_request(
     is_keyless = entry is not None and entry.is_keyless
     if anchor in config.elements and config.elements[anchor].is_keyless != is_keyless:
         cause = f"{anchor} has not been synced since it gained or lost its key."
-        raise UsageError(cause, "Run `dq sync`, and forget the keys again.")
+        raise UsageError(cause, "Run `dq sync`, and then run `dq forget` again.")
     if entry and is_keyless:
         return _without_key(context, entry, keys, field)
     if field:
-        raise UsageError(f"{name} is no feed, so it has no fields.", "Leave the field out.")
+        raise UsageError(
+            f"{name} has a key and is not a feed, so its rows are found by that key.",
+            "Leave out --field.",
+        )
     types = (
         [c.type for c in entry.columns] if entry else ["TEXT"] * config.elements[anchor].key_width
     )
@@ -82,7 +88,9 @@ def _without_key(
     with context.warehouse.read() as session:
         eras = history_keys.read(session, name).get(history_keys.OWN_ENDS[0]) if session else None
     if not eras:
-        raise UsageError(f"{name} has no key.", "Name the column to go by, with --field.")
+        raise UsageError(
+            f"{name} has no key.", "Use --field to name the column that identifies the rows."
+        )
     parsed = _parsed(keys, eras[-1].types)
     return Request(parsed, [name], keyless=KeylessRows(name, eras[-1].columns, parsed))
 
@@ -106,14 +114,18 @@ def _fields_of(intake: Intake, field: str | None) -> list[str]:
         return ["id"]
     if not (field or intake.key):
         raise UsageError(
-            f"{intake.inbox.name} has no key.", "Name the field to go by, with --field."
+            f"{intake.inbox.name} has no key.",
+            "Use --field to name the field that identifies the records.",
         )
     return [field] if field else list(intake.key)
 
 
 def _parsed(keys: Sequence[object], types: Sequence[str], may_be_text: bool = False) -> set[Key]:
     if not 0 < len(keys) <= MAX_KEYS:
-        raise UsageError(f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.", "Name some.")
+        raise UsageError(
+            f"from 1 to {MAX_KEYS:,} keys can be forgotten at once.",
+            "Name at least one key, and split a longer list over several runs.",
+        )
     return {parse_key(key, types, may_be_text) for key in keys}
 
 
@@ -126,8 +138,14 @@ def parse_key(key: object, types: Sequence[str], may_be_text: bool = False) -> K
     if width > 1 and isinstance(key, str):
         parts = next(csv.reader([key], skipinitialspace=True), [])
     if len(parts) != width or "" in parts:
-        raise UsageError(f"each key needs {width} value(s).", "Write a key of two like 7,north.")
+        raise UsageError(
+            f"each key needs {width} value(s).",
+            "Write a key of two columns with a comma, like 7,north.",
+        )
     texts = tuple(map(as_text, parts))
     if (typed := normalized(texts, types)) is None and not may_be_text:
-        raise UsageError(f"a key is no {', '.join(types)}.", "Write each key as `dq sql` shows it.")
+        raise UsageError(
+            f"one of the keys does not have the type {', '.join(types)}.",
+            "Write each key as `dq sql` shows it.",
+        )
     return typed or texts

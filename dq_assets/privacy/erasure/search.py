@@ -92,7 +92,8 @@ class _Search:
         unknown |= {name for name in others if name.startswith("_dq_")}
         for table in sorted(unknown):
             self._unsearched[table] = (
-                "its columns are unknown; if you made it, move it or rename it"
+                "dq does not know this table, so cannot search it. If you made it, move it or "
+                "rename it"
             )
         return others - unknown
 
@@ -116,7 +117,9 @@ class _Search:
             self._note(member.element, rows)
         for name, member in held.items():
             if elements.has_former_ids(member, anchor, self._entries):
-                self._unsearched[name] = "it has the ids of a former key; sync it, or drop it"
+                self._unsearched[name] = (
+                    "it still has the ids of an earlier key. Sync it, or drop it"
+                )
         left_over = holders.keys() - self._config.elements.keys() - held.keys()
         if left_over:
             rows_with = elements.rows_with(session, {n: holders[n] for n in left_over}, keys, ())
@@ -170,10 +173,11 @@ class _Search:
             self._note(f"_dq.digests__{name}", readers.removed_digests(session, name))
             if self._entries[name].inputs == readers.OUTDATED and name not in held:
                 self._unsearched[element.synced_with] = (
-                    f"it reads {records.name}, and could not be synced; mend that, and forget again"
+                    f"it reads {records.name}, and could not be synced. Fix that, and run "
+                    "`dq forget` again"
                 )
             if name in held and element.anchor not in anchors:
-                self._unsearched[name] = f"it reads {records.name}, and is held back; sync it"
+                self._unsearched[name] = f"it reads {records.name}, and is held back. Sync it"
             if name in self._histories:
                 self._search_history(element, records, anchors)
         self._count(LETTERS, readers.is_past_letter(session, [element.name for element in found]))
@@ -191,8 +195,9 @@ class _Search:
             return  # it has nothing but the ids
         if rows := session.count(f"{table} WHERE {in_doubt}"):
             self._unsearched[element.history_name] = (
-                f"{rows:,} of its versions may have come from these records of {records.name}; "
-                f"erase the person's with `dq forget {element.anchor}`, or drop the history"
+                f"{rows:,} of its versions may have come from these records of {records.name}. "
+                f"Erase the person's versions with `dq forget {element.anchor}`, or drop the "
+                "history"
             )
 
     def _name_former_readers(self, records: Records) -> None:
@@ -203,4 +208,4 @@ class _Search:
             if name in now or not entry.inputs:
                 continue
             if records.name.lower() in queries.table_names(entry.definition.query, dialect):
-                self._unsearched[name] = f"it once read {records.name}; sync it, or drop it"
+                self._unsearched[name] = f"it used to read {records.name}. Sync it, or drop it"

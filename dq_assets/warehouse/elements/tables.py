@@ -115,10 +115,11 @@ def unmanaged_error(session: Session, name: str) -> SetupError:
     for known in entries(session):
         if known.lower() == name.lower():
             return SetupError(
-                f"the warehouse ignores case, and has the table of {known}.",
-                f"Restore that name, or run `dq drop {known}`.",
+                f"the warehouse already has the table {known}, whose name differs from {name} "
+                "only in case.",
+                f"Change the name in dq.yaml back to {known}, or run `dq drop {known}`.",
             )
     return SetupError(
-        f"the warehouse has a table {quote(name)} that is not in the ledger.",
-        "Rename the element, or drop or rename that table.",
+        f"the warehouse already has a table {quote(name)}, and dq has no record of loading it.",
+        "Use another name in dq.yaml, or drop or rename that table.",
     )

@@ -40,7 +40,7 @@ def prepare_table(
     stored_types = {column.lower(): type_ for column, type_ in session.columns_of(table) or []}
     if TAGS[0].name not in stored_types:
         raise SetupError(
-            f"the warehouse has a table {table} that is not a feed's.",
+            f"the warehouse already has a table {table}, which no feed created.",
             "Rename the feed, or drop or rename that table.",
         )
     columns = [*columns, EXTRA] if has_extras else columns
@@ -65,8 +65,8 @@ def _change_type(session: Session, table: str, column: Column, stored: str) -> N
         value = f"CAST({name} AS {wanted})"
     else:
         raise SetupError(
-            f"the schema makes {column.name} a {column.type}, and not all of its stored "
-            f"{stored} values fit that.",
+            f"the schema changes the column {column.name} from {stored} to {column.type}, and "
+            "some stored values do not fit the new type.",
             "Allow both types in the schema, or give the new property another name.",
         )
     with session.recreating(table):

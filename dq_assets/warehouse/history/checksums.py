@@ -64,9 +64,9 @@ class HistoryChecksum:
         """Scans the history, and says how it differs from what we wrote. Empty if it does not."""
         offset = self.offset()
         if not offset.rows:
-            return "a version or a column is not as we wrote it" if offset.digest else ""
+            return "a version or a column is not as dq wrote it" if offset.digest else ""
         versions = f"{abs(offset.rows):,} version{'s' if abs(offset.rows) > 1 else ''}"
-        return f"it has {versions} {'more' if offset.rows > 0 else 'fewer'} than we wrote"
+        return f"it has {versions} {'more' if offset.rows > 0 else 'fewer'} than dq wrote"
 
     def offset(self) -> Checksum:
         """By how much the table's checksum exceeds the recorded one. Zero unless it was edited."""

@@ -256,8 +256,9 @@ class History:
     def _create(self) -> None:
         if self._session.has_table(self._element.history_name):
             raise SetupError(
-                f"the warehouse has a table {self._table} that is not our history.",
-                "Rename that table, or the element.",
+                f"the warehouse already has a table {self._table}, which is not a history that dq "
+                "wrote.",
+                "Rename that table, or use another name in dq.yaml.",
             )
         self._suspend_checksum()
         declared = self._session.declared([*self._columns, *TIMES])

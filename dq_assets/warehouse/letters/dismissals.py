@@ -21,7 +21,10 @@ from dq_assets.warehouse.store import Session
 
 _SAMPLES = 1000
 _UNCHANGED = "Nothing was changed."
-_TO_UNDO = "To reopen letters, dismiss them again with `--undo`, which in Dagster is `undo: true`."
+_TO_UNDO = (
+    "To reopen dismissed dead letters, run `dq dead-letters dismiss` with `--undo`. In Dagster, "
+    "set `undo: true`."
+)
 _REFUSED_AND_OVERWRITTEN = f"""
     SELECT name, refused.received_at FROM _dq.deliveries AS refused
     JOIN _dq.deliveries AS later USING (name, file)
@@ -72,12 +75,17 @@ def none_has_status(session: Session | None, choice: Choice, status: str) -> Usa
     """The error for a choice with no letter of this status. It says what became of them."""
     sql = f"SELECT status, count(*) FROM dead_letters WHERE {choice.scope} GROUP BY 1 ORDER BY 1"
     if not (counts := dict(session.rows(sql) if session else [])):
-        remedy = "Check the names and the days, and give a file as a letter's origin has it."
+        remedy = (
+            "Check the names and the days. Write a file's name as it appears in the dead letter's "
+            "`origin`."
+        )
         return UsageError("there is no such dead letter.", remedy)
     states = ", ".join(f"{n:,} {'is' if n == 1 else 'are'} {state}" for state, n in counts.items())
     letters = count(sum(counts.values()), "dead letter")
     remedy = _TO_UNDO if "dismissed" in counts else _UNCHANGED
-    return UsageError(f"nothing is {status} here. Of {letters}, {states}.", remedy)
+    return UsageError(
+        f"none of the chosen dead letters is {status}. Of {letters}, {states}.", remedy
+    )
 
 
 def _obstacles_by_id(
@@ -88,8 +96,9 @@ def _obstacles_by_id(
         f"""
         SELECT id, CASE
             WHEN NOT ({choice.scope})
-            THEN 'is of ' || name || ' on ' || CAST(day AS TEXT) || ', and not of those chosen'
-            WHEN status <> '{status}' THEN 'is of a letter that is ' || status || ' already'
+            THEN 'belongs to ' || name || ' on ' || CAST(day AS TEXT) || ', which you did not choose'
+            WHEN status <> '{status}'
+            THEN 'belongs to a dead letter that is ' || status || ' already'
             ELSE '' END
         FROM dead_letters WHERE id IN ({session.literals(*stored.values())})
         """
