@@ -1,10 +1,11 @@
-"""Decides whether a count is far outside its own past.
+"""Decides whether a count is far from the counts of earlier periods.
 
 A count is compared with the median of the same weekday, or the same hour of the week. It is far off
-if the ratio is beyond both a fixed factor and the series' own noise, if the difference is more than
-chance gives for small numbers, and if nothing like it is common in the past.
+if three things hold. The ratio to the median is beyond both a fixed factor and the series' own
+noise. The difference is more than chance gives for small numbers. Similar counts were not common in
+the past.
 
-While counts stay far off, they are not added to that past. They replace it after three weeks.
+Counts that are far off are not added to the baseline. If they last three weeks, they replace it.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""A feed's check `volume`: whether a day's number of records is like its own past."""
+"""A feed's check `volume`: whether a day's number of records is in line with earlier days."""
 
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta

@@ -1,4 +1,4 @@
-"""An anchor's check `volume`: whether a period's counts are like their own past."""
+"""An anchor's check `volume`: whether a period's counts are in line with earlier periods."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace

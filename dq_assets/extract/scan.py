@@ -55,7 +55,8 @@ class Scan:
     """Reads a query's rows as the types of `columns`.
 
     The source computes each row's digest and key hash if it can, and otherwise we do. In a table
-    without a key the two are one number, so the repeats of a row count as the rows of one key.
+    without a key, a row's digest is also its key hash. So identical rows count as several rows of
+    one key.
     """
 
     def __init__(self, query: Query, columns: tuple[Column, ...]) -> None:

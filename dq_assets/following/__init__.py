@@ -1,1 +1,1 @@
-"""Follows a changing source: what its catalog has, and what of that is safe to take."""
+"""Follows a changing source: reads its catalog, and decides what is safe to copy."""

@@ -1,4 +1,4 @@
-"""The words in which a source's changes are told."""
+"""The texts of the notices that tell a user how a source has changed."""
 
 from collections.abc import Iterator
 from datetime import datetime

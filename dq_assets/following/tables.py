@@ -2,9 +2,10 @@
 
 Three rules decide it.
 
-1. A name decides. Whichever table or column has a name now is what that name means here.
-2. Only the catalog's own numbers prove a rename. Without them, it is a drop and an add.
-3. What may be an accident is a failure: a lost grant, or the loss of over half at once.
+1. Names decide. A name always means the source table or column that has that name now.
+2. Only the catalog's own ids prove a rename. Without them, a rename counts as a drop and an add.
+3. A change that may be an accident makes the sync fail: a lost grant, or the loss of over half of
+   the tables or of a table's columns at once.
 """
 
 from collections.abc import Collection

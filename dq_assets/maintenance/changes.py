@@ -1,4 +1,4 @@
-"""Keeps the stamps of `changes: true` true wherever a wide view changes outside a sync's commit."""
+"""Updates the stamps behind `changes: true` when a wide view changes outside a sync's commit."""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING

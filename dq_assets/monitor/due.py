@@ -23,11 +23,11 @@ from dq_assets.runtime.context import ProjectContext, fingerprint
 class Due:
     syncs: list[Element]
     audit: bool
-    refreshes: list[Element]  # tables and hand-written elements that owe no period
+    refreshes: list[Element]  # tables and hand-written elements that have no pending period
 
 
 def claim_due(context: ProjectContext, busy: Collection[str]) -> Due:
-    """Return the work that is owed, not `busy` and not backing off, and record an attempt at it."""
+    """Return the work that is due, not `busy` and not backing off, and record an attempt at it."""
     journal, now = context.journal, context.now()
     states, attempts = element_states(context, context.elements()), journal.attempts.all()
     # A run on one element of a table syncs them all.

@@ -21,7 +21,7 @@ def status_of(
 ) -> Status:
     if entry is None:
         due_at = first_attempt
-    elif entry.is_ahead_of(context.real_time()):  # so it owes at least the newest period
+    elif entry.is_ahead_of(context.real_time()):  # so at least the newest period is pending
         due_at = element.cadence.last_closed(now).end
     else:
         due_at = element.cadence.period_at(entry.done_until).end

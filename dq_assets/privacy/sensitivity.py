@@ -1,8 +1,8 @@
-"""Works out which elements hold sensitive values, from the few that say so.
+"""Works out which elements hold sensitive values, starting from those marked `sensitive`.
 
-A mark is first taken back to the source's columns that the element is computed from. Then every
-element that is computed from one of those columns is sensitive. In the warehouse, so is all that is
-read from a table of ours that has any sensitive value.
+A mark is first traced back to the source's columns that the element is computed from. Then every
+element that is computed from one of those columns is sensitive. A query of the warehouse is also
+sensitive if it reads one of dq's tables that has any sensitive value.
 """
 
 from collections import defaultdict

@@ -117,7 +117,7 @@ class _Gathering:
     def _table(self, parts: Sequence[ElementState], days: TableDays) -> Subject:
         own = next(part for part in parts if part.name == part.asset.synced_with)
         element = own.asset
-        for part in parts:  # a column that is held back owes more than its table
+        for part in parts:  # a column that is held back is further behind than its table
             if part is own or (part.entry and part.status.due_at != own.status.due_at):
                 days.add_owed(part, self._now)
         for part in parts:

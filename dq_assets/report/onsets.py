@@ -1,4 +1,4 @@
-"""Since when a problem has been there, as far as that is recorded."""
+"""Works out when each problem began, as far as that is recorded."""
 
 from collections.abc import Mapping
 from datetime import datetime

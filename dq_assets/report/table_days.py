@@ -1,4 +1,4 @@
-"""Works out a table's days from its recorded commits and failures, and from what it still owes.
+"""Works out a table's days from its recorded commits and failures, and from its pending periods.
 
 A day is a period: Monday's cell tells of the snapshot that was taken after Monday closed. The
 hours of an hourly table count for the day in which they start, and the worst of them is shown.
@@ -139,7 +139,7 @@ class TableDays:
 
 
 def _prove(day: Day, proof: Proof) -> None:
-    """A first load is never late, since nothing was owed before it."""
+    """A first load is never late, since nothing was due before it."""
     is_first = proof.due_at is None and proof.proven_before == proof.period_start and not day.teeth
     is_late = not is_first and proof.snapshot_at - proof.period_end >= proof.lag_warn
     day.worsen(Mark.LATE if is_late else Mark.LETTERS if proof.invalid else Mark.ON_TIME)

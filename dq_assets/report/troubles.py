@@ -1,4 +1,4 @@
-"""What is wrong now: the problems and states of `dq status`, by table and in public words."""
+"""What is wrong now: the problems and states of `dq status`, by table, with no row's value."""
 
 import re
 import shlex

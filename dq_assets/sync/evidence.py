@@ -1,4 +1,4 @@
-"""Words a commit's evidence for the report: which snapshot it was, and how it was proven."""
+"""Describes a commit for the report: which snapshot it read, and how its rows were proven."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,8 +1,9 @@
-"""Judges each element of a commit apart, and works out its entry and its outcome.
+"""Judges each element of a commit separately, and works out its ledger entry and its outcome.
 
-The stored table of a `tables:` entry always takes the change set whole. A member that halts, that
-the shrink guard refuses, or whose new type a user's view cannot take, is held back first. It
-rejoins as soon as nothing refuses it.
+A member is an element that is a column of a `tables:` entry. The entry's stored table always takes
+the whole change set, so a member that must not change is held back first. That happens if the
+member halts, if the shrink guard refuses it, or if a user's view cannot take its new type. The
+member rejoins its table as soon as none of these applies.
 """
 
 from collections.abc import Collection

@@ -22,7 +22,7 @@ class Request:
     now: datetime
     real_time: datetime  # the same as `now`, unless a past moment is rehearsed
     through: datetime  # sync the periods that end at or before this
-    verify: bool = False  # even if no period is owed
+    verify: bool = False  # even if no period is pending
     resync: str | None = None  # why the table must be rebuilt
     forced: Collection[str] = ()  # the elements for which to accept what the shrink guard refuses
     accept_source: bool = False  # even if the source's URL now leads to another database
@@ -41,7 +41,7 @@ class Plan:
     entry: Entry | None  # as read before the snapshot. The commit fails if it has changed since
     request: Request
     period: Period
-    covered: tuple[Period, ...] = ()  # earlier owed periods that the same snapshot settles
+    covered: tuple[Period, ...] = ()  # earlier pending periods that the same snapshot settles
     verify: bool = True  # if False, only the keys whose `changed_at` is in the period are applied
     reads_all: bool = False  # read all rows, and do not search for those that changed
     resync: str | None = None  # why all rows are read and written, as users are told
@@ -93,7 +93,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Retry:
-    """The result of a try that needs another plan, and with it another snapshot."""
+    """Says that an attempt at a step must start again, with this plan and a new snapshot."""
 
     plan: Plan
 
@@ -126,7 +126,7 @@ def plan_step(element: Element, entry: Entry | None, request: Request) -> Plan |
 def plan_rejoin(
     table: Element, entry: Entry | None, members: Mapping[str, Entry], request: Request
 ) -> Plan | None:
-    """A step for a table that owes nothing, if one of its members is new, edited or held back."""
+    """A step for an up-to-date table, if one of its members is new, edited or held back."""
     assert entry
     joined = [member for member in members.values() if member.token == entry.token]
     if has_members(table, entry) and len(joined) == len(table.members):
@@ -135,7 +135,7 @@ def plan_rejoin(
 
 
 def plan_resync(element: Element, entry: Entry | None, request: Request, why: str) -> Plan:
-    """A step that rebuilds the table, which settles all owed periods at once."""
+    """A step that rebuilds the table, which settles all pending periods at once."""
     cadence = element.cadence
     if entry is None or entry.is_ahead_of(request.real_time):
         periods = [cadence.last_closed(request.now)]

@@ -1,4 +1,4 @@
-"""Runs a sync of many elements. Each takes step after step, and none fails with another."""
+"""Syncs many elements, each in a series of steps. One element's failure stops no other."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What an entry in the ledger says of the columns that `*` takes, and of those that it took."""
+"""Reads from a ledger entry which columns `*` copies now, and which it used to copy."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -2,7 +2,7 @@
 
 Take a table of a million rows, a day after its last sync.
 
-1. Plan. The table's entry in the ledger says which period is owed (`plan.py`).
+1. Plan. The table's entry in the ledger says which period is next (`plan.py`).
 2. Read. One snapshot of the source is opened. One scan sums a hash of each row, its *digest*, to a
    checksum. In PostgreSQL it also shows the rows that were written since the last proof, whose
    place among the transactions is the *horizon*. Elsewhere `changed_at` suggests them. They are
@@ -170,7 +170,7 @@ def _retry_around(error: QueryError | SetupError, plan: Plan, context: SyncConte
 
 
 def _needs_verifying(element: Element, entry: Entry, inputs: str, context: SyncContext) -> bool:
-    """Whether an element must be verified now, even if it owes no period."""
+    """Whether an element must be verified now, even if no period is pending."""
     return (
         entry.inputs != inputs
         or is_refresh_due(element, entry, context.project.now())

@@ -1,4 +1,7 @@
-"""Tells whether a table is as proven, and reads it in the types of Delta's first protocol."""
+"""Reads a table for export, and tells whether it is unchanged since it was last proven.
+
+The rows are read in the types that the first version of the Delta protocol has.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
-"""What the published copy has of the schema `_dq`. Whatever is not named here is left out.
+"""Lists the parts of the schema `_dq` that go into the published copy. All others are left out.
 
-Checksums and digests are never named. They are plain hashes, and some cover rejected rows.
-Nor is `_dq.proofs`, which has the addresses of the sources.
+Checksums and digests are never published, because they are plain hashes and some cover rejected
+rows. `_dq.proofs` is left out too, because it has the addresses of the sources.
 """
 
 from pathlib import Path

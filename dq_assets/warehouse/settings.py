@@ -1,4 +1,4 @@
-"""`_dq.settings`: a few texts by name."""
+"""`_dq.settings`: a small key-value table in the warehouse."""
 
 from dq_assets.engines.session import Session
 

@@ -1,4 +1,4 @@
-"""The warehouse as a whole: its sessions and transactions, each on a checked format and label."""
+"""Opens the warehouse's sessions and transactions, after checking its format and environment."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager

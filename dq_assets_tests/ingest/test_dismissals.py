@@ -35,7 +35,7 @@ def test_one_files_letters_are_previewed_dismissed_and_reopened(lab):
     assert preview.endswith("This would dismiss 1 dead letter. Nothing was changed.\n")
     for options, why in [
         (("--id", first, "--id", "f00"), "'f00' belongs to no dead letter"),
-        (("--id", second, "--origin", A), "which you did not choose"),
+        (("--id", second, "--origin", A), "which was not chosen"),
         (("--id", first, "--undo"), "is open already"),
         (("--origin", "a.jsonl"), "no such dead letter"),
     ]:

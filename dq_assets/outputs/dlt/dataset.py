@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Dataset:
-    """Knows which of its tables are ours, and where rows wait on their way to them."""
+    """Knows which tables of the dataset dq wrote, and which is its staging table."""
 
     def __init__(self, connection: Connection, writer: str, folder: Path) -> None:
         self.connection, self.writer, self.folder = connection, writer, folder

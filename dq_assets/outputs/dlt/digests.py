@@ -43,7 +43,11 @@ def _counts(among: Digests, wanted: Digests) -> NDArray[np.intp]:
 
 
 class DigestCache:
-    """It is believed only if it adds up, so a lost, stale or torn file costs time and no more."""
+    """Caches a destination's digests in a file.
+
+    The file is trusted only if its digests add up. So a lost, stale or half-written file costs only
+    time.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""Words a destination's errors, without a credential or a value of a row."""
+"""Turns a destination's errors into messages that have no credential and no value of a row."""
 
 import json
 import os

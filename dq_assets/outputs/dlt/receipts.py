@@ -1,4 +1,4 @@
-"""The table `_dq_delivered` of a dataset, which says whose each table is and how we left it.
+"""A dataset's table `_dq_delivered`: which warehouse wrote each table, and in what state.
 
 It is in the destination, so that it agrees with the tables there after a restore of either side.
 """

@@ -1,7 +1,8 @@
 """Names the sheets in `rejects`, such as `orders_2026-04-27_monday_3fa9c21b07e4d85a12.xlsx`.
 
-The digits tell the delivery from others, and end in a keyed hash of all that comes before them. So
-the name alone shows that this project gave it, and no copy under another name passes for ours.
+The digits identify the delivery, and end in a keyed hash of the rest of the name. So the name alone
+shows that this project wrote the sheet. A copy under another name is never mistaken for one of dq's
+sheets.
 """
 
 import re

@@ -1,7 +1,7 @@
 """The text of a sheet's cells.
 
-A cell need not hold its value exactly, since one that comes back as it went out stands for the
-value in the dead letter. It must only be text that a spreadsheet keeps as it is.
+A cell need not hold its value exactly. If a cell comes back unedited, the value in the dead letter
+is used. So a cell only has to be text that a spreadsheet will not change.
 """
 
 import re

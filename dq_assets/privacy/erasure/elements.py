@@ -1,4 +1,4 @@
-"""Deletes what the elements of an anchor remember of some keys, and counts it by table."""
+"""Deletes the past data of some keys from an anchor's elements, and counts it by table."""
 
 import base64
 from collections import Counter, defaultdict

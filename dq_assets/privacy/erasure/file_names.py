@@ -1,8 +1,9 @@
 """Rewrites the stored names of a feed's files, once more of their paths must be hidden.
 
-That is when a feed is marked sensitive, and when keys are forgotten by a field that a folder may
-be named after. The warehouse is rewritten in one transaction, which also stores what is hidden.
-Each machine's journal follows, and notes the same last, so a rewrite that is killed starts again.
+That happens when a feed is marked sensitive. It also happens when keys are forgotten by a field
+that a folder may be named after. The warehouse is rewritten in one transaction, which also stores
+what is hidden. Each machine's journal is rewritten afterwards. The journal records what is hidden
+as its last step, so a rewrite that is killed starts again.
 """
 
 import ast

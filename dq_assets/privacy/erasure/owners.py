@@ -1,7 +1,8 @@
-"""Tells which versions of a history are of some keys, across every change of key. It never guesses.
+"""Finds the versions in a history that belong to some keys, across every change of key.
 
-It goes back one era at a time, and asks which key each row had there. The answer is what
-`dq rekey` was told, or what the versions prove. If there is neither, it refuses.
+An era is a stretch of time in which the key did not change. The search goes back one era at a time,
+and asks which key each row had then. The answer is what the user told `dq rekey`, or what the
+versions prove. If there is no answer, the search raises an error. It never guesses.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Erases what the elements that read a feed keep of some of its records.
+"""When a feed's records are erased, erases their traces from the elements that read the feed.
 
 Such an element can have any key, as `SELECT DISTINCT email FROM signups` does. So its query is run
 with the records and without them, and the rows that differ are those that came from the records.
@@ -62,7 +62,7 @@ def readers_of(session: Session, config: Config, feed: str) -> list[Element]:
 def erase_versions(context: ProjectContext, records: Records, dry_run: bool) -> Counter[str]:
     """Erases the versions that came from the records, which must still be in the feed's table.
 
-    Each reader is then owed a sync. A query that fails stops nothing: its versions stay, and the
+    Each reader then needs a sync. A query that fails stops nothing: its versions stay, and the
     search that ends the erasure names the history.
     """
     warehouse, erased = context.warehouse, Counter[str]()

@@ -1,4 +1,4 @@
-"""`dq rekey`: takes the owner's word for whose the versions from before a change of key are."""
+"""`dq rekey`: lets the user say which rows the versions from before a change of key belong to."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What the erasures of elements, histories and feeds share."""
+"""Types and helpers that the erasures of elements, histories and feeds share."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

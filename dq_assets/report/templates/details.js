@@ -78,7 +78,7 @@ function chart(description, lastDate, ...parts) {
   return svg("svg", { ...box, "aria-label": description }, dates, ...parts);
 }
 
-// The lag is the age of the oldest period that is owed: it rises with the clock, and each commit
+// The lag is the age of the oldest pending period: it rises with the clock, and each commit
 // drops it to the age of the next, or to zero.
 function sawtooth(teeth) {
   const points = [];

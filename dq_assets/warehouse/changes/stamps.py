@@ -1,4 +1,8 @@
-"""Keeps a table's stamps true: for each key, a hash of its wide row, and when that last changed."""
+"""Keeps a table's stamps current.
+
+A stamp belongs to one key. It has a hash of that key's row in the wide view, and the time when the
+row last changed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What the warehouse notes of each table's stamps, so that their truth is known without a scan."""
+"""Records the state of each table's stamps, which tells without a scan if they are current."""
 
 import hashlib
 from collections.abc import Iterable, Mapping

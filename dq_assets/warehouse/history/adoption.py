@@ -1,7 +1,8 @@
 """Works out the record of keys for each history that was written without one. It happens once.
 
-Such a history lists the columns that have ever been its key, but not when. What its versions do
-not prove is recorded as unknown, and `dq forget` then refuses to go by it.
+Such a history lists the columns that have ever been its key, but not when each was. If the stored
+versions do not prove which key applied, the key is recorded as unknown. `dq forget` refuses to rely
+on an unknown key.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,8 +1,9 @@
 """Records which key each version of a history had.
 
-A history has an end for each id in its rows: its own, and those that it links to. An end has a
-list of eras, in each of which the ids mean the same rows. A version belongs to the last era that
-began by its `valid_from`. The record is a row of `_dq.settings`, so the history gains no column.
+Each id in a history's rows is called an *end*: the row's own id, and each id that the row links to.
+An end has a list of *eras*. An era is a stretch of time in which the key did not change, so that an
+id always meant the same row. A version belongs to the last era that began by its `valid_from`. The
+record is a row of `_dq.settings`, so the history gains no column.
 """
 
 import re
@@ -27,7 +28,7 @@ UNKNOWN: Origin = ("", "")
 
 @dataclass(frozen=True)
 class Era:
-    """A time in which the ids at one end of a history were of one key."""
+    """A stretch of time in which one end of a history kept the same key."""
 
     anchor: str
     key: Origin  # of the anchor's ids

@@ -1,8 +1,8 @@
 """Dismisses dead letters, and reopens dismissed ones.
 
-A dismissed letter is not followed any more: a later file that has its record does not resolve it.
-So it can be reopened only until its file is corrected or replaced. After that, its replay could
-double a record, or bring back an old one.
+A dismissed dead letter is no longer tracked: a later file that has its record does not resolve it.
+So it can be reopened only until its file is corrected or replaced. After that, replaying it could
+duplicate a record, or bring back an old one.
 """
 
 from collections.abc import Collection, Sequence
@@ -96,7 +96,7 @@ def _obstacles_by_id(
         f"""
         SELECT id, CASE
             WHEN NOT ({choice.scope})
-            THEN 'belongs to ' || name || ' on ' || CAST(day AS TEXT) || ', which you did not choose'
+            THEN 'belongs to ' || name || ' on ' || CAST(day AS TEXT) || ', which was not chosen'
             WHEN status <> '{status}'
             THEN 'belongs to a dead letter that is ' || status || ' already'
             ELSE '' END
