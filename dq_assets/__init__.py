@@ -1,4 +1,7 @@
-"""Keeps warehouse tables equal to their source, and says loudly when they are not."""
+"""Keeps warehouse tables equal to their source, and tells you when they are not.
+
+`Project` does what the command `dq` does. `build_definitions` adds a project to Dagster.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -7,9 +7,22 @@ GONE_REMEDY = "If it was renamed or dropped, run `dq init --update`. Otherwise c
 
 
 class DqError(Exception):
-    """The base of all our errors. The text is short and free of secrets, and may quote data.
+    """The base class of every error that dq raises on purpose.
 
-    `privacy.disclosure` decides what an alert may quote of an error.
+    `str(error)` is the cause and the remedy, on a line each. The text holds no passwords, but it
+    may quote your data. (`privacy.disclosure` decides how much of it an alert may quote.)
+
+    Args:
+        cause: What went wrong. It is kept as the attribute `cause`.
+        remedy: What to do about it. It is kept as the attribute `remedy`, and may be empty.
+
+    Example:
+        >>> from dq_assets import DqError
+        >>> try:
+        ...     project.sync("itmes")
+        ... except DqError as error:
+        ...     print(error.remedy)
+        Did you mean 'items'?
     """
 
     seen_by_probe = False  # whether a probe, which reads no rows, would meet this error too
@@ -82,7 +95,8 @@ class WrongEnvironmentError(ConfigError):
     def __init__(self, label: str, environment: str) -> None:
         super().__init__(
             f"the warehouse belongs to the environment {label}, and this project to {environment}.",
-            f"Name this project's own `warehouse`. If this is a copy, take it over with "
+            "Give this project its own `warehouse` in dq.yaml. If the warehouse is a copy, "
+            "take it over with "
             f"`dq relabel {shlex.quote(label)}`.",
         )
 
@@ -96,7 +110,7 @@ class SubscriptionBehindError(TransientError):
 
 
 class SourceRefusedError(PermanentError):
-    """The source turns the connection down: a wrong password, database or file."""
+    """The source rejects the connection: a wrong password, database or file."""
 
 
 class SourceTimeoutError(TransientError):
@@ -135,7 +149,10 @@ class GuessedKeyError(PermanentError):
     """The key that was guessed for a followed table no longer tells its rows apart."""
 
     def __init__(self) -> None:
-        super().__init__("its rows no longer have a key each.", "Give it an entry with `key: []`.")
+        super().__init__(
+            "the key that dq guessed for this table no longer identifies each row.",
+            "Give the table an entry with `key: []` under `tables:` in dq.yaml.",
+        )
 
 
 class WarehouseBusyError(TransientError):
@@ -176,7 +193,9 @@ class SupersededError(TransientError):
     """Another process wrote the element after our snapshot began."""
 
     def __init__(self) -> None:
-        super().__init__("another process keeps writing this element.", "Run again when it ends.")
+        super().__init__(
+            "another process keeps writing this element.", "Run again when that process ends."
+        )
 
 
 class RowsRefusedError(PermanentError):

@@ -125,7 +125,27 @@ class Commit:
 
 @dataclass(frozen=True)
 class Synced:
-    """One commit. `period` was applied, and the same snapshot made `covered` done as well."""
+    """The outcome of one commit, in which a sync loaded a period of one element.
+
+    Attributes:
+        element: The element's name, such as `items__price`.
+        period: The day or hour that was loaded. Its `label` is like `2026-04-27`.
+        covered: Earlier missed periods that are done as well, since the same snapshot covers them.
+        changes: How many rows were `inserted`, `updated` and `deleted`.
+        columns: The element's columns, with their types.
+        validity: How many rows are `valid`, and how many are `invalid` and so are dead letters.
+        verified: Whether dq compared the whole table with the source. It does so in the step that
+            brings the lag to zero. Only then does `min_valid` apply.
+        resync: Why the table was rebuilt, such as `first load`. None if it was not.
+        seconds: How long the step took.
+        token: The commit's unique id.
+        changed_at_failure: Why `changed_at` could not be used. None if nothing was wrong with it.
+
+    Example:
+        >>> synced = project.sync("items")[-1]
+        >>> synced.element, synced.changes.inserted, synced.changes.updated, synced.verified
+        ('items__price', 1, 1, True)
+    """
 
     element: str
     period: Period
@@ -133,14 +153,15 @@ class Synced:
     changes: Changes
     columns: tuple[Column, ...]
     validity: Validity
-    verified: bool  # whether the whole table was proven; only then is `min_valid` judged
-    resync: str | None  # why the table was rebuilt, if it was
+    verified: bool
+    resync: str | None
     seconds: float
     token: str
-    changed_at_failure: Failure | None = None  # why `changed_at` could not be used, if it could not
+    changed_at_failure: Failure | None = None
 
     @property
     def rows(self) -> int:
+        """The number of rows in the table after the commit."""
         return self.validity.valid
 
     @property
@@ -151,7 +172,19 @@ class Synced:
 
 @dataclass(frozen=True)
 class AlreadyDone:
-    """Nothing was owed, so the source was not read."""
+    """The outcome for an element that was up to date, so that dq did not read its source.
+
+    Attributes:
+        element: The element's name.
+        period: The day or hour through which the element is loaded.
+        validity: How many rows are `valid` and `invalid`, as of the last sync.
+
+    Example:
+        >>> from dq_assets import AlreadyDone
+        >>> first, again = project.sync("items"), project.sync("items")
+        >>> isinstance(again[0], AlreadyDone), again[0].period.label
+        (True, '2026-04-27')
+    """
 
     element: str
     period: Period
@@ -160,13 +193,33 @@ class AlreadyDone:
 
 @dataclass(frozen=True)
 class Failed:
-    """The element stopped here. Its table is as the last commit left it."""
+    """The outcome for an element that could not be synced or checked. It is returned, not raised.
+
+    The element's table stays as the last commit left it. `str(failed)` is a message for people.
+
+    Attributes:
+        element: The element's name.
+        failure: The `cause` and the `remedy`. Its `kind` is `transient` if the failure may clear
+            up by itself, and `permanent` if somebody has to fix it.
+        declared_at: Where the element is declared, such as `dq.yaml:7`.
+        last_period: The last day or hour that is loaded. None if nothing is loaded yet.
+        validity: The counts of valid and invalid rows, if `on_invalid: halt` stopped the sync.
+        error: The exception, which you can raise.
+
+    Example:
+        After the source has dropped the column `price`:
+
+        >>> from dq_assets import Failed
+        >>> [failed] = [o for o in project.sync("items") if isinstance(o, Failed)]
+        >>> failed.element, failed.failure.kind, failed.last_period
+        ('items__price', 'permanent', '2026-04-26')
+    """
 
     element: str
     failure: Failure
     declared_at: str
     last_period: str | None
-    validity: Validity | None  # of the rows that made it halt
+    validity: Validity | None
     error: Exception = field(compare=False, repr=False)
 
     @classmethod

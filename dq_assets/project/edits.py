@@ -144,7 +144,7 @@ def _broken_built_ins(
             yield Breakage("check", f"`schema` of {name}", str(validity))
         if name in entries and result.entry.columns != entries[name].columns:
             users = (e for e in context.elements() if name in e.anchors and e.name not in results)
-            why = f"The key of {name} changes, and its own query does not."
+            why = f"The key of {name} changes, but the query that refers to it does not."
             yield from (Breakage("check", f"`references` of {e.name}", why) for e in users)
 
 

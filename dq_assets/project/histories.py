@@ -13,21 +13,37 @@ class HistoryApi(ErasureApi):
     """A base class of `Project`."""
 
     def past_columns(self) -> dict[str, PastColumn]:
-        """List the columns that only histories have, by the names that `drop_history` takes."""
+        """List the columns that are no longer loaded, and whose values a history still has.
+
+        Returns:
+            The columns, by the name that `drop_history` takes.
+
+        Example:
+            After you have removed the column `ip` from `dq.yaml`:
+
+            >>> print(project.past_columns()["customers__ip"])
+            customers__history.ip
+        """
         return past_columns(self)
 
     def drop_history(self, name: str, *names: str) -> DroppedHistory:
-        """Drop leftovers, and erase their past from histories and from every copy that we write.
+        """Drop a leftover column, and erase its values from the history and all copies dq writes.
 
         Args:
-            name: A column's element that `dq.yaml` no longer declares, even if `drop` has
-                removed it. It may be a glob, and more may follow.
+            name: The element of a column that `dq.yaml` no longer declares, or a glob. It also
+                works after `drop` has removed the column.
+            names: More names of the same kind.
 
         Returns:
-            What was erased. If anything is `unreached`, mend that and call it again.
+            The `tables` and `columns` that were erased. `unreached` lists the places that may still
+            have the values. Fix what it names, and call this method again.
 
         Example:
-            print(project.drop_history("users__ip"))
+            After you have removed the column `ip` from `dq.yaml`:
+
+            >>> done = project.drop_history("customers__ip")
+            >>> [str(column) for column in done.columns], list(done.unreached)
+            (['customers__history.ip'], [])
         """
         from dq_assets.privacy.erasure import columns
 
@@ -37,7 +53,20 @@ class HistoryApi(ErasureApi):
         return done
 
     def earlier_keys(self, name: str) -> list[EarlierKey]:
-        """List the earlier keys that histories have of a table or anchor. The first is number 1."""
+        """List the keys that a table had before its current key, as its histories record them.
+
+        Args:
+            name: The table or anchor.
+
+        Returns:
+            The earlier keys. `rekey` refers to the first as number 1.
+
+        Example:
+            After the table's key has changed once:
+
+            >>> [earlier.history for earlier in project.earlier_keys("customers")]
+            ['customers__history']
+        """
         from dq_assets.privacy.erasure import rekey
 
         return rekey.earlier_keys(self, name)
@@ -52,27 +81,33 @@ class HistoryApi(ErasureApi):
         was: Sequence[object] = (),
         erase: bool = False,
     ) -> str:
-        """Tell `forget` whose the versions of an earlier key are. Give `same`, `key` or `erase`.
+        """Tell `forget` how a table's old keys match its current keys.
+
+        `forget` asks for this if a table's key has changed, and dq cannot tell which row an old
+        version in the history belongs to. Give exactly one of `same`, `key` and `erase`.
 
         Args:
             name: The table or anchor.
-            number: The earlier key's place in `earlier_keys`, from 1.
-            same: Each row kept the value of its key, as when a column or table is renamed.
-            key: One row's key today. A key of several columns is a tuple.
-            was: A list of that row's keys then. It is empty if the row had none.
-            erase: Erase everybody's versions up to the change.
+            number: The earlier key's place in `earlier_keys`, counted from 1.
+            same: The value of each row's key stayed the same, as after a rename.
+            key: The current key of one row. Give a key of several columns as a tuple.
+            was: A list of that row's old keys. Leave it empty if the row had none.
+            erase: Erase the versions of all rows from before the key changed.
 
         Returns:
             A sentence that says what was done.
 
         Example:
-            project.rekey("customers", 1, key=7, was=[1042])
+            The customer who now has the key 7 had the key 1041:
+
+            >>> sentence = project.rekey("customers", 1, key=7, was=[1041])
         """
         from dq_assets.privacy.erasure import rekey
 
         if same + erase + (key is not None) != 1 or (was and key is None) or isinstance(was, str):
             raise UsageError(
-                "rekey takes one answer.", "Give --same, or --erase, or --key with any --was."
+                "rekey takes one answer.",
+                "Give exactly one of --same, --erase and --key. --was goes with --key.",
             )
         if key is not None:
             return rekey.name_old_keys(self, name, number, key, was)

@@ -19,16 +19,20 @@ class ReportApi(ProjectContext):
     note_dagster = note_dagster  # which takes the project first
 
     def troubles(self, survey: Survey | None = None) -> list[Trouble]:
-        """What is wrong now, worst first: the report's first section.
+        """List what is wrong now, by table and worst first. This is the report's first section.
 
-        It works while the warehouse is locked, and its texts have no value of any row.
+        It works while the warehouse is locked. Its texts hold no value of any row.
 
         Args:
-            survey: The state to sum up, if it is at hand already.
+            survey: A result of `survey` to sum up, if you have one already.
+
+        Returns:
+            A `Trouble` for each table and cause, with its `name`, `level`, `headline`, `detail`,
+            `next_step`, `owner` and `since`.
 
         Example:
-            for trouble in project.troubles():
-                print(trouble.name, trouble.headline, trouble.owner, trouble.next_step)
+            >>> [(trouble.name, trouble.level) for trouble in project.troubles()]
+            [('orders', 'error')]
         """
         return troubles(self, survey or survey_despite_failures(self))
 
@@ -42,21 +46,25 @@ class ReportApi(ProjectContext):
     ) -> Report:
         """Write one HTML file that says whether the data can be trusted, now and day by day.
 
-        The file needs no server or network, and has no value of any row. While the warehouse is
-        locked, it is written without the past of the tables, and says so.
+        The file needs no server or network, and holds no value of any row. If the warehouse is
+        locked, the file is written without the past days, and says so.
 
         Args:
             names: Tables and feeds, or globs. The name of a column chooses its table.
-            owner: Only the tables and feeds of this owner, or with a column or check of theirs.
+            owner: Show only the tables and feeds of which this owner has a part: the table itself,
+                a column or a check.
             start: The first day. By default, 90 days are shown.
-            end: The last day. By default it is today.
-            output: The file to write, whose name ends in `.html`.
+            end: The last day. The default is today.
+            output: The file to write. Its name must end in `.html`.
 
         Returns:
-            The file's path, what is wrong now, and what the file lacks.
+            A `Report` with the file's `path` and the `troubles` that it shows. If the past days are
+            missing, `lack` says why.
 
         Example:
-            project.report("orders", start="2026-04-01", end="2026-04-30", output="april.html")
+            >>> report = project.report("items", start="2026-04-01", output="april.html")
+            >>> report.path.name, report.troubles
+            ('april.html', [])
         """
         from dq_assets.report import page  # slow to import
 
