@@ -47,5 +47,5 @@ def report(
     found = count(len(written.troubles), "problem") if written.troubles else "no problem"
     say(f"Wrote {written.path}. It shows {found}.")
     if written.lack:
-        complain(f"The report lacks the past days, since {written.lack}\nRun it again later.")
+        complain(f"It lacks the tables' past, since {written.lack}\nRun it again later.")
     return Exit.NOT_DONE if written.lack else Exit.FINE

@@ -49,7 +49,7 @@ class Story:
         yield from self._following(project)
         project.diff()
         yield from self._warnings(project)
-        yield "\nitems__price still owes three days. Launch a backfill in the UI, or run `dq sync`."
+        yield "\nitems__price is three days behind. Launch a backfill in the UI, or run `dq sync`."
 
     def _following(self, project: Project) -> Iterator[Scene]:
         yield "\n8. The table reviews is followed, so nothing needs an edit when it gains a column."
@@ -66,7 +66,7 @@ class Story:
         yield from (f"   {notice}" for notice in notices)
 
     def _warnings(self, project: Project) -> Iterator[Scene]:
-        yield "\n9. A listed table gains a column, and some stock breaks our own Pandera schema."
+        yield "\n9. A listed table gains a column, and some stock breaks the shop's Pandera check."
         self._shop.run("ALTER TABLE items ADD weight_grams INTEGER")
         project.probe_due()
         project.test()
@@ -75,7 +75,7 @@ class Story:
                 yield f"   {problem.name}: {problem.headline}. {problem.detail}"
 
     def _outage(self) -> Iterator[Scene]:
-        yield "\n3. Nothing runs for three days. It heals day by day, oldest first."
+        yield "\n3. Nothing runs for three days. The missed days are then loaded, oldest first."
         self._simulate(-7, -6, -5)
         project = self._project(-4, 2)
         for day in (-7, -6, -5):
@@ -100,10 +100,10 @@ class Story:
         fix = load_fix(f"{self._folder / 'fix.py'}:mend", self._folder)
         replayed = project.replay(project.dead_letters("orders").export(), fix)
         landed = project.sql("SELECT * FROM orders")
-        yield f"   {len(replayed)} letters are replayed, and orders has {len(landed)} rows."
+        yield f"   {len(replayed)} dead letters are replayed. orders has {len(landed)} rows."
 
     def _manifests(self) -> Iterator[Scene]:
-        yield "\n6. One manifest lands whole. Another has one bad record, so none of it does."
+        yield "\n6. One manifest is loaded whole. Another has one bad record, and is rejected."
         yield from self._deliver("surveys", "north.json", "south.json").ingest("surveys")
 
     def _deliver(self, inbox: str, *names: str) -> Project:

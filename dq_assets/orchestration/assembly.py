@@ -21,7 +21,32 @@ from dq_assets.project import Project, find_file
 def build_definitions(
     path: str | Path | None = None, key_prefix: str | None = None
 ) -> dg.Definitions:
-    """The project at `path`, ready for `Definitions.merge`. It sets no executor."""
+    """Build a project's Dagster assets, checks, jobs, sensors and warehouse resource.
+
+    Use this to add a dq project to a code location of your own. It sets no executor.
+
+    Args:
+        path: `dq.yaml` or its folder. The default is `DQ_PROJECT`, or else the working folder.
+        key_prefix: Put before every asset key, such as `shop` or `raw/shop`. It also goes before
+            the names of the jobs, the sensors and the resource.
+
+    Returns:
+        Definitions to combine with yours, with `Definitions.merge`.
+
+    Raises:
+        DqError: `dq.yaml` is missing or has a mistake.
+
+    Example:
+        >>> import dagster as dg
+        >>> from dq_assets import build_definitions
+        >>> @dg.asset(deps=[["shop", "items__wide"]])
+        ... def catalogue(): ...
+        >>> defs = dg.Definitions.merge(
+        ...     build_definitions("shop", key_prefix="shop"), dg.Definitions(assets=[catalogue])
+        ... )
+        >>> list(defs.resources)
+        ['shop_dq_warehouse']
+    """
     loaded = LoadedProject(Project(path), key_prefix)
     config = loaded.config
     sources = {spec.key: spec for e in config.elements.values() for spec in source_specs(loaded, e)}

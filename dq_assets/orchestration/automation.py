@@ -1,4 +1,4 @@
-"""An automation condition for assets that are downstream of ours."""
+"""An automation condition for assets that are downstream of dq's assets."""
 
 from typing import Any, cast
 
@@ -6,19 +6,25 @@ import dagster as dg
 
 
 def on_cron(cron_schedule: str, cron_timezone: str = "UTC") -> dg.AutomationCondition[dg.AssetKey]:
-    """Like Dagster's `AutomationCondition.on_cron`, for an asset that depends on ours.
+    """Schedule an asset of yours that depends on dq's assets.
 
-    Our materializations are dated as of their data. When one evaluation sees both a cron tick and
-    such an event, Dagster's condition takes the event for older than the tick, and skips that run.
-    This one counts the event as coming after the tick.
+    Use this in place of Dagster's `AutomationCondition.on_cron`, which can skip a run. dq dates
+    each materialization at the end of the period that it loaded. If one evaluation sees both that
+    materialization and a later cron tick, Dagster's condition takes the materialization for an old
+    one. This condition counts it as coming after the tick.
 
     Args:
         cron_schedule: When the asset should run, such as `30 0 * * *`.
-        cron_timezone: The zone of that schedule.
+        cron_timezone: The time zone of that schedule.
+
+    Returns:
+        A condition that requests the asset after each tick, once all its dependencies are updated.
 
     Example:
-        @dg.asset(deps=["orders__wide"], automation_condition=dq_assets.on_cron("30 0 * * *"))
-        def revenue(): ...
+        >>> import dagster as dg
+        >>> from dq_assets import on_cron
+        >>> @dg.asset(deps=["items__wide"], automation_condition=on_cron("30 0 * * *"))
+        ... def catalogue(): ...
     """
     condition: Any = dg.AutomationCondition  # its operators' type hints refuse their own use
     tick, updated = (

@@ -69,7 +69,7 @@ def changes_specs(loaded: LoadedProject) -> list[dg.AssetSpec]:
         dg.AssetSpec(
             loaded.keys.of(view.changes_name),
             deps=[loaded.keys.of(element.name) for element in view.elements],
-            description=f"`{view.name}` with when each row last changed, and the deleted keys.",
+            description=f"`{view.name}` with each row's time of change, and the deleted keys.",
             group_name=view.anchor.name,
             kinds={loaded.warehouse_kind, "view"},
             owners=owners(view.anchor.owner),

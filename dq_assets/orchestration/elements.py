@@ -28,9 +28,13 @@ _OP_NAMES = {"day": "sync_daily", "hour": "sync_hourly"}
 class AcceptConfig(dg.Config):
     """What a sync refuses, unless a person accepts it."""
 
-    force: bool = Field(default=False, description="Accept a loss that the shrink guard refuses.")
+    force: bool = Field(
+        default=False,
+        description="Go on even if a table loses more rows than its max_delete allows.",
+    )
     accept_source: bool = Field(
-        default=False, description="Accept a source whose URL now leads to another database."
+        default=False,
+        description="If a source's URL now leads to another database, read that database.",
     )
 
 

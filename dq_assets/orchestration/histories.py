@@ -15,7 +15,7 @@ class DropHistoryConfig(dg.Config):
 def drop_history(
     context: dg.OpExecutionContext, project: Project, config: DropHistoryConfig
 ) -> None:
-    """Erases a removed column from its table's history, and from every copy that we write."""
+    """Erases a removed column from its table's history, and from every copy that dq writes."""
     done = project.drop_history(*config.names)
     context.log.info(str(done))
     if done.unreached:

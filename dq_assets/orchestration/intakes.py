@@ -19,7 +19,9 @@ from dq_assets.project import IntakeState, Project, verdicts_of
 
 
 class IngestConfig(dg.Config):
-    file: str = Field(default="", description="Take this file, and not what is new in the inbox.")
+    file: str = Field(
+        default="", description="Load this file instead of the new files in the inbox."
+    )
 
 
 def op_name(loaded: LoadedProject, name: str) -> str:

@@ -21,25 +21,32 @@ Work = Callable[[dg.OpExecutionContext, Project, Any], None]  # the last is a `d
 
 
 class CrossCheckConfig(dg.Config):
-    names: list[str] = Field(min_length=1, description="Elements. Globs such as * are taken.")
+    names: list[str] = Field(min_length=1, description="Tables or elements, or globs such as *.")
 
 
 class ResyncConfig(CrossCheckConfig, AcceptConfig):
-    rebuild: bool = Field(default=True, description="If false, write only the rows that differ.")
+    rebuild: bool = Field(
+        default=True,
+        description="If false, compare the tables and write only the rows that differ.",
+    )
     accept_history: bool = Field(
-        default=False, description="Keep a history that was edited from outside."
+        default=False, description="If somebody has edited a history table, accept it as it now is."
     )
 
 
 class ForgetConfig(dg.Config):
     name: str = Field(description="A table, element, feed or manifest set.")
     keys: list[str] = Field(
-        default=[], description="Dagster stores these. If sensitive, use `file`."
+        default=[],
+        description="The keys to forget. Dagster stores them, so give sensitive keys in `file`.",
     )
     file: str = Field(
         default="", description="A file with a key on each line, relative to dq.yaml."
     )
-    field: str = Field(default="", description="The feed's field that has them. Default: its key.")
+    field: str = Field(
+        default="",
+        description="The feed's field that holds the keys. The default is the feed's key.",
+    )
     linked: bool = Field(
         default=False, description="Also erase the past of the rows that link to the keys."
     )
@@ -77,7 +84,7 @@ def job(loaded: LoadedProject, stem: str, work: Work, op_stem: str = "") -> dg.J
 
 
 def audit(context: dg.OpExecutionContext, project: Project, config: dg.Config) -> None:
-    """Runs the checks that are due: cross-checks, references, volume and the declared ones."""
+    """Runs the checks that are due: cross-checks, references, volume and your own checks."""
     if failures := log_successes(context, project.audit()):
         lasting = min(failures, key=lambda failed: failed.failure.kind != "permanent")
         raise JobFailure(failure_of(failures), lasting.failure)
@@ -110,7 +117,10 @@ def _cross_check(
     log_or_fail(context, results)
     found = [r for r in results if isinstance(r, CrossCheck) and (r.faults or r.history_edit)]
     if lines := [f"{result.element}: {result}" for result in found]:
-        remedy = "The job dq_resync repairs a table. Its accept_history keeps an edited history."
+        remedy = (
+            "To repair a table, launch the job dq_resync. "
+            "To keep an edited history as it is, set `accept_history` in that job."
+        )
         message = "\n".join([*lines[:20], remedy])
         raise dg.Failure(message, allow_retries=False)
 
@@ -118,7 +128,7 @@ def _cross_check(
 def _forget(context: dg.OpExecutionContext, project: Project, config: ForgetConfig) -> None:
     """Erases the past of some keys: history, dead letters, feed rows and manifest versions.
 
-    The run fails unless they are wholly forgotten, and then says what is left to do.
+    If the erasure is not complete, the run fails and says what is left to do.
     """
     keys = [
         *config.keys,

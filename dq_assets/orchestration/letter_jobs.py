@@ -34,14 +34,16 @@ _OTHERS = {  # outcomes of a replay
 }
 _XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _LARGEST_DOWNLOAD = 10**6  # bytes. Chromium takes a URL of 2 MB
-_NO_DOWNLOAD = "Export it to a `file`, or set `rejects` on the feed."
+_NO_DOWNLOAD = "Set `file` to export the sheet, or set `rejects` on the feed in dq.yaml."
 
 
 class LettersConfig(dg.Config):
-    names: list[str] = Field(default=[], description="Whose dead letters. Empty means all.")
-    origin: str = Field(default="", description="Only those of the files of this name.")
-    received_at: str = Field(default="", description="Only those of the file that came then.")
-    first_day: str = Field(default="", description="Such as 2026-04-27.")
+    names: list[str] = Field(default=[], description="Feeds or elements. Leave empty for all.")
+    origin: str = Field(default="", description="Only the dead letters from files of this name.")
+    received_at: str = Field(
+        default="", description="Only the dead letters from the file that arrived at this time."
+    )
+    first_day: str = Field(default="", description="The first day, such as 2026-04-27.")
     last_day: str = ""
 
     def letters(self, project: Project, otherwise: Iterable[str] = ()) -> DeadLetters:
@@ -55,32 +57,42 @@ class LettersConfig(dg.Config):
 
 
 class ListConfig(LettersConfig):
-    file: str = Field(default="", description="A new file to export all to, relative to dq.yaml.")
-    sheet: bool = Field(default=False, description="Give a link that downloads them as a sheet.")
+    file: str = Field(
+        default="", description="Export the dead letters to this new file, relative to dq.yaml."
+    )
+    sheet: bool = Field(
+        default=False, description="Show a link that downloads the dead letters as a spreadsheet."
+    )
 
 
 class DismissConfig(LettersConfig):
-    names: list[str] = Field(min_length=1, description="Whose dead letters. * means all.")
-    ids: list[str] = Field(default=[], description="Only the letters with these ids.")
-    dry_run: bool = Field(default=False, description="List the letters, and change nothing.")
-    undo: bool = Field(default=False, description="Reopen them, if they are dismissed.")
-    expect: int = Field(default=0, description="Change nothing, unless it is just so many letters.")
+    names: list[str] = Field(min_length=1, description="Feeds or elements. * means all.")
+    ids: list[str] = Field(default=[], description="Only the dead letters with these ids.")
+    dry_run: bool = Field(default=False, description="List the dead letters, and change nothing.")
+    undo: bool = Field(default=False, description="Reopen dead letters that were dismissed.")
+    expect: int = Field(
+        default=0,
+        description="Fail unless exactly this many dead letters would change. 0 means any number.",
+    )
 
 
 class ReplayConfig(LettersConfig):
     file: str = Field(default="", description="A mended sheet or export, relative to dq.yaml.")
-    fix: str = Field(default="", description="SCRIPT.py:FUNC, relative to dq.yaml.")
+    fix: str = Field(
+        default="",
+        description="A function that fixes a record: SCRIPT.py:FUNC, relative to dq.yaml.",
+    )
     dry_run: bool = False
 
 
 class AcceptConfig(dg.Config):
     names: list[str] = Field(min_length=1, max_length=1, description="The feed.")
-    origin: str = Field(description="The refused file, as its dead letter names it.")
-    received_at: str = Field(description="When it came, as its dead letter says.")
+    origin: str = Field(description="The `origin` of the refused file's dead letter.")
+    received_at: str = Field(description="The `received_at` of the refused file's dead letter.")
 
 
 def list_letters(context: dg.OpExecutionContext, project: Project, config: ListConfig) -> None:
-    """Lists open dead letters, with their origins and errors. It can export them, to be edited."""
+    """Lists open dead letters, with their origins and errors. It can also export them."""
     if config.file:
         path = project.config.path.parent / config.file
         _export(config.letters(project), path)
@@ -88,7 +100,7 @@ def list_letters(context: dg.OpExecutionContext, project: Project, config: ListC
     if config.sheet:
         context.add_output_metadata({"download": _download(config, project)})
         context.log.info(
-            "Click the long link below. Mend the red cells, and put it into the inbox."
+            "Click the long link below. Mend the red cells, and put the sheet into the inbox."
         )
     letters = islice(config.letters(project).export(), _LISTED + 1)
     samples = [Sample(x["raw"], x["errors"], x["origin"], x["id"], x["name"]) for x in letters]
@@ -114,7 +126,9 @@ def _export(letters: DeadLetters, path: Path) -> None:
 def _download(config: ListConfig, project: Project) -> dg.MetadataValue[str]:
     """A sheet as a `data:` URL, since Dagster serves no files. So the run's log holds it."""
     if len(config.names) != 1 or config.names[0] not in project.config.intakes:
-        raise UsageError("a sheet holds the letters of one feed.", "Give its name in `names`.")
+        raise UsageError(
+            "a sheet holds the dead letters of one feed.", "Name that feed in `names`."
+        )
     if config.names[0] in project.config.sensitive_feeds:
         raise UsageError("the feed is sensitive, and Dagster would store its sheet.", _NO_DOWNLOAD)
     (letters := config.letters(project)).require_open()
@@ -148,7 +162,7 @@ def dismiss(context: dg.OpExecutionContext, project: Project, config: DismissCon
     if config.expect and not config.dry_run and (n := change(dry_run=True).count) != config.expect:
         raise UsageError(
             f"this would change {count(n, 'dead letter')}, and not the {config.expect:,} expected.",
-            "Nothing was changed. Launch it with `dry_run: true` to see them.",
+            "Nothing was changed. Launch the job with `dry_run: true` to list them.",
         )
     done = change(dry_run=config.dry_run)
     hint = " To go on, open `to_confirm` below." if config.dry_run and done.count else ""
@@ -171,14 +185,14 @@ def dismiss(context: dg.OpExecutionContext, project: Project, config: DismissCon
 
 
 def accept(context: dg.OpExecutionContext, project: Project, config: AcceptConfig) -> None:
-    """Lands a snapshot that was refused as too small, empty or cut off. It takes no other file."""
+    """Loads a snapshot file that was refused as too small, empty or cut off, and no other file."""
     ingested = project.accept(config.names[0], config.origin, config.received_at)
     context.log.info(str(ingested))
     context.add_output_metadata({"result": str(ingested)})
 
 
 def replay(context: dg.OpExecutionContext, project: Project, config: ReplayConfig) -> None:
-    """Fixes dead letters, validates them and ingests them. It fails if any stays open."""
+    """Validates fixed dead letters and loads them. The run fails if any stays open."""
     home = project.config.path.parent
     chosen = config.letters(project, otherwise=project.config.intakes)
     if not config.file and (config.origin or config.received_at):
@@ -207,7 +221,7 @@ def replay(context: dg.OpExecutionContext, project: Project, config: ReplayConfi
             for r in not_landed
         ]
         lines = [f"{row['origin'] or row['id']}: {row['errors']}" for row in rows[:5]]
-        next_step = "The feed's check `schema` says how to mend or dismiss the open letters."
+        next_step = "The feed's check `schema` says how to fix or dismiss the open dead letters."
         values["left_open"] = metadata.table(rows)
         raise dg.Failure("\n".join([summary, *lines, next_step]), values, allow_retries=False)
 

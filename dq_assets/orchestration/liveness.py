@@ -99,7 +99,9 @@ def live_runs(instance: dg.DagsterInstance, project: Project) -> list[dg.Dagster
         if run.status in _WAITING or -_SKEW < age < limit:
             live.append(run)
         elif heartbeat or run.tags.get(PROJECT_TAG) == project_tag(project):
-            instance.report_run_failed(run, "Its process is gone. The next run does the rest.")
+            instance.report_run_failed(
+                run, "The run's process is gone. The next run does the rest."
+            )
     silent = [run_id for run_id, at in heartbeats.items() if not -_SKEW < now - at < _SILENCE]
     project.heartbeats.put({}, delete=silent)
     return live

@@ -21,11 +21,13 @@ from dq_assets.project import Project
 
 
 class RefreshConfig(dg.Config):
-    names: list[str] = Field(min_length=1, description="Tables or hand-written elements.")
+    names: list[str] = Field(
+        min_length=1, description="Tables, or elements with a query of their own."
+    )
 
 
 def refresh(context: dg.OpExecutionContext, project: Project, config: RefreshConfig) -> None:
-    """Verifies tables between their periods, and applies the changes that it finds."""
+    """Syncs tables between their scheduled periods, by comparing them with their source."""
     names, failures = {*config.names} - project.gone_tables(), []
     for outcome in project.iter_sync(*names, verify=True) if names else ():
         if isinstance(outcome, Failed) and outcome.element in names:
@@ -39,7 +41,7 @@ def refresh(context: dg.OpExecutionContext, project: Project, config: RefreshCon
 
 
 def follow(context: dg.OpExecutionContext, project: Project, config: RefreshConfig) -> None:
-    """Syncs the followed tables that are newer than the definitions, and so have no assets."""
+    """Syncs the followed tables that have no assets, because the definitions are older."""
     refresh(context, project, config)
 
 

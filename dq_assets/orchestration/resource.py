@@ -11,15 +11,28 @@ from dq_assets.project import Project
 
 
 class WarehouseResource(DuckDBResource):
-    """Connects a user's asset to the project's warehouse.
+    """A Dagster resource that connects your own assets to a project's warehouse.
 
-    A DuckDB connection queues for the file as the pipeline does, and releases it even after an
-    error. `connection_config` is applied while it is open. For a PostgreSQL warehouse, this is a
-    psycopg connection that commits each statement, and `connection_config` must be empty.
+    `build_definitions` provides one under the name `dq_warehouse`. `get_connection()` gives a
+    DuckDB connection. It waits its turn for the file, as a sync does, and releases the file even
+    after an error. For a PostgreSQL warehouse, it gives a psycopg connection that commits each
+    statement.
+
+    Args:
+        project: `dq.yaml` or its folder.
+        database: Optional. If set, it must be the warehouse's path, or its name on the server.
+        connection_config: DuckDB settings that apply while the connection is open. It must be empty
+            for a PostgreSQL warehouse.
+
+    Example:
+        >>> from dq_assets import WarehouseResource
+        >>> with WarehouseResource(project="shop").get_connection() as connection:
+        ...     connection.execute("SELECT count(*) FROM items__wide").fetchone()
+        (3,)
     """
 
     project: str  # the path of dq.yaml, so that no password is in a run's configuration
-    database: str = ""  # if set, it must be the warehouse's path, or its name on the server
+    database: str = ""
 
     @contextmanager
     def get_connection(self) -> Iterator[Any]:

@@ -32,7 +32,7 @@ _JOB_NAMES = {"day": "dq_sync_daily", "hour": "dq_sync_hourly"}
 
 
 def sensors(loaded: LoadedProject) -> Iterator[dg.SensorDefinition]:
-    description = "Does the periods that elements owe, oldest first."
+    description = "Brings tables up to date. Missed periods are loaded oldest first."
     syncs = [
         _asset_job(loaded, _JOB_NAMES[cadence.every], [e.name for e in elements], description)
         for cadence, elements in loaded.by_cadence.items()
@@ -43,7 +43,7 @@ def sensors(loaded: LoadedProject) -> Iterator[dg.SensorDefinition]:
     yield _sensor(loaded, "dq_watch", _watch)
     yield _sensor(loaded, "dq_probe", _probe)
     if intakes := loaded.config.intakes:
-        description = "Takes the new files of feeds, or one manifest."
+        description = "Loads the new files of feeds, or one manifest."
         ingest = _asset_job(loaded, "dq_ingest", intakes, description)
         unclaimed = job(loaded, "unclaimed", sweep, op_stem="sweep")
         yield _sensor(loaded, "dq_inbox", _inbox, [ingest, unclaimed], seconds=5)
@@ -85,7 +85,7 @@ def _sensor(
 def _catch_up(
     loaded: LoadedProject, context: dg.SensorEvaluationContext
 ) -> list[dg.RunRequest] | str:
-    """Starts owed periods, refreshes, retries and due audits."""
+    """Starts the syncs, refreshes, retries and checks that are due."""
     project = loaded.current()
     due = project.claim_due(busy_names(live_runs(context.instance, project), loaded))
     groups = _groups(project, list(filter(loaded.knows, due.syncs)))
@@ -147,7 +147,7 @@ def _sync_request(loaded: LoadedProject, project: Project, group: list[Element])
 
 
 def _inbox(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> list[dg.RunRequest] | str:
-    """Starts a run for a feed's new files, and for each manifest in its turn."""
+    """Starts a run for a feed's new files, and for each manifest in order of arrival."""
     project = loaded.current()
     busy = busy_names(live_runs(context.instance, project), loaded)
     arrivals = project.claim_arrivals({*loaded.config.intakes, UNCLAIMED} - busy)
@@ -176,7 +176,7 @@ def _ingest_request(
 
 
 def _watch(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
-    """Sends alerts, pings the heartbeat and keeps the UI true to the ledger."""
+    """Sends alerts, pings the heartbeat and makes the UI agree with `dq status`."""
     instance, (project, mistake) = context.instance, loaded.reloader.current()
     runs = []
     with suppress(DqError):  # a journal that cannot be used is among the problems
@@ -205,7 +205,7 @@ def _watch(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
 
 
 def _probe(loaded: LoadedProject, context: dg.SensorEvaluationContext) -> str:
-    """Tries each query without reading rows, to warn early of a broken one, and finds drift."""
+    """Tests each query without reading rows, and looks for new tables and columns."""
     # A probe may replace its project's `config`, which must not happen amid another sensor's tick.
     project = Project(loaded.reloader.current()[0].config)
     probes = project.probe_due(_PROBES_PER_TICK)

@@ -91,7 +91,8 @@ def _marked_at(marker: Path) -> int:
 
 def _unshared(project: Project) -> SetupError:
     return SetupError(
-        f"runs do not share the sensors' disk, and so not {project.config.warehouse.path}.",
+        "runs do not share the sensors' disk, "
+        f"so they cannot reach the warehouse {project.config.warehouse.path}.",
         "Mount the project's folder and the warehouse in each run's container, at the same paths, "
         "or use a PostgreSQL warehouse.",
     )

@@ -68,7 +68,7 @@ def _spec(loaded: LoadedProject, view: WideView) -> dg.AssetSpec:
     parents = (parent for column in view.anchor.starred for parent in column.anchors)
     parts = "all its columns" if view.anchor.has_star else "its attributes and to-one links"
     summary = f"`{name}` with {parts}, as a view."
-    summary += " It is as fresh as the stalest of those." if view.parts else ""
+    summary += " It is only as fresh as its stalest element." if view.parts else ""
     return dg.AssetSpec(
         loaded.keys.of(view.name),
         deps=map(loaded.keys.of, dict.fromkeys([*(e.name for e in view.elements), *parents])),

@@ -143,7 +143,7 @@ def test_the_demo_can_be_played_twice(tmp_path, db):
     assert re.findall(r"(\w+) .*, verified", rename) == ["items__name", "items__category"]
     assert len(lab.table("items")) >= 2000
     assert lab.columns("stock__wide") == ["item_id", "store", "quantity", "_dq_rejected"]
-    assert "2 letters are replayed" in second.stdout
+    assert "2 dead letters are replayed" in second.stdout
     assert ("weight_grams" in second.stdout, "fits_on_shelf fails" in second.stdout) == (True, True)
     assert lab.table("wells__name") == [("well-north", "North 1")]
     assert [status.name for status in lab.project().status() if status.lag] == ["items__price"]
