@@ -31,7 +31,7 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
-dq_assets/dq.schema.json: dq_assets/config/spec.py
+dq_assets/dq.schema.json: dq_assets/config/spec.py dq_assets/config/descriptions.py
 	$(BIN)/python -c 'import json, dq_assets.config.spec as s; print(json.dumps(s.editor_schema(), indent=1))' > $@
 
 constraints:

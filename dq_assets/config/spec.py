@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from dq_assets.config.descriptions import DESCRIPTIONS
 from dq_assets.model.checks import Severity
 from dq_assets.model.elements import Cardinality, OnInvalid
 from dq_assets.model.feeds import FeedMode
@@ -62,8 +63,9 @@ def _row_patterns(given: object) -> object:
     patterns = _listed(given)
     if not isinstance(patterns, list | tuple) or not all(isinstance(p, str) for p in patterns):
         raise ValueError(
-            "should list the rows by their text, such as ['kg | m', 'Printed on {date}'], since "
-            "a number of rows would drop records from a file that lacks them"
+            "should list the rows by their text, such as ['kg | m', 'Printed on {date}']. A "
+            "number of rows is not accepted, because it would drop records from a file that lacks "
+            "those rows"
         )
     return patterns
 
@@ -149,7 +151,7 @@ class LagSpec(Spec):
 
 
 class Defaults(Spec):
-    """What can be set once for the project, and again on any element."""
+    """Settings for the whole project. A table or an element can set them again."""
 
     source: str | None = None
     every: Every = "day"
@@ -189,7 +191,7 @@ class LinkSpec(ElementSpec):
 
 
 class ColumnSpec(Spec):
-    """A column of a table. What it does not set, it takes from the table."""
+    """A column of a table. Limits and the owner come from the table unless they are set here."""
 
     name: Text | None = None
     sql: Text | None = None
@@ -330,6 +332,9 @@ def editor_schema() -> dict[str, Any]:
             return self.generate_inner(schema["schema"])
 
     schema = ProjectSpec.model_json_schema(schema_generator=WithoutTitlesOrDefaults)
+    for model, part in {"ProjectSpec": schema, **schema["$defs"]}.items():
+        for key, rules in part["properties"].items():
+            rules["description"] = DESCRIPTIONS.get(f"{model}.{key}") or DESCRIPTIONS[key]
     source = schema["properties"]["sources"]
     source["additionalProperties"] = {"anyOf": [{"type": "string"}, source["additionalProperties"]]}
     sections = "sources outputs tables anchors attributes links feeds manifests checks"
