@@ -43,7 +43,10 @@ def single_expression(text: str, dialect: str) -> str:
     """Returns `text` in parentheses. Raises if it could reach beyond them."""
     tokens = tokenize(text, dialect)
     if not tokens or tokens[-1].token_type is TokenType.SEMICOLON:
-        raise ConfigError("this is not an expression.", "Write one, with no semicolon.")
+        raise ConfigError(
+            "the SQL is empty or ends in a semicolon, so it is not an expression.",
+            "Write one SQL expression, with no semicolon.",
+        )
     single_select(f"SELECT {text}", dialect)
     return f"({text[: tokens[-1].end + 1].strip()})"  # without a comment at its end
 
@@ -162,7 +165,7 @@ def change_timestamps_query(
     """
     tree = parse(text, dialect)
     if not isinstance(tree, exp.Query):
-        raise _changed_at_unusable("its text is beyond our SQL parser")
+        raise _changed_at_unusable("dq's SQL parser cannot read it")
     branches = [_timestamps_of(select, changed_at, key) for select in _branches(tree)]
     ctes = tree.args.get("with_")
     body = " UNION ALL ".join(branch.sql(dialect, comments=False) for branch in branches)
@@ -218,7 +221,7 @@ def _key_column(select: exp.Select, position: int, name: str) -> exp.Expr:
         return exp.column(name, quoted=True)
     column: exp.Expr = leading[position].unalias().copy()
     if column.find(exp.AggFunc, exp.Window):
-        raise _changed_at_unusable("its id is an aggregate")
+        raise _changed_at_unusable("its id is computed by an aggregate or a window function")
     return column
 
 
@@ -234,7 +237,7 @@ def _timestamp_column(table: exp.Expr, changed_at: str) -> exp.Column:
 def _changed_at_unusable(reason: str) -> ConfigError:
     return ConfigError(
         f"changed_at cannot be used with this query: {reason}.",
-        "Remove changed_at. The element is then verified whole, and stays just as right.",
+        "Remove changed_at. Each sync then verifies the whole table, so the table stays correct.",
     )
 
 

@@ -28,7 +28,11 @@ def checks_in(file: Declarations, owners: Mapping[str, str | None]) -> dict[str,
                 cause = f"there is no element, wide view or feed {spec.asset!r}."
                 raise ConfigError(cause, suggest_name(spec.asset, owners))
             if (output := f"{spec.asset}_{name}") in outputs:
-                raise ConfigError(f"Dagster would take it for {output}.", "Rename the check.")
+                raise ConfigError(
+                    f"in Dagster this check would be named {output}, and that name is already "
+                    "taken.",
+                    "Rename the check.",
+                )
             outputs.add(output)
             script, schema_name = _script(spec, file.document.path.parent)
         checks[name] = spec.build(
@@ -44,9 +48,15 @@ def checks_in(file: Declarations, owners: Mapping[str, str | None]) -> dict[str,
 
 def _script(spec: CheckSpec, home: Path) -> tuple[Path | None, str]:
     if bool(spec.query) == bool(spec.pandera):
-        raise ConfigError("a check has either a `query` or a `pandera` schema.", "Give it one.")
+        raise ConfigError(
+            "a check needs exactly one of the keys `query` and `pandera`.",
+            "Set one of the two, and leave the other out.",
+        )
     script, _, schema_name = (spec.pandera or "").rpartition(":")
     if spec.pandera and not (script and schema_name):
-        raise ConfigError("`pandera` names a file and a schema.", "Write it like checks.py:Orders.")
+        raise ConfigError(
+            "`pandera` must name a Python file and a schema in that file.",
+            "Write it like checks.py:Orders.",
+        )
     remedy = "Save the script in the project, and write it like checks.py:Orders."
     return home / local_path(script, remedy) if script else None, schema_name

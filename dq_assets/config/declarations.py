@@ -66,10 +66,10 @@ class Declarations:
         with self.at(here):
             check_name(name, folded == "dead_letters" or folded.endswith(SUFFIX), len(here) > 2)
             if (first := self._taken.setdefault(folded, here)) != here:
-                subject, remedy = "this name", "Rename one."
+                subject, remedy = "this name", "Rename one of the two."
                 if len(here) > 2:
                     subject = f"the name {name} of its column {here[-1]}"
-                    remedy = "Give it a `name`."
+                    remedy = "Set another `name` on the column."
                 raise ConfigError(
                     f"{subject} is also used at {self.document.where(first)}.", remedy
                 )
@@ -78,15 +78,20 @@ class Declarations:
         """Checks that no table has the name of an element's `history`, or of its `changes`."""
         with self.at(place := (*here, setting)):
             if (first := self._taken.setdefault(f"{name}__{setting}".lower(), place)) != place:
-                cause = f"the name of its {setting} is used at {self.document.where(first)}."
-                raise ConfigError(cause, "Rename that one.")
+                cause = (
+                    f"`{setting}` needs the name {name}__{setting}, which is already used at "
+                    f"{self.document.where(first)}."
+                )
+                raise ConfigError(cause, "Rename the entry on that line.")
 
     def lag(self, *lags: LagSpec | None) -> LagLimits:
         """Applies `defaults.lag` and then `lags`. An unset limit moves to stay in order."""
         limits = _DEFAULT_LAG
         for given in filter(None, (self.spec.defaults.lag, *lags)):
             if given.warn and given.error and given.warn > given.error:
-                raise ConfigError("lag's warn is longer than its error.", "Swap them.")
+                raise ConfigError(
+                    "`lag.warn` is longer than `lag.error`.", "Swap the two, or shorten `warn`."
+                )
             error = given.error or max(limits.error, given.warn or limits.error)
             limits = LagLimits(given.warn or min(limits.warn, error), error)
         return limits
@@ -104,13 +109,16 @@ def has_wide_rows(spec: Spec) -> bool:
 def check_name(name: str, reserved: bool, is_of_column: bool = False) -> None:
     rule = "up to 54 letters, digits and underscores"
     if is_of_column and reserved:
-        raise ConfigError(f"dq-assets keeps the name {name!r} for itself.", "Give it a `name`.")
+        raise ConfigError(
+            f"the name {name!r} is reserved for dq's own use.", "Set another `name` on the column."
+        )
     if is_of_column and (not NAME.fullmatch(name)):
         raise ConfigError(
-            f"a column's element cannot be named {name!r}.", f"Give it another `name`, of {rule}."
+            f"{name!r} is not a usable name for a column's table in the warehouse.",
+            f"Set another `name` on the column. Use {rule}.",
         )
     if reserved:
-        raise ConfigError("dq-assets keeps this name for itself.", "Choose another.")
+        raise ConfigError("this name is reserved for dq's own use.", "Choose another name.")
     if not NAME.fullmatch(name):
         remedy = f"Use {rule}, and start with a letter."
         if "." in name:

@@ -155,7 +155,7 @@ def _look_alike_error(path: Path, line: int, character: str) -> ConfigError:
 def _too_big(path: Path) -> ConfigError:
     return ConfigError(
         f"{path.name} nests deeper than {MAX_DEPTH} levels or holds over {MAX_VALUES:,} values.",
-        "Look for an alias that includes itself.",
+        "Look for a YAML alias that includes itself.",
     )
 
 

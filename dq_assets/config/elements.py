@@ -118,11 +118,15 @@ class ElementLoader:
                 if not has_wide_rows(spec):
                     raise ConfigError(
                         "only an anchor, or a table with a key, can have `changes`.",
-                        "Remove `changes`. An anchor's changes have its attributes and links.",
+                        "Remove `changes` here, and set it on the anchor. An anchor's view of "
+                        "changes includes its attributes and links.",
                     )
         with self._file.at((*here, "refresh")):
             if spec.refresh and spec.refresh >= LENGTHS[spec.every]:
-                cause = f"it is synced every {spec.every}, so its refresh would never be due."
+                cause = (
+                    f"`refresh` must be shorter than one {spec.every}, because this element is "
+                    f"already synced every {spec.every}."
+                )
                 raise ConfigError(cause, "Shorten `refresh`, or remove it.")
         with self._file.at((*here, "lag")):
             lag = self._file.lag(*lags, spec.lag)
@@ -156,7 +160,8 @@ class ElementLoader:
             for name in anchors:
                 if self._key_width(name) > 1:
                     raise ConfigError(
-                        f"the key of {name} has several columns, and a link's end has one.",
+                        f"the key of {name} has several columns, and a link can only refer to a "
+                        "key of one column.",
                         "List the columns as attributes, without a link.",
                     )
         return tuple(anchors)
@@ -166,7 +171,7 @@ class ElementLoader:
         if entry := self._entries.get(anchor):
             if not entry.spec.key:
                 cause = f"{anchor} has no key, so nothing can refer to its rows."
-                raise ConfigError(cause, "Give it an entry with a `key`.")
+                raise ConfigError(cause, f"Declare {anchor} under `tables:` with a `key`.")
             return len(entry.spec.key)
         if anchor not in self._file.spec.anchors:
             known = [*self._entries, *self._file.spec.anchors]

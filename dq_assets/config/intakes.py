@@ -57,7 +57,10 @@ def feed_of(
                 f"the key {name!r} is not a property of the schema.", suggest_name(name, types)
             )
         if types[name] == "JSON":
-            raise ConfigError(f"the key {name!r} has no single plain type.", "Give it one.")
+            raise ConfigError(
+                f"the key {name!r} has no single plain type in the schema.",
+                "Give that property one `type`, such as string or integer.",
+            )
     try:
         "".encode(spec.csv.encoding or "utf-8")
     except LookupError:
@@ -75,20 +78,22 @@ def rejects_of(text: str, spec: FeedSpec, inboxes: Iterable[Inbox], home: Path) 
     """Parses a feed's `rejects`, given as `text` with its variables filled in."""
     if spec.sensitive and not spec.sensitive_rejects:
         raise ConfigError(
-            "the feed is sensitive, and its sheets would hold whole records.",
-            "If all who can read that place may see them, add `sensitive_rejects: true`.",
+            "the feed is sensitive, and the spreadsheets in `rejects` would hold whole records.",
+            "Add `sensitive_rejects: true` only if everyone who can read that folder may see them.",
         )
     folder = location_of(text, home)
     folder = folder.resolve() if isinstance(folder, Path) else folder
     if "*" in folder.name or folder.name.endswith(".xlsx"):
         raise ConfigError(
-            "this is a pattern or a file.", "Name a folder. We name the sheets in it."
+            "`rejects` must name a folder, and this is a pattern or a file.",
+            "Name only the folder. dq chooses the names of the spreadsheets in it.",
         )
     for inbox in inboxes:
         if inbox.pattern and inbox.folder == folder:
             raise ConfigError(
-                f"this is the inbox of {inbox.name}, where a sheet is taken to be mended.",
-                "Name another folder. It may lie inside that one.",
+                f"`rejects` names the inbox of {inbox.name}, where dq would read its own "
+                "spreadsheets back as if somebody had mended them.",
+                "Name another folder. A subfolder of the inbox is allowed.",
             )
     return folder
 

@@ -65,8 +65,8 @@ def loader_of(project: str | Path | None) -> "Loader":
         raise document.mistake(
             (),
             "the file declares nothing.",
-            "Declare a source and its tables in it, or add a feed with `dq init --feed FILE`. "
-            "To draft it from a database, delete it and run `dq init --from URL`.",
+            "Declare a source and its tables, or add a feed with `dq init --feed FILE`. To draft "
+            "the file from a database, delete the empty file and run `dq init --from URL`.",
         )
     return Loader(document)
 
@@ -195,7 +195,10 @@ class Loader:
 
     def _require_unused(self, path: Path, *used: Path) -> None:
         if path in (*used, self.path, *(source.address.path for source in self.sources.values())):
-            raise ConfigError("this file is also a source or the warehouse.", "Give it its own.")
+            raise ConfigError(
+                "this file is already in use as a source, as the warehouse or as dq.yaml.",
+                "Name another file.",
+            )
 
     def _routes(self) -> dict[str, tuple[str, ...]]:
         """The alert URLs by owner. Without a `default` route, the default is every URL."""
@@ -265,8 +268,9 @@ class Loader:
             return next(iter(self.sources.values()))
         if name is None:
             raise ConfigError(
-                "it has no source.",
-                "Declare one under `sources`; with several, set `source` here or in `defaults`.",
+                "no source is set for this entry.",
+                "Declare a source under `sources`. If there are several, set `source` here or in "
+                "`defaults`.",
             )
         if name not in self.sources:
             raise ConfigError(f"there is no source {name!r}.", suggest_name(name, self.sources))

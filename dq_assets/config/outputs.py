@@ -16,7 +16,9 @@ def outputs_in(file: Declarations, expand: Callable[[str], str]) -> dict[str, Ou
         with file.at(("outputs", name)):
             check_name(name, reserved=name.lower() in ("lake", "dq_lake"))
             if name.lower() in taken:
-                raise ConfigError("a source or another output has this name.", "Rename it.")
+                raise ConfigError(
+                    "a source or another output has this name.", "Rename this output."
+                )
             taken.add(name.lower())
             credentials = spec.credentials and expand(spec.credentials)
             dataset, tables = expand(spec.dataset), tuple(spec.tables)

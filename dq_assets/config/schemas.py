@@ -84,7 +84,7 @@ def path_of(uri: str) -> Path:
 def _read_referred(uri: str) -> Any:
     if not uri.startswith("file:"):
         raise ConfigError(
-            f"the schema refers to {uri}, and nothing is fetched from the network.",
+            f"the schema refers to {uri}, but dq fetches no schemas from the network.",
             "Save that schema in the project, and refer to it by its relative path.",
         )
     return read_document(path_of(uri)).data

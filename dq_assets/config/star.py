@@ -15,13 +15,16 @@ def check_star(entry: TableEntry, source: Source) -> None:
     """Raises if an entry's `*`, or its lack of a key, does not fit the rest of it."""
     spec = entry.spec
     if entry.has_star and spec.columns[STAR].model_fields_set:
-        raise ConfigError("'*' takes no settings.", "Set them on the table, or list the column.")
+        raise ConfigError(
+            "'*' takes no settings.",
+            "Put the settings on the table, or list the column that needs them.",
+        )
     if entry.has_star and source.is_warehouse:
-        raise ConfigError("'*' cannot read a feed's table.", "List the columns.")
+        raise ConfigError("'*' cannot read a feed's table.", "List the columns by name.")
     if not spec.key and (entry.listed or not entry.has_star):
         raise ConfigError(
-            "a table without a key has no elements, so it lists no column.",
-            "Write `columns: '*'`, and leave columns out with `ignore`. Or give it a `key`.",
+            "a table without a key cannot list its columns, because it is copied as a whole.",
+            "Write `columns: '*'`, and leave columns out with `ignore`. Or give the table a `key`.",
         )
     for setting, is_set in {
         "history": spec.history,
@@ -29,8 +32,8 @@ def check_star(entry: TableEntry, source: Source) -> None:
         "changed_at": spec.changed_at is not None,
     }.items():
         if is_set and not spec.key:
-            cause = f"a table without a key cannot have a {setting}."
-            raise ConfigError(cause, f"Remove `{setting}`, or give it a `key`.")
+            cause = f"a table without a key cannot have `{setting}`."
+            raise ConfigError(cause, f"Remove `{setting}`, or give the table a `key`.")
 
 
 def as_seen(table: Table, entry: TableEntry) -> Table:
@@ -94,11 +97,17 @@ def _refusal(entry: TableEntry) -> tuple[str, str] | None:
         remedy = f"{GONE_REMEDY} A table of another database needs a source of its own."
         return "the source's catalog has no such table, so '*' cannot take its columns.", remedy
     if seen.loss:
-        remedy = f"Only if that is meant, run `dq resync {entry.name} --force`."
+        remedy = f"Only if the loss is intended, run `dq resync {entry.name} --force`."
         return f"{seen.loss}.", f"Check the source and the user's grants. {remedy}"
     if seen.is_gone and entry.is_followed:
-        return f"the table {seen.path} is gone.", "Remove what dq.yaml still says of it."
+        return (
+            f"the table {seen.path} is gone.",
+            "Remove everything in dq.yaml that still refers to the table.",
+        )
     if not (entry.spec.key or any(entry.starred())):
         cause = f"the table {seen.path} has no key, and no column that '*' takes."
-        return cause, "Add it to its source's `ignore`, or give it an entry with a `key`."
+        return (
+            cause,
+            "Add the table to its source's `ignore`, or declare it under `tables:` with a `key`.",
+        )
     return None

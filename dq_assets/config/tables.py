@@ -16,7 +16,10 @@ _PART = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'  # of a table's name: quoted, or up to
 def table_of(name: str, spec: TableSpec, dialect: str) -> Table:
     _check_columns(spec)
     if spec.json_schema is not None and len(spec.key) > 1:
-        raise ConfigError("a `schema` judges one value, and this key has several.", "Remove it.")
+        raise ConfigError(
+            "a table's `schema` validates a key of one column, and this key has several columns.",
+            "Remove `schema` from the table.",
+        )
     in_source = tuple(_read_from(spec.columns.get(c), dialect) or c for c in spec.key)
     key = tuple(
         " AS ".join(queries.quoted(each, dialect) for each in dict.fromkeys(names))
@@ -45,9 +48,9 @@ def column_of(name: str, spec: ColumnSpec, table: TableSpec, dialect: str) -> Ta
     is_own_value = (spec.sql and not read_from) or spec.unset or spec.json_schema is not None
     if key_position is not None and (spec.link is None or is_own_value):
         raise ConfigError(
-            f"{name} is a column of the key, which every element has already.",
-            "Remove it from `columns`, or give it a `link` and no `unset` or `schema`. "
-            "Its `sql` can only be its name in the source.",
+            f"{name} is a column of the key, so it is copied without being listed.",
+            "Remove it from `columns`. A key column may be listed only to give it a `link`, or an "
+            "`sql` that is just its name in the source. It cannot have `unset` or `schema`.",
         )
     expression = spec.sql and queries.single_expression(spec.sql, dialect)
     quoted = queries.quoted(name, dialect)
@@ -85,7 +88,8 @@ def parts_of(text: str) -> tuple[str, ...]:
     if not re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text):
         raise ConfigError(
             "`from` is not the name of a table.",
-            "Write it like sales.orders, with a part that has a dot in quotes: '\"v1.orders\"'.",
+            "Write it like sales.orders. If a part of the name contains a dot, quote that part: "
+            "'\"v1.orders\"'.",
         )
     parts = (p[1:-1].replace('""', '"') if p[0] in '"`' else p for p in re.findall(_PART, text))
     return tuple(parts)
@@ -94,17 +98,22 @@ def parts_of(text: str) -> tuple[str, ...]:
 def _check_columns(spec: TableSpec) -> None:
     names = [*spec.key, *(name for name in spec.columns if name not in spec.key)]
     if len(names) > MAX_COLUMNS:
-        raise ConfigError(f"it has over {MAX_COLUMNS:,} columns.", "Split it into two entries.")
+        raise ConfigError(
+            f"the entry has over {MAX_COLUMNS:,} columns.", "Split it into two entries."
+        )
     if len(set(spec.key)) < len(spec.key):
-        raise ConfigError("its `key` names a column twice.", "Remove one.")
+        raise ConfigError("its `key` names a column twice.", "List each column only once.")
     seen: set[str] = set()
     for name in names:
         if name.lower() in seen or name.lower().startswith("_dq_") or not name:
             raise ConfigError(
-                f"the column {name!r} needs another name. The warehouse ignores case, and keeps "
-                "names that start with _dq_ for itself.",
+                f"the column {name!r} needs another name. Names cannot be empty, differ only in "
+                "case, or start with _dq_.",
                 "List it under a new name, with `sql` to select it.",
             )
         seen.add(name.lower())
     if both := [name for name in spec.ignore if name in names]:
-        raise ConfigError(f"{both[0]} is both read and ignored.", "Remove it from one of the two.")
+        raise ConfigError(
+            f"{both[0]} is in `ignore`, and also in `key` or `columns`.",
+            "Remove it from one of the two.",
+        )

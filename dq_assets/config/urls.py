@@ -61,7 +61,7 @@ def parse_warehouse(text: str, folder: Path) -> Address:
     examples = " or ".join(server.example_url for server in servers)
     remedy = f"Write the path of a local DuckDB file, or {examples}."
     if "://" in text and not text.startswith(f"{FILE_WAREHOUSE.schemes[0]}:"):
-        raise ConfigError("it is neither a DuckDB file nor PostgreSQL.", remedy)
+        raise ConfigError("this URL names neither a DuckDB file nor a PostgreSQL database.", remedy)
     return warehouse_file(parse_file(text, folder, remedy))
 
 
@@ -70,7 +70,9 @@ def parse_file(text: str, folder: Path, remedy: str) -> Path:
     path = text.removeprefix(f"{FILE_WAREHOUSE.schemes[0]}:///")
     no_colon = tuple(f"{scheme}//" for engine in _warehouse_servers() for scheme in engine.schemes)
     if _URL.match(path) or path.startswith(no_colon) or re.search(_CONNECTION_STRING, path):
-        raise ConfigError("this is neither a file's path nor a URL that it takes.", remedy)
+        raise ConfigError(
+            "this is neither a file's path nor a URL that this setting accepts.", remedy
+        )
     return (folder / local_path(path, remedy)).resolve()
 
 
@@ -81,7 +83,10 @@ def local_path(text: str, remedy: str) -> Path:
     try:
         return Path(text).expanduser()
     except RuntimeError:
-        raise ConfigError("its path names a user without a home.", "Start it with ~/.") from None
+        raise ConfigError(
+            "the path starts with the home folder of a user who has none.",
+            "Start the path with ~/, or write it in full.",
+        ) from None
 
 
 def location_of(text: str, folder: Path) -> Location:
@@ -100,7 +105,9 @@ def location_of(text: str, folder: Path) -> Location:
     else:
         raise ConfigError("this is neither a path nor a URL of S3 or SFTP.", remedy)
     if server.password and "@" in (url["path"] or ""):
-        raise ConfigError("with an @ after a /, it is unclear where the password ends.", remedy)
+        raise ConfigError(
+            "the URL has an @ after a /, so it is unclear where the password ends.", remedy
+        )
     return RemotePath(server, (url["path"] or "").rstrip("/"))
 
 
@@ -120,8 +127,8 @@ def parse_lake(text: str, folder: Path) -> str:
         raise ConfigError("this is neither a folder nor the plain URL of an object store.", remedy)
     if odd:
         raise ConfigError(
-            f"Delta cannot use a path with {odd[0]!r} in it, as {shown} has.",
-            "Name a place whose whole path is without it.",
+            f"Delta cannot use a path with {odd[0]!r} in it, and {shown} is such a path.",
+            "Choose a location that does not have this anywhere in its path.",
         )
     return location
 

@@ -27,9 +27,9 @@ class Variables:
         if "${" in _VARIABLE.sub(" ", text) or re.match(r"\$\w", text):
             # The text may hold a password, so the message does not quote it.
             raise ConfigError(
-                "it uses a variable in a form that is not supported.",
-                "Write ${NAME} or ${NAME:-default}, with no braces in the default. "
-                "A value that really holds ${ can come from a variable.",
+                "the value uses a variable in a form that is not supported.",
+                "Write ${NAME} or ${NAME:-default}, with no braces in the default. If the value "
+                "really contains ${, put the whole value in a variable.",
             )
         return _VARIABLE.sub(self._replacement, text)
 

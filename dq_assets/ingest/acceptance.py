@@ -29,7 +29,7 @@ def accept(
         try:
             [ingested] = ingest(name, file_names.known(project).locate(file))
         except UsageError:
-            remedy = "Have it sent again unchanged, and then accept it."
+            remedy = "Have the file sent again unchanged, and then accept it."
             raise UsageError(f"{file} has left the inbox.", remedy) from None
     with project.warehouse.read() as session:  # where it keeps the place of its refusal
         if session and (now := _find(session, name, received_at)) and now.status == "landed":
@@ -39,8 +39,9 @@ def accept(
     if ingested.outcome == "waiting":
         raise UsageError(f"{file} is being overwritten.", "Nothing was accepted.")
     raise UsageError(
-        f"another file has the name {file} by now, so nothing was accepted.",
-        f"That one was judged like any new file: {ingested}",
+        f"{file} has been overwritten by another file since it was refused, so nothing was "
+        "accepted.",
+        f"The new file was handled like any other: {ingested}",
     )
 
 
@@ -76,12 +77,19 @@ def _acceptable(delivery: Delivery | None, file: str) -> Delivery:
         remedy = "Copy `origin` and `received_at` from its dead letter."
         raise UsageError(f"no file {file} was received at that time.", remedy)
     if delivery.status == "landed":
-        raise UsageError(f"{file} has landed already.", "Nothing was changed.")
+        raise UsageError(f"{file} has already been loaded.", "Nothing was changed.")
     if delivery.status == "replaced":
         raise UsageError(f"a later file has replaced {file}.", "The table stays as it is.")
     if not delivery.may_be_forced:
-        cause = f"{file} was not refused as too small, empty or cut off."
-        raise UsageError(cause, "The feed's check `schema` says what to do.")
+        cause = (
+            f"{file} cannot be accepted, because it was not refused for being too small, empty or "
+            "cut off."
+        )
+        raise UsageError(cause, "Open the feed's `schema` check, which says what to do.")
     if not delivery.open:
-        raise UsageError(f"{file} was dismissed.", "Undo that first, if the file is right.")
+        raise UsageError(
+            f"{file} was dismissed.",
+            "If the file is right, first reopen its dead letter with `dq dead-letters dismiss "
+            "--undo`.",
+        )
     return delivery

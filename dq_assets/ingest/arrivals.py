@@ -82,10 +82,13 @@ def named(project: ProjectContext, name: str, file: str | Location) -> Arrival:
     if isinstance(path, RemotePath):
         path = replace(path, listed=file_stat(path))
     elif url:  # which is not repeated, since it may have a password
-        remedy = "Write it as `dq ingest` prints it, without a password. Or download the file."
+        remedy = "Write the URL as `dq ingest` prints it, without a password. Or download the file."
         raise UsageError("this URL is not on the server of any inbox.", remedy)
     if not is_file(path):
-        raise UsageError(f"there is no file {path}.", "For a pipe, use - and stdin.")
+        raise UsageError(
+            f"there is no file {path}.",
+            "Check the path. To read from a pipe, write - in place of the file.",
+        )
     return Arrival(name, path)
 
 

@@ -24,7 +24,9 @@ from dq_assets.runtime.context import ProjectContext, fingerprint
 T = TypeVar("T")
 
 _READS_IN_TURN = 2  # after this many unfinished reads, a file goes last
-_REMEDY = "Split the file, or give dq more memory. It is tried again until it lands or is removed."
+_REMEDY = (
+    "Split the file, or give dq more memory. dq tries the file again until it is loaded or removed."
+)
 
 
 class CrashGuard:

@@ -89,8 +89,10 @@ class DeadLetters:
 
         target = Path(path)
         if (ending := target.suffix.lower()) not in (".xlsx", ".csv", ".jsonl"):
-            remedy = "End its name in .xlsx, .csv or .jsonl."
-            raise UsageError(f"{target.name} names no format that can be written.", remedy)
+            remedy = "End the name in .xlsx, .csv or .jsonl."
+            raise UsageError(
+                f"the format to write cannot be told from the name {target.name}.", remedy
+            )
         try:
             with tempfile.TemporaryDirectory() as folder:
                 if (new := Path(folder, f"letters{ending}")).suffix == ".jsonl":
@@ -109,8 +111,8 @@ class DeadLetters:
         if len(chosen) != 1:
             known = ", ".join(feed.inbox.name for feed in chosen or feeds)
             raise UsageError(
-                "a sheet holds the letters of one feed.",
-                f"Name one of: {known}." if known else "Export any others as .jsonl.",
+                "a spreadsheet holds the dead letters of exactly one feed.",
+                f"Name one of: {known}." if known else "Export other dead letters as .jsonl.",
             )
         return chosen[0]
 
@@ -207,11 +209,12 @@ def _letters_in(path: Path) -> Iterator[Letter]:
                 letter = parse_record(line, longest=len(line)) if line.strip() else None
                 is_letter = isinstance(letter, dict) and {"id", "raw"} <= letter.keys()
                 if letter is not None and not is_letter:
-                    raise ValueError("it has no `id` and `raw`")
+                    raise ValueError("it lacks `id` or `raw`")
             except ValueError as error:
                 raise UsageError(
                     f"{path.name}:{number}  this is not an exported dead letter: {error}.",
-                    "Keep each on one line, and edit only its `raw`. Nothing was replayed.",
+                    "Keep each dead letter on one line, and edit only its `raw`. Nothing was "
+                    "replayed.",
                 ) from None
             if letter is not None:
                 yield letter

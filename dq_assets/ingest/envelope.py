@@ -50,12 +50,12 @@ class Record:
 def unpack(manifest: Any) -> tuple[list[Record], list[str]]:
     """Returns a manifest's records, and the errors in its layout."""
     if not isinstance(manifest, dict) or not isinstance(manifest.get("Data", {}), dict):
-        return [], ["it, or its Data, is not a JSON object (layout)"]
+        return [], ["the manifest, or its Data, is not a JSON object (layout)"]
     sections = {key: value for key, value in manifest.items() if key != "Data"}
     sections |= {f"Data.{key}": value for key, value in manifest.get("Data", {}).items()}
     records, errors = [], []
     if not manifest.keys() & {"ReferenceData", "MasterData", "Data"}:
-        errors.append("it has none of ReferenceData, MasterData and Data (layout)")
+        errors.append("the manifest has none of ReferenceData, MasterData and Data (layout)")
     for section, content in sections.items():
         if section == "Data.WorkProduct":
             records += [_record(section, content)] if content != {} else []
@@ -64,7 +64,7 @@ def unpack(manifest: Any) -> tuple[list[Record], list[str]]:
         elif section in _GROUPS:
             errors.append(f"{section}: it is not an array (layout)")
         elif isinstance(content, list | dict):  # records in it would be lost in silence
-            errors.append(f"{section}: it is none of {', '.join(_GROUPS)} (layout)")
+            errors.append(f"{section}: this section is not one of {', '.join(_GROUPS)} (layout)")
     return records, errors
 
 

@@ -88,7 +88,7 @@ def _write(
     match classifier.by_records(session, parsed, delivery):
         case Outdated(later):
             deliveries.record(session, replace(delivery, status="replaced"))
-            note = f"{later.file} came later, and stays the table."
+            note = f"The later snapshot {later.file} stays in the table."
             return Ingested(delivery.name, delivery.file, "known", notes=(note,))
         case New(nothing_new) if records.feed.mode == "snapshot":
             delivery = replace(delivery, nothing_new=nothing_new)
@@ -102,7 +102,7 @@ def _write(
     if displaced and not records.halts:
         displaced.restore(session)
     if extends and (line := extends.known_lines):
-        notes.insert(0, f"Up to line {line:,} it had landed already, from {extends.start.file}.")
+        notes.insert(0, f"Its lines up to {line:,} were already loaded from {extends.start.file}.")
     ingested = record_delivery(session, records.feed, _for_its_fix(session, parsed, delivery))
     return replace(ingested, notes=tuple(notes), left_out=records.left_out)
 

@@ -39,7 +39,9 @@ def refuse_folder_taken_for_file(inbox: Inbox) -> None:
     folder, name = inbox.folder, inbox.pattern
     is_one_file = name and not any(sign in name for sign in "*?[")
     if isinstance(folder, RemotePath) and name and is_one_file and is_folder(folder / name):
-        raise SetupError(f"{folder / name} is a folder.", "End its `path` with a /.")
+        raise SetupError(
+            f"{folder / name} is a folder.", "Put a / at the end of `path` in dq.yaml."
+        )
 
 
 def files_around(inboxes: Iterable[Inbox], home: Path) -> set[Location]:

@@ -64,7 +64,10 @@ class Inspection:
                 elif self._external.match(id_) or self._external.match(text):
                     continue
                 else:
-                    problem = "is not in this manifest, not landed and not external"
+                    problem = (
+                        "is not in this manifest, has not been loaded, and does not match "
+                        "`external`"
+                    )
                 self._errors[record.label].append(f"{path}: {text} {problem} (reference)")
         invalid = [record for record in self._all if record.label in self._errors]
         for cause in invalid:  # it grows as dependents are found, each of them once
@@ -114,9 +117,12 @@ class Inspection:
     def _record_errors(self, record: Record, kinds: SchemaRegistry) -> Iterator[str]:
         first = self.records.setdefault(record.id, record) if record.id else record
         if first is not record and digest_of(first.body) != digest_of(record.body):
-            yield f"id: {first.place} and {record.place} differ, and both have it (unique)"
+            yield (
+                f"id: {first.place} and {record.place} have the same id but different content "
+                "(unique)"
+            )
         if record.kind is None:
-            yield "kind: a record is a JSON object with a kind (required)"
+            yield "kind: a record must be a JSON object with a kind (required)"
             return
         if record.id is None:
             yield "id: it is not a text (type)"

@@ -17,6 +17,7 @@ from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.inspection import ENVELOPE, MAX_MANIFEST, Errors, Inspection, error_lines
 from dq_assets.model.feeds import Delivery, Ingested, ManifestSet
 from dq_assets.model.outcomes import Failure, Validity
+from dq_assets.model.plurals import count
 from dq_assets.privacy import forgotten
 from dq_assets.validation.kinds import SchemaRegistry
 from dq_assets.warehouse import Session
@@ -41,7 +42,7 @@ def ingest_file(manifests: ManifestSet, file: IncomingFile) -> Ingested:
                 notes = notes_of(delivery, verdict.superseded, verdict.original is not None)
         erased = versions.land(session, manifests, inspection.to_arrow(), delivery)
         deliveries.record(session, replace(delivery, valid=1))
-    notes += [f"Left out: {erased:,} of forgotten keys."] if erased else []
+    notes += [f"Left out: {count(erased, 'record')} of forgotten keys."] if erased else []
     validity = Validity(len(inspection.records) - erased, 0, 1)
     return Ingested(delivery.name, delivery.file, "landed", validity, notes=tuple(notes))
 
@@ -80,5 +81,7 @@ def _reject(
     checksum, sample = manifest_checksum(inspection, at_fault), inspection.sample(errors)
     rejected = replace(rejected, at_fault=at_fault, checksum=checksum, sample=sample)
     deliveries.record(session, replace(rejected, rules="" if labels == [ENVELOPE] else "schemas"))
-    failure = Failure("permanent", cause, "Export its dead letter, fix it and replay it.")
+    failure = Failure(
+        "permanent", cause, "Export the manifest's dead letter, fix it and replay it."
+    )
     return Ingested(delivery.name, delivery.file, "rejected", None, failure, shown)

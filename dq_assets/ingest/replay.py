@@ -31,8 +31,14 @@ from dq_assets.warehouse.letters import dead_letters, feed_letters
 from dq_assets.warehouse.letters.feed_letters import LetterState
 
 BATCH = 20_000  # letters
-FORGOTTEN = "its key is forgotten. Dismiss it, or let the key in with `dq forget --readmit`."
-_NO_FOLDERS = "`dq forget` has erased the values of its folders, so send the record in a new file."
+FORGOTTEN = (
+    "its key was erased by `dq forget`. Dismiss the dead letter, or allow the key again with `dq "
+    "forget --readmit`."
+)
+_NO_FOLDERS = (
+    "`dq forget` has erased the values that this record took from its file's folder names. Send "
+    "the record again in a new file."
+)
 
 
 @dataclass(frozen=True)
@@ -139,26 +145,34 @@ def _obstacle(
     if letter.status == "dismissed":
         if forgotten.WITHHELD in letter.letter.errors:  # so it cannot be reopened
             return "refused", ("it is dismissed, and `dq forget` has erased its record.",)
-        return "refused", ("it is dismissed. To replay it, undo that first.",)
+        return "refused", (
+            "it is dismissed. To replay it, first reopen it with `dq dead-letters dismiss --undo`.",
+        )
     if letter.status != "open":
         return "skipped", (f"it is {letter.status}.",)
     if text is None:
         return "skipped", ("the fix returned None.",)
     if letter.name in project.config.elements:
         why = (
-            "it is a row of an element, so the fix belongs in the source or the query. "
-            "The letter then resolves itself at the next sync."
+            "it is a row that a query returned, so it cannot be replayed. Fix the source or the "
+            "query, and the next sync resolves the dead letter."
         )
     elif letter.name == UNCLAIMED:
-        why = "no feed claims its file. Declare one, or move the file, and run `dq ingest`."
+        why = (
+            "no feed's `path` matches its file. Declare a feed or move the file, and then run `dq "
+            "ingest`."
+        )
     elif letter.name not in project.config.intakes or letter.delivery is None:
         why = f"{letter.name} is no longer declared."
     elif is_dropped:
-        why = "its table was dropped, so run `dq ingest` first, which lands the files again."
+        why = "its table was dropped. Run `dq ingest` first, which loads the files again."
     elif letter.delivery.status == "missing":
-        why = "it stands for a file whose records were lost, so send that again, or dismiss it."
+        why = (
+            "it stands for a file whose records the warehouse has lost. Send that file again, or "
+            "dismiss the dead letter."
+        )
     elif letter.delivery.status == "refused":
-        why = "its whole file was refused, so fix the file or the feed and run `dq ingest`."
+        why = "its whole file was refused. Fix the file or the feed, and then run `dq ingest`."
     elif isinstance(text, Exception):
         is_sensitive = letter.name in project.config.sensitive_feeds
         why = f"the fix raised {type(text).__name__ if is_sensitive else repr(text)}."

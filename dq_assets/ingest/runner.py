@@ -79,10 +79,13 @@ def ingest_stream(project: ProjectContext, name: str, stream: IO[bytes]) -> Iter
     """Ingests JSON Lines, and yields a result for each committed batch."""
     if not isinstance(feed := project.config.intakes[name], Feed):
         raise UsageError(
-            f"{name} is a manifest set, and only a feed takes a stream.", "Name a file."
+            f"{name} is a manifest set, and only a feed can read from stdin.", "Name a file."
         )
     if feed.mode == "snapshot":
-        raise UsageError(f"{name} takes whole snapshots, and no stream.", "Save it as a file.")
+        raise UsageError(
+            f"{name} has `mode: snapshot`, so it cannot read from stdin.",
+            "Save the snapshot as a file, and name that file.",
+        )
     try:
         context = IngestContext(project, waiting=arrivals.waiting_paths(project, name))
         project.journal.store.make_folder()

@@ -55,12 +55,12 @@ def _refuse_incomplete(session: Session, delivery: Delivery, rows: int) -> None:
     if rows and not delivery.valid + delivery.invalid:
         refusal = "it has no records, and would empty the table"
     elif held and (how := how_cut_off(delivery, held[-1])):
-        refusal = f"it looks cut off: {how}, unlike in the file before it"
+        refusal = f"it looks cut off: {how}. The file before it did not end that way"
     else:
         return
     force = f"dq ingest {delivery.name} {shlex.quote(delivery.file)} --force"
     raise RowsRefusedError(
-        refusal, None, f"Ask for the whole file. Only if this is it, run `{force}`."
+        refusal, None, f"Ask for the whole file. Only if this file is complete, run `{force}`."
     )
 
 

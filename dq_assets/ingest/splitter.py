@@ -163,5 +163,8 @@ def _halted(delivery: Delivery) -> Delivery:
         delivery,
         status="refused",
         cause=f"{records} invalid and on_invalid is halt, so nothing landed.",
-        remedy="Read the dead letters, send it again fixed, and dismiss those that stay open.",
+        remedy=(
+            "Read the dead letters, and send the corrected file again. Then dismiss any dead "
+            "letters that stay open."
+        ),
     )

@@ -40,8 +40,13 @@ class DroppedHistory:
         lines += [f"Erased {column}." for column in self.columns]
         lines += [f"Not reached: {place}" for place in self.unreached]
         if self.unreached:
-            return "\n".join([*lines, "Mend that, and run the command again."])
-        return "\n".join([*lines, "No copy that we write has the values. Your backups may."])
+            return "\n".join([*lines, "Fix the cause, and run the command again."])
+        return "\n".join(
+            [
+                *lines,
+                "No copy that dq writes has the values any more. Your backups may still have them.",
+            ]
+        )
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ SHEET_ORIGIN = r"(?s)^.*\[sheet ([0-9]{1,6}), [^:]*\]:[0-9]+$"
 HEADER = "the header"
 KNOWN = "landed already"
 CHANGED_HEADER = (  # the error of a row in a sensitive feed's workbook
-    "the header of its sheet is only in part the schema's; "
-    "name the sheets that hold records with `sheet:`"
+    "the header of its sheet matches the schema only in part; name the sheets that hold records "
+    "with `sheet:`"
 )
 _LISTED = 10  # ranges of lines, for each reason
 

@@ -22,7 +22,10 @@ _OF_OUR_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # no server's answer b
 class ServerFaultError(StorageError):
     """A server answers, but fails at one request. Others may work."""
 
-    REMEDY = "If that lasts, ask its owner. A file may be locked there, or its disk full."
+    REMEDY = (
+        "If this goes on, ask the server's owner. A file may be locked on the server, or its disk "
+        "may be full."
+    )
 
 
 class Client(ABC):

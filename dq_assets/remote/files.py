@@ -25,15 +25,17 @@ _LONGEST_NAME = 255  # bytes of a local file's name. One on S3 may have more
 
 class StillWritingError(DqError):
     def __init__(self) -> None:
-        super().__init__("it is still being written.", "It is taken once it is complete.")
+        super().__init__(
+            "the file is still being written.", "dq loads the file once it is complete."
+        )
 
 
 class NoFolderError(SetupError):
     def __init__(self, folder: RemotePath) -> None:
         super().__init__(
             f"there is no folder {folder}.",
-            "Correct its path. Start that with /~/ if it is in the account's home. "
-            "If it is a file, put a * after it.",
+            "Correct the path in dq.yaml. For a folder inside the account's home, start the path "
+            "with /~/. If the path names a file, put a * after it.",
         )
 
 
@@ -88,7 +90,8 @@ def fetched(file: Location, scratch: Path) -> Iterator[Path]:
         return
     if (stat := _stat_now(file)) == GONE and _is_still_listed(file):
         raise SetupError(
-            f"{file.server} lists it, but does not find it by that name.", "Rename it."
+            f"{file.server} lists the file, but cannot find it under that name.",
+            "Rename the file on the server.",
         )
     if stat == GONE or stat != (file.listed or stat):
         raise StillWritingError
@@ -103,7 +106,9 @@ def fetched(file: Location, scratch: Path) -> Iterator[Path]:
         if _stat_now(file) != stat:
             raise StillWritingError
         if not copy.is_file() or copy.stat().st_size != stat[0]:
-            raise clients.ServerFaultError(f"{file.server} sent another size than it lists.")
+            raise clients.ServerFaultError(
+                f"{file.server} sent a file whose size differs from the size in its listing."
+            )
         os.utime(copy, ns=(stat[1], stat[1]))
         yield copy
 

@@ -40,7 +40,7 @@ class S3Client(Client):
         except FileNotFoundError as error:
             if isinstance(error.__cause__, exceptions.ClientError):
                 cause = f"there is no bucket {self.server}."
-                raise SetupError(cause, "Correct its name.") from None
+                raise SetupError(cause, "Correct the bucket's name in dq.yaml.") from None
             return
         for entry in entries:
             if entry["name"] == start and entry["size"] and len(entries) == 1:

@@ -41,7 +41,8 @@ class SftpClient(Client):
             if isinstance(error, OSError) and not error.filename:
                 raise
             raise SourceRefusedError(
-                f"the SSH settings for {server} cannot be used: {error}.", "Correct that in ~/.ssh."
+                f"the SSH settings for {server} cannot be used: {error}.",
+                "Correct the settings in ~/.ssh.",
             ) from None
 
     def files(self, folder: str, pattern: str) -> Iterator[tuple[str, Stat]]:
@@ -106,8 +107,8 @@ class SftpClient(Client):
             port = f" -p {server.port}" if server.port else ""
             return SourceRefusedError(
                 f"the host key of {server} is unknown, or has changed.",
-                f"Compare `ssh-keyscan{port} {server.host}` with the key that the server's owner "
-                "gives you. If they are equal, add it to ~/.ssh/known_hosts.",
+                f"Compare the output of `ssh-keyscan{port} {server.host}` with the key that the "
+                "server's owner gives you. If they are equal, add the key to ~/.ssh/known_hosts.",
             )
         if isinstance(error.__cause__, asyncssh.PermissionDenied):
             return SourceRefusedError(
@@ -116,7 +117,9 @@ class SftpClient(Client):
                 "A key with a passphrase must be in the SSH agent.",
             )
         if isinstance(error, PermissionError):
-            return SetupError(f"{server} denies access.", "Ask its owner for the permission.")
+            return SetupError(
+                f"{server} denies access.", "Ask the server's owner to give this account access."
+            )
         if isinstance(error, asyncssh.SFTPFailure):
             return ServerFaultError(f"{server} reports a failure.")
         return None
@@ -132,8 +135,9 @@ def _stat_of(entry: Mapping[str, Any]) -> Stat | None:
         return None
     if entry["size"] is None or entry["mtime"] is None:
         raise SetupError(
-            "the SFTP server does not tell its files' sizes and times, so changes cannot be seen.",
-            "Copy the files to a folder, and name that.",
+            "the SFTP server does not report the sizes and times of its files, so dq cannot see "
+            "when a file changes.",
+            "Copy the files to a local folder, and set `path` to that folder.",
         )
     return entry["size"], int(entry["mtime"].timestamp()) * 10**9
 

@@ -39,8 +39,8 @@ def start_project(path: Path) -> None:
     if path.exists():
         raise UsageError(
             f"{path} exists, and is left as it is.",
-            "Add a source to it with --from, or the new tables of its sources with --update. "
-            "For a new project, name another folder with --project.",
+            "To add a source, use --from. To add the new tables of its sources, use --update. For "
+            "a new project, name another folder with --project.",
         )
     with all_or_nothing(path):
         _prepare_folder(path.parent)
@@ -128,7 +128,7 @@ def _refuse_known(config: Config, address: Address) -> None:
             remedy = "Declare its tables under `tables:`, or give it `follow: ['*']`."
             if source in sources_with_tables(config):
                 remedy = (
-                    "Run `dq init --update` to add its new tables. "
-                    "To add one that is under its `ignore`, declare it under `tables:`."
+                    "Run `dq init --update` to add its new tables. To add a table that the "
+                    "source's `ignore` lists, declare it under `tables:`."
                 )
-            raise UsageError(f"this database is the source {source.name} already.", remedy)
+            raise UsageError(f"this database is already the source {source.name}.", remedy)

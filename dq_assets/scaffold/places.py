@@ -93,8 +93,9 @@ def refuse_shared(text: str, location: Sequence[str]) -> None:
         is_inherited = step not in values and any(inner.value == step for inner in merged)
         if is_inherited or ((node := values.get(step)) and uses[id(node)] > 1):
             raise UsageError(
-                f"{'.'.join(location)} is shared through an alias, so nothing was changed.",
-                "Write it out in full, or edit by hand what `dq check` lists.",
+                f"{'.'.join(location)} is shared through a YAML alias, so nothing was changed.",
+                "Replace the alias with its full text. Or run `dq check`, and make the changes "
+                "that it lists by hand.",
             )
 
 

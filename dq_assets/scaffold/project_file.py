@@ -10,12 +10,13 @@ from dq_assets.scaffold.databases.sources import NewSource
 
 _HEAD = """\
 # yaml-language-server: $schema=dq.schema.json
-# `dq check` tries this file, `dq sync` loads it, and `dq dev` opens the UI and keeps it current.
+# `dq check` tests this file against the sources, and `dq sync` loads the tables that it declares.
+# `dq dev` opens the UI, and keeps the tables up to date.
 warehouse: warehouse.duckdb
-timezone: UTC  # in which a day begins
+timezone: UTC  # each day begins at midnight in this zone
 """
 _ALERTS = """
-# Apprise URLs, by owner. Until there is one, nobody is told of a problem.
+# Where alerts go: Apprise URLs, by owner. Until you add a URL, nobody is told of a problem.
 # alerts:
 #   default: ['${SLACK_URL}']
 """
@@ -38,13 +39,13 @@ _TABLES = """\
 # Only the listed columns are read. Add your own rules, as in `price: {schema: {minimum: 0}}`.
 tables:"""
 _FOLLOWED = """\
-# An entry gives a followed table rules of its own:
+# To give a followed table its own rules, add an entry for it:
 # tables:
 #   orders: {key: id, columns: {'*': , price: {schema: {minimum: 0}}}}
 """
-_FOLLOW = "  # copied with all columns but the secret ones, also when they change"
+_FOLLOW = "  # copied with all but the secret columns, and kept up with schema changes"
 _IGNORE = "ignore:  # any other table that is not declared is reported as drift"
-_NO_KEY = "  # none was found, so its rows are copied as they are, with no history"
+_NO_KEY = "  # no key was found, so the rows are copied as they are, with no history"
 _WIDTH = 100
 _COMMENT = TextWrapper(_WIDTH, "#   ", "#   ", break_long_words=False, break_on_hyphens=False)
 
@@ -104,7 +105,11 @@ def _settings(table: TableDraft) -> Iterator[str]:
     if table.relation != table.name:
         yield f"from: {_yaml(table.relation)}"
     key = _yaml(table.key[0]) if len(table.key) == 1 else _list(*table.key)
-    note = "  # found unique by a query; no constraint keeps it so" if table.is_key_guessed else ""
+    note = (
+        "  # unique when dq checked, but no constraint enforces that"
+        if table.is_key_guessed
+        else ""
+    )
     yield f"key: {key}{note if table.key else _NO_KEY}"
     if table.where:
         yield f"where: {_yaml(table.where)}"

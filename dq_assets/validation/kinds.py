@@ -36,7 +36,8 @@ class SchemaRegistry:
                 problem = str(error).partition("\n")[0].rstrip(".")
                 raise SetupError(
                     f"the schema of {kind} cannot be used: {problem}.",
-                    f"Fix it, or add what it refers to, in {self._folder.name}.",
+                    "Fix the schema, or add the files that it refers to, in the folder "
+                    f"{self._folder.name}.",
                 ) from None
         return self._validators.get(kind)
 

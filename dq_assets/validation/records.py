@@ -22,8 +22,8 @@ from dq_assets.privacy.disclosure import without_value
 from dq_assets.validation.json_schema import SchemaValidator
 
 _ADVICE = {
-    "DOUBLE": "; give it a multipleOf for a decimal column",
-    "TIMESTAMPTZ": "; without its format it lands as text",
+    "DOUBLE": "; to get a decimal column, give the field a multipleOf in the schema",
+    "TIMESTAMPTZ": "; to load the field as text, remove its format from the schema",
 }
 
 

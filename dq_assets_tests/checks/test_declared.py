@@ -204,9 +204,9 @@ def test_dagster_runs_a_check_by_itself_and_when_asked(sales):
     ("name", "spec", "cause"),
     [
         ("a", {"asset": "sale__wide", "query": "SELECT 1"}, "Did you mean 'sales__wide'"),
-        ("a", {}, "either a `query` or"),
+        ("a", {}, "exactly one of the keys"),
         ("a", {"pandera": "checks.py"}, "checks.py:Orders"),
-        ("lag", {"query": "SELECT 1"}, "keeps this name"),
+        ("lag", {"query": "SELECT 1"}, "this name is reserved"),
     ],
 )
 def test_a_mistake_in_a_declaration_is_named(sales, name, spec, cause):

@@ -103,7 +103,7 @@ def test_an_update_refuses_to_edit_what_an_alias_shares(shop, carts):
         f"  shops: &base {{key: id, columns: [name, motto]}}\n  carts: {carts}\n"
     )
     (shop.folder / "dq.yaml").write_text(text)
-    assert "shared through an alias" in shop.dq("init", "--update").stderr
+    assert "shared through a YAML alias" in shop.dq("init", "--update").stderr
     assert (shop.folder / "dq.yaml").read_text() == text
 
 

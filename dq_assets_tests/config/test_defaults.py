@@ -26,7 +26,7 @@ def test_a_default_history_or_refresh_is_for_the_tables_that_can_have_it(lab):
     [
         ({"refresh": "15s"}, "at least 1m and less than a day"),
         ({"refresh": "24h"}, "at least 1m and less than a day"),
-        ({"refresh": "1h", "every": "hour"}, "synced every hour, so its refresh would never be"),
+        ({"refresh": "1h", "every": "hour"}, "`refresh` must be shorter than one hour"),
     ],
 )
 def test_a_refresh_must_fit_between_two_periods(lab, spec, message):

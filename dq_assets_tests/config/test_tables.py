@@ -56,15 +56,15 @@ def test_names_are_quoted_and_sql_is_kept_apart(tmp_path):
     ("table", "message"),
     [
         ("t: {columns: [a]}", "tables.t has no 'key'"),
-        ("t: {key: []}", "lists no column"),
+        ("t: {key: []}", "cannot list its columns"),
         ("t: {key: [id, ID]}", "the column 'ID' needs another name"),
         ("t: {key: [id, id]}", "names a column twice"),
         ("sales.t: {key: id}", "goes under `from`"),
         ("t: {key: id, columns: [a, a]}", "should name 'a' only once"),
         ("t: {key: id, columns: [id]}", "id is a column of the key"),
         ("t: {key: id, columns: [_dq_rejected]}", "needs another name"),
-        ("t: {key: id, columns: [wide]}", "keeps the name 't__wide' for itself"),
-        (f"t: {{key: id, columns: [{'a' * 52}]}}", "Give it another `name`"),
+        ("t: {key: id, columns: [wide]}", "the name 't__wide' is reserved"),
+        (f"t: {{key: id, columns: [{'a' * 52}]}}", "Set another `name`"),
         (
             "t: {key: id, columns: [a b, a_b]}",
             "the name t__a_b of its column a_b is also used at dq.yaml:4",
@@ -78,7 +78,7 @@ def test_names_are_quoted_and_sql_is_kept_apart(tmp_path):
         ("t: {key: id, columns: {a: {unset: {x: 1}}}}", "tables.t.columns.a.unset"),
         ("t: {key: id, where: 'x; DROP TABLE t'}", "more than one statement"),
         ("t: {key: id, from: a..b}", "`from` is not the name of a table"),
-        ("t: {key: id, columns: [a], ignore: [a]}", "a is both read and ignored"),
+        ("t: {key: id, columns: [a], ignore: [a]}", "a is in `ignore`, and also in"),
         (f"t: {{key: id, columns: {list(range(1000))}}}", "over 1,000 columns"),
     ],
 )

@@ -99,6 +99,6 @@ def test_init_refuses_a_source_without_catalog_queries(lab, url, monkeypatch):
 
 def test_a_new_source_cannot_be_the_warehouse_and_is_offered_for_an_unknown_url(lab, url):
     lab.save(sources={}, warehouse=url)
-    assert "neither a DuckDB file nor PostgreSQL" in lab.dq("check").stderr
+    assert "neither a DuckDB file nor a PostgreSQL database" in lab.dq("check").stderr
     lab.save(sources={"shop": "unknown:///file"})
     assert "or toy:///file.toy" in lab.dq("check").stderr

@@ -172,8 +172,8 @@ def test_star_takes_the_columns_of_a_view(lab):
     ("entry", "cause"),
     [
         ({"key": "id", "columns": {"*": {"owner": "x"}}}, "takes no settings"),
-        ({"key": [], "columns": ["qty"]}, "lists no column"),
-        ({"key": [], "columns": "*", "history": True}, "cannot have a history"),
+        ({"key": [], "columns": ["qty"]}, "cannot list its columns"),
+        ({"key": [], "columns": "*", "history": True}, "cannot have `history`"),
     ],
 )
 def test_mistakes_with_star(lab, entry, cause):

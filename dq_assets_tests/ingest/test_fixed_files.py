@@ -45,7 +45,7 @@ def test_tuesdays_value_stays(lab, spec, monday, fixed, table):
     deliver(lab, 2, "tuesday", "A,9")
     result = deliver(lab, 3, "monday", fixed)
     assert stored(lab) == table
-    assert "Records that arrived after the original stay as they are." in str(result)
+    assert "Records that arrived after the original file stay as they are." in str(result)
 
 
 @pytest.mark.parametrize("monday", [DAMAGED, "sku,qty\nA,1\nB,2"], ids=["damaged", "cut off"])

@@ -194,8 +194,8 @@ def test_each_mistake_of_a_server_is_named(lab, sftp, s3, monkeypatch):
     (sftp.folder / "shut").rmdir()
     for far in (sftp, s3):
         far.put("acme.com/ORDERS", "{}")
-        assert "is a folder. End its `path` with a /" in failure(f"{far.url}/acme.com")
-        assert "If it is a file" in failure(f"{far.url}/acme.com/ORDERS")
+        assert "is a folder. Put a / at the end of `path`" in failure(f"{far.url}/acme.com")
+        assert "If the path names a file" in failure(f"{far.url}/acme.com/ORDERS")
     ssh = Path.home() / ".ssh"
     (key := ssh / "id_ed25519").chmod(0o600)
     subprocess.run(["ssh-keygen", "-qp", "-N", "a phrase", "-f", key], check=True)
@@ -228,7 +228,7 @@ def test_an_odd_key_lands_or_fails_alone(lab, s3, clock):
         s3.put(name, lines(order(number)), LONG_AGO + number)
     results = lab.project().ingest()
     assert outcomes(results) == ["failed", "landed", "landed"]
-    assert "does not find it by that name" in results[0].failure.cause
+    assert "cannot find it under that name" in results[0].failure.cause
 
 
 def test_our_full_disk_is_not_blamed_on_the_server(lab, far, clock, monkeypatch):

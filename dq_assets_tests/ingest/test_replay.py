@@ -130,7 +130,7 @@ def test_an_elements_letter_belongs_to_its_source(lab):
     lab.items(schema={"pattern": "[12]"})
     lab.sync("sku", 0)
     result = lab.dq("replay", "-", input=lab.dq("dead-letters", "export").stdout)
-    assert (result.exit_code, "the fix belongs in the source or the query" in result.stdout) == (
+    assert (result.exit_code, "Fix the source or the query" in result.stdout) == (
         1,
         True,
     )

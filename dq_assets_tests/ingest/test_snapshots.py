@@ -112,7 +112,7 @@ def test_a_file_that_failed_does_not_overwrite_the_one_that_overtook_it(lab, mon
     with monkeypatch.context() as patch:
         patch.setattr("dq_assets.ingest.formats.delimited.read", lambda *_: 1 / 0)
         assert outcomes(lab.project(0).ingest()) == ["failed", "landed"]
-    assert "b.jsonl came later" in str(lab.ingest()[0])
+    assert "b.jsonl stays in the table" in str(lab.ingest()[0])
     assert (lab.records(), lab.ingest()) == ([(2, 1)], [])
 
 
@@ -136,7 +136,7 @@ def test_a_dropped_table_asks_only_for_the_latest_file(lab):
 
 def test_a_stream_is_no_snapshot(lab):
     lab.feed(mode="snapshot")
-    with pytest.raises(DqError, match="no stream"):
+    with pytest.raises(DqError, match="cannot read from stdin"):
         lab.project().ingest("orders", io.BytesIO(b"{}"))
 
 
@@ -192,13 +192,13 @@ def test_only_the_bytes_that_were_refused_are_accepted(lab):
     send(lab, "a.jsonl", FULL)
     accept = refuse("b.jsonl", FULL[:10])
     lab.drop("b.jsonl", FULL[:5])
-    fails(accept, "another file has the name inbox/orders/b.jsonl")
+    fails(accept, "inbox/orders/b.jsonl has been overwritten by another file")
     lab.drop("b.jsonl", "").unlink()
     fails(accept, "has left the inbox")
     assert send(lab, "b.jsonl", FULL[:10]).outcome == "refused"  # so no acceptance was left over
     send(lab, "c.jsonl", FULL[::-1])
     fails(accept, "a later file has replaced")
-    fails(refuse("d.csv.gz", DAMAGED), "was not refused as too small")
+    fails(refuse("d.csv.gz", DAMAGED), "was not refused for being too small")
     accept = refuse("e.jsonl", FULL[:3])
     lab.project().dead_letters().dismiss()
     fails(accept, "was dismissed")

@@ -139,7 +139,7 @@ def test_a_snapshot_is_accepted_and_the_page_shows_rows_deletions_and_repeats(la
     overwritten = ui.text(*CHECK)
     send(ui, "bob.jsonl", short := [order(number) for number in range(15)])
     assert (ui.offers(*CHECK).count("dq_accept"), "dq_replay" in ui.offers(*CHECK)) == (1, False)
-    assert "another file has the name" in failure_of(ui.follow(overwritten, "accept")).description
+    assert "overwritten by another file" in failure_of(ui.follow(overwritten, "accept")).description
     assert (ui.page("orders")["dagster/row_count"], len(lab.records())) == (40, 40)
     assert "bob" not in ui.text(*CHECK)
     (lab.folder / "inbox/orders/bob.jsonl").unlink()

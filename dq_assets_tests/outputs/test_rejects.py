@@ -112,7 +112,7 @@ def test_a_place_that_is_down_stops_nothing_and_is_tried_again(lab, folder):
     [
         ({"rejects": "fix", "sensitive": True}, "sensitive_rejects: true"),
         ({"rejects": "inbox/orders"}, "the inbox of orders"),
-        ({"rejects": "fix/*.xlsx"}, "Name a folder"),
+        ({"rejects": "fix/*.xlsx"}, "must name a folder"),
     ],
 )
 def test_a_place_that_cannot_be_right_is_refused(lab, spec, said):

@@ -189,7 +189,7 @@ def test_a_file_lands_whole_and_unaltered(lab, name):
     ("name", "said"),
     [
         ("thousands.csv", "    csv: {decimal: '.'}"),
-        ("statement.csv", "It has no header"),
+        ("statement.csv", "seems to have no header"),
         ("page.json", "    records: data"),
         ("notes.csv", "line 5 (in `skip_rows`)"),
         ("doubtful.csv", "--set \"csv: {date_format: '%d/%m/%Y'}\""),
@@ -220,7 +220,10 @@ def test_a_code_page_is_asked_for_and_then_read(lab):
 
 def test_infer_names_the_lines_that_cannot_land(lab):
     said = infer_and_ingest(lab, "a.csv", "a,b\n1,2\n3,4,5\n6,7\n")
-    assert "2 records would land, with 1 dead letter.\nLine 3 cannot land: the row has 3" in said
+    assert (
+        "2 records would land, with 1 dead letter.\nLine 3 would be a dead letter: the row has 3"
+        in said
+    )
     assert lab.records() == [(1, 2), (6, 7)]
 
 
@@ -240,7 +243,7 @@ def test_a_wrong_setting_is_a_usage_error(lab, setting):
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("a.csv", "a,b,c\n1,Al,2\n2,Bo,3\n3,Cy", "Line 4 cannot land"),
+        ("a.csv", "a,b,c\n1,Al,2\n2,Bo,3\n3,Cy", "Line 4 would be a dead letter"),
         ("a.csv", "Al,Rome\nBo,Oslo\n", "header: false"),
         ("a.csv", 'ids\n"1,2"\n3\n', "'1,2' is read as 1.2"),
         ("a.csv", '"x","y"\n"1",5,6\n"2",7,8\n', "the row has 3 cells, and the header has 2"),

@@ -114,7 +114,7 @@ def test_without_a_primary_key_an_index_or_a_column_found_unique_is_the_key(lab)
     assert tables["likes"]["columns"] == {"n": None, "a": {"link": "p"}, "b": {"link": "p"}}
     assert tables["events"] == {"key": [], "columns": "*", "ignore": ["token"]}
     assert "with no key: events, follows, repeats." in output
-    assert (lab.folder / "dq.yaml").read_text().count("# found unique by a query") == 3
+    assert (lab.folder / "dq.yaml").read_text().count("# unique when dq checked") == 3
     run(lab, "INSERT INTO follows VALUES (1, 2)")
     assert lab.dq("sync").exit_code == 0
     assert sorted(lab.sql("SELECT a, b FROM follows__wide")) == [(1, 1), (1, 2), (1, 2)]

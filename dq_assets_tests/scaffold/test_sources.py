@@ -59,7 +59,7 @@ def test_a_second_source_is_added_once_and_the_first_goes_on(till):
     before = files(till)
     again = till.dq("init", "--from", till.db.url.replace("127.0.0.1", "localhost"))
     assert (again.exit_code, files(till)) == (2, before)
-    assert f"is the source {name} already.\nRun `dq init --update`" in again.stderr
+    assert f"is already the source {name}.\nRun `dq init --update`" in again.stderr
 
 
 @pytest.mark.on("postgres")

@@ -15,8 +15,8 @@ from dq_assets.warehouse.feeds import deliveries
 # A snapshot is compared with the one before it. Other feeds may take files from several programs.
 _COMPARED_FILES = 10
 _ERROR = (
-    "the file ends in this row without its usual line break, so the row may be cut off; "
-    "if it is whole, replay it as it is"
+    "the file ends in this row without its usual line break, so the row may be cut off; if the "
+    "row is complete, replay it unchanged"
 )
 
 
@@ -43,7 +43,7 @@ def how_cut_off(snapshot: Delivery, previous: Delivery) -> str | None:
     if not previous.ends_line:
         return None
     if snapshot.ends_line is False:
-        return "no line break ends its last line"
+        return "its last line has no line break"
     if (line := snapshot.open_quote) and not previous.open_quote:
         return f"the quote on line {line:,} is never closed"
     return None

@@ -79,4 +79,4 @@ def notes_of(new: Delivery, replaced: Sequence[Delivery] = (), is_moved: bool = 
     """Returns the sentences of a file's result that say how it relates to earlier files."""
     notes = [f"It replaces {old.file} of {old.day}." for old in replaced[-1:]]
     notes += [NOTHING_NEW] if new.nothing_new else []
-    return notes + (["Records that arrived after the original stay as they are."] * is_moved)
+    return notes + (["Records that arrived after the original file stay as they are."] * is_moved)

@@ -299,6 +299,6 @@ def _ambiguous(
     (first, second), (for_first, for_second) = readings, settings
     return AmbiguousError(
         field.name,
-        f"{text!r} may be {first} or {second}, and nothing in the file settles it.",
-        f"Set `csv: {{{for_first}}}` or `csv: {{{for_second}}}` on the feed to have it read.",
+        f"{text!r} may be {first} or {second}, and nothing in the file shows which is meant.",
+        f"Set `csv: {{{for_first}}}` or `csv: {{{for_second}}}` on the feed to say which.",
     )

@@ -64,10 +64,10 @@ def expansion_limit(path: Path) -> int:
 
 def expansion_error() -> UnreadableError:
     return UnreadableError(
-        f"its content comes to more than {MAX_EXPANDED // 10**6} MB, and to more than "
+        f"its content expands to more than {MAX_EXPANDED // 10**6} MB, and to more than "
         f"{MAX_EXPANSION} times the size of the file.",
-        "Look for a long text that is repeated in many rows. If it is right, split the file, or "
-        "send it as CSV or JSON Lines without gzip.",
+        "Look for a long text that is repeated in many rows. If the content is right, split the "
+        "file, or send it as CSV or JSON Lines without gzip.",
     )
 
 
@@ -171,7 +171,7 @@ def unreadable_as(kind: str) -> Iterator[None]:
 
 
 def archive_error() -> UnreadableError:
-    return UnreadableError("it is an archive.", "Unpack it. Only gzip is read as it is.")
+    return UnreadableError("it is an archive.", "Unpack it. dq unpacks only gzip by itself.")
 
 
 def damaged_error(kind: str, error: object) -> UnreadableError:

@@ -170,8 +170,9 @@ def _require_unicode(lines: Sequence[str], first: int) -> None:
     shown = "".join(f", {r} in {page}" for page, r in readings.items() if r and "\ufffd" not in r)
     raise UnreadableError(
         f"line {line:,} is not UTF-8{'. A word of it reads' + shown[1:] if shown else ''}.",
-        "Set `csv.encoding` on the feed: `csv: {encoding: cp1252}` reads what Excel saves in "
-        "Western Europe and the Americas. With `utf-8`, only such lines become dead letters.",
+        "Set `csv.encoding` on the feed. For example, `csv: {encoding: cp1252}` reads what Excel "
+        "saves in Western Europe and the Americas. If you set `utf-8`, the file is loaded and "
+        "only the lines that are not UTF-8 become dead letters.",
     )
 
 

@@ -15,7 +15,10 @@ from dq_assets.ingest.formats.row_patterns import row_text
 from dq_assets.ingest.formats.shapes import filled, kind_of
 from dq_assets.ingest.formats.totals import FOOTER, TOTAL, Read, has_total_word, without_total
 
-_MAY_BE_NOTE = "the row may be a note; add it to `skip_rows`, or replay it if it is a record"
+_MAY_BE_NOTE = (
+    "the row may be a note and not a record; if it is a note, add it to `skip_rows`, and if it is "
+    "a record, replay it"
+)
 _LABEL = re.compile(r"[^:|]{1,30}:(?: |$)")  # as in `Source: ERP`
 
 

@@ -73,8 +73,9 @@ def no_header_error(options: ReadOptions) -> NoHeaderError:
     with_field = f" with a field of the schema ({names})" if names else ""
     return NoHeaderError(
         f"none of its first {HEADER_WITHIN} rows is a header{with_field}.",
-        "If it has none, set `csv: {header: false}` on the feed to take the columns in the "
-        "schema's order. If it has one, check the schema, or set `csv: {delimiter: ...}`.",
+        "If the file has no header, set `csv: {header: false}` on the feed to take the columns in "
+        "the schema's order. If the file has a header, check the schema, or set `csv: {delimiter: "
+        "...}`.",
     )
 
 

@@ -126,7 +126,8 @@ def _list_of_fields(path: Path, options: ReadOptions) -> str | None:
     if not (found or empty or shared) and envelope.is_alone:
         raise UnreadableError(
             "it is one object, with no field of the schema and no list of records.",
-            "Check whether it is an error message. Name an empty list with `records: ...`.",
+            "Check whether the file is an error message. If its list of records is just empty, "
+            "name that list with `records: ...`.",
         )
     return next(map(".".join, found or empty), None)
 
@@ -176,8 +177,9 @@ def _items_at(
     for steps, names in objects.items():
         if _is_like_record(names, wanted, options) and not _is_skipped(steps, options):
             raise UnreadableError(
-                f"its {'.'.join(steps)} is one record, where `records` expects a list.",
-                "Put it in a list, or leave it out by its path, as in `skip_lists: [included]`.",
+                f"{'.'.join(steps)} holds a single record, where `records` expects a list.",
+                "Put the record in a list, or leave it out by its path, as in `skip_lists: "
+                "[included]`.",
             )
 
 
@@ -209,8 +211,8 @@ def _is_like_record(keys: set[str], wanted: ListPath, options: ReadOptions) -> b
 def _remedy_for(steps: Steps) -> str:
     wildcards = ".".join("*" * len(steps))
     return (
-        f"Take them all with wildcards on the feed, as in `records: '{wildcards}'`, "
-        "or leave some out by their paths, as in `skip_lists: [included]`."
+        f"To load all of these lists, use wildcards on the feed, as in `records: '{wildcards}'`. "
+        "To leave a list out, name its path, as in `skip_lists: [included]`."
     )
 
 

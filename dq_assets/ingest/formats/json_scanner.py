@@ -87,7 +87,8 @@ class Scanner:
             return self.error(error.msg.removesuffix(" at").lower(), error.pos)
         return UnreadableError(
             f"a record is longer than {MAX_RECORD:,} characters.",
-            "If it holds the list of records, name that on the feed, as in `records: data`.",
+            "If the records are in a list inside it, name that list on the feed, as in `records: "
+            "data`.",
         )
 
     def _entries(self, brackets: str) -> Iterator[None]:

@@ -69,7 +69,7 @@ def _integer(text: str) -> int:
 
 
 def _no_json(word: str) -> None:
-    raise ValueError(f"not JSON: {word} is not a number that JSON has")
+    raise ValueError(f"not JSON: JSON does not allow the number {word}")
 
 
 def parse_lines(texts: Sequence[str], first_line: int) -> Batch:

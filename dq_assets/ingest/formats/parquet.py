@@ -139,7 +139,7 @@ def _one_value(column: pa.Array, position: int) -> Any:
 
 def _not_text(value: bytes) -> _Unrepresentable:
     shown = base64.b64encode(value).decode()
-    return _Unrepresentable(shown, "its bytes, here in base64, are not UTF-8 text")
+    return _Unrepresentable(shown, "its bytes are not UTF-8 text, and are shown in base64")
 
 
 def _as_field(value: Any, field: Field, options: ReadOptions) -> Any:

@@ -105,7 +105,7 @@ class Batch:
         """Returns an error for each ambiguous value of a record, with the setting to read it by."""
         record = self.records[position]
         return [
-            f"{name}: it has two readings. {remedies[text]}"
+            f"{name}: the value can be read in two ways. {remedies[text]}"
             for name, remedies in self.ambiguous.items()
             if type(text := record.get(name)) is str and text in remedies
         ]

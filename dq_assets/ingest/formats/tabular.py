@@ -35,8 +35,8 @@ _ABOVE_HEADER = (
     "`skip_rows`"
 )
 _SHORT_ROW = (
-    "; if the rest are just empty, set `csv: {short_rows: true}`, and if it is a note, add it to "
-    "`skip_rows`"
+    "; if the missing cells are just empty, set `csv: {short_rows: true}`, and if the row is a "
+    "note, add it to `skip_rows`"
 )
 
 

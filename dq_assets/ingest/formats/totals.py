@@ -12,7 +12,7 @@ from dq_assets.ingest.formats.records import Batch, Unreadable
 from dq_assets.ingest.formats.row_patterns import compiled
 
 TOTAL = "a total"
-DOUBTFUL = "the row may be a total, but its numbers do not prove it; replay it if it is a record"
+DOUBTFUL = "the row may be a total, but its numbers do not prove that; if it is a record, replay it"
 
 _WORD = (
     r"\b(?:(?:sub)?totals?|totale|totaal|totalt|sum|\w*summe|suma|somme|gesamt\w*|razem|celkem"
@@ -172,7 +172,7 @@ def _checked(
     if is_last and has_labels and (unlabelled.proves_total() or since_label.proves_total()):
         raise UnreadableError(
             "it has subtotals among its records.",
-            "Export it without them, or describe them on the feed, as in "
+            "Export the file without subtotals, or describe the subtotal rows on the feed, as in "
             "`skip_rows: ['Subtotal | {number}']`.",
         )
     if everything.leaves_doubt(has_unreadable, is_last):

@@ -114,7 +114,7 @@ def _as_dead_letters(sheet: Sheet, header: int, options: ReadOptions) -> Batch:
     names, rows = _names(sheet.rows[header]), sheet.rows[header + 1 :]
     table = Table({"delimiter": "", "header": names}, replace(options, fields=()), lambda: rows)
     error = (
-        f"the header of its sheet {sheet.name!r} is only in part the schema's: "
+        f"the header of its sheet {sheet.name!r} matches the schema only in part: "
         f"{', '.join(names)[:200]}; name the sheets that hold records with `sheet:`"
     )
     error = CHANGED_HEADER if options.hides_sheets else error

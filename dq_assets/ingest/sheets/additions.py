@@ -32,7 +32,7 @@ from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import deliveries
 from dq_assets.warehouse.letters import dead_letters, feed_letters
 
-_KNOWN = "an earlier version of the sheet has added it."
+_KNOWN = "an earlier version of the sheet has already added this row."
 _ADDED_BEFORE = "another sheet has added an equal row. To add it again, send it in an ordinary file"
 
 

@@ -26,12 +26,14 @@ from dq_assets.outputs.sheets.rows import LetterRow, rows_of
 from dq_assets.privacy.disclosure import without_value
 from dq_assets.warehouse.letters.feed_letters import LetterState
 
-_IF_NEW = f"If the row is a new record, clear its {LETTER} and {ERRORS}"
+_IF_NEW = f"If the row is a new record, clear its {LETTER} and {ERRORS} cells"
 _UNKNOWN = f"there is no dead letter with this id. {_IF_NEW}"
-_COPIED = f"rows that differ have the same {LETTER}. {_IF_NEW}"
+_COPIED = f"two different rows have the same {LETTER}. {_IF_NEW}"
 _NO_ID = f"the row has lost its {LETTER}. If it is a new record, clear its {ERRORS} too"
-_TOO_LATE = "its letter has already been replayed with other values, so this edit cannot land"
-_EMPTIED = "all its cells were cleared. To give the record up, dismiss its letter"
+_TOO_LATE = (
+    "its dead letter has already been replayed with other values, so this edit cannot be loaded"
+)
+_EMPTIED = "all its cells were cleared. To give the record up, dismiss its dead letter"
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,9 @@ _BESIDE_MARK = re.compile(rf'([,;\t|])( *)"?{_MARK}|{_MARK} *"?([,;\t|])( *)', r
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _CUT_OFF = "the file ends in this row, which lacks cells, so it may be cut off"
 NO_IDS = (
-    f"it is a sheet of dead letters, and does not have exactly one column {LETTER}.",
-    "Mend a sheet that has that column, which tells whose record each row is.",
+    f"it is a sheet of dead letters, but its column {LETTER} is missing or repeated.",
+    f"Export the dead letters again, and keep the column {LETTER}. It says which dead letter each "
+    "row belongs to.",
 )
 _MIXED = (
     "it has a tab of dead letters, and another that looks like a file of records.",

@@ -27,11 +27,20 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 
 # These quote no value, so that a sensitive feed can show them.
-_CODE_PAGE = "saving it may have changed its characters; save as xlsx or as CSV UTF-8"
-_CONVERTED = "the spreadsheet may have made a date or a number of it; type it again after a '"
-_ROUNDED = "the spreadsheet has rounded it; type all its digits after a '"
+_CODE_PAGE = (
+    "saving the sheet may have changed this cell's characters; save as xlsx or as CSV UTF-8"
+)
+_CONVERTED = (
+    "the spreadsheet may have turned the value into a date or a number; type it again with an "
+    "apostrophe (') in front"
+)
+_ROUNDED = (
+    "the spreadsheet has rounded the number; type all its digits with an apostrophe (') in front"
+)
 _IS_CUT = "the cell has only the start of a long value; leave it as it was, or replace all of it"
-_TWO_READINGS = "it has two readings; write a number as 1234 or 1.2340, and a day as 2026-04-27"
+_TWO_READINGS = (
+    "the value can be read in two ways; write a number as 1234 or 1.2340, and a day as 2026-04-27"
+)
 _BOTH = f"both {RAW} and the fields were edited; clear one or the other"
 
 
@@ -55,7 +64,10 @@ class RowReader:
         """Returns the record of a row that has no letter, or raises `RowError`."""
         edits = self._edits(row, None, {})
         if edits.pop(RAW, ABSENT) is not ABSENT:
-            raise RowError(f"{RAW}: a new record belongs in the fields' columns")
+            raise RowError(
+                f"{RAW}: leave this cell empty, and type a new record into the columns of its "
+                "fields"
+            )
         return self._applied({}, edits)
 
     def mended(self, row: SheetRow, original: LetterRow, layout: Mapping[str, Any]) -> Any:

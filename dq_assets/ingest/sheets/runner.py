@@ -27,7 +27,9 @@ from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse.feeds import deliveries
 from dq_assets.warehouse.letters import dead_letters, feed_letters
 
-_NO_FEED = "the sheet's letters do not tell which feed this is for, so use `dq ingest FEED FILE`."
+_NO_FEED = (
+    "the sheet's dead letters do not show which feed this row is for. Use `dq ingest FEED FILE`."
+)
 
 
 def ingest_if_sheet(feed: Feed, file: IncomingFile) -> Ingested | None:
@@ -52,11 +54,21 @@ def ingest_if_sheet(feed: Feed, file: IncomingFile) -> Ingested | None:
         if mending.owners & sharing:
             return _pass_on(feed, file, owners)
         if mending.owners:
-            cause = f"it has the dead letters of {owners}."
-            return _refuse(feed, file, cause, "Put it into the inbox of their own feed.")
+            cause = f"the sheet holds the dead letters of {owners}, and not those of this feed."
+            return _refuse(
+                feed,
+                file,
+                cause,
+                "Put the sheet into the inbox of the feed that it was exported from.",
+            )
         if len(sharing) > 1 and sheet.rows and file.location.parent == feed.inbox.folder:
-            cause = "it has no dead letter to tell which of this folder's feeds it is for."
-            return _refuse(feed, file, cause, "Keep one of the exported rows in it.")
+            cause = (
+                "several feeds share this folder, and the sheet has no dead letter that shows "
+                "which feed it is for."
+            )
+            return _refuse(
+                feed, file, cause, "Keep at least one of the exported rows in the sheet."
+            )
     with file.transaction() as session:
         results += additions.land(session, feed, file, mending, mending.misfits)
     return _ingested(feed, file, results)
@@ -97,8 +109,8 @@ def replay_file(
         raise UsageError(f"there is no file {path}.", "Make one with `dq dead-letters export`.")
     if sheet := read_sheet(path, project.config.feeds, bool(project.config.sensitive_feeds)):
         if fix:
-            remedy = "Export the letters as .jsonl, or leave the fix out."
-            raise UsageError("a fix applies to JSON Lines, and not to a sheet.", remedy)
+            remedy = "Export the dead letters as .jsonl, or leave the fix out."
+            raise UsageError("a fix function applies to JSON Lines, and not to a sheet.", remedy)
         return _replay_sheet(project, path, sheet, dry_run)
     if path.suffix.lower() in ENDINGS and raw_of(path).lstrip()[:1] not in ("{", ""):
         cause = f"{path.name} cannot be opened as a sheet, or has no column {LETTER}."

@@ -108,7 +108,10 @@ class Adopter:
         alike = [gone for gone in self._gone if gone.may_be(table.table)]
         for old in (*alike, *self._mender.originals_of(table.table)):
             if old.pass_marks_to(table):
-                yield f"It may be {old.name}, so what was left out or sensitive there stays so."
+                yield (
+                    f"It may be {old.name} under a new name, so what was left out or sensitive "
+                    "there is left out or sensitive here too."
+                )
         yield from (f"Ignored {table.name}.{c}: {why}." for c, why in table.ignored.items())
 
     def _extend(self, table: TableDraft) -> Iterator[str]:

@@ -143,8 +143,9 @@ class EntryMender:
         ignored = set(map(str.lower, self.spec.ignore))
         if not (key := next((k for k in declared if ignored.isdisjoint(map(str.lower, k))), ())):
             yield (
-                f"Left the key of {self.name} as it is, though {min(lost)} is gone, since the "
-                "table declares no other that can be used. Give it a `key`, or `key: []`."
+                f"Left the key of {self.name} as it is, though {min(lost)} is gone. The table "
+                "declares no other key that can be used. Set its `key` yourself, or write `key: "
+                "[]`."
             )
             return
         for name in [*self.spec.key, *key]:

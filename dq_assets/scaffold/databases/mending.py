@@ -43,15 +43,16 @@ class SourceMender:
             raise SetupError(
                 f"the source {source.name} lacks {len(self.dropped):,} of its {len(anchors):,} "
                 f"tables, such as {self.dropped[0].name}, so nothing was changed.",
-                "Check its URL, and that no restore is under way. If they are gone for good, "
-                "remove their entries from dq.yaml. If they were renamed, set their `from`.",
+                "Check the source's URL, and that no restore is under way. If the tables are gone "
+                "for good, remove their entries from dq.yaml. If they were renamed, set their "
+                "`from`.",
             )
 
     def mend(self) -> Iterator[str]:
         for entry in self.refused:
             yield (
-                f"Left {entry.name} as it is, since over half of its columns are gone at once. "
-                "If that is meant, remove them from dq.yaml."
+                f"Left {entry.name} as it is, since over half of its columns are gone at once. If "
+                "that is intended, remove those columns from dq.yaml."
             )
         for entry in self.entries:
             yield from entry.mend()
@@ -101,9 +102,10 @@ class SourceMender:
         has_both = any(entry.dropped and entry.name in added for entry in self.entries)
         if has_both or (self.dropped and has_new_table):
             yield (
-                f"If one of these was a rename, {self.fates.catalog.source.name} did not prove it, "
-                "so it counts as a drop and an add. To keep the old element and its history, list "
-                "it again in place of the new one, with the new name as its `sql` or `from`."
+                "One of these changes may be a rename, but the source "
+                f"{self.fates.catalog.source.name} gives no proof, so it counts as a drop and an "
+                "add. To keep the old element and its history, list the old name again in place "
+                "of the new one, and set its `sql` or `from` to the new name."
             )
 
     def _has_lost_most(self, entry: EntryMender) -> bool:

@@ -189,7 +189,7 @@ class _Drafter:
             return "looks secret"
         if column.type in self._catalog.queries.unreadable_types:
             return f"a {column.type}; select it as text with `sql`"
-        return f"an entry holds {MAX_COLUMNS:,} columns" if listed >= MAX_COLUMNS else None
+        return f"an entry holds at most {MAX_COLUMNS:,} columns" if listed >= MAX_COLUMNS else None
 
     def _links(self, table: Table) -> dict[str, Link]:
         """The entry that each column refers to, by a foreign key to that entry's whole key."""
@@ -202,7 +202,10 @@ class _Drafter:
                     sql = key_lookup(self._catalog, table, columns[0], parent, entry.key[0])
                     links[columns[0]] = Link(entry.name, sql)
                     continue
-            reason = "as a link, since it does not point at a drafted key of one column"
+            reason = (
+                "as a link, since the foreign key does not point at the one-column key of a "
+                "drafted table"
+            )
             self._left_out.append((f"{table} ({', '.join(columns)})", reason))
         return links
 

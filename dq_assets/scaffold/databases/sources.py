@@ -70,8 +70,10 @@ def chosen_tables(
         if not any(table.path.matches([pattern]) for table in readable):
             examples = ", ".join(map(str, readable[:10]))
             raise UsageError(
-                f"the user can read no table that matches {pattern!r}.",
-                f"Among those that it can read are {examples}." if readable else "Check the URL.",
+                f"the database user can read no table that matches {pattern!r}.",
+                f"The tables that it can read include {examples}."
+                if readable
+                else "Check the URL.",
             )
     return [t for t in tables if t.path.matches(wanted) and not t.path.matches(unwanted)]
 

@@ -36,7 +36,8 @@ def update(context: ProjectContext, wanted: Sequence[str], unwanted: Sequence[st
     """Edits `dq.yaml`, or raises and leaves it as it is. The globs choose among new tables."""
     if not (sources := sources_with_tables(context.config)):
         raise UsageError(
-            "no source has a `tables:` entry.", "Declare one, or run `dq init --from`."
+            "no source has a `tables:` entry.",
+            "Declare a table under `tables:`, or run `dq init --from URL`.",
         )
     catalogs = [_read(context, source) for source in sources]
     config, file = context.config, ProjectFile(context.config.path)

@@ -35,7 +35,7 @@ def add_feed(path: Path, sample: Path, name: str | None, given: Mapping[str, Any
     )
     if (folder / feed.schema_file).exists() or name.lower() in _names_in(path):
         raise UsageError(
-            f"the project has a schema file or an asset named {name} already.",
+            f"the project already has a schema file or an asset named {name}.",
             "Give the feed another --name.",
         )
     if path.name == FILE_NAME and not path.exists():

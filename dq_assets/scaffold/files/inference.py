@@ -220,9 +220,9 @@ class _Inference:
         except NoHeaderError:
             self._reading = self._reading.with_csv(header=False)
             self._notes.append(
-                "It has no header: its first row is like the others. Rename the schema's "
-                "properties, and keep their order. If that row is the header, add "
-                '--set "csv: {header: true}".'
+                "The file seems to have no header, since its first row is like the others. Rename "
+                "the schema's properties, and keep their order. If the first row is the header, "
+                'add --set "csv: {header: true}".'
             )
             profile = self._profile_of(self._reading)
         for key, value in profile.hints:
@@ -237,7 +237,9 @@ class _Inference:
             raise UnreadableError(
                 f"line {bad.line:,} cannot be read: {bad.error}.", "Fix the file."
             )
-        raise UsageError(f"{self._path.name} holds no record.", "Name a sample that has some.")
+        raise UsageError(
+            f"{self._path.name} holds no record.", "Name a sample file that has records."
+        )
 
     def _widen_until_it_lands(self) -> Trial:
         while True:
@@ -247,7 +249,9 @@ class _Inference:
                 candidates = self._candidates[error.field]
                 if candidates.pop(0).get("type") != "integer":
                     del candidates[:-1]
-                    self._notes.append(f"{error.cause} It stays text. {_as_options(error.remedy)}")
+                    self._notes.append(
+                        f"{error.cause} The column stays text. {_as_options(error.remedy)}"
+                    )
                 continue
             widened = [name for name in trial.failing if self._candidates.get(name, [])[1:]]
             for name in widened:

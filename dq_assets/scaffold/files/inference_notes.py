@@ -22,20 +22,26 @@ def notes_on_types(
     profile: Profile, types: Mapping[str, Rules], reading: Reading, read: Read
 ) -> Iterator[str]:
     if not types:
-        yield "Its records are not all objects, so each lands whole in the column _dq_extra."
+        yield "The records are not all objects, so each is loaded whole into the column _dq_extra."
     if not profile.is_table:
         return
     if reading.csv.get("header") is None and all(rules == TEXT for rules in types.values()):
-        yield 'Its first row is taken as the header. If not, add --set "csv: {header: false}".'
+        yield (
+            'The first row is taken as the header. If it is a record, add --set "csv: {header: '
+            'false}".'
+        )
     if reading.csv.get("short_rows"):
-        yield "Some rows stop short. Their last cells are taken as empty."
+        yield "Some rows have fewer cells than the header. The missing cells are taken as empty."
     for name, column in profile.columns.items():
         if types[name] == TEXT and column.values:
             yield from _why_text(name, column, reading, read)
         elif reading.delimiter == "," and types[name].get("type") in ("integer", "number"):
             for text in [value for value in column.values if "," in str(value)][:1]:
                 [number] = reading.parse(types[name], [text])
-                yield f"{name}: {text!r} is read as {number}. If it is a list, make it a string."
+                yield (
+                    f"{name}: {text!r} is read as {number}. If it is a list, change the field's "
+                    "type to string."
+                )
 
 
 def notes_on_skip_rows(drafted: Sequence[str], in_doubt: Sequence[str]) -> Iterator[str]:

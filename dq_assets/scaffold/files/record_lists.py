@@ -28,9 +28,10 @@ def draft_records(path: Path, skip_lists: Sequence[str]) -> tuple[dict[str, Any]
     matched = [at for at in sizes if ListPath(records).keys_of(at) is not None]
     if unmatched := [at for at in alike if at not in matched]:
         raise UnreadableError(
-            f"its list {'.'.join(unmatched[0])} is like another at a different depth, so no one "
-            "path matches both.",
-            "Save each as a file of its own, or leave some out, as in `skip_lists: [included]`.",
+            f"its list {'.'.join(unmatched[0])} looks like another list at a different depth, and "
+            "no single `records` path matches both.",
+            "Save each list as a file of its own, or leave some out, as in `skip_lists: "
+            "[included]`.",
         )
     left = dict.fromkeys([*side_lists, *(".".join(at) for at in matched if at not in alike)])
     settings = {"records": records, **({"skip_lists": [*left]} if left else {})}
@@ -41,12 +42,13 @@ def _notes(envelope: Envelope, alike: list[Steps]) -> list[str]:
     notes = []
     if alike[1:]:
         notes.append(
-            f"The records are those of {len(alike):,} lists. Each name in the braces of `records` "
-            "is a field that holds a list's key. To rename one, do so there and in the schema."
+            f"The records come from {len(alike):,} lists. Each name in braces in `records` "
+            "becomes a field, which holds the key of the record's list. To rename such a field, "
+            "change it in `records` and in the schema."
         )
     if beside := sorted(envelope.keys - {at[0] for at in alike}):
         notes.append(
-            f"The rest of the document does not land: {', '.join(beside[:10])}. If the whole "
+            f"The rest of the document is not loaded: {', '.join(beside[:10])}. If the whole "
             'document is one record, add --set "records: .".'
         )
     return notes

@@ -37,10 +37,12 @@ class Trial:
     @property
     def notes(self) -> list[str]:
         """What the reader left out, and the first lines that would be dead letters."""
-        errors = [f"{self._place(line)} cannot land: {error}." for line, error in self._errors]
+        errors = [
+            f"{self._place(line)} would be a dead letter: {error}." for line, error in self._errors
+        ]
         more = self.invalid - len(errors)
         left_out = filter(None, [left_out_sentence(self._tally.parts)])
-        return [*left_out, *errors, *([f"Nor can {more:,} more."] if more else [])]
+        return [*left_out, *errors, *([f"{more:,} more would be dead letters."] if more else [])]
 
     def _place(self, line: int) -> str:
         before, row = divmod(line, SHEET_LINES)

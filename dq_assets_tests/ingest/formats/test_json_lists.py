@@ -58,7 +58,7 @@ def test_a_like_list_beside_records_refuses_the_file_until_the_feed_leaves_it_ou
 
 def test_infer_refuses_like_lists_that_no_path_matches(lab):
     path = lab.drop("a.json", json.dumps({"north": [{"n": 1}], "south": {"east": [{"n": 2}]}}))
-    assert "south.east is like another" in lab.dq("schema", "infer", path).stderr
+    assert "south.east looks like another" in lab.dq("schema", "infer", path).stderr
     whole = lab.dq("schema", "infer", path, "--set", "records: .")
     assert list(json.loads(whole.stdout)["properties"]) == ["north", "south"]
 
@@ -81,4 +81,7 @@ def test_a_lone_record_in_place_of_a_list_refuses_the_file(lab):
     document = {"north": [{"n": 1}], "meta": {"page": 1}}
     texts = [json.dumps(document), json.dumps(document | {"south": {"n": 2}})]
     landed, refused = ingest_each(lab, texts, {"properties": {"n": INTEGER}}, "json", records="*")
-    assert (landed.validity.valid, "south is one record" in refused.failure.cause) == (1, True)
+    assert (landed.validity.valid, "south holds a single record" in refused.failure.cause) == (
+        1,
+        True,
+    )

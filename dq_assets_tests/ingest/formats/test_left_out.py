@@ -65,7 +65,9 @@ def test_a_last_row_that_reads_like_a_note_is_a_record_or_a_letter(lab):
     lasts = ["Printed on Canvas A2,5,29.99", "*NEW Blue mug,5,29.99", "Source: us,,", "Source: us"]
     results = ingest_each(lab, [f"sku,qty,price\nA,1,2\n{last}\n" for last in lasts])
     assert [counts(result) for result in results] == [(2, 0, 0)] * 2 + [(1, 1, 0)] * 2
-    assert "if it is a note, add it to `skip_rows`" in results[-1].validity.samples[0].errors[0]
+    assert (
+        "if the row is a note, add it to `skip_rows`" in results[-1].validity.samples[0].errors[0]
+    )
 
 
 def test_reordering_a_snapshot_deletes_no_key(lab):

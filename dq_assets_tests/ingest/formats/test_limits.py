@@ -68,4 +68,6 @@ def test_a_repeated_text_lands_up_to_the_limit(lab, monkeypatch, write):
     monkeypatch.setattr(content, "MAX_EXPANDED", 10**6)
     monkeypatch.setattr(content, "MAX_EXPANSION", 1)
     assert ingest_file(lab, "a", write(LONG, 25)).validity.valid == 25
-    assert "its content comes to more than" in ingest_file(lab, "b", write(LONG, 40)).failure.cause
+    assert (
+        "its content expands to more than" in ingest_file(lab, "b", write(LONG, 40)).failure.cause
+    )

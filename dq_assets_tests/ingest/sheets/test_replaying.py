@@ -105,7 +105,7 @@ def test_rows_that_fit_no_letter_land_nowhere_and_are_not_lost(lab):
     assert [(origin.removeprefix("inbox/orders/"), e[:21]) for origin, e in open_letters(lab)] == [
         ("a.csv:4", "there is no dead lett"),
         ("a.csv:8", "the file ends in this"),
-        ("monday.jsonl:2", "rows that differ have"),
+        ("monday.jsonl:2", "two different rows have"),
         ("monday.jsonl:3", 'price: "$3" is not of'),
     ]
 
@@ -161,7 +161,7 @@ def test_what_cannot_be_done_is_explained(lab):
     (mixed := lab.folder / "mixed.xlsx").write_bytes(book)
     export = ("dead-letters", "export")
     for arguments, said in [
-        ((*export, "--output", lab.folder / "a.xlsx"), "letters of one feed"),
+        ((*export, "--output", lab.folder / "a.xlsx"), "letters of exactly one feed"),
         ((*export, "orders", "--output", lab.folder / "a.pdf"), ".xlsx, .csv or .jsonl"),
         (("replay", lab.folder / "letters.xlsx", "--fix", "fix.py:mend"), "not to a sheet"),
         (("replay", plain), "no column _dq_letter"),
