@@ -102,7 +102,10 @@ class Declarations:
 
 
 def has_wide_rows(spec: Spec) -> bool:
-    """Whether it declares a table with a key, or an anchor. A table's history has its columns."""
+    """Whether `spec` declares an anchor or a table with a key.
+
+    Only these can have `changes`, or inherit `history`. A table's history includes its columns.
+    """
     return bool(spec.key) if isinstance(spec, TableSpec) else type(spec) is AnchorSpec
 
 

@@ -63,7 +63,10 @@ def as_seen(table: Table, entry: TableEntry) -> Table:
 def starred_elements(
     anchor: Element, entry: TableEntry, targets: Mapping[tuple[str, TablePath, str], str]
 ) -> tuple[Element, ...]:
-    """An attribute or link for each column that `*` takes. Their names are no element's."""
+    """Returns an attribute or link for each column that `*` takes.
+
+    Their names contain a dot, so they cannot clash with the name of a declared element.
+    """
     assert anchor.table
     template = replace(
         anchor, schema=None, history=False, changes=False, changed_at=None, description=None

@@ -32,7 +32,10 @@ def table_of(name: str, spec: TableSpec, dialect: str) -> Table:
 
 
 def member_columns(spec: TableSpec, dialect: str) -> list[str]:
-    """The listed columns that are elements. One that only says where the key is read is none."""
+    """Returns the listed columns that become elements.
+
+    A key column that is listed only to give its name in the source does not become one.
+    """
     return [
         name
         for name, column in spec.columns.items()

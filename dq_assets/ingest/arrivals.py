@@ -223,7 +223,7 @@ def _statuses(
 def _is_done(
     project: ProjectContext, arrival: Arrival, file: str, seen: SeenFile, known: _Statuses
 ) -> bool:
-    """Whether reading a file again, unchanged since it was `seen`, would change nothing."""
+    """Whether nothing would change if dq read the file again. The file is as it was when `seen`."""
     copies = known.get((arrival.name, seen.digest), ())
     if (file, "missing") in copies:
         return False
@@ -235,7 +235,7 @@ def _is_done(
 
 
 def _note_gone(project: ProjectContext, names: Collection[str], present: Sequence[Arrival]) -> None:
-    """Notes the files that have left, so that the same name and content is then a new delivery."""
+    """Records which files have left the inbox. If such a file returns, it is a new delivery."""
     files, seen = file_names.known(project), project.journal.seen_files.all()
     listed = {arrival.key(files) for arrival in present}
     absent = {key: seen[key] for key in seen.keys() - listed}

@@ -30,7 +30,7 @@ _REMEDY = (
 
 
 class CrashGuard:
-    """Counts the unfinished reads of one run's files, and reads each where it can do no harm."""
+    """Counts each file's unfinished reads, and reads a suspect file in a child process."""
 
     def __init__(self, project: ProjectContext) -> None:
         self._project = project

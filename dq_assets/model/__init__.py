@@ -1,1 +1,1 @@
-"""The words of the product as plain values: no I/O, and no clock."""
+"""The design's concepts as plain values. Nothing here does I/O or reads the clock."""

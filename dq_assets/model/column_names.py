@@ -1,4 +1,4 @@
-"""Gives a column another name where the warehouse keeps its own for itself."""
+"""Renames a column whose name the warehouse reserves, such as `xmin` in PostgreSQL."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace

@@ -10,7 +10,7 @@ from dq_assets.model.plurals import count
 
 @dataclass(frozen=True)
 class FileLetters:
-    """How many letters of one file and day were chosen. An element's letters have no file."""
+    """How many dead letters of one file and day were chosen. An element's have no file."""
 
     name: str
     file: str
@@ -20,12 +20,12 @@ class FileLetters:
 
 @dataclass(frozen=True)
 class Dismissal:
-    """What was dismissed or reopened, or in a dry run would be.
+    """The dead letters that were dismissed or reopened, or that a dry run would change.
 
     Attributes:
-        files: The letters, counted by file.
-        samples: The first of them, without values if their feed is sensitive.
-        left: How many dismissed letters could not be reopened, by the reason.
+        files: The dead letters, counted by file.
+        samples: The first few dead letters. They have no values if their feed is sensitive.
+        left: How many dismissed dead letters could not be reopened, for each reason.
     """
 
     is_undo: bool

@@ -70,7 +70,7 @@ class Source:
 
 @dataclass(frozen=True)
 class JsonSchema:
-    """A schema with every file that it refers to, so that using it reads nothing more."""
+    """A schema together with the files that it refers to, so that validation reads no file."""
 
     document: Any
     uri: str = "urn:dq:schema"
@@ -132,9 +132,9 @@ class TableColumn:
 class Element:
     """One narrow table of current state, defined by one query.
 
-    The anchor of a `tables:` entry has the entry's other elements as its `members`. They are read
-    and stored with it. So are the `starred` ones, which stand for the columns that `*` takes. Those
-    have no asset, view or ledger entry, and their anchor reports for them.
+    The anchor of a `tables:` entry has two kinds of elements that are read and stored with it. Its
+    `members` are the columns that the entry lists. Its `starred` elements are the columns that `*`
+    takes. A starred element has no asset, view or ledger entry, so the anchor reports its problems.
     """
 
     name: str

@@ -13,14 +13,15 @@ class Erasure:
     """The report of one erasure. It holds counts and table names, and never a key.
 
     Attributes:
-        is_dry_run: Whether nothing was changed. The counts are then as of the last sync.
-        erased: The rows that were erased, by table.
-        kept: The keys' own current rows, by element. The source still has them.
-        linked_kept: The current rows that link to the keys, or once did, by table.
-        linked_past: Without `linked`, the rows that it would erase, by table.
-        unreached: The places that we write, and that may still have the keys' data.
-        advice: The places that no erasure can reach, such as backups.
-        failures: The failures of the syncs that came first.
+        is_dry_run: Whether this was a dry run. The counts are then as of the last sync.
+        erased: How many rows were erased, by table.
+        kept: How many current rows have the keys, by element. These rows stay, because the source
+            still has them.
+        linked_kept: How many current rows link to the keys, or once did, by table.
+        linked_past: If `linked` was not set, how many more rows it would erase, by table.
+        unreached: The places that dq writes to and could not erase. They may still have the data.
+        advice: The places that dq can never erase, such as backups.
+        failures: The failures of the syncs that ran before the erasure.
     """
 
     is_dry_run: bool
@@ -34,9 +35,10 @@ class Erasure:
 
     @property
     def exit_code(self) -> int:
-        """3 if anything is `unreached`, 1 if anything is `kept` or a `linked_past`, and else 0.
+        """The exit code of `dq forget`.
 
-        A dry run has 0, since it does not ask the source.
+        It is 3 if any place is `unreached`. Otherwise it is 1 if `kept` or `linked_past` has any
+        rows, and 0 if not. A dry run always has 0, since it does not ask the source.
         """
         if self.is_dry_run:
             return 0

@@ -156,7 +156,7 @@ def partition_of(file: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Sample:
-    """Hashes of some records of a file that landed no row, by which its correction is known."""
+    """Hashes of some records of a file that loaded no row. They identify a corrected copy later."""
 
     hashes: Sequence[str] = ()
     omit: Sequence[str] = ()  # the fields that the hashes leave out
@@ -228,7 +228,7 @@ class Delivery:
 
     @property
     def ingested_at(self) -> datetime:
-        """Its rows' place in the order of arrival. A fixed file has that of its original."""
+        """Where its rows stand in the order of arrival. A fixed file takes its original's place."""
         return self.place or self.received_at
 
     @property
@@ -258,7 +258,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Receipt:
-    """The journal's record of a delivery, which shows if the warehouse has lost that delivery.
+    """The journal's record of a delivery. It reveals a delivery that the warehouse has lost.
 
     A stream has one receipt a day, for its last batch.
     """
@@ -296,7 +296,7 @@ class FailedFile:
 
 @dataclass(frozen=True)
 class WrittenSheet:
-    """The journal's note of a sheet in a feed's `rejects`."""
+    """The journal's record of a spreadsheet that dq wrote to a feed's `rejects` folder."""
 
     feed: str
     folder: str
@@ -324,7 +324,19 @@ class Repeats:
 
 @dataclass(frozen=True)
 class Ingested:
-    """The result of ingesting one file. A refused file is retried when it or its feed is edited."""
+    """The result of ingesting one file. `str(ingested)` is the line that `dq ingest` prints.
+
+    Attributes:
+        name: The feed or manifest set.
+        file: The file's name.
+        outcome: `landed` if the file was loaded, `known` if there was nothing to load from it, and
+            `waiting` if it is still being written. `rejected` is an invalid manifest. `refused` is
+            a file of which nothing was loaded; dq tries it again when the file or its feed is
+            edited. `no_schema` is a file that matches no feed. `failed` is an error, such as a full
+            disk. `replayed` is a spreadsheet of mended dead letters.
+        validity: How many records were valid, and how many became dead letters.
+        failure: The cause and the remedy, if the file was rejected or refused, or failed.
+    """
 
     name: str
     file: str
@@ -358,7 +370,15 @@ class Ingested:
 
 @dataclass(frozen=True)
 class Replayed:
-    """The result of replaying one dead letter, or a row that was added to a sheet of them."""
+    """The result of replaying one dead letter, or of one row that was added to a spreadsheet.
+
+    Attributes:
+        id: The dead letter's id.
+        name: The feed or manifest set.
+        outcome: `replayed` or `added` if the record was loaded, and `invalid` if it still breaks a
+            rule. `skipped` if there was nothing to do, and `refused` if it cannot be replayed.
+        errors: Why the record was not loaded.
+    """
 
     id: str
     name: str

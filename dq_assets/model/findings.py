@@ -144,7 +144,7 @@ Observation = tuple[str, int]  # a period's label, and a count
 
 @dataclass(frozen=True)
 class Anomaly:
-    """A count that is far off, and has not come back since."""
+    """An unusual count that has not returned to normal since."""
 
     since: str  # the first period that was far off
     latest: Observation  # the last that was

@@ -106,7 +106,7 @@ class SeenTable:
 
 @dataclass(frozen=True)
 class Rulings:
-    """What a reading of a catalog is told, since no catalog shows it. Tables go by `origin`."""
+    """Facts that no catalog shows, for the code that reads one. Tables are keyed by `origin`."""
 
     accept_source: bool = False  # even if the URL now leads to another database
     accepted_losses: frozenset[TablePath] = frozenset()  # however large they are
@@ -127,7 +127,7 @@ class Notice:
 
     @property
     def cause(self) -> str:
-        """What tells it from all other notices."""
+        """The key that distinguishes this notice from all others."""
         return f"{self.table} {self.detail} {self.at}"
 
     def __str__(self) -> str:

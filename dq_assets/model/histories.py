@@ -1,4 +1,4 @@
-"""What `dq drop --history` and `dq rekey` tell of histories."""
+"""The results of `dq drop --history` and `dq rekey`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class DroppedHistory:
     Attributes:
         tables: The tables that were dropped.
         columns: The columns that were erased from histories.
-        unreached: The places that we write, and that may still have the values.
+        unreached: The places that dq writes to and could not erase. They may still have the values.
     """
 
     tables: Sequence[str]

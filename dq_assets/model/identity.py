@@ -1,4 +1,4 @@
-"""Which database an element was read from, so that another is never synced over it by mistake."""
+"""Identifies the database that an element was read from, so that dq notices a changed source."""
 
 import os
 from collections.abc import Mapping

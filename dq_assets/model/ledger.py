@@ -1,4 +1,4 @@
-"""What the ledger says of an element: how far it is done, and what it then held."""
+"""An element's ledger entry: the last period that was loaded, and what the table then held."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Checksum:
 
 @dataclass(frozen=True)
 class Definition:
-    """All that a project says about which rows an element holds."""
+    """The settings in `dq.yaml` that decide which rows an element holds."""
 
     query: str
     rules: str  # a hash of the kind, cardinality, source and schema
@@ -40,7 +40,7 @@ class Definition:
 
 @dataclass(frozen=True)
 class StoredMember:
-    """A member of a table as the table's rows have it, even while its own view is held back."""
+    """A listed column as it is stored in its table's rows, even while its view is held back."""
 
     element: str
     definition: Definition
@@ -51,7 +51,7 @@ class StoredMember:
 
 @dataclass(frozen=True)
 class StarredColumn:
-    """A column that `*` has taken, as its table's rows have it."""
+    """A column that `*` has taken, as it is stored in its table's rows."""
 
     name: str  # in the source
     column: Column
@@ -182,11 +182,11 @@ class Entry:
         return not self.source.is_same(identity_of(source.address, home))
 
     def is_ahead_of(self, real_time: datetime) -> bool:
-        """Whether it was written by a clock that was fast, so that its periods prove nothing."""
+        """Whether a fast clock wrote the entry. Its periods then cannot be trusted."""
         return max(self.done_until, self.verified_at) > real_time + CLOCK_SKEW
 
     def dropped(self) -> "Entry":
-        """As it counts while its table is gone: it fits no definition, so it is owed a re-sync."""
+        """The entry to use while its table is gone. It fits no definition, so a re-sync follows."""
         return replace(self, definition=replace(self.definition, rules=""))
 
     @property

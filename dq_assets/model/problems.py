@@ -61,7 +61,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class UnfinishedRuns:
-    """The runs that the daemon has started for some work since one last got to its end."""
+    """The runs that the daemon has started for some work since the last run that finished."""
 
     job: str
     since: datetime

@@ -21,10 +21,10 @@ def is_refresh_due(element: Element, entry: Entry, now: datetime) -> bool:
 
 
 def contents(entry: Entry) -> Entry:
-    """An entry without what every verification changes, even one that finds the same values.
+    """Returns an entry without the fields that change even when a verification finds no change.
 
-    The source's checksum is among that. It may be of row versions, and a write to a column that is
-    not copied gives the row a new one.
+    The source's checksum is one such field. It may be a checksum of row versions, and a write to a
+    column that is not copied gives the row a new version.
     """
     return replace(
         entry,
@@ -40,9 +40,10 @@ def contents(entry: Entry) -> Entry:
 def unchanged_entries(
     entries: Mapping[str, Entry], previous: Mapping[str, Entry]
 ) -> dict[str, Entry] | None:
-    """A commit's entries under their previous tokens, or None if the commit changes any contents.
+    """Returns a commit's entries with their previous tokens, or None if any contents changed.
 
-    Dagster, the checks and the lake tell a change by a new token, so they do not notice these.
+    Dagster, the checks and the lake detect a change by a new token. Keeping the old token hides
+    from them a refresh that changed nothing.
     """
     if any(n not in previous or contents(e) != contents(previous[n]) for n, e in entries.items()):
         return None

@@ -64,10 +64,14 @@ def _known_content(file: IncomingFile, intake: Intake, same: list[Delivery]) -> 
 
 
 def _known_snapshot(file: IncomingFile, same: list[Delivery]) -> Repeat | New:
-    """A snapshot that is written again on a later day is sent again, even if nothing has changed.
+    """Judges a snapshot whose content has come before.
 
-    That is told from a copy of the whole inbox by the file that the table holds, which a copy
-    touches too. That file also lands again after a refused one, so that the refusal ends.
+    A snapshot that is written again on a later day counts as sent again, even if nothing in it has
+    changed. Copying the whole inbox also gives files new times, but a copy touches the file that
+    the table currently holds too, which tells the two cases apart.
+
+    The file that the table holds is also loaded again after a refused file, so that the refusal
+    ends.
     """
     if any(d.status not in ("refused", "missing") and _is_same_file(d, file) for d in same):
         return Repeat()

@@ -1,7 +1,7 @@
-"""Tells a file that corrects an earlier one from the next day's file of the same name.
+"""Decides whether a file corrects an earlier file, or is just the next file of that name.
 
-A delivery that landed rows is corrected by a file that repeats them all. One that landed none
-keeps a sample of its records, as hashes, and is corrected by a file that has those.
+If the earlier delivery loaded rows, a correction must repeat all of them. If it loaded none, dq has
+kept hashes of a sample of its records, and a correction must have those records.
 """
 
 import hashlib

@@ -1,8 +1,8 @@
 """Finds the line on which a later file has a dead letter's record, fixed or not.
 
-That line is the letter's counterpart. It has the same key, or else it is the same record apart
-from the fields at fault. If nothing is left to compare, as with a line that could not be read, it
-is on the same line and has the same words.
+That line is the dead letter's counterpart. A counterpart has the same key, or else it is the same
+record apart from the invalid fields. Sometimes no field is left to compare, as with a line that
+could not be read. The counterpart must then have the same line number and the same words.
 """
 
 import re

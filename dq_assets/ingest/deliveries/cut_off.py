@@ -27,9 +27,9 @@ def expects_line_break(session: Session, name: str) -> bool:
 
 
 def with_cut_row_in_doubt(batch: Batch) -> Batch:
-    """Makes a dead letter of a table's last row, if no line break ends it.
+    """Makes a dead letter of a table's last row, if that row has no line break.
 
-    A line of JSON needs none, since it cannot be parsed unless it is whole.
+    A line of JSON needs no such check, since it cannot be parsed unless it is whole.
     """
     if not (batch.layout and batch.lines and batch.lines[-1] == batch.unended_line):
         return batch

@@ -1,8 +1,8 @@
-"""Recognizes a keyed feed's file as an earlier one, fixed, and not the next file of its name.
+"""Recognises a keyed feed's file as a fixed copy of an earlier file with the same name.
 
-A fixed file differs from its original only in the records that were dead letters. To tell that, a
-delivery with dead letters keeps a checksum of its valid records. The fixed file's rows take the
-original's place in the order of arrival, as replayed letters do.
+A fixed file differs from its original only in the records that were dead letters. To check that
+later, a delivery with dead letters keeps a checksum of its valid records. The fixed file's rows
+take the original's place in the order of arrival, as replayed dead letters do.
 """
 
 from collections.abc import Callable, Collection, Sequence

@@ -1,8 +1,9 @@
-"""Lands the rows that somebody added to a sheet, each only once however often the sheet is sent.
+"""Loads the rows that somebody added to a sheet. Each is loaded once, however often it is sent.
 
-A sheet's delivery keeps a keyed hash of each added row, and names the deliveries whose letters the
-sheet had. A later sheet for any of those is taken for another version of it. Any other sheet may or
-may not be one, so a row that it repeats becomes a dead letter.
+A sheet's delivery keeps a keyed hash of each added row. It also lists the deliveries whose dead
+letters the sheet had. A later sheet for any of those deliveries counts as a new version of the
+first sheet, so the rows that it repeats are skipped. For any other sheet dq cannot tell, so a
+repeated row becomes a dead letter.
 """
 
 from collections import Counter

@@ -1,8 +1,8 @@
-"""Tells what a spreadsheet did to a cell by itself from what a person typed into it.
+"""Distinguishes a person's edit of a cell from a change that the spreadsheet made by itself.
 
-A spreadsheet may turn the text 00123 into the number 123, round a long number, write a date its
-own way, or save in a code page that lacks some characters. None of that is an edit. Where a cell
-may be either, its row stays open.
+A spreadsheet may turn the text 00123 into the number 123, round a long number, write a date its own
+way, or save in a code page that lacks some characters. None of that is an edit. If a change could
+be either, the row's dead letter stays open.
 """
 
 import re

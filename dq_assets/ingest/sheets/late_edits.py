@@ -1,6 +1,7 @@
-"""Finds the rows of a sheet that were edited after their letters had been replayed.
+"""Finds the rows of a sheet that were edited after their dead letters had been replayed.
 
-Such an edit cannot land, since a letter lands once. It must not pass for a row that was sent twice.
+Such an edit cannot be loaded, since a dead letter is replayed only once. The edit must be reported,
+and not skipped as if the same row had been sent twice.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from dq_assets.warehouse.feeds import landing
 
 
 def differing(context: IngestContext, feed: Feed, letters: Sequence[FixedRecord]) -> set[str]:
-    """Returns the ids of the letters that are now valid otherwise than their rows in the table."""
+    """Returns the ids of the dead letters whose new fix is valid, but unlike the loaded row."""
     name, validator = feed.inbox.name, context.validator(feed)
     deliveries = [*{letter.delivery.received_at: letter.delivery for letter in letters}.values()]
     with context.project.warehouse.transaction(name) as session:  # which is rolled back

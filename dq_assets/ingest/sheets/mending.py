@@ -38,7 +38,7 @@ _EMPTIED = "all its cells were cleared. To give the record up, dismiss its dead 
 
 @dataclass(frozen=True)
 class Misfit:
-    """A row that is neither one letter's mended record nor a new one."""
+    """A row that is neither a mended dead letter nor a new record."""
 
     row: SheetRow
     why: str

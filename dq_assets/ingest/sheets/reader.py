@@ -54,7 +54,7 @@ class SheetRow:
 
     @property
     def has_errors(self) -> bool:
-        """Whether it has a letter's errors, which a row that was typed has not."""
+        """Whether the row has a dead letter's errors. A row that somebody added has none."""
         named = zip(self.header, self.cells, strict=False)
         return bool(_filled(cell for name, cell in named if name == ERRORS))
 

@@ -84,7 +84,7 @@ def _ingested(feed: Feed, file: IncomingFile, results: list[Replayed]) -> Ingest
 
 
 def _pass_on(feed: Feed, file: IncomingFile, owners: str) -> Ingested:
-    """Only notes a sheet that another feed takes from the same folder."""
+    """Records the sheet as seen. Another feed that shares the folder will replay it."""
     with file.transaction() as session:
         nothing = Mending(file.context, MendedSheet([], "", True), [feed])
         additions.land(session, feed, file, nothing, ())

@@ -1,6 +1,6 @@
-"""`dq.drafted.json`: the tables and columns that `dq init` last met, kept beside `dq.yaml`.
+"""`dq.drafted.json`: the tables and columns that `dq init` last saw, kept beside `dq.yaml`.
 
-One that is in this file and not in `dq.yaml` was removed by the user, and is never added again.
+If a name is in this file and not in `dq.yaml`, the user removed it. dq never adds it again.
 """
 
 import json
@@ -14,7 +14,11 @@ Drafted = dict[str, list[str]]  # the columns of one source, by table
 
 
 def drafted_before(project_file: Path, others: Collection[str]) -> Drafted:
-    """What was met in a source. Any name but those of the `others` was once its own."""
+    """Returns what `dq init` last saw in a source.
+
+    `others` names the project's other sources. Any other name in the file is taken for an earlier
+    name of this source.
+    """
     drafted: Drafted = {}
     for source, tables in _read(project_file).items():
         drafted |= tables if source not in others else {}

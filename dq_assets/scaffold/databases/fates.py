@@ -13,10 +13,11 @@ from dq_assets.model.following import SeenTable, TablePath, TablePaths
 
 @dataclass
 class Fates:
-    """A name is gone only if the source itself says that it has no such table or column.
+    """Tells whether a table or column is still there, was renamed, or is gone.
 
-    Its catalog does not suffice. That lacks names that work, such as SQLite's `rowid`, and in
-    MySQL also those that the user may no longer read.
+    A name is gone only if the source itself says that it has no such table or column. Absence from
+    the catalog is not enough. The catalog lacks some names that work, such as SQLite's `rowid`. In
+    MySQL it also lacks the names that the user may no longer read.
     """
 
     config: Config

@@ -1,7 +1,8 @@
-"""Keeps what was ignored or sensitive so, when it may have come back under another name.
+"""Keeps a table or column ignored or sensitive when it may have come back under another name.
 
-Most sources prove no rename, and none proves that values were copied to a new column. So whatever
-is new where such a column or table has just gone gets its mark, and the user is told why.
+Most sources cannot prove a rename, and none can prove that values were copied to a new column. So
+when an ignored or sensitive name goes and a new name appears in its place, the new name gets the
+same setting, and the user is told why.
 """
 
 from collections.abc import Collection, Iterable, Mapping
