@@ -105,7 +105,7 @@ def test_rows_that_fit_no_letter_land_nowhere_and_are_not_lost(lab):
     assert [(origin.removeprefix("inbox/orders/"), e[:21]) for origin, e in open_letters(lab)] == [
         ("a.csv:4", "there is no dead lett"),
         ("a.csv:8", "the file ends in this"),
-        ("monday.jsonl:2", "two different rows have"),
+        ("monday.jsonl:2", "two different rows ha"),
         ("monday.jsonl:3", 'price: "$3" is not of'),
     ]
 
