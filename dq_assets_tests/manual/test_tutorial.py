@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import dagster as dg
 import pytest
 from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
@@ -49,7 +50,8 @@ def test_the_tutorial(reader):
             page.wait_for_url("**/asset-groups**")
             launch(page, page.url, "All")
             see(page, partitions, "Materialized (8)")
-            see(page, f"{ui}/runs?view=BACKFILLS", "Completed")
+        with dg.DagsterInstance.from_config(str(reader.folder / ".dq/dagster")) as instance:
+            eventually(lambda: instance.get_backfills()[0].status.value == "COMPLETED_SUCCESS", 120)
         dev.send_signal(signal.SIGINT)
         assert dev.wait(90) == 0
     reader.follow()
