@@ -213,6 +213,8 @@ def _run(
 
 def _report(shell: Shell, outcomes: list[Outcome], as_json: bool, by_table: bool) -> Exit:
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
+    place = {name: number for number, name in enumerate(shell.project.config.elements)}
+    failures.sort(key=lambda failed: place.get(failed.element, 0))  # they come in no fixed order
     if as_json:
         show_json(outcomes=[_as_json(outcome) for outcome in outcomes])
     elif not shell.project.config.elements:

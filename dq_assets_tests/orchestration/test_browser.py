@@ -6,9 +6,9 @@ from contextlib import suppress
 import dagster as dg
 import pytest
 from dagster._core.scheduler.instigation import InstigatorType, TickStatus
-from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
+from dq_assets_tests.support.backfills import launch
 from dq_assets_tests.support.browser import browser_page
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.feeds import order
@@ -19,25 +19,6 @@ from dq_assets_tests.support.servers import eventually
 from dq_assets_tests.support.sheets import as_workbook, rows_in
 
 pytestmark = pytest.mark.server
-
-
-def launch(page, url, partitions):
-    page.goto(url)
-    choice = page.get_by_role("button", name=partitions, exact=True)
-
-    def has_dialog():  # a page that is still loading can drop a click
-        with suppress(PlaywrightTimeout):
-            page.get_by_role("button", name="Materialize").first.click(timeout=10_000)
-        with suppress(PlaywrightTimeout):
-            choice.wait_for(timeout=15_000)
-        return choice.is_visible()
-
-    eventually(has_dialog, 120, "the dialog of partitions")
-    choice.click()
-    page.get_by_role("button", name="Launch").last.click()
-    expect(page.get_by_text(re.compile("Launched|Created backfill")).first).to_be_visible(
-        timeout=60_000
-    )
 
 
 @pytest.mark.on("postgres")

@@ -138,10 +138,6 @@ class Reader:
             )
             matches = re.fullmatch(expected, "".join(_lines(printed, is_sync)))
             report = f"$ {command}\n{printed}(exit code {self.exit_code})\n\nThe page has:\n{shown}"
-            if os.environ.get("TMP_SOFT"):
-                if not matches or self.exit_code != code:
-                    print("MISMATCH", report.partition("\n\nThe page")[0])
-                continue
             assert matches, report
             assert self.exit_code == code, report
 
