@@ -3,15 +3,12 @@
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 
 import dagster as dg
 import pytest
-from playwright.sync_api import Error as PlaywrightError
-from playwright.sync_api import expect
 
-from dq_assets_tests.support.backfills import launch
 from dq_assets_tests.support.browser import browser_page
+from dq_assets_tests.support.clicks import launch, see
 from dq_assets_tests.support.manual import Reader
 from dq_assets_tests.support.servers import eventually, free_port, program
 
@@ -24,17 +21,6 @@ def reader(tmp_path):
     return reader
 
 
-def see(page, url, text):
-    def is_shown():
-        with suppress(PlaywrightError, AssertionError):  # the server may still be starting
-            page.goto(url)
-            expect(page.get_by_text(text).first).to_be_visible(timeout=10_000)
-            return True
-        return False
-
-    eventually(is_shown, 180, f"the text {text!r}")
-
-
 @pytest.mark.server
 def test_the_tutorial(reader):
     command, port = reader.take("dq dev\n").strip(), free_port()
@@ -43,8 +29,7 @@ def test_the_tutorial(reader):
     with reader.started(f"{command} --port {port}") as dev:
         with browser_page() as page:
             status = f"{ui}/assets/dq_project?view=checks&checkDetail=status"
-            see(page, status, "(orders__total): too many invalid rows")
-            expect(page.get_by_text("orders: behind schedule")).to_be_visible()
+            see(page, status, "(orders__total): too many invalid rows", "orders: behind schedule")
             see(page, partitions, "Missing (3)")
             page.get_by_text("Lineage", exact=True).first.click()
             page.wait_for_url("**/asset-groups**")

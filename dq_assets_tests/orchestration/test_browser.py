@@ -1,15 +1,14 @@
 """The Dagster UI in a real browser."""
 
 import re
-from contextlib import suppress
 
 import dagster as dg
 import pytest
 from dagster._core.scheduler.instigation import InstigatorType, TickStatus
 from playwright.sync_api import expect
 
-from dq_assets_tests.support.backfills import launch
 from dq_assets_tests.support.browser import browser_page
+from dq_assets_tests.support.clicks import launch, see
 from dq_assets_tests.support.daemon import dq_dev
 from dq_assets_tests.support.feeds import order
 from dq_assets_tests.support.following import follow_shop, source, wide
@@ -50,19 +49,6 @@ def test_a_user_launches_a_backfill_materializes_a_day_and_reads_a_failed_check(
         lab.db.run("UPDATE items SET sku = 'MENDED' WHERE id = 2")
         launch(page, f"{dev.url}/assets/value", "Latest")
         eventually(lambda: dev.materialized("value")[2:] == days, 120, "the materialization")
-
-
-def see(page, url, *texts):
-    """Opens a page until it has these texts."""
-
-    def has_texts():
-        page.goto(url)
-        with suppress(AssertionError):
-            for text in texts:
-                expect(page.get_by_text(text).first).to_be_visible(timeout=10_000)
-            return True
-
-    eventually(has_texts, 90, f"the page with {texts}")
 
 
 def follow(page, link):

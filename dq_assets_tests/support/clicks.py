@@ -1,8 +1,9 @@
-"""Launching a backfill in the Dagster UI."""
+"""What a user does in the Dagster UI, which may still be loading."""
 
 import re
 from contextlib import suppress
 
+from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
@@ -26,3 +27,16 @@ def launch(page, url, partitions):
     expect(page.get_by_text(re.compile("Launched|Created backfill")).first).to_be_visible(
         timeout=60_000
     )
+
+
+def see(page, url, *texts):
+    """Opens a page until it has these texts."""
+
+    def has_texts():
+        with suppress(AssertionError, PlaywrightError):  # the server may still be starting
+            page.goto(url)
+            for text in texts:
+                expect(page.get_by_text(text).first).to_be_visible(timeout=10_000)
+            return True
+
+    eventually(has_texts, 120, f"the page with {texts}")
