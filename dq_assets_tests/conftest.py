@@ -1,6 +1,10 @@
+import gc
 import os
 import select
+import shutil
 import socket
+import tempfile
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
@@ -17,15 +21,38 @@ from dq_assets_tests.support.servers import MariaDB, Postgres
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("DQ_PROJECT", None)
 os.environ.pop("DAGSTER_HOME", None)
+if "PYTEST_XDIST_WORKER" in os.environ and os.environ.get("LD_PRELOAD") == "libjemalloc.so.2":
+    del os.environ["LD_PRELOAD"]  # see the Makefile. What a test starts runs as it does for users
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Keeps temporary files in memory if there is room, so that no commit waits for a disk."""
+    with suppress(AttributeError, OSError):  # only Linux has this folder
+        memory = os.statvfs("/dev/shm")
+        has_room = memory.f_bavail * memory.f_frsize > 8 * 2**30
+        if has_room and not memory.f_flag & os.ST_NOEXEC and "TMPDIR" not in os.environ:
+            os.environ["TMPDIR"] = tempfile.tempdir = "/dev/shm"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported here lasts for the whole run, so it is never searched for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_generate_tests(metafunc):
     """A `lab` has a SQLite source, or those that an `on` mark names, and a DuckDB warehouse.
 
     A test marked `both_warehouses` also runs on PostgreSQL, with the first of its sources.
+    If a test runs on both SQLite and DuckDB sources, the fast tier has time only for SQLite.
     """
     if "lab" not in metafunc.fixturenames:
         return
@@ -37,7 +64,8 @@ def pytest_generate_tests(metafunc):
     if any("engine" in names for names in given):
         metafunc.parametrize("warehouse", ["duckdb", "postgres"] if both else ["duckdb"])
     elif on or both:
-        pairs = [pytest.param(engine, "duckdb", id=engine) for engine in engines]
+        slow = {"duckdb": [pytest.mark.slow]} if "sqlite" in engines else {}
+        pairs = [pytest.param(e, "duckdb", id=e, marks=slow.get(e, [])) for e in engines]
         pairs += [pytest.param(engines[0], "postgres", id=f"{engines[0]} to postgres")] * bool(both)
         metafunc.parametrize(("engine", "warehouse"), pairs)
 
@@ -50,6 +78,16 @@ def pytest_collection_modifyitems(items):
         uses = {params.get("engine"), params.get("warehouse"), *item.fixturenames}
         if uses & {"postgres", "mysql", "mariadb", "openssh", "s3_server"}:
             item.add_marker("server")
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    """Empties the folder of a test that has passed."""
+    failures = request.session.testsfailed
+    yield tmp_path
+    if request.session.testsfailed == failures:
+        shutil.rmtree(tmp_path, ignore_errors=True)
+        tmp_path.mkdir(exist_ok=True)  # so that no other test gets a path that dq has cached
 
 
 @pytest.fixture
@@ -88,8 +126,14 @@ def _serve(kind):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_of_session():
     yield from _serve(Postgres)
+
+
+@pytest.fixture
+def postgres(postgres_of_session):
+    yield postgres_of_session
+    databases.drop_databases(postgres_of_session)
 
 
 @pytest.fixture(scope="session")

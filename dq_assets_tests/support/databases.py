@@ -2,7 +2,7 @@
 
 import sqlite3
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from urllib.parse import quote
 
 import duckdb
@@ -33,6 +33,7 @@ class OnServer(Database):
         if name is None:
             name = f"db_{uuid.uuid4().hex[:12]}"
             self.run(f"CREATE DATABASE {name}")
+            server.databases.append(name)
         self.name = name
 
     @property
@@ -48,6 +49,14 @@ class PostgresDatabase(OnServer):
         connection = psycopg.connect(self.url, autocommit=True, options="-c timezone=UTC")
         connection.adapters.register_loader("json", TextLoader)
         return connection
+
+
+def drop_databases(postgres):
+    """Drops the databases that tests have created, each of which autovacuum would keep visiting."""
+    while postgres.databases:
+        drop = f"DROP DATABASE IF EXISTS {postgres.databases.pop()} WITH (FORCE)"
+        with suppress(psycopg.errors.ObjectInUse):  # as by a prepared transaction
+            PostgresDatabase(postgres, "postgres").run(drop)
 
 
 class MysqlDatabase(OnServer):

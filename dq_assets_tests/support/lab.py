@@ -15,6 +15,7 @@ from click.testing import CliRunner
 from dq_assets import Failed, Project
 from dq_assets.cli import main
 from dq_assets_tests.support.servers import unavailable
+from dq_assets_tests.support.warehouse_files import reading
 
 DAY_0 = datetime(2026, 4, 26, tzinfo=UTC)
 SKU_QUERY = "SELECT id, sku FROM items WHERE sku IS NOT NULL AND sku <> ''"
@@ -135,7 +136,8 @@ class Lab:
     def sql(self, query, write=False):
         if self.warehouse:
             return self.warehouse.run(query) if write else self.warehouse.rows(query)
-        with duckdb.connect(self.folder / "warehouse.duckdb", read_only=not write) as connection:
+        path = self.folder / "warehouse.duckdb"
+        with duckdb.connect(path) if write else reading(path) as connection:
             return connection.execute("SET TimeZone = 'UTC'").execute(query).fetchall()
 
     def held_open(self):

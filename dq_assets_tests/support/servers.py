@@ -60,6 +60,7 @@ class Server:
             shutil.chown(self.folder, self.user)
         self.data = self.folder / "data"
         self.process = None
+        self.databases = []  # the names of those that tests have created
 
     def call(self, *command, **options):
         done = subprocess.run(
@@ -107,6 +108,8 @@ class Postgres(Server):
             return
         (self.folder / "password").write_text(PASSWORD)
         options = ["-U", "dq", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale"]
+        # The password is stored as MD5, since checking it against SCRAM would slow each login down.
+        options += ["--auth-local=md5"]
         self.call(self.bin / "initdb", *options, "--no-sync", self.data)
 
     @property
