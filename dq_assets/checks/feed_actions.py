@@ -9,7 +9,8 @@ from itertools import chain
 
 from dq_assets.checks.markdown import JobLink, escape, format_remedy, no_link
 from dq_assets.checks.state import IntakeState
-from dq_assets.model.feeds import STDIN, Delivery, Feed
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import STDIN, Feed
 from dq_assets.outputs.rejects import upkeep
 from dq_assets.outputs.rejects.names import sheet_of
 from dq_assets.remote.files import GONE

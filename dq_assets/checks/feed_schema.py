@@ -10,7 +10,8 @@ from dq_assets.checks.lag import failure_finding
 from dq_assets.checks.markdown import JobLink, escape, no_link
 from dq_assets.checks.schema import dead_letter_tables, validity_metadata
 from dq_assets.checks.state import IntakeState
-from dq_assets.model.feeds import STDIN, DayTotal, Delivery, Feed, Inbox, Intake
+from dq_assets.model.deliveries import DayTotal, Delivery
+from dq_assets.model.feeds import STDIN, Feed, Inbox, Intake
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.model.plurals import count
 from dq_assets.model.problems import Problem

@@ -10,7 +10,8 @@ from dq_assets.checks.base import Check, CheckResult, Metric
 from dq_assets.checks.markdown import JobLink
 from dq_assets.checks.state import Asset, IntakeState
 from dq_assets.checks.volume import describe_anomaly, volume_metrics, volume_result
-from dq_assets.model.feeds import DayTotal, Inbox
+from dq_assets.model.deliveries import DayTotal
+from dq_assets.model.feeds import Inbox
 from dq_assets.model.findings import Observation, Series, Volume
 from dq_assets.model.plurals import count
 

@@ -5,7 +5,8 @@ from dq_assets.checks.feed_actions import dismiss_link
 from dq_assets.checks.markdown import JobLink, escape
 from dq_assets.checks.state import Asset, ProjectState
 from dq_assets.config import Config
-from dq_assets.model.feeds import UNCLAIMED, Delivery
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.problems import Problem
 
 _LISTED = 10

@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from dq_assets.config import Config
 from dq_assets.errors import ConfigError
+from dq_assets.model.deliveries import Delivery, FeedSummary, Repeats
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import Delivery, FeedSummary, Inbox, Repeats
+from dq_assets.model.feeds import Inbox
 from dq_assets.model.findings import PendingCheck
 from dq_assets.model.ledger import Entry
 from dq_assets.model.outcomes import Failure, Status

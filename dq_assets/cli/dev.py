@@ -10,7 +10,7 @@ from dq_assets.cli.render import say
 from dq_assets.cli.shell import Exit, Shell, command
 from dq_assets.cli.sync_lines import describe
 from dq_assets.errors import UsageError
-from dq_assets.model.feeds import Ingested
+from dq_assets.model.ingested import Ingested
 from dq_assets.model.outcomes import Failed, Outcome
 
 port_option = click.option(

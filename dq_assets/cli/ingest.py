@@ -22,7 +22,7 @@ from dq_assets.cli.shell import (
     names_argument,
 )
 from dq_assets.cli.sync_lines import describe
-from dq_assets.model.feeds import Ingested, Replayed, replay_summary
+from dq_assets.model.ingested import Ingested, Replayed, replay_summary
 from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.model.plurals import count
 

@@ -75,7 +75,9 @@ def _describe_drafted(source: "NewSource", done: str) -> None:
     for reason, names in source.draft.omissions().items():
         _list(f"Left out ({reason})", names)
     _list("Copied as they are, with no key", [table.name for table in tables if not table.key])
-    _list("Named otherwise here", [f"{t.relation} is {t.name}" for t in tables if t.is_name_taken])
+    _list(
+        "Renamed in the warehouse", [f"{t.relation} is {t.name}" for t in tables if t.is_name_taken]
+    )
     if columns > _MANY_COLUMNS:
         say(
             "Each listed column is an asset, and a rename or drop of one needs `dq init --update`. "

@@ -44,7 +44,7 @@ def report(
     Example: dq report --from 2026-04-01 --to 2026-04-30 --output april.html
     """
     written = shell.project.report(*names, owner=owner, start=start, end=end, output=output)
-    found = count(len(written.troubles), "problem") if written.troubles else "no problem"
+    found = count(len(written.troubles), "problem") if written.troubles else "no problems"
     say(f"Wrote {written.path}. It shows {found}.")
     if written.lack:
         complain(f"It lacks the tables' past, since {written.lack}\nRun it again later.")

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 
 from dq_assets import queries
+from dq_assets.model.deliveries import FeedSummary
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Definition, Entry
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dq_assets.demo.shop import Shop
 from dq_assets.ingest.dead_letters import load_fix
-from dq_assets.model.feeds import Ingested
 from dq_assets.model.following import Notice
+from dq_assets.model.ingested import Ingested
 from dq_assets.model.outcomes import Failed, Outcome
 from dq_assets.model.periods import format_duration
 from dq_assets.project import Project

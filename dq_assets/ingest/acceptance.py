@@ -10,7 +10,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.errors import UsageError
-from dq_assets.model.feeds import Delivery, Ingested
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.ingested import Ingested
 from dq_assets.runtime import file_names
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import Session

@@ -9,7 +9,8 @@ from dq_assets.errors import DqError, StorageError, UsageError, WarehouseBusyErr
 from dq_assets.ingest import inbox, polls
 from dq_assets.ingest.losses import record_losses
 from dq_assets.ingest.sheets.strays import files_and_sheets_in
-from dq_assets.model.feeds import UNCLAIMED, FailedFile, Feed, Inbox, partition_of
+from dq_assets.model.deliveries import FailedFile
+from dq_assets.model.feeds import UNCLAIMED, Feed, Inbox, partition_of
 from dq_assets.model.locations import Location, RemotePath, split_url
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import LastFailure, SeenFile

@@ -14,7 +14,8 @@ from dq_assets.ingest.deliveries import cut_off
 from dq_assets.ingest.formats import Batch, ReadOptions, read_records
 from dq_assets.ingest.formats.content import Content, content_of
 from dq_assets.ingest.formats.partitions import partition_values, with_values
-from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, partition_of
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import UNCLAIMED, Feed, partition_of
 from dq_assets.model.locations import Location
 from dq_assets.model.problems import SeenFile
 from dq_assets.privacy import forgotten

@@ -24,7 +24,10 @@ Day = date | str | None
 
 
 class DeadLetters:
-    """Some of the open dead letters, as `Project.dead_letters` chooses them."""
+    """A choice of open dead letters. `Project.dead_letters` makes one.
+
+    It holds only the choice. Each method reads the dead letters that match at that moment.
+    """
 
     def __init__(
         self,
@@ -43,7 +46,16 @@ class DeadLetters:
         self._choice = Choice(chosen, *days, origin, at)
 
     def groups(self) -> list[Group]:
-        """Counts the letters by name and error, the commonest first."""
+        """Count the dead letters by feed or element, and by error.
+
+        Returns:
+            A group for each error, the commonest first. It has the `name`, `reason`, `count`,
+            `first_day`, `last_day` and an `example` of the error.
+
+        Example:
+            >>> [(group.name, group.count) for group in project.dead_letters().groups()]
+            [('orders', 1)]
+        """
         with self._context.warehouse.read() as session:
             groups = dead_letters.groups(session, self._choice) if session else []
         feeds = self._context.config.sensitive_feeds
@@ -52,7 +64,17 @@ class DeadLetters:
         ]
 
     def export(self) -> Iterator[Letter]:
-        """Yields the letters in order of arrival, from a spool, so that a replay can run too."""
+        """Yield the dead letters in order of arrival. You can replay them while you iterate.
+
+        Yields:
+            A dict for each dead letter, with its `id`, `name`, `origin`, `received_at`, `errors`
+            and `raw`, which is the rejected record as text.
+
+        Example:
+            >>> [letter] = project.dead_letters("orders").export()
+            >>> letter["origin"], "6 each" in letter["raw"]
+            ('inbox/orders/a.csv:3', True)
+        """
         from dq_assets.batches.spool import Spool
 
         with self._context.warehouse.read() as session:
@@ -69,21 +91,34 @@ class DeadLetters:
                 yield from batch.to_pylist()
 
     def write(self, file: IO[bytes]) -> int:
-        """Exports the letters as JSON Lines, and returns how many."""
+        """Write the dead letters as JSON Lines to an open binary file, and return how many.
+
+        Example:
+            >>> with open("letters.jsonl", "wb") as file:
+            ...     project.dead_letters().write(file)
+            1
+        """
         import orjson
 
         lines = (orjson.dumps(x, option=orjson.OPT_APPEND_NEWLINE) for x in self.export())
         return sum(1 for _ in map(file.write, lines))
 
     def save(self, path: str | Path) -> int:
-        """Exports the letters to a file that `Project.replay` takes, and returns how many.
+        """Write the dead letters to a file that you can fix and pass to `Project.replay`.
 
         Args:
-            path: With the ending `.xlsx` or `.csv` it is a sheet, which holds the letters of one
-                feed. With `.jsonl` it has any letters, as JSON Lines.
+            path: A name that ends in `.xlsx` or `.csv` gives a spreadsheet, which holds the dead
+                letters of one feed. One that ends in `.jsonl` gives JSON Lines, with no such limit.
+
+        Returns:
+            How many dead letters were written.
+
+        Raises:
+            DqError: The name has another ending, or a spreadsheet would not be of exactly one feed.
 
         Example:
-            project.dead_letters("orders").save("letters.xlsx")
+            >>> project.dead_letters("orders").save("letters.xlsx")
+            1
         """
         from dq_assets.outputs.sheets.writer import write_sheet
 
@@ -123,13 +158,24 @@ class DeadLetters:
                 raise dismissals.none_has_status(session, self._choice, "open")
 
     def dismiss(self, ids: Iterable[str] = (), *, dry_run: bool = False, undo: bool = False) -> int:
-        """Closes the letters unreplayed, and returns how many.
+        """Close the dead letters without loading their records. They stay in the table.
 
         Args:
-            ids: Only these letters. If one is unknown, or is not open or with `undo` dismissed,
-                it raises, and none is changed.
-            dry_run: Only count them.
-            undo: Reopen the dismissed letters instead.
+            ids: Only the dead letters with these ids.
+            dry_run: Count the dead letters, and change nothing.
+            undo: Reopen the dead letters that were dismissed.
+
+        Returns:
+            How many dead letters were changed.
+
+        Raises:
+            DqError: An id is unknown, or its dead letter is not open (with `undo`, not dismissed).
+                No dead letter is changed then.
+
+        Example:
+            >>> letters = project.dead_letters("orders")
+            >>> letters.dismiss(), letters.dismiss(undo=True)
+            (1, 1)
         """
         return self.dismissal(ids, dry_run=dry_run, undo=undo).count
 

@@ -16,7 +16,9 @@ from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.snapshots import write_snapshot
 from dq_assets.ingest.splitter import RecordSplitter
-from dq_assets.model.feeds import Delivery, Feed, Ingested
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import Feed
+from dq_assets.model.ingested import Ingested
 from dq_assets.model.outcomes import Failure
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import deliveries, landing

@@ -13,7 +13,8 @@ from dq_assets.ingest.deliveries.corrections import record_hash
 from dq_assets.ingest.envelope import SURROGATE, Record, assign_ids, digest_of, strings_in, unpack
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.records import storable
-from dq_assets.model.feeds import ManifestSet, Sample
+from dq_assets.model.deliveries import Sample
+from dq_assets.model.feeds import ManifestSet
 from dq_assets.validation.kinds import REFERENCE, SchemaRegistry
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import versions

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from dq_assets.errors import StorageError
-from dq_assets.model.feeds import Receipt
+from dq_assets.model.deliveries import Receipt
 from dq_assets.runtime.context import ProjectContext
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import deliveries, losses

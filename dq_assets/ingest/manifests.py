@@ -15,7 +15,9 @@ from dq_assets.ingest.formats.content import open_text, raw_of, unreadable_as
 from dq_assets.ingest.formats.records import storable
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.inspection import ENVELOPE, MAX_MANIFEST, Errors, Inspection, error_lines
-from dq_assets.model.feeds import Delivery, Ingested, ManifestSet
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import ManifestSet
+from dq_assets.model.ingested import Ingested
 from dq_assets.model.outcomes import Failure, Validity
 from dq_assets.model.plurals import count
 from dq_assets.privacy import forgotten

@@ -4,7 +4,9 @@ from contextlib import suppress
 
 from dq_assets.errors import StorageError
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.model.feeds import UNCLAIMED, Ingested, Repeats
+from dq_assets.model.deliveries import Repeats
+from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.model.ingested import Ingested
 
 _NAMED = 10  # repeats of a day. The rest are only counted
 

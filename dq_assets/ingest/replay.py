@@ -19,7 +19,9 @@ from dq_assets.ingest.formats.delimited import parse_row, reparse_cells
 from dq_assets.ingest.formats.jsonl import parse_record
 from dq_assets.ingest.formats.partitions import partition_values, with_values
 from dq_assets.ingest.inspection import Inspection, error_lines
-from dq_assets.model.feeds import UNCLAIMED, Delivery, Feed, ManifestSet, Replayed
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import UNCLAIMED, Feed, ManifestSet
+from dq_assets.model.ingested import Replayed
 from dq_assets.privacy import forgotten
 from dq_assets.privacy.disclosure import WITHHELD
 from dq_assets.runtime import file_names

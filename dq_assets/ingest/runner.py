@@ -20,15 +20,9 @@ from dq_assets.ingest.formats.content import raw_of
 from dq_assets.ingest.losses import record_losses
 from dq_assets.ingest.sheets.runner import ingest_if_sheet
 from dq_assets.ingest.stream import StreamWriter
-from dq_assets.model.feeds import (
-    NOTHING_NEW,
-    UNCLAIMED,
-    Feed,
-    Ingested,
-    Intake,
-    ManifestSet,
-    UnusableFile,
-)
+from dq_assets.model.deliveries import UnusableFile
+from dq_assets.model.feeds import UNCLAIMED, Feed, Intake, ManifestSet
+from dq_assets.model.ingested import NOTHING_NEW, Ingested
 from dq_assets.model.locations import Location
 from dq_assets.model.outcomes import Failure
 from dq_assets.model.problems import SeenFile

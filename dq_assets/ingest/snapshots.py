@@ -7,7 +7,7 @@ from dq_assets.errors import RowsRefusedError, SnapshotShrinkError
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.deliveries.cut_off import how_cut_off
 from dq_assets.ingest.splitter import RecordSplitter
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.model.outcomes import is_large_loss
 from dq_assets.model.plurals import count
 from dq_assets.warehouse import Session

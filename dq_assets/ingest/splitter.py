@@ -13,7 +13,8 @@ from dq_assets.ingest.context import IngestContext
 from dq_assets.ingest.deliveries.corrections import sample_of
 from dq_assets.ingest.formats.left_out import LeftOutTally
 from dq_assets.ingest.formats.records import Batch
-from dq_assets.model.feeds import Delivery, Feed, Sample
+from dq_assets.model.deliveries import Delivery, Sample
+from dq_assets.model.feeds import Feed
 from dq_assets.model.lines import KNOWN, LeftOut, origin_of
 from dq_assets.privacy.forgotten import WITHHELD, Forgotten
 from dq_assets.warehouse import Session

@@ -21,7 +21,9 @@ from dq_assets.ingest.feeds import record_delivery
 from dq_assets.ingest.formats.jsonl import parse_lines
 from dq_assets.ingest.formats.records import CHUNK, MAX_RECORD
 from dq_assets.ingest.splitter import RecordSplitter
-from dq_assets.model.feeds import STDIN, Delivery, Feed, Ingested
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import STDIN, Feed
+from dq_assets.model.ingested import Ingested
 from dq_assets.privacy import forgotten
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import deliveries, landing

@@ -18,8 +18,7 @@ from dq_assets.errors import DqError, SetupError, StorageError
 from dq_assets.journal.forgotten_keys import ForgottenKeys
 from dq_assets.journal.store import StateStore
 from dq_assets.model.checks import Tested
-from dq_assets.model.elements import Address, Element
-from dq_assets.model.feeds import (
+from dq_assets.model.deliveries import (
     FailedFile,
     FeedSummary,
     Receipt,
@@ -27,6 +26,7 @@ from dq_assets.model.feeds import (
     UnusableFile,
     WrittenSheet,
 )
+from dq_assets.model.elements import Address, Element
 from dq_assets.model.findings import CrossCheck, PendingCheck, References, SourceTable, Volume
 from dq_assets.model.following import SeenSource
 from dq_assets.model.ledger import Entry

@@ -59,7 +59,9 @@ class Erasure:
         lines += self._open_points()
         if self.is_dry_run and (self.kept or self.linked_kept):
             lines.append("A real run syncs first, and also erases what the source has deleted.")
-        return "\n".join([*lines, "Yours to see to:", *(f"  {place}" for place in self.advice)])
+        return "\n".join(
+            [*lines, "Also remove the data from:", *(f"  {place}" for place in self.advice)]
+        )
 
     def _open_points(self) -> Iterator[str]:
         if self.kept and self.is_dry_run:
@@ -71,7 +73,7 @@ class Erasure:
             )
         if self.linked_past:
             yield (
-                f"Linked rows have a past: {_counted(self.linked_past)}. "
+                f"Linked rows still have earlier data: {_counted(self.linked_past)}. "
                 "Forget the keys with --linked to erase it."
             )
         yield from (f"Not reached: {place}" for place in self.unreached)

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 from dq_assets.checks.state import IntakeState
 from dq_assets.errors import StorageError
 from dq_assets.journal import Journal
-from dq_assets.model.feeds import FeedSummary, Inbox, Receipt
+from dq_assets.model.deliveries import FeedSummary, Receipt
+from dq_assets.model.feeds import Inbox
 from dq_assets.model.outcomes import Failure, State, Status, Validity
 from dq_assets.runtime.context import ProjectContext
 

@@ -7,8 +7,9 @@ from functools import partial
 
 import dagster as dg
 
+from dq_assets.model.deliveries import DayTotal
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import DayTotal, Feed, Inbox
+from dq_assets.model.feeds import Feed, Inbox
 from dq_assets.model.wide import WideView
 from dq_assets.orchestration import event_log, freshness, metadata
 from dq_assets.orchestration.checks import Results, results_of

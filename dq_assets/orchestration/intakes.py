@@ -7,7 +7,8 @@ import dagster as dg
 from pydantic import Field
 
 from dq_assets.errors import DqError
-from dq_assets.model.feeds import TAGS, Feed, Ingested, Intake
+from dq_assets.model.feeds import TAGS, Feed, Intake
+from dq_assets.model.ingested import Ingested
 from dq_assets.model.outcomes import Failed
 from dq_assets.orchestration import checks, event_log, freshness, metadata
 from dq_assets.orchestration.event_log import Event

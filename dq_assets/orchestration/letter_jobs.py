@@ -16,7 +16,8 @@ import dagster as dg
 from pydantic import Field
 
 from dq_assets.errors import UsageError
-from dq_assets.model.feeds import UNCLAIMED, Replayed
+from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.model.ingested import Replayed
 from dq_assets.model.outcomes import Outcome, Sample
 from dq_assets.model.plurals import count
 from dq_assets.orchestration import metadata

@@ -7,8 +7,8 @@ from functools import cached_property
 import dagster as dg
 
 from dq_assets.errors import DqError
+from dq_assets.model.deliveries import FeedSummary
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Entry
 from dq_assets.model.periods import Cadence
 from dq_assets.orchestration import freshness

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from dq_assets.model.feeds import Delivery, Feed, partition_of, plain_name
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import Feed, partition_of, plain_name
 from dq_assets.model.locations import Location, RemotePath, Server, split_url
 from dq_assets.privacy.secret import Secret
 from dq_assets.remote import files

@@ -8,7 +8,8 @@ from typing import IO
 from dq_assets.errors import UsageError
 from dq_assets.ingest import arrivals
 from dq_assets.ingest.dead_letters import Day, DeadLetters, Fix, Letter, instant
-from dq_assets.model.feeds import UNCLAIMED, Ingested, Replayed
+from dq_assets.model.feeds import UNCLAIMED
+from dq_assets.model.ingested import Ingested, Replayed
 from dq_assets.model.locations import Location, RemotePath
 from dq_assets.model.outcomes import Outcome
 from dq_assets.outputs.publish import publish

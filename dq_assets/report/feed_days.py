@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 
-from dq_assets.model.feeds import DayTotal, FeedSummary, Inbox
+from dq_assets.model.deliveries import DayTotal, FeedSummary
+from dq_assets.model.feeds import Inbox
 from dq_assets.model.outcomes import Validity
 from dq_assets.model.plurals import count
 from dq_assets.model.problems import PastFailure

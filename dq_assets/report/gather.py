@@ -8,7 +8,8 @@ from datetime import date, datetime
 from dq_assets.checks.cross_check import SourceCrossCheck
 from dq_assets.checks.state import ElementState, IntakeState
 from dq_assets.errors import DqError
-from dq_assets.model.feeds import UNCLAIMED, Feed, FeedSummary
+from dq_assets.model.deliveries import FeedSummary
+from dq_assets.model.feeds import UNCLAIMED, Feed
 from dq_assets.model.ledger import CLOCK_SKEW, Entry
 from dq_assets.model.outcomes import Validity
 from dq_assets.model.outputs import ExportState

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from dq_assets.checks.state import ElementState, IntakeState, ViewState
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.model.findings import References
 from dq_assets.model.problems import Problem
 from dq_assets.monitor.survey import Survey

@@ -18,8 +18,8 @@ from dq_assets.config.spec import Duration
 from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
 from dq_assets.following.record import BRIEFLY, Record
 from dq_assets.journal import Journal
+from dq_assets.model.deliveries import FeedSummary
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.following import Rulings, SeenSource
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy.disclosure import public_cause

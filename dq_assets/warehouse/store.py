@@ -8,8 +8,8 @@ from typing import Literal, Protocol
 from dq_assets.engines.registry import open_warehouse
 from dq_assets.engines.session import Session
 from dq_assets.errors import PermanentError, SetupError, StorageError, SupersededError, UsageError
+from dq_assets.model.deliveries import FeedSummary
 from dq_assets.model.elements import Address, Element
-from dq_assets.model.feeds import FeedSummary
 from dq_assets.model.ledger import Entry
 from dq_assets.privacy.disclosure import public_cause
 from dq_assets.warehouse import environment, ledger, migrations, proofs, restores

@@ -136,7 +136,10 @@ def test_without_linked_it_exits_1_and_a_later_run_still_finds_the_rows(shop, li
     delete_customer(shop)
     first = shop.dq("forget", "customers", "1", day=1)
     assert (first.exit_code, versions(shop, "lines")) == (1, [10, 11, 20])
-    assert "Linked rows have a past: 2 in lines__history. Forget the keys with" in first.stdout
+    assert (
+        "Linked rows still have earlier data: 2 in lines__history. Forget the keys with"
+        in first.stdout
+    )
     assert shop.project(1).forget("customers", 3, linked=True).erased == {}
     second = shop.dq("forget", "customers", "1", "--linked", day=1)
     assert (second.exit_code, versions(shop, "lines")) == (0, [20])

@@ -18,7 +18,8 @@ from dq_assets.ingest.formats.content import format_of, raw_of
 from dq_assets.ingest.inbox import unchanged
 from dq_assets.ingest.inspection import Inspection
 from dq_assets.ingest.splitter import RecordSplitter
-from dq_assets.model.feeds import Delivery, Feed, Intake
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import Feed, Intake
 from dq_assets.remote.files import GONE, file_stat
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import deliveries

@@ -10,7 +10,7 @@ from typing import Any
 
 from dq_assets.batches.columns import json_text
 from dq_assets.ingest.context import IncomingFile
-from dq_assets.model.feeds import Delivery, Sample
+from dq_assets.model.deliveries import Delivery, Sample
 from dq_assets.validation.records import ValidatedRecords
 
 _SAMPLED = 100  # records

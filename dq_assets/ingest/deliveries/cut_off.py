@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dq_assets.batches.columns import json_text
 from dq_assets.ingest.formats.records import Batch, Unreadable
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import deliveries
 

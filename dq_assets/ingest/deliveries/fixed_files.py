@@ -12,7 +12,7 @@ from dq_assets.ingest.deliveries.corrections import VERSIONS, record_hash
 from dq_assets.ingest.deliveries.counterparts import Counterparts
 from dq_assets.ingest.inspection import Inspection
 from dq_assets.ingest.splitter import RecordSplitter
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import landing
 from dq_assets.warehouse.letters import feed_letters

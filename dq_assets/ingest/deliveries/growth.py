@@ -8,7 +8,8 @@ from dq_assets.errors import UnreadableError
 from dq_assets.ingest.context import IncomingFile
 from dq_assets.ingest.deliveries.verdicts import Extends, New
 from dq_assets.ingest.formats.content import content_of, format_of
-from dq_assets.model.feeds import Delivery, Feed
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import Feed
 from dq_assets.remote import files
 
 

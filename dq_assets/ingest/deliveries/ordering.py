@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from dq_assets.ingest.context import IncomingFile, IngestContext
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.model.locations import Location, Stat
 from dq_assets.privacy.file_names import clear_name
 from dq_assets.remote.files import file_stat

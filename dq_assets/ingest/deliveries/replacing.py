@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from dq_assets.ingest.deliveries.verdicts import Corrected, Corrects
 from dq_assets.ingest.splitter import RecordSplitter
-from dq_assets.model.feeds import NOTHING_NEW, Delivery
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.ingested import NOTHING_NEW
 from dq_assets.warehouse import Session
 from dq_assets.warehouse.feeds import deliveries, landing
 from dq_assets.warehouse.letters import dead_letters, feed_letters

@@ -6,7 +6,7 @@ A file with `nothing_new` is recorded like any other, but does not count as the 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.warehouse.letters.feed_letters import Letter
 
 

@@ -26,7 +26,9 @@ from dq_assets.ingest.sheets.mending import Mending, Misfit
 from dq_assets.ingest.sheets.reader import SheetRow
 from dq_assets.ingest.sheets.records import RowError
 from dq_assets.ingest.splitter import RecordSplitter
-from dq_assets.model.feeds import Delivery, Feed, Replayed
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import Feed
+from dq_assets.model.ingested import Replayed
 from dq_assets.model.lines import origin_of
 from dq_assets.outputs.sheets.cells import ERRORS, LETTER
 from dq_assets.warehouse import Session

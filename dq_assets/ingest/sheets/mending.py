@@ -20,7 +20,8 @@ from dq_assets.ingest.replay import (
 from dq_assets.ingest.sheets import late_edits
 from dq_assets.ingest.sheets.reader import MendedSheet, SheetRow
 from dq_assets.ingest.sheets.records import RowError, RowReader
-from dq_assets.model.feeds import Feed, Replayed
+from dq_assets.model.feeds import Feed
+from dq_assets.model.ingested import Replayed
 from dq_assets.outputs.sheets.cells import ERRORS, LETTER
 from dq_assets.outputs.sheets.rows import LetterRow, rows_of
 from dq_assets.privacy.disclosure import without_value

@@ -18,7 +18,8 @@ from dq_assets.ingest.sheets import additions
 from dq_assets.ingest.sheets.mending import Mending
 from dq_assets.ingest.sheets.reader import NO_IDS, MendedSheet, read_sheet
 from dq_assets.ingest.sheets.strays import ENDINGS
-from dq_assets.model.feeds import Feed, Ingested, Replayed, replay_summary
+from dq_assets.model.feeds import Feed
+from dq_assets.model.ingested import Ingested, Replayed, replay_summary
 from dq_assets.model.lines import origin_of
 from dq_assets.model.outcomes import Sample, Validity
 from dq_assets.outputs.sheets.cells import LETTER

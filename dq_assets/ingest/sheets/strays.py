@@ -13,7 +13,8 @@ from pathlib import Path
 
 from dq_assets.errors import PermanentError, StorageError
 from dq_assets.ingest import inbox
-from dq_assets.model.feeds import Feed, FeedSummary, Inbox
+from dq_assets.model.deliveries import FeedSummary
+from dq_assets.model.feeds import Feed, Inbox
 from dq_assets.model.locations import Location
 from dq_assets.outputs.rejects.names import is_in_rejects
 from dq_assets.remote.files import StillWritingError, fetched, file_stat

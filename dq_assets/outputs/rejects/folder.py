@@ -15,7 +15,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dq_assets.model.feeds import Delivery, Feed, WrittenSheet
+from dq_assets.model.deliveries import Delivery, WrittenSheet
+from dq_assets.model.feeds import Feed
 from dq_assets.model.locations import Location
 from dq_assets.outputs.rejects.names import SheetNames
 from dq_assets.outputs.sheets.writer import write_sheet

@@ -8,7 +8,8 @@ sheets.
 import re
 from collections.abc import Iterable
 
-from dq_assets.model.feeds import STDIN, Delivery, Feed
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import STDIN, Feed
 from dq_assets.model.locations import Location
 from dq_assets.runtime.context import ProjectContext
 

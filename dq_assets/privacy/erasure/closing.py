@@ -163,7 +163,7 @@ def advice(config: Config, subject: Subject, unfollowed: Collection[Unfollowed])
     yield "the files in the inbox, and the supplier" if subject.records else "the source"
     yield from (f"{key}, which is not followed" for key in unfollowed)
     yield "backups, exports, and your own tables and copies"
-    yield "Dagster's events from before a column was marked `sensitive`, or of one that is not"
+    yield "Dagster's event log, for columns that were not marked `sensitive` at the time"
     if not config.warehouse.is_file:
         yield "PostgreSQL's write-ahead log, its archives and standbys"
         yield "PostgreSQL's server log, which may quote statements and rows"

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from dq_assets.journal import Journal, Namespace
-from dq_assets.model.feeds import STDIN, Delivery, Feed
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import STDIN, Feed
 from dq_assets.model.lines import CHANGED_HEADER, hidden_sheet, sheet_label
 from dq_assets.outputs.publish import publish_erasure
 from dq_assets.privacy import forgotten, secret

@@ -29,7 +29,9 @@ def followed_in(context: ProjectContext, source: str) -> Followed:
     notes["Sensitive"] = [name for anchor in anchors for name in _sensitive(anchor)]
     notes["Copied as they are, with no key"] = [a.name for a in anchors if not a.key_width]
     paths = ((str(seen[anchor.name].path), anchor.name) for anchor in anchors)
-    notes["Named otherwise here"] = [f"{path} is {name}" for path, name in paths if path != name]
+    notes["Renamed in the warehouse"] = [
+        f"{path} is {name}" for path, name in paths if path != name
+    ]
     return Followed(len(anchors), sum(a.key_width + len(a.value_members) for a in anchors), notes)
 
 

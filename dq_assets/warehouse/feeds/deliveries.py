@@ -7,7 +7,8 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from dq_assets.engines.session import Session
-from dq_assets.model.feeds import STDIN, UNCLAIMED, DayTotal, Delivery, FeedSummary, Receipt, Sample
+from dq_assets.model.deliveries import DayTotal, Delivery, FeedSummary, Receipt, Sample
+from dq_assets.model.feeds import STDIN, UNCLAIMED
 from dq_assets.warehouse import settings
 
 # The first fields of a delivery have columns. The others are in the JSON object `detail`, unless

@@ -11,8 +11,9 @@ from datetime import datetime
 import pyarrow as pa
 
 from dq_assets.errors import SetupError
+from dq_assets.model.deliveries import Delivery
 from dq_assets.model.elements import Column
-from dq_assets.model.feeds import EXTRA, TAGS, Delivery
+from dq_assets.model.feeds import EXTRA, TAGS
 from dq_assets.warehouse.feeds.deliveries import PLACES, recount
 from dq_assets.warehouse.feeds.origins import LINE, after_file
 from dq_assets.warehouse.store import Session, quote

@@ -4,7 +4,7 @@ Each becomes a delivery with the status `missing` and one dead letter. So it is 
 dismissed, and its file gets its old day and place if it comes again.
 """
 
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.warehouse.feeds import deliveries
 from dq_assets.warehouse.letters.dead_letters import letter_id
 from dq_assets.warehouse.store import Session

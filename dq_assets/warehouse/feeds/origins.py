@@ -1,6 +1,6 @@
 """SQL that turns a record's line into its `_dq_origin`, and back, as `model/lines.py` does."""
 
-from dq_assets.model.feeds import Delivery
+from dq_assets.model.deliveries import Delivery
 from dq_assets.model.lines import SHEET_LINES, SHEET_ORIGIN, sheet_label
 
 LINE = f"""(

@@ -5,7 +5,8 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from dq_assets.model.feeds import Delivery, ManifestSet
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.feeds import ManifestSet
 from dq_assets.privacy import forgotten
 from dq_assets.warehouse.feeds.landing import prepare_table
 from dq_assets.warehouse.store import Session

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
+from dq_assets.model.deliveries import Delivery
 from dq_assets.model.elements import Element
-from dq_assets.model.feeds import UNCLAIMED, Delivery
+from dq_assets.model.feeds import UNCLAIMED
 from dq_assets.model.outcomes import Sample, Validity
 from dq_assets.privacy import secret
 from dq_assets.privacy.disclosure import without_value

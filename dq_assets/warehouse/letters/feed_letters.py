@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from dq_assets.model.feeds import Delivery, Replayed
+from dq_assets.model.deliveries import Delivery
+from dq_assets.model.ingested import Replayed
 from dq_assets.model.lines import line_of
 from dq_assets.privacy import forgotten
 from dq_assets.warehouse.feeds import deliveries, losses
