@@ -1,11 +1,13 @@
-"""Keeps forgotten keys forgotten when the warehouse is restored from an older backup.
+"""Keeps erased data erased when the warehouse is restored from an older backup.
 
 Each machine's journal has a copy of `_dq.forgotten`. A decision that the warehouse has lost is put
 back from there. If the warehouse may hold the key's data again, the key is marked `restored`, and
-nothing is published until `dq forget` has erased it once more.
+nothing is published until `dq forget` has erased it once more. The names that `dq drop --history`
+has erased are listed and marked in the same way.
 """
 
 import json
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -22,10 +24,11 @@ from dq_assets.warehouse import ledger, secret_ids
 from dq_assets.warehouse.feeds import record_fields
 
 LINKED = ("",)  # in place of a key's fields, if the rows that link to it were erased too
+_DROPPED = "(dropped with history)"  # in place of a table. The field is the name that was dropped.
 
 
 class RestoredError(SetupError):
-    """The warehouse may hold data that `dq forget` had erased."""
+    """The warehouse may hold data that had been erased."""
 
 
 class KeptKeys(Protocol):
@@ -59,8 +62,25 @@ def mirror(session: Session, kept: KeptKeys) -> bool:
     return False
 
 
+def note_drops(session: Session, names: Collection[str]) -> None:
+    """Lists the names that `dq drop --history` erases, so that a restore of them is noticed."""
+    for name in names:
+        forgotten.add(session, _DROPPED, [name], [(name,)])
+
+
+def undone_drops(decided: Mapping[Listed, Decision]) -> list[str]:
+    """The names that `dq drop --history` has to erase again."""
+    return sorted(
+        {
+            json.loads(fields)[0]
+            for (name, fields, _), last in decided.items()
+            if name == _DROPPED and last.state == "restored"
+        }
+    )
+
+
 def refuse_if_restored(session: Session) -> None:
-    """Raises while the warehouse may hold the data of keys that were forgotten."""
+    """Raises while the warehouse may hold data that was erased."""
     restored = f"{forgotten.TABLE} WHERE state = 'restored'"
     if secret.read(session) and session.count(restored):
         names = "SELECT element FROM _dq.elements UNION SELECT name FROM _dq.deliveries"
@@ -76,8 +96,19 @@ def restored_error(
     undone = {
         k: last.at for k, last in decided.items() if last.state == "restored" and k[0] in known
     }
-    if not undone:
+    steps = [_forget_again(undone)] if undone else []
+    if dropped := undone_drops(decided):
+        steps.append(f"Run `dq drop {shlex.join(dropped)} --history` again.")
+    if not steps:
         return None
+    return RestoredError(
+        "the warehouse was restored from a backup made before an erasure, and may hold the erased "
+        "data again.",
+        " ".join([*steps, "Until then, nothing is published."]),
+    )
+
+
+def _forget_again(undone: Mapping[Listed, int]) -> str:
     first = min(undone.values()) // 10**9  # which is 0 if version 0.5.0 erased it
     since = f"{datetime.fromtimestamp(first, UTC):%Y-%m-%d %H:%M} UTC" if first else "the backup"
     linked = json.dumps(LINKED)
@@ -88,12 +119,7 @@ def restored_error(
             if fields == linked or (name, linked, hash_) not in undone
         }
     )
-    return RestoredError(
-        "the warehouse was restored from a backup made before a `dq forget`, and may hold erased "
-        "data again.",
-        f"Run {' and '.join(commands)} again, with all keys that were forgotten since "
-        f"{since}. Until then, nothing is published.",
-    )
+    return f"Run {' and '.join(commands)} again, with all keys that were forgotten since {since}."
 
 
 def _command(name: str, fields: Sequence[str]) -> str:
@@ -126,7 +152,7 @@ def _judged(session: Session, lost: Mapping[Listed, Decision]) -> dict[Listed, D
             if last.at >= empty_at:
                 suspects[name, fields].add(hash_)
     for (name, fields), hashes in suspects.items():
-        if _may_hold(session, name, tuple(json.loads(fields)), hashes):
+        if name == _DROPPED or _may_hold(session, name, tuple(json.loads(fields)), hashes):
             for listed in ((name, fields, hash_) for hash_ in hashes):
                 judged[listed] = Decision(lost[listed].at, "restored")
     return judged

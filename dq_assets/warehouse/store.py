@@ -189,8 +189,12 @@ class Warehouse:
         return entries
 
     def commit_forgetting(self, session: Session) -> None:
-        """Commits a change to the forgotten keys, and copies them to where no restore reaches."""
+        """Commits a change to the forgotten keys, and mirrors them."""
         session.commit()
+        self.mirror_forgotten(session)
+
+    def mirror_forgotten(self, session: Session) -> None:
+        """Copies the list of what was erased to the journal, where no restore reaches it."""
         restores.reconcile(session, self._mirror.forgotten_keys)
 
     def feed_summaries(self, wait: float | None = None) -> dict[str, FeedSummary]:

@@ -108,3 +108,41 @@ def test_restored_linked_rows_are_not_published_until_they_are_forgotten_again(l
     assert "Run `dq forget c KEY... --linked` again" in str(lab.project(2).forget("c", 1))
     assert published(lab, "SELECT id FROM o__history") == [(2,)]
     assert lab.project(2).forget("c", 1, linked=True).exit_code == 0
+
+
+@pytest.mark.parametrize("columns", ["*", ["name", "email"]])
+def test_a_restored_column_is_not_published_until_it_is_dropped_again(lab, columns):
+    lab.db.run("CREATE TABLE people (id BIGINT, name TEXT, email TEXT)")
+    lab.db.run("INSERT INTO people VALUES (1, 'ann', 'ann@example.com')")
+    lab.declare_table("people", columns=columns, history=True)
+    lab.save(publish="copy.duckdb")
+    lab.project(0).sync()
+    restore = back_up(lab)
+    lab.db.run("ALTER TABLE people DROP COLUMN email")
+    lab.declare_table("people", columns="*" if columns == "*" else ["name"], history=True)
+    lab.save(publish="copy.duckdb")
+    lab.project(1).sync()
+    lab.project(1).drop_history("people__email")
+    restore()
+    with pytest.raises(DqError, match="Run `dq drop people__email --history` again"):
+        lab.project(2).sync()
+    assert "ann@example.com" not in str(published(lab, "FROM people__history"))
+    assert lab.project(2).drop_history("people__email").unreached == []
+    assert "ann@example.com" not in str(lab.sql("SELECT * FROM people__history"))
+    assert restores(lab) == []
+
+
+def test_a_drop_is_accepted_again_though_the_backup_is_older_than_the_table(lab):
+    lab.feed(key="num")
+    lab.drop("a.jsonl", [order(1)])
+    lab.ingest(0)
+    restore = back_up(lab)
+    lab.db.run("CREATE TABLE people AS SELECT 1 AS id, 'ann' AS name")
+    lab.declare_table("people", columns=["name"], history=True)
+    lab.project(0).sync()
+    del lab.config["tables"]
+    lab.save()
+    lab.project(1).drop_history("people*")
+    restore()
+    lab.project(2).drop_history("people*")
+    assert restores(lab) == []

@@ -28,7 +28,7 @@ from dq_assets.outputs import abandoned
 from dq_assets.privacy.erasure.closing import replace_copies
 from dq_assets.privacy.erasure.rows import LETTERS, letters_of, parsed
 from dq_assets.runtime.context import ProjectContext, matching
-from dq_assets.warehouse import contents, settings, views
+from dq_assets.warehouse import contents, restores, settings, views
 from dq_assets.warehouse.changes.view import stamps_table
 from dq_assets.warehouse.history import keys as history_keys
 from dq_assets.warehouse.history.adoption import adopt_histories
@@ -46,7 +46,7 @@ def drop_with_history(
     store, past, left = context.journal.store, past_columns(context), leftovers.leftovers(context)
     noted = {name: str(json.loads(text)) for name, text in store.read(_UNFINISHED).items()}
     known = noted | unread_columns(context) | {name: each.table for name, each in past.items()}
-    names = _matching(context, patterns, [*left, *known])
+    names = _matching(context, patterns, [*left, *known, *_undone_by_restore(context)])
     names += _other_names(context, names, known)
     columns = _under_all_names(context, [past[name] for name in names if name in past], past)
     names += [name for name, column in past.items() if column in columns and name not in names]
@@ -69,6 +69,13 @@ def drop_with_history(
     if not unreached:
         store.write(_UNFINISHED, {}, names)
     return DroppedHistory(tables, columns, unreached)
+
+
+def _undone_by_restore(context: ProjectContext) -> list[str]:
+    """These names are accepted even if the restored warehouse turns out not to have them."""
+    context.warehouse.ledger()  # which notices a restore
+    context.warehouse.release()
+    return restores.undone_drops(context.journal.forgotten_keys.decisions())
 
 
 def _matching(context: ProjectContext, patterns: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -136,7 +143,9 @@ def _erase(
             note_dropped(session, name, None)
         entries = drop_former(session, former, context.config.views)
         note_erasure(session)
+        restores.note_drops(session, names)
         changes.commit_drops(context, session, tables)
+        context.warehouse.mirror_forgotten(session)
     context.journal.mirror_entries(entries.values())
 
 
