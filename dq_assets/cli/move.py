@@ -31,9 +31,9 @@ def relabel(shell: Shell, environment: str) -> None:
     """Take over a copy of another environment's warehouse.
 
     A warehouse is labelled with the `environment` of the first project that wrote to it, and dq
-    refuses to use it from any other environment. This command changes the label from ENVIRONMENT
-    to this project's environment. Run it only on a copy, such as a backup of production that you
-    restored for staging.
+    refuses to use it from any other environment. This command gives it this project's label
+    instead. ENVIRONMENT is the label that it has now. Run it only on a copy, such as a backup of
+    production that you restored for staging.
 
     \b
     Example: dq relabel production

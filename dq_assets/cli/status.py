@@ -208,7 +208,7 @@ def diff(shell: Shell, names: tuple[str, ...], output: str | None, as_json: bool
 def _show_diff(checked: Sequence[CrossCheck], history: dict[str, list[int]]) -> None:
     trends = {name: " ".join(map(str, faults[-8:])) for name, faults in history.items()}
     show_table(
-        ("element", "missing", "extra", "different", "pending", "faults so far, oldest first"),
+        ("element", "missing", "extra", "different", "pending", "faults in recent diffs"),
         [
             (c.element, c.missing, c.extra, c.different, c.pending, trends[c.element])
             for c in checked

@@ -31,6 +31,7 @@ class Story:
     def scenes(self) -> Iterator[Scene]:
         caches = shutil.ignore_patterns("__*")
         shutil.copytree(_HERE / "project", self._folder, ignore=caches, dirs_exist_ok=True)
+        yield "These are nine days of a sample shop. The demo causes every error on purpose.\n"
         yield "1. The first load. A table is read once, and each column is an element of its own."
         self._shop.create(self._at(-9, 12))
         yield from self._sync(-8, "items", _SHOWN, "items__category", "stock__quantity")
@@ -54,7 +55,7 @@ class Story:
     def _following(self, project: Project) -> Iterator[Scene]:
         yield "\n8. The table reviews is followed, so nothing needs an edit when it gains a column."
         yield from self._migrate(project, "ADD language TEXT DEFAULT 'en'")
-        yield "   Then stars becomes rating. In SQLite that looks like a drop and an add."
+        yield "   Its column stars is renamed to rating. SQLite shows that as a drop and an add."
         yield from self._migrate(project, "RENAME stars TO rating")
         columns = project.sql("SELECT * EXCLUDE (_dq_rejected) FROM reviews__wide").columns
         yield f"   reviews__wide has {', '.join(columns)}. edit_token looks secret, and stays out."

@@ -240,7 +240,7 @@ def require_file(source: Source) -> Path:
     if not path.is_file():
         raise SourceRefusedError(
             f"the source {source.name} is {path}, and there is no such file.",
-            "Check its URL. A relative path starts at the folder of dq.yaml.",
+            "Check the source's URL. A relative path starts at the folder of dq.yaml.",
         )
     return path
 
@@ -248,12 +248,12 @@ def require_file(source: Source) -> Path:
 def refused(source: Source, message: str) -> SourceRefusedError:
     return SourceRefusedError(
         f"the source {source.name} rejects the login: {message}",
-        "Check its URL and the user's rights.",
+        "Check the source's URL and the user's rights.",
     )
 
 
 def unreachable(source: Source, message: str) -> SourceUnavailableError:
     return SourceUnavailableError(
         f"cannot reach the source {source.name}: {message}",
-        "Check its URL, and that the server runs.",
+        "Check the source's URL, and that the server runs.",
     )

@@ -8,6 +8,7 @@ from dq_assets.following.columns import FORBIDDEN, ColumnChanges
 from dq_assets.model.following import Notice, SeenColumn, SeenTable, TablePath
 
 _NAME_IS_TAKEN = "Another column has the old name now, so check the queries that read it."
+_GRANT = "To copy it, grant the source's user SELECT on it."
 
 
 class Notices:
@@ -39,7 +40,8 @@ class Notices:
 
     def withheld_table(self, table: SeenTable) -> None:
         detail = f"The table {table.path} {table.withheld}."
-        remedy = "To copy it, give it an entry of its own under `tables:`."
+        entry = "To copy it, give it an entry of its own under `tables:`."
+        remedy = _GRANT if table.withheld == FORBIDDEN else entry
         self._add(table, "", "a table is not copied", detail, remedy)
 
     def dropped_table(self, table: SeenTable) -> None:
@@ -70,8 +72,8 @@ def _of_columns(changes: ColumnChanges, is_new_table: bool) -> Iterator[tuple[st
     for old, new in changes.pairs:
         name, was_taken = new.name, old is not None and not old.withheld
         if new.withheld:
-            if old is None or was_taken:
-                yield name, "a column is not copied", *_withheld(old, new)
+            if old is None or was_taken or is_new_table:
+                yield name, "a column is not copied", *_withheld(old if was_taken else None, new)
         elif old and old.name != name:
             detail = f"The column {old.name} is now named {name}."
             remedy = _kept(old.name, "with the same values")
@@ -90,7 +92,7 @@ def _withheld(old: SeenColumn | None, new: SeenColumn) -> tuple[str, str]:
     earlier = f", which was {old.name}," if old and old.name != new.name else ""
     remedy = "To copy it, list it under `columns` of an entry for {table}."
     if new.withheld == FORBIDDEN:
-        remedy = "To copy it, grant the source's user SELECT on it."
+        remedy = _GRANT
     if old:
         remedy = f"{_kept(old.name, 'as NULL')} {remedy}"
     return f"The column {new.name}{earlier} {new.withheld}.", remedy

@@ -15,7 +15,7 @@ from datetime import datetime
 from dq_assets.config.names import free_name
 from dq_assets.config.wishes import Wishes
 from dq_assets.extract.catalog import Catalog, Table, snake
-from dq_assets.following.columns import ColumnChanges, column_changes
+from dq_assets.following.columns import FORBIDDEN, ColumnChanges, column_changes
 from dq_assets.following.foreign_keys import foreign_keys
 from dq_assets.following.keys import choose_key, declared_keys
 from dq_assets.following.notices import Notices
@@ -111,9 +111,9 @@ class _Reading:
     def _is_watched(self, table: Table) -> bool:
         """An ignored table is recorded too, so that it does not arrive under a new name."""
         wishes, path = self._wishes, table.path
-        is_readable = table.kind == "table" and bool(table.columns and table.name)
+        is_table = table.kind == "table" and bool(table.name and (table.columns or table.forbidden))
         is_kept_out = bool(table.id and wishes.source.follow) and wishes.ignores_by_name(path)
-        return is_readable and (wishes.wants(path, path) or is_kept_out)
+        return is_table and (wishes.wants(path, path) or is_kept_out)
 
     def _is_followed(self, table: SeenTable) -> bool:
         return table.origin not in self._with_entry and self._wishes.wants(table.origin, table.path)
@@ -153,7 +153,7 @@ class _Reading:
             self.notices.renamed_table(old, new)
         if old and (moved := self._paths_by_id.get(old.id, new.path)) != new.path:
             self.notices.swapped_table(old, moved)
-        self.notices.columns(new, changes, is_new_table=old is None)
+        self.notices.columns(new, changes, is_new_table=old is None or bool(old.withheld))
         return self._with_key(table, old, new, changes) if self._is_followed(new) else new
 
     def _reason_to_withhold(self, table: SeenTable) -> str:
@@ -166,7 +166,9 @@ class _Reading:
         if table.was and self._wishes.ignores_by_name(table.was):
             return f"used to be named {table.was}, which is under `ignore`"
         is_empty = all(column.withheld for column in table.columns)
-        return "has no column that '*' takes" if is_empty else ""
+        if is_empty and any(column.withheld == FORBIDDEN for column in table.columns):
+            return FORBIDDEN
+        return "has no column that can be copied" if is_empty else ""
 
     def _with_past(self, table: Table, new: SeenTable) -> SeenTable:
         """Adds to what erasure and sensitivity need to know, even once the source has lost it."""

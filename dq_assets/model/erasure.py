@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dq_assets.model.outcomes import Failed
+from dq_assets.model.plurals import count
 
 _LISTED = 10  # tables in one sentence
 
@@ -51,7 +52,9 @@ class Erasure:
 
     def __str__(self) -> str:
         verb = "Would erase" if self.is_dry_run else "Erased"
-        lines = [f"{verb} {rows:,} from {table}." for table, rows in self.erased.items()]
+        lines = [
+            f"{verb} {count(rows, 'row')} from {table}." for table, rows in self.erased.items()
+        ]
         lines = lines or [f"Nothing was found to erase{' yet' if self.is_dry_run else ''}."]
         if self.linked_kept:
             state = "are current" if self.is_dry_run else "stay, since the source has them"

@@ -105,7 +105,7 @@ class Validity:
             few = {0: "There is nothing to validate.", 1: "The only one is valid."}
             return few.get(total, f"All {total:,} are valid.")
         share = math.floor(self.share * 10_000) / 100  # never rounded up to 100%
-        shortfall = "" if self.passed else f", under min_valid of {self.min_valid * 100:g}%"
+        shortfall = "" if self.passed else f", but min_valid is {self.min_valid * 100:g}%"
         return f"{self.invalid:,} of {total:,} invalid: {share:g}% are valid{shortfall}."
 
 
@@ -230,9 +230,9 @@ class Failed:
 
     def __str__(self) -> str:
         table = (
-            f"It is unchanged, and done through {self.last_period}."
+            f"The copy is unchanged, and loaded through {self.last_period}."
             if self.last_period
-            else "Nothing of it was written."
+            else "Nothing was written to the copy."
         )
         return (
             f"{self.declared_at}  {self.element}: {self.failure.cause}\n"

@@ -31,7 +31,7 @@ from dq_assets.scaffold.project_file import (
 )
 from dq_assets.scaffold.writing import all_or_nothing, append_lines
 
-_IGNORED = (".env", ".dq/", "warehouse.duckdb*", ".warehouse.duckdb.*")
+_IGNORED = (".env", ".dq/", "*.duckdb", "*.duckdb.*")
 
 
 def start_project(path: Path) -> None:

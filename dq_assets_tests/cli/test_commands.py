@@ -49,7 +49,7 @@ def test_now_takes_a_duration_before_the_real_time(lab, given, hours):
 def test_sync_exits_1_under_min_valid_and_0_at_it(lab):
     lab.items(4, schema={"pattern": "[123]"})
     result = lab.dq("sync")
-    assert (result.exit_code, "75% are valid, under min_valid" in result.stdout) == (1, True)
+    assert (result.exit_code, "75% are valid, but min_valid" in result.stdout) == (1, True)
     lab.save(defaults={"min_valid": 0.75})
     assert lab.dq("sync").exit_code == 0
 
@@ -62,7 +62,7 @@ def test_a_broken_query_is_explained_with_its_line_and_the_tables_state(lab):
     assert result.exit_code == 3
     assert result.stderr.partition("  ")[2] == (
         "sku: the source says: no such table: items.\n"
-        "It is unchanged, and done through 2026-04-26. "
+        "The copy is unchanged, and loaded through 2026-04-26. "
         "Fix the query or the source; the next run catches up.\n"
     )
     assert lab.dq("check").exit_code == 2

@@ -142,6 +142,31 @@ def test_a_lost_grant_fails_and_is_no_drop(lab):
     assert sync_all(lab, 2) == ["orders: The column note is gone."]
 
 
+@pytest.mark.on("postgres")
+def test_a_table_that_the_user_may_not_read_is_named_and_copied_once_it_is_granted(lab):
+    follow_shop(lab)
+    user = f"u_{lab.db.name}"
+    lab.db.run(
+        f"CREATE USER {user} PASSWORD 'pw'",
+        f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {user}",
+    )
+    url = f"{lab.db.scheme}://{user}:pw@{lab.db.url.partition('@')[2]}"
+    lab.save(sources={"shop": {"url": url, "follow": ["*"]}})
+    sync_all(lab, 0)
+    lab.db.run("CREATE TABLE refunds (id int PRIMARY KEY, total int, api_key text)")
+    lab.db.run("INSERT INTO refunds VALUES (1, 5, 'k')")
+    assert sync_all(lab, 1) == ["refunds: The table refunds may not be read by the user."]
+    assert sync_all(lab, 2) == []
+
+    lab.db.run(f"GRANT SELECT ON refunds TO {user}")
+    assert sync_all(lab, 3) == [
+        "refunds: The table refunds is new.",
+        "refunds: The column api_key looks secret.",
+    ]
+    assert lab.columns("refunds__wide") == ["id", "total", "_dq_rejected"]
+    assert wide(lab, "refunds", "id, total") == [(1, 5)]
+
+
 def test_the_loss_of_most_columns_fails_until_it_is_forced(lab):
     follow_shop(lab)
     sync_all(lab, 0)

@@ -101,7 +101,7 @@ def test_a_table_of_secrets_alone_is_left_out_until_it_has_another_column(lab):
     follow_shop(lab, follow=["regions", "api*"])
     lab.db.run("CREATE TABLE api_tokens_old (value TEXT)")
     assert sync_all(lab, 0) == [
-        "api_tokens_old: The table api_tokens_old has no column that '*' takes."
+        "api_tokens_old: The table api_tokens_old has no column that can be copied."
     ]
     assert sync_all(lab, 1) == []
     lab.db.run("ALTER TABLE api_tokens_old ADD COLUMN id INTEGER")

@@ -66,7 +66,7 @@ def test_generated_columns_and_foreign_keys_are_published(lab, before):
 def test_forget_keeps_a_users_tables_with_their_rules(lab, before):
     lab.save(publish="copy.duckdb", lake="lake")
     done = lab.dq("forget", "people", 1, day=1)
-    assert (done.exit_code, "Erased 1 from people__history" in done.stdout) == (0, True), (
+    assert (done.exit_code, "Erased 1 row from people__history" in done.stdout) == (0, True), (
         done.output
     )
     with duckdb.connect(lab.folder / "copy.duckdb", read_only=True) as copy:

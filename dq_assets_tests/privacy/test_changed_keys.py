@@ -51,7 +51,7 @@ def test_a_key_that_was_not_read_before_is_refused_until_the_old_one_is_named(sh
         assert (shop.dq("forget", "c", 7, day=5).exit_code, names(shop)) == (0, "bb")
     assert shop.columns("c__history") == ["id", "name", "valid_from", "valid_to", "no"]
     assert_refused(shop, 3)
-    assert shop.dq("rekey", "c", 1, "--erase").stdout == "Erased 1 from c__history.\n"
+    assert shop.dq("rekey", "c", 1, "--erase").stdout == "Erased 1 row from c__history.\n"
     assert (shop.project(5).forget("c", 3).exit_code, names(shop)) == (1, "b")
     assert [result.history_edit for result in shop.project(5).diff("c")] == [""]
 

@@ -114,9 +114,9 @@ def test_a_former_child_loses_its_past_and_keeps_its_current_row(shop):
     assert (dry.exit_code, dry.stdout.splitlines()[:4]) == (
         0,
         [
-            "Would erase 1 from customers__history.",
-            "Would erase 2 from orders__history.",
-            "Would erase 1 from lines__history.",
+            "Would erase 1 row from customers__history.",
+            "Would erase 2 rows from orders__history.",
+            "Would erase 1 row from lines__history.",
             "Linked rows are current: 1 in orders, 1 in lines.",
         ],
     )

@@ -54,7 +54,10 @@ def test_changes_without_a_stamp_arrive_and_are_reported(lab):
         "INSERT INTO items VALUES (3, 'NO-STAMP', NULL)",
         "UPDATE items SET sku = 'QUIET' WHERE id = 1",
     )
-    assert "repaired 2 keys that changed_at did not show" in lab.dq("sync", "sku", day=1).stdout
+    assert (
+        "repaired 2 keys that had changed without a new changed_at"
+        in lab.dq("sync", "sku", day=1).stdout
+    )
     assert lab.table("sku") == [(1, "QUIET"), (2, "S2"), (3, "NO-STAMP")]
 
 

@@ -80,7 +80,9 @@ class DuckReader(DigestingReader):
                 f"cannot read the source {name}: {message}", "The next run catches up."
             )
         if self.connection is None:
-            return SourceRefusedError(f"cannot open the source {name}: {message}", "Check its URL.")
+            return SourceRefusedError(
+                f"cannot open the source {name}: {message}", "Check the source's URL."
+            )
         refusal = QueryError(f"the source says: {message}")
         refusal.quotes_rows = not isinstance(error, _NAME_ERRORS)  # binding samples files
         refusal.is_unknown_name = bool(_UNKNOWN_NAME.match(message))

@@ -64,7 +64,9 @@ class SqliteReader(Reader):
                 f"cannot read the source {name}: {error}.", "The next run catches up."
             )
         if code in _UNUSABLE:
-            return SourceRefusedError(f"cannot open the source {name}: {error}.", "Check its URL.")
+            return SourceRefusedError(
+                f"cannot open the source {name}: {error}.", "Check the source's URL."
+            )
         refusal = QueryError(f"the source says: {error}.")
         refusal.is_unknown_name = str(error).startswith(("no such column", "no such table"))
         return refusal

@@ -8,6 +8,7 @@ from dq_assets.config.mistakes import suggest_name
 from dq_assets.errors import StorageError, UsageError
 from dq_assets.model.elements import HISTORY_SUFFIX
 from dq_assets.model.histories import EarlierKey
+from dq_assets.model.plurals import count
 from dq_assets.privacy.erasure.columns import erase_from_copies, note_erasure
 from dq_assets.privacy.erasure.owners import NEVER, End, Owners
 from dq_assets.privacy.erasure.request import parse_key
@@ -60,11 +61,11 @@ def erase_until(context: ProjectContext, name: str, number: int) -> str:
         until = end.eras[index + 1].since
         assert until
         older = f"valid_from < {history.instant(until)}"
-        count = delete_versions(session, end.element, older, context.config.elements)
+        rows = delete_versions(session, end.element, older, context.config.elements)
         note_erasure(session)
         owners.save(end, index, replace(end.eras[index], told=()))
         session.commit()
-    done = f"Erased {count:,} from {end.element}{HISTORY_SUFFIX}."
+    done = f"Erased {count(rows, 'row')} from {end.element}{HISTORY_SUFFIX}."
     if unreached := erase_from_copies(context, [end.element]):
         raise StorageError(f"{done} Not reached: {' '.join(unreached)}")
     return done
