@@ -1,4 +1,4 @@
--- The sample database of the guides, for PostgreSQL. Load it into an empty database named shop.
+-- The sample database of the guides, for PostgreSQL. sample.md says how to load it.
 CREATE TABLE customers (
     customer_id integer PRIMARY KEY,
     email text,

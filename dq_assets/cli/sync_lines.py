@@ -89,9 +89,8 @@ def describe(outcome: Done, width: int = 0, changed_columns: Sequence[str] = ())
         changes = outcome.changes
         parts.insert(1, f"+{changes.inserted:,} ~{changes.updated:,} -{changes.deleted:,}")
         if changes.unstamped:
-            parts.append(
-                f"repaired {count(changes.unstamped, 'key')} that had changed without a new changed_at"
-            )
+            keys = count(changes.unstamped, "key")
+            parts.append(f"repaired {keys} that had changed without a new changed_at")
     if validity.invalid:
         parts.append(count(validity.invalid, "dead letter"))
     if changed_columns:

@@ -10,7 +10,7 @@ from dq_assets_tests.benchmarks.environments import programs
 from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.inboxes import Webhook
 from dq_assets_tests.support.manual import BIN, ROOT, Reader
-from dq_assets_tests.support.servers import Postgres, eventually, free_port, program
+from dq_assets_tests.support.servers import PASSWORD, Postgres, eventually, free_port, program
 from dq_assets_tests.support.sheets import as_workbook, rows_in
 
 pytestmark = pytest.mark.server
@@ -27,6 +27,19 @@ def sample_shop(server):
 @pytest.fixture
 def shop(postgres):
     return sample_shop(postgres)
+
+
+def test_loading_the_sample(postgres, tmp_path):
+    name = f"sample_{postgres.port}"
+    login = {"PGHOST": "127.0.0.1", "PGPORT": str(postgres.port), "PGUSER": "dq"}
+    shop = PostgresDatabase(postgres, name)
+    real = {SHOP_URL: shop.url, " shop": f" {name}", "docs/": f"{ROOT}/docs/"}
+    reader = Reader("docs/guides/sample.md", tmp_path, real=real, PGPASSWORD=PASSWORD, **login)
+    postgres.databases.append(name)
+    reader.follow()
+
+    (tmp_path / "dq.yaml").write_text("sources: {shop: {url: '${SHOP_URL}', follow: [orders]}}")
+    assert [outcome.validity.valid for outcome in Project(tmp_path).sync()] == [3]
 
 
 def test_following_postgresql(shop, tmp_path):
@@ -121,7 +134,9 @@ def test_running_it_in_production(shop, tmp_path_factory):
         }
         reader = Reader("docs/guides/production.md", folder, shop, real)
         reader.take("useradd")
+        reader.take("sudo")
         reader.take("systemctl enable")
+        assert len(monitor.titles) == 1  # the test message
         service = service_of(machine / "dq-shop.service")
         assert service["WorkingDirectory"] == str(folder)
         with reader.started(service["ExecStart"]) as process:
@@ -131,7 +146,7 @@ def test_running_it_in_production(shop, tmp_path_factory):
             process.terminate()
             assert process.wait(90) == 0  # systemd's own time limit
         assert reader.run(copy) == ""
-        assert (machine / "shop.duckdb").exists()
+        assert [path.stat().st_mode & 0o777 for path in machine.glob("shop-*.duckdb")] == [0o600]
 
         reader.run("rm warehouse.duckdb; dq --now '3d ago' sync")  # as if it had been down since
         reader.run((machine / "dq-shop").read_text().split(maxsplit=6)[-1])

@@ -120,19 +120,12 @@ def test_after_forget_no_byte_of_any_file_has_the_value(shop):
         assert traces(shop) == ["copy.duckdb", "warehouse.duckdb"]
         before = shop.table("people__history")
         dry = shop.dq("forget", "people", "1", "--dry-run").stdout
-        assert (
-            "Would erase 2 rows from people__history" in dry,
-            shop.table("people__history"),
-        ) == (
-            True,
-            before,
-        )
+        assert "Would erase 2 rows from people__history" in dry
+        assert shop.table("people__history") == before
         assert sensors.launch("dq_forget", name="people__email", keys=["1"]).success
         done = shop.dq("forget", "signups", "1").stdout
-    assert ("Erased 2 rows from dead_letters" in done, "the files in the inbox" in done) == (
-        True,
-        True,
-    )
+    assert "Erased 2 rows from dead_letters" in done
+    assert "the files in the inbox" in done
     assert traces(shop) == []
     assert shop.table("people__history") == [row for row in before if row[0] != 1]
     assert shop.table("signed") == [(2,), (3,)]
