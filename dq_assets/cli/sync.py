@@ -53,9 +53,12 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
     with suppress(WarehouseBusyError):
         leftovers, former = project.leftovers(wait=0), project.leftover_columns(wait=0)
     drift = _drift(shell, {probe.element for probe in probes}, with_tables=not names)
+    not_copied = [] if names else _withheld_tables(shell)
     if as_json:
         elements = [_probe_json(probe, _withheld(shell, probe)) for probe in probes]
-        show_json(elements=elements, leftovers=[*leftovers, *former], drift=drift)
+        show_json(
+            elements=elements, leftovers=[*leftovers, *former], drift=drift, not_copied=not_copied
+        )
     else:
         for name in leftovers:
             say(f"left over  {name} is no longer declared. `dq drop {name}` removes its table.")
@@ -69,6 +72,8 @@ def check(shell: Shell, names: tuple[str, ...], as_json: bool) -> Exit:
         for probe in probes:
             if probe.failure is None:
                 say(_accepted(probe, _withheld(shell, probe)))
+        for table in not_copied:
+            say("not copied  {table} in {source} {reason}".format(**table))
         if not (project.config.elements or project.config.intakes):
             say("dq.yaml loads, and declares no table, query or feed.")
         for new in drift:
@@ -86,6 +91,16 @@ def _withheld(shell: Shell, probe: Probe) -> dict[str, str] | None:
     """Why `*` leaves out each of a table's columns, or None for an element without `*`."""
     element = shell.project.config.elements.get(probe.element)
     return dict(element.table.withheld) if element and element.table and element.has_star else None
+
+
+def _withheld_tables(shell: Shell) -> list[dict[str, str]]:
+    """The tables that `follow` matches and leaves out, each with the reason."""
+    return [
+        {"source": source, "table": str(table.path), "reason": table.withheld}
+        for source, seen in shell.project.config.seen.items()
+        for table in seen.tables
+        if table.withheld and not table.is_gone
+    ]
 
 
 def _accepted(probe: Probe, withheld: dict[str, str] | None) -> str:

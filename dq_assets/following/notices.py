@@ -83,7 +83,8 @@ def _of_columns(changes: ColumnChanges, is_new_table: bool) -> Iterator[tuple[st
             yield name, "a column was renamed", detail, remedy
         elif not (was_taken or is_new_table):
             remedy = "It is copied too, unless you list it under `ignore` in an entry for {table}."
-            yield name, "its source table has a new column", f"The column {name} is new.", remedy
+            detail = f"The column {name} {'can now be copied' if old else 'is new'}."
+            yield name, "its source table has a new column", detail, remedy
     for name in (column.name for column in changes.dropped if not column.withheld):
         yield name, "a column was dropped", f"The column {name} is gone.", _kept(name, "as NULL")
 

@@ -182,7 +182,8 @@ def matching(patterns: Iterable[str], known: Iterable[str], what: str) -> list[s
     for pattern in patterns:
         hits = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
         if not hits:
-            raise UsageError(f"no {what} matches {pattern!r}.", suggest_name(pattern, names))
+            remedy = suggest_name(pattern, names) if names else f"This project has no {what}."
+            raise UsageError(f"no {what} matches {pattern!r}.", remedy)
         chosen.update(hits)
     return [name for name in names if name in chosen or not chosen]
 

@@ -157,6 +157,7 @@ def test_a_table_that_the_user_may_not_read_is_named_and_copied_once_it_is_grant
     lab.db.run("INSERT INTO refunds VALUES (1, 5, 'k')")
     assert sync_all(lab, 1) == ["refunds: The table refunds may not be read by the user."]
     assert sync_all(lab, 2) == []
+    assert "not copied  refunds in shop may not be read by the user" in lab.dq("check").stdout
 
     lab.db.run(f"GRANT SELECT ON refunds TO {user}")
     assert sync_all(lab, 3) == [
@@ -165,6 +166,7 @@ def test_a_table_that_the_user_may_not_read_is_named_and_copied_once_it_is_grant
     ]
     assert lab.columns("refunds__wide") == ["id", "total", "_dq_rejected"]
     assert wide(lab, "refunds", "id, total") == [(1, 5)]
+    assert "not copied  refunds" not in lab.dq("check").stdout
 
 
 def test_the_loss_of_most_columns_fails_until_it_is_forced(lab):

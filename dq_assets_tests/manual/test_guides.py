@@ -33,7 +33,8 @@ def test_loading_the_sample(postgres, tmp_path):
     name = f"sample_{postgres.port}"
     login = {"PGHOST": "127.0.0.1", "PGPORT": str(postgres.port), "PGUSER": "dq"}
     shop = PostgresDatabase(postgres, name)
-    real = {SHOP_URL: shop.url, " shop": f" {name}", "docs/": f"{ROOT}/docs/"}
+    url = SHOP_URL.replace("dq_reader", "owner")
+    real = {url: shop.url, " shop": f" {name}", "docs/": f"{ROOT}/docs/"}
     reader = Reader("docs/guides/sample.md", tmp_path, real=real, PGPASSWORD=PASSWORD, **login)
     postgres.databases.append(name)
     reader.follow()
