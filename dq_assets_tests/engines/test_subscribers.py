@@ -122,10 +122,13 @@ def test_a_table_that_has_not_been_copied_yet_is_not_read(shop):
 
 def test_a_subscriber_on_a_slow_link_is_read_once_it_has_caught_up(shop):
     shop.subscribe()
-    shop.link.bytes_per_second = 4000
+    shop.disable()  # or keepalives between the commits would be true evidence for the period
     shop.publisher.run(*(f"INSERT INTO t VALUES ({n}, repeat('x', 200))" for n in range(2, 502)))
+    shop.link.bytes_per_second = 4000
+    shop.db.run("ALTER SUBSCRIPTION orders ENABLE")
+    eventually(lambda: len(shop.db.rows("TABLE t")) > 1)
     with short_wait(1.5):
-        shop.refusal()
+        assert "has not shown that it has every commit" in shop.refusal()
     shop.link.bytes_per_second = None
     eventually(lambda: len(shop.db.rows("TABLE t")) == 501)
     assert shop.sync("t", 0)[0].rows == 501

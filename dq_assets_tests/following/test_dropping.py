@@ -25,7 +25,7 @@ def test_a_former_column_goes_at_once_and_stays_away(lab):
     said = lab.dq("drop", "orders__status", "orders__note", day=1).output
     assert "note" not in lab.columns("orders__wide")
     if lab.warehouse:
-        assert "read orders__wide.status, so it stays as NULL" in said
+        assert "read orders__wide.status. It stays, as NULL" in said
         assert lab.sql("SELECT DISTINCT status FROM mine") == [(None,)]
     else:
         assert "status" not in lab.columns("orders__wide")

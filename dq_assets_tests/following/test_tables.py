@@ -82,6 +82,7 @@ def test_what_was_kept_back_does_not_arrive_under_a_tables_new_name(lab):
         )
     assert sorted(sync_all(lab, 2)) == [
         "customers: The table customers is now named customers_1, and another has taken its place.",
+        "customers_1: The column pw looks secret.",
         "customers_1: The table customers_1 is new.",
         "orders: The table orders is now named orders_1, and another has taken its place.",
         "orders_1: The table orders_1 used to be named orders, and the entry for that name "

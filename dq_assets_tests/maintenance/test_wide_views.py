@@ -1,4 +1,5 @@
 import importlib
+import sys
 
 import dagster as dg
 import pytest
@@ -154,6 +155,8 @@ def test_a_component_mounts_the_project_beside_a_hosts_own_definitions(lab, monk
         "type: dq_assets.DqAssetsComponent\nattributes:\n  {project: ../.., key_prefix: shop}\n"
     )
     monkeypatch.syspath_prepend(lab.folder)
+    for name in [name for name in sys.modules if name.startswith("host_defs")]:
+        del sys.modules[name]  # which the test's other run has imported from its own folder
     mounted = dg.ComponentTree.from_module(
         importlib.import_module("host_defs"), lab.folder
     ).build_defs()
