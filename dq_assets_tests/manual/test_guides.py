@@ -135,7 +135,7 @@ def test_running_it_in_production(shop, tmp_path_factory):
         }
         reader = Reader("docs/guides/production.md", folder, shop, real)
         reader.take("useradd")
-        reader.take("sudo")
+        reader.take("runuser")
         reader.take("systemctl enable")
         assert len(monitor.titles) == 1  # the test message
         service = service_of(machine / "dq-shop.service")
