@@ -120,7 +120,7 @@ def _add_feed(shell: Shell, sample: Path, name: str | None, settings: Sequence[s
     say(f"Declared the feed {feed.name} in {path.name}, and wrote {feed.schema_file}.")
     for line in feed.inferred.setting_lines:
         say(f"  {line}")
-    say(f"\n{_would_land(feed.inferred)}" + (" They begin like this:\n" if trial.rows else ""))
+    say(f"\n{_would_land(feed.inferred)}" + (" Here is a preview:\n" if trial.rows else ""))
     if trial.rows:
         rows = [
             [value if value is None else str(value)[:40] for value in row] for row in trial.rows

@@ -44,7 +44,7 @@ def ingest_file(manifests: ManifestSet, file: IncomingFile) -> Ingested:
                 notes = notes_of(delivery, verdict.superseded, verdict.original is not None)
         erased = versions.land(session, manifests, inspection.to_arrow(), delivery)
         deliveries.record(session, replace(delivery, valid=1))
-    notes += [f"Left out: {count(erased, 'record')} of forgotten keys."] if erased else []
+    notes += [f"Left out: {count(erased, 'record')} with a forgotten key."] if erased else []
     validity = Validity(len(inspection.records) - erased, 0, 1)
     return Ingested(delivery.name, delivery.file, "landed", validity, notes=tuple(notes))
 

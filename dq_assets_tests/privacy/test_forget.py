@@ -183,7 +183,7 @@ def test_a_manifests_record_loses_all_its_versions(lab):
                 "wells": 1,
                 "_dq.versions": 2,
             }
-    assert "The only one is valid. Left out: 1 record of forgotten keys." in str(ingested)
+    assert "The only one is valid. Left out: 1 record with a forgotten key." in str(ingested)
     lab.drop("3.json", json.dumps({"MasterData": [first | {"name": [SECRET]}]}), "wells")
     [rejected] = lab.ingest()
     assert (rejected.outcome, first["id"] in repr(rejected)) == ("rejected", False)
