@@ -115,18 +115,24 @@ def test_a_rename_lets_out_nothing_that_was_kept_in(lab):
     assert [m.sensitive for m in lab.project(1).config.elements["t"].starred] == [True]
 
 
-@pytest.mark.on("postgres", "mysql")
-def test_a_lost_grant_fails_and_is_no_drop(lab):
+def follow_shop_as_new_user(lab):
+    """Returns the user, who has no grants yet."""
     follow_shop(lab)
     user = f"u_{lab.db.name}"
     is_postgres = isinstance(lab.db, PostgresDatabase)
+    lab.db.run(f"CREATE USER {user} {'PASSWORD' if is_postgres else 'IDENTIFIED BY'} 'pw'")
+    url = f"{lab.db.scheme}://{user}:pw@{lab.db.url.partition('@')[2]}"
+    lab.save(sources={"shop": {"url": url, "follow": ["*"]}})
+    return user
+
+
+@pytest.mark.on("postgres", "mysql")
+def test_a_lost_grant_fails_and_is_no_drop(lab):
+    user = follow_shop_as_new_user(lab)
     lab.db.run(
-        f"CREATE USER {user} {'PASSWORD' if is_postgres else 'IDENTIFIED BY'} 'pw'",
         f"GRANT SELECT (id, status, qty, note) ON orders TO {user}",
         *(f"GRANT SELECT ON {table} TO {user}" for table in ("customers", "regions")),
     )
-    url = f"{lab.db.scheme}://{user}:pw@{lab.db.url.partition('@')[2]}"
-    lab.save(sources={"shop": {"url": url, "follow": ["*"]}})
     sync_all(lab, 0)
 
     lab.db.run(
@@ -144,14 +150,8 @@ def test_a_lost_grant_fails_and_is_no_drop(lab):
 
 @pytest.mark.on("postgres")
 def test_a_table_that_the_user_may_not_read_is_named_and_copied_once_it_is_granted(lab):
-    follow_shop(lab)
-    user = f"u_{lab.db.name}"
-    lab.db.run(
-        f"CREATE USER {user} PASSWORD 'pw'",
-        f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {user}",
-    )
-    url = f"{lab.db.scheme}://{user}:pw@{lab.db.url.partition('@')[2]}"
-    lab.save(sources={"shop": {"url": url, "follow": ["*"]}})
+    user = follow_shop_as_new_user(lab)
+    lab.db.run(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {user}")
     sync_all(lab, 0)
     lab.db.run("CREATE TABLE refunds (id int PRIMARY KEY, total int, api_key text)")
     lab.db.run("INSERT INTO refunds VALUES (1, 5, 'k')")
