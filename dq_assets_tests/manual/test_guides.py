@@ -9,7 +9,7 @@ from dq_assets import Project
 from dq_assets_tests.benchmarks.environments import programs
 from dq_assets_tests.support.databases import PostgresDatabase
 from dq_assets_tests.support.inboxes import Webhook
-from dq_assets_tests.support.manual import BIN, ROOT, Reader
+from dq_assets_tests.support.manual import BIN, ROOT, Reader, page
 from dq_assets_tests.support.servers import PASSWORD, Postgres, eventually, free_port, program
 from dq_assets_tests.support.sheets import as_workbook, rows_in
 
@@ -20,7 +20,7 @@ SHOP_URL = "postgresql://dq_reader:change-me@db.example.com/shop"
 
 def sample_shop(server):
     shop = PostgresDatabase(server)
-    shop.run((ROOT / "docs/guides/shop.sql").read_text())
+    shop.run(page("docs/guides/shop.sql"))
     return shop
 
 
@@ -80,7 +80,7 @@ def test_taking_a_suppliers_files(sftp, tmp_path):
     [workbook] = (sftp.folder / "fix").iterdir()
     [row] = rows_in(workbook.read_bytes())
     shown = " | ".join(row.values()).removesuffix(row["_dq_letter"])
-    assert shown in (ROOT / "docs/guides/supplier-files.md").read_text().replace("**", "")
+    assert shown in page("docs/guides/supplier-files.md").replace("**", "")
     sftp.put("out/mended.xlsx", as_workbook([row | {"price": "12.5"}]))
     reader.follow()
     assert not workbook.exists()

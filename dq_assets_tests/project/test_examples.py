@@ -4,7 +4,6 @@ import doctest
 import inspect
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +12,8 @@ from dq_assets import Project
 from dq_assets.project import DeadLetters
 from dq_assets_tests.project import example_shop
 from dq_assets_tests.project.example_shop import NOW, change_source, deliver, edit
+from dq_assets_tests.support.manual import page
 
-PAGE = Path(__file__).parents[2] / "docs/python.md"
 DOCUMENTED = {
     **{name: getattr(dq_assets, name) for name in dq_assets.__all__},
     **{
@@ -104,5 +103,5 @@ def test_a_docstrings_example_prints_what_it_shows(shop, name):
 
 @pytest.mark.slow
 def test_the_python_page_prints_what_it_shows(shop):
-    blocks = re.findall(r"```pycon\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    run(PAGE.name, "".join(blocks))
+    blocks = re.findall(r"```pycon\n(.*?)```", page("docs/python.md"), re.DOTALL)
+    run("python.md", "".join(blocks))

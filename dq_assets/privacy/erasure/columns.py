@@ -73,9 +73,15 @@ def drop_with_history(
 
 def _undone_by_restore(context: ProjectContext) -> list[str]:
     """These names are accepted even if the restored warehouse turns out not to have them."""
-    context.warehouse.ledger()  # which notices a restore
-    context.warehouse.release()
+    _read_ledger(context)  # which notices a restore
     return restores.undone_drops(context.journal.forgotten_keys.decisions())
+
+
+def _read_ledger(context: ProjectContext) -> dict[str, Entry]:
+    """Waits for a locked warehouse, where `context.ledger` would return the journal's mirror."""
+    entries = context.warehouse.ledger()
+    context.warehouse.release()
+    return entries
 
 
 def _matching(context: ProjectContext, patterns: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -155,8 +161,7 @@ def _leave_stored_tables(
     """A table keeps a removed column's values until its next sync, so that comes first."""
 
     def holders() -> list[str]:
-        entries = context.warehouse.ledger()
-        context.warehouse.release()
+        entries = _read_ledger(context)
         return [n for n, entry in entries.items() if n not in names and _stored(entry) & {*names}]
 
     if declared := [name for name in holders() if name in context.config.elements]:
