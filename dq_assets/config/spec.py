@@ -25,7 +25,7 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d{1,6}(?:\.\d+)?) ?([smhdw]) ?"
 
 
-def _duration(value: object) -> timedelta:
+def parse_duration(value: object) -> timedelta:
     if not isinstance(value, str) or not re.fullmatch(f"(?:{_PART})+", value):
         raise ValueError("should be a number with a unit, such as 90s, 45m, 1h30m or 14d")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, value))
@@ -37,7 +37,7 @@ def _duration(value: object) -> timedelta:
 
 
 def _interval(value: object) -> timedelta | None:
-    return None if value in ("never", "off", False) else _duration(value)
+    return None if value in ("never", "off", False) else parse_duration(value)
 
 
 def _refresh(value: object) -> timedelta | None:
@@ -105,7 +105,7 @@ def _size(value: object) -> str:
 
 _AS_TEXT = WithJsonSchema({"type": "string"})
 
-Duration = Annotated[timedelta, BeforeValidator(_duration), _AS_TEXT]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), _AS_TEXT]
 Interval = Annotated[timedelta | None, BeforeValidator(_interval), _AS_TEXT]  # None is "never"
 Delimiter = Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)]
 Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]

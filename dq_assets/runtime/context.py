@@ -9,12 +9,10 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from dq_assets.config import Config, Loader, loader_of
 from dq_assets.config.mistakes import suggest_name
 from dq_assets.config.settings import STATE_FOLDER
-from dq_assets.config.spec import Duration
+from dq_assets.config.spec import parse_duration
 from dq_assets.errors import ConfigError, DqError, UsageError, WarehouseBusyError
 from dq_assets.following.record import BRIEFLY, Record
 from dq_assets.journal import Journal
@@ -173,7 +171,7 @@ class ProjectContext:
         """Reads an ISO 8601 time, or a duration as in `dq.yaml` followed by " ago"."""
         if not text.endswith(" ago"):
             return datetime.fromisoformat(text)
-        return self.real_time() - TypeAdapter(Duration).validate_python(text.removesuffix(" ago"))
+        return self.real_time() - parse_duration(text.removesuffix(" ago"))
 
 
 def matching(patterns: Iterable[str], known: Iterable[str], what: str) -> list[str]:
